@@ -1,0 +1,3 @@
+"""Multi-label classification with probabilistic classifier chains."""
+
+__version__ = "1.0.0"

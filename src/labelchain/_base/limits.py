@@ -1,0 +1,18 @@
+"""Sizes past which input is refused. docs/limits.md lists them for users."""
+
+MAX_LABELS = 10_000
+MAX_FEATURES = 10_000_000
+MAX_LINE_BYTES = 64 * 2**20
+MAX_UNPACKED_BYTES = 16 * 2**30
+MAX_WEIGHTS = 10**9
+
+MAX_BEAM_WIDTH = 1_000_000
+MAX_SAMPLES = 1_000_000
+MAX_TOP_K = 100_000
+MAX_CHAINS = 1_000
+MAX_NODES = 10**12
+# Best-first search keeps its nodes in memory; branch and bound does not.
+MAX_QUEUED_NODES = 10_000_000
+# Label sets held for one row (beam width, samples or k) times labels.
+MAX_ROW_CELLS = 50_000_000
+MAX_SAMPLE_CELLS = 2**32

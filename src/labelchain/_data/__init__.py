@@ -1,0 +1,1 @@
+"""Readers, writers, features and the catalogue of public data sets."""

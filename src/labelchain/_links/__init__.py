@@ -1,0 +1,1 @@
+"""Learning and evaluating P(label | features, earlier labels)."""

@@ -1,0 +1,1 @@
+"""Search of the probability tree, in chain order, on two back ends."""
