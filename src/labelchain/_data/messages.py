@@ -1,0 +1,23 @@
+"""Wording that the readers' errors share."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from labelchain._base.errors import InputError
+
+
+def shown(value: object) -> str:
+    """Quote a value from a file, cut to fit in a message."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(values: Iterable[object], most: int = 12) -> str:
+    """Quote the first few values, and count the rest."""
+    values = list(values)
+    rest = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(map(shown, values[:most])) + rest
+
+
+def line_error(path: Path, line: int, cause: object) -> InputError:
+    return InputError(f"{path}, line {line}: {cause}")
