@@ -8,7 +8,7 @@ from pathlib import Path
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
-from labelchain._data.messages import line_error, shown
+from labelchain._data.messages import Malformed, line_error, shown
 
 # As in Weka, commas and white space both separate words, and % starts a comment.
 _WORD = re.compile(
@@ -18,10 +18,6 @@ _QUOTED = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""", re.DOTAL
 _ESCAPE = re.compile(r"\\([0-3][0-7]{2}|u[0-9a-cA-Ce-fE-F][0-9a-fA-F]{3}|.)", re.DOTALL)
 _KINDS = dict.fromkeys(["numeric", "real", "integer"], "numeric")
 _KINDS |= {kind: kind for kind in ("string", "date", "relational")}
-
-
-class Malformed(Exception):
-    """The cause of an error, raised where the file and the line are not known."""
 
 
 @dataclass

@@ -15,9 +15,9 @@ import numpy as np
 from scipy import sparse
 
 from labelchain._base.errors import InputError
-from labelchain._data.arff_header import Attribute, Malformed, read_header, split_words, unquote
+from labelchain._data.arff_header import Attribute, read_header, split_words, unquote
 from labelchain._data.files import numbered_lines
-from labelchain._data.messages import line_error, listed, shown
+from labelchain._data.messages import Malformed, line_error, listed, shown
 
 _NEEDS_CARE = re.compile(r"""['"%{}]""")
 

@@ -6,6 +6,10 @@ from pathlib import Path
 from labelchain._base.errors import InputError
 
 
+class Malformed(Exception):
+    """The cause of an error, raised where the file and the line are not known."""
+
+
 def shown(value: object) -> str:
     """Quote a value from a file, cut to fit in a message."""
     text = str(value)

@@ -2,7 +2,7 @@
 
 import difflib
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -104,9 +104,9 @@ def select_columns(wanted: Columns, names: Sequence[str], option: str, path: Pat
     return [name for name in names if name in chosen]
 
 
-def suggest(missing: str, names: Sequence[str]) -> str:
+def suggest(missing: str, names: Sequence[str], taken: Container[str] = ()) -> str:
     """A sentence that helps to find a column that is not there."""
-    lowered = {name.lower(): name for name in names[:5000]}
+    lowered = {name.lower(): name for name in names[:5000] if name not in taken}
     if close := difflib.get_close_matches(missing.lower(), lowered, 1, 0.8):
         return f"Did you mean {shown(lowered[close[0]])}?"
-    return f"Its columns are {listed(names)}."
+    return f"It has {listed(names) or 'no other columns'}."

@@ -1,0 +1,73 @@
+"""The rows of one sheet of a workbook."""
+
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from labelchain._base import limits
+from labelchain._base.errors import InputError
+from labelchain._data.files import open_bytes
+from labelchain._data.messages import listed, shown
+from labelchain._data.options import Dialect
+from labelchain._data.rows import HEAD_RECORDS, Rows, column_names, find_header, without_filler
+from labelchain._data.typed_cells import cell_text, column_of
+
+
+def excel_rows(path: Path, dialect: Dialect) -> Rows:
+    with open_bytes(path) as unpacked:
+        content = io.BytesIO(unpacked.readall())
+        _check_size(content, path)
+    try:
+        book = CalamineWorkbook.from_filelike(content)
+        records = _sheet(book, dialect.sheet, path).to_python(skip_empty_area=False)
+    except CalamineError as error:
+        raise InputError(f"Cannot read {path} as a workbook: {error}.") from error
+    skipped = dialect.skip_rows or 0
+    head = [list(map(cell_text, cells)) for cells in records[skipped : skipped + HEAD_RECORDS]]
+    if not any(map(any, head)):
+        raise InputError(f"{path} has no rows on that sheet.")
+    at = find_header(head) if dialect.skip_rows is None else [*map(any, head)].index(True)
+    names = column_names(head[at], path)
+    start = skipped + at + 1
+    body = [(n, cells) for n, cells in enumerate(records[start:], start + 1) if cells != head[at]]
+    columns = [
+        column_of([None if cells[n] == "" else cells[n] for _, cells in body], dialect.decimal)
+        for n in range(len(names))
+    ]
+    places = np.array([number for number, _ in body], np.int64)
+    return without_filler(Rows(path, names, pa.table(columns, names=names), places, "row"))
+
+
+def _check_size(content: io.BytesIO, path: Path) -> None:
+    if zipfile.is_zipfile(content):
+        size = sum(member.file_size for member in zipfile.ZipFile(content).infolist())
+        if size > limits.MAX_UNPACKED_BYTES:
+            raise InputError(f"{path} unpacks to more than {limits.MAX_UNPACKED_BYTES:,} bytes.")
+    content.seek(0)
+
+
+def _sheet(book: CalamineWorkbook, wanted: str | int | None, path: Path) -> Any:
+    names = book.sheet_names
+    if wanted is None:
+        sheets = [
+            book.get_sheet_by_name(sheet.name)
+            for sheet in book.sheets_metadata
+            if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
+        ]
+        filled = [sheet for sheet in sheets if sheet.height]
+        if not filled:
+            raise InputError(f"{path} is empty.")
+        if len(filled) > 1:
+            choices = listed(sheet.name for sheet in filled)
+            raise InputError(f"{path} has the sheets {choices}. Choose one with --sheet.")
+        return filled[0]
+    by_number = {str(number): name for number, name in enumerate(names, 1)}
+    name = wanted if wanted in names else by_number.get(str(wanted))
+    if name is None:
+        raise InputError(f"--sheet: {path} has no sheet {shown(wanted)}, only {listed(names)}.")
+    return book.get_sheet_by_name(str(name))

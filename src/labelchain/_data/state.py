@@ -1,0 +1,41 @@
+"""Taking checked values out of a transformer's stored state."""
+
+from typing import Any
+
+import numpy as np
+
+from labelchain._base.errors import InputError
+
+
+def damaged(key: str) -> InputError:
+    return InputError(f"The model's features are damaged: {key!r} is missing or malformed.")
+
+
+def stored(state: Any, key: str, kind: Any) -> Any:
+    if not isinstance(state, dict) or key not in state or not isinstance(state[key], kind):
+        raise damaged(key)
+    return state[key]
+
+
+def stored_names(state: Any, key: str) -> list[str]:
+    names = stored(state, key, list)
+    if not are_names(names):
+        raise damaged(key)
+    return names
+
+
+def stored_vector(state: Any, key: str, length: int | None = None) -> np.ndarray:
+    vector = stored(state, key, np.ndarray)
+    shaped = vector.ndim == 1 and length in (None, len(vector))
+    if not (shaped and vector.dtype.kind in "fiu" and np.isfinite(vector).all()):
+        raise damaged(key)
+    return vector.astype(np.float64)
+
+
+def are_names(values: Any) -> bool:
+    """Whether a stored value is a list of distinct strings."""
+    return (
+        isinstance(values, list)
+        and all(isinstance(value, str) for value in values)
+        and len(set(values)) == len(values)
+    )

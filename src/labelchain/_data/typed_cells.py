@@ -1,0 +1,34 @@
+"""Columns from formats that give each cell its own type: spreadsheets and JSON."""
+
+import datetime
+import json
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+
+def column_of(cells: Sequence[Any], decimal: str | None) -> pa.Array:
+    """A typed column if the cells agree on a type, and otherwise their text."""
+    types = set(map(type, cells)) - {type(None)}
+    if types <= {int, float} or types in ({bool}, {list}, {dict}):
+        with suppress(pa.ArrowException, OverflowError):
+            column = pa.array(cells)
+            return column.cast(pa.large_string()) if not types else column
+    return pa.array([cell_text(cell, decimal) or None for cell in cells], pa.large_string())
+
+
+def cell_text(cell: Any, decimal: str | None = None) -> str:
+    if cell is None or isinstance(cell, str):
+        return cell or ""
+    if isinstance(cell, float):
+        text = "" if math.isnan(cell) else repr(cell).removesuffix(".0")
+        # A fourth decimal keeps 1.234 from being taken for thousands among cells of text.
+        return (text + "0" if text[-4:-3] == "." and "e" not in text else text).replace(
+            ".", decimal or "."
+        )
+    if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
+        return str(cell)
+    return json.dumps(cell, ensure_ascii=False)
