@@ -92,6 +92,9 @@ def test_given_labels(save, table, arff):
     assert_array_equal(next(read_blocks(path, arff, given=True)).given, [[np.nan, 0], [np.nan] * 2])
     with pytest.warns(UserWarning, match="gives no labels"):
         next(read_blocks(save("bare.csv", "size,colour\n1,red\n"), arff, given=True))
+    path = save("bare.arff", (ARFF % "red").replace(" a ", " c ").replace(" b ", " d ") + "{}\n")
+    with pytest.warns(UserWarning, match="gives no labels"):
+        assert_array_equal(next(read_blocks(path, arff, given=True)).given, [[np.nan] * 2])
 
 
 def test_test_file_with_a_new_tag(save, table):
@@ -128,6 +131,8 @@ def test_the_decimal_mark_holds_for_later_blocks(save, monkeypatch):
     monkeypatch.setattr(csv_rows, "CHUNK_CHARACTERS", 1)
     blocks = read_blocks(save("new.tsv", "x\tz\n1,5\t0\n1.234\t0\n"), Schema.bare(["x"], 1, ["a"]))
     assert [block.X.item() for block in blocks] == [1.5, 1234]
+    with pytest.raises(InputError, match=r"line 3: '1,5' .* does not fit"):
+        list(read_blocks(save("new.tsv", "x\tz\n1.234\t0\n1,5\t0\n"), Schema.bare(["x"], 1, ["a"])))
 
 
 @pytest.mark.parametrize("name", ["big.csv", "big.parquet"])
@@ -135,10 +140,10 @@ def test_streaming_holds_a_small_part_of_the_file(save, monkeypatch, name):
     monkeypatch.setattr(csv_rows, "CHUNK_CHARACTERS", 2**15)
     frame = pd.DataFrame({"x": np.arange(400_000) + 0.5, "id": np.arange(400_000)})
     content = frame.to_csv(index=False) if name == "big.csv" else None
-    path = save(name, content or frame.to_parquet(use_dictionary=False, data_page_size=2**14))
+    path = save(name, content or frame.to_parquet(use_dictionary=False, data_page_size=2**16))
     before, rows, done = pa.total_allocated_bytes(), 0, 0
     for block in read_blocks(path, Schema.bare(["x"], 1, ["a"]), keep=["id"], block_rows=2000):
-        assert pa.total_allocated_bytes() - before < 2**21
+        assert pa.total_allocated_bytes() - before < 2**20
         assert len(block.X) == len(block.kept) <= 2000
         assert block.X[0, 0] - 0.5 == int(block.kept["id"][0]) == rows
         assert block.done >= done

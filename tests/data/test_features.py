@@ -63,6 +63,11 @@ def test_few_categories_are_dense_and_an_unseen_one_is_zeros():
     assert_array_equal(X, [[0, 1], [0, 0], [1, 0]])
 
 
+def test_categories_ignore_letter_case():
+    X = TableFeatures().fit_transform(pd.DataFrame({"c": ["Oslo", "OSLO ", "Rome"]}))
+    assert_array_equal(X, [[1, 0], [1, 0], [0, 1]])
+
+
 @pytest.mark.parametrize("dtype", ["float64", "category", "string", "object"])
 def test_an_empty_column(dtype):
     frame = pd.DataFrame({"x": pd.Series([None, None], dtype=dtype)})

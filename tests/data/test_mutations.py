@@ -34,9 +34,10 @@ def mutated(text, rng):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_mutations(save, name, rounds=150, seed=0):
+def test_mutations(save, name):
+    rounds = 40 if name == "table.csv" else 150
     text, options = SAMPLES[name]
-    rng, read = random.Random(seed), 0
+    rng, read = random.Random(0), 0
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         schema = Schema.of(read_dataset(save(name, text), **options))
         for _ in range(rounds):

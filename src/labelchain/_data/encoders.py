@@ -1,5 +1,6 @@
 """Turning one column of categories or of text into sparse features."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -31,11 +32,11 @@ class OneHot:
 
     @classmethod
     def fit(cls, column: pd.Series) -> "OneHot":
-        return cls(sorted(set(map(category_name, column.dropna().unique())) - {""}))
+        return cls(sorted(set(map(_folded, column.dropna().unique())) - {""}))
 
     def transform(self, column: pd.Series) -> sparse.csr_matrix:
         codes, values = pd.factorize(column)
-        positions = np.append(self._index.get_indexer(list(map(category_name, values))), -1)[codes]
+        positions = np.append(self._index.get_indexer(list(map(_folded, values))), -1)[codes]
         seen = positions >= 0
         parts = (np.ones(seen.sum()), positions[seen], np.append(0, seen.cumsum()))
         return sparse.csr_matrix(parts, shape=(len(column), len(self.terms)))
@@ -80,6 +81,11 @@ class Tfidf:
     def from_state(cls, state: Any) -> "Tfidf":
         terms = stored_names(state, "terms")
         return cls(terms, stored_vector(state, "idf", len(terms)))
+
+
+def _folded(category: object) -> str:
+    """Categories that differ only in letter case or width are one."""
+    return unicodedata.normalize("NFKC", category_name(category)).casefold()
 
 
 def _documents(column: pd.Series) -> list[str]:

@@ -10,7 +10,6 @@ from labelchain._data.numbers import (
     FALSE,
     MISSING,
     TRUE,
-    is_typed_number,
     looks_numeric,
     plain_numbers,
 )
@@ -18,7 +17,10 @@ from labelchain._data.rows import Rows, is_unnamed, matches
 
 # Fewer rows than this may be distinct or consecutive by chance.
 _ENOUGH_ROWS = 20
-_ID_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|guid|pmid|doi|isbn)$|^id[\W_])|[a-z](?:Id|ID)$")
+_ID_NAME = re.compile(
+    r"(?i:(?:^|[\W_])(?:id|uuid|guid|pmid|doi|isbn)$|^id[\W_])|[a-z](?:Id|ID)$"
+    r"|(?i:(?:user|customer|doc|item|product|ticket|order|row|record)id$)"
+)
 _SERIAL_NAME = re.compile(
     r"(?:^|[\W_])(?:no|nr|number|key|code|ref|sku)\.?$|^(?:#|index|idx|row)$", re.IGNORECASE
 )
@@ -64,41 +66,45 @@ def judge(rows: Rows, name: str) -> tuple[str | None, str]:
     whole = numbers is None or bool((np.isnan(numbers) | (numbers == np.rint(numbers))).all())
     if not whole:
         return "numeric", ""
+    if numbers is not None and np.isin(numbers, (0, 1)).all() and not _ID_NAME.search(name):
+        return "numeric", ""
     strings = rows.strings(name)
-    present = ~matches(strings.fill_null(""), f"|{MISSING}")
+    present = ~(
+        matches(strings.fill_null(""), f"|{MISSING}") if numbers is None else np.isnan(numbers)
+    )
     values = strings.filter(present)
     if not len(values):
         return None, "empty"
-    if matches(values, f"{TRUE}|{FALSE}").all():
+    if numbers is None and matches(values, f"{TRUE}|{FALSE}").all():
         return "numeric", ""
-    if _is_id(name, values, None if numbers is None else numbers[present]):
+    if _is_id(name, values, None if numbers is None else numbers[present], name == rows.names[0]):
         return None, "looks like an id"
     if _ID_NAME.search(name):
         return "categorical", ""
-    if is_typed_number(column):
-        return "numeric", ""
-    if matches(values, _DATE).mean() > 0.5:
-        return None, "dates or times"
-    if matches(values, r"\d+").all() and matches(values, r"0\d+").any():
+    if matches(values, r"0\d+").any() and matches(values, r"\d+").all():
         return "categorical", ""  # Postal codes and the like.
-    if holds_numbers(values):
+    if numbers is None and matches(values, _DATE).mean() > 0.5:
+        return None, "dates or times"
+    if numbers is not None or holds_numbers(values):
         return "numeric", ""
     _refuse_measures(rows, name, strings, values)
     return ("text" if is_free_text(values) else "categorical"), ""
 
 
-def _is_id(name: str, values: pa.Array, numbers: np.ndarray | None) -> bool:
+def _is_id(name: str, values: pa.Array, numbers: np.ndarray | None, is_first: bool) -> bool:
     count, different = len(values), len(values.unique())
     if _ID_NAME.search(name):
         return different > count / 2
-    if different < count:
+    if different < 0.95 * count:
         return False
     if numbers is not None:
         if _SERIAL_NAME.search(name):
             return True
         lengths = pc.min_max(pc.utf8_length(values)).as_py()
         long_code = lengths["min"] == lengths["max"] >= 8
-        return count >= _ENOUGH_ROWS and (long_code or bool(np.ptp(numbers) < 1.1 * count))
+        consecutive = np.ptp(numbers) < 1.1 * count
+        rising = is_first and (np.diff(numbers) > 0).all()
+        return count >= _ENOUGH_ROWS and bool(long_code or consecutive or rising)
     if not matches(values, "[!-~]+").all() or matches(values, f"{_DATE}|{_MEASURE}").mean() > 0.5:
         return False
     if holds_numbers(values):

@@ -79,8 +79,8 @@ class NumberReader:
 
     def _settle_decimal(self, rows: Rows, names: list[str]) -> None:
         # Semicolons are the separator of countries where 1.234 is over a thousand.
-        usual = self._usual or (None if rows.separator == ";" else ".")
-        doubt = None
+        usual = None if rows.separator == ";" and self._usual != "," else self._usual or "."
+        doubt, presumed = None, False
         for name in names:
             if not (marked := matches(rows[name], ".*[.,].*")).any():
                 continue
@@ -90,6 +90,7 @@ class NumberReader:
                 self.decimal = "." if (point > comma).sum() >= (comma > point).sum() else ","
                 return
             unsure = marked & point
+            presumed |= bool(unsure.any())
             if usual:
                 unsure &= matches(strings, ".*,.*" if usual == "." else r".*\..*")
             if unsure.any() and doubt is None:
@@ -97,6 +98,8 @@ class NumberReader:
                 doubt = rows.cell_error(name, unsure, cause + "--decimal . or --decimal ,")
         if doubt:
             raise doubt
+        if presumed:
+            self.decimal = usual  # Later rows must not contradict those already read.
 
     def _column(self, rows: Rows, name: str) -> np.ndarray:
         column = rows[name]

@@ -22,7 +22,7 @@ def parquet_rows(
         with open_bytes(path) as unpacked:
             source = io.BytesIO(unpacked.readall())
     try:
-        # Buffered reads keep memory flat however large the row groups are.
+        # Buffered reads take a page at a time, where plain ones take a whole row group.
         with pyarrow.parquet.ParquetFile(source, buffer_size=2**16, pre_buffer=False) as file:
             names = column_names(file.schema_arrow.names, path)
             stored = dict(zip(names, file.schema_arrow.names, strict=True))
