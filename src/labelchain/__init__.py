@@ -1,3 +1,89 @@
-"""Multi-label classification with probabilistic classifier chains."""
+"""Multi-label classification with probabilistic classifier chains and fast exact inference."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 __version__ = "1.0.0"
+
+__all__ = [
+    "Beam",
+    "ChainEnsemble",
+    "Constraints",
+    "Dataset",
+    "EfficientMonteCarlo",
+    "EpsilonApproximate",
+    "Exact",
+    "Exhaustive",
+    "Greedy",
+    "LogisticLinks",
+    "MonteCarlo",
+    "ProbabilisticClassifierChain",
+    "RbfFeatures",
+    "SearchBudgetWarning",
+    "SearchResult",
+    "TableFeatures",
+    "explain",
+    "fetch_dataset",
+    "load",
+    "read_dataset",
+    "save",
+]
+
+# Names load on first use, so that `labelchain --help` imports neither numba nor scikit-learn.
+_HOMES = {
+    "Beam": "_search.strategies",
+    "ChainEnsemble": "_estimators.ensemble",
+    "Constraints": "_search.constraints",
+    "Dataset": "_data.dataset",
+    "EfficientMonteCarlo": "_search.strategies",
+    "EpsilonApproximate": "_search.strategies",
+    "Exact": "_search.strategies",
+    "Exhaustive": "_search.strategies",
+    "Greedy": "_search.strategies",
+    "LogisticLinks": "_links.logistic",
+    "MonteCarlo": "_search.strategies",
+    "ProbabilisticClassifierChain": "_estimators.chain",
+    "RbfFeatures": "_data.rbf",
+    "SearchBudgetWarning": "_base.errors",
+    "SearchResult": "_estimators.results",
+    "TableFeatures": "_data.features",
+    "explain": "_report.explanation",
+    "fetch_dataset": "_data.catalogue",
+    "load": "_storage.model_file",
+    "read_dataset": "_data.read",
+    "save": "_storage.model_file",
+}
+
+if _TYPE_CHECKING:
+    from labelchain._base.errors import SearchBudgetWarning
+    from labelchain._data.catalogue import fetch_dataset
+    from labelchain._data.dataset import Dataset
+    from labelchain._data.features import TableFeatures
+    from labelchain._data.rbf import RbfFeatures
+    from labelchain._data.read import read_dataset
+    from labelchain._estimators.chain import ProbabilisticClassifierChain
+    from labelchain._estimators.ensemble import ChainEnsemble
+    from labelchain._estimators.results import SearchResult
+    from labelchain._links.logistic import LogisticLinks
+    from labelchain._report.explanation import explain
+    from labelchain._search.constraints import Constraints
+    from labelchain._search.strategies import (
+        Beam,
+        EfficientMonteCarlo,
+        EpsilonApproximate,
+        Exact,
+        Exhaustive,
+        Greedy,
+        MonteCarlo,
+    )
+    from labelchain._storage.model_file import load, save
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'labelchain' has no attribute {name!r}")
+        value = globals()[name] = getattr(_import_module(f"labelchain.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

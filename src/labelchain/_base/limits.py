@@ -15,4 +15,4 @@ MAX_NODES = 10**12
 MAX_QUEUED_NODES = 10_000_000
 # Label sets held for one row (beam width, samples or k) times labels.
 MAX_ROW_CELLS = 50_000_000
-MAX_SAMPLE_CELLS = 2**32
+MAX_RESULT_BYTES = 8 * 2**30

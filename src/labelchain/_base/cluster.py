@@ -1,0 +1,81 @@
+"""Running independent jobs here, or on a Dask cluster while one is connected."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from labelchain._base.errors import InputError
+
+_CONNECT_SECONDS = 10
+_client: ContextVar[Any] = ContextVar("labelchain_dask_client", default=None)
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """Send the jobs of this block to the Dask scheduler at `address`, if there is one."""
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask: install labelchain's dask extra.") from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+    with client:
+        if not client.nthreads():
+            warnings.warn(
+                f"The scheduler at {address} has no workers; waiting for one.", stacklevel=1
+            )
+        token = _client.set(client)
+        try:
+            yield
+        finally:
+            _client.reset(token)
+
+
+def spread(
+    function: Callable[[Any, Any], Any], shared: Any, jobs: Sequence[Any]
+) -> Iterator[tuple[int, Any]]:
+    """Yield `(index, function(shared, job))` for each job, as it finishes."""
+    client = _client.get()
+    if client is None:
+        for index, job in enumerate(jobs):
+            yield index, function(shared, job)
+        return
+    from distributed import as_completed
+
+    with warnings.catch_warnings():
+        # Dask advises scattering large inputs, but scattered data dies with its worker.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        source = client.submit(_Parcel.open, _Parcel(shared), pure=False)
+        futures = {
+            client.submit(_run, function, source, _Parcel(job), pure=False): index
+            for index, job in enumerate(jobs)
+        }
+    for future in as_completed(futures, loop=client.loop):
+        result, caught = future.result()
+        for warning in caught:
+            warnings.warn(warning, stacklevel=1)
+        yield futures.pop(future), result
+
+
+class _Parcel:
+    """Hides a value from Dask, which would look for tasks inside tuples and dataclasses."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def open(self) -> Any:
+        return self._value
+
+
+def _run(function: Callable[[Any, Any], Any], shared: Any, job: _Parcel) -> tuple[Any, list[Any]]:
+    """Run a job, and bring its warnings home: nobody reads a worker's log."""
+    with warnings.catch_warnings(record=True) as caught:
+        result = function(shared, job.open())
+    return result, [record.message for record in caught]

@@ -1,0 +1,38 @@
+"""The one switch for compiling kernels: lazily, without the GIL, cached on disk."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+# Reordering sums lets loops vectorise. Infinities are ordinary here, so they stay honoured.
+_REORDERED_SUMS = {"reassoc", "contract", "nsz"}
+
+
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
+    options.update(nogil=True, error_model="numpy")
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # No cache folder is writable, so each process compiles afresh.
+        return numba.njit(**options)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function of arrays and scalars, with arithmetic exactly as written."""
+    return _compile(function)
+
+
+def summing_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function whose sums and products may be taken in any order."""
+    return _compile(function, fastmath=_REORDERED_SUMS)
+
+
+def inner_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a small step that only kernels call, to be merged into their loops."""
+    return numba.njit(
+        error_model="numpy",
+        forceinline=True,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        fastmath={"contract"},
+    )(function)

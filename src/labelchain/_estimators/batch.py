@@ -1,0 +1,102 @@
+"""Running a question over all rows of X, a block at a time, so that memory stays flat."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from labelchain._base.errors import InputError
+from labelchain._base.limits import MAX_ROW_CELLS
+from labelchain._base.threads import run_each, single_threaded_blas
+from labelchain._estimators.features import naming_bad_columns
+from labelchain._estimators.joint import Joint
+from labelchain._estimators.mixture import Mixture, Scope
+from labelchain._links.inputs import take_rows
+from labelchain._search.space import Unsatisfiable
+from labelchain._search.strategies import Effort
+
+_TRANSFORMED_ROWS = 8192
+# Compiled blocks fit the processor's cache; other learners prefer few, large calls.
+_COMPILED_CELLS, _SWEPT_CELLS = 2**21, 2**23
+_CACHED_LOGITS, _CACHED_FEATURES = 2**16, 2**20
+# In multiplications: less work than this does not repay waking a thread.
+_WORTH_A_THREAD = 400_000
+_MULTIPLICATIONS_A_NODE = 50
+_BLOCKS_A_BATCH = 8
+# So few nodes are over in well under a second.
+_BRIEF_NODES = 10**7
+
+
+@dataclass
+class Batch:
+    """Checked input for one call. `transform`, if any, turns rows of X into the links' input."""
+
+    mixture: Mixture
+    scope: Scope
+    X: Any
+    given: np.ndarray | None
+    transform: Callable[[Any], Any] | None
+    feature_names: Any
+    n_threads: int
+
+    @property
+    def n_rows(self) -> int:
+        return self.X.shape[0]
+
+    def run(self, effort: Effort, answer: Callable[[Joint, slice], None]) -> None:
+        """Call `answer` on each block of rows. `effort` is that of one row in one member."""
+        if self.transform is None:
+            self._run_part(self.X, 0, self.feature_names, effort, answer)
+            return
+        for start in range(0, self.n_rows, _TRANSFORMED_ROWS):
+            part = take_rows(self.X, slice(start, start + _TRANSFORMED_ROWS))
+            self._run_part(self.transform(part), start, None, effort, answer)
+
+    def check_size(self, effort: Effort, asked_for: str) -> None:
+        """Refuse a request whose label sets would not fit in memory for even one row."""
+        if effort.sets * self.mixture.n_labels > MAX_ROW_CELLS:
+            raise InputError(
+                f"{asked_for} holds {effort.sets:,} sets of {self.mixture.n_labels:,} labels a "
+                f"row; the limit on their product is {MAX_ROW_CELLS:,}."
+            )
+
+    def _run_part(
+        self,
+        X: Any,
+        offset: int,
+        names: Any,
+        effort: Effort,
+        answer: Callable[[Joint, slice], None],
+    ) -> None:
+        n_rows, step = X.shape[0], self._block_rows(X, effort)
+
+        def run_block(start: int) -> None:
+            rows = slice(start, min(start + step, n_rows))
+            overall = slice(offset + rows.start, offset + rows.stop)
+            given = None if self.given is None else self.given[overall]
+            try:
+                answer(Joint.of(self.scope, X, rows, given), overall)
+            except Unsatisfiable as clash:
+                raise Unsatisfiable(overall.start + clash.row) from None
+
+        starts = range(0, n_rows, step)
+        with naming_bad_columns(X, names):
+            if not self.mixture.compiled:
+                run_each(run_block, starts, 1, brief=True)
+                return
+            nodes = min(step, n_rows) * effort.nodes * len(self.mixture.members)
+            with single_threaded_blas() if n_rows > 1 else nullcontext():
+                run_each(run_block, starts, self.n_threads, brief=nodes <= _BRIEF_NODES)
+
+    def _block_rows(self, X: Any, effort: Effort) -> int:
+        """Size blocks by the job alone, so that results cannot depend on the number of threads."""
+        n_labels = self.mixture.n_labels
+        cells = len(self.mixture.members) * effort.sets * (n_labels + 8)
+        if not self.mixture.compiled:
+            return max(1, _SWEPT_CELLS // (8 * cells))
+        width = X.shape[1] if isinstance(X, np.ndarray) else 1
+        most = min(_COMPILED_CELLS // cells, _CACHED_LOGITS // n_labels, _CACHED_FEATURES // width)
+        fewest = _WORTH_A_THREAD // (width + _MULTIPLICATIONS_A_NODE * n_labels * effort.sets)
+        return max(1, min(most, max(fewest, -(-X.shape[0] // _BLOCKS_A_BATCH))))

@@ -1,0 +1,189 @@
+"""The probabilistic classifier chain."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.multioutput import ClassifierChain
+from sklearn.utils.validation import check_is_fitted
+
+from labelchain._base.errors import InputError
+from labelchain._base.seeds import fixed_seed
+from labelchain._estimators.labels import default_names, read_labels
+from labelchain._estimators.member import Member
+from labelchain._estimators.mixture import Mixture
+from labelchain._estimators.order import choose_order
+from labelchain._estimators.predictor import JointPredictor
+from labelchain._estimators.training import pack_seen, prepare
+from labelchain._links.conversion import simplify
+from labelchain._links.generic import GenericLinks
+from labelchain._links.linear import LinearLinks
+from labelchain._links.targets import NOT_CONSTANT
+from labelchain._search.constraints import Constraints
+from labelchain._search.strategies import Strategy
+
+
+class ProbabilisticClassifierChain(JointPredictor):
+    """A model of P(label set | x), with fast exact search for the best set.
+
+    Link j predicts label j from the features and the earlier labels. `inference`, `loss`,
+    `constraints`, `n_samples` and `n_jobs` can be changed after `fit`.
+
+    Parameters
+    ----------
+    estimator : classifier with `predict_proba`, optional
+        The learner of each link. None is `LogisticLinks()`.
+    order : list of label indices or names, "random" or "search", optional
+        None is Y's column order. Outputs are always in Y's column order.
+    inference : strategy or str, optional
+        How to look for the most probable set. None is `Exact()`.
+    loss : "subset", "hamming" or "f1"
+        What `predict` optimises.
+    constraints : Constraints, optional
+    n_jobs : int, optional
+        Threads. None is every core for linear links, and one for fitting other learners.
+    random_state : int or RandomState, optional
+        Seeds the order, inner folds, sampling, and any learner that has no seed of its own.
+    transformer : transformer, optional
+        Fitted once on X and applied before all links, such as `TableFeatures()`.
+    n_samples : int
+        Draws a row for marginals, Hamming and F1, where the label sets are too many to list.
+    order_budget : int
+        The most orders that `order="search"` scores.
+
+    Attributes
+    ----------
+    order_ : ndarray of shape (m,)
+        Link j predicts column `order_[j]` of Y.
+    label_names_ : list of str
+        Y's column names, or "y0", "y1" and so on.
+    transformer_ : the fitted transformer, or None
+    coef_, label_coef_, intercept_, C_ : ndarray
+        For linear links, in column order: label j has the logit
+        `coef_[j] @ x + label_coef_[j] @ y + intercept_[j]`. `C_` is set by `LogisticLinks`.
+    estimators_ : list
+        For other links, the fitted classifiers in chain order; None for a constant label.
+    """
+
+    _chained = True
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        order: Any = None,
+        inference: Strategy | str | None = None,
+        loss: str = "subset",
+        constraints: Constraints | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        *,
+        transformer: Any = None,
+        n_samples: int = 2000,
+        order_budget: int = 20,
+    ) -> None:
+        self.estimator = estimator
+        self.order = order
+        self.inference = inference
+        self.loss = loss
+        self.constraints = constraints
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.transformer = transformer
+        self.n_samples = n_samples
+        self.order_budget = order_budget
+
+    def fit(self, X: Any, Y: Any, sample_weight: Any = None) -> Self:
+        """Fit one link a label, on the features and the true earlier labels.
+
+        Y holds 0, 1, or NaN for unknown. A row is left out of the link of an unknown label, and
+        later links see that label's training rate in its place.
+        """
+        training, transformer = prepare(self, X, Y, sample_weight)
+        order = choose_order(self.order, self.order_budget, training, self.random_state)
+        member = training.learn(order, chained=self._chained)
+        self._adopt(
+            Mixture([member], training.label_names, training.seen(), training.seed), transformer
+        )
+        return self
+
+    @classmethod
+    def from_sklearn(cls, chain: ClassifierChain, *, Y: Any = None, **params: Any) -> Self:
+        """Wrap a fitted scikit-learn `ClassifierChain`, with no refit.
+
+        `Y`, the training labels, gives label names and makes `seen_only` possible. `params` are
+        this class's own, such as `loss`.
+        """
+        if not isinstance(chain, ClassifierChain):
+            raise InputError(f"from_sklearn takes a ClassifierChain, not {type(chain).__name__}.")
+        check_is_fitted(chain)
+        if needs_refit := sorted({"estimator", "order", "transformer"} & set(params)):
+            raise InputError(f"from_sklearn does not refit, so it cannot change {needs_refit[0]}.")
+        if chain.cv is not None and getattr(chain, "chain_method_", "predict") != "predict":
+            raise InputError("This chain's links were trained on scores, not on 0/1 labels.")
+        fitted, order = list(chain.estimators_), np.array(chain.order_, int)
+        for link, column in zip(fitted, order, strict=True):
+            if not hasattr(link, "predict_proba") or not set(link.classes_.tolist()) <= {0, 1}:
+                raise InputError(f"The link of column {column} needs 0/1 labels and predict_proba.")
+        n_labels = len(order)
+        labels, names = np.empty((0, n_labels), np.int8), default_names(n_labels)
+        if Y is not None:
+            labels, names = read_labels(Y)
+        links = GenericLinks(fitted, np.full(n_labels, NOT_CONSTANT), np.zeros(n_labels), None)
+
+        # The parameter was called base_estimator before scikit-learn 1.7.
+        learner = getattr(chain, "estimator", None)
+        learner = chain.base_estimator if learner is None else learner
+        model = cls(learner, order.tolist(), **params)
+        model.n_features_in_ = chain.n_features_in_
+        if hasattr(chain, "feature_names_in_"):
+            model.feature_names_in_ = chain.feature_names_in_
+        member = Member(simplify(links, chain.n_features_in_), order)
+        model._adopt(
+            Mixture([member], names, pack_seen(labels), fixed_seed(model.random_state)), None
+        )
+        return model
+
+    @property
+    def _options(self) -> Self:
+        return self
+
+    @property
+    def order_(self) -> np.ndarray:
+        return self._member.order
+
+    @property
+    def coef_(self) -> np.ndarray:
+        return self._member.to_columns(self._links(LinearLinks).weights).T
+
+    @property
+    def label_coef_(self) -> np.ndarray:
+        return self._member.to_columns(self._member.to_columns(self._links(LinearLinks).coupling).T)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        return self._member.to_columns(self._links(LinearLinks).intercept)
+
+    @property
+    def C_(self) -> np.ndarray:
+        if (C := self._links(LinearLinks).C) is None:
+            raise AttributeError("Only LogisticLinks sets C_.")
+        return self._member.to_columns(C)
+
+    @property
+    def estimators_(self) -> list[Any]:
+        return self._links(GenericLinks).estimators
+
+    @property
+    def _member(self) -> Member:
+        check_is_fitted(self)
+        return self._mixture.members[0]
+
+    def _links(self, kind: type) -> Any:
+        if not isinstance(self._member.links, kind):
+            raise AttributeError("Linear links have coef_; other links have estimators_.")
+        return self._member.links
+
+
+class IndependentLabels(ProbabilisticClassifierChain):
+    """The baseline of binary relevance: links that see the features alone."""
+
+    _chained = False

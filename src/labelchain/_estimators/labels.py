@@ -1,0 +1,96 @@
+"""Label matrices and label names, as users hand them in."""
+
+import difflib
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from labelchain._base.errors import InputError
+from labelchain._base.limits import MAX_LABELS
+from labelchain._links.targets import UNKNOWN
+
+
+def default_names(n_labels: int) -> list[str]:
+    """Name the columns of a Y that has no names."""
+    return [f"y{column}" for column in range(n_labels)]
+
+
+def read_labels(Y: Any, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
+    """Return Y as int8 (0, 1 or UNKNOWN), and its column names. A vector is one label."""
+    if Y is None:
+        raise InputError("A chain requires y to be passed, but the target y is None.")
+    if isinstance(Y, pd.Series):
+        Y = Y.to_frame(0 if Y.name is None else Y.name)
+    columns = list(getattr(Y, "columns", []))
+    try:
+        values = Y if sparse.issparse(Y) else np.asarray(Y)
+    except ValueError:
+        raise InputError(
+            f"{argument} must be a 0/1 matrix. For lists of tags, use MultiLabelBinarizer."
+        ) from None
+    if values.ndim == 1:
+        values = values.reshape(-1, 1)
+    if values.ndim != 2 or 0 in values.shape:
+        raise InputError(f"{argument} must have shape (rows, labels), not {values.shape}.")
+    if values.shape[1] > MAX_LABELS:
+        raise InputError(f"{argument} has {values.shape[1]:,} labels; the limit is {MAX_LABELS:,}.")
+    numbered = all(isinstance(column, Integral) for column in columns)
+    names = default_names(values.shape[1]) if numbered else [str(column) for column in columns]
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"{argument} has two columns named {repeated!r}.")
+
+    values = values.toarray() if sparse.issparse(values) else values
+    missing = pd.isna(values)
+    if missing.any():
+        values = np.where(missing, 0, values)
+    labels = np.ascontiguousarray(values == 1).view(np.int8)
+    if (wrong := (labels == 0) & (values != 0)).any():
+        row, column = np.argwhere(wrong)[0]
+        name = column if numbered else repr(names[column])
+        value = values[row, column : column + 1].tolist()[0]
+        raise InputError(
+            f"Column {name} of {argument} has the value {value!r} in row {row}. "
+            "Only binary classification is supported. Labels are 0, 1 or NaN (unknown), not "
+            "classes or continuous values."
+        )
+    labels[missing] = UNKNOWN
+    return labels, names
+
+
+def align_labels(Y: Any, names: list[str], n_rows: int, argument: str = "Y") -> np.ndarray:
+    """Read labels for a fitted model. Named columns may come in any order."""
+    labels, found = read_labels(Y, argument)
+    if labels.shape != (n_rows, len(names)):
+        raise InputError(f"{argument} must have shape {(n_rows, len(names))}, not {labels.shape}.")
+    if found == names or default_names(len(names)) in (found, names):
+        return labels
+    return np.ascontiguousarray(labels[:, np.argsort(columns_of(found, names, argument))])
+
+
+def columns_of(labels: Sequence[Any], names: list[str], argument: str) -> list[int]:
+    """Turn label names or indices into column indices."""
+    by_name = {name: column for column, name in enumerate(names)}
+
+    def column_of(label: Any) -> int:
+        if isinstance(label, str) and label in by_name:
+            return by_name[label]
+        if isinstance(label, Integral) and not isinstance(label, bool):
+            if 0 <= int(label) < len(names):
+                return int(label)
+            raise InputError(
+                f"{argument} names label {label}, but indices end at {len(names) - 1}."
+            )
+        if names == default_names(len(names)):
+            hint = "Fit on a DataFrame Y to give the labels names."
+        elif close := difflib.get_close_matches(str(label), names, 1):
+            hint = f"Did you mean {close[0]!r}?"
+        else:
+            hint = f"The labels are {', '.join(names[:20])}{', …' * (len(names) > 20)}."
+        raise InputError(f"{argument} names {label!r}, which is not a label. {hint}")
+
+    return [column_of(label) for label in labels]

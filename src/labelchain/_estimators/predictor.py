@@ -1,0 +1,185 @@
+"""The prediction methods that a chain and an ensemble share."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import get_tags
+from sklearn.utils.validation import validate_data
+
+from labelchain._base import limits
+from labelchain._base.errors import InputError, check_count
+from labelchain._base.seeds import random_seed
+from labelchain._base.threads import count_threads
+from labelchain._decisions.losses import LOSSES
+from labelchain._estimators import answers
+from labelchain._estimators.batch import Batch
+from labelchain._estimators.features import as_numbers, as_rows, as_table
+from labelchain._estimators.labels import align_labels
+from labelchain._estimators.mixture import Mixture
+from labelchain._estimators.results import SearchResult
+from labelchain._links.inputs import check_sample_weight, take_rows
+from labelchain._links.targets import UNKNOWN
+from labelchain._search.parsing import as_strategy
+from labelchain._search.strategies import Exact, Exhaustive, Strategy
+
+
+class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
+    """Answers questions about a fitted joint distribution over label sets.
+
+    Wherever a method takes `given`, that is an (n, m) array of 0, 1, or NaN for "to predict".
+    """
+
+    _mixture: Mixture
+
+    @property
+    def _options(self) -> Any:
+        """The chain whose parameters apply. They are read at each call, so need no refit."""
+        raise NotImplementedError
+
+    def predict(self, X: Any, *, given: Any = None) -> np.ndarray:
+        """Return the best label set of each row for the `loss`, as (n, m) integers."""
+        batch = self._batch(X, given)
+        if self._check_loss() == "subset":
+            return self._search(batch, self._options.inference).labels
+        return answers.decisions(batch, self._options.loss, self._n_samples())
+
+    def predict_proba(self, X: Any, *, given: Any = None) -> np.ndarray:
+        """Return each label's marginal probability, (n, m).
+
+        The other labels are summed out, exactly or by sampling (see `n_samples`). The result is
+        conditional on the constraints and on `given`.
+        """
+        return answers.marginals(self._batch(X, given), self._n_samples())
+
+    def search(self, X: Any, inference: Any = None, *, given: Any = None) -> SearchResult:
+        """Look for each row's most probable label set, by `inference` or the model's own."""
+        chosen = self._options.inference if inference is None else inference
+        return self._search(self._batch(X, given), chosen)
+
+    def top_k(self, X: Any, k: int, *, given: Any = None) -> SearchResult:
+        """Return each row's k most probable label sets, best first.
+
+        The search is always exact. It takes its budget from `inference`, if that is `Exact`.
+        """
+        k = check_count("k", k, 1, limits.MAX_TOP_K)
+        return answers.best_sets(self._batch(X, given), self._exact_strategy(), k)
+
+    def joint_log_proba(self, X: Any, Y: Any) -> np.ndarray:
+        """Return log P(Y[i] | X[i]) for each row, regardless of constraints.
+
+        Labels that are NaN in Y are summed out, as in `predict_proba`.
+        """
+        batch = self._batch(X, None, constrained=False)
+        labels = align_labels(Y, self._mixture.label_names, batch.n_rows)
+        log_proba = answers.log_probabilities(batch, np.maximum(labels, 0))
+        if (partial := np.flatnonzero((labels == UNKNOWN).any(axis=1))).size:
+            batch.X, batch.given = take_rows(batch.X, partial), labels[partial]
+            log_proba[partial] = answers.log_evidence(batch, self._n_samples())
+        return log_proba
+
+    def sample(self, X: Any, n_samples: int = 1, *, random_state: Any = None) -> np.ndarray:
+        """Draw label sets for each row, as int8 (n, n_samples, m).
+
+        Without a `random_state` here or on the model, every call gives new draws.
+        """
+        batch = self._batch(X, None)
+        n_samples = check_count("n_samples", n_samples, 1, limits.MAX_SAMPLES)
+        seed = random_seed(self._random_state() if random_state is None else random_state)
+        return answers.samples(batch, n_samples, seed)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of rows whose known labels are all predicted correctly."""
+        predicted = self.predict(X)
+        truth = align_labels(y, self._mixture.label_names, len(predicted))
+        weight = check_sample_weight(sample_weight, len(truth)) * (truth != UNKNOWN).any(axis=1)
+        if not weight.any():
+            raise InputError("Y has no known label to score.")
+        return float(np.average((truth != 1 - predicted).all(axis=1), weights=weight))
+
+    def _search(self, batch: Batch, inference: Any, first_row: int = 0) -> SearchResult:
+        found = answers.best_sets(batch, as_strategy(inference), 1, first_row)
+        return SearchResult(found.labels[:, 0], found.log_proba[:, 0], found.nodes, found.optimal)
+
+    def _exact_strategy(self) -> Strategy:
+        strategy = as_strategy(self._options.inference)
+        return strategy if isinstance(strategy, Exact | Exhaustive) else Exact()
+
+    def _random_state(self) -> Any:
+        return self._options.random_state
+
+    def _n_samples(self) -> int:
+        return check_count("n_samples", self._options.n_samples, 1, limits.MAX_SAMPLES)
+
+    def _check_loss(self) -> str:
+        loss = self._options.loss
+        if not isinstance(loss, str) or loss not in LOSSES:
+            raise InputError(f"loss must be one of {', '.join(LOSSES)}, not {loss!r}.")
+        if loss != "subset" and not isinstance(
+            strategy := as_strategy(self._options.inference), Exact
+        ):
+            raise InputError(
+                f"loss={loss!r} does not support inference '{strategy}': it weighs the whole "
+                "distribution and does not search for one set. Leave inference at exact."
+            )
+        return loss
+
+    def _batch(self, X: Any, given: Any, *, constrained: bool = True) -> Batch:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        mixture, options = self._mixture, self._options
+        names, transform = getattr(self, "feature_names_in_", None), None
+        if self.transformer_ is not None:
+            X, transform = as_rows(X), self._transform
+        else:
+            X = self._check_columns(X, names)
+        if given is not None:
+            given = align_labels(given, mixture.label_names, X.shape[0], "given")
+        scope = mixture.scope(options.constraints if constrained else None)
+        return Batch(mixture, scope, X, given, transform, names, count_threads(options.n_jobs))
+
+    def _transform(self, X: Any) -> Any:
+        features = self.transformer_.transform(X)
+        return as_numbers(features) if self._mixture.compiled else as_table(features)
+
+    def _check_columns(self, X: Any, names: np.ndarray | None) -> Any:
+        columns = getattr(X, "columns", None)
+        plain = columns is None and names is None
+        if columns is not None and (names is None or list(columns) != names.tolist()):
+            validate_data(self, X, reset=False, skip_check_array=True)
+        if not self._mixture.compiled:
+            X = as_table(X if names is not None or columns is None else np.asarray(X))
+        else:
+            X = as_numbers(X)
+        if X.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        if not plain and columns is None:
+            validate_data(self, X, reset=False, skip_check_array=True)
+        if not self._mixture.compiled and names is not None and isinstance(X, np.ndarray):
+            return pd.DataFrame(X, columns=names)
+        return X
+
+    def _adopt(self, mixture: Mixture, transformer: Any) -> None:
+        self._mixture, self.transformer_ = mixture, transformer
+        self.label_names_ = mixture.label_names
+        self.classes_ = np.tile([0, 1], (mixture.n_labels, 1))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_mixture")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output, tags.target_tags.single_output = True, False
+        tags.classifier_tags.multi_label, tags.classifier_tags.multi_class = True, False
+        tags.input_tags.sparse = True
+        first = self._options.transformer
+        first = self._options.estimator if first is None else first
+        if first is not None:
+            accepts = get_tags(first).input_tags
+            tags.input_tags.sparse, tags.input_tags.allow_nan = accepts.sparse, accepts.allow_nan
+        return tags

@@ -1,0 +1,102 @@
+"""The one design matrix [X, Y] that all logistic links of a chain are trained on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from labelchain._base.errors import InputError
+
+# Past this many columns, finding principal axes costs more than it saves.
+_MAX_ROTATED_COLUMNS = 2048
+_CHUNK_CELLS = 2**20
+_LARGEST_VALUE = 1e100
+TILE = 4
+
+
+@dataclass(frozen=True)
+class Design:
+    """Features, then labels, as float32 columns of moderate size.
+
+    The first columns are `dense` and the rest `scattered`; sparse X has no dense ones. A
+    feature column holds `((X - centre) @ axes) / scale`. None of the three changes the model:
+    the intercept absorbs the centre, rotation keeps the L2 penalty, and the solver's penalty
+    undoes the scale.
+    """
+
+    dense: np.ndarray
+    scattered: sparse.csr_array
+    centre: np.ndarray
+    axes: np.ndarray | None
+    scale: np.ndarray
+
+    @property
+    def n_features(self) -> int:
+        return len(self.scale)
+
+    def row_ends(self, n_labels: int) -> np.ndarray:
+        """Return where each scattered row ends, if only the first `n_labels` labels count."""
+        width = self.n_features - self.dense.shape[1] + n_labels
+        before = np.concatenate([[0], np.cumsum(self.scattered.indices < width)])
+        starts = self.scattered.indptr.astype(np.int64)
+        return starts[:-1] + np.diff(before[starts])
+
+    def in_original_units(self, weights: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        """Convert feature weights back to X's columns, and correct `intercept` in place."""
+        weights /= self.scale[:, None]
+        if self.axes is not None:
+            weights = self.axes @ weights
+        intercept -= self.centre @ weights
+        return weights
+
+
+def build_design(X: Any, labels: np.ndarray, weight: np.ndarray) -> Design:
+    """Lay X and the label columns side by side. This is the only copy of X that is kept."""
+    values = X.data if sparse.issparse(X) else X
+    if values.size and max(float(values.max()), -float(values.min())) > _LARGEST_VALUE:
+        raise InputError(f"X has values beyond ±{_LARGEST_VALUE:g}; scale its columns first.")
+    label_part = sparse.csr_array(labels, dtype=np.float32)
+    share = weight / weight.sum()
+    if sparse.issparse(X):
+        return _sparse_design(X, label_part, share)
+    return _dense_design(X, label_part, share)
+
+
+def _dense_design(X: np.ndarray, label_part: sparse.csr_array, share: np.ndarray) -> Design:
+    """Turn X to its principal axes, where a diagonal preconditioner is nearly exact."""
+    n_rows, n_columns = X.shape
+    step = max(256, _CHUNK_CELLS // n_columns)
+    chunks = [slice(start, start + step) for start in range(0, n_rows, step)]
+    centre = sum(share[rows] @ X[rows] for rows in chunks)
+    root = np.sqrt(share)[:, None]
+    spreads = ((X[rows] - centre) * root[rows] for rows in chunks)
+    axes = None
+    if n_columns <= min(_MAX_ROTATED_COLUMNS, 4 * n_rows):
+        variance, axes = linalg.eigh(sum(part.T @ part for part in spreads), driver="evd")
+        # Below this level an eigenvalue is rounding error, not the size of its column.
+        variance = np.maximum(variance, 1e-16 * variance[-1])
+    else:
+        variance = sum(np.square(part).sum(axis=0) for part in spreads)
+    scale = np.sqrt(np.maximum(variance, 1))
+    dense = np.empty(X.shape, np.float32)
+    for rows in chunks:
+        centred = X[rows] - centre
+        dense[rows] = (centred if axes is None else centred @ axes) / scale
+    return Design(dense, label_part, centre, axes, scale)
+
+
+def _sparse_design(X: Any, label_part: sparse.csr_array, share: np.ndarray) -> Design:
+    features = sparse.csr_array(X, dtype=np.float64, copy=True)
+    features.sum_duplicates()
+    n_rows, n_columns = features.shape
+    # Only a column with no zeros can be centred for free, and only such a column needs it.
+    full = np.bincount(features.indices, minlength=n_columns) == n_rows
+    centre = np.where(full, share @ features, 0)
+    features.data -= centre[features.indices]
+    scale = np.ones(n_columns)
+    np.maximum.at(scale, features.indices, np.abs(features.data))
+    features.data /= scale[features.indices]
+    scattered = sparse.hstack([features.astype(np.float32), label_part], format="csr")
+    scattered.indices = scattered.indices.astype(np.int32, copy=False)
+    return Design(np.empty((n_rows, 0), np.float32), scattered, centre, None, scale)

@@ -1,0 +1,171 @@
+"""Links that are any scikit-learn probabilistic classifiers, one fitted copy a label."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import Pipeline
+from sklearn.utils.parallel import Parallel, delayed
+
+from labelchain._base.errors import InputError
+from labelchain._base.seeds import SEED_RANGE, seed_unseeded
+from labelchain._links.inputs import take_rows
+from labelchain._links.targets import (
+    NOT_CONSTANT,
+    UNKNOWN,
+    as_inputs,
+    class_weights,
+    constant_logit,
+    constant_values,
+)
+
+# A probability of 0 counts as the smallest normal float, so that impossible sets still rank.
+_SMALLEST = np.finfo(np.float64).tiny
+_CELLS_A_CALL = 2**23
+
+
+@dataclass(frozen=True, eq=False)
+class GenericLinks:
+    """Fitted classifiers in chain order.
+
+    A label that was constant in training has no classifier but a fixed `logits` entry, and later
+    links always see its value from `constants`. `input_names` name the label columns that are
+    added to a DataFrame; None means that the links take arrays. Without `chained`, none are added.
+    """
+
+    estimators: list[Any]
+    constants: np.ndarray
+    logits: np.ndarray
+    input_names: list[str] | None
+    chained: bool = True
+
+    def __post_init__(self) -> None:
+        shape = (len(self.estimators),)
+        if not self.constants.shape == self.logits.shape == shape:
+            raise InputError("The links do not form a chain.")
+
+    @property
+    def n_labels(self) -> int:
+        return len(self.estimators)
+
+    def log_proba(self, X: Any, level: int, rows: np.ndarray, prefixes: np.ndarray) -> np.ndarray:
+        """Return log P(label = 0) and log P(label = 1) after each prefix, shape (len(rows), 2)."""
+        estimator = self.estimators[level]
+        if estimator is None:
+            constant = -np.logaddexp(0, self.logits[level] * np.array([1, -1]))
+            return np.broadcast_to(constant, (len(rows), 2))
+        n_earlier = level if self.chained else 0
+        constants = self.constants[:n_earlier]
+        width = X.nnz // X.shape[0] + 1 if sparse.issparse(X) else X.shape[1]
+        step = max(1, _CELLS_A_CALL // (width + n_earlier))
+        proba = np.zeros((len(rows), 2))
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            earlier = np.where(constants == NOT_CONSTANT, prefixes[part, :n_earlier], constants)
+            inputs = _with_labels(take_rows(X, rows[part]), earlier, self.input_names)
+            proba[part, np.asarray(estimator.classes_, int)] = estimator.predict_proba(inputs)
+        total = proba.sum(axis=1, keepdims=True)
+        if not ((proba >= 0).all() and (np.abs(total - 1) < 1e-3).all()):
+            raise InputError(f"{type(estimator).__name__}.predict_proba gave no probabilities.")
+        # Learners that work in float32 give pairs whose sum is only nearly 1.
+        return np.log(np.maximum(proba / total, _SMALLEST))
+
+
+def fit_generic(
+    estimator: Any,
+    X: Any,
+    Y: np.ndarray,
+    weight: np.ndarray | None,
+    names: list[str],
+    *,
+    chained: bool,
+    seed: int | None,
+    n_jobs: int | None,
+) -> GenericLinks:
+    """Fit a clone of `estimator` for each column of Y, on the rows where that label is known."""
+    row_weight = np.ones(len(Y)) if weight is None else weight
+    constants, earlier = constant_values(Y, row_weight), as_inputs(Y, row_weight)
+    earlier = np.where(constants == NOT_CONSTANT, earlier, constants)
+    input_names = _unused_names(names, X)
+    seeds = np.random.default_rng(seed).integers(SEED_RANGE, size=Y.shape[1])
+
+    def fit_link(level: int) -> Any:
+        if constants[level] != NOT_CONSTANT:
+            return None
+        link, n_earlier = clone(estimator), level if chained else 0
+        if seed is not None:
+            seed_unseeded(link, int(seeds[level]))
+        if n_earlier:
+            _pass_labels_through(link, list(range(X.shape[1], X.shape[1] + n_earlier)))
+        known = np.flatnonzero(Y[:, level] != UNKNOWN)
+        features = X if len(known) == len(Y) else take_rows(X, known)
+        inputs = _with_labels(features, earlier[known, :n_earlier], input_names)
+        weighting = {} if weight is None else {_weight_argument(link): weight[known]}
+        link.fit(inputs, Y[known, level].astype(int), **weighting)
+        return link
+
+    fitted = Parallel(n_jobs, prefer="threads")(delayed(fit_link)(j) for j in range(Y.shape[1]))
+    logits = constant_logit(*class_weights(Y, row_weight))
+    return GenericLinks(fitted, constants, logits, input_names, chained)
+
+
+def _with_labels(X: Any, labels: np.ndarray, names: list[str] | None) -> Any:
+    if names is None and isinstance(X, pd.DataFrame):
+        X = X.to_numpy()
+    if not labels.shape[1]:
+        return X
+    if names is not None and isinstance(X, pd.DataFrame):
+        # scikit-learn refuses a mixture of string and other column names.
+        named = all(isinstance(column, str) for column in X.columns)
+        columns = names if named else range(X.shape[1], X.shape[1] + len(names))
+        added = pd.DataFrame(labels, X.index, columns[: labels.shape[1]], dtype=float)
+        return pd.concat([X, added], axis=1)
+    if sparse.issparse(X):
+        return sparse.hstack([X, sparse.csr_array(labels.astype(X.dtype))], format="csr")
+    return np.hstack([X, labels])
+
+
+def _unused_names(names: list[str], X: Any) -> list[str]:
+    # LightGBM, for one, refuses punctuation in a column's name.
+    if not all(name.isidentifier() for name in names):
+        names = [f"label_{level}" for level in range(len(names))]
+    taken = set(getattr(X, "columns", ()))
+    while taken.intersection(names):
+        names = [f"label_{name}" for name in names]
+    return names
+
+
+def _weight_argument(link: Any) -> str:
+    if isinstance(link, Pipeline):
+        name, last = link.steps[-1]
+        return f"{name}__{_weight_argument(last)}"
+    return "sample_weight"
+
+
+def _pass_labels_through(step: Any, positions: list[int] | None) -> None:
+    """Stop a ColumnTransformer from dropping the earlier labels, which it cannot know about.
+
+    `positions` is None once an earlier step may have moved the columns.
+    """
+    if isinstance(step, ColumnTransformer):
+        if step.remainder != "drop":
+            return
+        if positions is None:
+            raise InputError(
+                "A ColumnTransformer inside the estimator would drop the earlier labels. Make it "
+                "the first step, set remainder='passthrough', or give it to the chain as "
+                "transformer=."
+            )
+        step.transformers = [*step.transformers, ("earlier_labels", "passthrough", positions)]
+    elif hasattr(step, "steps"):
+        for place, (_, inner) in enumerate(step.steps):
+            _pass_labels_through(inner, None if place else positions)
+    elif hasattr(step, "get_params"):
+        parameters = step.get_params(deep=False)
+        members = parameters.get("estimators") or parameters.get("transformer_list") or []
+        for inner in [parameters.get("estimator"), *(member[1] for member in members)]:
+            _pass_labels_through(inner, positions)

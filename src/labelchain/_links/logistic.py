@@ -1,0 +1,206 @@
+"""LogisticLinks, the default learner."""
+
+import warnings
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from labelchain._base.errors import InputError, check_count
+from labelchain._base.folds import balanced_folds
+from labelchain._base.limits import MAX_WEIGHTS
+from labelchain._base.seeds import fixed_seed
+from labelchain._base.threads import count_threads, run_each, single_threaded_blas
+from labelchain._links.block import Block
+from labelchain._links.design import build_design
+from labelchain._links.inputs import check_sample_weight, check_sparse_structure
+from labelchain._links.lanes import WIDTH
+from labelchain._links.linear import LinearLinks
+from labelchain._links.targets import NOT_CONSTANT, as_inputs, constant_values
+
+# Ranking values of C needs less accuracy than the final fit.
+_TUNING_TOLERANCE = 3e-3
+
+
+class LogisticLinks(ClassifierMixin, BaseEstimator):
+    """L2 logistic regression that solves all the links of a chain together.
+
+    The objective is that of scikit-learn's `LogisticRegression`. Outside a chain it is an
+    ordinary binary classifier.
+
+    Parameters
+    ----------
+    C : float or sequence of float
+        A number fixes the inverse penalty. From a list, each link takes the value with the
+        lowest Brier score on inner folds, which all links share and which are balanced over
+        the labels.
+    n_folds, n_repeats : int
+        The inner cross-validation.
+    tol : float
+        Stop when a Newton step promises less than this share of the objective.
+    max_iter : int
+        Warn, and stop, after this many Newton steps.
+    random_state : int, RandomState or None
+        Seeds the inner folds. None takes the chain's seed, or 0.
+    """
+
+    def __init__(
+        self,
+        C: float | Sequence[float] = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0),
+        *,
+        n_folds: int = 2,
+        n_repeats: int = 5,
+        tol: float = 1e-5,
+        max_iter: int = 100,
+        random_state: Any = None,
+    ) -> None:
+        self.C = C
+        self.n_folds = n_folds
+        self.n_repeats = n_repeats
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit one binary classifier."""
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
+        check_sparse_structure(X)
+        if (kind := type_of_target(y, "y", raise_unknown=True)) != "binary":
+            raise InputError(f"Only binary classification is supported, and y is {kind}.")
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError("y has only one class.")
+        weight = check_sample_weight(sample_weight, len(y))
+        links, self.n_iter_ = train_links(self, X, codes.astype(np.int8)[:, None], weight)
+        self.coef_, self.intercept_, self.C_ = links.weights.T, links.intercept, links.C
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return the logit of the second class."""
+        check_is_fitted(self)
+        X = validate_data(self, X, accept_sparse="csr", reset=False)
+        return X @ self.coef_[0] + self.intercept_[0]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probabilities of both classes."""
+        return expit(self.decision_function(X)[:, None] * [-1, 1])
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the likelier class."""
+        is_second = self.decision_function(X) > 0
+        return self.classes_[is_second.astype(int)]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+def train_links(
+    learner: LogisticLinks,
+    X: Any,
+    Y: np.ndarray,
+    weight: np.ndarray,
+    *,
+    chained: bool = True,
+    seed: int = 0,
+    n_jobs: int | None = None,
+) -> tuple[LinearLinks, int]:
+    """Fit a link for each column of Y; also return the most Newton steps that any took."""
+    grid = _check_parameters(learner)
+    n_features, n_labels = X.shape[1], Y.shape[1]
+    if n_features * n_labels > MAX_WEIGHTS:
+        raise InputError(
+            f"{n_features:,} features times {n_labels:,} labels is past the limit of "
+            f"{MAX_WEIGHTS:,} weights."
+        )
+    if not weight.all():
+        X, Y, weight = X[weight > 0], Y[weight > 0], weight[weight > 0]
+    # A constant label tells later links nothing, so they get no weight for it.
+    inputs = as_inputs(Y, weight) * (chained & (constant_values(Y, weight) == NOT_CONSTANT))
+    with single_threaded_blas():
+        design = build_design(X, inputs, weight)
+    # Only the product of C and the weights matters, and float32 wants weights near 1.
+    unit = weight.mean()
+    weight = weight / unit
+    # Later blocks are wider, so they start first.
+    blocks = [Block(design, Y, weight, first, chained) for first in range(0, n_labels, WIDTH)][::-1]
+    n_threads = count_threads(n_jobs)
+    if learner.random_state is not None:
+        seed = fixed_seed(learner.random_state)
+    C = grid[_tune(learner, grid * unit, blocks, Y, seed, n_threads)]
+
+    weights, intercept = np.empty((n_features, n_labels)), np.empty(n_labels)
+    coupling = np.zeros((n_labels, n_labels))
+    unsettled, n_steps = np.zeros(n_labels, bool), []
+
+    def fit(block: Block) -> None:
+        solution = block.fit(C[block.links] * unit, float(learner.tol), int(learner.max_iter))
+        weights[:, block.links] = solution.weights[:n_features]
+        coupling[: block.n_labels_seen, block.links] = solution.weights[n_features:-1]
+        intercept[block.links] = solution.weights[-1]
+        unsettled[block.links] = solution.unsettled
+        n_steps.append(solution.n_steps)
+
+    run_each(fit, blocks, n_threads)
+    if unsettled.any():
+        warnings.warn(
+            f"{unsettled.sum()} of {n_labels} links did not converge in {learner.max_iter} steps. "
+            "Raise max_iter, lower C or scale the features.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    with single_threaded_blas():
+        weights = design.in_original_units(weights, intercept)
+    return LinearLinks(weights, intercept, coupling, C), max(n_steps)
+
+
+def _tune(
+    learner: LogisticLinks,
+    grid: np.ndarray,
+    blocks: list[Block],
+    Y: np.ndarray,
+    seed: int,
+    n_threads: int,
+) -> np.ndarray:
+    """Return each link's place in the grid. Of equal scores, the smallest C wins."""
+    if len(grid) == 1:
+        return np.zeros(Y.shape[1], int)
+    rng = np.random.default_rng(seed)
+    dealings = [balanced_folds(Y, learner.n_folds, rng) for _ in range(learner.n_repeats)]
+    held_out = [dealt == fold for dealt in dealings for fold in range(learner.n_folds)]
+    scores = np.empty((len(held_out), len(grid), Y.shape[1]))
+    tolerance = max(float(learner.tol), _TUNING_TOLERANCE)
+
+    def score(job: tuple[Block, int]) -> None:
+        block, split = job
+        path = block.score_path(held_out[split], grid, tolerance, int(learner.max_iter))
+        scores[split, :, block.links] = path
+
+    run_each(score, [(block, split) for block in blocks for split in range(len(scores))], n_threads)
+    return np.nan_to_num(scores.sum(axis=0), nan=np.inf).argmin(axis=0)
+
+
+def _check_parameters(learner: LogisticLinks) -> np.ndarray:
+    check_count("n_folds", learner.n_folds, 2, 100)
+    check_count("n_repeats", learner.n_repeats, 1, 100)
+    check_count("max_iter", learner.max_iter, 1, 100_000)
+    if not (isinstance(learner.tol, Real) and 0 < learner.tol < 1):
+        raise InputError(f"tol must be between 0 and 1, not {learner.tol!r}.")
+    grid = np.asarray(learner.C)
+    if (
+        grid.dtype.kind not in "iuf"
+        or not grid.size
+        or not ((grid >= 1e-12) & (grid <= 1e12)).all()
+    ):
+        raise InputError(
+            f"C must be a number from 1e-12 to 1e12, or a list of them, not {learner.C!r}."
+        )
+    return np.unique(grid.astype(np.float64))

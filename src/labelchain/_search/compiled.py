@@ -1,0 +1,91 @@
+"""The compiled back end, for linear links."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from labelchain._base.threads import stop_flag
+from labelchain._links.linear import LinearLinks
+from labelchain._search.kernels.beam import fill_beams
+from labelchain._search.kernels.best_first import fill_best_first
+from labelchain._search.kernels.flips import climb
+from labelchain._search.kernels.mode import OUT_OF_RANGE, fill_modes
+from labelchain._search.kernels.ranking import fill_ranking
+from labelchain._search.kernels.sampling import fill_draws
+from labelchain._search.kernels.scoring import fill_all_scores, fill_scores
+from labelchain._search.space import Space
+from labelchain._search.trees import Draws, Leaves, best_distinct
+
+
+class CompiledTrees:
+    """`Trees` in which a node costs nanoseconds, whatever the number of features."""
+
+    def __init__(self, links: LinearLinks, logits: np.ndarray, space: Space) -> None:
+        self._links, self._logits, self.space = links, logits, space
+        self.n_rows, self.n_labels = logits.shape
+
+    def take(self, rows: np.ndarray) -> "CompiledTrees":
+        return CompiledTrees(self._links, self._logits[rows], self.space.take(rows))
+
+    def score(self, sets: np.ndarray) -> np.ndarray:
+        scores = np.empty((self.n_rows, sets.shape[1]))
+        fill_scores(*self._model, np.ascontiguousarray(sets), scores, stop_flag())
+        return scores
+
+    def score_all(self) -> np.ndarray:
+        scores = np.empty((self.n_rows, 2**self.n_labels))
+        fill_all_scores(*self._model, scores)
+        return scores
+
+    def greedy(self) -> Leaves:
+        return self.branch_and_bound(1, max_nodes=0)
+
+    def beam(self, width: int, k: int) -> Leaves:
+        leaves = Leaves.none(self.n_rows, k, self.n_labels)
+        fill_beams(*self._model, *self._constraints, width, *leaves, stop_flag())
+        return leaves
+
+    def branch_and_bound(self, k: int, max_nodes: int, prune: bool = True) -> Leaves:
+        if k > 1 or self.space.restricted or not prune:
+            return self._rank(k, max_nodes, prune)
+        leaves = Leaves.none(self.n_rows, 1, self.n_labels)
+        if fill_modes(self._logits, *self._links.odds, max_nodes, *leaves, stop_flag()):
+            rows = np.flatnonzero(leaves.nodes == OUT_OF_RANGE)
+            leaves.put(rows, self.take(rows)._rank(1, max_nodes, prune))
+        return leaves
+
+    def best_first(self, epsilon: float, max_nodes: int) -> tuple[Leaves, np.ndarray]:
+        leaves, exhausted = Leaves.none(self.n_rows, 1, self.n_labels), np.zeros(self.n_rows, bool)
+        floor = math.log(epsilon) if epsilon else -math.inf
+        max_nodes = min(max_nodes, 2 ** (self.n_labels + 1))
+        fill_best_first(*self._model, floor, max_nodes, *leaves, exhausted, stop_flag())
+        return leaves, exhausted
+
+    def draw(self, n_samples: int, seeds: np.ndarray) -> Draws:
+        shape = (self.n_rows, n_samples)
+        sets = np.zeros((*shape, self.n_labels), np.int8)
+        draws = Draws(sets, np.zeros(shape), np.zeros(shape), np.zeros(self._logits.shape))
+        restricted = self.space.restricted
+        fill_draws(*self._model, restricted, *self._constraints, seeds, *draws, stop_flag())
+        return draws
+
+    def climb(self, sets: np.ndarray) -> np.ndarray:
+        scores = np.empty(sets.shape[:2])
+        climb(*self._model, *self._constraints, sets, scores, stop_flag())
+        return scores
+
+    def _rank(self, k: int, max_nodes: int, prune: bool) -> Leaves:
+        leaves = Leaves.none(self.n_rows, k, self.n_labels)
+        fill_ranking(*self._model, *self._constraints, max_nodes, prune, *leaves, stop_flag())
+        if k == 1:
+            return leaves
+        return Leaves(*best_distinct(leaves.sets, leaves.log_proba, k), *leaves[2:])
+
+    @property
+    def _model(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._logits, self._links.coupling
+
+    @property
+    def _constraints(self) -> tuple[Any, ...]:
+        return self.space.region.rules, self.space.states, self.space.tallies

@@ -1,0 +1,49 @@
+"""The nodes of many rows' trees at one level, as parallel arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from labelchain._search.kernels.steps import assign_all, fill_allowed
+from labelchain._search.space import Space
+
+
+class Frontier(NamedTuple):
+    """Nodes, grouped by ascending row. A node's `states` entry begins with its prefix."""
+
+    rows: np.ndarray
+    scores: np.ndarray
+    states: np.ndarray
+    tallies: np.ndarray
+
+    @classmethod
+    def roots(cls, space: Space) -> "Frontier":
+        n_rows = len(space.states)
+        return cls(np.arange(n_rows), np.zeros(n_rows), space.states, space.tallies)
+
+    def take(self, nodes: np.ndarray) -> "Frontier":
+        return Frontier(*(part[nodes] for part in self))
+
+    def allowed(self, space: Space, level: int) -> np.ndarray:
+        """Tell which children (nodes, 2) meet the constraints."""
+        allowed = np.ones((len(self.rows), 2), bool)
+        if space.restricted:
+            fill_allowed(space.region.rules, self.states, self.tallies, level, allowed)
+        return allowed
+
+    def descend(
+        self, space: Space, level: int, chosen: np.ndarray, scores: np.ndarray
+    ) -> "Frontier":
+        """Return the `chosen` children, each numbered 2 * node + value; `scores` is (nodes, 2)."""
+        children = self.take(chosen >> 1)._replace(scores=scores.ravel()[chosen])
+        if space.restricted:
+            assign_all(space.region.rules, children.states, children.tallies, level, chosen & 1)
+        else:
+            children.states[:, level] = chosen & 1
+        return children
+
+
+def rank_in_rows(rows: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort by row and falling score, stably; also return each sorted entry's place in its row."""
+    order = np.lexsort((-scores, rows))
+    return order, np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])

@@ -1,0 +1,1 @@
+"""Compiled searches over linear links. Python allocates; a kernel fills one row at a time."""

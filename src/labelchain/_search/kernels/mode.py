@@ -1,0 +1,113 @@
+"""The fast path: depth-first branch and bound for the single best leaf, with no constraints.
+
+It multiplies odds in place of adding logarithms. A node's `rarity` is 1 / probability, so with
+odds o its children have rarity * (1 + o) and rarity * (1 + o) / o. Odds change only when a label
+is set to 1, so there is one row of them for each positive label on the path. A row whose numbers
+could leave the safe range is handed back, to be searched with logarithms.
+"""
+
+import math
+
+import numpy as np
+
+from labelchain._base.jit import kernel
+from labelchain._links.linear import SAFE_EXPONENT
+from labelchain._search.kernels.numerics import exp
+
+OUT_OF_RANGE = -1
+_MAX_RARITY = math.exp(SAFE_EXPONENT)
+
+
+@kernel
+def fill_modes(
+    base: np.ndarray,
+    factors: np.ndarray,
+    label_reach: np.ndarray,
+    max_nodes: int,
+    sets: np.ndarray,
+    log_proba: np.ndarray,
+    nodes: np.ndarray,
+    unexplored: np.ndarray,
+    stop: np.ndarray,
+) -> int:
+    """Search every row; return how many have OUT_OF_RANGE for `nodes`.
+
+    The first descent is the greedy one and always finishes, so `max_nodes=0` is greedy search.
+    """
+    n_rows, n_labels = base.shape
+    one, end = np.uint64(1), np.uint64(n_labels)
+    base_odds = np.empty((n_rows, n_labels))
+    flat_base, flat_odds = base.reshape(-1), base_odds.reshape(-1)
+    for place in range(len(flat_base)):
+        flat_odds[place] = exp(flat_base[place])
+    odds, reach = np.empty((n_labels + 1, n_labels)), np.empty(n_labels + 1)
+    path, best_path = np.empty(n_labels, np.uint64), np.empty(n_labels, np.uint64)
+    # The less likely siblings along the path: 2 * level + value, positives above, and rarity.
+    forks, fork_depth = np.empty(n_labels + 1, np.uint64), np.empty(n_labels + 1, np.uint64)
+    fork_rarity = np.empty(n_labels + 1)
+    n_out_of_range = 0
+
+    for row in range(n_rows):
+        largest = 0.0
+        for label in range(n_labels):
+            odds[0, label] = base_odds[row, label]
+            largest = max(largest, abs(base[row, label]))
+        reach[0] = largest
+        in_range = largest < SAFE_EXPONENT
+        best, rarity, turn_on, count = _MAX_RARITY, 1.0, False, 1
+        level = depth = best_depth = n_forks = np.uint64(0)
+        while in_range:
+            if turn_on:
+                reach[depth + one] = reach[depth] + label_reach[level - one]
+                if reach[depth + one] >= SAFE_EXPONENT:
+                    in_range = False
+                    break
+                for later in range(level, end):
+                    odds[depth + one, later] = odds[depth, later] * factors[level - one, later]
+                path[depth] = level - one
+                depth += one
+                turn_on = False
+            entered = level
+            while level < end and rarity < best and not turn_on:
+                link_odds = odds[depth, level]
+                if_off = rarity + rarity * link_odds
+                if_on = if_off / link_odds
+                turn_on = link_odds > 1
+                # Writing always and counting conditionally avoids a hard-to-predict branch.
+                forks[n_forks] = level + level + np.uint64(not turn_on)
+                fork_depth[n_forks], fork_rarity[n_forks] = depth, max(if_off, if_on)
+                n_forks += np.uint64(max(if_off, if_on) < best)
+                rarity = if_on if turn_on else if_off
+                level += one
+            count += np.int64(level - entered)
+            if rarity < best:
+                if turn_on:
+                    continue
+                best, best_depth = rarity, depth
+                for place in range(depth):
+                    best_path[place] = path[place]
+            in_range = best < _MAX_RARITY
+            while n_forks and fork_rarity[n_forks - one] >= best:
+                n_forks -= one
+            if not n_forks or count >= max_nodes or stop[0]:
+                break
+            n_forks -= one
+            level, turn_on = (forks[n_forks] >> one) + one, forks[n_forks] & one == one
+            depth, rarity = fork_depth[n_forks], fork_rarity[n_forks]
+            count += 1
+
+        if not in_range:
+            nodes[row] = OUT_OF_RANGE
+            n_out_of_range += 1
+            continue
+        for label in range(n_labels):
+            sets[row, 0, label] = 0
+        for place in range(best_depth):
+            sets[row, 0, best_path[place]] = 1
+        log_proba[row, 0] = unexplored[row] = -math.log(best)
+        nodes[row] = count
+        if n_forks:
+            for place in range(n_forks):
+                best = min(best, fork_rarity[place])
+            unexplored[row] = -math.log(best)
+    return n_out_of_range

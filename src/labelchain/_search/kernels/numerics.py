@@ -1,0 +1,76 @@
+"""Scalar mathematics that LLVM can inline and vectorise, unlike calls to the C library."""
+
+import math
+
+import numpy as np
+
+from labelchain._base.jit import inner_kernel, summing_kernel
+
+_LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+# Adding this rounds a float to a whole number, and leaves that number in its lowest bits.
+_ROUNDER = 1.5 * 2.0**52
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(14))
+_MAX_FACTORS = 1000
+
+
+@inner_kernel
+def exp(x: float) -> float:
+    """Return e^x to within two units in the last place, with x clipped to ±700."""
+    x = min(max(x, -700.0), 700.0)
+    shifted = x * 1.4426950408889634 + _ROUNDER
+    whole = shifted - _ROUNDER
+    r = (x - whole * _LOG2_HIGH) - whole * _LOG2_LOW
+    c, r2 = _EXP_SERIES, r * r
+    r4 = r2 * r2
+    low = (c[2] + c[3] * r) + r2 * (c[4] + c[5] * r)
+    middle = (c[6] + c[7] * r) + r2 * (c[8] + c[9] * r)
+    high = (c[10] + c[11] * r) + r2 * (c[12] + c[13] * r)
+    series = 1 + (r + r2 * (low + r4 * (middle + r4 * high)))
+    exponent = (np.float64(shifted).view(np.int64) + 1023) << 52
+    return series * np.int64(exponent).view(np.float64)
+
+
+@inner_kernel
+def log_probabilities(logit: float) -> tuple[float, float]:
+    """Return log P(0) and log P(1)."""
+    shared = math.log(1 + exp(-abs(logit)))
+    return min(-logit, 0.0) - shared, min(logit, 0.0) - shared
+
+
+@inner_kernel
+def add_row(logits: np.ndarray, row: np.ndarray, label: int, sign: float, out: np.ndarray) -> None:
+    """Update the logits of the later links, for `label` turning on (+1) or off (-1)."""
+    for later in range(np.uint64(label + 1), np.uint64(len(out))):
+        out[later] = logits[later] + sign * row[later]
+
+
+@summing_kernel
+def _loss_parts(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    excess, product = 0.0, 1.0
+    for label in range(len(logits)):
+        excess += max(-logits[label] if labels[label] else logits[label], 0.0)
+        product *= 1 + exp(-abs(logits[label]))
+    return excess, product
+
+
+@inner_kernel
+def path_log_proba(logits: np.ndarray, labels: np.ndarray) -> float:
+    """Sum the log-probabilities of `labels`, with one logarithm for many labels."""
+    total = 0.0
+    for start in range(0, len(logits), _MAX_FACTORS):
+        end = start + _MAX_FACTORS
+        excess, product = _loss_parts(logits[start:end], labels[start:end])
+        total -= excess + math.log(product)
+    return total
+
+
+@inner_kernel
+def fill_logits(
+    base: np.ndarray, coupling: np.ndarray, labels: np.ndarray, out: np.ndarray
+) -> None:
+    """Write every link's logit along the path to `labels`."""
+    for label in range(len(out)):
+        out[label] = base[label]
+    for label in range(len(out)):
+        if labels[label] == 1:
+            add_row(out, coupling[label], label, 1.0, out)

@@ -1,0 +1,234 @@
+"""The inference methods. Each is a small object that both back ends can answer."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from numbers import Real
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from labelchain._base import limits
+from labelchain._base.errors import InputError, check_count
+from labelchain._search.kernels.sampling import row_seeds
+from labelchain._search.rescue import BEAM_WIDTH, escape_dead_ends, improve
+from labelchain._search.sets import count_copies
+from labelchain._search.trees import Leaves, Trees
+
+
+class Setting(NamedTuple):
+    """What a strategy needs to know about the chain and the call."""
+
+    n_labels: int
+    compiled: bool
+    k: int = 1
+    seed: int = 0
+    first_row: int = 0
+
+    @property
+    def default_nodes(self) -> int:
+        """A node of a general classifier costs a thousand times a compiled one."""
+        return 1_000_000 if self.compiled else max(20_000, 10 * self.n_labels)
+
+
+class Effort(NamedTuple):
+    """The most nodes that one row can take, and the most label sets held for it at once."""
+
+    nodes: int
+    sets: int
+
+
+class Strategy(ABC):
+    """An inference method."""
+
+    name: ClassVar[str]
+    _obeys_constraints: ClassVar[bool] = True
+
+    @abstractmethod
+    def _effort(self, setting: Setting) -> Effort:
+        """Bound the work for one row, or refuse a chain that this method cannot finish."""
+
+    @abstractmethod
+    def _walk(self, trees: Trees, setting: Setting) -> Leaves:
+        """Search a block of rows."""
+
+    def _ran_out(self, leaves: Leaves, proved: np.ndarray) -> int:
+        """Count the rows that used up a node budget."""
+        return 0
+
+    def _search(self, trees: Trees, setting: Setting) -> Leaves:
+        leaves = self._walk(trees, setting)
+        if trees.space.restricted:
+            escape_dead_ends(trees, leaves, setting.default_nodes)
+        return leaves
+
+    def __str__(self) -> str:
+        values = [f"{value:.12g}" for value in vars(self).values() if value is not None]
+        return ":".join([self.name, *values])
+
+    def _check_count(self, field: str, highest: int) -> None:
+        object.__setattr__(self, field, check_count(field, getattr(self, field), 1, highest))
+
+
+def _tree_size(n_labels: int) -> int:
+    return 2 ** (min(n_labels, 60) + 1) - 1
+
+
+@dataclass(frozen=True)
+class Exact(Strategy):
+    """Branch and bound: the most probable label set, proved, within `max_nodes` nodes a row.
+
+    A row that needs more gets the best set found by a beam and single-label flips, and is not
+    marked `optimal`. None means 1,000,000 nodes for linear links and 20,000 for others.
+    """
+
+    name = "exact"
+    max_nodes: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_nodes is not None:
+            self._check_count("max_nodes", limits.MAX_NODES)
+
+    def _effort(self, setting: Setting) -> Effort:
+        budget = (self.max_nodes or setting.default_nodes) + BEAM_WIDTH * setting.n_labels
+        return Effort(min(budget, _tree_size(setting.n_labels)), setting.k)
+
+    def _walk(self, trees: Trees, setting: Setting) -> Leaves:
+        leaves = trees.branch_and_bound(setting.k, self.max_nodes or setting.default_nodes)
+        if not (optimal := leaves.optimal).all():
+            improve(trees, leaves, ~optimal)
+        return leaves
+
+    def _ran_out(self, leaves: Leaves, proved: np.ndarray) -> int:
+        return len(proved) - int(np.count_nonzero(proved))
+
+
+@dataclass(frozen=True)
+class Greedy(Strategy):
+    """Take the likelier value of each label in turn, as scikit-learn's chain does."""
+
+    name = "greedy"
+
+    def _effort(self, setting: Setting) -> Effort:
+        return Effort(setting.n_labels + 1, 1)
+
+    def _walk(self, trees: Trees, setting: Setting) -> Leaves:
+        return trees.greedy()
+
+
+@dataclass(frozen=True)
+class Exhaustive(Strategy):
+    """Score all 2^m label sets. It takes at most 25 labels, or 16 with non-linear links."""
+
+    name = "exhaustive"
+
+    def _effort(self, setting: Setting) -> Effort:
+        most = 25 if setting.compiled else 16
+        if setting.n_labels > most:
+            raise InputError(
+                f"exhaustive cannot finish {setting.n_labels} labels; its limit with these links "
+                f"is {most}. Use exact, which finds the same answer."
+            )
+        return Effort(_tree_size(setting.n_labels), setting.k)
+
+    def _walk(self, trees: Trees, setting: Setting) -> Leaves:
+        return trees.branch_and_bound(setting.k, _tree_size(setting.n_labels), prune=False)
+
+
+@dataclass(frozen=True)
+class EpsilonApproximate(Strategy):
+    """Best-first search of the nodes whose probability is at least `epsilon`.
+
+    If no leaf is that probable, the nodes where the search ended are finished greedily.
+    `max_nodes` works as in `Exact`.
+    """
+
+    name = "epsilon"
+    _obeys_constraints = False
+    epsilon: float
+    max_nodes: int | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.epsilon, Real) and 0 <= self.epsilon <= 1):
+            raise InputError(f"epsilon must be a number from 0 to 1, not {self.epsilon!r}.")
+        object.__setattr__(self, "epsilon", float(self.epsilon))
+        if self.max_nodes is not None:
+            self._check_count("max_nodes", limits.MAX_QUEUED_NODES)
+
+    def _effort(self, setting: Setting) -> Effort:
+        reachable = int(2 * (setting.n_labels + 1) / max(self.epsilon, 1e-12))
+        return Effort(min(reachable, Exact(self.max_nodes)._effort(setting).nodes), 1)
+
+    def _walk(self, trees: Trees, setting: Setting) -> Leaves:
+        budget = self.max_nodes or setting.default_nodes
+        leaves, exhausted = trees.best_first(self.epsilon, budget)
+        improve(trees, leaves, exhausted)
+        return leaves
+
+    def _ran_out(self, leaves: Leaves, proved: np.ndarray) -> int:
+        # Only a row that ran out is left with no bound at all on its other leaves.
+        return int(np.count_nonzero(~proved & (leaves.unexplored > -1e-9)))
+
+
+@dataclass(frozen=True)
+class Beam(Strategy):
+    """Keep the `width` likeliest prefixes at each level."""
+
+    name = "beam"
+    width: int
+
+    def __post_init__(self) -> None:
+        self._check_count("width", limits.MAX_BEAM_WIDTH)
+
+    def _effort(self, setting: Setting) -> Effort:
+        width = min(self.width, 2**setting.n_labels)
+        return Effort(width * setting.n_labels, width)
+
+    def _walk(self, trees: Trees, setting: Setting) -> Leaves:
+        return trees.beam(self._effort(setting).sets, setting.k)
+
+
+@dataclass(frozen=True)
+class _Sampler(Strategy):
+    _obeys_constraints = False
+    n_samples: int
+
+    def __post_init__(self) -> None:
+        self._check_count("n_samples", limits.MAX_SAMPLES)
+
+    @abstractmethod
+    def _merit(self, counts: np.ndarray, log_proba: np.ndarray) -> np.ndarray:
+        """Rate the draws. The first of the best is the answer."""
+
+    def _effort(self, setting: Setting) -> Effort:
+        return Effort(self.n_samples * setting.n_labels, self.n_samples)
+
+    def _walk(self, trees: Trees, setting: Setting) -> Leaves:
+        draws = trees.draw(self.n_samples, row_seeds(setting.seed, setting.first_row, trees.n_rows))
+        counts = count_copies(draws.sets)
+        rows = np.arange(trees.n_rows)[:, None]
+        winner = self._merit(counts, draws.log_proba).argmax(axis=1)[:, None]
+        # No set that was never drawn can have more than the mass that the drawn ones leave.
+        undrawn = 1 - (np.exp(draws.log_proba) * (counts > 0)).sum(axis=1)
+        rivals = np.maximum(draws.log_proba.max(axis=1), np.log(np.maximum(undrawn, 0) + 1e-9))
+        nodes = np.full(trees.n_rows, self._effort(setting).nodes)
+        return Leaves(draws.sets[rows, winner], draws.log_proba[rows, winner], nodes, rivals)
+
+
+@dataclass(frozen=True)
+class MonteCarlo(_Sampler):
+    """Draw `n_samples` label sets, and return the most frequent."""
+
+    name = "mc"
+
+    def _merit(self, counts: np.ndarray, log_proba: np.ndarray) -> np.ndarray:
+        return counts
+
+
+@dataclass(frozen=True)
+class EfficientMonteCarlo(_Sampler):
+    """Draw `n_samples` label sets, and return the most probable."""
+
+    name = "emc"
+
+    def _merit(self, counts: np.ndarray, log_proba: np.ndarray) -> np.ndarray:
+        return log_proba

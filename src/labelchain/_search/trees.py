@@ -1,0 +1,108 @@
+"""What a back end offers: the probability trees of a block of rows, and walks over them."""
+
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from labelchain._search.sets import count_copies
+from labelchain._search.space import Space
+
+NO_SET = -1
+
+
+class Leaves(NamedTuple):
+    """Each row's k best leaves found, best first. A place with no leaf has NO_SET and -inf.
+
+    `sets` is int8 (rows, k, labels) and `log_proba` is (rows, k). `unexplored` is the highest
+    log-probability that any leaf not listed could have.
+    """
+
+    sets: np.ndarray
+    log_proba: np.ndarray
+    nodes: np.ndarray
+    unexplored: np.ndarray
+
+    @classmethod
+    def none(cls, n_rows: int, k: int, n_labels: int) -> "Leaves":
+        sets = np.full((n_rows, k, n_labels), NO_SET, np.int8)
+        log_proba = np.full((n_rows, k), -np.inf)
+        return cls(sets, log_proba, np.zeros(n_rows, np.int64), np.zeros(n_rows))
+
+    @property
+    def optimal(self) -> np.ndarray:
+        """Whether the listed leaves are proved to be the best."""
+        return self.log_proba[:, -1] >= self.unexplored
+
+    def take(self, rows: np.ndarray) -> "Leaves":
+        return Leaves(*(part[rows] for part in self))
+
+    def put(self, rows: np.ndarray, other: "Leaves") -> None:
+        for part, replacement in zip(self, other, strict=True):
+            part[rows] = replacement
+
+
+class Draws(NamedTuple):
+    """Sampled leaves: `sets` (rows, samples, labels), and two arrays (rows, samples).
+
+    Under constraints a walk takes forced turns. `log_weight` sums their log-probabilities, which
+    makes it the importance weight; it is -inf after a dead end. `marginals` (rows, labels) is the
+    mean of each label's probability along the walks or, with weights, of its value.
+    """
+
+    sets: np.ndarray
+    log_proba: np.ndarray
+    log_weight: np.ndarray
+    marginals: np.ndarray
+
+
+class Trees(Protocol):
+    """One tree a row, restricted to `space`. Labels are in chain order."""
+
+    n_rows: int
+    n_labels: int
+    space: Space
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Return the trees of some rows."""
+
+    def score(self, sets: np.ndarray) -> np.ndarray:
+        """Return log-probabilities of sets (rows or 1, sets, labels), allowed or not."""
+
+    def score_all(self) -> np.ndarray:
+        """Return log-probabilities of all 2^m sets in ascending order, allowed or not."""
+
+    def greedy(self) -> Leaves:
+        """Take the likelier allowed child at each level."""
+
+    def beam(self, width: int, k: int) -> Leaves:
+        """Keep the `width` likeliest nodes at each level; return the best k leaves."""
+
+    def branch_and_bound(self, k: int, max_nodes: int, prune: bool = True) -> Leaves:
+        """Find the k best leaves, or stop near `max_nodes`."""
+
+    def best_first(self, epsilon: float, max_nodes: int) -> tuple[Leaves, np.ndarray]:
+        """Run the epsilon-approximate search; also tell which rows ran out of nodes."""
+
+    def draw(self, n_samples: int, seeds: np.ndarray) -> Draws:
+        """Walk down at random, from one uint64 seed a row."""
+
+    def climb(self, sets: np.ndarray) -> np.ndarray:
+        """Improve allowed sets (rows, sets, labels) in place by flips; return log-probabilities."""
+
+
+def best_distinct(sets: np.ndarray, log_proba: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Keep each row's k likeliest distinct candidates, of at least k. The earlier wins a tie."""
+    if k > 1:
+        sets = np.where(log_proba[..., None] > -np.inf, sets, np.int8(0))
+        # Places with no leaf look like the empty set now, so they must come after it.
+        sets, log_proba = _best_first(sets, log_proba, sets.shape[1])
+        log_proba[count_copies(sets) == 0] = -np.inf
+    sets, log_proba = _best_first(sets, log_proba, k)
+    sets[log_proba == -np.inf] = NO_SET
+    return sets, log_proba
+
+
+def _best_first(sets: np.ndarray, log_proba: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    places = np.argsort(-log_proba, axis=1, kind="stable")[:, :k]
+    rows = np.arange(len(sets))[:, None]
+    return sets[rows, places], log_proba[rows, places]

@@ -1,0 +1,26 @@
+import hashlib
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def _kernel_cache():
+    """numba notices edits only in a kernel's own file, so key its cache by all kernel sources."""
+    digest = hashlib.sha256(os.environ.get("NUMBA_BOUNDSCHECK", "").encode())
+    for path in sorted((ROOT / "src").rglob("*.py")):
+        if b"kernel" in (source := path.read_bytes()) and b"_base.jit" in source:
+            digest.update(source)
+    return ROOT / "build" / "kernels" / digest.hexdigest()[:16]
+
+
+os.environ.setdefault("NUMBA_CACHE_DIR", str(_kernel_cache()))
+
+
+@pytest.fixture
+def real_data():
+    if "LABELCHAIN_DATA" not in os.environ:
+        pytest.skip("LABELCHAIN_DATA is not set")
+    return Path(os.environ["LABELCHAIN_DATA"])
