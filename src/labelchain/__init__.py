@@ -1,7 +1,7 @@
 """Multi-label classification with probabilistic classifier chains and fast exact inference."""
 
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 __version__ = "1.0.0"
 
@@ -14,6 +14,7 @@ __all__ = [
     "EpsilonApproximate",
     "Exact",
     "Exhaustive",
+    "Explanation",
     "Greedy",
     "LogisticLinks",
     "MonteCarlo",
@@ -39,12 +40,13 @@ _HOMES = {
     "EpsilonApproximate": "_search.strategies",
     "Exact": "_search.strategies",
     "Exhaustive": "_search.strategies",
+    "Explanation": "_report.explanation",
     "Greedy": "_search.strategies",
     "LogisticLinks": "_links.logistic",
     "MonteCarlo": "_search.strategies",
     "ProbabilisticClassifierChain": "_estimators.chain",
     "RbfFeatures": "_data.rbf",
-    "SearchBudgetWarning": "_base.errors",
+    "SearchBudgetWarning": "_base.budget",
     "SearchResult": "_estimators.results",
     "TableFeatures": "_data.features",
     "explain": "_report.explanation",
@@ -54,8 +56,8 @@ _HOMES = {
     "save": "_storage.model_file",
 }
 
-if _TYPE_CHECKING:
-    from labelchain._base.errors import SearchBudgetWarning
+if TYPE_CHECKING:
+    from labelchain._base.budget import SearchBudgetWarning
     from labelchain._data.catalogue import fetch_dataset
     from labelchain._data.dataset import Dataset
     from labelchain._data.features import TableFeatures
@@ -65,7 +67,7 @@ if _TYPE_CHECKING:
     from labelchain._estimators.ensemble import ChainEnsemble
     from labelchain._estimators.results import SearchResult
     from labelchain._links.logistic import LogisticLinks
-    from labelchain._report.explanation import explain
+    from labelchain._report.explanation import Explanation, explain
     from labelchain._search.constraints import Constraints
     from labelchain._search.strategies import (
         Beam,

@@ -1,4 +1,5 @@
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -27,9 +28,9 @@ def assert_matches_scikit_learn(X, Y, C, form, links=None):
         inputs, y = np.c_[X, Y[:, :j]], Y[:, j]
         # Centring changes only the intercept, and lets the reference converge on any column.
         centred = inputs - inputs.mean(axis=0)
-        reference = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-10, max_iter=500).fit(
-            centred, y
-        )
+        reference = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-10, max_iter=500)
+        with warnings.catch_warnings(action="ignore"):
+            reference.fit(centred, y)
         theirs = objective(centred, y, reference.coef_[0], reference.intercept_[0], C)
         ours = objective(
             inputs, y, np.r_[chain.coef_[j], chain.label_coef_[j, :j]], chain.intercept_[j], C
@@ -55,7 +56,6 @@ def awkward(kind):
     return X, Y
 
 
-@pytest.mark.filterwarnings("ignore:.*newton|lbfgs|.*ill-conditioned|.*inner solver")
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("C", [0.001, 1.0, 1000.0])
 @pytest.mark.parametrize(

@@ -1,14 +1,10 @@
-"""The error and the warning that labelchain raises itself."""
+"""The error that labelchain raises for bad input."""
 
 from numbers import Integral
 
 
 class InputError(ValueError):
     """A file, option or argument cannot be used. The message is written for the user."""
-
-
-class SearchBudgetWarning(UserWarning):
-    """Some rows used up the node budget, so their answers are not proved best."""
 
 
 def check_count(name: str, value: object, lowest: int, highest: int) -> int:

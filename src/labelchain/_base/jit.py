@@ -28,10 +28,15 @@ def summing_kernel(function: Callable[..., Any]) -> Any:
 
 
 def inner_kernel(function: Callable[..., Any]) -> Any:
-    """Compile a small step that only kernels call, to be merged into their loops."""
+    """Compile a small step that only kernels call, to be merged into their loops.
+
+    It cannot allocate. In return it counts no references to arrays, which would cost several
+    times more than a search node does.
+    """
     return numba.njit(
         error_model="numpy",
         forceinline=True,
+        _nrt=False,
         no_cpython_wrapper=True,
         no_cfunc_wrapper=True,
         fastmath={"contract"},

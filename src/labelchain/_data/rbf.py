@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.seeds import fixed_seed
+from labelchain._data.state import damaged, stored, stored_names, stored_vector
 
 
 class RbfFeatures(TransformerMixin, BaseEstimator):
@@ -29,6 +30,11 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
     random_state : int or RandomState, optional
         Picks the landmarks. None is 0.
     """
+
+    _stretch: np.ndarray
+    _centre: np.ndarray
+    _landmarks: Any
+    _normalisation: np.ndarray
 
     def __init__(
         self, n_components: int = 1000, *, gamma: float = 1.0, random_state: Any = None
@@ -53,7 +59,10 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
             n_components=min(n_components, X.shape[0]),
             random_state=fixed_seed(self.random_state),
         ).fit(self._scaled(X))
-        self._landmarks = nystroem.components_
+        landmarks = nystroem.components_
+        self._landmarks = (
+            sparse.csr_array(landmarks) if sparse.issparse(X) else np.array(landmarks, order="C")
+        )
         self._normalisation = np.ascontiguousarray(nystroem.normalization_.T)
         return self
 
@@ -62,6 +71,37 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
         return rbf_kernel(self._scaled(X), self._landmarks, gamma=1) @ self._normalisation
+
+    def to_state(self) -> dict[str, Any]:
+        """Everything that `transform` needs, as arrays of numbers."""
+        names = getattr(self, "feature_names_in_", None)
+        return {
+            "stretch": self._stretch,
+            "centre": self._centre,
+            "landmarks": self._landmarks,
+            "normalisation": self._normalisation,
+            "names": None if names is None else list(names),
+        }
+
+    @classmethod
+    def from_state(cls, state: Any) -> Self:
+        features = cls()
+        features._stretch = stored_vector(state, "stretch")
+        features.n_features_in_ = width = len(features._stretch)
+        features._centre = stored_vector(state, "centre", width)
+        features._landmarks = stored(state, "landmarks", np.ndarray | sparse.csr_array)
+        features._normalisation = stored(state, "normalisation", np.ndarray)
+        count = features._landmarks.shape[0]
+        if (*features._landmarks.shape, *features._normalisation.shape) != (
+            count,
+            width,
+            count,
+            count,
+        ):
+            raise damaged("landmarks")
+        if state["names"] is not None:
+            features.feature_names_in_ = np.array(stored_names(state, "names"), object)
+        return features
 
     def _scaled(self, X: Any) -> Any:
         if sparse.issparse(X) and not self._centre.any():

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from labelchain._base.errors import InputError, SearchBudgetWarning
+from labelchain._base.budget import SearchBudgetWarning
+from labelchain._base.errors import InputError
 from labelchain._base.limits import MAX_RESULT_BYTES
 from labelchain._decisions.belief import Belief
 from labelchain._decisions.losses import DECISIONS
@@ -17,14 +18,19 @@ from labelchain._estimators.results import SearchResult
 from labelchain._search.strategies import Effort, Setting, Strategy
 
 
-def best_sets(batch: Batch, strategy: Strategy, k: int, first_row: int = 0) -> SearchResult:
-    """Search every row for k sets. `first_row` keeps draws the same when a file comes in parts."""
+def best_sets(
+    batch: Batch, strategy: Strategy, k: int, *, first_row: int = 0, rows_asked: int = 0
+) -> SearchResult:
+    """Search every row for k sets.
+
+    Where the batch is part of a larger job, `first_row` keeps its random draws the same, and
+    `rows_asked` is the job's size.
+    """
     mixture, n_rows = batch.mixture, batch.n_rows
-    if not strategy._obeys_constraints and (
-        batch.given is not None or not batch.scope.region.is_everything
-    ):
-        option = "constraints" if batch.given is None else "given labels"
-        raise InputError(f"{strategy} does not support {option}. Use exact, beam or greedy.")
+    if batch.given is not None:
+        strategy._refuse_restrictions("given labels")
+    if not batch.scope.region.is_everything:
+        strategy._refuse_restrictions("constraints")
     setting = Setting(mixture.n_labels, mixture.compiled, k, mixture.seed)
     effort = strategy._effort(setting)
     batch.check_size(effort, f"top_k({k})" if k > 1 else str(strategy))
@@ -42,10 +48,7 @@ def best_sets(batch: Batch, strategy: Strategy, k: int, first_row: int = 0) -> S
     batch.run(effort, answer)
     if any(ran_out):
         warnings.warn(
-            f"{sum(ran_out):,} of {n_rows:,} rows used up the search budget of {strategy}. They "
-            "have the best set found, which is not proved best; `optimal` marks the proved rows.",
-            SearchBudgetWarning,
-            stacklevel=4,
+            SearchBudgetWarning(str(strategy), sum(ran_out), rows_asked or n_rows), stacklevel=4
         )
     return SearchResult(labels, log_proba, nodes, optimal)
 

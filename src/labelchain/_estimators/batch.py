@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,12 @@ from labelchain._links.inputs import take_rows
 from labelchain._search.space import Unsatisfiable
 from labelchain._search.strategies import Effort
 
-_TRANSFORMED_ROWS = 8192
+TRANSFORMED_ROWS = 8192
 # Compiled blocks fit the processor's cache; other learners prefer few, large calls.
 _COMPILED_CELLS, _SWEPT_CELLS = 2**21, 2**23
 _CACHED_LOGITS, _CACHED_FEATURES = 2**16, 2**20
 # In multiplications: less work than this does not repay waking a thread.
-_WORTH_A_THREAD = 400_000
+_WORTH_A_THREAD = 300_000
 _MULTIPLICATIONS_A_NODE = 50
 _BLOCKS_A_BATCH = 8
 # So few nodes are over in well under a second.
@@ -41,6 +41,10 @@ class Batch:
     feature_names: Any
     n_threads: int
 
+    def take(self, rows: np.ndarray) -> "Batch":
+        given = None if self.given is None else self.given[rows]
+        return replace(self, X=take_rows(self.X, rows), given=given)
+
     @property
     def n_rows(self) -> int:
         return self.X.shape[0]
@@ -50,8 +54,8 @@ class Batch:
         if self.transform is None:
             self._run_part(self.X, 0, self.feature_names, effort, answer)
             return
-        for start in range(0, self.n_rows, _TRANSFORMED_ROWS):
-            part = take_rows(self.X, slice(start, start + _TRANSFORMED_ROWS))
+        for start in range(0, self.n_rows, TRANSFORMED_ROWS):
+            part = take_rows(self.X, slice(start, start + TRANSFORMED_ROWS))
             self._run_part(self.transform(part), start, None, effort, answer)
 
     def check_size(self, effort: Effort, asked_for: str) -> None:
@@ -70,7 +74,7 @@ class Batch:
         effort: Effort,
         answer: Callable[[Joint, slice], None],
     ) -> None:
-        n_rows, step = X.shape[0], self._block_rows(X, effort)
+        n_rows, step = X.shape[0], block_rows(self.mixture, X, effort.sets)
 
         def run_block(start: int) -> None:
             rows = slice(start, min(start + step, n_rows))
@@ -90,13 +94,14 @@ class Batch:
             with single_threaded_blas() if n_rows > 1 else nullcontext():
                 run_each(run_block, starts, self.n_threads, brief=nodes <= _BRIEF_NODES)
 
-    def _block_rows(self, X: Any, effort: Effort) -> int:
-        """Size blocks by the job alone, so that results cannot depend on the number of threads."""
-        n_labels = self.mixture.n_labels
-        cells = len(self.mixture.members) * effort.sets * (n_labels + 8)
-        if not self.mixture.compiled:
-            return max(1, _SWEPT_CELLS // (8 * cells))
-        width = X.shape[1] if isinstance(X, np.ndarray) else 1
-        most = min(_COMPILED_CELLS // cells, _CACHED_LOGITS // n_labels, _CACHED_FEATURES // width)
-        fewest = _WORTH_A_THREAD // (width + _MULTIPLICATIONS_A_NODE * n_labels * effort.sets)
-        return max(1, min(most, max(fewest, -(-X.shape[0] // _BLOCKS_A_BATCH))))
+
+def block_rows(mixture: Mixture, X: Any, n_sets: int) -> int:
+    """Size blocks by the job alone, so that results cannot depend on the number of threads."""
+    n_labels = mixture.n_labels
+    cells = len(mixture.members) * n_sets * (n_labels + 8)
+    if not mixture.compiled:
+        return max(1, _SWEPT_CELLS // (8 * cells))
+    width = X.shape[1] if isinstance(X, np.ndarray) else 1
+    most = min(_COMPILED_CELLS // cells, _CACHED_LOGITS // n_labels, _CACHED_FEATURES // width)
+    fewest = _WORTH_A_THREAD // (width + _MULTIPLICATIONS_A_NODE * n_labels * n_sets)
+    return max(1, min(most, max(fewest, -(-X.shape[0] // _BLOCKS_A_BATCH))))

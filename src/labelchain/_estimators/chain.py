@@ -148,7 +148,7 @@ class ProbabilisticClassifierChain(JointPredictor):
 
     @property
     def order_(self) -> np.ndarray:
-        return self._member.order
+        return self._member.order.copy()
 
     @property
     def coef_(self) -> np.ndarray:

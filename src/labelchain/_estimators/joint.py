@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from labelchain._base.errors import InputError
-from labelchain._decisions.belief import Belief, Choices, grouped_sums
+from labelchain._decisions.belief import Belief, Choices
 from labelchain._estimators.mixture import Scope
 from labelchain._search.kernels.sampling import row_seeds, uniforms
 from labelchain._search.kernels.steps import FREE
@@ -62,8 +62,8 @@ class Joint:
         if listing is None:
             return self._sampled_belief(n_samples, seed)
         weights, log_evidence = _normalise(self.score_listing(listing))
-        sums = grouped_sums(listing[None], weights, np.zeros((1, len(listing)), np.int64), 1)
-        return Belief(listing[None], weights, self._tidy(sums[:, 0]), log_evidence)
+        marginals = self._tidy(weights @ self.scope.listing_as_floats)
+        return Belief(listing[None], weights, marginals, log_evidence)
 
     def choices(self) -> Choices:
         """Describe the sets that a decision may return."""

@@ -27,6 +27,7 @@ class Member:
     def __post_init__(self) -> None:
         if not np.array_equal(np.sort(self.order), np.arange(self.links.n_labels)):
             raise InputError("The order must list each label once.")
+        object.__setattr__(self, "order", np.array(self.order, np.int64))
 
     @cached_property
     def position(self) -> np.ndarray:

@@ -76,6 +76,10 @@ class Scope:
         )
 
     @cached_property
+    def listing_as_floats(self) -> np.ndarray:
+        return np.asarray(self.listing, np.float64)
+
+    @cached_property
     def ranks(self) -> list[np.ndarray]:
         """For each member, where the enumerated listing stands in its own list of all sets."""
         powers = 1 << np.arange(self.region.n_labels)[::-1]

@@ -14,13 +14,13 @@ from labelchain._base.errors import InputError, check_count
 from labelchain._base.seeds import random_seed
 from labelchain._base.threads import count_threads
 from labelchain._decisions.losses import LOSSES
-from labelchain._estimators import answers
-from labelchain._estimators.batch import Batch
+from labelchain._estimators import answers, shortcut
+from labelchain._estimators.batch import TRANSFORMED_ROWS, Batch
 from labelchain._estimators.features import as_numbers, as_rows, as_table
 from labelchain._estimators.labels import align_labels
 from labelchain._estimators.mixture import Mixture
 from labelchain._estimators.results import SearchResult
-from labelchain._links.inputs import check_sample_weight, take_rows
+from labelchain._links.inputs import check_sample_weight
 from labelchain._links.targets import UNKNOWN
 from labelchain._search.parsing import as_strategy
 from labelchain._search.strategies import Exact, Exhaustive, Strategy
@@ -33,6 +33,8 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     """
 
     _mixture: Mixture
+    # How the command line read the training file, if it did the training.
+    _schema: Any
 
     @property
     def _options(self) -> Any:
@@ -42,9 +44,12 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def predict(self, X: Any, *, given: Any = None) -> np.ndarray:
         """Return the best label set of each row for the `loss`, as (n, m) integers."""
         batch = self._batch(X, given)
-        if self._check_loss() == "subset":
-            return self._search(batch, self._options.inference).labels
-        return answers.decisions(batch, self._options.loss, self._n_samples())
+        if self._check_loss() != "subset":
+            return answers.decisions(batch, self._options.loss, self._n_samples())
+        strategy = as_strategy(self._options.inference)
+        if shortcut.applies(batch, strategy):
+            return shortcut.modes(batch, strategy)
+        return self._search(batch, strategy).labels
 
     def predict_proba(self, X: Any, *, given: Any = None) -> np.ndarray:
         """Return each label's marginal probability, (n, m).
@@ -76,8 +81,8 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         labels = align_labels(Y, self._mixture.label_names, batch.n_rows)
         log_proba = answers.log_probabilities(batch, np.maximum(labels, 0))
         if (partial := np.flatnonzero((labels == UNKNOWN).any(axis=1))).size:
-            batch.X, batch.given = take_rows(batch.X, partial), labels[partial]
-            log_proba[partial] = answers.log_evidence(batch, self._n_samples())
+            batch.given = labels
+            log_proba[partial] = answers.log_evidence(batch.take(partial), self._n_samples())
         return log_proba
 
     def sample(self, X: Any, n_samples: int = 1, *, random_state: Any = None) -> np.ndarray:
@@ -100,7 +105,7 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return float(np.average((truth != 1 - predicted).all(axis=1), weights=weight))
 
     def _search(self, batch: Batch, inference: Any, first_row: int = 0) -> SearchResult:
-        found = answers.best_sets(batch, as_strategy(inference), 1, first_row)
+        found = answers.best_sets(batch, as_strategy(inference), 1, first_row=first_row)
         return SearchResult(found.labels[:, 0], found.log_proba[:, 0], found.nodes, found.optimal)
 
     def _exact_strategy(self) -> Strategy:
@@ -133,6 +138,8 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         names, transform = getattr(self, "feature_names_in_", None), None
         if self.transformer_ is not None:
             X, transform = as_rows(X), self._transform
+            if X.shape[0] <= TRANSFORMED_ROWS:
+                X, names, transform = self._transform(X), None, None
         else:
             X = self._check_columns(X, names)
         if given is not None:
@@ -165,6 +172,7 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return X
 
     def _adopt(self, mixture: Mixture, transformer: Any) -> None:
+        self._schema = None
         self._mixture, self.transformer_ = mixture, transformer
         self.label_names_ = mixture.label_names
         self.classes_ = np.tile([0, 1], (mixture.n_labels, 1))

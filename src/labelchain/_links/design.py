@@ -10,6 +10,8 @@ from labelchain._base.errors import InputError
 
 # Past this many columns, finding principal axes costs more than it saves.
 _MAX_ROTATED_COLUMNS = 2048
+# A scattered entry costs as much as several dense ones.
+_MOSTLY_ZERO = 0.15
 _CHUNK_CELLS = 2**20
 _LARGEST_VALUE = 1e100
 TILE = 4
@@ -58,7 +60,7 @@ def build_design(X: Any, labels: np.ndarray, weight: np.ndarray) -> Design:
         raise InputError(f"X has values beyond ±{_LARGEST_VALUE:g}; scale its columns first.")
     label_part = sparse.csr_array(labels, dtype=np.float32)
     share = weight / weight.sum()
-    if sparse.issparse(X):
+    if sparse.issparse(X) or np.count_nonzero(X) < _MOSTLY_ZERO * X.size:
         return _sparse_design(X, label_part, share)
     return _dense_design(X, label_part, share)
 

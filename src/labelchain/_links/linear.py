@@ -11,8 +11,8 @@ from labelchain._base.jit import kernel
 
 # Sums of thousands of such logits still fit a float64.
 LARGEST_LOGIT = 1e290
-# Products of two numbers below e^300 stay finite.
-SAFE_EXPONENT = 300.0
+# With a logit and its shifts each below this, odds times a rarity of e^300 stay finite.
+SAFE_EXPONENT = 200.0
 
 
 class NonFiniteLogits(InputError):

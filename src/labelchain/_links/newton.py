@@ -25,7 +25,8 @@ from labelchain._links.products import Rows, multiply, multiply_hessian, multipl
 _MAX_CG_STEPS = 250
 _MAX_LINE_STEPS = 20
 # CG ends once a step adds less than this share of the mean gain so far (Nash and Sofer, 1990).
-_CG_GAIN = 0.25
+# The share shrinks from step to step: a problem that needs many is badly conditioned.
+_CG_SHARE, _CG_SHRINK, _LEAST_CG_SHARE = 0.5, 0.8, 0.005
 
 
 class Problem(NamedTuple):
@@ -114,7 +115,7 @@ def _precondition(work: Workspace) -> Any:
 
 @inner_kernel
 def _newton_step(
-    rows: Rows, problem: Problem, work: Workspace, negligible: Any, stop: np.ndarray
+    rows: Rows, problem: Problem, work: Workspace, share: float, negligible: Any, stop: np.ndarray
 ) -> Any:
     """Solve for the step by conjugate gradients; return the fall that the model predicts."""
     n_columns = len(work.step)
@@ -143,7 +144,7 @@ def _newton_step(
         added = length * inner * 0.5
         gain += added
         if iteration > 1:
-            unfinished = if_less(gain * _CG_GAIN + negligible, added * iteration, unfinished, 0)
+            unfinished = if_less(gain * share + negligible, added * iteration, unfinished, 0)
         if stop[0] or not any_less(0, unfinished):
             break
     return gain
@@ -197,7 +198,8 @@ def minimise(
     multiply(rows, weights, work.logit)
     for n_steps in range(1, max_steps + 1):
         enough = _linearise(rows, problem, weights, work) * tolerance + 1e-20
-        gain = _newton_step(rows, problem, work, enough * 0.01, stop)
+        share = max(_CG_SHARE * _CG_SHRINK**n_steps, _LEAST_CG_SHARE)
+        gain = _newton_step(rows, problem, work, share, enough * 0.01, stop)
         multiply(rows, work.step, work.by_row)
         length = _line_search(problem, weights, work, gain, enough * 0.1)
         for column in range(len(weights)):

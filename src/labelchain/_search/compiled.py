@@ -38,6 +38,10 @@ class CompiledTrees:
         fill_all_scores(*self._model, scores)
         return scores
 
+    def steps_along(self, path: np.ndarray) -> np.ndarray:
+        logits = self._logits[0] + path @ self._links.coupling
+        return -np.logaddexp(0, logits[:, None] * [1, -1])
+
     def greedy(self) -> Leaves:
         return self.branch_and_bound(1, max_nodes=0)
 
@@ -50,8 +54,9 @@ class CompiledTrees:
         if k > 1 or self.space.restricted or not prune:
             return self._rank(k, max_nodes, prune)
         leaves = Leaves.none(self.n_rows, 1, self.n_labels)
-        if fill_modes(self._logits, *self._links.odds, max_nodes, *leaves, stop_flag()):
-            rows = np.flatnonzero(leaves.nodes == OUT_OF_RANGE)
+        columns = np.arange(self.n_labels)
+        fill_modes(self._logits, *self._links.odds, columns, max_nodes, *leaves, stop_flag())
+        if (rows := np.flatnonzero(leaves.nodes == OUT_OF_RANGE)).size:
             leaves.put(rows, self.take(rows)._rank(1, max_nodes, prune))
         return leaves
 

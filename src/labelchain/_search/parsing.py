@@ -16,18 +16,16 @@ from labelchain._search.strategies import (
     Strategy,
 )
 
-STRATEGIES: dict[str, Any] = {
-    kind.name: kind
-    for kind in [
-        Exact,
-        Greedy,
-        Exhaustive,
-        EpsilonApproximate,
-        Beam,
-        MonteCarlo,
-        EfficientMonteCarlo,
-    ]
-}
+_KINDS: list[Any] = [
+    Exact,
+    Greedy,
+    Exhaustive,
+    EpsilonApproximate,
+    Beam,
+    MonteCarlo,
+    EfficientMonteCarlo,
+]
+STRATEGIES = {kind.name: kind for kind in _KINDS}
 _EXAMPLES = "exact, exact:100000, greedy, exhaustive, epsilon:0.25, beam:3, mc:50 or emc:50"
 
 

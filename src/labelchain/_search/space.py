@@ -37,7 +37,7 @@ class Region:
     excludes: Sequence[Sequence[int]] = ()
     seen: np.ndarray | None = None
 
-    @property
+    @cached_property
     def is_everything(self) -> bool:
         bounded = self.min_labels > 0 or self.max_labels < self.n_labels
         return not (bounded or self.implies or self.excludes or self.seen is not None)

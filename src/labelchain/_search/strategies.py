@@ -55,6 +55,10 @@ class Strategy(ABC):
         """Count the rows that used up a node budget."""
         return 0
 
+    def _refuse_restrictions(self, kind: str) -> None:
+        if not self._obeys_constraints:
+            raise InputError(f"{self} does not support {kind}. Use exact, beam or greedy.")
+
     def _search(self, trees: Trees, setting: Setting) -> Leaves:
         leaves = self._walk(trees, setting)
         if trees.space.restricted:
@@ -62,7 +66,9 @@ class Strategy(ABC):
         return leaves
 
     def __str__(self) -> str:
-        values = [f"{value:.12g}" for value in vars(self).values() if value is not None]
+        values = [
+            str(value).removesuffix(".0") for value in vars(self).values() if value is not None
+        ]
         return ":".join([self.name, *values])
 
     def _check_count(self, field: str, highest: int) -> None:

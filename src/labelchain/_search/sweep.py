@@ -38,6 +38,10 @@ class SweptTrees:
     def score_all(self) -> np.ndarray:
         return self.score(all_sets(self.n_labels)[None])
 
+    def steps_along(self, path: np.ndarray) -> np.ndarray:
+        first, levels = np.zeros(1, int), range(self.n_labels)
+        return np.vstack([self._links.log_proba(self._X, j, first, path[None]) for j in levels])
+
     def greedy(self) -> Leaves:
         return self.beam(1, 1)
 
@@ -90,7 +94,7 @@ class SweptTrees:
         for level in range(self.n_labels):
             steps = self._links.log_proba(self._X, level, frontier.rows, frontier.states)
             allowed = frontier.allowed(self.space, level)
-            free = allowed.all(axis=1)
+            free = allowed[:, 0] & allowed[:, 1]
             chance = np.where(free, np.exp(steps[:, 1]), allowed[:, 1])[at]
             values = (uniforms(seeds, n_samples, level).ravel() < chance).astype(int)
             chances[:, level] = values if self.space.restricted else chance

@@ -71,6 +71,9 @@ class Trees(Protocol):
     def score_all(self) -> np.ndarray:
         """Return log-probabilities of all 2^m sets in ascending order, allowed or not."""
 
+    def steps_along(self, path: np.ndarray) -> np.ndarray:
+        """For the first row, return log P(0) and log P(1) of each label along one whole path."""
+
     def greedy(self) -> Leaves:
         """Take the likelier allowed child at each level."""
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from labelchain._base.jit import kernel
 from labelchain._search.kernels.heap import pop, push
-from labelchain._search.kernels.numerics import add_row, log_probabilities
+from labelchain._search.kernels.numerics import add_row_in_place, log_probabilities
 from labelchain._search.kernels.steps import Rules, allows, assign, copy
 
 
@@ -77,7 +77,7 @@ def fill_beams(
                     copy(tallies[slots[parent]], tallies[slot])
                 assign(rules, states[slot], tallies[slot], level, value)
                 if value:
-                    add_row(logits[slot], coupling[level], level, 1.0, logits[slot])
+                    add_row_in_place(logits[slot], coupling[level], level, 1.0)
                 next_slots[place] = slot
             copy(next_slots[:n_kept], slots[:n_kept])
 

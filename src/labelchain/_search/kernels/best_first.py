@@ -8,7 +8,7 @@ import numpy as np
 
 from labelchain._base.jit import inner_kernel, kernel
 from labelchain._search.kernels.heap import pop, push
-from labelchain._search.kernels.numerics import add_row, fill_logits, log_probabilities
+from labelchain._search.kernels.numerics import add_row_in_place, fill_logits, log_probabilities
 from labelchain._search.kernels.steps import copy
 
 _LEVEL, _CELL, _CELL_LABEL, _CELL_BEFORE = range(4)
@@ -97,7 +97,7 @@ def fill_best_first(
                 score += max(off, on)
                 if logits[level] > 0:
                     labels[level] = 1
-                    add_row(logits, coupling[level], level, 1.0, logits)
+                    add_row_in_place(logits, coupling[level], level, 1.0)
             if score > best:
                 best = score
                 copy(labels, sets[row, 0])

@@ -3,7 +3,13 @@
 import numpy as np
 
 from labelchain._base.jit import kernel, summing_kernel
-from labelchain._search.kernels.numerics import add_row, exp, fill_logits, path_log_proba
+from labelchain._search.kernels.numerics import (
+    add_row,
+    add_row_in_place,
+    fill_logits,
+    path_log_proba,
+    sigmoid,
+)
 from labelchain._search.kernels.steps import Rules, admits
 
 _MAX_SWEEPS = 50
@@ -49,7 +55,7 @@ def climb(
                     break
                 if stale:
                     for label in range(n_labels):
-                        errors[label] = labels[label] - 1 / (1 + exp(-logits[label]))
+                        errors[label] = labels[label] - sigmoid(logits[label])
                     stale = False
                 label, unchanged = turn % n_labels, unchanged + 1
                 sign, later = 1.0 - 2 * labels[label], label + 1
@@ -61,7 +67,7 @@ def climb(
                     continue
                 labels[label] = 1 - labels[label]
                 if admits(rules, starts[row], start_tallies[row], labels):
-                    add_row(logits, coupling[label], label, sign, logits)
+                    add_row_in_place(logits, coupling[label], label, sign)
                     stale, unchanged = True, 1
                 else:
                     labels[label] = 1 - labels[label]

@@ -15,7 +15,7 @@ from labelchain._links.linear import SAFE_EXPONENT
 from labelchain._search.kernels.numerics import exp
 
 OUT_OF_RANGE = -1
-_MAX_RARITY = math.exp(SAFE_EXPONENT)
+_MAX_RARITY = math.exp(300)
 
 
 @kernel
@@ -23,6 +23,7 @@ def fill_modes(
     base: np.ndarray,
     factors: np.ndarray,
     label_reach: np.ndarray,
+    columns: np.ndarray,
     max_nodes: int,
     sets: np.ndarray,
     log_proba: np.ndarray,
@@ -30,8 +31,9 @@ def fill_modes(
     unexplored: np.ndarray,
     stop: np.ndarray,
 ) -> int:
-    """Search every row; return how many have OUT_OF_RANGE for `nodes`.
+    """Search every row, and return how many are not proved.
 
+    Label j goes to `sets[row, 0, columns[j]]`. A row handed back has OUT_OF_RANGE for `nodes`.
     The first descent is the greedy one and always finishes, so `max_nodes=0` is greedy search.
     """
     n_rows, n_labels = base.shape
@@ -45,15 +47,13 @@ def fill_modes(
     # The less likely siblings along the path: 2 * level + value, positives above, and rarity.
     forks, fork_depth = np.empty(n_labels + 1, np.uint64), np.empty(n_labels + 1, np.uint64)
     fork_rarity = np.empty(n_labels + 1)
-    n_out_of_range = 0
+    n_unproved = 0
 
     for row in range(n_rows):
-        largest = 0.0
+        in_range, reach[0] = True, 0.0
         for label in range(n_labels):
             odds[0, label] = base_odds[row, label]
-            largest = max(largest, abs(base[row, label]))
-        reach[0] = largest
-        in_range = largest < SAFE_EXPONENT
+            in_range &= abs(base[row, label]) < SAFE_EXPONENT
         best, rarity, turn_on, count = _MAX_RARITY, 1.0, False, 1
         level = depth = best_depth = n_forks = np.uint64(0)
         while in_range:
@@ -79,7 +79,7 @@ def fill_modes(
                 n_forks += np.uint64(max(if_off, if_on) < best)
                 rarity = if_on if turn_on else if_off
                 level += one
-            count += np.int64(level - entered)
+            count += int(np.int64(level - entered))
             if rarity < best:
                 if turn_on:
                     continue
@@ -97,17 +97,18 @@ def fill_modes(
             count += 1
 
         if not in_range:
-            nodes[row] = OUT_OF_RANGE
-            n_out_of_range += 1
+            nodes[row], log_proba[row, 0], unexplored[row] = OUT_OF_RANGE, -np.inf, 0.0
+            n_unproved += 1
             continue
         for label in range(n_labels):
             sets[row, 0, label] = 0
         for place in range(best_depth):
-            sets[row, 0, best_path[place]] = 1
+            sets[row, 0, columns[best_path[place]]] = 1
         log_proba[row, 0] = unexplored[row] = -math.log(best)
         nodes[row] = count
         if n_forks:
+            n_unproved += 1
             for place in range(n_forks):
                 best = min(best, fork_rarity[place])
             unexplored[row] = -math.log(best)
-    return n_out_of_range
+    return n_unproved

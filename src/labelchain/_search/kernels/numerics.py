@@ -10,6 +10,7 @@ _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 # Adding this rounds a float to a whole number, and leaves that number in its lowest bits.
 _ROUNDER = 1.5 * 2.0**52
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(14))
+_ATANH_SERIES = tuple(2 / (2 * power + 1) for power in range(11))
 _MAX_FACTORS = 1000
 
 
@@ -31,9 +32,28 @@ def exp(x: float) -> float:
 
 
 @inner_kernel
+def _log1p(x: float) -> float:
+    """Return log(1 + x) for x from 0 to 1, as 2 atanh(s) with s small."""
+    halved = x > 0.4142
+    s = (x - 1 if halved else x) / (x + 3 if halved else x + 2)
+    c, s2 = _ATANH_SERIES, s * s
+    s4 = s2 * s2
+    low = (c[1] + c[2] * s2) + s4 * (c[3] + c[4] * s2)
+    high = (c[5] + c[6] * s2) + s4 * (c[7] + c[8] * s2)
+    series = c[0] + s2 * (low + s4 * s4 * (high + s4 * s4 * (c[9] + c[10] * s2)))
+    return s * series + (math.log(2) if halved else 0.0)
+
+
+@inner_kernel
+def sigmoid(logit: float) -> float:
+    """Return P(1)."""
+    return 1 / (1 + exp(-logit))
+
+
+@inner_kernel
 def log_probabilities(logit: float) -> tuple[float, float]:
     """Return log P(0) and log P(1)."""
-    shared = math.log(1 + exp(-abs(logit)))
+    shared = _log1p(exp(-abs(logit)))
     return min(-logit, 0.0) - shared, min(logit, 0.0) - shared
 
 
@@ -42,6 +62,13 @@ def add_row(logits: np.ndarray, row: np.ndarray, label: int, sign: float, out: n
     """Update the logits of the later links, for `label` turning on (+1) or off (-1)."""
     for later in range(np.uint64(label + 1), np.uint64(len(out))):
         out[later] = logits[later] + sign * row[later]
+
+
+@inner_kernel
+def add_row_in_place(logits: np.ndarray, row: np.ndarray, label: int, sign: float) -> None:
+    """Do as `add_row`, whose loop would not vectorise with one array in both places."""
+    for later in range(np.uint64(label + 1), np.uint64(len(logits))):
+        logits[later] += sign * row[later]
 
 
 @summing_kernel
@@ -73,4 +100,4 @@ def fill_logits(
         out[label] = base[label]
     for label in range(len(out)):
         if labels[label] == 1:
-            add_row(out, coupling[label], label, 1.0, out)
+            add_row_in_place(out, coupling[label], label, 1.0)

@@ -9,7 +9,12 @@ import math
 import numpy as np
 
 from labelchain._base.jit import inner_kernel, kernel
-from labelchain._search.kernels.numerics import add_row, exp, log_probabilities, path_log_proba
+from labelchain._search.kernels.numerics import (
+    add_row_in_place,
+    log_probabilities,
+    path_log_proba,
+    sigmoid,
+)
 from labelchain._search.kernels.steps import Rules, allows, assign, copy
 
 
@@ -63,7 +68,7 @@ def fill_draws(
 ) -> None:
     """Fill the arrays of a `Draws`. `marginals` starts at zero."""
     n_rows, n_samples, n_labels = sets.shape
-    logits, chances = np.empty(n_labels), np.empty(n_labels)
+    logits = np.empty(n_labels)
     tally = np.empty(start_tallies.shape[1], np.int64)
     for row in range(n_rows):
         heaviest, total_weight, mean = -np.inf, 0.0, marginals[row]
@@ -75,8 +80,9 @@ def fill_draws(
             copy(starts[row], state)
             copy(start_tallies[row], tally)
             for level in range(n_labels):
-                chance = 1 / (1 + exp(-logits[level]))
-                value = int(_uniform(seeds[row], sample, level) < chance)
+                number, logit = _uniform(seeds[row], sample, level), logits[level]
+                # Most labels are far too unlikely for their number, which needs no exp to see.
+                value = 0 if logit < -4 and number > 0.018 else int(number < sigmoid(logit))
                 if restricted:
                     may_be_off = allows(rules, state, tally, level, 0)
                     may_be_on = allows(rules, state, tally, level, 1)
@@ -88,11 +94,9 @@ def fill_draws(
                         off, on = log_probabilities(logits[level])
                         weight += on if value else off
                     assign(rules, state, tally, level, value)
-                    # The weight depends on this draw, so its chance cannot stand in for it.
-                    chance = float(value)
-                state[level], chances[level] = value, chance
+                state[level] = value
                 if value:
-                    add_row(logits, coupling[level], level, 1.0, logits)
+                    add_row_in_place(logits, coupling[level], level, 1.0)
             log_weight[row, sample] = weight
             if weight == -np.inf:
                 state.fill(0)
@@ -105,5 +109,10 @@ def fill_draws(
             share = math.exp(weight - heaviest) if restricted else 1.0
             total_weight += share
             share /= total_weight
-            for label in range(n_labels):
-                mean[label] += share * (chances[label] - mean[label])
+            # A weight depends on the draws, so then a label's chance cannot stand in for it.
+            if restricted:
+                for label in range(n_labels):
+                    mean[label] += share * (state[label] - mean[label])
+            else:
+                for label in range(n_labels):
+                    mean[label] += share * (sigmoid(logits[label]) - mean[label])

@@ -27,7 +27,7 @@ def fill_scores(
 
 @kernel
 def fill_all_scores(base: np.ndarray, coupling: np.ndarray, out: np.ndarray) -> None:
-    """Score all 2^m sets, doubling the list of prefixes in place at each level."""
+    """Score all 2^m sets, doubling the list of prefixes at each level."""
     n_rows, n_labels = base.shape
     # What each prefix adds to the next logit, laid out as a binary heap.
     shift = np.zeros(2**n_labels)
@@ -36,11 +36,14 @@ def fill_all_scores(base: np.ndarray, coupling: np.ndarray, out: np.ndarray) -> 
             size = 1 << earlier
             for prefix in range(1 << level, (1 << level) + size):
                 shift[prefix + size] = shift[prefix] + coupling[level - 1 - earlier, level]
+    if_off, if_on = np.empty(2 ** (n_labels - 1)), np.empty(2 ** (n_labels - 1))
     for row in range(n_rows):
         scores = out[row]
         scores[0] = 0.0
         for level in range(n_labels):
-            for prefix in range((1 << level) - 1, -1, -1):
-                off, on = log_probabilities(base[row, level] + shift[(1 << level) + prefix])
-                scores[2 * prefix + 1] = scores[prefix] + on
-                scores[2 * prefix] = scores[prefix] + off
+            logit, shifts = base[row, level], shift[1 << level : 2 << level]
+            for prefix in range(len(shifts)):
+                off, on = log_probabilities(logit + shifts[prefix])
+                if_off[prefix], if_on[prefix] = scores[prefix] + off, scores[prefix] + on
+            for prefix in range(len(shifts)):
+                scores[2 * prefix], scores[2 * prefix + 1] = if_off[prefix], if_on[prefix]

@@ -1,0 +1,3 @@
+from labelchain._cli.app import main
+
+main()

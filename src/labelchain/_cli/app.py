@@ -1,0 +1,68 @@
+"""The `labelchain` command. Subcommands import the library only when they run."""
+
+import os
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from labelchain import __version__
+from labelchain._cli.demo import demo
+from labelchain._cli.evaluate import evaluate
+from labelchain._cli.explain import explain
+from labelchain._cli.predict import predict
+from labelchain._cli.reproduce import reproduce
+from labelchain._cli.train import train
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (demo, train, predict, explain, evaluate, reproduce):
+    app.command()(_command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"labelchain {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Multi-label classification with probabilistic classifier chains."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A user's mistake ends in one line, unless LABELCHAIN_DEBUG is set."""
+    shown = set()
+
+    def show_once(message: Any, *details: Any) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            print(f"Warning: {message}", file=sys.stderr)
+
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show_once  # type: ignore[assignment]
+            app(arguments, prog_name="labelchain")
+    except (ValueError, OSError, MemoryError) as error:
+        if os.environ.get("LABELCHAIN_DEBUG"):
+            raise
+        print(f"Error: {_describe(error)}", file=sys.stderr)
+        raise SystemExit(1) from None
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return f"Out of memory. {error}" if isinstance(error, MemoryError) else str(error)

@@ -1,0 +1,41 @@
+"""labelchain explain"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from labelchain._base.limits import MAX_TOP_K
+from labelchain._cli import options
+from labelchain._cli.console import remark, show
+
+
+@options.with_options(decision=options.CONSTRAINTS | options.RESET, dialect=options.DIALECT)
+def explain(
+    model: options.Model,
+    data: options.Data,
+    row: Annotated[int, Option(min=0, metavar="N", help="The row, counted from 0.")] = 0,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="PICTURE", help="Draw the tree as .svg, .png or .pdf."),
+    ] = None,
+    top_k: Annotated[int, Option(min=1, max=MAX_TOP_K, metavar="K", help="Sets to list.")] = 5,
+    given: options.Given = False,
+    trust: options.Trust = None,
+    *,
+    decision: options.Values,
+    dialect: options.Values,
+) -> None:
+    """Show one row's likeliest sets, marginals and search tree."""
+    from labelchain._report import explanation
+    from labelchain._report.terminal import explanation_tables
+    from labelchain._workflows.recipe import Decision
+    from labelchain._workflows.saved_model import SavedModel
+
+    saved = SavedModel(model, trust or (), Decision(**decision))
+    X, known = saved.row(data, row, given=given, **dialect)
+    explained = explanation.explain(saved.model, X, k=top_k, given=known)
+    if output is not None:
+        explained.save(output)
+        remark(f"Drew the tree in {output}.")
+    show(*explanation_tables(explained))

@@ -1,0 +1,69 @@
+"""labelchain predict"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from labelchain._base.errors import InputError
+from labelchain._base.limits import MAX_TOP_K
+from labelchain._cli import options
+from labelchain._cli.console import progress_bar
+
+
+@options.with_options(
+    decision=options.METHOD | options.LOSS | options.CONSTRAINTS | options.RESET | options.JOBS,
+    dialect=options.DIALECT,
+)
+def predict(
+    model: options.Model,
+    data: Annotated[str, Argument(metavar="DATA", help="A file, or a folder of Parquet files.")],
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="A .csv, .tsv, .parquet or .jsonl file, or a folder.",
+        ),
+    ] = None,
+    keep: Annotated[str | None, Option(metavar="COLUMNS", help="Input columns to copy.")] = None,
+    tags: Annotated[
+        str | None, Option(metavar="NAME", help="Add a column that lists the labels.")
+    ] = None,
+    probability: Annotated[
+        bool,
+        Option("--probability", help="Add the set's probability, and whether it is proved best."),
+    ] = False,
+    marginals: Annotated[bool, Option("--marginals", help="Add each label's probability.")] = False,
+    top_k: Annotated[
+        int | None, Option(min=1, max=MAX_TOP_K, metavar="K", help="Add the K likeliest sets.")
+    ] = None,
+    given: options.Given = False,
+    trust: options.Trust = None,
+    scheduler: options.Scheduler = None,
+    *,
+    decision: options.Values,
+    dialect: options.Values,
+) -> None:
+    """Predict the labels of new rows.
+
+    Writes one 0/1 column a label, in input order: as CSV on standard output, unless -o is given.
+    """
+    if output is not None and output.resolve() == model.resolve():
+        raise InputError(f"The predictions would overwrite the model, {model}.")
+    from labelchain._workflows.prediction import Prediction
+    from labelchain._workflows.prediction_columns import Extras
+    from labelchain._workflows.recipe import Decision
+    from labelchain._workflows.saved_model import SavedModel
+
+    prediction = Prediction(
+        SavedModel(model, trust or (), Decision(**decision)),
+        dialect | {"keep": keep, "given": given},
+        Extras(tags, probability, marginals, top_k),
+    )
+    with progress_bar(
+        "Predicting", visible=output is not None or not sys.stdout.isatty()
+    ) as progress:
+        prediction.run(data, output, scheduler, progress)

@@ -1,0 +1,47 @@
+"""labelchain train"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from labelchain._base.atomic import check_writable
+from labelchain._base.errors import InputError
+from labelchain._cli import options
+from labelchain._cli.console import progress_bar, show
+
+
+@options.with_options(
+    reading=options.ROLES | options.DIALECT,
+    recipe=options.RECIPE,
+    decision=options.METHOD | options.LOSS | options.CONSTRAINTS | options.JOBS,
+)
+def train(
+    data: options.Data,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+    ],
+    scheduler: options.Scheduler = None,
+    *,
+    reading: options.Values,
+    recipe: options.Values,
+    decision: options.Values,
+) -> None:
+    """Train a model on a labelled file, and save it."""
+    check_writable(output)
+    if output.resolve() == Path(data).resolve():
+        raise InputError(f"The model would overwrite the training data, {data}.")
+    from labelchain._report.terminal import columns_table
+    from labelchain._workflows import training
+    from labelchain._workflows.recipe import Decision, Recipe
+    from labelchain._workflows.sources import read_labelled
+
+    dataset = read_labelled(data, reading)
+    if dataset.notes:
+        show(columns_table(dataset.notes))
+    else:
+        how = "standardised" if recipe["scale"] else "used as stored"
+        print(f"{len(dataset.feature_names):,} numeric features, {how}.")
+    with progress_bar("Training"):
+        training.train(dataset, Recipe(**recipe), Decision(**decision), output, scheduler)
+    print("Trained on {:,} rows and {:,} labels. Saved {}.".format(*dataset.Y.shape, output))

@@ -1,0 +1,81 @@
+"""Tables for the terminal. Cells are plain text, so nothing in a user's names is markup."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from labelchain._report.text import duration, printable
+
+_LONGEST_RUN = 6
+_MOST_MARGINALS = 60
+
+
+def evaluation_table(evaluation: dict[str, Any]) -> Table:
+    """Show what `evaluate` measured."""
+    headers = ["method", "subset loss", "Hamming loss", "F1", "nodes", "time a row", "proved"]
+    rows = [
+        [
+            result["method"],
+            *(f"{result[name]:.1%}" for name in ("subset_loss", "hamming_loss", "f1")),
+            f"{result['nodes']:,.1f}",
+            duration(result["seconds_per_row"]),
+            "–" if result["method"] == "independent" else f"{result['optimal_share']:.1%}",
+        ]
+        for result in evaluation["results"]
+    ]
+    return _table(headers, rows, numeric=headers[1:])
+
+
+def columns_table(notes: dict[str, str]) -> Table:
+    """Show how each column was read. A long run of columns read alike takes one line."""
+    rows = []
+    for note, run in itertools.groupby(notes, notes.__getitem__):
+        names = list(run)
+        if len(names) > _LONGEST_RUN:
+            names = [f"{names[0]} … {names[-1]} ({len(names)} columns)"]
+        rows += [[name, note] for name in names]
+    return _table(["column", "read as"], rows)
+
+
+def explanation_tables(explanation: Any) -> list[Table]:
+    """Show the likeliest sets beside greedy's, and the labels' marginals."""
+
+    def row(name: str, found: tuple[Sequence[str], float]) -> list[str]:
+        return [name, f"{found[1]:.4g}", "; ".join(found[0]) or "(no labels)"]
+
+    best = "exact" if explanation.optimal else "best found"
+    sets = [
+        row(f"#{rank}" if rank > 1 else f"#1, {best}", found)
+        for rank, found in enumerate(explanation.top, 1)
+    ]
+    sets.append(row("greedy", explanation.greedy))
+    chosen = {best: explanation.top[0][0], "greedy": explanation.greedy[0]}
+    marginals = [
+        [
+            name,
+            f"{probability:.3f}",
+            *("yes" if name in labels else "" for labels in chosen.values()),
+        ]
+        for name, probability in sorted(explanation.marginals.items(), key=lambda item: -item[1])
+    ]
+    if rest := marginals[_MOST_MARGINALS:]:
+        marginals[_MOST_MARGINALS:] = [[f"{len(rest)} more labels", f"≤ {rest[0][1]}", "", ""]]
+    return [
+        _table(["set", "probability", "labels"], sets, numeric=["probability"]),
+        _table(["label", "marginal", *chosen], marginals, numeric=["marginal"]),
+    ]
+
+
+def _table(
+    headers: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[str] = ()
+) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for header in headers:
+        table.add_column(header, justify="right" if header in numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    return table

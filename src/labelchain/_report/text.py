@@ -1,0 +1,16 @@
+"""Users' text and our numbers, made fit to show."""
+
+
+def printable(text: str) -> str:
+    """Replace control characters, which a terminal would obey and XML forbids."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def duration(seconds: float) -> str:
+    """Write a time in the unit that suits it."""
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return (
+        f"{seconds * scale:.3g} {unit}"
+        if seconds * scale < 999
+        else f"{seconds * scale:.0f} {unit}"
+    )

@@ -1,0 +1,61 @@
+"""Saving and loading models. docs/model-file.md describes the format."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from labelchain import __version__
+from labelchain._base.errors import InputError
+from labelchain._estimators.chain import ProbabilisticClassifierChain
+from labelchain._estimators.ensemble import ChainEnsemble
+from labelchain._storage.archive import read_archive, write_archive
+from labelchain._storage.codec import Decoder, UntrustedTypes, encode
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted chain or ensemble, or a Pipeline that ends in one, to one file.
+
+    The file is replaced only once it is complete. Built-in learners and features are stored as
+    plain arrays and JSON, and other estimators by skops.
+    """
+    if (last := _last_step(model)) is None:
+        raise InputError(f"save takes a chain or an ensemble, not {type(model).__name__}.")
+    check_is_fitted(last)
+    blobs: list[bytes] = []
+    document = {"written_by": f"labelchain {__version__}", "model": encode(model, blobs)}
+    write_archive(Path(path).expanduser(), document, blobs)
+
+
+def load(path: str | os.PathLike[str], *, trusted: Collection[str] = ()) -> Any:
+    """Read a model that `save` or `labelchain train` wrote. No code in the file is run.
+
+    `trusted` names the types, beyond those that skops trusts by default, that may be rebuilt.
+    If any is missing, the error lists them.
+    """
+    path = Path(path).expanduser()
+    if isinstance(trusted, str | bool):
+        raise InputError(f"trusted must be a list of type names, not {trusted!r}.")
+    document, blobs = read_archive(path)
+    decoder = Decoder(blobs, trusted)
+    del blobs
+    try:
+        decoder.check_trust()
+        model = decoder.decode(document["model"])
+        check_is_fitted(_last_step(model))
+    except (UntrustedTypes, MemoryError):
+        raise
+    except ImportError as error:
+        raise InputError(f"{path} holds an estimator that is not installed: {error}.") from error
+    except Exception as error:  # A wrong value anywhere in the document can raise anything.
+        cause = f" {error}" if isinstance(error, InputError) else ""
+        raise InputError(f"The model file {path} is damaged.{cause}") from error
+    return model
+
+
+def _last_step(model: Any) -> Any:
+    last = model[-1] if type(model) is Pipeline else model
+    return last if type(last) in (ProbabilisticClassifierChain, ChainEnsemble) else None

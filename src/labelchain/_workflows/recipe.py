@@ -1,0 +1,117 @@
+"""From the command line's choices to an unfitted model."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+from sklearn.pipeline import make_pipeline
+
+from labelchain._base.errors import InputError
+from labelchain._data.dataset import Dataset
+from labelchain._data.features import NumberFeatures, TableFeatures
+from labelchain._data.rbf import RbfFeatures
+from labelchain._estimators.chain import ProbabilisticClassifierChain
+from labelchain._estimators.ensemble import ChainEnsemble
+from labelchain._estimators.labels import columns_of
+from labelchain._links.logistic import LogisticLinks
+from labelchain._links.plain_trees import PlainTrees
+from labelchain._search.constraints import Constraints, stated
+
+
+@dataclass(frozen=True)
+class Decision:
+    """How to predict. What is not stated stays as the model has it."""
+
+    method: str | None = None
+    loss: str | None = None
+    min_labels: int | None = None
+    max_labels: int | None = None
+    implies: Sequence[str] | None = None
+    excludes: Sequence[str] | None = None
+    seen_only: bool = False
+    no_constraints: bool = False
+    jobs: int | None = None
+
+    def apply(self, model: Any, label_names: list[str]) -> None:
+        """Set the parameters of a chain or an ensemble."""
+        if isinstance(model, ChainEnsemble):
+            model.chain = model._options
+        chain = model._options
+        rules = Constraints(
+            min_labels=self.min_labels,
+            max_labels=self.max_labels,
+            implies=[_columns(pair, label_names, "--implies") for pair in self.implies or ()],
+            excludes=[_columns(group, label_names, "--excludes") for group in self.excludes or ()],
+            seen_only=self.seen_only,
+        )
+        changes = stated(rules) | ({"min_labels": 0} if self.min_labels == 0 else {})
+        kept = None if self.no_constraints else chain.constraints
+        merged = replace(kept or Constraints(), **changes)
+        chain.constraints = merged if stated(merged) else None
+        if self.loss not in (None, "subset", chain.loss):
+            # A stored search method belongs to the stored loss.
+            chain.inference = None
+        stated_params = {"inference": self.method, "loss": self.loss, "n_jobs": self.jobs}
+        chain.set_params(
+            **{name: value for name, value in stated_params.items() if value is not None}
+        )
+        model._check_loss()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What to train."""
+
+    learner: str = "logistic"
+    chains: int = 1
+    order: str | None = None
+    scale: bool = False
+    C: str | None = None
+    seed: int = 0
+
+    def build(self, data: Dataset, decision: Decision, *, impute: bool = True) -> Any:
+        """Return the unfitted model. Without `impute`, numbers go straight to the links."""
+        steps: list[Any] = []
+        if isinstance(data.X, pd.DataFrame):
+            steps.append(TableFeatures())
+        elif impute or self.scale:
+            steps.append(NumberFeatures(self.scale))
+        if self.learner == "rbf":
+            steps.append(RbfFeatures())
+        order: Any = self.order
+        if order not in (None, "random", "search"):
+            order = _columns(order, data.label_names, "--order")
+        chain = ProbabilisticClassifierChain(
+            self._estimator(),
+            order,
+            n_jobs=-1 if self.learner in ("forest", "boosting") else None,
+            random_state=self.seed,
+            transformer=make_pipeline(*steps) if len(steps) > 1 else next(iter(steps), None),
+        )
+        model = chain if self.chains == 1 else ChainEnsemble(chain, self.chains)
+        decision.apply(model, data.label_names)
+        return model
+
+    def _estimator(self) -> Any:
+        if self.learner in ("forest", "boosting"):
+            if self.C is not None:
+                raise InputError(f"--C does not apply to --learner {self.learner}.")
+            return PlainTrees(self.learner)
+        try:
+            return None if self.C is None else LogisticLinks([float(C) for C in self.C.split(",")])
+        except ValueError:
+            raise InputError(f"--C takes numbers joined by commas, not {self.C!r}.") from None
+
+
+def _columns(text: str, label_names: list[str], option: str) -> list[int]:
+    """Read labels joined by commas, as names or else as indices. Quotes protect a comma."""
+    words = [
+        word.strip()
+        for word in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
+    ]
+    if len(words) < 2 and option != "--order":
+        raise InputError(f"{option} takes labels joined by a comma, such as 'a,b', not {text!r}.")
+    labels = [int(word) if word.isdecimal() and word not in label_names else word for word in words]
+    return columns_of(labels, label_names, option)

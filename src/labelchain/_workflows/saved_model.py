@@ -1,0 +1,67 @@
+"""A saved model, ready to read files and predict."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+
+from labelchain._base.errors import InputError
+from labelchain._data.blocks import Block, Schema, read_blocks
+from labelchain._data.catalogue import fetch_dataset
+from labelchain._storage.model_file import load
+from labelchain._workflows.recipe import Decision
+from labelchain._workflows.sources import is_catalogue_name
+
+
+class SavedModel:
+    """A chain or ensemble from a file, with this run's choices applied."""
+
+    def __init__(self, path: Path, trusted: Collection[str], decision: Decision) -> None:
+        loaded = load(path, trusted=trusted)
+        is_pipeline = isinstance(loaded, Pipeline)
+        self.model = loaded[-1] if is_pipeline else loaded
+        self._steps = loaded[:-1] if is_pipeline and len(loaded) > 1 else None
+        self._entry = loaded[0] if is_pipeline else loaded
+        decision.apply(self.model, self.model.label_names_)
+        self.schema = self.model._schema or self._inferred_schema(path)
+
+    def blocks(self, data: str, **options: Any) -> Iterator[Block]:
+        """Read DATA as the model's training data was read."""
+        if not is_catalogue_name(data, options):
+            return read_blocks(data, self.schema, **options)
+        dataset = fetch_dataset(data)
+        if self.schema.kinds or self.schema.feature_names not in (None, dataset.feature_names):
+            raise InputError(f"The model was not trained on the features of {data}.")
+        return iter([Block(dataset.X, pd.DataFrame(index=range(len(dataset.Y))), None, 1.0)])
+
+    def features(self, block: Block) -> Any:
+        """Return a block's rows as the chain takes them."""
+        X, names = block.X, getattr(self._entry, "feature_names_in_", None)
+        if names is not None and not isinstance(X, pd.DataFrame):
+            X = pd.DataFrame(X.toarray() if sparse.issparse(X) else X, columns=names)
+        return X if self._steps is None else self._steps.transform(X)
+
+    def row(self, data: str, row: int, **options: Any) -> tuple[Any, np.ndarray | None]:
+        """Return the features and given labels of one row, counted from 0."""
+        before = 0
+        for block in self.blocks(data, **options):
+            if row < before + block.X.shape[0]:
+                found = block.part(row - before, row - before + 1)
+                return self.features(found), found.given
+            before += block.X.shape[0]
+        raise InputError(f"{data} has {before:,} rows, counted from 0, so there is no row {row}.")
+
+    def _inferred_schema(self, path: Path) -> Schema:
+        """Describe the columns of a model that was fitted in Python."""
+        first = getattr(self._entry, "transformer_", self._entry)
+        first = first[0] if isinstance(first, Pipeline) else first
+        if kinds := getattr(first, "kinds_", None):
+            return Schema.of_frame(kinds, self.model.label_names_)
+        if not hasattr(self._entry, "n_features_in_"):
+            raise InputError(f"{path} was not fitted on a table, so use it from Python.")
+        names = getattr(self._entry, "feature_names_in_", None)
+        return Schema.bare(names, self._entry.n_features_in_, self.model.label_names_)

@@ -1,0 +1,27 @@
+"""Training a model on a data set, and saving it."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from labelchain._base.cluster import connected
+from labelchain._base.errors import InputError
+from labelchain._data.dataset import Dataset
+from labelchain._data.schema import Schema
+from labelchain._storage.model_file import save
+from labelchain._workflows.recipe import Decision, Recipe
+
+
+def train(
+    data: Dataset, recipe: Recipe, decision: Decision, path: Path, scheduler: str | None
+) -> Any:
+    """Fit on every row, and store with the model how to read more files like this one."""
+    if scheduler is not None and recipe.chains == 1:
+        raise InputError("--scheduler spreads the members of an ensemble, so it needs --chains.")
+    model = recipe.build(data, decision)
+    with connected(scheduler):
+        model.fit(data.X, pd.DataFrame(data.Y, columns=data.label_names))
+    model._schema = Schema.of(data)
+    save(model, path)
+    return model
