@@ -1,0 +1,37 @@
+"""Run the named benchmarks, or all that measure speed, and write their tables as Markdown."""
+
+import argparse
+import warnings
+
+from benchmarks import accuracy, exhaustive, prediction, processes, scaling, training
+from benchmarks.harness import OUT, Table
+
+SPEED = {
+    "prediction": prediction.against_greedy,
+    "methods": prediction.each_method,
+    "floor": prediction.against_the_product,
+    "hard": prediction.past_the_budget,
+    "forest": prediction.forest_links,
+    "exhaustive": exhaustive.against_exhaustive_peers,
+    "training": training.fixed_c,
+    "tuning": training.tuned,
+    "scaling": scaling.growth,
+    "start": processes.start_up,
+    "memory": processes.peak_memory,
+}
+ALL = SPEED | {"mixtures": accuracy.mixtures, "kernels": accuracy.kernels, "text": accuracy.text}
+
+parser = argparse.ArgumentParser("benchmarks", description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(ALL))
+names = parser.parse_args().names or list(SPEED)
+if unknown := set(names) - set(ALL):
+    parser.error(f"no benchmark {unknown.pop()}; choose from {', '.join(ALL)}")
+# The peers' solvers often stop at their default iteration limits, and say so for every link.
+warnings.simplefilter("ignore")
+OUT.mkdir(parents=True, exist_ok=True)
+for name in names:
+    print(f"\n## {name}\n", flush=True)
+    table = Table()
+    for row in ALL[name]():
+        table.add(row)
+    (OUT / f"{name}.md").write_text("\n".join(table.lines) + "\n", "utf-8")
