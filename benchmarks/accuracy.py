@@ -73,7 +73,7 @@ def kernels() -> Rows:
 
 
 def text() -> Rows:
-    """scikit-learn's side of the tutorial. Needs hoc/train.tsv and hoc/test.tsv in LABELCHAIN_DATA."""
+    """scikit-learn's side of the tutorial. Needs hoc/train.tsv and test.tsv in LABELCHAIN_DATA."""
     folder = Path(os.environ["LABELCHAIN_DATA"]) / "hoc"
     train, test = (
         pd.read_csv(folder / f"{part}.tsv", sep="\t").fillna("") for part in ("train", "test")

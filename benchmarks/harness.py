@@ -11,9 +11,11 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 
 import labelchain as lc
+from labelchain._evaluation.study import PAPER
 
 OUT = Path(__file__).parent.parent / "build" / "bench"
-SETS = ["flags", "emotions", "image", "scene", "reuters", "yeast", "slashdot", "medical", "enron", "mediamill", "bibtex", "corel5k"]
+# The paper's twelve sets, from the fewest labels to the most.
+SETS = sorted(PAPER["datasets"], key=lambda name: PAPER["datasets"][name]["labels"])
 
 Rows = Iterator[dict[str, str]]
 

@@ -1,5 +1,6 @@
 import hashlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,22 @@ def real_data():
     if "LABELCHAIN_DATA" not in os.environ:
         pytest.skip("LABELCHAIN_DATA is not set")
     return Path(os.environ["LABELCHAIN_DATA"])
+
+
+@pytest.fixture
+def run(capfd, tmp_path, monkeypatch):
+    """Run the command line in a scratch folder that holds the example files."""
+    from labelchain._cli.app import main
+
+    for path in (ROOT / "examples").glob("*.csv"):
+        shutil.copy(path, tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, fails=False):
+        with pytest.raises(SystemExit) as ended:
+            main([str(word) for word in words])
+        printed = capfd.readouterr()
+        assert bool(ended.value.code) == fails, printed.err
+        return printed
+
+    return run

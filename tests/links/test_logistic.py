@@ -124,6 +124,19 @@ def test_sparse_x_stays_sparse():
     assert peak < 4000 * 20_000 * 8 / 20
 
 
+def test_empty_columns_change_nothing():
+    X, Y = awkward("mostly zero")
+    narrow = sparse.csr_array(X)
+    wide = sparse.csr_array(
+        (narrow.data, narrow.indices * 10_000, narrow.indptr), (len(X), 200_000)
+    )
+    expected, found = (
+        lc.ProbabilisticClassifierChain().fit(form, Y).coef_ for form in (narrow, wide)
+    )
+    np.testing.assert_array_equal(found[:, :120_000:10_000], expected)
+    assert np.count_nonzero(found) == np.count_nonzero(expected)
+
+
 @pytest.mark.parametrize("C", [0, -1.0, [], [1, np.nan], "1", None])
 def test_bad_c_is_refused(C):
     with pytest.raises(ValueError, match="C must be"):

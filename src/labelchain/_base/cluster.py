@@ -76,6 +76,6 @@ class _Parcel:
 
 def _run(function: Callable[[Any, Any], Any], shared: Any, job: _Parcel) -> tuple[Any, list[Any]]:
     """Run a job, and bring its warnings home: nobody reads a worker's log."""
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         result = function(shared, job.open())
     return result, [record.message for record in caught]

@@ -4,7 +4,9 @@ MAX_LABELS = 10_000
 MAX_FEATURES = 10_000_000
 MAX_LINE_BYTES = 64 * 2**20
 MAX_UNPACKED_BYTES = 16 * 2**30
-MAX_WEIGHTS = 10**9
+# Rows times labels. A short sparse file can ask for a far larger matrix than it is itself.
+MAX_LABEL_CELLS = 10**9
+MAX_WEIGHTS = 500_000_000
 
 MAX_BEAM_WIDTH = 1_000_000
 MAX_SAMPLES = 1_000_000
@@ -13,6 +15,6 @@ MAX_CHAINS = 1_000
 MAX_NODES = 10**12
 # Best-first search keeps its nodes in memory; branch and bound does not.
 MAX_QUEUED_NODES = 10_000_000
-# Label sets held for one row (beam width, samples or k) times labels.
+# Label sets held for one row (beam width, samples or k) times labels and chains.
 MAX_ROW_CELLS = 50_000_000
 MAX_RESULT_BYTES = 8 * 2**30

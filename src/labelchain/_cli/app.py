@@ -15,6 +15,8 @@ from labelchain._cli.predict import predict
 from labelchain._cli.reproduce import reproduce
 from labelchain._cli.train import train
 
+_INTERRUPTED = 130
+
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
@@ -55,6 +57,11 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = show_once  # type: ignore[assignment]
             app(arguments, prog_name="labelchain")
+    except SystemExit as ending:
+        if ending.code == _INTERRUPTED and arguments is None:
+            # Drafts are gone by now, and a normal exit would wait for a thread that is compiling.
+            os._exit(_INTERRUPTED)
+        raise
     except (ValueError, OSError, MemoryError) as error:
         if os.environ.get("LABELCHAIN_DEBUG"):
             raise

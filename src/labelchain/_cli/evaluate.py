@@ -54,7 +54,7 @@ def evaluate(
         )
     from labelchain._data.blocks import Schema, read_like
     from labelchain._report.terminal import evaluation_table
-    from labelchain._report.text import printable
+    from labelchain._report.text import counted, printable
     from labelchain._workflows import evaluation
     from labelchain._workflows.recipe import Decision, Recipe
     from labelchain._workflows.sources import read_labelled
@@ -78,5 +78,6 @@ def evaluate(
         print(json.dumps(result, indent=2))
         return
     protocol = f"{folds or 10}-fold cross-validation" if test is None else f"tested on {test}"
-    print("{rows:,} rows, {features:,} features, {labels:,} labels;".format(**result), protocol)
+    size = counted(row=result["rows"], feature=result["features"], label=result["labels"])
+    print(f"{size}; {protocol}")
     show(evaluation_table(result))

@@ -32,6 +32,7 @@ def train(
     if output.resolve() == Path(data).resolve():
         raise InputError(f"The model would overwrite the training data, {data}.")
     from labelchain._report.terminal import columns_table
+    from labelchain._report.text import counted
     from labelchain._workflows import training
     from labelchain._workflows.recipe import Decision, Recipe
     from labelchain._workflows.sources import read_labelled
@@ -44,4 +45,4 @@ def train(
         print(f"{len(dataset.feature_names):,} numeric features, {how}.")
     with progress_bar("Training"):
         training.train(dataset, Recipe(**recipe), Decision(**decision), output, scheduler)
-    print("Trained on {:,} rows and {:,} labels. Saved {}.".format(*dataset.Y.shape, output))
+    print(f"Trained on {counted(row=len(dataset.Y), label=dataset.Y.shape[1])}. Saved {output}.")

@@ -6,11 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from labelchain._base.errors import InputError
+from labelchain._base.limits import MAX_LABEL_CELLS
 from labelchain._data.arff_header import Attribute
 from labelchain._data.arff_labels import declared_labels, label_values
 from labelchain._data.arff_rows import Arff
 from labelchain._data.dataset import Dataset, Origin
-from labelchain._data.label_matrix import MAX_LABEL_CELLS, whole_if_known
+from labelchain._data.label_matrix import whole_if_known
 from labelchain._data.messages import line_error, shown
 from labelchain._data.options import Roles
 

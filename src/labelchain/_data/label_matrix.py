@@ -7,9 +7,6 @@ import numpy as np
 from labelchain._base import limits
 from labelchain._base.errors import InputError
 
-# Rows times labels. A short sparse file can ask for a far larger matrix than it is itself.
-MAX_LABEL_CELLS = 10**9
-
 LABEL_WORDS = {
     **dict.fromkeys(["0", "0.0", "0.00", "0,0", "0,00", "false", "no", "f", "n"], 0.0),
     **dict.fromkeys(["1", "1.0", "1.00", "1,0", "1,00", "true", "yes", "t", "y"], 1.0),
@@ -20,10 +17,10 @@ LABEL_RULE = "A label is 0/1, true/false or yes/no."
 def check_label_count(path: Path, rows: int, labels: int) -> None:
     if labels > limits.MAX_LABELS:
         raise InputError(f"{path} has {labels:,} labels; the limit is {limits.MAX_LABELS:,}.")
-    if rows * labels > MAX_LABEL_CELLS:
+    if rows * labels > limits.MAX_LABEL_CELLS:
         raise InputError(
             f"{path} has {rows:,} rows of {labels:,} labels; "
-            f"the limit is {MAX_LABEL_CELLS:,} in all."
+            f"the limit is {limits.MAX_LABEL_CELLS:,} in all."
         )
 
 

@@ -33,7 +33,7 @@ def best_sets(
         strategy._refuse_restrictions("constraints")
     setting = Setting(mixture.n_labels, mixture.compiled, k, mixture.seed)
     effort = strategy._effort(setting)
-    batch.check_size(effort, f"top_k({k})" if k > 1 else str(strategy))
+    batch.check_size(effort.sets * len(mixture.members), f"top_k({k})" if k > 1 else str(strategy))
     _check_result_size(n_rows, k, mixture.n_labels, np.dtype(np.int64).itemsize)
     labels, log_proba = np.empty((n_rows, k, mixture.n_labels), np.int64), np.empty((n_rows, k))
     nodes, optimal, ran_out = np.empty(n_rows, np.int64), np.empty(n_rows, bool), []
@@ -101,7 +101,7 @@ def samples(batch: Batch, n_samples: int, seed: int) -> np.ndarray:
                 "they include seen_only."
             )
         effort = Effort(*map(max, effort, belief_effort(batch, n_samples)))
-    batch.check_size(Effort(0, n_samples), f"sample({n_samples})")
+    batch.check_size(n_samples, f"sample({n_samples})")
     _check_result_size(batch.n_rows, n_samples, n_labels, 1)
     sets = np.empty((batch.n_rows, n_samples, n_labels), np.int8)
 
@@ -116,7 +116,7 @@ def belief_effort(batch: Batch, n_samples: int) -> Effort:
     """Return the work, for one row and one member, of listing or sampling the distribution."""
     mixture, listing = batch.mixture, batch.scope.listing
     if listing is None:
-        batch.check_size(Effort(0, n_samples), f"n_samples={n_samples}")
+        batch.check_size(n_samples, f"n_samples={n_samples}")
         each = math.ceil(n_samples / len(mixture.members))
         return Effort(each * mixture.n_labels, each)
     n_sets = 2**mixture.n_labels if batch.scope.enumerated else len(listing)

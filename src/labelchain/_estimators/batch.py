@@ -58,11 +58,11 @@ class Batch:
             part = take_rows(self.X, slice(start, start + TRANSFORMED_ROWS))
             self._run_part(self.transform(part), start, None, effort, answer)
 
-    def check_size(self, effort: Effort, asked_for: str) -> None:
+    def check_size(self, n_sets: int, asked_for: str) -> None:
         """Refuse a request whose label sets would not fit in memory for even one row."""
-        if effort.sets * self.mixture.n_labels > MAX_ROW_CELLS:
+        if n_sets * self.mixture.n_labels > MAX_ROW_CELLS:
             raise InputError(
-                f"{asked_for} holds {effort.sets:,} sets of {self.mixture.n_labels:,} labels a "
+                f"{asked_for} holds {n_sets:,} sets of {self.mixture.n_labels:,} labels a "
                 f"row; the limit on their product is {MAX_ROW_CELLS:,}."
             )
 

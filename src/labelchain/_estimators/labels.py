@@ -27,7 +27,7 @@ def read_labels(Y: Any, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
         Y = Y.to_frame(0 if Y.name is None else Y.name)
     columns = list(getattr(Y, "columns", []))
     try:
-        values = Y if sparse.issparse(Y) else np.asarray(Y)
+        values: Any = Y if sparse.issparse(Y) else np.asarray(Y)
     except ValueError:
         raise InputError(
             f"{argument} must be a 0/1 matrix. For lists of tags, use MultiLabelBinarizer."

@@ -7,6 +7,7 @@ algorithm of Fagin, Lotem and Naor (2003).
 
 import numpy as np
 
+from labelchain._base.limits import MAX_ROW_CELLS
 from labelchain._estimators.joint import Joint, log_mean
 from labelchain._search.strategies import Exact, Exhaustive, Setting, Strategy
 from labelchain._search.trees import Leaves, best_distinct
@@ -34,7 +35,7 @@ def search(joint: Joint, strategy: Strategy, setting: Setting) -> Leaves:
     leaves, may_deepen = _pool(joint, strategy, setting, _DEPTHS[0] * setting.k)
     for depth in _DEPTHS[1:]:
         n_sets = len(joint.trees) * depth * setting.k
-        if listing is not None and n_sets >= len(listing):
+        if n_sets >= (MAX_ROW_CELLS // setting.n_labels if listing is None else len(listing)):
             break
         for rows in _in_steps(~leaves.optimal & may_deepen, n_sets * setting.n_labels):
             deeper, may_deepen[rows] = _pool(joint.take(rows), strategy, setting, depth * setting.k)

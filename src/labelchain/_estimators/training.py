@@ -76,7 +76,7 @@ def pack_seen(Y: np.ndarray) -> np.ndarray:
 def prepare(model: Any, X: Any, Y: Any, sample_weight: Any) -> tuple[Training, Any]:
     """Check a model's parameters and data before any slow work; fit its transformer."""
     options = model._options
-    as_strategy(options.inference)
+    strategy = as_strategy(options.inference)
     model._check_loss()
     model._n_samples()
     count_threads(options.n_jobs)
@@ -95,8 +95,9 @@ def prepare(model: Any, X: Any, Y: Any, sample_weight: Any) -> tuple[Training, A
     weight = None if sample_weight is None else check_sample_weight(sample_weight, len(labels))
     if (labels == UNKNOWN).all():
         raise InputError("Every label is unknown, so there is nothing to learn from.")
-    if check_constraints(options.constraints) is not None:
-        resolve(options.constraints, label_names, pack_seen(labels))
+    rules = check_constraints(options.constraints)
+    if rules is not None and not resolve(rules, label_names, pack_seen(labels)).is_everything:
+        strategy._refuse_restrictions("constraints")
     # An interrupted refit must not leave old links behind new feature names.
     vars(model).pop("_mixture", None)
     if features.ndim == 2:

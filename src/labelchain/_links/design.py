@@ -22,7 +22,7 @@ class Design:
     """Features, then labels, as float32 columns of moderate size.
 
     The first columns are `dense` and the rest `scattered`; sparse X has no dense ones. A
-    feature column holds `((X - centre) @ axes) / scale`. None of the three changes the model:
+    feature column holds `((X[:, used] - centre) @ axes) / scale`. None of this changes the model:
     the intercept absorbs the centre, rotation keeps the L2 penalty, and the solver's penalty
     undoes the scale.
     """
@@ -32,6 +32,7 @@ class Design:
     centre: np.ndarray
     axes: np.ndarray | None
     scale: np.ndarray
+    used: np.ndarray
 
     @property
     def n_features(self) -> int:
@@ -50,7 +51,11 @@ class Design:
         if self.axes is not None:
             weights = self.axes @ weights
         intercept -= self.centre @ weights
-        return weights
+        if self.used.all():
+            return weights
+        original = np.zeros((len(self.used), weights.shape[1]))
+        original[self.used] = weights
+        return original
 
 
 def build_design(X: Any, labels: np.ndarray, weight: np.ndarray) -> Design:
@@ -70,7 +75,7 @@ def _dense_design(X: np.ndarray, label_part: sparse.csr_array, share: np.ndarray
     n_rows, n_columns = X.shape
     step = max(256, _CHUNK_CELLS // n_columns)
     chunks = [slice(start, start + step) for start in range(0, n_rows, step)]
-    centre = sum(share[rows] @ X[rows] for rows in chunks)
+    centre = np.sum([share[rows] @ X[rows] for rows in chunks], axis=0)
     root = np.sqrt(share)[:, None]
     spreads = ((X[rows] - centre) * root[rows] for rows in chunks)
     axes = None
@@ -85,12 +90,16 @@ def _dense_design(X: np.ndarray, label_part: sparse.csr_array, share: np.ndarray
     for rows in chunks:
         centred = X[rows] - centre
         dense[rows] = (centred if axes is None else centred @ axes) / scale
-    return Design(dense, label_part, centre, axes, scale)
+    return Design(dense, label_part, centre, axes, scale, np.ones(n_columns, bool))
 
 
 def _sparse_design(X: Any, label_part: sparse.csr_array, share: np.ndarray) -> Design:
     features = sparse.csr_array(X, dtype=np.float64, copy=True)
     features.sum_duplicates()
+    # Hashed features are mostly empty columns, which would each cost the solver a row.
+    used = np.zeros(features.shape[1], bool)
+    used[features.indices] = True
+    features = features if used.all() else features[:, used]
     n_rows, n_columns = features.shape
     # Only a column with no zeros can be centred for free, and only such a column needs it.
     full = np.bincount(features.indices, minlength=n_columns) == n_rows
@@ -101,4 +110,4 @@ def _sparse_design(X: Any, label_part: sparse.csr_array, share: np.ndarray) -> D
     features.data /= scale[features.indices]
     scattered = sparse.hstack([features.astype(np.float32), label_part], format="csr")
     scattered.indices = scattered.indices.astype(np.int32, copy=False)
-    return Design(np.empty((n_rows, 0), np.float32), scattered, centre, None, scale)
+    return Design(np.empty((n_rows, 0), np.float32), scattered, centre, None, scale, used)

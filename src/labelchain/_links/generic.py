@@ -91,14 +91,14 @@ def fit_generic(
     constants, earlier = constant_values(Y, row_weight), as_inputs(Y, row_weight)
     earlier = np.where(constants == NOT_CONSTANT, earlier, constants)
     input_names = _unused_names(names, X)
-    seeds = np.random.default_rng(seed).integers(SEED_RANGE, size=Y.shape[1])
+    seeds = np.random.default_rng(seed).integers(SEED_RANGE, size=(Y.shape[1],)).tolist()
 
     def fit_link(level: int) -> Any:
         if constants[level] != NOT_CONSTANT:
             return None
         link, n_earlier = clone(estimator), level if chained else 0
         if seed is not None:
-            seed_unseeded(link, int(seeds[level]))
+            seed_unseeded(link, seeds[level])
         if n_earlier:
             _pass_labels_through(link, list(range(X.shape[1], X.shape[1] + n_earlier)))
         known = np.flatnonzero(Y[:, level] != UNKNOWN)

@@ -137,6 +137,7 @@ def train_links(
         seed = fixed_seed(learner.random_state)
     C = grid[_tune(learner, grid * unit, blocks, Y, seed, n_threads)]
 
+    n_features = design.n_features
     weights, intercept = np.empty((n_features, n_labels)), np.empty(n_labels)
     coupling = np.zeros((n_labels, n_labels))
     unsettled, n_steps = np.zeros(n_labels, bool), []

@@ -24,7 +24,7 @@ from labelchain._links.products import Rows, multiply, multiply_hessian, multipl
 
 _MAX_CG_STEPS = 250
 _MAX_LINE_STEPS = 20
-# CG ends once a step adds less than this share of the mean gain so far (Nash and Sofer, 1990).
+# CG ends once a step adds less than this share of the mean gain so far.
 # The share shrinks from step to step: a problem that needs many is badly conditioned.
 _CG_SHARE, _CG_SHRINK, _LEAST_CG_SHARE = 0.5, 0.8, 0.005
 

@@ -6,6 +6,11 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
+def counted(**counts: int) -> str:
+    """Write "2 rows, 1 label" for row=2, label=1."""
+    return ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+
+
 def duration(seconds: float) -> str:
     """Write a time in the unit that suits it."""
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")

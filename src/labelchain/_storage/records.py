@@ -37,8 +37,8 @@ class Record(NamedTuple):
     build: Callable[..., Any]
 
 
-def _attributes(kind: type, *names: str) -> Record:
-    return Record(kind, lambda value: {name: getattr(value, name) for name in names}, kind)
+def _attributes(kind: type, *names: str, build: Callable[..., Any] | None = None) -> Record:
+    return Record(kind, lambda value: {name: getattr(value, name) for name in names}, build or kind)
 
 
 def _estimator(kind: Any, state: Callable[[Any], Fields], restore: Callable[..., Any]) -> Record:
@@ -87,6 +87,7 @@ def _restore_model(model: Any, **state: Any) -> Any:
         raise InputError("The labels are malformed.")
     if not isinstance(model._options, ProbabilisticClassifierChain):
         raise InputError("The ensemble has no chain.")
+    _require_method([state["transformer"]], "transform")
     members = [Member(**chain) for chain in state["chains"]]
     seed = check_count("the seed", state["seed"], 0, 2**32)
     model._adopt(Mixture(members, label_names, seen, seed), state["transformer"])
@@ -127,6 +128,29 @@ def _restore_trees(trees: PlainTrees, offset: float, n_features: int, **nodes: A
     return trees.adopt(Nodes(**nodes), offset, n_features)
 
 
+def _require_method(estimators: list[Any], method: str) -> None:
+    if not all(part is None or hasattr(part, method) for part in estimators):
+        raise InputError(f"An estimator has no {method}.")
+
+
+def _build_pipeline(steps: list[tuple[str, Any]]) -> Pipeline:
+    *transformers, last = (None if step == "passthrough" else step for _, step in steps)
+    _require_method(transformers, "transform")
+    _require_method([last], "fit")
+    return Pipeline([(str(name), step) for name, step in steps])
+
+
+def _build_generic(estimators: list[Any], input_names: Any, **fields: Any) -> GenericLinks:
+    _require_method(estimators, "predict_proba")
+    if not all(link is None or set(link.classes_) <= {0, 1} for link in estimators):
+        raise InputError("A link is not a fitted classifier of 0 and 1.")
+    if input_names is not None and not (
+        are_names(input_names) and len(input_names) == len(estimators)
+    ):
+        raise InputError("The links' input names are malformed.")
+    return GenericLinks(list(estimators), input_names=input_names, **fields)
+
+
 def _build_csr(data: Any, indices: Any, indptr: Any, shape: Any) -> sparse.csr_array:
     matrix = sparse.csr_array((data, indices, indptr), shape)
     check_sparse_structure(matrix)
@@ -138,17 +162,21 @@ RECORDS: dict[str, Record] = {
     "ensemble": _estimator(ChainEnsemble, _model_state, _restore_model),
     "linear_links": _attributes(LinearLinks, "weights", "intercept", "coupling", "C"),
     "generic_links": _attributes(
-        GenericLinks, "estimators", "constants", "logits", "input_names", "chained"
+        GenericLinks,
+        "estimators",
+        "constants",
+        "logits",
+        "input_names",
+        "chained",
+        build=_build_generic,
     ),
     "logistic": _estimator(LogisticLinks, _logistic_state, _restore_logistic),
     "trees": _estimator(PlainTrees, _trees_state, _restore_trees),
     "table_features": _transformer(TableFeatures),
     "number_features": _transformer(NumberFeatures),
     "rbf_features": _transformer(RbfFeatures),
-    "pipeline": _attributes(Pipeline, "steps"),
+    "pipeline": _attributes(Pipeline, "steps", build=_build_pipeline),
     "constraints": Record(Constraints, vars, Constraints),
-    "csr": _attributes(sparse.csr_array, "data", "indices", "indptr", "shape")._replace(
-        build=_build_csr
-    ),
+    "csr": _attributes(sparse.csr_array, "data", "indices", "indptr", "shape", build=_build_csr),
     **{name: Record(kind, vars, kind) for name, kind in STRATEGIES.items()},
 }

@@ -1,0 +1,187 @@
+import io
+import json
+import pickle
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracle import OpaqueLogistic, dependent_labels
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import labelchain as lc
+from labelchain import ProbabilisticClassifierChain as Chain
+from labelchain._base.errors import InputError
+from labelchain._links.plain_trees import PlainTrees
+
+X, Y = dependent_labels(n_rows=60)
+FRAME = pd.DataFrame(X).add_prefix("x")
+VERSION_1 = Path(__file__).parent / "version1"
+RULES = lc.Constraints(min_labels=1, implies=[(0, 1)], seen_only=True)
+BUILT_IN = {
+    "chain": (Chain(order="random", inference=lc.Beam(2), constraints=RULES), X),
+    "ensemble": (lc.ChainEnsemble(Chain(loss="f1", order=np.array([1, 0, 3, 2])), 3), FRAME),
+    "table": (Chain(transformer=make_pipeline(lc.TableFeatures(), lc.RbfFeatures(9))), FRAME),
+    "sparse rbf": (Chain(transformer=lc.RbfFeatures(9)), sparse.csr_matrix(X)),
+    "forest": (Chain(PlainTrees("forest"), inference="mc:3"), X),
+}
+FOREIGN = {
+    "logistic": (Chain(LogisticRegression(), transformer=StandardScaler()), X),
+    "bayes": (Chain(GaussianNB(), random_state=np.random.RandomState(0)), FRAME),
+    "pipeline": (make_pipeline(StandardScaler(), Chain()), X),
+    "nested": (Chain(make_pipeline(lc.RbfFeatures(5), lc.LogisticLinks(1.0))), X),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    lc.save(Chain().fit(X, Y), tmp_path / "model.lc")
+    return tmp_path / "model.lc"
+
+
+def rewritten(path, change, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    document = json.loads(members["labelchain.json"])
+    change(document)
+    members["labelchain.json"] = json.dumps(document)
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", compression) as archive:
+        for name, member in members.items():
+            archive.writestr(name, member)
+    return content.getvalue()
+
+
+def test_a_new_process_predicts_exactly_the_same(tmp_path):
+    expected = {}
+    for name, (model, features) in (BUILT_IN | FOREIGN).items():
+        lc.save(model.fit(features, Y), tmp_path / name)
+        expected[name] = features, model.predict(features), model.predict_proba(features)
+        assert (b'"skops"' in (tmp_path / name).read_bytes()) == (
+            name in ("logistic", "bayes", "pipeline")
+        )
+    (tmp_path / "expected").write_bytes(pickle.dumps(expected))
+    script = """
+import pickle, labelchain as lc
+for name, (X, labels, proba) in pickle.load(open("expected", "rb")).items():
+    model = lc.load(name)
+    assert (model.predict(X) == labels).all() and (model.predict_proba(X) == proba).all(), name
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_parameters_and_names_survive(tmp_path):
+    model = Chain(lc.LogisticLinks([1, 2]), ["b", "a"], "epsilon:0.1", n_jobs=2, random_state=3)
+    lc.save(model.fit(FRAME, pd.DataFrame(Y[:, :2], columns=["a", "b"])), tmp_path / "model")
+    loaded = lc.load(tmp_path / "model")
+    assert repr(loaded) == repr(model)
+    assert loaded.label_names_ == ["a", "b"] and list(loaded.feature_names_in_) == list(FRAME)
+    assert (loaded.C_ == model.C_).all()
+
+
+@pytest.mark.parametrize("name", ["logistic", "rbf", "forest"])
+def test_version_1_files_keep_their_predictions(run, name):
+    printed = run(
+        "predict", VERSION_1 / f"{name}.lc", VERSION_1 / "rows.csv", "--marginals", "--probability"
+    )
+    expected = pd.read_csv(VERSION_1 / f"{name}.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed.out)), expected, rtol=1e-9)
+
+
+def test_third_party_types_need_the_users_trust(tmp_path):
+    model = Chain(OpaqueLogistic()).fit(X, Y)
+    lc.save(model, tmp_path / "model")
+    with pytest.raises(ValueError, match=r"not trusted.*oracle\.OpaqueLogistic"):
+        lc.load(tmp_path / "model")
+    loaded = lc.load(tmp_path / "model", trusted=["oracle.OpaqueLogistic"])
+    assert (loaded.predict_proba(X) == model.predict_proba(X)).all()
+
+
+def test_the_message_says_what_is_wrong_with_a_file(saved):
+    whole = saved.read_bytes()
+    other_zip = io.BytesIO()
+    np.savez(other_zip, weights=X)
+    cases = [
+        *((whole[:size], "truncated") for size in (0, 3, 40, len(whole) // 2, len(whole) - 1)),
+        (pickle.dumps(Chain()), "not a labelchain model"),
+        (b"a,b\n1,2\n", "not a labelchain model"),
+        (other_zip.getvalue(), "not a labelchain model"),
+        (rewritten(saved, lambda document: document.update(format_version=2)), "newer labelchain"),
+        (rewritten(saved, lambda document: None, zipfile.ZIP_DEFLATED), "damaged"),
+        (rewritten(saved, lambda document: document.update(model={"os.system": {}})), "damaged"),
+        (whole[:100] + b"!" + whole[101:], "damaged"),
+    ]
+    for content, message in cases:
+        saved.write_bytes(content)
+        with pytest.raises(ValueError, match=message):
+            lc.load(saved)
+
+
+def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):
+    before = saved.read_bytes()
+
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(zipfile.ZipFile, "writestr", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        lc.save(Chain().fit(X, Y[:, :2]), saved)
+    assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_changed_documents_load_or_fail_cleanly(tmp_path, name, n_mutations=120):
+    """Any value of the document may be wrong. Nothing but a ValueError may come of it."""
+    model, features = BUILT_IN[name]
+    path, changed, rng = tmp_path / "model", tmp_path / "changed", np.random.default_rng(0)
+    lc.save(model.fit(features, Y), path)
+    values = [
+        None,
+        0,
+        1,
+        -1,
+        2,
+        10**12,
+        0.5,
+        "",
+        "<i8",
+        "|i1",
+        [],
+        [-1],
+        [1, -1],
+        {},
+        {"tuple": []},
+        True,
+    ]
+
+    def places(node):
+        for key in range(len(node)) if isinstance(node, list) else node:
+            yield node, key
+            if isinstance(node[key], list | dict):
+                yield from places(node[key])
+
+    def mutate(document):
+        choices = list(places(document))
+        node, key = choices[rng.integers(len(choices))]
+        node[key] = values[rng.integers(len(values))]
+
+    refused = 0
+    for _ in range(n_mutations):
+        changed.write_bytes(rewritten(path, mutate))
+        try:
+            loaded = lc.load(changed)
+        except InputError:
+            refused += 1
+            continue
+        try:
+            assert set(np.unique(loaded.predict(features[:3]))) <= {0, 1}
+        except ValueError:
+            refused += 1
+    assert refused > n_mutations / 2

@@ -1,0 +1,48 @@
+"""Released names, signatures and flags. Lines may be added to interface.txt, never changed."""
+
+import inspect
+from pathlib import Path
+
+import typer
+
+import labelchain as lc
+from labelchain._cli.app import app
+
+PINNED = Path(__file__).with_name("interface.txt")
+
+
+def parameters(owner, function):
+    yield owner
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.name != "self" and not parameter.name.startswith("_"):
+            position = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else place
+            default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+            yield f"{owner}({position}: {parameter.name}{default})"
+
+
+def python_interface():
+    for name in lc.__all__:
+        value = getattr(lc, name)
+        yield from parameters(name, value)
+        ours = [base for base in getattr(value, "__mro__", ()) if "labelchain" in base.__module__]
+        for member in sorted({member for base in ours for member in vars(base)}):
+            if not member.startswith("_") and not member.endswith("_request"):
+                found = getattr(value, member)
+                owner = f"{name}.{member}"
+                yield from parameters(owner, found) if inspect.isroutine(found) else [owner]
+
+
+def command_interface():
+    for name, command in typer.main.get_command(app).commands.items():
+        yield f"labelchain {name}"
+        for option in command.params:
+            default = "" if option.default is None else f" = {option.default}"
+            yield from (f"labelchain {name} {flag}{default}" for flag in option.opts)
+
+
+def test_the_public_interface_is_the_pinned_one():
+    assert {*python_interface(), *command_interface()} == set(PINNED.read_text().splitlines())
+
+
+def test_every_other_module_is_private():
+    assert [path.name for path in Path(lc.__file__).parent.glob("[!_]*")] == ["py.typed"]
