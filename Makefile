@@ -26,7 +26,7 @@ bench: $(VENV)/.package
 	$(BIN)/python -m benchmarks $(ARGS)
 
 accuracy: $(VENV)/.package
-	$(BIN)/python -m benchmarks $(or $(ARGS),mixtures kernels text)
+	$(BIN)/python -m benchmarks $(or $(ARGS),mixtures kernels text solvers)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -19,7 +19,12 @@ SPEED = {
     "start": processes.start_up,
     "memory": processes.peak_memory,
 }
-ALL = SPEED | {"mixtures": accuracy.mixtures, "kernels": accuracy.kernels, "text": accuracy.text}
+ALL = SPEED | {
+    "mixtures": accuracy.mixtures,
+    "kernels": accuracy.kernels,
+    "text": accuracy.text,
+    "solvers": accuracy.solvers,
+}
 
 parser = argparse.ArgumentParser("benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(ALL))

@@ -1,5 +1,6 @@
 """Prediction quality. Each table uses one configuration, fixed beforehand, on every data set."""
 
+import itertools
 import os
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, f1_score
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MultiLabelBinarizer
@@ -94,6 +95,39 @@ def text() -> Rows:
             yield {"TF-IDF": str(settings or "defaults"), "C chosen by": scoring} | scores
 
 
+def solvers() -> Rows:
+    """How the solver moves the figures in which the reproduction departs from the paper."""
+
+    def chains(C: float) -> dict[str, Any]:
+        learners = {
+            "labelchain": lc.LogisticLinks(C),
+            "newton-cholesky": LogisticRegression(C=C, solver="newton-cholesky"),
+            "liblinear, tol 0.01": LogisticRegression(C=C, solver="liblinear", tol=0.01),
+        }
+        return {
+            name: lc.ProbabilisticClassifierChain(learner, inference="greedy")
+            for name, learner in learners.items()
+        }
+
+    for name in ("flags", "image"):
+        data = lc.fetch_dataset(name)
+        yield {"figure": f"{name}, greedy loss, C = 1"} | {
+            solver: f"{_loss(data.Y, cross_val_predict(chain, data.X, data.Y, cv=FOLDS)):.1f}"
+            for solver, chain in chains(1.0).items()
+        }
+    for name, C in itertools.product(("bibtex", "corel5k"), (0.1, 1.0)):
+        data, row = (
+            lc.fetch_dataset(name),
+            {"figure": f"{name}, `epsilon:0` nodes, C = {C:g}, first fold"},
+        )
+        train, test = next(FOLDS.split(data.Y))
+        for solver, chain in chains(C).items():
+            if solver != "newton-cholesky":  # Its dense Hessians are too slow here.
+                found = chain.fit(data.X[train], data.Y[train]).search(data.X[test], "epsilon:0")
+                row[solver] = f"{found.nodes.mean():,.0f}"
+        yield row
+
+
 def _mixture(**params: Any) -> lc.ChainEnsemble:
     seen = lc.Constraints(seen_only=True)
     return lc.ChainEnsemble(
@@ -110,4 +144,4 @@ def _f1(Y: np.ndarray, predicted: np.ndarray) -> float:
 
 
 def _cells(headers: tuple[str, ...], values: Any) -> dict[str, str]:
-    return {header: f"{value:.1f}" for header, value in zip(headers, values, strict=True)}
+    return {header: f"{value:.2f}" for header, value in zip(headers, values, strict=True)}

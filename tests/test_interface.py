@@ -37,7 +37,9 @@ def command_interface():
         yield f"labelchain {name}"
         for option in command.params:
             default = "" if option.default is None else f" = {option.default}"
-            yield from (f"labelchain {name} {flag}{default}" for flag in option.opts)
+            yield from (
+                f"labelchain {name} {flag}{default}" for flag in option.opts + option.secondary_opts
+            )
 
 
 def test_the_public_interface_is_the_pinned_one():

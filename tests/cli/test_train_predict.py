@@ -37,7 +37,15 @@ def test_two_commands_give_what_python_gives(run, trained):
 
 def test_extra_columns(run, trained):
     table = predicted(
-        run, "--keep", "ticket", "--tags", "guess", "--probability", "--marginals", "--top-k", 2
+        run,
+        "--keep",
+        "ticket",
+        "--tags-column",
+        "guess",
+        "--probability",
+        "--marginals",
+        "--top-k",
+        2,
     )
     model, rows = lc.load("model.lc"), pd.read_csv("tickets.csv")
     assert list(table)[:7] == ["ticket", *LABELS] and table["ticket"].equals(rows["ticket"])
@@ -116,7 +124,7 @@ def test_users_text_stays_text(run):
     ]
     rows.assign(ticket="=1+" + rows["ticket"]).to_csv("tickets.csv", index=False)
     run("train", "tickets.csv", "--tags", "tags", "--ignore", "ticket", "-o", "model.lc")
-    table = predicted(run, "--keep", "ticket", "--tags", "guess")
+    table = predicted(run, "--keep", "ticket", "--tags-column", "guess")
     assert "'=SUM(A1)" in table and not table[["ticket", "guess"]].stack().str.startswith("=").any()
     printed = run("explain", "model.lc", "tickets.csv", "--top-k", 64, "-o", "tree.svg").out
     assert "[red]a" in printed and "\x1b" not in printed
@@ -183,3 +191,23 @@ def test_music_predicts_its_unlabelled_twin(real_data, run):
     run("train", real_data / "music/Music.arff", "-o", "model.lc")
     table = predicted(run, data=real_data / "music/Music_missing_classes.arff")
     assert (table == lc.read_dataset(real_data / "music/Music.arff").Y).mean(axis=None) > 0.8
+
+
+def test_a_header_in_another_letter_case_gives_the_same(run, trained):
+    rows = pd.read_csv("tickets.csv")
+    wide = rows.drop(columns="tags").join(rows["tags"].str.get_dummies(";")[["bug"]])
+    for table in (rows, wide):
+        table.to_csv("plain.csv", index=False)
+        table.rename(columns=str.upper).to_csv("upper.csv", index=False)
+        plain, upper = (predicted(run, "--given", data=f"{n}.csv") for n in ("plain", "upper"))
+        assert plain.equals(upper) and not plain.equals(predicted(run))
+
+
+def test_saved_options_can_be_undone_and_threads_are_not_saved(run):
+    run("train", "tickets.csv", "--tags", "tags", "-o", "model.lc", "--seen-only", "--jobs", 1)
+    assert lc.load("model.lc").n_jobs is None
+    assert (
+        "cannot be met"
+        in run("predict", "model.lc", "tickets.csv", "--min-labels", 6, fails=True).err
+    )
+    assert predicted(run, "--min-labels", 6, "--no-seen-only").all(axis=None)

@@ -55,8 +55,8 @@ def test_other_order_extra_columns_unseen_category_and_empty_cell(save, table):
 
 
 def test_missing_feature(save, table):
-    with pytest.raises(InputError, match=r"lacks the feature column 'size'. Did you mean 'Size'"):
-        list(read_blocks(save("new.csv", "Size,colour\n1,red\n"), table))
+    with pytest.raises(InputError, match=r"lacks the feature column 'size'. Did you mean 'sizes'"):
+        list(read_blocks(save("new.csv", "sizes,colour\n1,red\n"), table))
 
 
 def test_one_column_keeps_its_commas_and_empty_cells(save):

@@ -150,9 +150,8 @@ def test_a_clash_with_given_labels_names_the_row(back_end, rules, loss):
 def test_constraints_hold_where_the_search_keeps_meeting_dead_ends(back_end, method):
     chain = RandomChain(0, n_labels=40, n_rows=2, scale=0.3, bias=-3)
     chain.order = np.arange(40)
-    constraints = lc.Constraints(
-        min_labels=20, excludes=[(j, j + 20) for j in range(19)] + [range(19, 40)]
-    )
+    # Half of a ring of labels, with no two neighbours.
+    constraints = lc.Constraints(min_labels=20, excludes=[(j, (j + 1) % 40) for j in range(40)])
     predicted = chain.model(back_end, constraints=constraints, inference=method).predict(chain.X)
     assert all(obeys(y, constraints) for y in predicted)
 
@@ -174,3 +173,33 @@ def test_unsupported_combinations_are_refused_by_name(back_end, params, call, me
     chain = RandomChain(0, n_labels=20)
     with pytest.raises(ValueError, match=message):
         getattr(chain.model(back_end, **params), call)(chain.X)
+
+
+@pytest.mark.parametrize("method", ["exact", "greedy"])
+def test_exactly_one_label_from_each_group(back_end, method):
+    chain = RandomChain(0, n_labels=32, n_rows=4)
+    chain.order, chain.intercepts = np.arange(32), np.full(32, -3.0)
+    chain.slopes = [np.r_[slopes[:3] * 9, np.zeros(len(slopes) - 3)] for slopes in chain.slopes]
+    groups = np.arange(32).reshape(4, 8)
+    rules = lc.Constraints(min_labels=4, excludes=groups)
+    model = chain.model(back_end, constraints=rules)
+    found = model.search(chain.X, method)
+    assert (found.labels[:, groups].sum(axis=2) == 1).all()
+    if method == "greedy":
+        assert (found.nodes == 33).all()
+    else:
+        logits = chain.X @ np.array([slopes[:3] for slopes in chain.slopes]).T
+        assert found.optimal.all()
+        assert (found.labels[:, groups].argmax(axis=2) == logits[:, groups].argmax(axis=2)).all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_bundles_of_exclusions_never_cut_off_an_allowed_set(back_end, seed):
+    chain = RandomChain(seed, n_labels=8, n_rows=2)
+    groups = [chain.rng.permutation(8)[:size].tolist() for size in (3, 3, 2)]
+    rules = lc.Constraints(min_labels=3, excludes=groups, implies=[chain.rng.permutation(8)[:2]])
+    top, allowed = (
+        chain.model(back_end, constraints=rules).top_k(chain.X, 256),
+        chain.allowed(rules),
+    )
+    assert sorted(map(tuple, top.labels[0, top.log_proba[0] > -np.inf])) == allowed

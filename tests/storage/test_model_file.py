@@ -13,8 +13,8 @@ from oracle import OpaqueLogistic, dependent_labels
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import labelchain as lc
 from labelchain import ProbabilisticClassifierChain as Chain
@@ -35,6 +35,7 @@ BUILT_IN = {
 FOREIGN = {
     "logistic": (Chain(LogisticRegression(), transformer=StandardScaler()), X),
     "bayes": (Chain(GaussianNB(), random_state=np.random.RandomState(0)), FRAME),
+    "union": (Chain(transformer=make_union(lc.TableFeatures(), lc.RbfFeatures(5))), FRAME),
     "pipeline": (make_pipeline(StandardScaler(), Chain()), X),
     "nested": (Chain(make_pipeline(lc.RbfFeatures(5), lc.LogisticLinks(1.0))), X),
 }
@@ -65,8 +66,9 @@ def test_a_new_process_predicts_exactly_the_same(tmp_path):
         lc.save(model.fit(features, Y), tmp_path / name)
         expected[name] = features, model.predict(features), model.predict_proba(features)
         assert (b'"skops"' in (tmp_path / name).read_bytes()) == (
-            name in ("logistic", "bayes", "pipeline")
+            name in ("logistic", "bayes", "pipeline", "union")
         )
+        assert b"labelchain._" not in (tmp_path / name).read_bytes()
     (tmp_path / "expected").write_bytes(pickle.dumps(expected))
     script = """
 import pickle, labelchain as lc
@@ -122,6 +124,12 @@ def test_the_message_says_what_is_wrong_with_a_file(saved):
         saved.write_bytes(content)
         with pytest.raises(ValueError, match=message):
             lc.load(saved)
+
+
+def test_what_could_not_be_loaded_is_not_saved(saved):
+    with pytest.raises(ValueError, match="FunctionTransformer cannot be saved"):
+        lc.save(Chain(transformer=FunctionTransformer(lambda X: X)).fit(X, Y), saved)
+    assert lc.load(saved).transformer is None
 
 
 def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):

@@ -61,7 +61,7 @@ def evaluate(
 
     dataset = read_labelled(data, roles | dialect | {"group": group})
     for name, note in dataset.notes.items():
-        if note.startswith("ignored"):
+        if note.startswith("ignored:"):
             remark(printable(f"Column {name} is {note}"))
     with connected(scheduler), progress_bar("Evaluating") as progress:
         result = evaluation.evaluate(

@@ -79,7 +79,9 @@ CONSTRAINTS: Group = {
     "max_labels": _option(int | None, "The most labels a row.", min=0, metavar="N"),
     "implies": _option(list[str] | None, "A row with A also gets B. Repeatable.", metavar="A,B"),
     "excludes": _option(list[str] | None, "At most one of these. Repeatable.", metavar="A,B,..."),
-    "seen_only": _switch("--seen-only", "Predict only label sets seen in training."),
+    "seen_only": _option(
+        bool | None, "Predict only label sets seen in training.", "--seen-only/--no-seen-only"
+    ),
 }
 RESET: Group = {
     "no_constraints": _switch("--no-constraints", "Drop the model's saved constraints.")

@@ -29,7 +29,7 @@ def predict(
         ),
     ] = None,
     keep: Annotated[str | None, Option(metavar="COLUMNS", help="Input columns to copy.")] = None,
-    tags: Annotated[
+    tags_column: Annotated[
         str | None, Option(metavar="NAME", help="Add a column that lists the labels.")
     ] = None,
     probability: Annotated[
@@ -61,7 +61,7 @@ def predict(
     prediction = Prediction(
         SavedModel(model, trust or (), Decision(**decision)),
         dialect | {"keep": keep, "given": given},
-        Extras(tags, probability, marginals, top_k),
+        Extras(tags_column, probability, marginals, top_k),
     )
     with progress_bar(
         "Predicting", visible=output is not None or not sys.stdout.isatty()

@@ -39,6 +39,9 @@ class TableFeatures(TransformerMixin, BaseEstimator):
     n_features_out_ : int
     """
 
+    # Stored models name the class by this path, which outlives any move.
+    __module__ = "labelchain"
+
     def fit(self, X: pd.DataFrame, y: Any = None) -> "TableFeatures":
         X = _with_names(X)
         if X.empty:
@@ -111,6 +114,19 @@ class TableFeatures(TransformerMixin, BaseEstimator):
             for name, part in zip(encoded, states, strict=True)
         }
         return cls()._assemble(kind_of, numbers, encoders)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle and skops keep the plain state too, and so no private class."""
+        settings = {
+            name: value for name, value in vars(self).items() if name.startswith("_sklearn")
+        }
+        return {"state": self.to_state() if hasattr(self, "kinds_") else None, **settings}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fitted = {} if state["state"] is None else vars(self.from_state(state["state"]))
+        for name, value in (state | fitted).items():
+            if name != "state":
+                setattr(self, name, value)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

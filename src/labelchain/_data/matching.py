@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -50,6 +51,18 @@ class Block:
         )
 
 
+def _spelled_as(wanted: list[str], names: list[str]) -> list[str]:
+    """Find names in a header. Letter case may differ, where that leaves no doubt."""
+    present, asked = set(names), Counter(tidy(name).casefold() for name in wanted)
+    offered, spelling = Counter(map(str.casefold, names)), {name.casefold(): name for name in names}
+
+    def spelled(name: str) -> str:
+        key = tidy(name).casefold()
+        return spelling[key] if asked[key] == offered[key] == 1 else tidy(name)
+
+    return [name if name in present else spelled(name) for name in wanted]
+
+
 class Matcher:
     """Turns one file's rows into blocks.
 
@@ -83,6 +96,9 @@ class Matcher:
             self.features = self._by_name(schema.feature_names, names, "feature")
         # By position, a header of 0, 1, 2 names features, even if labels have such names too.
         spare = present - set(self.features)
+        if schema.tags_column:
+            (tags_column,) = _spelled_as([schema.tags_column], names)
+            schema = self.schema = replace(schema, tags_column=tags_column)
         if self.labels and schema.tags_column in spare:
             self.label_columns = [str(schema.tags_column)]
         elif self.labels == "all":
@@ -91,15 +107,16 @@ class Matcher:
             others = [name for name in names if name in spare]
             self.label_columns = self._by_name(schema.label_names, others, "label")
         elif self.labels:
-            self.label_columns = [name for name in schema.label_names if name in spare]
+            spelled = _spelled_as(schema.label_names, [name for name in names if name in spare])
+            self.schema = replace(schema, label_names=spelled)
+            self.label_columns = [name for name in spelled if name in spare]
             if not self.label_columns:
                 wanted = [schema.tags_column] if schema.tags_column else schema.label_names
                 self._warn(f"{self.path} gives no labels: it has no column {listed(wanted)}.")
         return list(dict.fromkeys(self.features + self.kept + self.label_columns))
 
     def _by_name(self, wanted: list[str], names: list[str], role: str) -> list[str]:
-        present = set(names)
-        found = [name if name in present else tidy(name) for name in wanted]
+        present, found = set(names), _spelled_as(wanted, names)
         if missing := [name for name in found if name not in present]:
             matched = set(found)
             raise InputError(

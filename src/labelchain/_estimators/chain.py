@@ -133,6 +133,7 @@ class ProbabilisticClassifierChain(JointPredictor):
         learner = getattr(chain, "estimator", None)
         learner = chain.base_estimator if learner is None else learner
         model = cls(learner, order.tolist(), **params)
+        model._check_options()
         model.n_features_in_ = chain.n_features_in_
         if hasattr(chain, "feature_names_in_"):
             model.feature_names_in_ = chain.feature_names_in_

@@ -66,6 +66,13 @@ class ChainEnsemble(JointPredictor):
         )
         return self
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. `chain__…` ones go to a copy of the template, which others may share."""
+        if any(name.startswith("chain__") for name in params):
+            template = params.pop("chain", self.chain)
+            self.chain = ProbabilisticClassifierChain() if template is None else clone(template)
+        return super().set_params(**params)
+
     @property
     def chains_(self) -> list[ProbabilisticClassifierChain]:
         check_is_fitted(self)

@@ -22,6 +22,11 @@ def is_ready(X: Any) -> bool:
     return is_matrix and X.ndim == 2 and X.dtype in _FLOATS and X.shape[0] > 0 and X.shape[1] > 0
 
 
+def as_pandas(table: Any) -> Any:
+    """Convert a Polars or Arrow table, keeping its names and types."""
+    return table.to_pandas() if hasattr(table, "to_pandas") else table
+
+
 def as_numbers(X: Any) -> Any:
     """Return X as a float array or CSR matrix. NaN is let through, for the links to notice."""
     if is_ready(X):
@@ -50,6 +55,7 @@ def as_table(X: Any) -> Any:
 
 def as_rows(X: Any) -> Any:
     """Return a transformer's input, which may be a list of texts, in a form that can be sliced."""
+    X = as_pandas(X)
     if isinstance(X, pd.DataFrame | pd.Series) and len(X):
         return X
     if isinstance(X, list | tuple) and len(X) and isinstance(X[0], str | dict):

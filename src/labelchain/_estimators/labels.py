@@ -11,6 +11,7 @@ from scipy import sparse
 
 from labelchain._base.errors import InputError
 from labelchain._base.limits import MAX_LABELS
+from labelchain._estimators.features import as_pandas
 from labelchain._links.targets import UNKNOWN
 
 
@@ -21,6 +22,7 @@ def default_names(n_labels: int) -> list[str]:
 
 def read_labels(Y: Any, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
     """Return Y as int8 (0, 1 or UNKNOWN), and its column names. A vector is one label."""
+    Y = as_pandas(Y)
     if Y is None:
         raise InputError("A chain requires y to be passed, but the target y is None.")
     if isinstance(Y, pd.Series):
@@ -38,7 +40,7 @@ def read_labels(Y: Any, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
         raise InputError(f"{argument} must have shape (rows, labels), not {values.shape}.")
     if values.shape[1] > MAX_LABELS:
         raise InputError(f"{argument} has {values.shape[1]:,} labels; the limit is {MAX_LABELS:,}.")
-    numbered = all(isinstance(column, Integral) for column in columns)
+    numbered = columns == list(range(len(columns)))
     names = default_names(values.shape[1]) if numbered else [str(column) for column in columns]
     if len(set(names)) < len(names):
         repeated = next(name for name in names if names.count(name) > 1)
@@ -67,9 +69,19 @@ def align_labels(Y: Any, names: list[str], n_rows: int, argument: str = "Y") -> 
     labels, found = read_labels(Y, argument)
     if labels.shape != (n_rows, len(names)):
         raise InputError(f"{argument} must have shape {(n_rows, len(names))}, not {labels.shape}.")
-    if found == names or default_names(len(names)) in (found, names):
+    columns, indices = (
+        [str(column) for column in getattr(Y, "columns", ())],
+        list(map(str, range(len(names)))),
+    )
+    if set(columns) == set(names):
+        order = columns_of(columns, names, argument)
+    elif set(columns) == set(indices):
+        order = list(map(int, columns))
+    elif default_names(len(names)) in (found, names):
         return labels
-    return np.ascontiguousarray(labels[:, np.argsort(columns_of(found, names, argument))])
+    else:
+        order = columns_of(found, names, argument)
+    return np.ascontiguousarray(labels[:, np.argsort(order)])
 
 
 def columns_of(labels: Sequence[Any], names: list[str], argument: str) -> list[int]:
@@ -93,4 +105,12 @@ def columns_of(labels: Sequence[Any], names: list[str], argument: str) -> list[i
             hint = f"The labels are {', '.join(names[:20])}{', …' * (len(names) > 20)}."
         raise InputError(f"{argument} names {label!r}, which is not a label. {hint}")
 
+    as_names = [by_name.get(str(label)) for label in labels]
+    if None not in as_names:
+        for label, column in zip(labels, as_names, strict=True):
+            if isinstance(label, Integral) and label != column:
+                raise InputError(
+                    f"In {argument}, {label} could be a label's name or its index. "
+                    f"Write names as strings, such as '{label}'."
+                )
     return [column_of(label) for label in labels]

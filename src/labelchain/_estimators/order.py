@@ -1,6 +1,6 @@
 """Choosing the order of a chain's labels."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
 from typing import Any
 
@@ -35,7 +35,7 @@ def choose_order(order: Any, budget: int, training: Training, random_state: Any)
         return np.random.default_rng(random_seed(random_state)).permutation(n_labels)
     if isinstance(order, str) and order == "search":
         return _search_order(training, budget)
-    if isinstance(order, str) or not isinstance(order, Iterable):
+    if isinstance(order, str | Set) or not isinstance(order, Iterable):
         raise InputError(f"order must be a list of labels, 'random' or 'search', not {order!r}.")
     columns = np.array(columns_of(list(order), training.label_names, "order"), int)
     counts = np.bincount(columns, minlength=n_labels)
@@ -51,8 +51,6 @@ def choose_order(order: Any, budget: int, training: Training, random_state: Any)
 def _search_order(training: Training, budget: int) -> np.ndarray:
     """Score up to `budget` orders by their likelihood on held-out parts of the training data."""
     complete = (training.Y != UNKNOWN).all(axis=1)
-    if training.weight is not None:
-        complete &= training.weight > 0
     if complete.sum() < _FOLDS:
         raise InputError(f"order='search' needs at least {_FOLDS} fully labelled rows.")
     rng = np.random.default_rng(training.seed)

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
+from sklearn.compose import ColumnTransformer
 from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
@@ -16,9 +18,9 @@ from labelchain._base.threads import count_threads
 from labelchain._decisions.losses import LOSSES
 from labelchain._estimators import answers, shortcut
 from labelchain._estimators.batch import TRANSFORMED_ROWS, Batch
-from labelchain._estimators.features import as_numbers, as_rows, as_table
+from labelchain._estimators.features import as_numbers, as_pandas, as_rows, as_table
 from labelchain._estimators.labels import align_labels
-from labelchain._estimators.mixture import Mixture
+from labelchain._estimators.mixture import Mixture, check_constraints
 from labelchain._estimators.results import SearchResult
 from labelchain._links.inputs import check_sample_weight
 from labelchain._links.targets import UNKNOWN
@@ -118,13 +120,19 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def _n_samples(self) -> int:
         return check_count("n_samples", self._options.n_samples, 1, limits.MAX_SAMPLES)
 
+    def _check_options(self) -> None:
+        as_strategy(self._options.inference)
+        check_constraints(self._options.constraints)
+        count_threads(self._options.n_jobs)
+        self._check_loss()
+        self._n_samples()
+
     def _check_loss(self) -> str:
         loss = self._options.loss
         if not isinstance(loss, str) or loss not in LOSSES:
             raise InputError(f"loss must be one of {', '.join(LOSSES)}, not {loss!r}.")
-        if loss != "subset" and not isinstance(
-            strategy := as_strategy(self._options.inference), Exact
-        ):
+        strategy = as_strategy(self._options.inference)
+        if loss != "subset" and not isinstance(strategy, Exact):
             raise InputError(
                 f"loss={loss!r} does not support inference '{strategy}': it weighs the whole "
                 "distribution and does not search for one set. Leave inference at exact."
@@ -137,11 +145,11 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         mixture, options = self._mixture, self._options
         names, transform = getattr(self, "feature_names_in_", None), None
         if self.transformer_ is not None:
-            X, transform = as_rows(X), self._transform
+            X, transform = self._in_training_order(as_rows(X), names), self._transform
             if X.shape[0] <= TRANSFORMED_ROWS:
                 X, names, transform = self._transform(X), None, None
         else:
-            X = self._check_columns(X, names)
+            X = self._check_columns(as_pandas(X), names)
         if given is not None:
             given = align_labels(given, mixture.label_names, X.shape[0], "given")
         scope = mixture.scope(options.constraints if constrained else None)
@@ -151,15 +159,25 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         features = self.transformer_.transform(X)
         return as_numbers(features) if self._mixture.compiled else as_table(features)
 
+    def _in_training_order(self, X: Any, names: np.ndarray | None) -> Any:
+        """Not every transformer looks at column names, so match them for it."""
+        if names is None or not isinstance(X, pd.DataFrame) or list(X.columns) == names.tolist():
+            return X
+        missing = [name for name in names if name not in X.columns]
+        first = (
+            self.transformer_[0] if isinstance(self.transformer_, Pipeline) else self.transformer_
+        )
+        # A ColumnTransformer knows which of the missing columns it needs.
+        if missing and not isinstance(first, ColumnTransformer):
+            raise InputError(f"X lacks the feature column {missing[0]!r}.")
+        return X if missing else X[names]
+
     def _check_columns(self, X: Any, names: np.ndarray | None) -> Any:
         columns = getattr(X, "columns", None)
         plain = columns is None and names is None
         if columns is not None and (names is None or list(columns) != names.tolist()):
             validate_data(self, X, reset=False, skip_check_array=True)
-        if not self._mixture.compiled:
-            X = as_table(X if names is not None or columns is None else np.asarray(X))
-        else:
-            X = as_numbers(X)
+        X = as_numbers(X) if self._mixture.compiled else as_table(X)
         if X.shape[1] != self.n_features_in_:
             raise InputError(
                 f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "

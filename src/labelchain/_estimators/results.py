@@ -12,7 +12,8 @@ class SearchResult:
     Attributes
     ----------
     labels : ndarray of shape (n, m), or (n, k, m) from `top_k`
-        In Y's column order. Where fewer than k sets are allowed, the rest hold -1.
+        In Y's column order. Where fewer than k sets are allowed, or an unproved search
+        found fewer, the rest hold -1.
     log_proba : ndarray of shape (n,), or (n, k) from `top_k`
         The model's log P(labels | x), not rescaled for constraints or given labels.
     nodes : ndarray of shape (n,)

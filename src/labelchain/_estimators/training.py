@@ -1,18 +1,18 @@
 """Checked training data, and learning a chain's links from it in a given order."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import clone
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import has_fit_parameter, validate_data
 
 from labelchain._base.errors import InputError
 from labelchain._base.seeds import fixed_seed, seed_unseeded
-from labelchain._base.threads import count_threads
 from labelchain._estimators.features import (
     as_numbers,
+    as_pandas,
     as_rows,
     as_table,
     naming_bad_columns,
@@ -20,7 +20,7 @@ from labelchain._estimators.features import (
 )
 from labelchain._estimators.labels import read_labels
 from labelchain._estimators.member import Member
-from labelchain._estimators.mixture import check_constraints, resolve
+from labelchain._estimators.mixture import resolve
 from labelchain._links.conversion import Links, simplify
 from labelchain._links.generic import fit_generic
 from labelchain._links.inputs import check_sample_weight, check_sparse_structure, take_rows
@@ -49,8 +49,8 @@ class Training:
         return replace(self, X=take_rows(self.X, rows), Y=self.Y[rows], weight=weight)
 
     def seen(self) -> np.ndarray:
-        """Return the packed label sets of the fully labelled rows that carry weight."""
-        return pack_seen(self.Y if self.weight is None else self.Y[self.weight > 0])
+        """Return the packed label sets of the fully labelled rows."""
+        return pack_seen(self.Y)
 
     def learn(self, order: np.ndarray, *, chained: bool = True) -> Member:
         """Fit the links. Without `chained`, each sees the features alone."""
@@ -75,50 +75,66 @@ def pack_seen(Y: np.ndarray) -> np.ndarray:
 
 def prepare(model: Any, X: Any, Y: Any, sample_weight: Any) -> tuple[Training, Any]:
     """Check a model's parameters and data before any slow work; fit its transformer."""
-    options = model._options
-    strategy = as_strategy(options.inference)
-    model._check_loss()
-    model._n_samples()
-    count_threads(options.n_jobs)
+    model._check_options()
+    options, X = model._options, as_pandas(X)
     learner = LogisticLinks() if options.estimator is None else options.estimator
     if isinstance(learner, type) or not hasattr(learner, "predict_proba"):
         raise InputError(f"estimator must be a classifier with predict_proba, not {learner!r}.")
     own_solver = type(learner) is LogisticLinks
+    as_input = as_numbers if own_solver else as_table
+    features = as_input(X) if options.transformer is None else as_rows(X)
+    check_sparse_structure(features)
 
-    as_input = (
-        as_rows if options.transformer is not None else as_numbers if own_solver else as_table
-    )
-    features = as_input(X)
     labels, label_names = read_labels(Y)
     if features.shape[0] != len(labels):
         raise InputError(f"X has {features.shape[0]} rows, but Y has {len(labels)}.")
     weight = None if sample_weight is None else check_sample_weight(sample_weight, len(labels))
-    if (labels == UNKNOWN).all():
-        raise InputError("Every label is unknown, so there is nothing to learn from.")
-    rules = check_constraints(options.constraints)
-    if rules is not None and not resolve(rules, label_names, pack_seen(labels)).is_everything:
-        strategy._refuse_restrictions("constraints")
-    # An interrupted refit must not leave old links behind new feature names.
-    vars(model).pop("_mixture", None)
+    if weight is not None and not weight.all():
+        rows = np.flatnonzero(weight)
+        features, labels, weight = take_rows(features, rows), labels[rows], weight[rows]
+    _check_labels(labels, label_names, options)
+
+    # Nothing of an earlier fit may outlive this one, even if it is interrupted.
+    for name in ("_mixture", "n_features_in_", "feature_names_in_"):
+        vars(model).pop(name, None)
     if features.ndim == 2:
         validate_data(model, X if hasattr(X, "columns") else features, skip_check_array=True)
-    feature_names = getattr(model, "feature_names_in_", None)
-
-    random_state = model._random_state()
-    seed, transformer = fixed_seed(random_state), None
+    names, transformer = getattr(model, "feature_names_in_", None), None
+    seeded, seed = model._random_state() is not None, fixed_seed(model._random_state())
     if options.transformer is not None:
-        transformer, feature_names = clone(options.transformer), None
-        if random_state is not None:
-            seed_unseeded(transformer, seed)
-        features = transformer.fit_transform(features, np.where(labels == UNKNOWN, np.nan, labels))
-        features = as_numbers(features) if own_solver else as_table(features)
-    elif feature_names is None and isinstance(features, pd.DataFrame):
-        features = features.to_numpy()
+        transformer, features = _fit_transformer(
+            options.transformer, features, labels, weight, seed if seeded else None
+        )
+        features, names = as_input(features), None
     if own_solver:
-        check_sparse_structure(features)
-        refuse_non_finite(features, feature_names)
-    seeded = random_state is not None
-    training = Training(
-        features, labels, weight, label_names, feature_names, learner, seed, seeded, options.n_jobs
+        refuse_non_finite(features, names)
+    return Training(
+        features, labels, weight, label_names, names, learner, seed, seeded, options.n_jobs
+    ), transformer
+
+
+def _check_labels(labels: np.ndarray, names: list[str], options: Any) -> None:
+    never_known = (labels == UNKNOWN).all(axis=0)
+    if never_known.all():
+        raise InputError("Every label is unknown, so there is nothing to learn from.")
+    if never_known.any():
+        listed = ", ".join(repr(names[column]) for column in np.flatnonzero(never_known))
+        warnings.warn(f"No training row states {listed}, so it is predicted as 0.", stacklevel=4)
+    rules = options.constraints
+    if rules is not None and not resolve(rules, names, pack_seen(labels)).is_everything:
+        as_strategy(options.inference)._refuse_restrictions("constraints")
+
+
+def _fit_transformer(
+    template: Any, X: Any, labels: np.ndarray, weight: np.ndarray | None, seed: int | None
+) -> tuple[Any, Any]:
+    if isinstance(template, type) or not hasattr(template, "fit_transform"):
+        raise InputError(f"transformer must be a scikit-learn transformer, not {template!r}.")
+    transformer = clone(template)
+    if seed is not None:
+        seed_unseeded(transformer, seed)
+    weighted = weight is not None and has_fit_parameter(transformer, "sample_weight")
+    Y = np.where(labels == UNKNOWN, np.float32("nan"), labels)
+    return transformer, transformer.fit_transform(
+        X, Y, **({"sample_weight": weight} if weighted else {})
     )
-    return training, transformer

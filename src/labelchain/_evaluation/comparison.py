@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from labelchain._base.budget import SearchBudgetWarning, one_budget_warning
@@ -31,6 +32,7 @@ class Contest(NamedTuple):
     methods: Sequence[str]
     X: Any
     Y: np.ndarray
+    label_names: list[str] | None = None
 
 
 def method_name(text: str) -> str:
@@ -77,7 +79,8 @@ def run_split(contest: Contest, split: Split) -> dict[str, Tally]:
         baseline = method == INDEPENDENT
         if baseline not in fitted:
             model = _baseline_of(contest.model) if baseline else clone(contest.model)
-            fitted[baseline] = model.fit(take_rows(contest.X, train), contest.Y[train])
+            Y = pd.DataFrame(contest.Y[train], columns=contest.label_names)
+            fitted[baseline] = model.fit(take_rows(contest.X, train), Y)
         inference = "exact" if baseline else method
         # One row first, so that compiling a kernel is not timed.
         with warnings.catch_warnings(action="ignore", category=SearchBudgetWarning):

@@ -18,8 +18,7 @@ from labelchain._links.targets import (
     NOT_CONSTANT,
     UNKNOWN,
     as_inputs,
-    class_weights,
-    constant_logit,
+    constant_logits,
     constant_values,
 )
 
@@ -90,7 +89,7 @@ def fit_generic(
     row_weight = np.ones(len(Y)) if weight is None else weight
     constants, earlier = constant_values(Y, row_weight), as_inputs(Y, row_weight)
     earlier = np.where(constants == NOT_CONSTANT, earlier, constants)
-    input_names = _unused_names(names, X)
+    input_names = _unused_names(names, X) if isinstance(X, pd.DataFrame) else None
     seeds = np.random.default_rng(seed).integers(SEED_RANGE, size=(Y.shape[1],)).tolist()
 
     def fit_link(level: int) -> Any:
@@ -109,7 +108,7 @@ def fit_generic(
         return link
 
     fitted = Parallel(n_jobs, prefer="threads")(delayed(fit_link)(j) for j in range(Y.shape[1]))
-    logits = constant_logit(*class_weights(Y, row_weight))
+    logits = constant_logits(Y, row_weight)
     return GenericLinks(fitted, constants, logits, input_names, chained)
 
 
@@ -125,7 +124,10 @@ def _with_labels(X: Any, labels: np.ndarray, names: list[str] | None) -> Any:
         added = pd.DataFrame(labels, X.index, columns[: labels.shape[1]], dtype=float)
         return pd.concat([X, added], axis=1)
     if sparse.issparse(X):
-        return sparse.hstack([X, sparse.csr_array(labels.astype(X.dtype))], format="csr")
+        return sparse.hstack(
+            [X, sparse.csr_array(labels.astype(np.result_type(X.dtype, labels.dtype)))],
+            format="csr",
+        )
     return np.hstack([X, labels])
 
 
@@ -133,7 +135,7 @@ def _unused_names(names: list[str], X: Any) -> list[str]:
     # LightGBM, for one, refuses punctuation in a column's name.
     if not all(name.isidentifier() for name in names):
         names = [f"label_{level}" for level in range(len(names))]
-    taken = set(getattr(X, "columns", ()))
+    taken = set(X.columns)
     while taken.intersection(names):
         names = [f"label_{name}" for name in names]
     return names
@@ -146,12 +148,28 @@ def _weight_argument(link: Any) -> str:
     return "sample_weight"
 
 
+def _from_the_start(columns: Any, n_features: int) -> Any:
+    """Restate positions that count from X's end, or reach it, since the labels come after it."""
+    bounds = [columns.start, columns.stop] if isinstance(columns, slice) else columns
+    if (
+        callable(columns)
+        or not np.size(bounds)
+        or any(isinstance(bound, str) for bound in np.ravel(bounds))
+    ):
+        return columns
+    return np.arange(n_features)[columns].tolist()
+
+
 def _pass_labels_through(step: Any, positions: list[int] | None) -> None:
     """Stop a ColumnTransformer from dropping the earlier labels, which it cannot know about.
 
     `positions` is None once an earlier step may have moved the columns.
     """
     if isinstance(step, ColumnTransformer):
+        if positions is not None:
+            step.transformers = [
+                (*entry[:2], _from_the_start(entry[2], positions[0])) for entry in step.transformers
+            ]
         if step.remainder != "drop":
             return
         if positions is None:

@@ -22,7 +22,7 @@ from labelchain._links.design import build_design
 from labelchain._links.inputs import check_sample_weight, check_sparse_structure
 from labelchain._links.lanes import WIDTH
 from labelchain._links.linear import LinearLinks
-from labelchain._links.targets import NOT_CONSTANT, as_inputs, constant_values
+from labelchain._links.targets import NOT_CONSTANT, as_inputs, constant_logits, constant_values
 
 # Ranking values of C needs less accuracy than the final fit.
 _TUNING_TOLERANCE = 3e-3
@@ -49,6 +49,9 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
     random_state : int, RandomState or None
         Seeds the inner folds. None takes the chain's seed, or 0.
     """
+
+    # Stored models name the class by this path, which outlives any move.
+    __module__ = "labelchain"
 
     def __init__(
         self,
@@ -124,7 +127,8 @@ def train_links(
     if not weight.all():
         X, Y, weight = X[weight > 0], Y[weight > 0], weight[weight > 0]
     # A constant label tells later links nothing, so they get no weight for it.
-    inputs = as_inputs(Y, weight) * (chained & (constant_values(Y, weight) == NOT_CONSTANT))
+    varies, fixed_logits = constant_values(Y, weight) == NOT_CONSTANT, constant_logits(Y, weight)
+    inputs = as_inputs(Y, weight) * (chained & varies)
     with single_threaded_blas():
         design = build_design(X, inputs, weight)
     # Only the product of C and the weights matters, and float32 wants weights near 1.
@@ -160,7 +164,9 @@ def train_links(
         )
     with single_threaded_blas():
         weights = design.in_original_units(weights, intercept)
-    return LinearLinks(weights, intercept, coupling, C), max(n_steps)
+    return LinearLinks(weights, np.where(varies, intercept, fixed_logits), coupling, C), max(
+        n_steps
+    )
 
 
 def _tune(

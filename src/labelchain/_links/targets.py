@@ -19,6 +19,14 @@ def class_weights(Y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.nda
     return np.einsum("i,ij->j", weight, Y == 1), np.einsum("i,ij->j", weight, Y == 0)
 
 
+def constant_logits(Y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return `constant_logit` for each label. One that is never known counts as always 0."""
+    # Half a row would outweigh weights that are shares of 1.
+    weight = weight / min(1, weight.mean())
+    positive, negative = class_weights(Y, weight)
+    return constant_logit(positive, np.where(positive + negative > 0, negative, weight.sum()))
+
+
 def constant_values(Y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Return the only value that each label takes, or NOT_CONSTANT."""
     positive, negative = class_weights(Y, weight)

@@ -45,6 +45,7 @@ def loss_against(cost: Paired, loss: Paired, cost_label: str) -> Figure:
                 marker=marker,
                 color=colour,
                 markersize=9 if family == "exact" else 4.5,
+                zorder=3 if family == "exact" else 2,
                 linewidth=1.2,
             )
         axes.set_xscale("log")

@@ -34,7 +34,7 @@ def draw_tree(tree: ExploredTree, title: str) -> Figure:
     figure = Figure(figsize=(max(len(tips), 7) * _INCHES_A_TIP, height))
     axes = figure.add_axes((0, 0, 1, 1))
     margin = max(7 - len(tips), 0) / 2
-    axes.set(xlim=(-0.4 - margin, len(tips) - 0.1 + margin), ylim=(n_lines + 2, -0.6), xticks=[])
+    axes.set(xlim=(-0.7 - margin, len(tips) - 0.1 + margin), ylim=(n_lines + 2, -0.6), xticks=[])
     axes.set_yticks(
         list(captions), list(captions.values()), parse_math=False, fontsize=9, color=INK
     )
@@ -53,7 +53,9 @@ def draw_tree(tree: ExploredTree, title: str) -> Figure:
     trace(tree.greedy, color=ORANGE, linewidth=1.8, linestyle=(0, (2.5, 2)))
     for prefix in [(), *sorted(notable)]:
         abandoned = not children[prefix] and len(prefix) < len(tree.names)
-        _mark(axes, prefix, (x[prefix], y[len(prefix)]), tree.log_proba[prefix], abandoned)
+        # The edge from the parent would run through a number on that side.
+        side = -1 if prefix and x[prefix[:-1]] - x[prefix] > 0.8 else 1
+        _mark(axes, prefix, (x[prefix], y[len(prefix)]), tree.log_proba[prefix], abandoned, side)
     for leaf in {*tree.ranked, tree.greedy}:
         words = [f"#{tree.ranked.index(leaf) + 1}"] if leaf in tree.ranked else []
         words += ["greedy"] * (leaf == tree.greedy)
@@ -90,7 +92,12 @@ def _lines(names: list[str], notable: set[int]) -> tuple[dict[int, int], dict[in
 
 
 def _mark(
-    axes: Any, prefix: Prefix, place: tuple[float, int], log_proba: float, abandoned: bool
+    axes: Any,
+    prefix: Prefix,
+    place: tuple[float, int],
+    log_proba: float,
+    abandoned: bool,
+    side: int,
 ) -> None:
     colour = GREY if abandoned else INK
     face = colour if prefix and prefix[-1] else "white"
@@ -101,7 +108,8 @@ def _mark(
     axes.annotate(
         f"{probability:.3f}" if probability >= 0.001 else f"{probability:.0e}",
         place,
-        xytext=(6, 0),
+        xytext=(7 * side, 0),
+        ha="left" if side > 0 else "right",
         textcoords="offset points",
         va="center",
         fontsize=8,
@@ -120,7 +128,7 @@ def _describe(axes: Any, title: str, n_hidden_branches: int) -> None:
         Line2D([], [], color=BLUE, linewidth=3.2, label="best set"),
         Line2D([], [], color=ORANGE, linestyle=(0, (2.5, 2)), label="greedy"),
         Line2D([], [], color=INK, label="1", **dot),
-        Line2D([], [], color=INK, markerfacecolor="white", label="0", **dot),
+        Line2D([], [], color=INK, markerfacecolor="white", label="0 (or no dot)", **dot),
         Line2D([], [], color=GREY, label="cut off", **dot),
     ]
     axes.legend(

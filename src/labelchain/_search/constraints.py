@@ -1,6 +1,6 @@
 """Constraints, as the user states them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -78,4 +78,7 @@ def _groups(name: str, groups: Any) -> tuple[tuple[Label, ...], ...] | None:
 
     if groups is None:
         return None
-    return tuple(tuple(map(label, items(group))) for group in items(groups)) or None
+    groups = items(groups)
+    if name == "implies" and any(isinstance(pair, Set) for pair in groups):
+        raise InputError("implies takes ordered pairs such as ('a', 'b'), not sets.")
+    return tuple(tuple(map(label, items(group))) for group in groups) or None

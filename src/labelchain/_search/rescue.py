@@ -29,18 +29,15 @@ def improve(trees: Trees, leaves: Leaves, unfinished: np.ndarray) -> None:
     leaves.put(rows, Leaves(*best, nodes, np.maximum(found.unexplored, best[1][:, -1])))
 
 
-def escape_dead_ends(trees: Trees, leaves: Leaves, max_nodes: int) -> None:
+def escape_dead_ends(trees: Trees, leaves: Leaves) -> None:
     """Find an allowed set for each row that has none, or raise if there is none to find."""
     rows = np.flatnonzero(leaves.log_proba[:, 0] == -np.inf)
-    if not len(rows):
-        return
-    trees = trees.take(rows)
-    found = trees.branch_and_bound(leaves.sets.shape[1], max_nodes)
-    found.nodes[:] += leaves.nodes[rows]
-    for lost in np.flatnonzero(found.log_proba[:, 0] == -np.inf):
-        member = trees.space.region.any_member(trees.space.states[lost])
+    for row in rows:
+        tree = trees.take(np.array([row]))
+        state = tree.space.states[0]
+        off, on = tree.steps_along((state == 1).astype(np.int8)).T
+        member = tree.space.region.any_member(state, gains=on - off)
         if member is None:
-            raise Unsatisfiable(int(rows[lost]))
-        found.sets[lost, 0] = member
-        found.log_proba[lost, 0] = trees.take(np.array([lost])).score(member[None, None])[0, 0]
-    leaves.put(rows, found)
+            raise Unsatisfiable(int(row))
+        leaves.sets[row, 0] = member
+        leaves.log_proba[row, 0] = tree.score(member[None, None])[0, 0]

@@ -9,7 +9,14 @@ import numpy as np
 from scipy import optimize, sparse
 
 from labelchain._base.errors import InputError
-from labelchain._search.kernels.steps import FREE, Rules, fill_admitted, fill_starts
+from labelchain._search.kernels.steps import (
+    FIRST_BUNDLE,
+    FREE,
+    NO_BUNDLE,
+    Rules,
+    fill_admitted,
+    fill_starts,
+)
 from labelchain._search.sets import distinct_sets
 
 _SOLVER_SECONDS = 10
@@ -53,20 +60,21 @@ class Region:
         sums = sparse.csr_array(sets) @ matrix.T
         return ((lowest <= sums.toarray()) & (sums.toarray() <= highest)).all(axis=1)
 
-    def any_member(self, state: np.ndarray) -> np.ndarray | None:
-        """Return some allowed completion of `state`, or None if there is none.
+    def any_member(self, state: np.ndarray, gains: np.ndarray | None = None) -> np.ndarray | None:
+        """Return an allowed completion of `state`, favouring `gains`, or None if there is none.
 
         With `min_labels` this is NP-hard, which is why a search alone cannot be sure of it.
         """
         if self.seen is not None:
             fixed = state != FREE
             matches = np.flatnonzero((self.seen[:, fixed] == state[fixed]).all(axis=1))
-            return self.seen[matches[0]] if len(matches) else None
+            worth = np.zeros(len(matches)) if gains is None else self.seen[matches] @ gains
+            return self.seen[matches[worth.argmax()]] if len(matches) else None
         fewest = (state == 1).astype(np.int8)
-        if self.allows(fewest[None])[0]:
+        if gains is None and self.allows(fewest[None])[0]:
             return fewest
         solved = optimize.milp(
-            np.zeros(self.n_labels),
+            np.zeros(self.n_labels) if gains is None else -np.clip(gains, -1e3, 1e3),
             integrality=np.ones(self.n_labels),
             bounds=optimize.Bounds(fewest, state != 0),
             constraints=optimize.LinearConstraint(*self._inequalities),
@@ -112,7 +120,17 @@ class Region:
             forces = further
         seen = np.empty((0, n_labels), np.int8) if self.seen is None else self.seen
         starts, effects = forces.indptr.astype(np.int64), forces.indices.astype(np.int32)
-        return Rules(starts, effects, self.min_labels, self.max_labels, seen)
+        bundles = self._bundles()
+        effects = effects[np.lexsort((bundles[effects >> 1], itself.repeat(np.diff(starts))))]
+        return Rules(starts, effects, bundles, self.min_labels, self.max_labels, seen)
+
+    def _bundles(self) -> np.ndarray:
+        """Give each label to one of its groups. A bundle adds at most one label to a set."""
+        bundles = np.full(self.n_labels, NO_BUNDLE)
+        for group in sorted(self.excludes, key=len, reverse=True) if self.min_labels else ():
+            if unclaimed := [label for label in group if bundles[label] == NO_BUNDLE]:
+                bundles[unclaimed] = max(FIRST_BUNDLE, bundles.max() + 1)
+        return bundles
 
     @cached_property
     def _root(self) -> tuple[np.ndarray, np.ndarray]:
@@ -123,7 +141,9 @@ class Region:
             forced = rules.effects[rules.starts[2 * label + 1] : rules.starts[2 * label + 2]]
             if 2 * label in forced or (forced & 1).sum() > self.max_labels:
                 state[label] = 0
-        return state, np.array([0, (state == FREE).sum(), 0, len(rules.seen)], np.int64)
+        free = np.bincount(rules.bundles, state == FREE, FIRST_BUNDLE).astype(np.int64)
+        possible = free[NO_BUNDLE] + np.count_nonzero(free[FIRST_BUNDLE:])
+        return state, np.array([0, possible, 0, len(rules.seen), *free[FIRST_BUNDLE:]], np.int64)
 
     def space(self, n_rows: int, given: np.ndarray | None = None) -> "Space":
         """Return the starting point of each of `n_rows` searches."""

@@ -62,7 +62,7 @@ class Strategy(ABC):
     def _search(self, trees: Trees, setting: Setting) -> Leaves:
         leaves = self._walk(trees, setting)
         if trees.space.restricted:
-            escape_dead_ends(trees, leaves, setting.default_nodes)
+            escape_dead_ends(trees, leaves)
         return leaves
 
     def __str__(self) -> str:

@@ -11,6 +11,8 @@ from labelchain._base.errors import InputError
 from labelchain._storage.records import RECORDS
 
 _NAMES = {record.kind: name for name, record in RECORDS.items()}
+# Ours that can sit inside a foreign estimator. Their `__module__` is the public one.
+_OUR_TYPES = ["labelchain.LogisticLinks", "labelchain.RbfFeatures", "labelchain.TableFeatures"]
 _DTYPES = {"|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8"}
 
 
@@ -37,10 +39,20 @@ def encode(value: Any, blobs: list[bytes]) -> Any:
         return {name: _encode_fields(RECORDS[name].fields(value), blobs)}
     if hasattr(value, "tolist") and not isinstance(value, np.ndarray):
         return encode(value.tolist(), blobs)
+    blobs.append(_dump_foreign(value))
+    return {"skops": len(blobs) - 1}
+
+
+def _dump_foreign(value: Any) -> bytes:
     import skops.io  # Slow to import, and the built-in learners never need it.
 
-    blobs.append(skops.io.dumps(value))
-    return {"skops": len(blobs) - 1}
+    try:
+        blob = skops.io.dumps(value)
+        # skops writes some things that it cannot read, such as a lambda.
+        skops.io.loads(blob, trusted=skops.io.get_untrusted_types(data=blob))
+    except Exception as error:
+        raise InputError(f"This {type(value).__name__} cannot be saved: {error}") from error
+    return blob
 
 
 def _encode_fields(fields: dict[str, Any], blobs: list[bytes]) -> dict[str, Any]:
@@ -51,7 +63,7 @@ class Decoder:
     """Rebuilds values. Each blob is used once, so memory stays in step with the file's size."""
 
     def __init__(self, blobs: list[bytes], trusted: Collection[str]) -> None:
-        self._blobs, self._trusted = dict(enumerate(blobs)), list(trusted)
+        self._blobs, self._trusted = dict(enumerate(blobs)), [*trusted, *_OUR_TYPES]
 
     def check_trust(self) -> None:
         """Name all the untrusted types at once, before any is built."""

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from labelchain._base.errors import InputError
 from labelchain._data.dataset import Dataset
 from labelchain._evaluation.comparison import INDEPENDENT, Contest, Progress, compare, method_name
 from labelchain._evaluation.splits import make_splits
@@ -27,6 +28,8 @@ def evaluate(
     """Return the object that `labelchain evaluate --json` prints."""
     searches = ["greedy", "beam:3"] if decision.loss in (None, "subset") else []
     names = list(dict.fromkeys(map(method_name, methods or [INDEPENDENT, *searches, "exact"])))
+    if names == [INDEPENDENT] and (recipe.chains > 1 or recipe.order):
+        raise InputError("--chains and --order do not apply to independent, which has no order.")
     X, Y = data.X, data.Y
     if test is None:
         splits = make_splits(Y, n_folds, recipe.seed, stratify=stratify, groups=data.groups)
@@ -39,7 +42,7 @@ def evaluate(
         "rows": len(data.Y),
         "features": len(data.feature_names),
         "labels": len(data.label_names),
-        "results": compare(Contest(model, names, X, Y), splits, progress),
+        "results": compare(Contest(model, names, X, Y, data.label_names), splits, progress),
     }
 
 

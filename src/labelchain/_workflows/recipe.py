@@ -30,7 +30,7 @@ class Decision:
     max_labels: int | None = None
     implies: Sequence[str] | None = None
     excludes: Sequence[str] | None = None
-    seen_only: bool = False
+    seen_only: bool | None = None
     no_constraints: bool = False
     jobs: int | None = None
 
@@ -44,9 +44,13 @@ class Decision:
             max_labels=self.max_labels,
             implies=[_columns(pair, label_names, "--implies") for pair in self.implies or ()],
             excludes=[_columns(group, label_names, "--excludes") for group in self.excludes or ()],
-            seen_only=self.seen_only,
+            seen_only=bool(self.seen_only),
         )
-        changes = stated(rules) | ({"min_labels": 0} if self.min_labels == 0 else {})
+        changes = {
+            name: rule
+            for name, rule in vars(rules).items()
+            if getattr(self, name) not in (None, [])
+        }
         kept = None if self.no_constraints else chain.constraints
         merged = replace(kept or Constraints(), **changes)
         chain.constraints = merged if stated(merged) else None
@@ -105,7 +109,7 @@ class Recipe:
             raise InputError(f"--C takes numbers joined by commas, not {self.C!r}.") from None
 
 
-def _columns(text: str, label_names: list[str], option: str) -> list[int]:
+def _columns(text: str, label_names: list[str], option: str) -> list[str]:
     """Read labels joined by commas, as names or else as indices. Quotes protect a comma."""
     words = [
         word.strip()
@@ -114,4 +118,4 @@ def _columns(text: str, label_names: list[str], option: str) -> list[int]:
     if len(words) < 2 and option != "--order":
         raise InputError(f"{option} takes labels joined by a comma, such as 'a,b', not {text!r}.")
     labels = [int(word) if word.isdecimal() and word not in label_names else word for word in words]
-    return columns_of(labels, label_names, option)
+    return [label_names[column] for column in columns_of(labels, label_names, option)]

@@ -32,7 +32,7 @@ class SavedModel:
     def blocks(self, data: str, **options: Any) -> Iterator[Block]:
         """Read DATA as the model's training data was read."""
         if not is_catalogue_name(data, options):
-            return read_blocks(data, self.schema, **options)
+            return self._read(data, options)
         dataset = fetch_dataset(data)
         if self.schema.kinds or self.schema.feature_names not in (None, dataset.feature_names):
             raise InputError(f"The model was not trained on the features of {data}.")
@@ -54,6 +54,21 @@ class SavedModel:
                 return self.features(found), found.given
             before += block.X.shape[0]
         raise InputError(f"{data} has {before:,} rows, counted from 0, so there is no row {row}.")
+
+    def _read(self, path: str, options: dict[str, Any]) -> Iterator[Block]:
+        try:
+            yield from read_blocks(path, self.schema, **options)
+        except InputError as error:
+            if (
+                self.model._schema is None
+                and not self.schema.kinds
+                and "not a number" in str(error)
+            ):
+                raise InputError(
+                    f"{error} A model fitted in Python without TableFeatures is given numbers "
+                    "only; if it takes other columns, use it from Python."
+                ) from error
+            raise
 
     def _inferred_schema(self, path: Path) -> Schema:
         """Describe the columns of a model that was fitted in Python."""

@@ -22,6 +22,8 @@ def train(
     model = recipe.build(data, decision)
     with connected(scheduler):
         model.fit(data.X, pd.DataFrame(data.Y, columns=data.label_names))
+    # --jobs is about this run, not about the machines that will predict.
+    model._options.n_jobs = None
     model._schema = Schema.of(data)
     save(model, path)
     return model

@@ -2,6 +2,7 @@
 
 A partial set is an int8 `state` (0, 1 or FREE for each label) and a `tally`. Setting a label
 also sets all that it forces, so `implies`, `excludes` and `max_labels` never lead to a dead end.
+Nor does `min_labels`, unless it meets `implies` or overlapping groups of `excludes`.
 """
 
 from typing import NamedTuple
@@ -11,20 +12,24 @@ import numpy as np
 from labelchain._base.jit import inner_kernel, kernel
 
 FREE = -1
-# A tally: labels at 1, labels not at 0, and the range of seen sets that share the prefix.
-ONES, POSSIBLE, FIRST_SEEN, END_SEEN = range(4)
+# A tally: labels at 1, the most that can end at 1, the range of seen sets that share the prefix,
+# and then, for each bundle of labels that exclude each other, how many are not at 0.
+ONES, POSSIBLE, FIRST_SEEN, END_SEEN, FIRST_BUNDLE = range(5)
+NO_BUNDLE = 0
 
 
 class Rules(NamedTuple):
     """Constraints in chain order.
 
     A choice is coded `2 * label + value`. Choice c forces the choices
-    `effects[starts[c]:starts[c + 1]]`, itself among them. `seen` lists the allowed sets in
+    `effects[starts[c]:starts[c + 1]]`, itself among them, sorted by bundle. `bundles` gives each
+    label's place in the tally, or NO_BUNDLE. `seen` lists the allowed sets in
     ascending order, or is empty.
     """
 
     starts: np.ndarray
     effects: np.ndarray
+    bundles: np.ndarray
     min_labels: int
     max_labels: int
     seen: np.ndarray
@@ -48,12 +53,17 @@ def allows(rules: Rules, state: np.ndarray, tally: np.ndarray, label: int, value
         return False
     if len(rules.seen):
         return rules.seen[tally[END_SEEN] - 1 if value else tally[FIRST_SEEN], label] == value
-    ones, possible = tally[ONES], tally[POSSIBLE]
+    ones, possible, bundle, left = tally[ONES], tally[POSSIBLE], NO_BUNDLE, 0
     for place in range(rules.starts[2 * label + value], rules.starts[2 * label + value + 1]):
         other, forced = rules.effects[place] >> 1, rules.effects[place] & 1
         if state[other] == FREE:
             ones += forced
-            possible -= 1 - forced
+            if not forced:
+                if rules.bundles[other] != bundle:
+                    bundle = rules.bundles[other]
+                    left = tally[bundle]
+                left -= 1
+                possible -= bundle == NO_BUNDLE or left == 0
         elif state[other] != forced:
             return False
     return ones <= rules.max_labels and possible >= rules.min_labels
@@ -67,7 +77,11 @@ def _force(rules: Rules, state: np.ndarray, tally: np.ndarray, choice: int) -> b
         if state[other] == FREE:
             state[other] = forced
             tally[ONES] += forced
-            tally[POSSIBLE] -= 1 - forced
+            if not forced:
+                bundle = rules.bundles[other]
+                if bundle != NO_BUNDLE:
+                    tally[bundle] -= 1
+                tally[POSSIBLE] -= bundle == NO_BUNDLE or tally[bundle] == 0
         consistent &= state[other] == forced
     return consistent
 
