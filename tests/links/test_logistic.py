@@ -113,7 +113,7 @@ def test_it_warns_when_it_has_not_converged():
 
 def test_sparse_x_stays_sparse():
     rng = np.random.default_rng(0)
-    X = sparse.random_array((4000, 20_000), density=5e-4, format="csr", rng=rng)
+    X = sparse.random_array((4000, 20_000), density=5e-4, format="csr", random_state=rng)
     Y = rng.integers(2, size=(4000, 8))
     chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0)).fit(X[:9], Y[:9])
     chain.predict(X[:9])

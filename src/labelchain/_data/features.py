@@ -123,7 +123,7 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         return {"state": self.to_state() if hasattr(self, "kinds_") else None, **settings}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        fitted = {} if state["state"] is None else vars(self.from_state(state["state"]))
+        fitted = {} if state["state"] is None else dict(vars(self.from_state(state["state"])))
         for name, value in (state | fitted).items():
             if name != "state":
                 setattr(self, name, value)

@@ -99,8 +99,9 @@ class Region:
 
     def _incidence(self, groups: Sequence[Sequence[int]]) -> sparse.csr_array:
         members = [sorted(set(group)) for group in groups]
-        starts = np.cumsum([0, *map(len, members)])
-        columns = np.array([label for group in members for label in group], np.int64)
+        # SciPy 1.14's integer solver takes only 32-bit indices.
+        starts = np.cumsum([0, *map(len, members)], dtype=np.int32)
+        columns = np.array([label for group in members for label in group], np.int32)
         values = np.ones(len(columns), np.int32)
         return sparse.csr_array((values, columns, starts), (len(groups), self.n_labels))
 
