@@ -11,8 +11,8 @@ from benchmarks.harness import OUT, Rows, medians, require, seconds, times
 from benchmarks.peers.scikit_learn import same_weights
 
 PEERS = {"dacaf": "dacaf-mlc==1.3.0", "multilearn": "scikit-multilearn-ng==0.0.8"}
-# The rows that each peer is given. The second would need minutes for one row of yeast.
-RUNS = [("yeast", "dacaf", 100), ("emotions", "dacaf", 198), ("emotions", "multilearn", 5)]
+# The first peer gets all the test rows. The second would need minutes for one row of yeast.
+RUNS = [("yeast", "dacaf", 806), ("emotions", "dacaf", 198), ("emotions", "multilearn", 5)]
 
 
 def against_exhaustive_peers() -> Rows:

@@ -1,5 +1,6 @@
 """Whole commands in new processes: start-up time and peak memory. Linux and macOS only."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -27,6 +28,8 @@ _ROW_GROUP = 100_000
 
 
 def start_up() -> Rows:
+    # An installed package has its bytecode; a checkout may not.
+    compileall.compile_dir(Path(lc.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model, features = _yeast_model(folder)

@@ -1,5 +1,7 @@
 """The `labelchain` command. Subcommands import the library only when they run."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -16,6 +18,7 @@ from labelchain._cli.reproduce import reproduce
 from labelchain._cli.train import train
 
 _INTERRUPTED = 130
+_ALLOCATIONS_A_COLLECTION = 100_000
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -46,6 +49,10 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake ends in one line, unless LABELCHAIN_DEBUG is set."""
+    if arguments is None:
+        # Collecting garbage among the imported libraries would take a fifth of a short run.
+        gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
+        atexit.register(gc.freeze)
     shown = set()
 
     def show_once(message: Any, *details: Any) -> None:

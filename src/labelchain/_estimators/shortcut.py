@@ -10,7 +10,7 @@ import numpy as np
 
 from labelchain._base.threads import run_each, single_threaded_blas, stop_flag
 from labelchain._estimators.answers import best_sets
-from labelchain._estimators.batch import Batch, block_rows
+from labelchain._estimators.batch import Batch, block_rows, may_use_blas_threads
 from labelchain._estimators.features import refuse_non_finite
 from labelchain._links.linear import NonFiniteLogits
 from labelchain._search.kernels.mode import fill_modes
@@ -48,7 +48,7 @@ def modes(batch: Batch, strategy: Any) -> np.ndarray:
             unproved.append(start + np.flatnonzero(log_proba[:, 0] < unexplored))
 
     try:
-        if n_rows == 1:
+        if n_rows <= step and not may_use_blas_threads(X, links.n_labels):
             run_block(0)
         else:
             with single_threaded_blas():

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.utils.validation import validate_data
 
 from labelchain._base.errors import InputError
@@ -35,6 +34,9 @@ class PlainTrees(ClassifierMixin, BaseEstimator):
 
     def learner(self) -> Any:
         """Return the scikit-learn estimator that grows the trees."""
+        # Imported here because predicting does not need them.
+        from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+
         if self.kind == "forest":
             return RandomForestClassifier(random_state=self.random_state)
         return GradientBoostingClassifier(
