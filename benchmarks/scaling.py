@@ -19,8 +19,12 @@ def growth() -> Rows:
     sizes, (X, Y, X_test) = [1_000, 10_000, 100_000], split("yeast")
     chain = lc.ProbabilisticClassifierChain().fit(X, Y)
     fit = lc.ProbabilisticClassifierChain().fit
+    # Copies of a row act as a weaker penalty, which is a harder problem. New rows do not.
+    new_X = np.random.default_rng(0).multivariate_normal(X.mean(axis=0), np.cov(X.T), sizes[-1])
+    new_Y = chain.sample(new_X, random_state=0)[:, 0]
     calls = {
-        "tuned training": [partial(fit, repeated(X, n), repeated(Y, n)) for n in sizes],
+        "training, new rows": [partial(fit, new_X[:n], new_Y[:n]) for n in sizes],
+        "training, copied rows": [partial(fit, repeated(X, n), repeated(Y, n)) for n in sizes],
         "exact prediction": [partial(chain.predict, repeated(X_test, n)) for n in sizes],
     }
     for job, sized in calls.items():
@@ -37,14 +41,14 @@ def growth() -> Rows:
         for m in counts
     ]
     taken = medians(*(partial(chain.predict, X_test) for chain in chains))
-    by_labels.loglog(counts, np.array(taken) / X_test.shape[0], "o-", color="C1")
+    by_labels.loglog(counts, np.array(taken) / X_test.shape[0], "o-", color="C2")
     by_labels.set(title="Labels (corel5k, exact)", xlabel="labels", ylabel="seconds a row")
     yield _row(f"exact, corel5k: 30 → {counts[-1]} labels", taken[1], taken[3], taken[3] / taken[1])
 
     threads = list(range(1, max(2, joblib.cpu_count()) + 1))
     chains = [copy.copy(same_weights("corel5k")[1]).set_params(n_jobs=n) for n in threads]
     taken = medians(*(partial(chain.predict, X_test) for chain in chains), rounds=15)
-    by_threads.bar(list(map(str, threads)), taken[0] / np.array(taken), 0.5, color="C1")
+    by_threads.bar(list(map(str, threads)), taken[0] / np.array(taken), 0.5, color="C2")
     by_threads.set(title="Threads (corel5k, exact)", xlabel="threads", ylabel="speed-up")
     yield _row("exact, corel5k: 2 → 1 threads", taken[1], taken[0], taken[0] / taken[1])
     figure.savefig(OUT / "scaling.svg", metadata={"Date": None})

@@ -151,3 +151,23 @@ def test_folds_are_balanced_over_rare_labels_too(n_folds):
     counts = np.array([Y[folds == fold].sum(axis=0) for fold in range(n_folds)])
     assert np.ptp(counts, axis=0).max() <= 2
     assert np.ptp(np.bincount(folds)) <= 2
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_sorting_many_rows_by_fold_changes_nothing(form, monkeypatch):
+    X, Y = dependent_labels(5, n_rows=9000, n_features=6, n_labels=4)
+    X[:, 0] += 50
+    weight = np.random.default_rng(0).integers(0, 40, len(Y)) * (1 + 3 * Y[:, 0])
+    given = form(X.copy())
+
+    def fit():
+        learner = lc.LogisticLinks([1e-6, 1e-5, 1e-4])
+        return lc.ProbabilisticClassifierChain(learner).fit(given, Y, sample_weight=weight)
+
+    in_fold_order = fit()
+    assert (sparse.csr_array(given).toarray() == X).all()
+    monkeypatch.setattr("labelchain._links.logistic._SORTED_FROM_ROWS", 10**9)
+    in_given_order = fit()
+    for name in ("coef_", "label_coef_", "intercept_"):
+        ours, expected = getattr(in_fold_order, name), getattr(in_given_order, name)
+        np.testing.assert_allclose(ours, expected, rtol=1e-3, atol=1e-3)

@@ -58,19 +58,21 @@ class Design:
         return original
 
 
-def build_design(X: Any, labels: np.ndarray, weight: np.ndarray) -> Design:
-    """Lay X and the label columns side by side. This is the only copy of X that is kept."""
+def build_design(X: Any, labels: np.ndarray, weight: np.ndarray, order: np.ndarray) -> Design:
+    """Lay X and the labels side by side, with rows in `order`. No other copy of X is kept."""
     values = X.data if sparse.issparse(X) else X
     if values.size and max(float(values.max()), -float(values.min())) > _LARGEST_VALUE:
         raise InputError(f"X has values beyond ±{_LARGEST_VALUE:g}; scale its columns first.")
-    label_part = sparse.csr_array(labels, dtype=np.float32)
+    label_part = sparse.csr_array(labels[order], dtype=np.float32)
     share = weight / weight.sum()
     if sparse.issparse(X) or np.count_nonzero(X) < _MOSTLY_ZERO * X.size:
-        return _sparse_design(X, label_part, share)
-    return _dense_design(X, label_part, share)
+        return _sparse_design(X, label_part, share, order)
+    return _dense_design(X, label_part, share, order)
 
 
-def _dense_design(X: np.ndarray, label_part: sparse.csr_array, share: np.ndarray) -> Design:
+def _dense_design(
+    X: np.ndarray, label_part: sparse.csr_array, share: np.ndarray, order: np.ndarray
+) -> Design:
     """Turn X to its principal axes, where a diagonal preconditioner is nearly exact."""
     n_rows, n_columns = X.shape
     step = max(256, _CHUNK_CELLS // n_columns)
@@ -88,13 +90,15 @@ def _dense_design(X: np.ndarray, label_part: sparse.csr_array, share: np.ndarray
     scale = np.sqrt(np.maximum(variance, 1))
     dense = np.empty(X.shape, np.float32)
     for rows in chunks:
-        centred = X[rows] - centre
+        centred = X[order[rows]] - centre
         dense[rows] = (centred if axes is None else centred @ axes) / scale
     return Design(dense, label_part, centre, axes, scale, np.ones(n_columns, bool))
 
 
-def _sparse_design(X: Any, label_part: sparse.csr_array, share: np.ndarray) -> Design:
-    features = sparse.csr_array(X, dtype=np.float64, copy=True)
+def _sparse_design(
+    X: Any, label_part: sparse.csr_array, share: np.ndarray, order: np.ndarray
+) -> Design:
+    features = sparse.csr_array(X, dtype=np.float64)[order]
     features.sum_duplicates()
     # Hashed features are mostly empty columns, which would each cost the solver a row.
     used = np.zeros(features.shape[1], bool)
@@ -103,7 +107,7 @@ def _sparse_design(X: Any, label_part: sparse.csr_array, share: np.ndarray) -> D
     n_rows, n_columns = features.shape
     # Only a column with no zeros can be centred for free, and only such a column needs it.
     full = np.bincount(features.indices, minlength=n_columns) == n_rows
-    centre = np.where(full, share @ features, 0)
+    centre = np.where(full, share[order] @ features, 0)
     features.data -= centre[features.indices]
     scale = np.ones(n_columns)
     np.maximum.at(scale, features.indices, np.abs(features.data))

@@ -85,23 +85,6 @@ def store(typing: Any, table: Any, row: Any, value: Any) -> Any:
 
 
 @intrinsic
-def prefetch(typing: Any, array: Any, place: Any) -> Any:
-    """Start loading the memory at a flat index of a C-ordered array. No index can fault."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        flag = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        # For reading, into the second-level cache, as data.
-        builder.call(function, [address, flag(0), flag(2), flag(1)])
-        return context.get_dummy_value()
-
-    return types.void(array, types.intp), generate
-
-
-@intrinsic
 def spread(typing: Any, number: Any) -> Any:
     """Copy a number to every lane."""
     return _lanes(number), _generator(lambda builder, vector: vector)

@@ -26,6 +26,8 @@ from labelchain._links.targets import NOT_CONSTANT, as_inputs, constant_logits, 
 
 # Ranking values of C needs less accuracy than the final fit.
 _TUNING_TOLERANCE = 3e-3
+# Fewer rows stay in the processor's cache, where their order makes no difference.
+_SORTED_FROM_ROWS = 8192
 
 
 class LogisticLinks(ClassifierMixin, BaseEstimator):
@@ -129,17 +131,21 @@ def train_links(
     # A constant label tells later links nothing, so they get no weight for it.
     varies, fixed_logits = constant_values(Y, weight) == NOT_CONSTANT, constant_logits(Y, weight)
     inputs = as_inputs(Y, weight) * (chained & varies)
+    if learner.random_state is not None:
+        seed = fixed_seed(learner.random_state)
+    dealings = _deal_folds(learner, Y, seed) if len(grid) > 1 else []
+    # Sorted by their folds, the rows of each fold lie in a few long runs of memory.
+    order = np.lexsort(dealings) if dealings and len(Y) >= _SORTED_FROM_ROWS else np.arange(len(Y))
     with single_threaded_blas():
-        design = build_design(X, inputs, weight)
+        design = build_design(X, inputs, weight, order)
+    held_out = [dealt[order] == fold for dealt in dealings for fold in range(learner.n_folds)]
     # Only the product of C and the weights matters, and float32 wants weights near 1.
     unit = weight.mean()
-    weight = weight / unit
+    Y, weight = Y[order], weight[order] / unit
     # Later blocks are wider, so they start first.
     blocks = [Block(design, Y, weight, first, chained) for first in range(0, n_labels, WIDTH)][::-1]
     n_threads = count_threads(n_jobs)
-    if learner.random_state is not None:
-        seed = fixed_seed(learner.random_state)
-    C = grid[_tune(learner, grid * unit, blocks, Y, seed, n_threads)]
+    C = grid[_tune(learner, grid * unit, blocks, held_out, n_threads)]
 
     n_features = design.n_features
     weights, intercept = np.empty((n_features, n_labels)), np.empty(n_labels)
@@ -169,21 +175,24 @@ def train_links(
     )
 
 
+def _deal_folds(learner: LogisticLinks, Y: np.ndarray, seed: int) -> list[np.ndarray]:
+    """Return each row's inner fold, once for each repeat."""
+    rng = np.random.default_rng(seed)
+    return [balanced_folds(Y, learner.n_folds, rng) for _ in range(learner.n_repeats)]
+
+
 def _tune(
     learner: LogisticLinks,
     grid: np.ndarray,
     blocks: list[Block],
-    Y: np.ndarray,
-    seed: int,
+    held_out: list[np.ndarray],
     n_threads: int,
 ) -> np.ndarray:
     """Return each link's place in the grid. Of equal scores, the smallest C wins."""
-    if len(grid) == 1:
-        return np.zeros(Y.shape[1], int)
-    rng = np.random.default_rng(seed)
-    dealings = [balanced_folds(Y, learner.n_folds, rng) for _ in range(learner.n_repeats)]
-    held_out = [dealt == fold for dealt in dealings for fold in range(learner.n_folds)]
-    scores = np.empty((len(held_out), len(grid), Y.shape[1]))
+    n_labels = sum(block.n_links for block in blocks)
+    if not held_out:
+        return np.zeros(n_labels, int)
+    scores = np.empty((len(held_out), len(grid), n_labels))
     tolerance = max(float(learner.tol), _TUNING_TOLERANCE)
 
     def score(job: tuple[Block, int]) -> None:

@@ -10,9 +10,7 @@ import numpy as np
 
 from labelchain._base.jit import inner_kernel, kernel
 from labelchain._links.design import TILE
-from labelchain._links.lanes import WIDTH, load, prefetch, spread, store
-
-_AHEAD, _PREFETCHED_COLUMNS = 2 * TILE, 128
+from labelchain._links.lanes import load, spread, store
 
 
 class Rows(NamedTuple):
@@ -24,18 +22,6 @@ class Rows(NamedTuple):
     ends: np.ndarray
     columns: np.ndarray
     values: np.ndarray
-
-
-@inner_kernel
-def _look_ahead(rows: Rows, at: int) -> None:
-    """A fold's rows are scattered, so the processor cannot guess which come next."""
-    n_dense = rows.dense.shape[1]
-    for place in range(at + _AHEAD, min(at + _AHEAD + TILE, len(rows.chosen))):
-        row = np.int64(rows.chosen[place])
-        for column in range(0, min(n_dense, _PREFETCHED_COLUMNS) + WIDTH - 1, WIDTH):
-            prefetch(rows.dense, row * n_dense + column)
-        prefetch(rows.columns, rows.starts[row])
-        prefetch(rows.values, rows.starts[row])
 
 
 @inner_kernel
@@ -97,7 +83,6 @@ def clear(table: np.ndarray) -> None:
 def multiply(rows: Rows, weights: np.ndarray, out: np.ndarray) -> None:
     """out = D @ weights."""
     for at in range(0, len(rows.chosen), TILE):
-        _look_ahead(rows, at)
         _multiply_tile(rows, at, weights, out)
 
 
@@ -106,7 +91,6 @@ def multiply_transposed(rows: Rows, factors: np.ndarray, out: np.ndarray, square
     """out = D.T @ factors, with D's entries squared if asked."""
     clear(out)
     for at in range(0, len(rows.chosen), TILE):
-        _look_ahead(rows, at)
         _add_tile(rows, at, factors, out, squared)
 
 
@@ -117,7 +101,6 @@ def multiply_hessian(
     """out = D.T @ (curvature * (D @ vector)), reading D once."""
     clear(out)
     for at in range(0, len(rows.chosen), TILE):
-        _look_ahead(rows, at)
         _multiply_tile(rows, at, vector, scratch)
         for place in range(at, at + TILE):
             store(scratch, place, load(scratch, place) * load(curvature, place))
