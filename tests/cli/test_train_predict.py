@@ -35,6 +35,16 @@ def test_two_commands_give_what_python_gives(run, trained):
     assert (lc.load("model.lc").predict(pd.read_csv("tickets.csv")) == expected).all(axis=None)
 
 
+def test_an_unseen_category_counts_as_empty_and_is_named(run, trained):
+    def predict(plans):
+        pd.read_csv("tickets.csv")[:3].assign(plan=plans).to_csv("rows.csv", index=False)
+        return run("predict", "model.lc", "rows.csv", "--probability")
+
+    misspelt, empty = predict(["TEAM", "team.", ""]), predict(["team", "", ""])
+    assert misspelt.out == empty.out and "Warning" not in empty.err
+    assert "Column 'plan' has categories that training did not, such as 'team.'." in misspelt.err
+
+
 def test_extra_columns(run, trained):
     table = predicted(
         run,

@@ -124,6 +124,18 @@ def test_sheets(save):
     assert_is_the_table(read_dataset(path, labels="a,b", sheet=3))
 
 
+@pytest.mark.parametrize("cell", ["XFD1048576", "ZZ1000000"])
+def test_a_distant_cell_is_refused_unless_it_is_only_formatted(tmp_path, cell):
+    book, path = openpyxl.load_workbook(io.BytesIO(SAVED["sheet.xlsx"])), tmp_path / "t.xlsx"
+    book["data"][cell].number_format = "0.00"
+    book.save(path)
+    assert_is_the_table(read_dataset(path, labels="a,b"))
+    book["data"][cell] = "stray"
+    book.save(path)
+    with pytest.raises(InputError, match=f"column {cell[:-7]}, past the limit"):
+        read_dataset(path, labels="a,b")
+
+
 @pytest.fixture
 def column(save):
     """Read the cells as column x, beside one other feature."""

@@ -6,6 +6,8 @@ MAX_LINE_BYTES = 64 * 2**20
 MAX_UNPACKED_BYTES = 16 * 2**30
 # Rows times labels. A short sparse file can ask for a far larger matrix than it is itself.
 MAX_LABEL_CELLS = 10**9
+# A sheet is read as one rectangle, which a single stray cell can make huge.
+MAX_SHEET_CELLS = 100_000_000
 MAX_WEIGHTS = 500_000_000
 
 MAX_BEAM_WIDTH = 1_000_000

@@ -41,6 +41,11 @@ class OneHot:
         parts = (np.ones(seen.sum()), positions[seen], np.append(0, seen.cumsum()))
         return sparse.csr_matrix(parts, shape=(len(column), len(self.terms)))
 
+    def unseen(self, column: pd.Series) -> list[str]:
+        """Return the column's values that are no training category."""
+        values = column.dropna().unique()
+        return [str(v) for v in values if (name := _folded(v)) and name not in self._index]
+
     def to_state(self) -> dict[str, Any]:
         return {"terms": self.terms}
 

@@ -1,9 +1,10 @@
 """The rows of one sheet of a workbook."""
 
 import io
+import re
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,10 @@ from labelchain._data.messages import listed, shown
 from labelchain._data.options import Dialect
 from labelchain._data.rows import HEAD_RECORDS, Rows, column_names, find_header, without_filler
 from labelchain._data.typed_cells import cell_text, column_of
+
+# In a sheet's XML, a cell that has only formatting closes at once.
+_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,10})"[^>/]*>')
+_ENCRYPTED = 1
 
 
 def excel_rows(path: Path, dialect: Dialect) -> Rows:
@@ -45,10 +50,29 @@ def excel_rows(path: Path, dialect: Dialect) -> Rows:
 
 def _check_size(content: io.BytesIO, path: Path) -> None:
     if zipfile.is_zipfile(content):
-        size = sum(member.file_size for member in zipfile.ZipFile(content).infolist())
-        if size > limits.MAX_UNPACKED_BYTES:
+        archive = zipfile.ZipFile(content)
+        if sum(member.file_size for member in archive.infolist()) > limits.MAX_UNPACKED_BYTES:
             raise InputError(f"{path} unpacks to more than {limits.MAX_UNPACKED_BYTES:,} bytes.")
+        for member in archive.infolist():
+            if member.filename.startswith("xl/worksheets/") and not member.flag_bits & _ENCRYPTED:
+                _check_extent(archive.open(member), path)
     content.seek(0)
+
+
+def _check_extent(sheet: IO[bytes], path: Path) -> None:
+    column, row, tail = b"A", 1, b""
+    while chunk := sheet.read(2**22):
+        if cells := _FILLED_CELL.findall(tail + chunk):
+            letters, numbers = map(set, zip(*cells, strict=True))
+            column = max(column, *letters, key=lambda name: (len(name), name))
+            row = max(row, *map(int, numbers))
+        tail = chunk[-200:]
+    width = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(column[::-1]))
+    if row * width > limits.MAX_SHEET_CELLS:
+        raise InputError(
+            f"A sheet of {path} reaches row {row:,} and column {column.decode()}, past the limit "
+            f"of {limits.MAX_SHEET_CELLS:,} cells. Delete any stray cell, or save it as CSV."
+        )
 
 
 def _sheet(book: CalamineWorkbook, wanted: str | int | None, path: Path) -> Any:

@@ -134,6 +134,12 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         return tags
 
 
+def unseen_categories(features: TableFeatures, X: pd.DataFrame) -> dict[str, list[str]]:
+    """Return the values of each column of categories that training did not have."""
+    encoders = features._encoders.items()
+    return {name: e.unseen(X[name]) for name, e in encoders if isinstance(e, OneHot)}
+
+
 def _with_names(X: Any) -> pd.DataFrame:
     if not isinstance(X, pd.DataFrame):
         raise InputError(f"TableFeatures takes a pandas DataFrame, not {type(X).__name__}.")

@@ -38,6 +38,16 @@ FORMATS = {
 }
 _LIBSVM_LINE = re.compile(r"[\d, \t]*+(?:(?<=\d):[-+.\deE]++(?:\s++\d++:\S++)*+)\s*+(?:#.*)?")
 
+# zipfile reports a compression method that it lacks as not implemented.
+_READ_ERRORS = (
+    OSError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    NotImplementedError,
+)
+
 
 def _only_member(packed: IO[bytes]) -> IO[bytes]:
     archive = zipfile.ZipFile(packed)
@@ -119,7 +129,7 @@ def open_bytes(path: Path) -> Iterator[Unpacked]:
     try:
         with path.open("rb") as packed:
             yield Unpacked(path, packed)
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except _READ_ERRORS as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {path}: {cause}.") from error
 

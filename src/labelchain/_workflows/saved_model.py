@@ -1,5 +1,6 @@
 """A saved model, ready to read files and predict."""
 
+import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from sklearn.pipeline import Pipeline
 from labelchain._base.errors import InputError
 from labelchain._data.blocks import Block, Schema, read_blocks
 from labelchain._data.catalogue import fetch_dataset
+from labelchain._data.features import TableFeatures, unseen_categories
+from labelchain._data.messages import listed, shown
 from labelchain._storage.model_file import load
 from labelchain._workflows.recipe import Decision
 from labelchain._workflows.sources import is_catalogue_name
@@ -26,6 +29,10 @@ class SavedModel:
         self.model = loaded[-1] if is_pipeline else loaded
         self._steps = loaded[:-1] if is_pipeline and len(loaded) > 1 else None
         self._entry = loaded[0] if is_pipeline else loaded
+        first = getattr(self._entry, "transformer_", self._entry)
+        first = first[0] if isinstance(first, Pipeline) else first
+        self._table = first if isinstance(first, TableFeatures) else None
+        self._warned_of: set[str] = set()
         decision.apply(self.model, self.model.label_names_)
         self.schema = self.model._schema or self._inferred_schema(path)
 
@@ -43,6 +50,7 @@ class SavedModel:
         X, names = block.X, getattr(self._entry, "feature_names_in_", None)
         if names is not None and not isinstance(X, pd.DataFrame):
             X = pd.DataFrame(X.toarray() if sparse.issparse(X) else X, columns=names)
+        self._warn_of_unseen_categories(X)
         return X if self._steps is None else self._steps.transform(X)
 
     def row(self, data: str, row: int, **options: Any) -> tuple[Any, np.ndarray | None]:
@@ -54,6 +62,17 @@ class SavedModel:
                 return self.features(found), found.given
             before += block.X.shape[0]
         raise InputError(f"{data} has {before:,} rows, counted from 0, so there is no row {row}.")
+
+    def _warn_of_unseen_categories(self, X: Any) -> None:
+        """A misspelt category would otherwise pass for an empty cell. One warning a column."""
+        for name, values in unseen_categories(self._table, X).items() if self._table else ():
+            if values and name not in self._warned_of:
+                self._warned_of.add(name)
+                warnings.warn(
+                    f"Column {shown(name)} has categories that training did not, such as "
+                    f"{listed(values, 3)}. They count as empty.",
+                    stacklevel=1,
+                )
 
     def _read(self, path: str, options: dict[str, Any]) -> Iterator[Block]:
         try:
@@ -72,10 +91,8 @@ class SavedModel:
 
     def _inferred_schema(self, path: Path) -> Schema:
         """Describe the columns of a model that was fitted in Python."""
-        first = getattr(self._entry, "transformer_", self._entry)
-        first = first[0] if isinstance(first, Pipeline) else first
-        if kinds := getattr(first, "kinds_", None):
-            return Schema.of_frame(kinds, self.model.label_names_)
+        if self._table:
+            return Schema.of_frame(self._table.kinds_, self.model.label_names_)
         if not hasattr(self._entry, "n_features_in_"):
             raise InputError(f"{path} was not fitted on a table, so use it from Python.")
         names = getattr(self._entry, "feature_names_in_", None)
