@@ -13,7 +13,7 @@ from benchmarks.peers.scikit_learn import same_weights
 
 
 def growth() -> Rows:
-    figure = Figure(figsize=(10, 3), layout="constrained")
+    figure = Figure(figsize=(10, 3.3), layout="constrained")
     by_rows, by_labels, by_threads = figure.subplots(1, 3)
 
     sizes, (X, Y, X_test) = [1_000, 10_000, 100_000], split("yeast")
@@ -32,7 +32,7 @@ def growth() -> Rows:
         by_rows.loglog(sizes, taken, "o-", label=job)
         yield _row(f"{job}, yeast: 10,000 → 100,000 rows", taken[1], taken[2], taken[2] / taken[1])
     by_rows.set(title="Rows (yeast)", xlabel="rows", ylabel="seconds")
-    by_rows.legend(frameon=False)
+    figure.legend(loc="outside lower left", ncols=len(calls), frameon=False)
 
     X, Y, X_test = split("corel5k")
     commonest, counts = np.argsort(-Y.sum(axis=0), kind="stable"), [10, 30, 100, Y.shape[1]]
@@ -41,8 +41,8 @@ def growth() -> Rows:
         for m in counts
     ]
     taken = medians(*(partial(chain.predict, X_test) for chain in chains))
-    by_labels.loglog(counts, np.array(taken) / X_test.shape[0], "o-", color="C2")
-    by_labels.set(title="Labels (corel5k, exact)", xlabel="labels", ylabel="seconds a row")
+    by_labels.loglog(counts, 1e6 * np.array(taken) / X_test.shape[0], "o-", color="C2")
+    by_labels.set(title="Labels (corel5k, exact)", xlabel="labels", ylabel="µs a row")
     yield _row(f"exact, corel5k: 30 → {counts[-1]} labels", taken[1], taken[3], taken[3] / taken[1])
 
     threads = list(range(1, max(2, joblib.cpu_count()) + 1))
