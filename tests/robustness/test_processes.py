@@ -92,7 +92,8 @@ def test_working_memory_does_not_grow_with_the_rows(method):
         tracemalloc.stop()
         return peak - sum(part.nbytes for part in vars(found).values())
 
-    assert working_bytes(200_000) < 1.2 * working_bytes(70_000)
+    # Blocks of eight labels reach their full size at 131,072 rows.
+    assert working_bytes(400_000) < 1.2 * working_bytes(140_000)
 
 
 def test_help_imports_no_heavy_library():
