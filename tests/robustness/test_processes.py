@@ -50,7 +50,16 @@ def test_workers_forked_after_the_threads_have_run():
     assert child.exitcode == 0
 
 
+@pytest.fixture
+def listening_for_ctrl_c():
+    """A shell starts background jobs with SIGINT ignored, and Python then keeps ignoring it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.usefixtures("listening_for_ctrl_c")
 @pytest.mark.parametrize("job", ["predict", "top_k", "fit"])
 def test_ctrl_c_stops_work_that_would_take_hours(job):
     chain = RandomChain(0, n_labels=200, n_rows=2, scale=0.05)
