@@ -151,6 +151,24 @@ def test_streaming_holds_a_small_part_of_the_file(save, monkeypatch, name):
     assert (rows, done) == (400_000, 1)
 
 
+@pytest.mark.parametrize("read", [lambda *args: list(read_blocks(*args)), read_like])
+def test_a_closing_row_of_totals_is_refused_as_in_training(save, table, read):
+    path = save("new.csv", "id,size,colour,tags\nu,1,red,a\nv,2,red,b\nTotal,3,,\n")
+    with pytest.raises(InputError, match=r"line 4: .* totals"):
+        read(path, table)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [["Total,red,1"], ["u,red,1", "v,Total,2"], ["Total,red,1", *["u,red,2"] * 20, "Total,red,3"]],
+    ids=["the only row", "a category", "also in an earlier run"],
+)
+def test_total_may_be_data(save, table, monkeypatch, rows):
+    monkeypatch.setattr(csv_rows, "CHUNK_CHARACTERS", 64)
+    path = save("new.csv", "\n".join(["id,Colour,size", *rows]))
+    assert sum(len(block.X) for block in read_blocks(path, table)) == len(rows)
+
+
 def test_unlabelled_twin(published):
     data = read_dataset(published("music/Music.arff"))
     twin = published("music/Music_missing_classes.arff")

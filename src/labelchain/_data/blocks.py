@@ -18,6 +18,7 @@ from labelchain._data.matching import Block, Matcher
 from labelchain._data.options import Columns, Dialect, refuse_inapplicable
 from labelchain._data.schema import Schema
 from labelchain._data.table_rows import joined, table_rows
+from labelchain._data.totals import refusing_totals
 
 __all__ = ["Block", "Schema", "read_blocks", "read_like"]
 
@@ -84,6 +85,8 @@ def _blocks(matcher: Matcher, file_format: str, size: int | None) -> Iterator[Bl
         choose=matcher.choose,
         only_column=names[0] if names and len(names) == 1 else None,
     )
+    kinds = zip(names or (), matcher.schema.kinds or (), strict=False)
+    runs = refusing_totals(runs, [name for name, kind in kinds if kind == "categorical"])
     if size is None:
         yield matcher.table_block(joined(runs))
         return

@@ -70,5 +70,7 @@ def read_dataset(
     # Imported here because only tables need pandas and Arrow, which are slow to load.
     from labelchain._data.table import table_dataset
     from labelchain._data.table_rows import joined, table_rows
+    from labelchain._data.totals import refusing_totals
 
-    return table_dataset(joined(table_rows(path, file_format, dialect)), roles, dialect)
+    rows = joined(refusing_totals(table_rows(path, file_format, dialect)))
+    return table_dataset(rows, roles, dialect)

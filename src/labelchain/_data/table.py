@@ -20,7 +20,6 @@ from labelchain._data.rows import Rows, is_string, matches
 from labelchain._data.table_labels import label_column, label_columns, read_tags
 
 _TAGS_NAME = re.compile("tag|label|topic|categor|genre|class|keyword", re.IGNORECASE)
-_TOTAL = r"(?:grand )?totals?:?|sum:?"
 _ADVICE = ", or name the column in --categorical, --text or --ignore"
 
 
@@ -30,7 +29,6 @@ def table_dataset(rows: Rows, roles: Roles, dialect: Dialect) -> Dataset:
     for name in rows.names:
         named[role_of.get(name)].append(name)
     _check_label_options(rows, named["labels"], named["tags"], dialect)
-    _refuse_total_row(rows)
     notes = dict.fromkeys(named["labels"], "label") | dict.fromkeys(named["group"], "group")
     notes |= dict.fromkeys(named["ignore"], "ignored")
 
@@ -98,15 +96,6 @@ def _could_be_tags(rows: Rows, name: str) -> bool:
     if not is_string(column):
         return bool(pa.types.is_nested(column.type))
     return bool(_TAGS_NAME.search(name) or matches(column, r"[^.]{1,40}[;|][^.]*|\[.*\]").any())
-
-
-def _refuse_total_row(rows: Rows) -> None:
-    last = rows.part(len(rows) - 1, len(rows))
-    for name in rows.names[:2]:
-        if is_string(last[name]) and matches(last.strings(name), _TOTAL)[0]:
-            alike = matches(rows.strings(name), _TOTAL)
-            if alike.sum() == 1:
-                raise rows.cell_error(name, alike, "marks a row of totals. Remove that row.")
 
 
 def refuse_blank_for_no(rows: Rows, Y: np.ndarray) -> None:
