@@ -288,3 +288,30 @@ def test_constraints_go_by_name():
     assert predicted[:, 3].any() and (predicted[:, 3] <= predicted[:, 0]).all()
     with pytest.raises(ValueError, match="Did you mean 'green'"):
         chain.set_params(constraints=lc.Constraints(excludes=[("red", "gren")])).predict(X)
+
+
+def test_text_in_the_wrong_shape_is_refused():
+    texts, labels = pd.DataFrame({"text": ["red car", "blue sky", "red sky"]}), np.eye(3)
+    chain = lc.ProbabilisticClassifierChain(transformer=TfidfVectorizer())
+    with pytest.raises(ValueError, match="turned 3 rows into 1"):
+        chain.fit(texts, labels)
+    chain.fit(texts["text"], labels)
+    with pytest.raises(ValueError, match="turned 3 rows into 1"):
+        chain.predict(texts)
+    with pytest.raises(ValueError, match="one string"):
+        chain.predict("red car")
+
+
+def test_a_grid_reaches_the_default_learner():
+    grid = GridSearchCV(lc.ProbabilisticClassifierChain(), {"estimator__C": [0.3]}, cv=2)
+    assert (grid.fit(*dependent_labels()).best_estimator_.C_ == 0.3).all()
+
+
+def test_given_may_name_only_some_labels():
+    features, labels = dependent_labels(n_rows=30)
+    labels = pd.DataFrame(labels, columns=list("abcd"))
+    chain = lc.ProbabilisticClassifierChain().fit(features, labels)
+    some = chain.predict_proba(features, given=labels[["d", "b"]])
+    assert (some == chain.predict_proba(features, given=labels.assign(a=np.nan, c=np.nan))).all()
+    with pytest.raises(ValueError, match="'e', which is not a label"):
+        chain.predict(features, given=labels[["a"]].set_axis(["e"], axis=1))

@@ -17,6 +17,7 @@ from labelchain._estimators.training import pack_seen, prepare
 from labelchain._links.conversion import simplify
 from labelchain._links.generic import GenericLinks
 from labelchain._links.linear import LinearLinks
+from labelchain._links.logistic import LogisticLinks
 from labelchain._links.targets import NOT_CONSTANT
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Strategy
@@ -104,6 +105,13 @@ class ProbabilisticClassifierChain(JointPredictor):
             Mixture([member], training.label_names, training.seen(), training.seed), transformer
         )
         return self
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. `estimator__…` ones also reach the default learner."""
+        nested = any(name.startswith("estimator__") for name in params)
+        if nested and params.get("estimator", self.estimator) is None:
+            params["estimator"] = LogisticLinks()
+        return super().set_params(**params)
 
     @classmethod
     def from_sklearn(cls, chain: ClassifierChain, *, Y: Any = None, **params: Any) -> Self:

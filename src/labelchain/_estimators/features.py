@@ -56,11 +56,23 @@ def as_table(X: Any) -> Any:
 def as_rows(X: Any) -> Any:
     """Return a transformer's input, which may be a list of texts, in a form that can be sliced."""
     X = as_pandas(X)
+    if isinstance(X, str):
+        raise InputError("X is one string. Pass a list of texts, even for one row.")
     if isinstance(X, pd.DataFrame | pd.Series) and len(X):
         return X
     if isinstance(X, list | tuple) and len(X) and isinstance(X[0], str | dict):
         return np.array(X, object)
     return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, ensure_2d=False)
+
+
+def check_transformed(features: Any, n_rows: int) -> Any:
+    """Return a transformer's output, which must have a row for each row of its input."""
+    if features.shape[0] != n_rows:
+        raise InputError(
+            f"The transformer turned {n_rows:,} rows into {features.shape[0]:,}. "
+            "A text vectorizer takes a Series or a list, not a DataFrame."
+        )
+    return features
 
 
 def refuse_non_finite(X: Any, names: Any = None) -> None:

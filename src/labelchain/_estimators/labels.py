@@ -84,6 +84,18 @@ def align_labels(Y: Any, names: list[str], n_rows: int, argument: str = "Y") -> 
     return np.ascontiguousarray(labels[:, np.argsort(order)])
 
 
+def align_given(given: Any, names: list[str], n_rows: int) -> np.ndarray:
+    """Read the labels that are known at prediction. A DataFrame may name only some of them."""
+    given = as_pandas(given)
+    if isinstance(given, pd.DataFrame) and given.shape[1] < len(names):
+        stated, _ = read_labels(given, "given")
+        if len(stated) == n_rows and all(isinstance(name, str) for name in given.columns):
+            labels = np.full((n_rows, len(names)), UNKNOWN, np.int8)
+            labels[:, columns_of(list(given.columns), names, "given")] = stated
+            return labels
+    return align_labels(given, names, n_rows, "given")
+
+
 def columns_of(labels: Sequence[Any], names: list[str], argument: str) -> list[int]:
     """Turn label names or indices into column indices."""
     by_name = {name: column for column, name in enumerate(names)}

@@ -18,8 +18,14 @@ from labelchain._base.threads import count_threads
 from labelchain._decisions.losses import LOSSES
 from labelchain._estimators import answers, shortcut
 from labelchain._estimators.batch import TRANSFORMED_ROWS, Batch
-from labelchain._estimators.features import as_numbers, as_pandas, as_rows, as_table
-from labelchain._estimators.labels import align_labels
+from labelchain._estimators.features import (
+    as_numbers,
+    as_pandas,
+    as_rows,
+    as_table,
+    check_transformed,
+)
+from labelchain._estimators.labels import align_given, align_labels
 from labelchain._estimators.mixture import Mixture, check_constraints
 from labelchain._estimators.results import SearchResult
 from labelchain._links.inputs import check_sample_weight
@@ -151,13 +157,14 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         else:
             X = self._check_columns(as_pandas(X), names)
         if given is not None:
-            given = align_labels(given, mixture.label_names, X.shape[0], "given")
+            given = align_given(given, mixture.label_names, X.shape[0])
         scope = mixture.scope(options.constraints if constrained else None)
         return Batch(mixture, scope, X, given, transform, names, count_threads(options.n_jobs))
 
     def _transform(self, X: Any) -> Any:
         features = self.transformer_.transform(X)
-        return as_numbers(features) if self._mixture.compiled else as_table(features)
+        as_input = as_numbers if self._mixture.compiled else as_table
+        return check_transformed(as_input(features), X.shape[0])
 
     def _in_training_order(self, X: Any, names: np.ndarray | None) -> Any:
         """Not every transformer looks at column names, so match them for it."""

@@ -15,6 +15,7 @@ from labelchain._estimators.features import (
     as_pandas,
     as_rows,
     as_table,
+    check_transformed,
     naming_bad_columns,
     refuse_non_finite,
 )
@@ -105,7 +106,7 @@ def prepare(model: Any, X: Any, Y: Any, sample_weight: Any) -> tuple[Training, A
         transformer, features = _fit_transformer(
             options.transformer, features, labels, weight, seed if seeded else None
         )
-        features, names = as_input(features), None
+        features, names = check_transformed(as_input(features), len(labels)), None
     if own_solver:
         refuse_non_finite(features, names)
     return Training(
