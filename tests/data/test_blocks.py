@@ -65,6 +65,7 @@ def test_one_column_keeps_its_commas_and_empty_cells(save):
     assert block.X["note"].fillna("").tolist() == ["yes, please", "", "no, thanks"]
 
 
+@pytest.mark.filterwarnings("ignore:.*that training lacked")
 def test_nominal_codes_follow_the_training_file(save, arff):
     header = ARFF % "blue,pink,red"
     dense = read_like(save("d.arff", header + "1,blue,0,1\n2,red,1,0\n3,pink,0,0\n"), arff)

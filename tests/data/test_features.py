@@ -137,3 +137,11 @@ def test_damaged_state(features, X, value):
     for key in state:
         with pytest.raises(InputError, match="damaged"):
             type(features).from_state(state | {key: value})
+
+
+def test_codes_that_lost_their_leading_zeros_keep_their_category():
+    codes = pd.DataFrame({"zip": pd.Categorical(["02134", "007", "07", "010", "10"])})
+    features = TableFeatures().fit(codes)
+    found = features.transform(pd.DataFrame({"zip": [2134, 10, 7]}))
+    names = [features.get_feature_names_out()[row > 0].tolist() for row in found]
+    assert names == [["zip=02134"], ["zip=10"], []]

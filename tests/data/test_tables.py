@@ -258,8 +258,29 @@ def test_doubtful_tag_separator(save, cells, separator, names):
     assert read_dataset(path, tags="tags", tag_separator=separator).label_names == names
 
 
+@pytest.mark.parametrize(
+    ("cells", "names", "labels"),
+    [
+        (["[0 3]", "[ 3 10]", "[]"], ["0", "10", "3"], [[1, 0, 1], [0, 1, 1], [0, 0, 0]]),
+        (["[0 1]", "[1]", "[0 1]"], ["0", "1"], [[1, 1], [0, 1], [1, 1]]),
+        (["<c++><sql>", "<sql>", ""], ["c++", "sql"], [[1, 1], [0, 1], [0, 0]]),
+        (["<b>", "<i>", "<b>"], ["<b>", "<i>"], [[1, 0], [0, 1], [1, 0]]),
+    ],
+)
+def test_tags_as_numpy_and_stack_exchange_write_them(save, cells, names, labels):
+    data = read_dataset(save("t.csv", "x,t\n" + "".join(f"1.5,{c}\n" for c in cells)), tags="t")
+    assert (data.label_names, data.Y.tolist()) == (names, labels)
+
+
+def test_a_cell_of_several_lines_between_tabs(save):
+    data = read_dataset(save("t.tsv", 'x\ta\n"one\ntwo"\t1\nthree\t0\n'), labels="a")
+    assert list(data.X["x"]) == ["one\ntwo", "three"]
+
+
 def test_unknown_labels(save):
-    data = read_dataset(save("t.csv", "x,a,b\n1,1,\n2,?,0\n"), labels="a,b")
+    with pytest.warns(UserWarning, match="only ones and blanks for 'a'\\."):
+        data = read_dataset(save("t.csv", "x,a,b\n1,1,\n2,?,0\n"), labels="a,b")
+    assert data.notes["a"] == "label (1 unknown)"
     assert_array_equal(data.Y, [[1, np.nan], [np.nan, 0]])
 
 
@@ -290,6 +311,15 @@ A = {"labels": "a"}
         ("t.csv", "x,a\n1,1\n2,2\n", A, "line 3: '2' in column 'a' is not a label"),
         ("t.csv", "x,a\n1,1\n2,\n", A, "line 3: .* Write 0"),
         ("t.csv", "k,x,a\nu,1,1\nu,2,0\nTotal,3,1\n", A, "line 4: .* totals"),
+        (
+            "t.jsonl",
+            '{"x":1,"t":[0,1,0]}\n{"x":2,"t":[1,1,0]}',
+            {"tags": "t"},
+            "line 1: .*--labels",
+        ),
+        ("t.csv", "x,t\n1,[0. 1.]\n2,[1. 0.]\n", {"tags": "t"}, "a 0 or 1 for each label"),
+        ("t.csv", "x,t\n1,True;False;False\n", {"tags": "t"}, "a 0 or 1 for each label"),
+        ("t.tsv", 'x\ta\n"so\t1\nb\t0\n15"\t1\n', A, "line 2: a quote is not closed"),
         ("t.csv", "id,a\n1,1\n2,0\n", A, "no feature columns. 'id' is ignored"),
         ("t.csv", CLEAN.encode("cp1252"), A, "not UTF-8 .*--encoding"),
         ("t.csv", CLEAN.encode("utf-16-le"), A, "--encoding"),

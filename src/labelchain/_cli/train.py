@@ -31,6 +31,7 @@ def train(
     check_writable(output)
     if output.resolve() == Path(data).resolve():
         raise InputError(f"The model would overwrite the training data, {data}.")
+    from labelchain._data.messages import listed
     from labelchain._report.terminal import columns_table
     from labelchain._report.text import counted
     from labelchain._workflows import training
@@ -45,4 +46,5 @@ def train(
         print(f"{len(dataset.feature_names):,} numeric features, {how}.")
     with progress_bar("Training"):
         training.train(dataset, Recipe(**recipe), Decision(**decision), output, scheduler)
-    print(f"Trained on {counted(row=len(dataset.Y), label=dataset.Y.shape[1])}. Saved {output}.")
+    size = counted(row=len(dataset.Y), label=dataset.Y.shape[1])
+    print(f"Trained on {size}: {listed(dataset.label_names, 8)}. Saved {output}.")

@@ -16,6 +16,7 @@ from labelchain._data.label_matrix import whole_if_known
 from labelchain._data.libsvm import parse_libsvm
 from labelchain._data.matching import Block, Matcher
 from labelchain._data.options import Columns, Dialect, refuse_inapplicable
+from labelchain._data.rows import Rows
 from labelchain._data.schema import Schema
 from labelchain._data.table_rows import joined, table_rows
 from labelchain._data.totals import refusing_totals
@@ -89,7 +90,12 @@ def _blocks(matcher: Matcher, file_format: str, size: int | None) -> Iterator[Bl
     runs = refusing_totals(runs, [name for name, kind in kinds if kind == "categorical"])
     if size is None:
         yield matcher.table_block(joined(runs))
-        return
+    else:
+        yield from _table_blocks(matcher, runs, size)
+    matcher.differences.finish()
+
+
+def _table_blocks(matcher: Matcher, runs: Iterator[Rows], size: int) -> Iterator[Block]:
     before = 0.0
     for rows in runs:
         # The whole run is parsed at once, so that all of it has a say in the decimal mark.

@@ -133,7 +133,14 @@ def _records(
             if reader.line_num > start + 1 or "\n" in "".join(cells[-1:]):
                 spanned = lines[start : reader.line_num]
                 next(csv.reader(spanned, delimiter=separator, skipinitialspace=padded, strict=True))
+                if separator == "\t" and _are_whole_rows(spanned, len(cells)):
+                    raise csv.Error
         except csv.Error:
             cause = 'a quote is not closed. Put such a cell in quotes and double its own: """a".'
             raise line_error(more.path, first + start, cause) from None
         yield first + start, cells
+
+
+def _are_whole_rows(lines: list[str], width: int) -> bool:
+    """Tabs inside cells are rare, so lines that each have the tabs of a row are rows."""
+    return width > 1 and all(line.count("\t") == width - 1 for line in lines)

@@ -17,6 +17,8 @@ class Origin:
     decimal: str | None = None
     # The number of a LIBSVM file's first feature.
     first_index: int | None = None
+    # "%" or the currency, for the columns that were written with one.
+    units: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Turning one column of categories or of text into sparse features."""
 
 import unicodedata
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,11 @@ class OneHot:
 
     def __init__(self, terms: list[str]) -> None:
         self.terms = terms
-        self._index = pd.Index(terms, dtype=object)
+        # pandas and spreadsheets turn a code such as 02134 into 2134, so that finds it too.
+        unpadded = [term.lstrip("0") or "0" if term.isdecimal() else term for term in terms]
+        uses = Counter(unpadded)
+        self._position = {term: at for at, term in enumerate(unpadded) if uses[term] == 1}
+        self._position |= {term: at for at, term in enumerate(terms)}
 
     @classmethod
     def fit(cls, column: pd.Series) -> "OneHot":
@@ -36,7 +41,7 @@ class OneHot:
 
     def transform(self, column: pd.Series) -> sparse.csr_matrix:
         codes, values = pd.factorize(column)
-        positions = np.append(self._index.get_indexer(list(map(_folded, values))), -1)[codes]
+        positions = np.array([*(self._position.get(_folded(v), -1) for v in values), -1])[codes]
         seen = positions >= 0
         parts = (np.ones(seen.sum()), positions[seen], np.append(0, seen.cumsum()))
         return sparse.csr_matrix(parts, shape=(len(column), len(self.terms)))
@@ -44,7 +49,7 @@ class OneHot:
     def unseen(self, column: pd.Series) -> list[str]:
         """Return the column's values that are no training category."""
         values = column.dropna().unique()
-        return [str(v) for v in values if (name := _folded(v)) and name not in self._index]
+        return [str(v) for v in values if (name := _folded(v)) and name not in self._position]
 
     def to_state(self) -> dict[str, Any]:
         return {"terms": self.terms}

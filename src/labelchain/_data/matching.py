@@ -1,7 +1,6 @@
 """Finding a model's features and labels in another file, of the same format or not."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from labelchain._data.arff import recoded
 from labelchain._data.arff_header import Attribute
 from labelchain._data.arff_labels import label_values
 from labelchain._data.arff_rows import Arff
+from labelchain._data.differences import Differences
 from labelchain._data.feature_frame import categories, category_name, feature_frame
 from labelchain._data.label_matrix import check_label_count
 from labelchain._data.libsvm import Libsvm
@@ -26,7 +26,7 @@ from labelchain._data.numbers import NumberReader
 from labelchain._data.options import Columns, Dialect, select_columns, suggest
 from labelchain._data.rows import Rows, is_unnamed, tidy
 from labelchain._data.schema import Schema
-from labelchain._data.table import refuse_blank_for_no
+from labelchain._data.table import check_blank_for_no
 from labelchain._data.table_labels import label_columns, read_tags
 
 _NUMBER_FOR_NAME = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
@@ -84,7 +84,7 @@ class Matcher:
         self.features: list[str] = []
         self.kept: list[str] = []
         self.label_columns: list[str] = []
-        self._warned = False
+        self.differences = Differences(path)
 
     def choose(self, names: list[str]) -> list[str]:
         """Match the file's columns, and return those that are needed."""
@@ -112,7 +112,8 @@ class Matcher:
             self.label_columns = [name for name in spelled if name in spare]
             if not self.label_columns:
                 wanted = [schema.tags_column] if schema.tags_column else schema.label_names
-                self._warn(f"{self.path} gives no labels: it has no column {listed(wanted)}.")
+                lack = f"gives no labels: it has no column {listed(wanted)}."
+                self.differences.warn("labels", lack)
         return list(dict.fromkeys(self.features + self.kept + self.label_columns))
 
     def _by_name(self, wanted: list[str], names: list[str], role: str) -> list[str]:
@@ -142,26 +143,20 @@ class Matcher:
             )
         return features
 
-    def _warn(self, message: str) -> None:
-        if not self._warned:
-            self._warned = True
-            warnings.warn(message, stacklevel=2)
-
-    def _warn_unseen(self, tags: set[Any]) -> None:
-        if tags:
-            names = listed(sorted(tags))
-            self._warn(f"{self.path} has labels that training lacked, which are left out: {names}.")
-
     def table_block(self, rows: Rows) -> Block:
         if not self.features:
             self.choose(rows.names)
+        self.differences.watch_for_empty(rows, self.features)
         return Block(self._table_features(rows), self._kept(rows), self._table_labels(rows), None)
 
     def _table_features(self, rows: Rows) -> Any:
         schema = self.schema
         if schema.kinds:
             kinds = dict(zip(self.features, schema.kinds, strict=True))
-            return feature_frame(rows, kinds, self.numbers).set_axis(schema.feature_names, axis=1)
+            X = feature_frame(rows, kinds, self.numbers).set_axis(schema.feature_names, axis=1)
+            if schema.units is not None:
+                self._compare_units(X, schema.units)
+            return X
         if not schema.codings:
             return self.numbers.read(rows, self.features)
         codings = [schema.codings.get(name) for name in schema.feature_names or ()]
@@ -171,8 +166,20 @@ class Matcher:
         for at, coding in enumerate(codings):
             if coding is not None:
                 cells = categories(rows, self.features[at])
-                X[:, at] = np.append(_codes(list(cells.categories), coding), np.nan)[cells.codes]
+                codes = self._codes(self.features[at], list(cells.categories), coding)
+                X[:, at] = np.append(codes, np.nan)[cells.codes]
         return X
+
+    def _compare_units(self, X: pd.DataFrame, trained: dict[str, str]) -> None:
+        for spelled, name in zip(self.features, X.columns, strict=True):
+            now, then = self.numbers.units.get(spelled, ""), trained.get(name, "")
+            if now != then:
+                self.differences.compare_unit(spelled, X[name], now, then)
+
+    def _codes(self, name: str, values: list[str], coding: list[str]) -> np.ndarray:
+        codes = _codes(values, coding)
+        self.differences.unseen_values(name, values, codes)
+        return codes
 
     def _kept(self, rows: Rows) -> pd.DataFrame:
         if not self.kept:
@@ -187,11 +194,11 @@ class Matcher:
             names = self.label_columns if self.labels == "all" else schema.label_names
             Y = label_columns(replace(rows, names=self.label_columns), names)
             if self.labels == "all":
-                refuse_blank_for_no(rows, Y)
+                check_blank_for_no(rows, Y, names)
             return Y
         known, separator = set(schema.label_names), self.dialect.tag_separator
         tags = read_tags(rows, self.label_columns[0], separator, known, schema.tag_separator)
-        self._warn_unseen(set(tags.names) - known)
+        self.differences.unseen_labels(set(tags.names) - known)
         return self._listed(tags.matrix(rows, schema.label_names))
 
     def _listed(self, Y: np.ndarray) -> np.ndarray:
@@ -223,7 +230,7 @@ class Matcher:
         for at, (name, attribute) in enumerate(zip(names, attributes, strict=True)):
             coding = self.schema.codings.get(name)
             if coding is not None and attribute.kind != "numeric":
-                lookups[at] = _codes(attribute.values, coding)
+                lookups[at] = self._codes(attribute.name, attribute.values, coding)
             elif attribute.kind == "nominal" and all(map(str.isdecimal, attribute.values)):
                 lookups[at] = np.array(list(map(float, attribute.values)))
             elif coding is not None or attribute.kind != "numeric":
@@ -248,7 +255,7 @@ class Matcher:
             numbered = all(name.isdecimal() and len(name) < 19 for name in schema.label_names)
             numbers = list(map(int, schema.label_names)) if numbered else None
             numbers = numbers or list(range(len(schema.label_names)))
-            self._warn_unseen(set(file.label_numbers.tolist()) - set(numbers))
+            self.differences.unseen_labels(set(file.label_numbers.tolist()) - set(numbers))
             Y = self._listed(file.labels(np.array(numbers)))
         for start, stop, done in _spans(X.shape[0], size):
             block = X[start:stop]
@@ -269,10 +276,16 @@ class Matcher:
         if first == 1 and file.uses_zero:
             raise InputError(f"{self.path} counts features from 0, and the training file from 1.")
         if (last := file.cells.shape[1] - 1) >= first + count:
-            beyond = f"{self.path} has features up to {last}, and the model to {first + count - 1}."
+            beyond = f"has features up to {last}, and the model to {first + count - 1}."
             if schema.first_index is None:
-                raise InputError(beyond)
-            warnings.warn(f"{beyond} The rest are left out.", stacklevel=2)
+                raise InputError(f"{self.path} {beyond}")
+            self.differences.warn("features", f"{beyond} The rest are left out.")
+        elif schema.first_index is None and first == 1 and last < count:
+            self.differences.warn(
+                "features",
+                "is read as counting features from 1. If it counts from 0, as scikit-learn writes, "
+                f"add the first line '{file.cells.shape[0]} {count} {len(schema.label_names)}'.",
+            )
         return file.features(first, count)
 
 

@@ -60,11 +60,13 @@ class NumberReader:
     """Reads the numeric columns of one file, which has one decimal mark.
 
     `decimal` is the mark if the user gave it, and is otherwise set by the first cell that
-    allows only one. `usual` is the mark that may be presumed until then.
+    allows only one. `usual` is the mark that may be presumed until then. `units` collects the "%"
+    or currency of the columns that have one.
     """
 
     def __init__(self, decimal: str | None, usual: str | None = None, advice: str = "") -> None:
         self.decimal, self._usual, self._advice = decimal, usual, advice
+        self.units: dict[str, str] = {}
 
     def read(self, rows: Rows, names: list[str]) -> np.ndarray:
         """The columns as a float64 matrix, with NaN for missing cells."""
@@ -78,8 +80,10 @@ class NumberReader:
         return matrix
 
     def _settle_decimal(self, rows: Rows, names: list[str]) -> None:
-        # Semicolons are the separator of countries where 1.234 is over a thousand.
-        usual = None if rows.separator == ";" and self._usual != "," else self._usual or "."
+        # Semicolons go with decimal commas, and commas with points. Presume nothing against that.
+        usual: str | None = self._usual or "."
+        if (rows.separator, usual) in ((";", "."), (",", ",")):
+            usual = None
         doubt, presumed = None, False
         for name in names:
             if not (marked := matches(rows[name], ".*[.,].*")).any():
@@ -118,11 +122,14 @@ class NumberReader:
                 cause = f"does not fit the decimal mark {decimal!r}. Use one mark in the whole "
                 raise rows.cell_error(name, other, cause + "file, and name it with --decimal.")
             raise rows.cell_error(name, wrong, f"is not a number. Correct it{self._advice}.")
-        return _undress(rows, name, pc.if_else(present, strings, None), decimal)
+        numbers, unit = _undress(rows, name, pc.if_else(present, strings, None), decimal)
+        if unit:
+            self.units[name] = unit
+        return numbers
 
 
-def _undress(rows: Rows, name: str, strings: pa.Array, decimal: str) -> np.ndarray:
-    """The values of cells that are known to be numbers or null."""
+def _undress(rows: Rows, name: str, strings: pa.Array, decimal: str) -> tuple[np.ndarray, str]:
+    """The values of cells that are known to be numbers or null, and their unit if any."""
     bare = pc.replace_substring_regex(strings, f"(?i){_UNIT}", "")
     negative = matches(bare, r"[^\d]*[-(\x{2212}\x{2013}].*|.*-\D*")
     bare = pc.replace_substring_regex(bare, r"^[^\d.,]+|[^\d.,]+$", "")
@@ -138,4 +145,4 @@ def _undress(rows: Rows, name: str, strings: pa.Array, decimal: str) -> np.ndarr
     if len(units) > 1:
         cause = f"is in another currency than the {shown(units[0])} of other cells."
         raise rows.cell_error(name, codes > 0, cause)
-    return numbers
+    return numbers, "%" if percent.any() else "".join(units)

@@ -26,6 +26,8 @@ class Schema:
     tag_separator: str | None = None
     decimal: str | None = None
     first_index: int | None = None
+    # None where the training file's units are not known.
+    units: dict[str, str] | None = None
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Schema":
@@ -56,7 +58,7 @@ class Schema:
 
     @classmethod
     def from_json(cls, stored: Any) -> "Schema":
-        if not isinstance(stored, dict) or set(stored) != {f.name for f in fields(cls)}:
+        if not isinstance(stored, dict) or {*stored, "units"} != {f.name for f in fields(cls)}:
             raise InputError("The model's description of its columns is damaged.")
         schema = cls(**stored)
         if wrong := [name for name, valid in schema._validity().items() if not valid]:
@@ -85,6 +87,11 @@ class Schema:
             "decimal": self.decimal in (None, ".", ","),
             "first_index": self.first_index is None
             or (type(self.first_index) is int and self.first_index in (0, 1)),
+            "units": self.units is None
+            or (
+                isinstance(self.units, dict)
+                and all(isinstance(u, str) for u in self.units.values())
+            ),
         }
 
 

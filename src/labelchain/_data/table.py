@@ -38,7 +38,9 @@ def table_dataset(rows: Rows, roles: Roles, dialect: Dialect) -> Dataset:
         notes[tags_column] = f"tags (split on {separator!r})" if separator else "tags"
     else:
         Y, label_names, separator = label_columns(rows, named["labels"]), named["labels"], None
-        refuse_blank_for_no(rows, Y)
+        check_blank_for_no(rows, Y, label_names)
+        for name, unknown in zip(label_names, np.isnan(Y).sum(axis=0), strict=True):
+            notes[name] += f" ({unknown:,} unknown)" if unknown else ""
 
     kinds = {}
     for name in rows.names:
@@ -61,7 +63,12 @@ def table_dataset(rows: Rows, roles: Roles, dialect: Dialect) -> Dataset:
         label_names,
         _groups(rows, named["group"][0]) if named["group"] else None,
         {name: notes[name] for name in rows.names},
-        Origin(tags_column=tags_column, tag_separator=separator, decimal=numbers.decimal),
+        Origin(
+            tags_column=tags_column,
+            tag_separator=separator,
+            decimal=numbers.decimal,
+            units=numbers.units,
+        ),
     )
 
 
@@ -98,13 +105,20 @@ def _could_be_tags(rows: Rows, name: str) -> bool:
     return bool(_TAGS_NAME.search(name) or matches(column, r"[^.]{1,40}[;|][^.]*|\[.*\]").any())
 
 
-def refuse_blank_for_no(rows: Rows, Y: np.ndarray) -> None:
+def check_blank_for_no(rows: Rows, Y: np.ndarray, names: list[str]) -> None:
     """A sheet with only ticks and blanks means no by a blank, where we would read unknown."""
     if np.isnan(Y).any() and (Y == 1).any() and not (Y == 0).any():
         raise rows.error(
             int(np.isnan(Y).any(axis=1).argmax()),
             "a label is empty, which means unknown, and no label in the file is 0. "
             "Write 0 where a label does not apply.",
+        )
+    ticked = np.isnan(Y).any(axis=0) & (Y == 1).any(axis=0) & ~(Y == 0).any(axis=0)
+    if ticked.any():
+        warnings.warn(
+            f"{rows.path} has only ones and blanks for {listed(np.array(names)[ticked])}. "
+            "A blank means unknown, so write 0 where a label does not apply.",
+            stacklevel=4,
         )
 
 

@@ -17,6 +17,8 @@ from labelchain._data.rows import Rows, distinct
 
 _SEPARATORS = ";|,\n"
 _NO_TAGS = re.compile(r"NA|N/A|n/a|#N/A|NaN|nan|NULL|null|None|\\N|-|set\(\)")
+_ANGLED = re.compile(r"(?:<[^<>/][^<>]*>)+")
+_INTEGER_ARRAY = re.compile(r"\[\s*\d+\.?(?:\s+\d+\.?)*\s*\]")
 
 
 def label_column(rows: Rows, name: str) -> np.ndarray:
@@ -82,7 +84,8 @@ def read_tags(
         values, codes = distinct(pa.array(lists, pa.large_string()))
     else:
         values, codes = distinct(rows.strings(name))
-    parsed = [[value] if value in known else _as_list(value) for value in values]
+    angled = separator is None and any(_shows_angled_tags(value, known) for value in values)
+    parsed = [[value] if value in known else _as_list(value, angled) for value in values]
     for code, (value, tags) in enumerate(zip(values, parsed, strict=True)):
         if tags is None and value[0] + value[-1] in ("[]", "{}") and re.search("['\"]", value):
             raise rows.cell_error(name, codes == code, 'is not a list of tags such as ["a", "b"].')
@@ -95,13 +98,39 @@ def read_tags(
         if tags is None:
             tags = value.split(separator) if separator else [value]
         sets.append(None if value == "?" else list(filter(None, map(category_name, tags))))
+    if _are_indicators(sets):
+        raise rows.cell_error(
+            name,
+            np.isin(codes, [code for code, tags in enumerate(sets) if tags]),
+            "is a 0 or 1 for each label, not a list of tags. Spread it over one column a label, "
+            "and use --labels.",
+        )
     return Tags([*sets, []], codes, separator)
 
 
-def _as_list(value: str) -> list[str] | None:
-    """The tags of a cell written as a JSON or Python list, or None for any other cell."""
+def _shows_angled_tags(value: str, known: Collection[str]) -> bool:
+    """Stack Exchange writes `<a><b>`. Alone, `<a>` could as well be a tag's own name."""
+    return bool(_ANGLED.fullmatch(value)) and ("><" in value or value[1:-1] in known)
+
+
+def _are_indicators(sets: list[list[str] | None]) -> bool:
+    lists = {tuple(tags) for tags in sets if tags}
+    lengths = set(map(len, lists))
+    if len(lengths) != 1 or not {tag for tags in lists for tag in tags} <= set(LABEL_WORDS):
+        return False
+    # Real tags named 0 and 1 come in one order, and never twice in a cell.
+    reordered = len(set(map(frozenset, lists))) < len(lists)
+    return reordered or any(len(set(tags)) < len(tags) for tags in lists)
+
+
+def _as_list(value: str, angled: bool) -> list[str] | None:
+    """The tags of a cell written as a list, or None for any other cell."""
     if _NO_TAGS.fullmatch(value):
         return []
+    if angled and _ANGLED.fullmatch(value):
+        return value[1:-1].split("><")
+    if _INTEGER_ARRAY.fullmatch(value):
+        return re.findall(r"\d+", value)
     if value[0] + value[-1] not in ("[]", "{}", "()"):
         return None
     # NumPy prints no commas, and Python would join such strings into one.
