@@ -177,7 +177,10 @@ class Matcher:
                 self.differences.compare_unit(spelled, X[name], now, then)
 
     def _codes(self, name: str, values: list[str], coding: list[str]) -> np.ndarray:
-        codes = _codes(values, coding)
+        """Each value's position in the training file's declaration, or NaN if it was not there."""
+        known = {category_name(value): code for code, value in enumerate(coding)}
+        known |= {value: code for code, value in enumerate(coding)}
+        codes = np.array([known.get(v, known.get(category_name(v), np.nan)) for v in values])
         self.differences.unseen_values(name, values, codes)
         return codes
 
@@ -293,13 +296,6 @@ def _spans(count: int, size: int) -> Iterator[tuple[int, int, float]]:
     for start in range(0, count, size):
         stop = min(count, start + size)
         yield start, stop, stop / count
-
-
-def _codes(values: list[str], coding: list[str]) -> np.ndarray:
-    """Each value's position in the training file's declaration, or NaN if it was not there."""
-    positions = {category_name(value): code for code, value in enumerate(coding)}
-    positions |= {value: code for code, value in enumerate(coding)}
-    return np.array([positions.get(v, positions.get(category_name(v), np.nan)) for v in values])
 
 
 def _as_rows(arff: Arff, columns: list[int]) -> Rows:

@@ -107,14 +107,14 @@ def _could_be_tags(rows: Rows, name: str) -> bool:
 
 def check_blank_for_no(rows: Rows, Y: np.ndarray, names: list[str]) -> None:
     """A sheet with only ticks and blanks means no by a blank, where we would read unknown."""
-    if np.isnan(Y).any() and (Y == 1).any() and not (Y == 0).any():
+    has_blank, has_one, has_zero = (cells.any(axis=0) for cells in (np.isnan(Y), Y == 1, Y == 0))
+    if has_blank.any() and has_one.any() and not has_zero.any():
         raise rows.error(
             int(np.isnan(Y).any(axis=1).argmax()),
             "a label is empty, which means unknown, and no label in the file is 0. "
             "Write 0 where a label does not apply.",
         )
-    ticked = np.isnan(Y).any(axis=0) & (Y == 1).any(axis=0) & ~(Y == 0).any(axis=0)
-    if ticked.any():
+    if (ticked := has_blank & has_one & ~has_zero).any():
         warnings.warn(
             f"{rows.path} has only ones and blanks for {listed(np.array(names)[ticked])}. "
             "A blank means unknown, so write 0 where a label does not apply.",

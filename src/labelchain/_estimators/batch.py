@@ -25,7 +25,6 @@ _CACHED_LOGITS, _CACHED_FEATURES = 2**16, 2**20
 _WORTH_A_THREAD = 300_000
 _MULTIPLICATIONS_A_NODE = 50
 _BLOCKS_A_BATCH = 16
-_SMALL_PRODUCT = 2**18
 # So few nodes are over in well under a second.
 _BRIEF_NODES = 10**7
 
@@ -94,11 +93,6 @@ class Batch:
             nodes = min(step, n_rows) * effort.nodes * len(self.mixture.members)
             with single_threaded_blas() if n_rows > 1 else nullcontext():
                 run_each(run_block, starts, self.n_threads, brief=nodes <= _BRIEF_NODES)
-
-
-def may_use_blas_threads(X: Any, n_labels: int) -> bool:
-    """Holding BLAS to one thread takes longer than a small product, which it never splits."""
-    return isinstance(X, np.ndarray) and len(X) > 1 and X.size * n_labels > _SMALL_PRODUCT
 
 
 def block_rows(mixture: Mixture, X: Any, n_sets: int) -> int:

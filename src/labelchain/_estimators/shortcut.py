@@ -10,13 +10,14 @@ import numpy as np
 
 from labelchain._base.threads import run_each, single_threaded_blas, stop_flag
 from labelchain._estimators.answers import best_sets
-from labelchain._estimators.batch import Batch, block_rows, may_use_blas_threads
+from labelchain._estimators.batch import Batch, block_rows
 from labelchain._estimators.features import refuse_non_finite
 from labelchain._links.linear import NonFiniteLogits
 from labelchain._search.kernels.mode import fill_modes
 from labelchain._search.strategies import Exact, Strategy
 
 _QUICK_NODES = 20_000
+_SMALL_PRODUCT = 2**18
 
 
 def applies(batch: Batch, strategy: Strategy) -> bool:
@@ -48,7 +49,7 @@ def modes(batch: Batch, strategy: Any) -> np.ndarray:
             unproved.append(start + np.flatnonzero(log_proba[:, 0] < unexplored))
 
     try:
-        if n_rows <= step and not may_use_blas_threads(X, links.n_labels):
+        if n_rows <= step and not _may_use_blas_threads(X, links.n_labels):
             run_block(0)
         else:
             with single_threaded_blas():
@@ -59,3 +60,8 @@ def modes(batch: Batch, strategy: Any) -> np.ndarray:
     if unproved and (rest := np.concatenate(unproved)).size:
         labels[rest] = best_sets(batch.take(rest), strategy, 1, rows_asked=n_rows).labels
     return labels[:, 0]
+
+
+def _may_use_blas_threads(X: Any, n_labels: int) -> bool:
+    """Holding BLAS to one thread takes longer than a small product, which it never splits."""
+    return isinstance(X, np.ndarray) and len(X) > 1 and X.size * n_labels > _SMALL_PRODUCT
