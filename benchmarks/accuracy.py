@@ -18,7 +18,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 
 import labelchain as lc
 from benchmarks.harness import SETS, Rows
-from labelchain._evaluation.study import PAPER
+from labelchain._study.protocol import PAPER
 
 # The folds of `labelchain evaluate`.
 FOLDS = KFold(10, shuffle=True, random_state=0)

@@ -32,10 +32,13 @@ __all__ = [
 
 # Names load on first use, so that `labelchain --help` imports neither numba nor scikit-learn.
 _HOMES = {
+    "AutoLinks": "_links.auto",
+    "MultiTargetChain": "_estimators.multi_target",
+    "evaluate": "_report.report",
     "Beam": "_search.strategies",
     "ChainEnsemble": "_estimators.ensemble",
     "Constraints": "_search.constraints",
-    "Dataset": "_data.dataset",
+    "Dataset": "_io.dataset",
     "EfficientMonteCarlo": "_search.strategies",
     "EpsilonApproximate": "_search.strategies",
     "Exact": "_search.strategies",
@@ -45,27 +48,27 @@ _HOMES = {
     "LogisticLinks": "_links.logistic",
     "MonteCarlo": "_search.strategies",
     "ProbabilisticClassifierChain": "_estimators.chain",
-    "RbfFeatures": "_data.rbf",
+    "RbfFeatures": "_features.rbf",
     "SearchBudgetWarning": "_base.budget",
-    "SearchResult": "_estimators.results",
-    "TableFeatures": "_data.features",
+    "SearchResult": "_inference.results",
+    "TableFeatures": "_features.table",
     "explain": "_report.explanation",
-    "fetch_dataset": "_data.catalogue",
+    "fetch_dataset": "_datasets.catalogue",
     "load": "_storage.model_file",
-    "read_dataset": "_data.read",
+    "read_dataset": "_io.read",
     "save": "_storage.model_file",
 }
 
 if TYPE_CHECKING:
     from labelchain._base.budget import SearchBudgetWarning
-    from labelchain._data.catalogue import fetch_dataset
-    from labelchain._data.dataset import Dataset
-    from labelchain._data.features import TableFeatures
-    from labelchain._data.rbf import RbfFeatures
-    from labelchain._data.read import read_dataset
+    from labelchain._datasets.catalogue import fetch_dataset
     from labelchain._estimators.chain import ProbabilisticClassifierChain
     from labelchain._estimators.ensemble import ChainEnsemble
-    from labelchain._estimators.results import SearchResult
+    from labelchain._features.rbf import RbfFeatures
+    from labelchain._features.table import TableFeatures
+    from labelchain._inference.results import SearchResult
+    from labelchain._io.dataset import Dataset
+    from labelchain._io.read import read_dataset
     from labelchain._links.logistic import LogisticLinks
     from labelchain._report.explanation import Explanation, explain
     from labelchain._search.constraints import Constraints

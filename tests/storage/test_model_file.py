@@ -19,7 +19,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 import labelchain as lc
 from labelchain import ProbabilisticClassifierChain as Chain
 from labelchain._base.errors import InputError
-from labelchain._links.plain_trees import PlainTrees
+from labelchain._links.tree_classifier import TreeClassifier
 
 X, Y = dependent_labels(n_rows=60)
 FRAME = pd.DataFrame(X).add_prefix("x")
@@ -30,7 +30,7 @@ BUILT_IN = {
     "ensemble": (lc.ChainEnsemble(Chain(loss="f1", order=np.array([1, 0, 3, 2])), 3), FRAME),
     "table": (Chain(transformer=make_pipeline(lc.TableFeatures(), lc.RbfFeatures(9))), FRAME),
     "sparse rbf": (Chain(transformer=lc.RbfFeatures(9)), sparse.csr_matrix(X)),
-    "forest": (Chain(PlainTrees("forest"), inference="mc:3"), X),
+    "forest": (Chain(TreeClassifier("forest"), inference="mc:3"), X),
 }
 FOREIGN = {
     "logistic": (Chain(LogisticRegression(), transformer=StandardScaler()), X),
@@ -115,7 +115,7 @@ def test_the_message_says_what_is_wrong_with_a_file(saved):
         (pickle.dumps(Chain()), "not a labelchain model"),
         (b"a,b\n1,2\n", "not a labelchain model"),
         (other_zip.getvalue(), "not a labelchain model"),
-        (rewritten(saved, lambda document: document.update(format_version=2)), "newer labelchain"),
+        (rewritten(saved, lambda document: document.update(format_version=3)), "newer labelchain"),
         (rewritten(saved, lambda document: None, zipfile.ZIP_DEFLATED), "damaged"),
         (rewritten(saved, lambda document: document.update(model={"os.system": {}})), "damaged"),
         (whole[:100] + b"!" + whole[101:], "damaged"),

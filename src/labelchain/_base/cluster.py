@@ -38,7 +38,7 @@ def connected(address: str | None) -> Iterator[None]:
             _client.reset(token)
 
 
-def spread(
+def run_jobs(
     function: Callable[[Any, Any], Any], shared: Any, jobs: Sequence[Any]
 ) -> Iterator[tuple[int, Any]]:
     """Yield `(index, function(shared, job))` for each job, as it finishes."""
@@ -62,6 +62,12 @@ def spread(
         for warning in caught:
             warnings.warn(warning, stacklevel=1)
         yield futures.pop(future), result
+
+
+def map_jobs(function: Callable[[Any, Any], Any], shared: Any, jobs: Sequence[Any]) -> list[Any]:
+    """Return `function(shared, job)` for each job, in order."""
+    results = dict(run_jobs(function, shared, jobs))
+    return [results[index] for index in range(len(jobs))]
 
 
 class _Parcel:

@@ -7,6 +7,10 @@ class InputError(ValueError):
     """A file, option or argument cannot be used. The message is written for the user."""
 
 
+class NonFiniteLogits(InputError):
+    """X holds NaN or infinity, or values so large that the scores overflow."""
+
+
 def check_count(name: str, value: object, lowest: int, highest: int) -> int:
     """Return `value` as an int, or refuse it by name."""
     if isinstance(value, Integral) and not isinstance(value, bool):

@@ -10,12 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from labelchain import __version__
-from labelchain._cli.demo import demo
-from labelchain._cli.evaluate import evaluate
-from labelchain._cli.explain import explain
-from labelchain._cli.predict import predict
-from labelchain._cli.reproduce import reproduce
-from labelchain._cli.train import train
+from labelchain._cli.commands import COMMANDS
 
 _INTERRUPTED = 130
 _ALLOCATIONS_A_COLLECTION = 100_000
@@ -27,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (demo, train, predict, explain, evaluate, reproduce):
+for _command in COMMANDS:
     app.command()(_command)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from labelchain._base.progress import listening
+
 
 def show(*tables: Any) -> None:
     """Print result tables."""
@@ -38,4 +40,9 @@ def progress_bar(
         disable=not (visible and console.is_terminal),
     ) as bar:
         task = bar.add_task(first_title, total=None)
-        yield lambda title, done: bar.update(task, description=title, total=1.001, completed=done)
+
+        def progress(title: str, done: float) -> None:
+            bar.update(task, description=title, total=1.001, completed=done)
+
+        with listening(progress):
+            yield progress

@@ -8,13 +8,14 @@ from typer import Option
 
 from labelchain._base.cluster import connected
 from labelchain._base.errors import InputError
-from labelchain._cli import options
+from labelchain._cli import options, reading_options
 from labelchain._cli.console import progress_bar, remark, show
+from labelchain._cli.option_groups import Values, with_options
 
 
-@options.with_options(
-    roles=options.ROLES,
-    dialect=options.DIALECT,
+@with_options(
+    roles=reading_options.ROLES,
+    dialect=reading_options.DIALECT,
     recipe=options.RECIPE,
     decision=options.LOSS | options.CONSTRAINTS | options.JOBS,
 )
@@ -42,17 +43,17 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     scheduler: options.Scheduler = None,
     *,
-    roles: options.Values,
-    dialect: options.Values,
-    recipe: options.Values,
-    decision: options.Values,
+    roles: Values,
+    dialect: Values,
+    recipe: Values,
+    decision: Values,
 ) -> None:
     """Compare inference methods on the same fitted chains."""
     if test is not None and (folds or stratify or group):
         raise InputError(
             "--test replaces the folds, so --folds, --stratify and --group do not apply."
         )
-    from labelchain._data.blocks import Schema, read_like
+    from labelchain._io.blocks import Schema, read_like
     from labelchain._report.terminal import evaluation_table
     from labelchain._report.text import counted, printable
     from labelchain._workflows import evaluation

@@ -6,11 +6,12 @@ from typing import Annotated
 from typer import Option
 
 from labelchain._base.limits import MAX_TOP_K
-from labelchain._cli import options
+from labelchain._cli import options, reading_options
 from labelchain._cli.console import remark, show
+from labelchain._cli.option_groups import Values, with_options
 
 
-@options.with_options(decision=options.CONSTRAINTS | options.RESET, dialect=options.DIALECT)
+@with_options(decision=options.CONSTRAINTS | options.RESET, dialect=reading_options.DIALECT)
 def explain(
     model: options.Model,
     data: options.Data,
@@ -23,8 +24,8 @@ def explain(
     given: options.Given = False,
     trust: options.Trust = None,
     *,
-    decision: options.Values,
-    dialect: options.Values,
+    decision: Values,
+    dialect: Values,
 ) -> None:
     """Show one row's likeliest sets, marginals and search tree."""
     from labelchain._report import explanation

@@ -8,13 +8,15 @@ from typer import Argument, Option
 
 from labelchain._base.errors import InputError
 from labelchain._base.limits import MAX_TOP_K
-from labelchain._cli import options
+from labelchain._cli import options, reading_options
 from labelchain._cli.console import progress_bar
+from labelchain._cli.option_groups import Values, with_options
 
 
-@options.with_options(
+@with_options(
     decision=options.METHOD | options.LOSS | options.CONSTRAINTS | options.RESET | options.JOBS,
-    dialect=options.DIALECT,
+    dialect=reading_options.DIALECT,
+    promises=options.PROMISES,
 )
 def predict(
     model: options.Model,
@@ -44,8 +46,9 @@ def predict(
     trust: options.Trust = None,
     scheduler: options.Scheduler = None,
     *,
-    decision: options.Values,
-    dialect: options.Values,
+    decision: Values,
+    dialect: Values,
+    promises: Values,
 ) -> None:
     """Predict the labels of new rows.
 
@@ -61,7 +64,7 @@ def predict(
     prediction = Prediction(
         SavedModel(model, trust or (), Decision(**decision)),
         dialect | {"keep": keep, "given": given},
-        Extras(tags_column, probability, marginals, top_k),
+        Extras(tags_column, probability, marginals, top_k, **promises),
     )
     with progress_bar(
         "Predicting", visible=output is not None or not sys.stdout.isatty()

@@ -8,9 +8,10 @@ from typer import Argument, Option
 from labelchain._base.cluster import connected
 from labelchain._cli import options
 from labelchain._cli.console import progress_bar
+from labelchain._cli.option_groups import Values, with_options
 
 
-@options.with_options(seeding={"seed": options.RECIPE["seed"]})
+@with_options(seeding={"seed": options.RECIPE["seed"]})
 def reproduce(
     out: Annotated[
         Path, Option(metavar="DIR", help="The folder for tables, report and finished folds.")
@@ -23,14 +24,14 @@ def reproduce(
     ] = None,
     scheduler: options.Scheduler = None,
     *,
-    seeding: options.Values,
+    seeding: Values,
 ) -> None:
     """Rebuild the five tables of the paper.
 
     Follows the protocol of Mena et al. (2016). After an interruption, run it again to resume.
     """
-    from labelchain._evaluation.study import run_study
-    from labelchain._report.study_page import write_study
+    from labelchain._study.page import write_study
+    from labelchain._study.protocol import run_study
 
     with connected(scheduler), progress_bar("Reading the data sets") as progress:
         for study in run_study(names or [], out, seeding["seed"], orders, progress):

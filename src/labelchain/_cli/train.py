@@ -7,13 +7,14 @@ from typer import Option
 
 from labelchain._base.atomic import check_writable
 from labelchain._base.errors import InputError
-from labelchain._cli import options
+from labelchain._cli import options, reading_options
 from labelchain._cli.console import progress_bar, show
+from labelchain._cli.option_groups import Values, with_options
 
 
-@options.with_options(
-    reading=options.ROLES | options.DIALECT,
-    recipe=options.RECIPE,
+@with_options(
+    reading=reading_options.ROLES | reading_options.DIALECT,
+    recipe=options.RECIPE | options.CALIBRATION,
     decision=options.METHOD | options.LOSS | options.CONSTRAINTS | options.JOBS,
 )
 def train(
@@ -23,15 +24,15 @@ def train(
     ],
     scheduler: options.Scheduler = None,
     *,
-    reading: options.Values,
-    recipe: options.Values,
-    decision: options.Values,
+    reading: Values,
+    recipe: Values,
+    decision: Values,
 ) -> None:
     """Train a model on a labelled file, and save it."""
     check_writable(output)
     if output.resolve() == Path(data).resolve():
         raise InputError(f"The model would overwrite the training data, {data}.")
-    from labelchain._data.messages import listed
+    from labelchain._base.messages import listed
     from labelchain._report.terminal import columns_table
     from labelchain._report.text import counted
     from labelchain._workflows import training
@@ -45,6 +46,8 @@ def train(
         how = "standardised" if recipe["scale"] else "used as stored"
         print(f"{len(dataset.feature_names):,} numeric features, {how}.")
     with progress_bar("Training"):
-        training.train(dataset, Recipe(**recipe), Decision(**decision), output, scheduler)
+        model = training.train(dataset, Recipe(**recipe), Decision(**decision), output, scheduler)
     size = counted(row=len(dataset.Y), label=dataset.Y.shape[1])
     print(f"Trained on {size}: {listed(dataset.label_names, 8)}. Saved {output}.")
+    for line in training.summary(model, Recipe(**recipe)):
+        print(line)

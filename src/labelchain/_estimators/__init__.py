@@ -1,1 +1,1 @@
-"""The scikit-learn estimators, and the one place where chain order meets column order."""
+"""The public estimators: parameters, validation and fitting."""

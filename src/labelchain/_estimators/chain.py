@@ -7,18 +7,20 @@ from sklearn.multioutput import ClassifierChain
 from sklearn.utils.validation import check_is_fitted
 
 from labelchain._base.errors import InputError
+from labelchain._base.label_names import default_names
+from labelchain._base.label_values import NOT_CONSTANT
 from labelchain._base.seeds import fixed_seed
-from labelchain._estimators.labels import default_names, read_labels
-from labelchain._estimators.member import Member
-from labelchain._estimators.mixture import Mixture
+from labelchain._estimators.fitting import pack_seen, prepare
+from labelchain._estimators.labels import read_labels
 from labelchain._estimators.order import choose_order
 from labelchain._estimators.predictor import JointPredictor
-from labelchain._estimators.training import pack_seen, prepare
+from labelchain._inference.member import Member
+from labelchain._inference.mixture import Mixture
 from labelchain._links.conversion import simplify
 from labelchain._links.generic import GenericLinks
-from labelchain._links.linear import LinearLinks
+from labelchain._links.learners import learner_for
 from labelchain._links.logistic import LogisticLinks
-from labelchain._links.targets import NOT_CONSTANT
+from labelchain._links.scored import LinearLinks
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Strategy
 
@@ -98,12 +100,11 @@ class ProbabilisticClassifierChain(JointPredictor):
         Y holds 0, 1, or NaN for unknown. A row is left out of the link of an unknown label, and
         later links see that label's training rate in its place.
         """
-        training, transformer = prepare(self, X, Y, sample_weight)
-        order = choose_order(self.order, self.order_budget, training, self.random_state)
-        member = training.learn(order, chained=self._chained)
-        self._adopt(
-            Mixture([member], training.label_names, training.seen(), training.seed), transformer
-        )
+        learner = learner_for(self.estimator)
+        data, transformer = prepare(self, learner, X, Y, sample_weight)
+        order = choose_order(self.order, self.order_budget, learner, data, self.random_state)
+        member = Member(learner.learn(data, [order], self._chained).links[0], order)
+        self._adopt(Mixture([member], data.label_names, pack_seen(data.Y), data.seed), transformer)
         return self
 
     def set_params(self, **params: Any) -> Self:
@@ -161,7 +162,7 @@ class ProbabilisticClassifierChain(JointPredictor):
 
     @property
     def coef_(self) -> np.ndarray:
-        return self._member.to_columns(self._links(LinearLinks).weights).T
+        return self._member.to_columns(self._links(LinearLinks).scorer.weights).T
 
     @property
     def label_coef_(self) -> np.ndarray:
@@ -169,7 +170,7 @@ class ProbabilisticClassifierChain(JointPredictor):
 
     @property
     def intercept_(self) -> np.ndarray:
-        return self._member.to_columns(self._links(LinearLinks).intercept)
+        return self._member.to_columns(self._links(LinearLinks).scorer.intercept)
 
     @property
     def C_(self) -> np.ndarray:

@@ -7,15 +7,16 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from labelchain._base.cluster import spread
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.limits import MAX_CHAINS
 from labelchain._base.seeds import random_seed
 from labelchain._estimators.chain import ProbabilisticClassifierChain
-from labelchain._estimators.mixture import Mixture
+from labelchain._estimators.fitting import pack_seen, prepare
 from labelchain._estimators.order import choose_order
 from labelchain._estimators.predictor import JointPredictor
-from labelchain._estimators.training import Training, prepare
+from labelchain._inference.member import Member
+from labelchain._inference.mixture import Mixture
+from labelchain._links.learners import learner_for
 
 
 class ChainEnsemble(JointPredictor):
@@ -55,15 +56,13 @@ class ChainEnsemble(JointPredictor):
         n_chains = check_count("n_chains", self.n_chains, 1, MAX_CHAINS)
         if not isinstance(self._options, ProbabilisticClassifierChain):
             raise InputError(f"chain must be a ProbabilisticClassifierChain, not {self.chain!r}.")
-        training, transformer = prepare(self, X, Y, sample_weight)
         options, random_state = self._options, self._random_state()
-        first = choose_order(options.order, options.order_budget, training, random_state)
+        learner = learner_for(options.estimator)
+        data, transformer = prepare(self, learner, X, Y, sample_weight)
+        first = choose_order(options.order, options.order_budget, learner, data, random_state)
         orders = _different_orders(first, n_chains, random_seed(random_state))
-        members = dict(spread(Training.learn, training, orders))
-        in_order = [members[number] for number in range(n_chains)]
-        self._adopt(
-            Mixture(in_order, training.label_names, training.seen(), training.seed), transformer
-        )
+        members = list(map(Member, learner.learn(data, orders, True).links, orders))
+        self._adopt(Mixture(members, data.label_names, pack_seen(data.Y), data.seed), transformer)
         return self
 
     def set_params(self, **params: Any) -> Self:

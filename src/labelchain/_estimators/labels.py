@@ -1,8 +1,5 @@
 """Label matrices and label names, as users hand them in."""
 
-import difflib
-from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,14 +7,10 @@ import pandas as pd
 from scipy import sparse
 
 from labelchain._base.errors import InputError
+from labelchain._base.label_names import columns_of, default_names
+from labelchain._base.label_values import UNKNOWN
 from labelchain._base.limits import MAX_LABELS
-from labelchain._estimators.features import as_pandas
-from labelchain._links.targets import UNKNOWN
-
-
-def default_names(n_labels: int) -> list[str]:
-    """Name the columns of a Y that has no names."""
-    return [f"y{column}" for column in range(n_labels)]
+from labelchain._features.coercion import as_pandas
 
 
 def read_labels(Y: Any, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
@@ -94,35 +87,3 @@ def align_given(given: Any, names: list[str], n_rows: int) -> np.ndarray:
             labels[:, columns_of(list(given.columns), names, "given")] = stated
             return labels
     return align_labels(given, names, n_rows, "given")
-
-
-def columns_of(labels: Sequence[Any], names: list[str], argument: str) -> list[int]:
-    """Turn label names or indices into column indices."""
-    by_name = {name: column for column, name in enumerate(names)}
-
-    def column_of(label: Any) -> int:
-        if isinstance(label, str) and label in by_name:
-            return by_name[label]
-        if isinstance(label, Integral) and not isinstance(label, bool):
-            if 0 <= int(label) < len(names):
-                return int(label)
-            raise InputError(
-                f"{argument} names label {label}, but indices end at {len(names) - 1}."
-            )
-        if names == default_names(len(names)):
-            hint = "Fit on a DataFrame Y to give the labels names."
-        elif close := difflib.get_close_matches(str(label), names, 1):
-            hint = f"Did you mean {close[0]!r}?"
-        else:
-            hint = f"The labels are {', '.join(names[:20])}{', …' * (len(names) > 20)}."
-        raise InputError(f"{argument} names {label!r}, which is not a label. {hint}")
-
-    as_names = [by_name.get(str(label)) for label in labels]
-    if None not in as_names:
-        for label, column in zip(labels, as_names, strict=True):
-            if isinstance(label, Integral) and label != column:
-                raise InputError(
-                    f"In {argument}, {label} could be a label's name or its index. "
-                    f"Write names as strings, such as '{label}'."
-                )
-    return [column_of(label) for label in labels]

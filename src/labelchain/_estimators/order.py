@@ -5,27 +5,29 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.folds import balanced_folds
+from labelchain._base.label_names import columns_of
+from labelchain._base.label_values import UNKNOWN
 from labelchain._base.seeds import random_seed
 from labelchain._base.threads import count_threads
-from labelchain._estimators import answers
-from labelchain._estimators.batch import Batch
-from labelchain._estimators.features import as_numbers
-from labelchain._estimators.labels import columns_of
-from labelchain._estimators.mixture import Mixture
-from labelchain._estimators.training import Training
-from labelchain._links.logistic import LogisticLinks
-from labelchain._links.targets import UNKNOWN
+from labelchain._base.training_data import TrainingData
+from labelchain._estimators.fitting import pack_seen
+from labelchain._inference import queries
+from labelchain._inference.batch import Batch
+from labelchain._inference.member import Member
+from labelchain._inference.mixture import Mixture
+from labelchain._links.protocol import Learner
 
 _FOLDS = 3
 # A tree's probability of 0 for one row must not outweigh all the other rows.
 _WORST_LOG_PROBA_A_LABEL = -5.0
 
 
-def choose_order(order: Any, budget: int, training: Training, random_state: Any) -> np.ndarray:
+def choose_order(
+    order: Any, budget: int, learner: Learner, training: TrainingData, random_state: Any
+) -> np.ndarray:
     """Turn the `order` parameter into column indices."""
     n_labels = len(training.label_names)
     budget = check_count("order_budget", budget, 1, 100_000)
@@ -34,7 +36,7 @@ def choose_order(order: Any, budget: int, training: Training, random_state: Any)
     if isinstance(order, str) and order == "random":
         return np.random.default_rng(random_seed(random_state)).permutation(n_labels)
     if isinstance(order, str) and order == "search":
-        return _search_order(training, budget)
+        return _search_order(learner.for_order_search(), training, budget)
     if isinstance(order, str | Set) or not isinstance(order, Iterable):
         raise InputError(f"order must be a list of labels, 'random' or 'search', not {order!r}.")
     columns = np.array(columns_of(list(order), training.label_names, "order"), int)
@@ -48,7 +50,7 @@ def choose_order(order: Any, budget: int, training: Training, random_state: Any)
     return columns
 
 
-def _search_order(training: Training, budget: int) -> np.ndarray:
+def _search_order(learner: Learner, training: TrainingData, budget: int) -> np.ndarray:
     """Score up to `budget` orders by their likelihood on held-out parts of the training data."""
     complete = (training.Y != UNKNOWN).all(axis=1)
     if complete.sum() < _FOLDS:
@@ -57,9 +59,6 @@ def _search_order(training: Training, budget: int) -> np.ndarray:
     fold = np.full(len(complete), -1)
     fold[complete] = balanced_folds(training.Y[complete], _FOLDS, rng)
     quick = replace(training, seeded=True)
-    if type(training.learner) is LogisticLinks:
-        quick = replace(quick, learner=clone(training.learner).set_params(n_repeats=1))
-
     scores: dict[tuple[int, ...], float] = {}
     for _, order in zip(
         range(20 * budget), _proposals(training.Y, scores, budget, rng), strict=False
@@ -68,7 +67,8 @@ def _search_order(training: Training, budget: int) -> np.ndarray:
             break
         if order not in scores:
             scores[order] = sum(
-                _held_out_score(quick, np.array(order), fold, part) for part in range(_FOLDS)
+                _held_out_score(learner, quick, np.array(order), fold, part)
+                for part in range(_FOLDS)
             )
     return np.array(max(scores, key=scores.__getitem__))
 
@@ -89,13 +89,18 @@ def _proposals(
         yield best[:start] + best[middle:end] + best[start:middle] + best[end:]
 
 
-def _held_out_score(training: Training, order: np.ndarray, fold: np.ndarray, part: int) -> float:
+def _held_out_score(
+    learner: Learner, training: TrainingData, order: np.ndarray, fold: np.ndarray, part: int
+) -> float:
     fitting, held_out = (
         training.take(np.flatnonzero(rows)) for rows in (fold != part, fold == part)
     )
-    mixture = Mixture([fitting.learn(order)], training.label_names, fitting.seen(), training.seed)
-    X = as_numbers(held_out.X) if mixture.compiled else held_out.X
-    batch = Batch(mixture, mixture.scope(None), X, None, None, None, count_threads(training.n_jobs))
-    log_proba = answers.log_probabilities(batch, held_out.Y)
+    (links,) = learner.learn(fitting, [order], True).links
+    mixture = Mixture(
+        [Member(links, order)], training.label_names, pack_seen(fitting.Y), training.seed
+    )
+    X = links.prepare(held_out.X, None)
+    batch = Batch(mixture, mixture.under(None), X, None, None, None, count_threads(training.n_jobs))
+    log_proba = queries.log_probabilities(batch, held_out.Y)
     floored = np.maximum(log_proba, _WORST_LOG_PROBA_A_LABEL * len(order))
     return float(floored.sum() if held_out.weight is None else floored @ held_out.weight)

@@ -12,24 +12,22 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
 from labelchain._base import limits
+from labelchain._base.arrays import check_sample_weight
 from labelchain._base.errors import InputError, check_count
+from labelchain._base.label_values import UNKNOWN
 from labelchain._base.seeds import random_seed
 from labelchain._base.threads import count_threads
-from labelchain._decisions.losses import LOSSES
-from labelchain._estimators import answers, shortcut
-from labelchain._estimators.batch import TRANSFORMED_ROWS, Batch
-from labelchain._estimators.features import (
-    as_numbers,
+from labelchain._decisions.losses import Loss, as_loss
+from labelchain._estimators.labels import align_given, align_labels
+from labelchain._features.coercion import (
     as_pandas,
     as_rows,
-    as_table,
     check_transformed,
 )
-from labelchain._estimators.labels import align_given, align_labels
-from labelchain._estimators.mixture import Mixture, check_constraints
-from labelchain._estimators.results import SearchResult
-from labelchain._links.inputs import check_sample_weight
-from labelchain._links.targets import UNKNOWN
+from labelchain._inference import queries, shortcut
+from labelchain._inference.batch import TRANSFORMED_ROWS, Batch
+from labelchain._inference.mixture import Mixture, check_constraints
+from labelchain._inference.results import SearchResult
 from labelchain._search.parsing import as_strategy
 from labelchain._search.strategies import Exact, Exhaustive, Strategy
 
@@ -52,8 +50,8 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def predict(self, X: Any, *, given: Any = None) -> np.ndarray:
         """Return the best label set of each row for the `loss`, as (n, m) integers."""
         batch = self._batch(X, given)
-        if self._check_loss() != "subset":
-            return answers.decisions(batch, self._options.loss, self._n_samples())
+        if not (loss := self._check_loss()).searches:
+            return queries.decisions(batch, loss, self._n_samples())
         strategy = as_strategy(self._options.inference)
         if shortcut.applies(batch, strategy):
             return shortcut.modes(batch, strategy)
@@ -65,7 +63,7 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         The other labels are summed out, exactly or by sampling (see `n_samples`). The result is
         conditional on the constraints and on `given`.
         """
-        return answers.marginals(self._batch(X, given), self._n_samples())
+        return queries.marginals(self._batch(X, given), self._n_samples())
 
     def search(self, X: Any, inference: Any = None, *, given: Any = None) -> SearchResult:
         """Look for each row's most probable label set, by `inference` or the model's own."""
@@ -78,19 +76,19 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         The search is always exact. It takes its budget from `inference`, if that is `Exact`.
         """
         k = check_count("k", k, 1, limits.MAX_TOP_K)
-        return answers.best_sets(self._batch(X, given), self._exact_strategy(), k)
+        return queries.best_sets(self._batch(X, given), self._exact_strategy(), k)
 
     def joint_log_proba(self, X: Any, Y: Any) -> np.ndarray:
         """Return log P(Y[i] | X[i]) for each row, regardless of constraints.
 
         Labels that are NaN in Y are summed out, as in `predict_proba`.
         """
-        batch = self._batch(X, None, constrained=False)
+        batch = self._batch(X, None, with_constraints=False)
         labels = align_labels(Y, self._mixture.label_names, batch.n_rows)
-        log_proba = answers.log_probabilities(batch, np.maximum(labels, 0))
+        log_proba = queries.log_probabilities(batch, np.maximum(labels, 0))
         if (partial := np.flatnonzero((labels == UNKNOWN).any(axis=1))).size:
             batch.given = labels
-            log_proba[partial] = answers.log_evidence(batch.take(partial), self._n_samples())
+            log_proba[partial] = queries.log_evidence(batch.take(partial), self._n_samples())
         return log_proba
 
     def sample(self, X: Any, n_samples: int = 1, *, random_state: Any = None) -> np.ndarray:
@@ -101,7 +99,7 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         batch = self._batch(X, None)
         n_samples = check_count("n_samples", n_samples, 1, limits.MAX_SAMPLES)
         seed = random_seed(self._random_state() if random_state is None else random_state)
-        return answers.samples(batch, n_samples, seed)
+        return queries.samples(batch, n_samples, seed)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of rows whose known labels are all predicted correctly."""
@@ -113,8 +111,14 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return float(np.average((truth != 1 - predicted).all(axis=1), weights=weight))
 
     def _search(self, batch: Batch, inference: Any, first_row: int = 0) -> SearchResult:
-        found = answers.best_sets(batch, as_strategy(inference), 1, first_row=first_row)
+        found = queries.best_sets(batch, as_strategy(inference), 1, first_row=first_row)
         return SearchResult(found.labels[:, 0], found.log_proba[:, 0], found.nodes, found.optimal)
+
+    def _answer(self, batch: Batch, inference: Any, first_row: int = 0) -> SearchResult:
+        if not (loss := self._check_loss()).searches:
+            return queries.judged_decisions(batch, loss, self._n_samples())
+        chosen = self._options.inference if inference is None else inference
+        return self._search(batch, chosen, first_row)
 
     def _exact_strategy(self) -> Strategy:
         strategy = as_strategy(self._options.inference)
@@ -133,19 +137,17 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self._check_loss()
         self._n_samples()
 
-    def _check_loss(self) -> str:
-        loss = self._options.loss
-        if not isinstance(loss, str) or loss not in LOSSES:
-            raise InputError(f"loss must be one of {', '.join(LOSSES)}, not {loss!r}.")
+    def _check_loss(self) -> Loss:
+        loss = as_loss(self._options.loss)
         strategy = as_strategy(self._options.inference)
-        if loss != "subset" and not isinstance(strategy, Exact):
+        if not loss.searches and not isinstance(strategy, Exact):
             raise InputError(
-                f"loss={loss!r} does not support inference '{strategy}': it weighs the whole "
+                f"loss={loss.name!r} does not support inference '{strategy}': it weighs the whole "
                 "distribution and does not search for one set. Leave inference at exact."
             )
         return loss
 
-    def _batch(self, X: Any, given: Any, *, constrained: bool = True) -> Batch:
+    def _batch(self, X: Any, given: Any, *, with_constraints: bool = True) -> Batch:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         mixture, options = self._mixture, self._options
@@ -158,13 +160,14 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             X = self._check_columns(as_pandas(X), names)
         if given is not None:
             given = align_given(given, mixture.label_names, X.shape[0])
-        scope = mixture.scope(options.constraints if constrained else None)
-        return Batch(mixture, scope, X, given, transform, names, count_threads(options.n_jobs))
+        constrained = mixture.under(options.constraints if with_constraints else None)
+        return Batch(
+            mixture, constrained, X, given, transform, names, count_threads(options.n_jobs)
+        )
 
     def _transform(self, X: Any) -> Any:
         features = self.transformer_.transform(X)
-        as_input = as_numbers if self._mixture.compiled else as_table
-        return check_transformed(as_input(features), X.shape[0])
+        return check_transformed(self._mixture.costliest.prepare(features, None), X.shape[0])
 
     def _in_training_order(self, X: Any, names: np.ndarray | None) -> Any:
         """Not every transformer looks at column names, so match them for it."""
@@ -184,16 +187,14 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         plain = columns is None and names is None
         if columns is not None and (names is None or list(columns) != names.tolist()):
             validate_data(self, X, reset=False, skip_check_array=True)
-        X = as_numbers(X) if self._mixture.compiled else as_table(X)
+        given_as, X = X, self._mixture.costliest.prepare(X, names)
         if X.shape[1] != self.n_features_in_:
             raise InputError(
                 f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
         if not plain and columns is None:
-            validate_data(self, X, reset=False, skip_check_array=True)
-        if not self._mixture.compiled and names is not None and isinstance(X, np.ndarray):
-            return pd.DataFrame(X, columns=names)
+            validate_data(self, given_as, reset=False, skip_check_array=True)
         return X
 
     def _adopt(self, mixture: Mixture, transformer: Any) -> None:

@@ -1,1 +1,1 @@
-"""Metrics, cross-validation and the paper's study."""
+"""Folds, out-of-fold predictions and metrics."""

@@ -2,30 +2,34 @@
 
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from labelchain._base.arrays import take_rows
 from labelchain._base.budget import SearchBudgetWarning, one_budget_warning
-from labelchain._base.cluster import spread
+from labelchain._base.cluster import run_jobs
 from labelchain._base.errors import InputError
-from labelchain._estimators import answers
-from labelchain._estimators.chain import IndependentLabels
+from labelchain._base.progress import Progress
+from labelchain._estimators.interface import (
+    answer,
+    check_settings,
+    independent_baseline,
+    settings_of,
+)
 from labelchain._evaluation.metrics import summed_scores
 from labelchain._evaluation.splits import Split
-from labelchain._links.inputs import take_rows
 from labelchain._search.parsing import as_strategy
 
 INDEPENDENT = "independent"
 # Sums for one method on some rows.
 Tally = dict[str, float]
-Progress = Callable[[str, float], None]
 
 
-class Contest(NamedTuple):
+class Comparison(NamedTuple):
     """An unfitted model, the methods to try on it, and the data."""
 
     model: Any
@@ -40,17 +44,19 @@ def method_name(text: str) -> str:
     return INDEPENDENT if text.strip().lower() == INDEPENDENT else str(as_strategy(text))
 
 
-def compare(contest: Contest, splits: Sequence[Split], progress: Progress) -> list[dict[str, Any]]:
+def compare(
+    comparison: Comparison, splits: Sequence[Split], progress: Progress
+) -> list[dict[str, Any]]:
     """Fit once a split, try every method, and pool the test rows."""
-    _refuse_unsupported(contest)
+    _refuse_unsupported(comparison)
     tallies = {}
     with one_budget_warning():
-        for number, tally in spread(run_split, contest, splits):
+        for number, tally in run_jobs(run_split, comparison, splits):
             tallies[number] = tally
             progress("Evaluating", len(tallies) / len(splits))
     folds = [tallies[number] for number in range(len(splits))]
     return [
-        {"method": name, **summarise([fold[name] for fold in folds])} for name in contest.methods
+        {"method": name, **summarise([fold[name] for fold in folds])} for name in comparison.methods
     ]
 
 
@@ -69,18 +75,18 @@ def summarise(tallies: Sequence[Tally]) -> dict[str, float]:
     }
 
 
-def run_split(contest: Contest, split: Split) -> dict[str, Tally]:
+def run_split(comparison: Comparison, split: Split) -> dict[str, Tally]:
     """Score every method on one split. With `exact` among them, also count who found its mode."""
     train, test = split
-    X_test, truth = take_rows(contest.X, test), contest.Y[test].astype(float)
+    X_test, truth = take_rows(comparison.X, test), comparison.Y[test].astype(float)
     fitted: dict[bool, Any] = {}
     tallies, labels, proved = {}, {}, {}
-    for method in contest.methods:
+    for method in comparison.methods:
         baseline = method == INDEPENDENT
         if baseline not in fitted:
-            model = _baseline_of(contest.model) if baseline else clone(contest.model)
-            Y = pd.DataFrame(contest.Y[train], columns=contest.label_names)
-            fitted[baseline] = model.fit(take_rows(contest.X, train), Y)
+            model = independent_baseline(comparison.model) if baseline else clone(comparison.model)
+            Y = pd.DataFrame(comparison.Y[train], columns=comparison.label_names)
+            fitted[baseline] = model.fit(take_rows(comparison.X, train), Y)
         inference = "exact" if baseline else method
         # One row first, so that compiling a kernel is not timed.
         with warnings.catch_warnings(action="ignore", category=SearchBudgetWarning):
@@ -96,33 +102,21 @@ def run_split(contest: Contest, split: Split) -> dict[str, Tally]:
             "seconds": seconds,
             "optimal": int(proved[method].sum()),
         }
-    for method in contest.methods if "exact" in labels else ():
+    for method in comparison.methods if "exact" in labels else ():
         is_mode = (labels[method] == labels["exact"]).all(axis=1) & proved["exact"]
         tallies[method]["modes"] = int(is_mode.sum())
     return tallies
 
 
 def _predict(model: Any, X: Any, inference: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    if model._options.loss == "subset":
-        found = model.search(X, inference)
-        return found.labels, found.nodes, found.optimal
-    batch, n_samples = model._batch(X, None), model._n_samples()
-    nodes = answers.belief_effort(batch, n_samples).nodes * len(batch.mixture.members)
-    # A decision is the best one for certain only if it weighed every set.
-    listed = batch.scope.listing is not None
-    labels = answers.decisions(batch, model._options.loss, n_samples)
-    return labels, np.full(len(labels), nodes), np.full(len(labels), listed)
+    found = answer(model, X, inference=inference)
+    return found.labels, found.nodes, found.optimal
 
 
-def _baseline_of(model: Any) -> IndependentLabels:
-    parameters = clone(model._options).get_params(deep=False)
-    return IndependentLabels(**parameters | {"order": None, "random_state": model._random_state()})
-
-
-def _refuse_unsupported(contest: Contest) -> None:
+def _refuse_unsupported(comparison: Comparison) -> None:
     """Say so before any training, not after the first fold."""
-    options = contest.model._options
-    for method in set(contest.methods) - {INDEPENDENT}:
-        clone(options).set_params(inference=method)._check_loss()
+    options = settings_of(comparison.model)
+    for method in set(comparison.methods) - {INDEPENDENT}:
+        check_settings(options, method)
         if options.constraints is not None:
             as_strategy(method)._refuse_restrictions("constraints")

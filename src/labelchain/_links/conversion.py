@@ -9,12 +9,12 @@ from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
+from labelchain._base.label_values import NOT_CONSTANT
 from labelchain._links.generic import GenericLinks
-from labelchain._links.linear import LinearLinks
 from labelchain._links.logistic import LogisticLinks
-from labelchain._links.targets import NOT_CONSTANT
-
-Links = LinearLinks | GenericLinks
+from labelchain._links.protocol import Links
+from labelchain._links.scored import LinearLinks
+from labelchain._scorers.linear import LinearScorer
 
 
 def simplify(links: GenericLinks, n_features: int) -> Links:
@@ -32,7 +32,7 @@ def simplify(links: GenericLinks, n_features: int) -> Links:
         coupling[: len(slopes) - n_features, level] = slopes[n_features:]
     intercept += (links.constants == 1) @ coupling
     coupling[links.constants != NOT_CONSTANT] = 0
-    return LinearLinks(weights, intercept, coupling)
+    return LinearLinks(LinearScorer(weights, intercept), coupling)
 
 
 def _line(link: Any) -> tuple[np.ndarray, float] | None:

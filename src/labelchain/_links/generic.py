@@ -11,22 +11,30 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
+from labelchain._base.arrays import take_rows
 from labelchain._base.errors import InputError
-from labelchain._base.seeds import SEED_RANGE, seed_unseeded
-from labelchain._links.inputs import take_rows
-from labelchain._links.targets import (
+from labelchain._base.label_values import (
     NOT_CONSTANT,
     UNKNOWN,
     as_inputs,
     constant_logits,
     constant_values,
 )
+from labelchain._base.seeds import SEED_RANGE, seed_unseeded
+from labelchain._base.state import are_names, stored_as
+from labelchain._base.training_data import TrainingData
+from labelchain._features.coercion import as_table
+from labelchain._search.allowed import RowConditions
+from labelchain._search.costs import Costs
+from labelchain._search.sweep import SweptTrees
 
 # A probability of 0 counts as the smallest normal float, so that impossible sets still rank.
 _SMALLEST = np.finfo(np.float64).tiny
+# Classifiers prefer few, large calls.
 _CELLS_A_CALL = 2**23
 
 
+@stored_as("generic_links")
 @dataclass(frozen=True, eq=False)
 class GenericLinks:
     """Fitted classifiers in chain order.
@@ -50,6 +58,36 @@ class GenericLinks:
     @property
     def n_labels(self) -> int:
         return len(self.estimators)
+
+    @property
+    def costs(self) -> Costs:
+        # A node of a general classifier costs a thousand times a compiled one.
+        return Costs(max(20_000, 10 * self.n_labels), 16, 10, copies_listing=True, threaded=False)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "GenericLinks":
+        links = cls(**state)
+        fitted, names = [link for link in links.estimators if link is not None], links.input_names
+        if not all(
+            hasattr(link, "predict_proba") and set(link.classes_) <= {0, 1} for link in fitted
+        ):
+            raise InputError("A link is not a fitted classifier of 0 and 1.")
+        if names is not None and not (are_names(names) and len(names) == links.n_labels):
+            raise InputError("The links' input names are malformed.")
+        return links
+
+    def prepare(self, X: Any, names: Any) -> Any:
+        X = as_table(X)
+        unnamed = names is not None and isinstance(X, np.ndarray) and X.shape[1] == len(names)
+        return pd.DataFrame(X, columns=names) if unnamed else X
+
+    def block_rows(self, X: Any, n_sets: int, n_chains: int) -> int:
+        return max(1, _CELLS_A_CALL // (8 * n_chains * n_sets * (self.n_labels + 8)))
+
+    def trees(
+        self, X: Any, rows: slice, conditions: RowConditions, shared: dict[int, Any]
+    ) -> SweptTrees:
+        return SweptTrees(self, take_rows(X, rows), conditions)
 
     def log_proba(self, X: Any, level: int, rows: np.ndarray, prefixes: np.ndarray) -> np.ndarray:
         """Return log P(label = 0) and log P(label = 1) after each prefix, shape (len(rows), 2)."""
@@ -75,25 +113,20 @@ class GenericLinks:
 
 
 def fit_generic(
-    estimator: Any,
-    X: Any,
-    Y: np.ndarray,
-    weight: np.ndarray | None,
-    names: list[str],
-    *,
-    chained: bool,
-    seed: int | None,
-    n_jobs: int | None,
+    estimator: Any, data: TrainingData, order: np.ndarray, chained: bool
 ) -> GenericLinks:
-    """Fit a clone of `estimator` for each column of Y, on the rows where that label is known."""
-    row_weight = np.ones(len(Y)) if weight is None else weight
-    constants, earlier = constant_values(Y, row_weight), as_inputs(Y, row_weight)
+    """Fit a clone of `estimator` for each label, on the rows where that label is known."""
+    X, Y, weight, row_weight = data.X, data.responses[:, order], data.weight, data.row_weights
+    names, seed = [data.label_names[column] for column in order], data.seed if data.seeded else None
+    seen = data.Y[:, order]
+    constants, earlier = constant_values(seen, row_weight), as_inputs(seen, row_weight)
     earlier = np.where(constants == NOT_CONSTANT, earlier, constants)
+    varies = constant_values(Y, row_weight) == NOT_CONSTANT
     input_names = _unused_names(names, X) if isinstance(X, pd.DataFrame) else None
     seeds = np.random.default_rng(seed).integers(SEED_RANGE, size=(Y.shape[1],)).tolist()
 
     def fit_link(level: int) -> Any:
-        if constants[level] != NOT_CONSTANT:
+        if not varies[level]:
             return None
         link, n_earlier = clone(estimator), level if chained else 0
         if seed is not None:
@@ -107,7 +140,9 @@ def fit_generic(
         link.fit(inputs, Y[known, level].astype(int), **weighting)
         return link
 
-    fitted = Parallel(n_jobs, prefer="threads")(delayed(fit_link)(j) for j in range(Y.shape[1]))
+    fitted = Parallel(data.n_jobs, prefer="threads")(
+        delayed(fit_link)(j) for j in range(Y.shape[1])
+    )
     logits = constant_logits(Y, row_weight)
     return GenericLinks(fitted, constants, logits, input_names, chained)
 

@@ -2,27 +2,34 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from labelchain._base.arrays import check_sample_weight, check_sparse_structure
+from labelchain._base.cluster import map_jobs
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.folds import balanced_folds
+from labelchain._base.label_values import NOT_CONSTANT, as_inputs, constant_logits, constant_values
 from labelchain._base.limits import MAX_WEIGHTS
 from labelchain._base.seeds import fixed_seed
+from labelchain._base.state import stored_as
 from labelchain._base.threads import count_threads, run_each, single_threaded_blas
-from labelchain._links.block import Block
-from labelchain._links.design import build_design
-from labelchain._links.inputs import check_sample_weight, check_sparse_structure
-from labelchain._links.lanes import WIDTH
-from labelchain._links.linear import LinearLinks
-from labelchain._links.targets import NOT_CONSTANT, as_inputs, constant_logits, constant_values
+from labelchain._base.training_data import TrainingData
+from labelchain._features.coercion import as_numbers, refuse_non_finite
+from labelchain._links.protocol import Learned
+from labelchain._links.scored import LinearLinks
+from labelchain._scorers.linear import LinearScorer
+from labelchain._scorers.logistic.design import build_design
+from labelchain._scorers.logistic.lane_group import LaneGroup
+from labelchain._scorers.logistic.lanes import WIDTH
 
 # Ranking values of C needs less accuracy than the final fit.
 _TUNING_TOLERANCE = 3e-3
@@ -30,6 +37,7 @@ _TUNING_TOLERANCE = 3e-3
 _SORTED_FROM_ROWS = 8192
 
 
+@stored_as("logistic")
 class LogisticLinks(ClassifierMixin, BaseEstimator):
     """L2 logistic regression that solves all the links of a chain together.
 
@@ -83,7 +91,11 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
             raise InputError("y has only one class.")
         weight = check_sample_weight(sample_weight, len(y))
         links, self.n_iter_ = train_links(self, X, codes.astype(np.int8)[:, None], weight)
-        self.coef_, self.intercept_, self.C_ = links.weights.T, links.intercept, links.C
+        self.coef_, self.intercept_, self.C_ = (
+            links.scorer.weights.T,
+            links.scorer.intercept,
+            links.C,
+        )
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -106,6 +118,31 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         tags.classifier_tags.multi_class = False
         return tags
+
+
+@dataclass(frozen=True)
+class LogisticLearner:
+    """Fits all the links of a chain with our own solver."""
+
+    estimator: LogisticLinks
+
+    def prepare(self, X: Any, names: Any) -> Any:
+        X = as_numbers(X)
+        check_sparse_structure(X)
+        return X
+
+    def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
+        refuse_non_finite(data.X, data.feature_names)
+        return Learned(map_jobs(_learn_one, (self.estimator, data, chained), orders))
+
+    def for_order_search(self) -> "LogisticLearner":
+        return LogisticLearner(clone(self.estimator).set_params(n_repeats=1))
+
+
+def _learn_one(shared: tuple[LogisticLinks, TrainingData, bool], order: np.ndarray) -> LinearLinks:
+    estimator, data, chained = shared
+    options: dict[str, Any] = {"chained": chained, "seed": data.seed, "n_jobs": data.n_jobs}
+    return train_links(estimator, data.X, data.Y[:, order], data.row_weights, **options)[0]
 
 
 def train_links(
@@ -143,7 +180,9 @@ def train_links(
     unit = weight.mean()
     Y, weight = Y[order], weight[order] / unit
     # Later blocks are wider, so they start first.
-    blocks = [Block(design, Y, weight, first, chained) for first in range(0, n_labels, WIDTH)][::-1]
+    blocks = [LaneGroup(design, Y, weight, first, chained) for first in range(0, n_labels, WIDTH)][
+        ::-1
+    ]
     n_threads = count_threads(n_jobs)
     C = grid[_tune(learner, grid * unit, blocks, held_out, n_threads)]
 
@@ -152,7 +191,7 @@ def train_links(
     coupling = np.zeros((n_labels, n_labels))
     unsettled, n_steps = np.zeros(n_labels, bool), []
 
-    def fit(block: Block) -> None:
+    def fit(block: LaneGroup) -> None:
         solution = block.fit(C[block.links] * unit, float(learner.tol), int(learner.max_iter))
         weights[:, block.links] = solution.weights[:n_features]
         coupling[: block.n_labels_seen, block.links] = solution.weights[n_features:-1]
@@ -170,9 +209,8 @@ def train_links(
         )
     with single_threaded_blas():
         weights = design.in_original_units(weights, intercept)
-    return LinearLinks(weights, np.where(varies, intercept, fixed_logits), coupling, C), max(
-        n_steps
-    )
+    scorer = LinearScorer(weights, np.where(varies, intercept, fixed_logits))
+    return LinearLinks(scorer, coupling, C), max(n_steps)
 
 
 def _deal_folds(learner: LogisticLinks, Y: np.ndarray, seed: int) -> list[np.ndarray]:
@@ -184,7 +222,7 @@ def _deal_folds(learner: LogisticLinks, Y: np.ndarray, seed: int) -> list[np.nda
 def _tune(
     learner: LogisticLinks,
     grid: np.ndarray,
-    blocks: list[Block],
+    blocks: list[LaneGroup],
     held_out: list[np.ndarray],
     n_threads: int,
 ) -> np.ndarray:
@@ -195,7 +233,7 @@ def _tune(
     scores = np.empty((len(held_out), len(grid), n_labels))
     tolerance = max(float(learner.tol), _TUNING_TOLERANCE)
 
-    def score(job: tuple[Block, int]) -> None:
+    def score(job: tuple[LaneGroup, int]) -> None:
         block, split = job
         path = block.score_path(held_out[split], grid, tolerance, int(learner.max_iter))
         scores[split, :, block.links] = path

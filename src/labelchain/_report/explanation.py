@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from labelchain._base.arrays import take_rows
 from labelchain._base.budget import SearchBudgetWarning
 from labelchain._base.errors import InputError, check_count
 from labelchain._estimators.ensemble import ChainEnsemble
-from labelchain._estimators.explored import ExploredTree, explored_tree
-from labelchain._estimators.features import as_rows
+from labelchain._estimators.interface import explore
 from labelchain._estimators.labels import align_labels
 from labelchain._estimators.predictor import JointPredictor
-from labelchain._estimators.results import SearchResult
-from labelchain._links.inputs import take_rows
+from labelchain._features.coercion import as_rows
+from labelchain._inference.explored import ExploredTree
+from labelchain._inference.results import SearchResult
 
 _DRAWN_SETS, _DRAWN_TIPS = 5, 12
 
@@ -87,7 +88,7 @@ def explain(model: Any, X: Any, row: int = 0, *, k: int = 5, given: Any = None) 
     if not chain_top.optimal[0]:
         title += " (the best set is not proved)"
     drawn = chain_top.labels[0, chain_top.log_proba[0] > -np.inf][:_DRAWN_SETS]
-    tree = explored_tree(chain._batch(X, given), drawn, chain_greedy.labels[0], _DRAWN_TIPS)
+    tree = explore(chain, X, given, drawn, chain_greedy.labels[0], _DRAWN_TIPS)
     (greedy_set,) = _named(greedy, names)
     return Explanation(_named(top, names), greedy_set, bool(top.optimal[0]), marginals, tree, title)
 

@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from labelchain._estimators.explored import ExploredTree, Prefix
+from labelchain._inference.explored import ExploredTree, Prefix
 from labelchain._report.figures import BLUE, GREY, INK, ORANGE
 from labelchain._report.text import printable
 

@@ -1,32 +1,45 @@
-"""The compiled back end, for linear links."""
+"""The compiled back end, for links that are linear in the earlier labels."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from labelchain._base.threads import stop_flag
-from labelchain._links.linear import LinearLinks
+from labelchain._search.allowed import RowConditions
 from labelchain._search.kernels.beam import fill_beams
 from labelchain._search.kernels.best_first import fill_best_first
 from labelchain._search.kernels.flips import climb
-from labelchain._search.kernels.mode import OUT_OF_RANGE, fill_modes
+from labelchain._search.kernels.mode import OUT_OF_RANGE, SAFE_EXPONENT, fill_modes
 from labelchain._search.kernels.ranking import fill_ranking
 from labelchain._search.kernels.sampling import fill_draws
 from labelchain._search.kernels.scoring import fill_all_scores, fill_scores
-from labelchain._search.space import Space
 from labelchain._search.trees import Draws, Leaves, best_distinct
 
 
-class CompiledTrees:
-    """`Trees` in which a node costs nanoseconds, whatever the number of features."""
+class Coupling:
+    """The label-to-label weights, with what the kernels work out from them once."""
 
-    def __init__(self, links: LinearLinks, logits: np.ndarray, space: Space) -> None:
-        self._links, self._logits, self.space = links, logits, space
+    def __init__(self, weights: np.ndarray) -> None:
+        self.weights = weights
+
+    @cached_property
+    def odds(self) -> tuple[np.ndarray, np.ndarray]:
+        """exp(weights), and the largest absolute weight in each row."""
+        factors = np.clip(self.weights, -SAFE_EXPONENT, SAFE_EXPONENT)
+        return np.exp(factors, out=factors), np.abs(self.weights).max(axis=1)
+
+
+class CompiledTrees:
+    """`ProbabilityTrees` in which a node costs nanoseconds, whatever the number of features."""
+
+    def __init__(self, coupling: Coupling, logits: np.ndarray, conditions: RowConditions) -> None:
+        self._coupling, self._logits, self.conditions = coupling, logits, conditions
         self.n_rows, self.n_labels = logits.shape
 
     def take(self, rows: np.ndarray) -> "CompiledTrees":
-        return CompiledTrees(self._links, self._logits[rows], self.space.take(rows))
+        return CompiledTrees(self._coupling, self._logits[rows], self.conditions.take(rows))
 
     def score(self, sets: np.ndarray) -> np.ndarray:
         scores = np.empty((self.n_rows, sets.shape[1]))
@@ -39,7 +52,7 @@ class CompiledTrees:
         return scores
 
     def steps_along(self, path: np.ndarray) -> np.ndarray:
-        logits = self._logits[0] + path @ self._links.coupling
+        logits = self._logits[0] + path @ self._coupling.weights
         return -np.logaddexp(0, logits[:, None] * [1, -1])
 
     def greedy(self) -> Leaves:
@@ -51,11 +64,11 @@ class CompiledTrees:
         return leaves
 
     def branch_and_bound(self, k: int, max_nodes: int, prune: bool = True) -> Leaves:
-        if k > 1 or self.space.restricted or not prune:
+        if k > 1 or self.conditions.restricted or not prune:
             return self._rank(k, max_nodes, prune)
         leaves = Leaves.none(self.n_rows, 1, self.n_labels)
         columns = np.arange(self.n_labels)
-        fill_modes(self._logits, *self._links.odds, columns, max_nodes, *leaves, stop_flag())
+        fill_modes(self._logits, *self._coupling.odds, columns, max_nodes, *leaves, stop_flag())
         if (rows := np.flatnonzero(leaves.nodes == OUT_OF_RANGE)).size:
             leaves.put(rows, self.take(rows)._rank(1, max_nodes, prune))
         return leaves
@@ -71,7 +84,7 @@ class CompiledTrees:
         shape = (self.n_rows, n_samples)
         sets = np.zeros((*shape, self.n_labels), np.int8)
         draws = Draws(sets, np.zeros(shape), np.zeros(shape), np.zeros(self._logits.shape))
-        restricted = self.space.restricted
+        restricted = self.conditions.restricted
         fill_draws(*self._model, restricted, *self._constraints, seeds, *draws, stop_flag())
         return draws
 
@@ -89,8 +102,8 @@ class CompiledTrees:
 
     @property
     def _model(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._logits, self._links.coupling
+        return self._logits, self._coupling.weights
 
     @property
     def _constraints(self) -> tuple[Any, ...]:
-        return self.space.region.rules, self.space.states, self.space.tallies
+        return self.conditions.allowed_sets.rules, self.conditions.states, self.conditions.tallies

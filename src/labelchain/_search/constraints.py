@@ -7,10 +7,12 @@ from typing import Any
 
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.limits import MAX_LABELS
+from labelchain._base.state import stored_as
 
 Label = int | str
 
 
+@stored_as("constraints")
 @dataclass(frozen=True, kw_only=True)
 class Constraints:
     """Rules that every predicted label set obeys. Labels go by name or by column index.

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from labelchain._search.allowed import RowConditions
 from labelchain._search.kernels.steps import assign_all, fill_allowed
-from labelchain._search.space import Space
 
 
 class Frontier(NamedTuple):
@@ -17,27 +17,29 @@ class Frontier(NamedTuple):
     tallies: np.ndarray
 
     @classmethod
-    def roots(cls, space: Space) -> "Frontier":
-        n_rows = len(space.states)
-        return cls(np.arange(n_rows), np.zeros(n_rows), space.states, space.tallies)
+    def roots(cls, conditions: RowConditions) -> "Frontier":
+        n_rows = len(conditions.states)
+        return cls(np.arange(n_rows), np.zeros(n_rows), conditions.states, conditions.tallies)
 
     def take(self, nodes: np.ndarray) -> "Frontier":
         return Frontier(*(part[nodes] for part in self))
 
-    def allowed(self, space: Space, level: int) -> np.ndarray:
+    def allowed(self, conditions: RowConditions, level: int) -> np.ndarray:
         """Tell which children (nodes, 2) meet the constraints."""
         allowed = np.ones((len(self.rows), 2), bool)
-        if space.restricted:
-            fill_allowed(space.region.rules, self.states, self.tallies, level, allowed)
+        if conditions.restricted:
+            fill_allowed(conditions.allowed_sets.rules, self.states, self.tallies, level, allowed)
         return allowed
 
     def descend(
-        self, space: Space, level: int, chosen: np.ndarray, scores: np.ndarray
+        self, conditions: RowConditions, level: int, chosen: np.ndarray, scores: np.ndarray
     ) -> "Frontier":
         """Return the `chosen` children, each numbered 2 * node + value; `scores` is (nodes, 2)."""
         children = self.take(chosen >> 1)._replace(scores=scores.ravel()[chosen])
-        if space.restricted:
-            assign_all(space.region.rules, children.states, children.tallies, level, chosen & 1)
+        if conditions.restricted:
+            assign_all(
+                conditions.allowed_sets.rules, children.states, children.tallies, level, chosen & 1
+            )
         else:
             children.states[:, level] = chosen & 1
         return children

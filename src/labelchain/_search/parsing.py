@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from labelchain._base.errors import InputError
+from labelchain._base.state import stored_as
 from labelchain._search.strategies import (
     Beam,
     EfficientMonteCarlo,
@@ -26,6 +27,8 @@ _KINDS: list[Any] = [
     EfficientMonteCarlo,
 ]
 STRATEGIES = {kind.name: kind for kind in _KINDS}
+for _kind in _KINDS:
+    stored_as(_kind.name)(_kind)
 _EXAMPLES = "exact, exact:100000, greedy, exhaustive, epsilon:0.25, beam:3, mc:50 or emc:50"
 
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from labelchain._search.space import Unsatisfiable
-from labelchain._search.trees import NO_SET, Leaves, Trees, best_distinct
+from labelchain._search.allowed import Unsatisfiable
+from labelchain._search.trees import NO_SET, Leaves, ProbabilityTrees, best_distinct
 
 BEAM_WIDTH = 10
 
 
-def improve(trees: Trees, leaves: Leaves, unfinished: np.ndarray) -> None:
+def improve(trees: ProbabilityTrees, leaves: Leaves, unfinished: np.ndarray) -> None:
     """Give the `unfinished` rows the best of their own leaves, a beam, and single-label flips."""
     rows = np.flatnonzero(unfinished)
     if not len(rows):
@@ -16,8 +16,8 @@ def improve(trees: Trees, leaves: Leaves, unfinished: np.ndarray) -> None:
     trees, found, k = trees.take(rows), leaves.take(rows), leaves.sets.shape[1]
     greedy, beam = trees.greedy(), trees.beam(max(BEAM_WIDTH, k), k)
     # Climbing from the fewest labels often reaches a peak that no walk down the tree comes near.
-    fewest = (trees.space.states == 1).astype(np.int8)[:, None]
-    fewest[~trees.space.admits(fewest)] = NO_SET
+    fewest = (trees.conditions.states == 1).astype(np.int8)[:, None]
+    fewest[~trees.conditions.admits(fewest)] = NO_SET
     peaks = np.concatenate([found.sets[:, :1], beam.sets[:, :1], fewest], axis=1)
     peak_scores = trees.climb(peaks)
     best = best_distinct(
@@ -29,14 +29,14 @@ def improve(trees: Trees, leaves: Leaves, unfinished: np.ndarray) -> None:
     leaves.put(rows, Leaves(*best, nodes, np.maximum(found.unexplored, best[1][:, -1])))
 
 
-def escape_dead_ends(trees: Trees, leaves: Leaves) -> None:
+def escape_dead_ends(trees: ProbabilityTrees, leaves: Leaves) -> None:
     """Find an allowed set for each row that has none, or raise if there is none to find."""
     rows = np.flatnonzero(leaves.log_proba[:, 0] == -np.inf)
     for row in rows:
         tree = trees.take(np.array([row]))
-        state = tree.space.states[0]
+        state = tree.conditions.states[0]
         off, on = tree.steps_along((state == 1).astype(np.int8)).T
-        member = tree.space.region.any_member(state, gains=on - off)
+        member = tree.conditions.allowed_sets.any_member(state, gains=on - off)
         if member is None:
             raise Unsatisfiable(int(row))
         leaves.sets[row, 0] = member

@@ -9,25 +9,21 @@ import numpy as np
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError, check_count
+from labelchain._search.costs import Costs
 from labelchain._search.kernels.sampling import row_seeds
 from labelchain._search.rescue import BEAM_WIDTH, escape_dead_ends, improve
 from labelchain._search.sets import count_copies
-from labelchain._search.trees import Leaves, Trees
+from labelchain._search.trees import Leaves, ProbabilityTrees
 
 
-class Setting(NamedTuple):
+class SearchRequest(NamedTuple):
     """What a strategy needs to know about the chain and the call."""
 
     n_labels: int
-    compiled: bool
+    costs: Costs
     k: int = 1
     seed: int = 0
     first_row: int = 0
-
-    @property
-    def default_nodes(self) -> int:
-        """A node of a general classifier costs a thousand times a compiled one."""
-        return 1_000_000 if self.compiled else max(20_000, 10 * self.n_labels)
 
 
 class Effort(NamedTuple):
@@ -44,11 +40,11 @@ class Strategy(ABC):
     _obeys_constraints: ClassVar[bool] = True
 
     @abstractmethod
-    def _effort(self, setting: Setting) -> Effort:
+    def _effort(self, request: SearchRequest) -> Effort:
         """Bound the work for one row, or refuse a chain that this method cannot finish."""
 
     @abstractmethod
-    def _walk(self, trees: Trees, setting: Setting) -> Leaves:
+    def _walk(self, trees: ProbabilityTrees, request: SearchRequest) -> Leaves:
         """Search a block of rows."""
 
     def _ran_out(self, leaves: Leaves, proved: np.ndarray) -> int:
@@ -59,9 +55,9 @@ class Strategy(ABC):
         if not self._obeys_constraints:
             raise InputError(f"{self} does not support {kind}. Use exact, beam or greedy.")
 
-    def _search(self, trees: Trees, setting: Setting) -> Leaves:
-        leaves = self._walk(trees, setting)
-        if trees.space.restricted:
+    def _search(self, trees: ProbabilityTrees, request: SearchRequest) -> Leaves:
+        leaves = self._walk(trees, request)
+        if trees.conditions.restricted:
             escape_dead_ends(trees, leaves)
         return leaves
 
@@ -94,12 +90,12 @@ class Exact(Strategy):
         if self.max_nodes is not None:
             self._check_count("max_nodes", limits.MAX_NODES)
 
-    def _effort(self, setting: Setting) -> Effort:
-        budget = (self.max_nodes or setting.default_nodes) + BEAM_WIDTH * setting.n_labels
-        return Effort(min(budget, _tree_size(setting.n_labels)), setting.k)
+    def _effort(self, request: SearchRequest) -> Effort:
+        budget = (self.max_nodes or request.costs.default_nodes) + BEAM_WIDTH * request.n_labels
+        return Effort(min(budget, _tree_size(request.n_labels)), request.k)
 
-    def _walk(self, trees: Trees, setting: Setting) -> Leaves:
-        leaves = trees.branch_and_bound(setting.k, self.max_nodes or setting.default_nodes)
+    def _walk(self, trees: ProbabilityTrees, request: SearchRequest) -> Leaves:
+        leaves = trees.branch_and_bound(request.k, self.max_nodes or request.costs.default_nodes)
         if not (optimal := leaves.optimal).all():
             improve(trees, leaves, ~optimal)
         return leaves
@@ -114,10 +110,10 @@ class Greedy(Strategy):
 
     name = "greedy"
 
-    def _effort(self, setting: Setting) -> Effort:
-        return Effort(setting.n_labels + 1, 1)
+    def _effort(self, request: SearchRequest) -> Effort:
+        return Effort(request.n_labels + 1, 1)
 
-    def _walk(self, trees: Trees, setting: Setting) -> Leaves:
+    def _walk(self, trees: ProbabilityTrees, request: SearchRequest) -> Leaves:
         return trees.greedy()
 
 
@@ -127,17 +123,17 @@ class Exhaustive(Strategy):
 
     name = "exhaustive"
 
-    def _effort(self, setting: Setting) -> Effort:
-        most = 25 if setting.compiled else 16
-        if setting.n_labels > most:
+    def _effort(self, request: SearchRequest) -> Effort:
+        most = request.costs.exhaustive_labels
+        if request.n_labels > most:
             raise InputError(
-                f"exhaustive cannot finish {setting.n_labels} labels; its limit with these links "
+                f"exhaustive cannot finish {request.n_labels} labels; its limit with these links "
                 f"is {most}. Use exact, which finds the same answer."
             )
-        return Effort(_tree_size(setting.n_labels), setting.k)
+        return Effort(_tree_size(request.n_labels), request.k)
 
-    def _walk(self, trees: Trees, setting: Setting) -> Leaves:
-        return trees.branch_and_bound(setting.k, _tree_size(setting.n_labels), prune=False)
+    def _walk(self, trees: ProbabilityTrees, request: SearchRequest) -> Leaves:
+        return trees.branch_and_bound(request.k, _tree_size(request.n_labels), prune=False)
 
 
 @dataclass(frozen=True)
@@ -160,12 +156,12 @@ class EpsilonApproximate(Strategy):
         if self.max_nodes is not None:
             self._check_count("max_nodes", limits.MAX_QUEUED_NODES)
 
-    def _effort(self, setting: Setting) -> Effort:
-        reachable = int(2 * (setting.n_labels + 1) / max(self.epsilon, 1e-12))
-        return Effort(min(reachable, Exact(self.max_nodes)._effort(setting).nodes), 1)
+    def _effort(self, request: SearchRequest) -> Effort:
+        reachable = int(2 * (request.n_labels + 1) / max(self.epsilon, 1e-12))
+        return Effort(min(reachable, Exact(self.max_nodes)._effort(request).nodes), 1)
 
-    def _walk(self, trees: Trees, setting: Setting) -> Leaves:
-        budget = self.max_nodes or setting.default_nodes
+    def _walk(self, trees: ProbabilityTrees, request: SearchRequest) -> Leaves:
+        budget = self.max_nodes or request.costs.default_nodes
         leaves, exhausted = trees.best_first(self.epsilon, budget)
         improve(trees, leaves, exhausted)
         return leaves
@@ -185,12 +181,12 @@ class Beam(Strategy):
     def __post_init__(self) -> None:
         self._check_count("width", limits.MAX_BEAM_WIDTH)
 
-    def _effort(self, setting: Setting) -> Effort:
-        width = min(self.width, 2**setting.n_labels)
-        return Effort(width * setting.n_labels, width)
+    def _effort(self, request: SearchRequest) -> Effort:
+        width = min(self.width, 2**request.n_labels)
+        return Effort(width * request.n_labels, width)
 
-    def _walk(self, trees: Trees, setting: Setting) -> Leaves:
-        return trees.beam(self._effort(setting).sets, setting.k)
+    def _walk(self, trees: ProbabilityTrees, request: SearchRequest) -> Leaves:
+        return trees.beam(self._effort(request).sets, request.k)
 
 
 @dataclass(frozen=True)
@@ -205,18 +201,18 @@ class _Sampler(Strategy):
     def _merit(self, counts: np.ndarray, log_proba: np.ndarray) -> np.ndarray:
         """Rate the draws. The first of the best is the answer."""
 
-    def _effort(self, setting: Setting) -> Effort:
-        return Effort(self.n_samples * setting.n_labels, self.n_samples)
+    def _effort(self, request: SearchRequest) -> Effort:
+        return Effort(self.n_samples * request.n_labels, self.n_samples)
 
-    def _walk(self, trees: Trees, setting: Setting) -> Leaves:
-        draws = trees.draw(self.n_samples, row_seeds(setting.seed, setting.first_row, trees.n_rows))
+    def _walk(self, trees: ProbabilityTrees, request: SearchRequest) -> Leaves:
+        draws = trees.draw(self.n_samples, row_seeds(request.seed, request.first_row, trees.n_rows))
         counts = count_copies(draws.sets)
         rows = np.arange(trees.n_rows)[:, None]
         winner = self._merit(counts, draws.log_proba).argmax(axis=1)[:, None]
         # No set that was never drawn can have more than the mass that the drawn ones leave.
         undrawn = 1 - (np.exp(draws.log_proba) * (counts > 0)).sum(axis=1)
         rivals = np.maximum(draws.log_proba.max(axis=1), np.log(np.maximum(undrawn, 0) + 1e-9))
-        nodes = np.full(trees.n_rows, self._effort(setting).nodes)
+        nodes = np.full(trees.n_rows, self._effort(request).nodes)
         return Leaves(draws.sets[rows, winner], draws.log_proba[rows, winner], nodes, rivals)
 
 

@@ -4,17 +4,16 @@ That makes one `predict_proba` call a level, not one a node. Written in plain Nu
 the readable statement of each method.
 """
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from labelchain._links.generic import GenericLinks
-from labelchain._links.inputs import take_rows
+from labelchain._base.arrays import take_rows
+from labelchain._search.allowed import RowConditions
 from labelchain._search.frontier import Frontier, rank_in_rows
 from labelchain._search.kernels.best_first import ROUNDING
 from labelchain._search.kernels.sampling import uniforms
 from labelchain._search.sets import all_sets
-from labelchain._search.space import Space
 from labelchain._search.trees import Draws, Leaves, best_distinct
 
 _MAX_FRONTIER_BYTES = 2**26
@@ -22,15 +21,22 @@ _FLIPS_TRIED = 16
 _FLIP_ROUNDS = 16
 
 
-class SweptTrees:
-    """`Trees` that ask a classifier for every node."""
+class NodeOracle(Protocol):
+    """Links that can only be asked node by node."""
 
-    def __init__(self, links: GenericLinks, X: Any, space: Space) -> None:
-        self._links, self._X, self.space = links, X, space
-        self.n_rows, self.n_labels = space.states.shape
+    def log_proba(self, X: Any, level: int, rows: np.ndarray, prefixes: np.ndarray) -> np.ndarray:
+        """Return log P(label = 0) and log P(label = 1) after each prefix, shape (len(rows), 2)."""
+
+
+class SweptTrees:
+    """`ProbabilityTrees` that ask a classifier for every node."""
+
+    def __init__(self, links: NodeOracle, X: Any, conditions: RowConditions) -> None:
+        self._links, self._X, self.conditions = links, X, conditions
+        self.n_rows, self.n_labels = conditions.states.shape
 
     def take(self, rows: np.ndarray) -> "SweptTrees":
-        return SweptTrees(self._links, take_rows(self._X, rows), self.space.take(rows))
+        return SweptTrees(self._links, take_rows(self._X, rows), self.conditions.take(rows))
 
     def score(self, sets: np.ndarray) -> np.ndarray:
         return self._steps(sets).sum(axis=2)
@@ -54,7 +60,7 @@ class SweptTrees:
             dropped, kept = order[place == width], order[place < width]
             np.maximum.at(leaves.unexplored, rows[dropped], scores.ravel()[dropped])
             kept = kept[scores.ravel()[kept] > -np.inf]
-            frontier = frontier.descend(self.space, level, kept, scores)
+            frontier = frontier.descend(self.conditions, level, kept, scores)
             leaves.nodes[:] += self._count(frontier.rows)
         return _with_best(leaves, frontier)
 
@@ -88,19 +94,21 @@ class SweptTrees:
 
     def draw(self, n_samples: int, seeds: np.ndarray) -> Draws:
         """Samples that share a prefix sit at one node, which is evaluated once."""
-        frontier = Frontier.roots(self.space)
+        frontier = Frontier.roots(self.conditions)
         at = np.arange(self.n_rows).repeat(n_samples)
         log_weight, chances = np.zeros(len(at)), np.empty((len(at), self.n_labels))
         for level in range(self.n_labels):
             steps = self._links.log_proba(self._X, level, frontier.rows, frontier.states)
-            allowed = frontier.allowed(self.space, level)
+            allowed = frontier.allowed(self.conditions, level)
             free = allowed[:, 0] & allowed[:, 1]
             chance = np.where(free, np.exp(steps[:, 1]), allowed[:, 1])[at]
             values = (uniforms(seeds, n_samples, level).ravel() < chance).astype(int)
-            chances[:, level] = values if self.space.restricted else chance
+            chances[:, level] = values if self.conditions.restricted else chance
             log_weight += np.where(free[:, None], 0, np.where(allowed, steps, -np.inf))[at, values]
             chosen, at = np.unique(2 * at + values, return_inverse=True)
-            frontier = frontier.descend(self.space, level, chosen, frontier.scores[:, None] + steps)
+            frontier = frontier.descend(
+                self.conditions, level, chosen, frontier.scores[:, None] + steps
+            )
         shape = (self.n_rows, n_samples)
         log_weight = log_weight.reshape(shape)
         alive = log_weight > -np.inf
@@ -128,7 +136,7 @@ class SweptTrees:
                 trials = sets[rows, places][:, None].repeat(n_tried, axis=1)
                 trials[each[:, None], np.arange(n_tried), doubtful] ^= 1
                 trial_steps = trees._steps(trials)
-                scores = np.where(trees.space.admits(trials), trial_steps.sum(axis=2), -np.inf)
+                scores = np.where(trees.conditions.admits(trials), trial_steps.sum(axis=2), -np.inf)
                 better = scores.max(axis=1) > steps[rows, places].sum(axis=1) + ROUNDING
                 winners = each[better], scores.argmax(axis=1)[better]
                 rows, places = rows[better], places[better]
@@ -167,7 +175,9 @@ class SweptTrees:
                 np.maximum.at(leaves.unexplored, frontier.rows[lost], scores[lost].max(axis=1))
                 leaves.nodes[:] += wanted * ~over
                 chosen = np.flatnonzero(above & ~lost[:, None])
-                waiting.append((level + 1, frontier.descend(self.space, level, chosen, scores)))
+                waiting.append(
+                    (level + 1, frontier.descend(self.conditions, level, chosen, scores))
+                )
         return leaves
 
     def _epsilon_pass(
@@ -188,7 +198,7 @@ class SweptTrees:
             exhausted |= (leaves.nodes + wanted > max_nodes) | self._too_wide(wanted)
             leaves.nodes[:] += wanted * ~exhausted
             chosen = np.flatnonzero(keep & ~exhausted[frontier.rows, None])
-            frontier = frontier.descend(self.space, level, chosen, scores)
+            frontier = frontier.descend(self.conditions, level, chosen, scores)
             finishing = finishing[chosen >> 1]
             visited.append((frontier.rows, frontier.scores))
         best = _with_best(leaves, frontier).log_proba[:, 0]
@@ -201,11 +211,11 @@ class SweptTrees:
     def _begin(self, k: int) -> tuple[Leaves, Frontier]:
         leaves = Leaves.none(self.n_rows, k, self.n_labels)
         leaves.nodes[:], leaves.unexplored[:] = 1, -np.inf
-        return leaves, Frontier.roots(self.space)
+        return leaves, Frontier.roots(self.conditions)
 
     def _child_scores(self, frontier: Frontier, level: int) -> np.ndarray:
         steps = self._links.log_proba(self._X, level, frontier.rows, frontier.states)
-        allowed = frontier.allowed(self.space, level)
+        allowed = frontier.allowed(self.conditions, level)
         return np.where(allowed, frontier.scores[:, None] + steps, -np.inf)
 
     def _count(self, rows: np.ndarray) -> np.ndarray:

@@ -4,8 +4,8 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from labelchain._search.allowed import RowConditions
 from labelchain._search.sets import count_copies
-from labelchain._search.space import Space
 
 NO_SET = -1
 
@@ -55,12 +55,12 @@ class Draws(NamedTuple):
     marginals: np.ndarray
 
 
-class Trees(Protocol):
-    """One tree a row, restricted to `space`. Labels are in chain order."""
+class ProbabilityTrees(Protocol):
+    """One tree a row, restricted to `conditions`. Labels are in chain order."""
 
     n_rows: int
     n_labels: int
-    space: Space
+    conditions: RowConditions
 
     def take(self, rows: np.ndarray) -> Self:
         """Return the trees of some rows."""

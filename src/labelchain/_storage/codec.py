@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from labelchain._base.errors import InputError
-from labelchain._storage.records import RECORDS
+from labelchain._storage.records import records
 
-_NAMES = {record.kind: name for name, record in RECORDS.items()}
 # Ours that can sit inside a foreign estimator. Their `__module__` is the public one.
 _OUR_TYPES = ["labelchain.LogisticLinks", "labelchain.RbfFeatures", "labelchain.TableFeatures"]
 _DTYPES = {"|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8"}
@@ -20,27 +19,53 @@ class UntrustedTypes(InputError):
     """The file holds foreign estimators that the user has not vouched for."""
 
 
-def encode(value: Any, blobs: list[bytes]) -> Any:
-    """Return JSON for `value`, adding its arrays and foreign estimators to `blobs`."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if type(value) is list:
-        return [encode(item, blobs) for item in value]
-    if type(value) in (tuple, range):
-        return {"tuple": encode(list(value), blobs)}
-    if type(value) is dict and all(isinstance(key, str) for key in value):
-        return {"dict": _encode_fields(value, blobs)}
-    if isinstance(value, np.ndarray) and (dtype := value.dtype.newbyteorder("<")).str in _DTYPES:
-        blobs.append(value.astype(dtype, copy=False).tobytes())
-        return {"array": {"blob": len(blobs) - 1, "dtype": dtype.str, "shape": value.shape}}
-    if name := _NAMES.get(type(value)):
-        return {name: _encode_fields(RECORDS[name].fields(value), blobs)}
-    if hasattr(value, "tolist") and not isinstance(value, np.ndarray):
-        return encode(value.tolist(), blobs)
-    blobs.append(_dump_foreign(value))
-    return {"skops": len(blobs) - 1}
+class Encoder:
+    """Turns values into JSON, adding their arrays and foreign estimators to `blobs`."""
+
+    def __init__(self) -> None:
+        self.blobs: list[bytes] = []
+        self._records = {record.kind: (name, record) for name, record in records().items()}
+        # Records by identity, each with its number, and kept alive so that the identity holds.
+        self._written: dict[int, tuple[int, Any]] = {}
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if type(value) is list:
+            return [self.encode(item) for item in value]
+        if type(value) in (tuple, range):
+            return {"tuple": self.encode(list(value))}
+        if type(value) is dict:
+            if all(isinstance(key, str) for key in value):
+                return {"dict": self._fields(value)}
+            return {"mapping": self.encode([list(pair) for pair in value.items()])}
+        if isinstance(value, np.ndarray):
+            if (dtype := value.dtype.newbyteorder("<")).str in _DTYPES:
+                blob = self._add(value.astype(dtype, copy=False).tobytes())
+                return {"array": {"blob": blob, "dtype": dtype.str, "shape": value.shape}}
+        elif type(value) in self._records:
+            return self._record(value)
+        elif hasattr(value, "tolist"):
+            return self.encode(value.tolist())
+        return {"skops": self._add(_dump_foreign(value))}
+
+    def _record(self, value: Any) -> Any:
+        """A part that several chains share is written once."""
+        if id(value) in self._written:
+            return {"same": self._written[id(value)][0]}
+        name, record = self._records[type(value)]
+        stored = {name: self._fields(record.fields(value))}
+        self._written[id(value)] = len(self._written), value
+        return stored
+
+    def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.encode(value) for name, value in fields.items()}
+
+    def _add(self, blob: bytes) -> int:
+        self.blobs.append(blob)
+        return len(self.blobs) - 1
 
 
 def _dump_foreign(value: Any) -> bytes:
@@ -55,15 +80,13 @@ def _dump_foreign(value: Any) -> bytes:
     return blob
 
 
-def _encode_fields(fields: dict[str, Any], blobs: list[bytes]) -> dict[str, Any]:
-    return {name: encode(value, blobs) for name, value in fields.items()}
-
-
 class Decoder:
     """Rebuilds values. Each blob is used once, so memory stays in step with the file's size."""
 
     def __init__(self, blobs: list[bytes], trusted: Collection[str]) -> None:
         self._blobs, self._trusted = dict(enumerate(blobs)), [*trusted, *_OUR_TYPES]
+        self._records = records()
+        self._built: list[Any] = []
 
     def check_trust(self) -> None:
         """Name all the untrusted types at once, before any is built."""
@@ -87,12 +110,19 @@ class Decoder:
         ((name, content),) = stored.items()
         if name == "tuple":
             return tuple(self.decode(content))
+        if name == "mapping":
+            return dict(self.decode(content))
+        if name == "same":
+            return self._built[content]
         if name == "array":
             return self._array(**content)
         if name == "skops":
             return self._foreign(self._blobs.pop(content))
         fields = {key: self.decode(value) for key, value in content.items()}
-        return fields if name == "dict" else RECORDS[name].build(**fields)
+        if name == "dict":
+            return fields
+        self._built.append(self._records[name].build(**fields))
+        return self._built[-1]
 
     def _array(self, blob: int, dtype: str, shape: list[int]) -> np.ndarray:
         if dtype not in _DTYPES or 0 in shape[1:]:

@@ -13,7 +13,7 @@ from labelchain._base.errors import InputError
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.ensemble import ChainEnsemble
 from labelchain._storage.archive import read_archive, write_archive
-from labelchain._storage.codec import Decoder, UntrustedTypes, encode
+from labelchain._storage.codec import Decoder, Encoder, UntrustedTypes
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -25,9 +25,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if (last := _last_step(model)) is None:
         raise InputError(f"save takes a chain or an ensemble, not {type(model).__name__}.")
     check_is_fitted(last)
-    blobs: list[bytes] = []
-    document = {"written_by": f"labelchain {__version__}", "model": encode(model, blobs)}
-    write_archive(Path(path).expanduser(), document, blobs)
+    encoder = Encoder()
+    document = {"written_by": f"labelchain {__version__}", "model": encoder.encode(model)}
+    write_archive(Path(path).expanduser(), document, encoder.blobs)
 
 
 def load(path: str | os.PathLike[str], *, trusted: Collection[str] = ()) -> Any:

@@ -1,32 +1,32 @@
-"""Each of our own types as a record of plain values, and back.
+"""Each storable type as a record of plain values, and back.
 
-The names and fields here are the file format. Loading builds nothing that is not listed.
+The names and fields are the file format. Loading builds nothing that is not listed here or marked
+with `stored_as`.
 """
 
+import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
+# Importing a part is what marks it.
+import labelchain._features.rbf
+import labelchain._features.table
+import labelchain._links.tree_classifier  # noqa: F401
+from labelchain._base.arrays import check_sparse_structure
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.limits import MAX_CHAINS, MAX_FEATURES, MAX_LABELS
-from labelchain._data.features import NumberFeatures, TableFeatures
-from labelchain._data.rbf import RbfFeatures
-from labelchain._data.schema import Schema
-from labelchain._data.state import are_names
+from labelchain._base.state import PARTS, are_names
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.ensemble import ChainEnsemble
-from labelchain._estimators.member import Member
-from labelchain._estimators.mixture import Mixture
-from labelchain._links.generic import GenericLinks
-from labelchain._links.inputs import check_sparse_structure
-from labelchain._links.linear import LinearLinks
-from labelchain._links.logistic import LogisticLinks
-from labelchain._links.plain_trees import Nodes, PlainTrees
-from labelchain._search.constraints import Constraints
-from labelchain._search.parsing import STRATEGIES
+from labelchain._inference.member import Member
+from labelchain._inference.mixture import Mixture
+from labelchain._io.schema import Schema
 
 Fields = dict[str, Any]
 
@@ -37,8 +37,8 @@ class Record(NamedTuple):
     build: Callable[..., Any]
 
 
-def _attributes(kind: type, *names: str, build: Callable[..., Any] | None = None) -> Record:
-    return Record(kind, lambda value: {name: getattr(value, name) for name in names}, build or kind)
+def _attributes(kind: type, *names: str, build: Callable[..., Any]) -> Record:
+    return Record(kind, lambda value: {name: getattr(value, name) for name in names}, build)
 
 
 def _estimator(kind: Any, state: Callable[[Any], Fields], restore: Callable[..., Any]) -> Record:
@@ -57,11 +57,33 @@ def _estimator(kind: Any, state: Callable[[Any], Fields], restore: Callable[...,
     return Record(kind, fields, build)
 
 
-def _transformer(kind: Any) -> Record:
-    def restore(unfitted: Any, **state: Any) -> Any:
-        return kind.from_state(state).set_params(**unfitted.get_params())
+def _part(kind: Any) -> Record:
+    if issubclass(kind, BaseEstimator):
+        return _estimator(kind, _state_of, _restore_estimator)
+    return Record(kind, _state_of, partial(_restore_value, kind))
 
-    return _estimator(kind, kind.to_state, restore)
+
+def _state_of(part: Any) -> Fields:
+    if hasattr(part, "to_state"):
+        return part.to_state()
+    if dataclasses.is_dataclass(part):
+        return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+    return {name: value for name, value in vars(part).items() if _is_fitted_attribute(name)}
+
+
+def _restore_value(kind: Any, /, **state: Any) -> Any:
+    return kind.from_state(state) if hasattr(kind, "from_state") else kind(**state)
+
+
+def _restore_estimator(unfitted: Any, /, **state: Any) -> Any:
+    if hasattr(unfitted, "from_state"):
+        return unfitted.from_state(state).set_params(**unfitted.get_params(False))
+    vars(unfitted).update({name: state[name] for name in filter(_is_fitted_attribute, state)})
+    return unfitted
+
+
+def _is_fitted_attribute(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
 
 
 def _model_state(model: Any) -> Fields:
@@ -75,7 +97,7 @@ def _model_state(model: Any) -> Fields:
         "n_features": getattr(model, "n_features_in_", None),
         "feature_names": None if names is None else list(names),
         "transformer": model.transformer_,
-        "schema": None if schema is None else schema.to_json(),
+        "schema": None if schema is None else schema.to_state(),
     }
 
 
@@ -98,34 +120,8 @@ def _restore_model(model: Any, **state: Any) -> Any:
             raise InputError("The feature names are malformed.")
         model.feature_names_in_ = np.array(names, object)
     if state["schema"] is not None:
-        model._schema = Schema.from_json(state["schema"])
+        model._schema = Schema.from_state(state["schema"])
     return model
-
-
-def _logistic_state(link: LogisticLinks) -> Fields:
-    return {name: value for name, value in vars(link).items() if name.endswith("_")}
-
-
-def _restore_logistic(link: LogisticLinks, **state: Any) -> LogisticLinks:
-    for name in {
-        "classes_",
-        "coef_",
-        "intercept_",
-        "C_",
-        "n_iter_",
-        "n_features_in_",
-        "feature_names_in_",
-    } & set(state):
-        setattr(link, name, state[name])
-    return link
-
-
-def _trees_state(trees: PlainTrees) -> Fields:
-    return {**trees.nodes_._asdict(), "offset": trees.offset_, "n_features": trees.n_features_in_}
-
-
-def _restore_trees(trees: PlainTrees, offset: float, n_features: int, **nodes: Any) -> PlainTrees:
-    return trees.adopt(Nodes(**nodes), offset, n_features)
 
 
 def _require_method(estimators: list[Any], method: str) -> None:
@@ -140,43 +136,20 @@ def _build_pipeline(steps: list[tuple[str, Any]]) -> Pipeline:
     return Pipeline([(str(name), step) for name, step in steps])
 
 
-def _build_generic(estimators: list[Any], input_names: Any, **fields: Any) -> GenericLinks:
-    _require_method(estimators, "predict_proba")
-    if not all(link is None or set(link.classes_) <= {0, 1} for link in estimators):
-        raise InputError("A link is not a fitted classifier of 0 and 1.")
-    if input_names is not None and not (
-        are_names(input_names) and len(input_names) == len(estimators)
-    ):
-        raise InputError("The links' input names are malformed.")
-    return GenericLinks(list(estimators), input_names=input_names, **fields)
-
-
 def _build_csr(data: Any, indices: Any, indptr: Any, shape: Any) -> sparse.csr_array:
     matrix = sparse.csr_array((data, indices, indptr), shape)
     check_sparse_structure(matrix)
     return matrix
 
 
-RECORDS: dict[str, Record] = {
-    "chain": _estimator(ProbabilisticClassifierChain, _model_state, _restore_model),
-    "ensemble": _estimator(ChainEnsemble, _model_state, _restore_model),
-    "linear_links": _attributes(LinearLinks, "weights", "intercept", "coupling", "C"),
-    "generic_links": _attributes(
-        GenericLinks,
-        "estimators",
-        "constants",
-        "logits",
-        "input_names",
-        "chained",
-        build=_build_generic,
-    ),
-    "logistic": _estimator(LogisticLinks, _logistic_state, _restore_logistic),
-    "trees": _estimator(PlainTrees, _trees_state, _restore_trees),
-    "table_features": _transformer(TableFeatures),
-    "number_features": _transformer(NumberFeatures),
-    "rbf_features": _transformer(RbfFeatures),
-    "pipeline": _attributes(Pipeline, "steps", build=_build_pipeline),
-    "constraints": Record(Constraints, vars, Constraints),
-    "csr": _attributes(sparse.csr_array, "data", "indices", "indptr", "shape", build=_build_csr),
-    **{name: Record(kind, vars, kind) for name, kind in STRATEGIES.items()},
-}
+def records() -> dict[str, Record]:
+    """Return every storable type, by its name in the file."""
+    return {
+        "chain": _estimator(ProbabilisticClassifierChain, _model_state, _restore_model),
+        "ensemble": _estimator(ChainEnsemble, _model_state, _restore_model),
+        "pipeline": _attributes(Pipeline, "steps", build=_build_pipeline),
+        "csr": _attributes(
+            sparse.csr_array, "data", "indices", "indptr", "shape", build=_build_csr
+        ),
+        **{name: _part(kind) for name, kind in PARTS.items()},
+    }

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.datasets import load_digits
 
-from labelchain._data.dataset import Dataset
+from labelchain._io.dataset import Dataset
 
 SEGMENTS = ["top", "upper right", "lower right", "bottom", "lower left", "upper left", "middle"]
 _LIT = ["012345", "12", "01346", "01236", "1256", "02356", "023456", "012", "0123456", "012356"]

@@ -8,9 +8,15 @@ import pandas as pd
 from scipy import sparse
 
 from labelchain._base.errors import InputError
-from labelchain._data.dataset import Dataset
-from labelchain._evaluation.comparison import INDEPENDENT, Contest, Progress, compare, method_name
+from labelchain._evaluation.comparison import (
+    INDEPENDENT,
+    Comparison,
+    Progress,
+    compare,
+    method_name,
+)
 from labelchain._evaluation.splits import make_splits
+from labelchain._io.dataset import Dataset
 from labelchain._workflows.recipe import Decision, Recipe
 
 
@@ -42,7 +48,7 @@ def evaluate(
         "rows": len(data.Y),
         "features": len(data.feature_names),
         "labels": len(data.label_names),
-        "results": compare(Contest(model, names, X, Y, data.label_names), splits, progress),
+        "results": compare(Comparison(model, names, X, Y, data.label_names), splits, progress),
     }
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from labelchain._base.budget import one_budget_warning
-from labelchain._base.cluster import connected, spread
+from labelchain._base.cluster import connected, run_jobs
 from labelchain._base.errors import InputError
-from labelchain._data.write import write_blocks
-from labelchain._evaluation.comparison import Progress
-from labelchain._search.space import Unsatisfiable
+from labelchain._base.progress import Progress
+from labelchain._io.write import write_blocks
+from labelchain._search.allowed import Unsatisfiable
 from labelchain._workflows.prediction_columns import Extras, prediction_frame
 from labelchain._workflows.saved_model import SavedModel
 
@@ -53,7 +53,7 @@ class Prediction:
             ]
             if clash := {source for source, _ in jobs} & {target for _, target in jobs}:
                 raise InputError(f"The output would overwrite the input {clash.pop()}.")
-            for done, _ in enumerate(spread(Prediction._one_file, self, jobs), 1):
+            for done, _ in enumerate(run_jobs(Prediction._one_file, self, jobs), 1):
                 progress("Predicting", done / len(jobs))
 
     def _one_file(self, job: tuple[Path, Path]) -> None:

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from labelchain._decisions.losses import as_loss
+from labelchain._estimators.interface import answer, settings_of
+
 
 @dataclass(frozen=True)
 class Extras:
@@ -16,6 +19,8 @@ class Extras:
     probability: bool = False
     marginals: bool = False
     top_k: int | None = None
+    accept: float | None = None
+    cover: float | None = None
 
 
 def prediction_frame(
@@ -23,15 +28,10 @@ def prediction_frame(
 ) -> pd.DataFrame:
     """Return the kept columns, the labels, and then the extras."""
     names, more = model.label_names_, []
-    if model._options.loss == "subset":
-        found = model._search(model._batch(X, given), model._options.inference, first_row)
-        labels = found.labels
-        certainty = {"probability": np.exp(found.log_proba), "optimal": found.optimal}
-    else:
-        labels = model.predict(X, given=given)
-        certainty = (
-            {"probability": np.exp(model.joint_log_proba(X, labels))} if extras.probability else {}
-        )
+    found = answer(model, X, given=given, first_row=first_row)
+    labels, certainty = found.labels, {"probability": np.exp(found.log_proba)}
+    if as_loss(settings_of(model).loss).searches:
+        certainty["optimal"] = found.optimal
     if extras.tags is not None:
         more.append({extras.tags: _tags(labels, names)})
     if extras.probability:

@@ -9,14 +9,15 @@ import pandas as pd
 from sklearn.pipeline import make_pipeline
 
 from labelchain._base.errors import InputError
-from labelchain._data.dataset import Dataset
-from labelchain._data.features import NumberFeatures, TableFeatures
-from labelchain._data.rbf import RbfFeatures
+from labelchain._base.label_names import columns_of
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.ensemble import ChainEnsemble
-from labelchain._estimators.labels import columns_of
+from labelchain._estimators.interface import check_settings, settings_of
+from labelchain._features.rbf import RbfFeatures
+from labelchain._features.table import NumberFeatures, TableFeatures
+from labelchain._io.dataset import Dataset
 from labelchain._links.logistic import LogisticLinks
-from labelchain._links.plain_trees import PlainTrees
+from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._search.constraints import Constraints, stated
 
 
@@ -36,9 +37,7 @@ class Decision:
 
     def apply(self, model: Any, label_names: list[str]) -> None:
         """Set the parameters of a chain or an ensemble."""
-        if isinstance(model, ChainEnsemble):
-            model.chain = model._options
-        chain = model._options
+        chain = settings_of(model)
         rules = Constraints(
             min_labels=self.min_labels,
             max_labels=self.max_labels,
@@ -61,7 +60,7 @@ class Decision:
         chain.set_params(
             **{name: value for name, value in stated_params.items() if value is not None}
         )
-        model._check_loss()
+        check_settings(model)
 
 
 @dataclass(frozen=True)
@@ -74,6 +73,8 @@ class Recipe:
     scale: bool = False
     C: str | None = None
     seed: int = 0
+    embed: str | None = None
+    calibrate: bool = False
 
     def build(self, data: Dataset, decision: Decision, *, impute: bool = True) -> Any:
         """Return the unfitted model. Without `impute`, numbers go straight to the links."""
@@ -102,7 +103,7 @@ class Recipe:
         if self.learner in ("forest", "boosting"):
             if self.C is not None:
                 raise InputError(f"--C does not apply to --learner {self.learner}.")
-            return PlainTrees(self.learner)
+            return TreeClassifier(self.learner)
         try:
             return None if self.C is None else LogisticLinks([float(C) for C in self.C.split(",")])
         except ValueError:

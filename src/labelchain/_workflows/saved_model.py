@@ -11,10 +11,11 @@ from scipy import sparse
 from sklearn.pipeline import Pipeline
 
 from labelchain._base.errors import InputError
-from labelchain._data.blocks import Block, Schema, read_blocks
-from labelchain._data.catalogue import fetch_dataset
-from labelchain._data.features import TableFeatures, unseen_categories
-from labelchain._data.messages import listed, shown
+from labelchain._base.messages import listed, shown
+from labelchain._datasets.catalogue import fetch_dataset
+from labelchain._estimators.interface import schema_of
+from labelchain._features.table import TableFeatures, unseen_categories
+from labelchain._io.blocks import InputBlock, Schema, read_blocks
 from labelchain._storage.model_file import load
 from labelchain._workflows.recipe import Decision
 from labelchain._workflows.sources import is_catalogue_name
@@ -34,18 +35,18 @@ class SavedModel:
         self._table = first if isinstance(first, TableFeatures) else None
         self._warned_of: set[str] = set()
         decision.apply(self.model, self.model.label_names_)
-        self.schema = self.model._schema or self._inferred_schema(path)
+        self.schema = schema_of(self.model) or self._inferred_schema(path)
 
-    def blocks(self, data: str, **options: Any) -> Iterator[Block]:
+    def blocks(self, data: str, **options: Any) -> Iterator[InputBlock]:
         """Read DATA as the model's training data was read."""
         if not is_catalogue_name(data, options):
             return self._read(data, options)
         dataset = fetch_dataset(data)
         if self.schema.kinds or self.schema.feature_names not in (None, dataset.feature_names):
             raise InputError(f"The model was not trained on the features of {data}.")
-        return iter([Block(dataset.X, pd.DataFrame(index=range(len(dataset.Y))), None, 1.0)])
+        return iter([InputBlock(dataset.X, pd.DataFrame(index=range(len(dataset.Y))), None, 1.0)])
 
-    def features(self, block: Block) -> Any:
+    def features(self, block: InputBlock) -> Any:
         """Return a block's rows as the chain takes them."""
         X, names = block.X, getattr(self._entry, "feature_names_in_", None)
         if names is not None and not isinstance(X, pd.DataFrame):
@@ -74,12 +75,12 @@ class SavedModel:
                     stacklevel=1,
                 )
 
-    def _read(self, path: str, options: dict[str, Any]) -> Iterator[Block]:
+    def _read(self, path: str, options: dict[str, Any]) -> Iterator[InputBlock]:
         try:
             yield from read_blocks(path, self.schema, **options)
         except InputError as error:
             if (
-                self.model._schema is None
+                schema_of(self.model) is None
                 and not self.schema.kinds
                 and "not a number" in str(error)
             ):

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from labelchain._base.errors import InputError
-from labelchain._data.catalogue import NAMES, fetch_dataset
-from labelchain._data.dataset import Dataset
-from labelchain._data.read import read_dataset
+from labelchain._datasets.catalogue import NAMES, fetch_dataset
+from labelchain._io.dataset import Dataset
+from labelchain._io.read import read_dataset
 
 
 def is_catalogue_name(data: str, options: dict[str, Any]) -> bool:

@@ -7,8 +7,9 @@ import pandas as pd
 
 from labelchain._base.cluster import connected
 from labelchain._base.errors import InputError
-from labelchain._data.dataset import Dataset
-from labelchain._data.schema import Schema
+from labelchain._estimators.interface import remember_schema, settings_of
+from labelchain._io.dataset import Dataset
+from labelchain._io.schema import Schema
 from labelchain._storage.model_file import save
 from labelchain._workflows.recipe import Decision, Recipe
 
@@ -23,7 +24,12 @@ def train(
     with connected(scheduler):
         model.fit(data.X, pd.DataFrame(data.Y, columns=data.label_names))
     # --jobs is about this run, not about the machines that will predict.
-    model._options.n_jobs = None
-    model._schema = Schema.of(data)
+    settings_of(model).n_jobs = None
+    remember_schema(model, Schema.of(data))
     save(model, path)
     return model
+
+
+def summary(model: Any, recipe: Recipe) -> list[str]:
+    """Return what the user should know of a model that was just trained."""
+    return []

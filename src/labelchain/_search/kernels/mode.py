@@ -11,9 +11,10 @@ import math
 import numpy as np
 
 from labelchain._base.jit import kernel
-from labelchain._links.linear import SAFE_EXPONENT
 from labelchain._search.kernels.numerics import exp
 
+# With a logit and its shifts each below this, odds times a rarity of e^300 stay finite.
+SAFE_EXPONENT = 200.0
 OUT_OF_RANGE = -1
 _MAX_RARITY = math.exp(300)
 

@@ -1,0 +1,61 @@
+"""How a part goes into the model file, and taking checked values out of its stored state."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from labelchain._base.errors import InputError
+
+Part = TypeVar("Part", bound=type)
+
+# Loading builds none of our types but these.
+PARTS: dict[str, Any] = {}
+
+
+def stored_as(name: str) -> Callable[[Part], Part]:
+    """Let a class into the model file. `name` and the keys of its state become the format.
+
+    A part's state is what `to_state()` returns, and `from_state(state)` checks and rebuilds it.
+    Without those methods it is a dataclass's fields, or an estimator's fitted attributes.
+    """
+
+    def register(kind: Part) -> Part:
+        PARTS[name] = kind
+        return kind
+
+    return register
+
+
+def damaged(key: str) -> InputError:
+    return InputError(f"A part of the model is damaged: {key!r} is missing or malformed.")
+
+
+def stored(state: Any, key: str, kind: Any) -> Any:
+    if not isinstance(state, dict) or key not in state or not isinstance(state[key], kind):
+        raise damaged(key)
+    return state[key]
+
+
+def stored_names(state: Any, key: str) -> list[str]:
+    names = stored(state, key, list)
+    if not are_names(names):
+        raise damaged(key)
+    return names
+
+
+def stored_vector(state: Any, key: str, length: int | None = None) -> np.ndarray:
+    vector = stored(state, key, np.ndarray)
+    shaped = vector.ndim == 1 and length in (None, len(vector))
+    if not (shaped and vector.dtype.kind in "fiu" and np.isfinite(vector).all()):
+        raise damaged(key)
+    return vector.astype(np.float64)
+
+
+def are_names(values: Any) -> bool:
+    """Whether a stored value is a list of distinct strings."""
+    return (
+        isinstance(values, list)
+        and all(isinstance(value, str) for value in values)
+        and len(set(values)) == len(values)
+    )

@@ -1,0 +1,53 @@
+"""Checked training data, as learners receive it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from labelchain._base.arrays import take_rows
+from labelchain._base.label_values import UNKNOWN
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """All that links are learned from. X has been through the transformer, if there is one.
+
+    Y is int8 in column order, and no `weight` is 0. Rows that share a value of `groups` belong in
+    one fold. `parents` lists each label's parents in a hierarchy, and is empty without one.
+    `seeded` tells whether the user chose the `seed`.
+    """
+
+    X: Any
+    Y: np.ndarray
+    label_names: list[str]
+    weight: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    parents: Sequence[Sequence[int]] = ()
+    feature_names: Any = None
+    seed: int = 0
+    seeded: bool = False
+    n_jobs: int | None = None
+
+    @cached_property
+    def responses(self) -> np.ndarray:
+        """What each link learns to predict: Y, but UNKNOWN where a label's parent is not on.
+
+        Later links still see Y itself.
+        """
+        responses = self.Y.copy() if self.parents else self.Y
+        for child, parents in enumerate(self.parents):
+            responses[(self.Y[:, list(parents)] != 1).any(axis=1), child] = UNKNOWN
+        return responses
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self.Y)) if self.weight is None else self.weight
+
+    def take(self, rows: np.ndarray) -> "TrainingData":
+        weight, groups = (None if by is None else by[rows] for by in (self.weight, self.groups))
+        return replace(
+            self, X=take_rows(self.X, rows), Y=self.Y[rows], weight=weight, groups=groups
+        )

@@ -1,0 +1,10 @@
+"""The subcommands, in the order of the help."""
+
+from labelchain._cli.demo import demo
+from labelchain._cli.evaluate import evaluate
+from labelchain._cli.explain import explain
+from labelchain._cli.predict import predict
+from labelchain._cli.reproduce import reproduce
+from labelchain._cli.train import train
+
+COMMANDS = (demo, train, predict, explain, evaluate, reproduce)

@@ -1,1 +1,0 @@
-"""Readers, writers, features and the catalogue of public data sets."""

@@ -1,0 +1,61 @@
+"""What every loss does."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Self
+
+import numpy as np
+
+from labelchain._decisions.belief import Belief, Choices
+
+
+class Loss(ABC):
+    """Decides on the best prediction, and scores predictions against the truth."""
+
+    # Whether the best prediction is the most probable set, which `inference` looks for.
+    searches: ClassVar[bool] = False
+    # Whether it decides by thresholds, which must first be learned.
+    needs_thresholds: ClassVar[bool] = False
+    higher_is_better: ClassVar[bool] = True
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The value of the `loss` parameter."""
+
+    @abstractmethod
+    def decide(self, belief: Belief, choices: Choices) -> np.ndarray:
+        """Return each row's best allowed set."""
+
+    @abstractmethod
+    def score(
+        self, truth: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None = None
+    ) -> float:
+        """Measure 0/1 predictions. Cells of `truth` that are neither 0 nor 1 are left out."""
+
+    def learn_thresholds(
+        self, truth: np.ndarray, marginals: np.ndarray, weight: np.ndarray
+    ) -> np.ndarray:
+        """Return each label's threshold, from marginals of rows that the model has not seen."""
+        raise NotImplementedError
+
+    def with_thresholds(self, thresholds: np.ndarray) -> Self:
+        """Return this loss, ready to decide."""
+        raise NotImplementedError
+
+
+def outcomes(truth: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return masks of the known cells: hits, false alarms and misses."""
+    on = predicted == 1
+    return (truth == 1) & on, (truth == 0) & on, (truth == 1) & ~on
+
+
+def known_cells(truth: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+    """Return each row's number of known labels, times its weight."""
+    counts = ((truth == 0) | (truth == 1)).sum(axis=1)
+    return counts if weight is None else counts * weight
+
+
+def mean_of_rows(values: np.ndarray, truth: np.ndarray, weight: np.ndarray | None) -> float:
+    """Average over the rows that have a known label."""
+    scored = known_cells(truth, None) > 0
+    return float(np.average(values, weights=scored if weight is None else scored * weight))

@@ -1,0 +1,1 @@
+"""Tables, text and kernels as numbers."""

@@ -1,0 +1,103 @@
+"""Getting X into the form that the links need, with errors that name the column."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+
+from labelchain._base.arrays import check_sparse_structure
+from labelchain._base.errors import InputError, NonFiniteLogits
+
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+def is_ready(X: Any) -> bool:
+    """Tell whether linear links can take X as it is. scikit-learn's checks outlast a search."""
+    is_matrix = type(X) is np.ndarray or (sparse.issparse(X) and X.format == "csr")
+    return is_matrix and X.ndim == 2 and X.dtype in _FLOATS and X.shape[0] > 0 and X.shape[1] > 0
+
+
+def as_pandas(table: Any) -> Any:
+    """Convert a Polars or Arrow table, keeping its names and types."""
+    return table.to_pandas() if hasattr(table, "to_pandas") else table
+
+
+def as_numbers(X: Any) -> Any:
+    """Return X as a float array or CSR matrix. NaN is let through, for the links to notice."""
+    if is_ready(X):
+        return X
+    if isinstance(X, pd.DataFrame):
+        kinds = set(X.dtypes)
+        if X.size and all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
+            return X.to_numpy(np.float32 if kinds == {_FLOATS[1]} else np.float64)
+        for name, kind in X.dtypes.items():
+            if not pd.api.types.is_numeric_dtype(X[name].infer_objects() if kind == "O" else kind):
+                raise InputError(
+                    f"Column {name!r} of X holds {kind} values, and logistic links need numbers. "
+                    "Pass transformer=TableFeatures(), or a learner that accepts such columns."
+                )
+    return check_array(X, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False)
+
+
+def as_table(X: Any) -> Any:
+    """Return X as an array, CSR matrix or DataFrame, with its types untouched."""
+    if isinstance(X, pd.DataFrame) and X.size:
+        return X
+    X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    check_sparse_structure(X)
+    return X
+
+
+def as_rows(X: Any) -> Any:
+    """Return a transformer's input, which may be a list of texts, in a form that can be sliced."""
+    X = as_pandas(X)
+    if isinstance(X, str):
+        raise InputError("X is one string. Pass a list of texts, even for one row.")
+    if isinstance(X, pd.DataFrame | pd.Series) and len(X):
+        return X
+    if isinstance(X, list | tuple) and len(X) and isinstance(X[0], str | dict):
+        return np.array(X, object)
+    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, ensure_2d=False)
+
+
+def check_transformed(features: Any, n_rows: int) -> Any:
+    """Return a transformer's output, which must have a row for each row of its input."""
+    if features.shape[0] != n_rows:
+        raise InputError(
+            f"The transformer turned {n_rows:,} rows into {features.shape[0]:,}. "
+            "A text vectorizer takes a Series or a list, not a DataFrame."
+        )
+    return features
+
+
+def refuse_non_finite(X: Any, names: Any = None) -> None:
+    """Raise an error that names the first column of X with NaN or infinity, if there is one."""
+    if isinstance(X, pd.DataFrame):
+        names = X.columns
+        columns = np.flatnonzero((X.isna() | X.isin([np.inf, -np.inf])).any())
+    elif sparse.issparse(X):
+        columns = X.indices[~np.isfinite(X.data)]
+    else:
+        faulty = ~np.isfinite(X) if X.dtype.kind == "f" else pd.isna(X)
+        columns = np.flatnonzero(faulty.reshape(len(X), -1).any(axis=0))
+    if len(columns):
+        name = columns.min() if names is None else repr(names[columns.min()])
+        raise InputError(
+            f"Column {name} of X contains NaN or infinity, which this learner does not accept. "
+            "Fill it in, for example with transformer=SimpleImputer()."
+        )
+
+
+@contextmanager
+def naming_bad_columns(X: Any, names: Any) -> Iterator[None]:
+    """Add the column to a learner's complaint about NaN. Tags cannot say if a pipeline minds."""
+    try:
+        yield
+    except ValueError as error:
+        if isinstance(error, NonFiniteLogits) or "NaN" in str(error) or "infinity" in str(error):
+            refuse_non_finite(X, names)
+        raise

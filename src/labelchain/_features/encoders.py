@@ -1,0 +1,102 @@
+"""Turning one column of categories or of text into sparse features."""
+
+import unicodedata
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from labelchain._base.state import stored_names, stored_vector
+from labelchain._io.feature_frame import category_name
+
+MAX_TERMS = 100_000
+_UNSPACED = "\u3040-\u30ff\u4e00-\u9fff"
+_LETTER = rf"(?:[^\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])"
+# Saved models rely on these settings. A word's first seven letters stand for it, which joins
+# its inflections in any language; Chinese and Japanese count character by character.
+_TFIDF = {
+    "token_pattern": rf"[{_UNSPACED}]|(?<!{_LETTER}){_LETTER}{{2,7}}",
+    "strip_accents": "unicode",
+    "sublinear_tf": True,
+}
+
+
+class OneHot:
+    """A feature for each training category. An unseen or missing one sets none."""
+
+    def __init__(self, terms: list[str]) -> None:
+        self.terms = terms
+        # pandas and spreadsheets turn a code such as 02134 into 2134, so that finds it too.
+        unpadded = [term.lstrip("0") or "0" if term.isdecimal() else term for term in terms]
+        uses = Counter(unpadded)
+        self._position = {term: at for at, term in enumerate(unpadded) if uses[term] == 1}
+        self._position |= {term: at for at, term in enumerate(terms)}
+
+    @classmethod
+    def fit(cls, column: pd.Series) -> "OneHot":
+        return cls(sorted(set(map(_folded, column.dropna().unique())) - {""}))
+
+    def transform(self, column: pd.Series) -> sparse.csr_matrix:
+        codes, values = pd.factorize(column)
+        positions = np.array([*(self._position.get(_folded(v), -1) for v in values), -1])[codes]
+        seen = positions >= 0
+        parts = (np.ones(seen.sum()), positions[seen], np.append(0, seen.cumsum()))
+        return sparse.csr_matrix(parts, shape=(len(column), len(self.terms)))
+
+    def unseen(self, column: pd.Series) -> list[str]:
+        """Return the column's values that are no training category."""
+        values = column.dropna().unique()
+        return [str(v) for v in values if (name := _folded(v)) and name not in self._position]
+
+    def to_state(self) -> dict[str, Any]:
+        return {"terms": self.terms}
+
+    @classmethod
+    def from_state(cls, state: Any) -> "OneHot":
+        return cls(stored_names(state, "terms"))
+
+
+class Tfidf:
+    """TF-IDF weights of the words of a text, with rows of length 1."""
+
+    def __init__(self, terms: list[str], idf: np.ndarray) -> None:
+        self.terms, self.idf = terms, idf
+        self._vectorizer = TfidfVectorizer(vocabulary=terms, **_TFIDF)
+        if terms:
+            self._vectorizer.idf_ = idf
+
+    @classmethod
+    def fit(cls, column: pd.Series) -> "Tfidf":
+        # Rare words are noise in a large table, and nearly all there is in a small one.
+        rarest = int(np.searchsorted([0, 200, 500], column.count(), "right"))
+        vectorizer = TfidfVectorizer(min_df=rarest, max_features=MAX_TERMS, **_TFIDF)
+        try:
+            vectorizer.fit(_documents(column))
+        except ValueError:  # No word is left.
+            return cls([], np.zeros(0))
+        return cls(vectorizer.get_feature_names_out().tolist(), vectorizer.idf_)
+
+    def transform(self, column: pd.Series) -> sparse.csr_matrix:
+        if not self.terms or not len(column):
+            return sparse.csr_matrix((len(column), len(self.terms)))
+        return self._vectorizer.transform(_documents(column))
+
+    def to_state(self) -> dict[str, Any]:
+        return {"terms": self.terms, "idf": self.idf}
+
+    @classmethod
+    def from_state(cls, state: Any) -> "Tfidf":
+        terms = stored_names(state, "terms")
+        return cls(terms, stored_vector(state, "idf", len(terms)))
+
+
+def _folded(category: object) -> str:
+    """Categories that differ only in letter case or width are one."""
+    return unicodedata.normalize("NFKC", category_name(category)).casefold()
+
+
+def _documents(column: pd.Series) -> list[str]:
+    return column.astype("string").fillna("").tolist()

@@ -1,0 +1,103 @@
+"""Imputing and scaling a matrix of numbers."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from labelchain._base.errors import InputError
+from labelchain._base.state import damaged, stored, stored_as, stored_vector
+
+
+@stored_as("number_features")
+class NumberFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Replace NaN by its column's training mean and, if `scale`, give each column variance 1.
+
+    Scaled columns are also centred, unless the training matrix was sparse. Sparse input stays
+    sparse, except that it has to be centred for a model that was scaled on dense input.
+    """
+
+    def __init__(self, scale: bool = False) -> None:
+        self.scale = scale
+
+    def fit(self, X: Any, y: Any = None) -> "NumberFeatures":
+        X = self._checked(X, reset=True)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            scaler = StandardScaler(with_mean=False).fit(X)
+        empty = np.broadcast_to(scaler.n_samples_seen_ == 0, X.shape[1])
+        self.mean_ = np.where(empty, 0.0, scaler.mean_)
+        self.scale_ = np.where(empty | (not self.scale), 1.0, scaler.scale_)
+        if not (finite := empty | np.isfinite(scaler.var_)).all():
+            name = self.get_feature_names_out()[finite.argmin()]
+            raise InputError(f"Feature {name!r} has numbers too large to work with.")
+        self.centred_ = bool(self.scale) and not sparse.issparse(X)
+        self.n_features_out_ = X.shape[1]
+        return self
+
+    def transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        X = self._checked(X, reset=False)
+        if sparse.issparse(X) and self.centred_:
+            X = X.toarray()
+        is_sparse = sparse.issparse(X)
+        # Most matrices are complete, and a sum finds that out without a mask.
+        with np.errstate(all="ignore"):
+            complete = not np.isnan((X.data if is_sparse else X).sum())
+        if complete and not self.scale:
+            return X
+        X = X.copy() if is_sparse else X.copy(order="K")
+        cells, columns = (X.data, X.indices) if is_sparse else (X, slice(None))
+        if not complete:
+            np.copyto(cells, self.mean_[columns], where=np.isnan(cells))
+        if self.centred_:
+            cells -= self.mean_
+        if self.scale:
+            cells /= self.scale_[columns]
+        return X
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        return validate_data(
+            self,
+            X,
+            reset=reset,
+            accept_sparse="csr",
+            dtype=(np.float64, np.float32),
+            ensure_all_finite="allow-nan",
+        )
+
+    def to_state(self) -> dict[str, Any]:
+        """Everything that `transform` needs, as JSON values and arrays of numbers."""
+        check_is_fitted(self)
+        names = getattr(self, "feature_names_in_", None)
+        return {
+            "scale": bool(self.scale),
+            "centred": self.centred_,
+            "means": self.mean_,
+            "scales": self.scale_,
+            "names": None if names is None else list(names),
+        }
+
+    @classmethod
+    def from_state(cls, state: Any) -> "NumberFeatures":
+        features = cls(stored(state, "scale", bool))
+        features.centred_ = stored(state, "centred", bool)
+        features.mean_ = stored_vector(state, "means")
+        features.n_features_in_ = features.n_features_out_ = count = len(features.mean_)
+        features.scale_ = stored_vector(state, "scales", count)
+        if (features.scale_ <= 0).any():
+            raise damaged("scales")
+        if (names := stored(state, "names", list | None)) is not None:
+            if len(names) != count or not all(isinstance(name, str) for name in names):
+                raise damaged("names")
+            features.feature_names_in_ = np.array(names, object)
+        return features
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,1 @@
+"""Questions to a fitted distribution: blocks of rows, mixtures and column order."""

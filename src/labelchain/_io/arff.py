@@ -1,0 +1,85 @@
+"""From a parsed ARFF file to a data set."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from labelchain._base.errors import InputError
+from labelchain._base.limits import MAX_LABEL_CELLS
+from labelchain._base.messages import line_error, shown
+from labelchain._io.arff_header import Attribute
+from labelchain._io.arff_labels import declared_labels, label_values
+from labelchain._io.arff_rows import Arff
+from labelchain._io.dataset import Dataset, Origin
+from labelchain._io.label_matrix import whole_if_known
+from labelchain._io.options import Roles
+
+_BITS = {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}
+
+
+def arff_dataset(arff: Arff, roles: Roles) -> Dataset:
+    names = arff.names
+    role_of = roles.assign(names, arff.path)
+    labels = [column for column, name in enumerate(names) if role_of.get(name) == "labels"]
+    if "labels" not in role_of.values():
+        labels = [column for column in declared_labels(arff) if names[column] not in role_of]
+    taken = set(labels)
+    features = [c for c, name in enumerate(names) if c not in taken and name not in role_of]
+    if not features or not labels:
+        raise InputError(f"{arff.path} has no {'features' if labels else 'labels'} left to read.")
+    codings, lookups = {}, {}
+    for position, column in enumerate(features):
+        attribute = arff.attributes[column]
+        _check_feature(arff, attribute)
+        if attribute.kind == "nominal" and set(attribute.values) <= _BITS.keys():
+            lookups[position] = np.array([_BITS[value] for value in attribute.values])
+        elif attribute.kind == "nominal":
+            codings[attribute.name] = attribute.values
+    group = [names.index(name) for name, role in role_of.items() if role == "group"]
+    return Dataset(
+        recoded(arff, features, lookups),
+        whole_if_known(label_values(arff, labels)),
+        [names[column] for column in features],
+        [names[column] for column in labels],
+        _groups(arff, group[0]) if group else None,
+        _origin=Origin(codings=codings),
+    )
+
+
+def _check_feature(arff: Arff, attribute: Attribute) -> None:
+    if attribute.kind not in ("numeric", "nominal"):
+        raise InputError(
+            f"{arff.path}: {shown(attribute.name)} is a {attribute.kind} attribute, and only "
+            "numeric and nominal ones are features. Leave it out with --ignore"
+            + ("." if attribute.kind == "relational" else ", or save the data as CSV.")
+        )
+
+
+def _groups(arff: Arff, column: int) -> np.ndarray:
+    attribute, cells = arff.attributes[column], arff.dense([column]).ravel()
+    if len(unknown := np.flatnonzero(np.isnan(cells))):
+        cause = f"the --group column {shown(attribute.name)} is missing."
+        raise line_error(arff.path, arff.lines[unknown[0]], cause)
+    return np.array(attribute.values, object)[cells.astype(int)] if attribute.values else cells
+
+
+def recoded(arff: Arff, columns: list[int], lookups: dict[int, np.ndarray]) -> Any:
+    """Some columns, with the codes at each position in `lookups` replaced through its table."""
+    X = arff.cells[:, columns] if sparse.issparse(arff.cells) else arff.cells.take(columns, axis=1)
+    changed = [at for at, table in lookups.items() if (table != np.arange(len(table))).any()]
+    if not changed:
+        return X
+    # A value that a sparse row leaves out is the first one declared, which may not become 0.
+    if sparse.issparse(X) and len(changed) * X.shape[0] > MAX_LABEL_CELLS:
+        raise InputError(f"{arff.path} is too large to recode. Declare {{0,1}}, not {{1,0}}.")
+    new = arff.dense([columns[at] for at in changed])
+    for at, cells in zip(changed, new.T, strict=True):
+        known = ~np.isnan(cells)
+        cells[known] = lookups[at][cells[known].astype(int)]
+    if not sparse.issparse(X):
+        X[:, changed] = new
+        return X
+    order = np.arange(X.shape[1])
+    order[changed] = X.shape[1] + np.arange(len(changed))
+    return sparse.hstack([X, sparse.csr_matrix(new)], format="csr")[:, order].sorted_indices()

@@ -1,0 +1,93 @@
+"""Where a delimited file's header is, and what separates its cells."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from labelchain._base import limits
+from labelchain._base.errors import InputError
+from labelchain._io.files import checked_lines, open_text
+from labelchain._io.options import Dialect
+from labelchain._io.rows import HEAD_RECORDS, column_names, find_header, tidy
+
+# On a tie the earlier wins: commas inside cells are common, tabs are not.
+_SEPARATORS = "\t;,|"
+_NO_SEPARATOR = "\x1f"
+_HEAD_CHARACTERS = 2**20
+_EXCEL_HINT = re.compile(r'"?sep=([\t -~])"?\s*', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    names: list[str]
+    # The lines up to and including the header.
+    header_lines: int
+    # The cells of a row, which may differ from the header's by empty ones at the end.
+    width: int
+
+
+def find_layout(path: Path, dialect: Dialect, only_column: str | None = None) -> Layout:
+    """`only_column` is the header that marks a file of one column, whatever its cells hold."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_BYTES))
+    lines, skipped = _head(path, dialect)
+    separator = dialect.separator
+    if hint := _EXCEL_HINT.fullmatch(lines[0]):
+        separator = separator or hint[1]
+    if separator is None and tidy(lines[0]).strip('"') == only_column:
+        separator = _NO_SEPARATOR
+    if separator is None:
+        agreeing = {mark: _usual_width(_records(lines, mark))[1] for mark in _SEPARATORS}
+        best = max(agreeing, key=agreeing.__getitem__)
+        separator = best if agreeing[best] else _NO_SEPARATOR
+    records = _records(lines, separator)
+    width, _ = _usual_width(records)
+    at = 0
+    if dialect.skip_rows is None:
+        while at < len(records) - 1 and _is_remark(records[at][0], width):
+            at += 1
+        at += find_header([cells for cells, _ in records[at:]])
+    header, end = records[at]
+    named = max((n + 1 for n, cell in enumerate(header) if cell.strip()), default=0)
+    width = width if width >= named else len(header)
+    return Layout(separator, column_names(header[:width], path), skipped + end, width)
+
+
+def _head(path: Path, dialect: Dialect) -> tuple[list[str], int]:
+    """The first lines from the first that is not blank, and the number of lines before them."""
+    head: list[str] = []
+    skipped, size = dialect.skip_rows or 0, 0
+    with open_text(path, dialect.encoding) as (text, _):
+        for line in islice(checked_lines(text, path, dialect.encoding), skipped, None):
+            if not head and not line.strip():
+                skipped += 1
+                continue
+            head.append(line)
+            size += len(line)
+            if len(head) >= HEAD_RECORDS and size > _HEAD_CHARACTERS // 16:
+                break
+            if len(head) > 20 and size > _HEAD_CHARACTERS:
+                break
+    if not head:
+        after = f" after --skip-rows {dialect.skip_rows}" if dialect.skip_rows else ""
+        raise InputError(f"{path} is empty{after}.")
+    return head, skipped
+
+
+def _records(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
+    """The first records, each with the line on which it ends."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return [(cells, reader.line_num) for cells in islice(reader, HEAD_RECORDS)]
+
+
+def _usual_width(records: list[tuple[list[str], int]]) -> tuple[int, int]:
+    """The most common number of cells above one, and how many records have it."""
+    widths = Counter(len(cells) for cells, _ in records if len(cells) > 1)
+    return widths.most_common(1)[0] if widths else (1, 0)
+
+
+def _is_remark(cells: list[str], width: int) -> bool:
+    return len(cells) != width and "".join(cells[:1]).startswith("#")

@@ -1,0 +1,54 @@
+"""Warnings about a file that can be read, but perhaps not as the training file was."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from labelchain._base.messages import listed, shown
+from labelchain._io.rows import Rows
+
+
+class Differences:
+    """Gives each kind of warning once a file, however many blocks it has."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._given: set[tuple[str, str]] = set()
+        self._empty: list[str] = []
+        self._n_rows = 0
+
+    def warn(self, kind: str, message: str, column: str = "") -> None:
+        if (kind, column) not in self._given:
+            self._given.add((kind, column))
+            warnings.warn(f"{self._path} {message}", stacklevel=3)
+
+    def unseen_labels(self, labels: set[str] | set[int]) -> None:
+        if labels:
+            names = listed(sorted(labels))
+            self.warn("labels", f"has labels that training lacked, which are left out: {names}.")
+
+    def unseen_values(self, column: str, values: list[str], codes: np.ndarray) -> None:
+        """`codes` are the training codes of nominal `values`, or NaN."""
+        if unseen := [value for value, code in zip(values, codes, strict=True) if np.isnan(code)]:
+            found = f"has values of {shown(column)} that training lacked"
+            self.warn("values", f"{found}: {listed(unseen, 3)}. They count as missing.", column)
+
+    def compare_unit(self, column: str, numbers: pd.Series, unit: str, trained: str) -> None:
+        """Plain numbers may stand for money or for fractions, but 90 is not 90%."""
+        if unit == "%" or (unit and trained) or (trained == "%" and (numbers.abs() > 1).any()):
+            now, then = (f"in {mark}" if mark else "as plain numbers" for mark in (unit, trained))
+            scale = " 5% is read as 0.05." if "%" in (unit, trained) else ""
+            found = f"has {shown(column)} {now}, and training had it {then}."
+            self.warn("unit", found + scale, column)
+
+    def watch_for_empty(self, rows: Rows, features: list[str]) -> None:
+        candidates = self._empty if self._n_rows else features
+        self._empty = [name for name in candidates if rows[name].null_count == len(rows)]
+        self._n_rows += len(rows)
+
+    def finish(self) -> None:
+        """Say what only the whole file can show."""
+        if self._empty and self._n_rows > 1:
+            self.warn("empty", f"has no value in any row for {listed(self._empty)}.")

@@ -1,0 +1,97 @@
+"""The rows of one sheet of a workbook."""
+
+import io
+import re
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from labelchain._base import limits
+from labelchain._base.errors import InputError
+from labelchain._base.messages import listed, shown
+from labelchain._io.files import open_bytes
+from labelchain._io.options import Dialect
+from labelchain._io.rows import HEAD_RECORDS, Rows, column_names, find_header, without_filler
+from labelchain._io.typed_cells import cell_text, column_of
+
+# In a sheet's XML, a cell that has only formatting closes at once.
+_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,10})"[^>/]*>')
+_ENCRYPTED = 1
+
+
+def excel_rows(path: Path, dialect: Dialect) -> Rows:
+    with open_bytes(path) as unpacked:
+        content = io.BytesIO(unpacked.readall())
+        _check_size(content, path)
+    try:
+        book = CalamineWorkbook.from_filelike(content)
+        records = _sheet(book, dialect.sheet, path).to_python(skip_empty_area=False)
+    except CalamineError as error:
+        raise InputError(f"Cannot read {path} as a workbook: {error}.") from error
+    skipped = dialect.skip_rows or 0
+    head = [list(map(cell_text, cells)) for cells in records[skipped : skipped + HEAD_RECORDS]]
+    if not any(map(any, head)):
+        raise InputError(f"{path} has no rows on that sheet.")
+    at = find_header(head) if dialect.skip_rows is None else [*map(any, head)].index(True)
+    names = column_names(head[at], path)
+    start = skipped + at + 1
+    body = [(n, cells) for n, cells in enumerate(records[start:], start + 1) if cells != head[at]]
+    columns = [
+        column_of([None if cells[n] == "" else cells[n] for _, cells in body], dialect.decimal)
+        for n in range(len(names))
+    ]
+    places = np.array([number for number, _ in body], np.int64)
+    return without_filler(Rows(path, names, pa.table(columns, names=names), places, "row"))
+
+
+def _check_size(content: io.BytesIO, path: Path) -> None:
+    if zipfile.is_zipfile(content):
+        archive = zipfile.ZipFile(content)
+        if sum(member.file_size for member in archive.infolist()) > limits.MAX_UNPACKED_BYTES:
+            raise InputError(f"{path} unpacks to more than {limits.MAX_UNPACKED_BYTES:,} bytes.")
+        for member in archive.infolist():
+            if member.filename.startswith("xl/worksheets/") and not member.flag_bits & _ENCRYPTED:
+                _check_extent(archive.open(member), path)
+    content.seek(0)
+
+
+def _check_extent(sheet: IO[bytes], path: Path) -> None:
+    column, row, tail = b"A", 1, b""
+    while chunk := sheet.read(2**22):
+        if cells := _FILLED_CELL.findall(tail + chunk):
+            letters, numbers = map(set, zip(*cells, strict=True))
+            column = max(column, *letters, key=lambda name: (len(name), name))
+            row = max(row, *map(int, numbers))
+        tail = chunk[-200:]
+    width = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(column[::-1]))
+    if row * width > limits.MAX_SHEET_CELLS:
+        raise InputError(
+            f"A sheet of {path} reaches row {row:,} and column {column.decode()}, past the limit "
+            f"of {limits.MAX_SHEET_CELLS:,} cells. Delete any stray cell, or save it as CSV."
+        )
+
+
+def _sheet(book: CalamineWorkbook, wanted: str | int | None, path: Path) -> Any:
+    names = book.sheet_names
+    if wanted is None:
+        sheets = [
+            book.get_sheet_by_name(sheet.name)
+            for sheet in book.sheets_metadata
+            if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
+        ]
+        filled = [sheet for sheet in sheets if sheet.height]
+        if not filled:
+            raise InputError(f"{path} is empty.")
+        if len(filled) > 1:
+            choices = listed(sheet.name for sheet in filled)
+            raise InputError(f"{path} has the sheets {choices}. Choose one with --sheet.")
+        return filled[0]
+    by_number = {str(number): name for number, name in enumerate(names, 1)}
+    name = wanted if wanted in names else by_number.get(str(wanted))
+    if name is None:
+        raise InputError(f"--sheet: {path} has no sheet {shown(wanted)}, only {listed(names)}.")
+    return book.get_sheet_by_name(str(name))

@@ -1,0 +1,174 @@
+"""Opening an input file: its format, its compression and its text."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+from labelchain._base import limits
+from labelchain._base.errors import InputError
+from labelchain._base.messages import line_error
+
+FORMATS = {
+    ".arff": "ARFF",
+    ".csv": "CSV",
+    ".tsv": "CSV",
+    ".tab": "CSV",
+    ".parquet": "Parquet",
+    ".pq": "Parquet",
+    ".xlsx": "Excel",
+    ".xlsm": "Excel",
+    ".xls": "Excel",
+    ".ods": "Excel",
+    ".jsonl": "JSON Lines",
+    ".ndjson": "JSON Lines",
+    ".json": "JSON Lines",
+    ".svm": "LIBSVM",
+    ".libsvm": "LIBSVM",
+    ".svmlight": "LIBSVM",
+}
+_LIBSVM_LINE = re.compile(r"[\d, \t]*+(?:(?<=\d):[-+.\deE]++(?:\s++\d++:\S++)*+)\s*+(?:#.*)?")
+
+# zipfile reports a compression method that it lacks as not implemented.
+_READ_ERRORS = (
+    OSError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    NotImplementedError,
+)
+
+
+def _only_member(packed: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(packed)
+    members = [m for m in archive.infolist() if not m.is_dir() and "__MACOSX" not in m.filename]
+    if len(members) != 1 or members[0].flag_bits & 1:
+        raise zipfile.BadZipFile("it must hold exactly one file, with no password")
+    return archive.open(members[0])
+
+
+_UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _only_member,
+}
+
+
+def is_compressed(path: Path) -> bool:
+    return path.suffix.lower() in _UNPACKERS
+
+
+def unpacked_name(path: Path) -> Path:
+    return path.with_suffix("") if is_compressed(path) else path
+
+
+def format_of(path: Path, encoding: str | None) -> str:
+    """Name a file's format from its extension or, for `.txt` and the like, its first lines."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, not a data file.")
+    if not path.exists():
+        raise InputError(f"There is no file {path}.")
+    if not path.is_file():
+        raise InputError(f"{path} is a pipe or device. Save the data to a file first.")
+    if path.stat().st_size == 0:
+        raise InputError(f"{path} is empty.")
+    if known := FORMATS.get(unpacked_name(path).suffix.lower()):
+        return known
+    with closing(numbered_lines(path, encoding)) as lines:
+        head = list(islice((line for _, line in lines if line and line[0] not in "%#"), 20))
+    if head and head[0].lower().startswith("@relation"):
+        return "ARFF"
+    if head and head[0].startswith("{"):
+        return "JSON Lines"
+    return "LIBSVM" if any(map(_LIBSVM_LINE.fullmatch, head)) else "CSV"
+
+
+class Unpacked(io.RawIOBase):
+    """A file's bytes after decompression, up to the limit on their number."""
+
+    def __init__(self, path: Path, packed: IO[bytes]) -> None:
+        unpack = _UNPACKERS.get(path.suffix.lower())
+        self._path, self._packed = path, packed
+        self._source = unpack(packed) if unpack else packed
+        self._size = path.stat().st_size
+        self._count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._source.read(len(buffer))
+        buffer[: len(data)] = data
+        self._count += len(data)
+        if self._source is not self._packed and self._count > limits.MAX_UNPACKED_BYTES:
+            raise InputError(
+                f"{self._path} unpacks to more than {limits.MAX_UNPACKED_BYTES:,} bytes. "
+                "Unpack it first."
+            )
+        return len(data)
+
+    @property
+    def done(self) -> float:
+        """The fraction of the file read so far."""
+        return min(1.0, self._packed.tell() / self._size)
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[Unpacked]:
+    try:
+        with path.open("rb") as packed:
+            yield Unpacked(path, packed)
+    except _READ_ERRORS as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {path}: {cause}.") from error
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None) -> Iterator[tuple[IO[str], Unpacked]]:
+    """Yield the text, with every line ending as `\\n`, and the bytes under it."""
+    with open_bytes(path) as unpacked:
+        try:
+            codec = codecs.lookup(encoding or "utf-8").name
+            text = io.TextIOWrapper(
+                io.BufferedReader(unpacked, 2**16), "utf-8-sig" if codec == "utf-8" else codec
+            )
+        except LookupError:
+            raise InputError(f"--encoding {encoding} is not a known text encoding.") from None
+        try:
+            yield text, unpacked
+        except UnicodeError as error:
+            raise _not_text(path, encoding) from error
+
+
+def _not_text(path: Path, encoding: str | None) -> InputError:
+    return InputError(
+        f"{path} is not {encoding or 'UTF-8'} text. Name its encoding with --encoding, "
+        "such as cp1252 or utf-16."
+    )
+
+
+def checked_lines(text: IO[str], path: Path, encoding: str | None) -> Iterator[str]:
+    """Yield the lines of an open file, refusing overlong and binary ones."""
+    for number, line in enumerate(iter(lambda: text.readline(limits.MAX_LINE_BYTES + 1), ""), 1):
+        if len(line) > limits.MAX_LINE_BYTES:
+            raise line_error(path, number, f"longer than {limits.MAX_LINE_BYTES:,} characters.")
+        if "\0" in line:
+            raise _not_text(path, encoding)
+        yield line
+
+
+def numbered_lines(path: Path, encoding: str | None) -> Generator[tuple[int, str], None, None]:
+    """Yield each line, stripped, with its number from 1."""
+    with open_text(path, encoding) as (text, _):
+        yield from enumerate(map(str.strip, checked_lines(text, path, encoding)), 1)

@@ -1,0 +1,69 @@
+"""The rows of a JSON Lines file: one object a line, whose keys are the columns."""
+
+import json
+from collections import defaultdict
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from labelchain._base.errors import InputError
+from labelchain._base.messages import Malformed, line_error, shown
+from labelchain._io.files import numbered_lines
+from labelchain._io.options import Dialect
+from labelchain._io.rows import Rows, column_names
+from labelchain._io.typed_cells import column_of
+
+
+def json_rows(path: Path, dialect: Dialect) -> Rows:
+    columns: dict[str, list[Any]] = defaultdict(list)
+    places: list[int] = []
+    given = 0
+    with closing(numbered_lines(path, dialect.encoding)) as lines:
+        for number, line in lines:
+            if not line:
+                continue
+            try:
+                record = _parse(line)
+            except Malformed as cause:
+                raise line_error(path, number, cause) from None
+            given += len(record)
+            if len(columns) * len(places) > 100 * given + 10**7:
+                raise line_error(path, number, "the lines have too few keys in common for a table.")
+            for key, value in record.items():
+                cells = columns[key]
+                cells.extend([None] * (len(places) - len(cells)))
+                cells.append(value)
+            places.append(number)
+    names = column_names(list(columns), path)
+    try:
+        arrays = [
+            column_of(cells + [None] * (len(places) - len(cells)), dialect.decimal)
+            for cells in columns.values()
+        ]
+        return Rows(path, names, pa.table(arrays, names=names), np.array(places, np.int64))
+    except UnicodeError as error:
+        raise InputError(f"{path} has a \\u escape that is half of a character.") from error
+
+
+def _parse(line: str) -> dict[str, Any]:
+    try:
+        record = _DECODER.decode(line)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", "too large or too deep")
+        raise Malformed(f"not a whole JSON object ({cause}). Write one object a line.") from None
+    if not isinstance(record, dict):
+        raise Malformed(f"{shown(line)} is not a JSON object. Write one object a line.")
+    return record
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        raise Malformed("a key appears twice.")
+    return record
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object)

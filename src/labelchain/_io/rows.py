@@ -1,0 +1,137 @@
+"""A run of rows from a table of any format, which knows where in its file each came from."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from labelchain._base.errors import InputError
+from labelchain._base.messages import shown
+
+# Records looked at to find the header and the separator.
+HEAD_RECORDS = 200
+_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`names` are all of the file's columns, of which `table` may hold only some."""
+
+    path: Path
+    names: list[str]
+    table: pa.Table
+    places: np.ndarray
+    unit: str = "line"
+    done: float = 1.0
+    separator: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, name: str) -> pa.Array:
+        column = self.table[name]
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+    def part(self, start: int, stop: int) -> "Rows":
+        places = self.places[start:stop]
+        return replace(self, table=self.table.slice(start, len(places)), places=places)
+
+    def error(self, row: int, cause: str) -> InputError:
+        return InputError(f"{self.path}, {self.unit} {self.places[row]}: {cause}")
+
+    def cell_error(self, name: str, wrong: np.ndarray, cause: str) -> InputError:
+        """An error about the first cell of a column that the mask `wrong` marks."""
+        row = int(np.argmax(wrong))
+        value = self[name][row].as_py()
+        return self.error(row, f"{shown(value)} in column {shown(name)} {cause}")
+
+    def strings(self, name: str) -> pa.Array:
+        """A column as trimmed text, with null for an empty cell."""
+        column = self[name]
+        if pa.types.is_floating(column.type):
+            column = pc.if_else(pc.is_nan(column), None, column)
+        try:
+            return trimmed(column.cast(pa.large_string()))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            raise InputError(
+                f"{self.path}: column {shown(name)} holds {column.type}, not one number or text "
+                "a cell. Spread it over plain columns, or leave it out with --ignore."
+            ) from None
+
+
+def is_string(column: pa.Array) -> bool:
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def trimmed(strings: pa.Array) -> pa.Array:
+    strings = pc.utf8_trim_whitespace(strings)
+    return pc.if_else(pc.equal(pc.binary_length(strings), 0), None, strings)
+
+
+def matches(strings: pa.Array, pattern: str) -> np.ndarray:
+    """Which cells match the whole pattern, in any letter case. Nulls do not."""
+    found = pc.match_substring_regex(strings, f"^(?:{pattern})$", ignore_case=True)
+    return found.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def distinct(strings: pa.Array) -> tuple[list[str], np.ndarray]:
+    """The distinct values, and each cell's position among them: -1 for null."""
+    encoded = strings.dictionary_encode()
+    return encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy()
+
+
+def tidy(text: str) -> str:
+    """One spelling of a name, whichever system composed its accents and spaces."""
+    return unicodedata.normalize("NFC", text.replace("\xa0", " ").strip().strip("\ufeff\u200b"))
+
+
+def is_unnamed(name: str) -> bool:
+    return _UNNAMED.fullmatch(name) is not None
+
+
+def column_names(header: Sequence[str], path: Path) -> list[str]:
+    names = [tidy(cell) or f"Unnamed: {at}" for at, cell in enumerate(header)]
+    if len(set(names)) < len(names):
+        twice = Counter(names).most_common(1)[0][0]
+        raise InputError(
+            f"{path} has more than one column named {shown(twice)}. Give each column its own "
+            "name in a header row; if the header is further down, use --skip-rows."
+        )
+    return names
+
+
+def find_header(records: Sequence[Sequence[str]]) -> int:
+    """The position of the first record that is too full to be a title."""
+    filled = [sum(bool(cell.strip()) for cell in record) for record in records]
+    fullest = max(filled)
+    for at, (record, count) in enumerate(zip(records, filled, strict=True)):
+        # pandas leaves the name of its index empty.
+        indexed = count > 0 and count == len(record) - 1 and not record[0].strip()
+        if count + indexed > fullest / 2:
+            return at
+    return 0
+
+
+def without_filler(rows: Rows) -> Rows:
+    """Drop blank rows, and the headers that joined files repeat."""
+    if len(rows.names) == 1:
+        return rows  # A blank is then an empty cell, and dropping it would shift the output.
+    suspects = np.arange(len(rows))
+    for name in rows.table.column_names:
+        cells = rows[name].take(suspects)
+        filler = pc.is_null(cells)
+        if is_string(cells):
+            words = pa.array(["", name, "\ufeff" + name], cells.type)
+            filler = pc.or_(filler, pc.is_in(pc.utf8_trim_whitespace(cells), words))
+        suspects = suspects[filler.to_numpy(zero_copy_only=False)]
+        if not len(suspects):
+            return rows
+    kept = np.delete(np.arange(len(rows)), suspects)
+    return replace(rows, table=rows.table.take(kept), places=rows.places[kept])

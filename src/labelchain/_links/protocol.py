@@ -1,0 +1,68 @@
+"""What fitted links offer, and what a learner of links does."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from labelchain._base.training_data import TrainingData
+from labelchain._search.allowed import RowConditions
+from labelchain._search.costs import Costs
+from labelchain._search.trees import ProbabilityTrees
+
+
+class Links(Protocol):
+    """P(label | features, earlier labels) for every label, in chain order."""
+
+    @property
+    def n_labels(self) -> int: ...
+
+    @property
+    def costs(self) -> Costs: ...
+
+    def prepare(self, X: Any, names: Any) -> Any:
+        """Return X in the form that `trees` takes. `names` are the training columns, or None."""
+
+    def block_rows(self, X: Any, n_sets: int, n_chains: int) -> int:
+        """Say how many rows to take at once, with `n_sets` held for each in each chain.
+
+        It depends on the job alone, so that results cannot depend on the number of threads.
+        """
+
+    def trees(
+        self, X: Any, rows: slice, conditions: RowConditions, shared: dict[int, Any]
+    ) -> ProbabilityTrees:
+        """Return some rows' trees. The chains of a mixture may keep common work in `shared`."""
+
+
+class HeldOut(NamedTuple):
+    """Links, one for each order, that did not learn from the training `rows`; X is their input."""
+
+    rows: np.ndarray
+    links: Sequence[Links]
+    X: Any
+
+
+class Learned(NamedTuple):
+    """Links for each order that was asked for.
+
+    A learner that has out-of-fold predictions anyway hands them over as `held_out`, and the model
+    is calibrated on them. `notes` tell the user what it chose, by topic.
+    """
+
+    links: Sequence[Links]
+    held_out: Sequence[HeldOut] = ()
+    notes: dict[str, str] | None = None
+
+
+class Learner(Protocol):
+    """Fits links. Link j of an order predicts column `order[j]` of Y."""
+
+    def prepare(self, X: Any, names: Any) -> Any:
+        """Return X in the form that `learn` takes, or refuse it."""
+
+    def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
+        """Fit a chain in each order. Without `chained`, each link sees the features alone."""
+
+    def for_order_search(self) -> "Learner":
+        """Return a learner that is quick enough to try many orders with."""

@@ -1,0 +1,115 @@
+"""Links for the compiled search: logit_j = scorer(x)_j + y @ coupling[:, j]."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from labelchain._base.errors import InputError
+from labelchain._base.state import stored_as
+from labelchain._scorers.linear import LinearScorer, finite_weights
+from labelchain._scorers.protocol import Scorer
+from labelchain._search.allowed import RowConditions
+from labelchain._search.compiled import CompiledTrees, Coupling
+from labelchain._search.costs import Costs
+
+_COSTS = Costs(1_000_000, 25, 14, copies_listing=False, threaded=True)
+# Blocks fit the processor's cache.
+_CACHED_CELLS, _CACHED_LOGITS, _CACHED_FEATURES = 2**21, 2**16, 2**20
+# In multiplications: less work than this does not repay waking a thread.
+_WORTH_A_THREAD = 300_000
+_MULTIPLICATIONS_A_NODE = 50
+_BLOCKS_A_BATCH = 16
+# However costly a row is, smaller blocks would spend their time in Python.
+_FEWEST_COSTLY_ROWS = 64
+
+
+@stored_as("scored_links")
+@dataclass(frozen=True, eq=False)
+class ScoredLinks:
+    """A scorer and a coupling. `coupling[i, j]` is zero unless label i comes before label j."""
+
+    scorer: Scorer
+    coupling: np.ndarray
+
+    def __post_init__(self) -> None:
+        # Kernels trust this shape, and it may come from a file.
+        coupling = finite_weights(self.coupling, "coupling")
+        if coupling.shape != (len(coupling),) * 2 or np.tril(coupling != 0).any():
+            raise InputError("The links' weights do not form a chain.")
+        object.__setattr__(self, "coupling", coupling)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "searchable"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Arrays that were sent to another process can arrive read-only, which kernels refuse.
+        vars(self).update(state)
+        self.__post_init__()
+
+    @property
+    def n_labels(self) -> int:
+        return len(self.coupling)
+
+    @property
+    def costs(self) -> Costs:
+        return _COSTS
+
+    @cached_property
+    def searchable(self) -> Coupling:
+        return Coupling(self.coupling)
+
+    def prepare(self, X: Any, names: Any) -> Any:
+        return self.scorer.prepare(X)
+
+    def block_rows(self, X: Any, n_sets: int, n_chains: int) -> int:
+        n_labels, width = self.n_labels, self.scorer.row_cost(X)
+        most = min(
+            _CACHED_CELLS // (n_chains * n_sets * (n_labels + 8)),
+            _CACHED_LOGITS // n_labels,
+            max(_CACHED_FEATURES // width, _FEWEST_COSTLY_ROWS),
+        )
+        fewest = _WORTH_A_THREAD // (width + _MULTIPLICATIONS_A_NODE * n_labels * n_sets)
+        return max(1, min(most, max(fewest, -(-X.shape[0] // _BLOCKS_A_BATCH))))
+
+    def trees(
+        self, X: Any, rows: slice, conditions: RowConditions, shared: dict[int, Any]
+    ) -> CompiledTrees:
+        return CompiledTrees(self.searchable, self.logits(X, rows, shared), conditions)
+
+    def logits(self, X: Any, rows: slice, shared: dict[int, Any]) -> np.ndarray:
+        """Return every link's logit with all labels at 0."""
+        if (scores := shared.get(id(self.scorer))) is None:
+            scores = shared[id(self.scorer)] = self.scorer.score(X, rows)
+        logits = self._from_scores(scores)
+        if logits.shape != (rows.stop - rows.start, len(self.coupling)):
+            raise InputError("The scorer does not give each label of each row one logit.")
+        return logits
+
+    def _from_scores(self, scores: np.ndarray) -> np.ndarray:
+        """Chains that share a scorer override this, to restate its scores in their own order."""
+        return scores
+
+
+@stored_as("linear_links")
+@dataclass(frozen=True, eq=False)
+class LinearLinks(ScoredLinks):
+    """Links whose scorer is X @ weights + intercept. `C` is set by our own solver."""
+
+    scorer: LinearScorer
+    C: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        shape = (self.n_labels,)
+        if self.scorer.intercept.shape != shape or (self.C is not None and self.C.shape != shape):
+            raise InputError("The links' weights do not form a chain.")
+
+    def to_state(self) -> dict[str, Any]:
+        return vars(self.scorer) | {"coupling": self.coupling, "C": self.C}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "LinearLinks":
+        scorer = LinearScorer(state["weights"], state["intercept"])
+        return cls(scorer, state["coupling"], state["C"])

@@ -1,0 +1,1 @@
+"""Models that read X and give every label a logit."""

@@ -1,0 +1,96 @@
+"""The linear scorer: Z = X @ weights + intercept."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from labelchain._base.errors import InputError, NonFiniteLogits
+from labelchain._base.jit import kernel
+from labelchain._base.state import stored_as
+from labelchain._features.coercion import as_numbers
+
+# Sums of thousands of such logits still fit a float64.
+LARGEST_LOGIT = 1e290
+
+
+def finite_weights(array: Any, name: str) -> np.ndarray:
+    """Return weights as kernels take them, or refuse them by name."""
+    array = np.require(array, np.float64, ["C", "A", "W"])
+    if array.size and not -LARGEST_LOGIT < array.min() <= array.max() < LARGEST_LOGIT:
+        raise InputError(f"The links' {name} are not all finite.")
+    return array
+
+
+@stored_as("linear_scorer")
+@dataclass(frozen=True, eq=False)
+class LinearScorer:
+    """`weights` is (features, labels)."""
+
+    weights: np.ndarray
+    intercept: np.ndarray
+
+    def __post_init__(self) -> None:
+        # Kernels trust these shapes, and they may come from a file.
+        for name in ("weights", "intercept"):
+            object.__setattr__(self, name, finite_weights(getattr(self, name), name))
+        if self.weights.ndim != 2 or self.weights.shape[1:] != self.intercept.shape:
+            raise InputError("The links' weights do not form a chain.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LinearScorer, (self.weights, self.intercept)
+
+    def prepare(self, X: Any) -> Any:
+        return as_numbers(X)
+
+    def row_cost(self, X: Any) -> int:
+        return X.shape[1] if isinstance(X, np.ndarray) else 1
+
+    def score(self, X: Any, rows: slice) -> np.ndarray:
+        if X.shape[1] != len(self.weights):
+            raise InputError(f"The links need {len(self.weights)} features, not {X.shape[1]}.")
+        if isinstance(X, np.ndarray):
+            with np.errstate(over="ignore", invalid="ignore"):
+                logits = X[rows].astype(np.float64, copy=False) @ self.weights
+        else:
+            starts = X.indptr[rows.start : rows.stop + 1]
+            logits = np.zeros((rows.stop - rows.start, len(self.intercept)))
+            if not _add_sparse_product(starts, X.indices, X.data, self.weights, logits):
+                raise InputError("X is a malformed sparse matrix: an index is out of range.")
+        # NaN and infinity in X reach the logits, which are far fewer to check.
+        if not _add_intercept(logits, self.intercept):
+            raise NonFiniteLogits("X has values so large that the links overflow.")
+        return logits
+
+
+@kernel
+def _add_sparse_product(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+) -> bool:
+    if len(starts) != len(out) + 1:
+        return False
+    for row in range(len(out)):
+        if starts[row] < 0 or starts[row + 1] > min(len(columns), len(values)):
+            return False
+        for entry in range(starts[row], starts[row + 1]):
+            column, value = columns[entry], values[entry]
+            if not 0 <= column < len(weights):
+                return False
+            for label in range(out.shape[1]):
+                out[row, label] += value * weights[column, label]
+    return True
+
+
+@kernel
+def _add_intercept(logits: np.ndarray, intercept: np.ndarray) -> bool:
+    finite = True
+    for row in range(len(logits)):
+        for label in range(len(intercept)):
+            logit = logits[row, label] + intercept[label]
+            finite &= abs(logit) < np.inf
+            logits[row, label] = min(max(logit, -LARGEST_LOGIT), LARGEST_LOGIT)
+    return finite

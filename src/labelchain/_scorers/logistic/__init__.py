@@ -1,0 +1,1 @@
+"""The solver that fits many logistic regressions at once."""
