@@ -3,12 +3,20 @@
 import numpy as np
 
 
-def balanced_folds(Y: np.ndarray, n_folds: int, rng: np.random.Generator) -> np.ndarray:
-    """Return each row's fold number.
+def balanced_folds(
+    Y: np.ndarray, n_folds: int, rng: np.random.Generator, groups: np.ndarray | None = None
+) -> np.ndarray:
+    """Return each row's fold number. Rows that share a value of `groups` share a fold.
 
     This is iterative stratification (Sechidis, Tsoumakas and Vlahavas, 2011), a label at a
     time: from the rarest label up, its undealt rows go to the folds that have least of it.
     """
+    if groups is not None:
+        codes = np.unique(groups, return_inverse=True)[1]
+        pooled = np.zeros((codes.max() + 1, Y.shape[1]), np.int8)
+        rows, labels = np.nonzero(Y == 1)
+        pooled[codes[rows], labels] = 1
+        return balanced_folds(pooled, n_folds, rng)[codes]
     n_rows = len(Y)
     shuffled = rng.permutation(n_rows)
     carries = np.ascontiguousarray((Y == 1)[shuffled].T)

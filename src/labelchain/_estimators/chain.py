@@ -1,5 +1,6 @@
 """The probabilistic classifier chain."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -10,22 +11,24 @@ from labelchain._base.errors import InputError
 from labelchain._base.label_names import default_names
 from labelchain._base.label_values import NOT_CONSTANT
 from labelchain._base.seeds import fixed_seed
-from labelchain._estimators.fitting import pack_seen, prepare
+from labelchain._base.training_data import TrainingData
+from labelchain._estimators.fitting import fit_model, pack_seen
 from labelchain._estimators.labels import read_labels
 from labelchain._estimators.order import choose_order
-from labelchain._estimators.predictor import JointPredictor
+from labelchain._estimators.promises import CalibratedPredictor
 from labelchain._inference.member import Member
 from labelchain._inference.mixture import Mixture
 from labelchain._links.conversion import simplify
+from labelchain._links.gated import ungated
 from labelchain._links.generic import GenericLinks
-from labelchain._links.learners import learner_for
 from labelchain._links.logistic import LogisticLinks
+from labelchain._links.protocol import Learner
 from labelchain._links.scored import LinearLinks
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Strategy
 
 
-class ProbabilisticClassifierChain(JointPredictor):
+class ProbabilisticClassifierChain(CalibratedPredictor):
     """A model of P(label set | x), with fast exact search for the best set.
 
     Link j predicts label j from the features and the earlier labels. `inference`, `loss`,
@@ -39,8 +42,9 @@ class ProbabilisticClassifierChain(JointPredictor):
         None is Y's column order. Outputs are always in Y's column order.
     inference : strategy or str, optional
         How to look for the most probable set. None is `Exact()`.
-    loss : "subset", "hamming" or "f1"
-        What `predict` optimises.
+    loss : "subset", "hamming", "f1", "f:BETA", "macro-f1" or "micro-f1"
+        What `predict` optimises. The last two need thresholds, which `fit` learns for both if
+        either is set, and always with `AutoLinks`.
     constraints : Constraints, optional
     n_jobs : int, optional
         Threads. None is every core for linear links, and one for fitting other learners.
@@ -52,6 +56,9 @@ class ProbabilisticClassifierChain(JointPredictor):
         Draws a row for marginals, Hamming and F1, where the label sets are too many to list.
     order_budget : int
         The most orders that `order="search"` scores.
+    hierarchy : dict, optional
+        Maps a label to its parent or parents, by name or index. A label implies its ancestors in
+        Y, is learned from its parents' rows, and has probability 0 without them.
 
     Attributes
     ----------
@@ -67,8 +74,6 @@ class ProbabilisticClassifierChain(JointPredictor):
         For other links, the fitted classifiers in chain order; None for a constant label.
     """
 
-    _chained = True
-
     def __init__(
         self,
         estimator: Any = None,
@@ -82,6 +87,7 @@ class ProbabilisticClassifierChain(JointPredictor):
         transformer: Any = None,
         n_samples: int = 2000,
         order_budget: int = 20,
+        hierarchy: Mapping[Any, Any] | None = None,
     ) -> None:
         self.estimator = estimator
         self.order = order
@@ -93,19 +99,20 @@ class ProbabilisticClassifierChain(JointPredictor):
         self.transformer = transformer
         self.n_samples = n_samples
         self.order_budget = order_budget
+        self.hierarchy = hierarchy
 
-    def fit(self, X: Any, Y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, Y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Fit one link a label, on the features and the true earlier labels.
 
         Y holds 0, 1, or NaN for unknown. A row is left out of the link of an unknown label, and
-        later links see that label's training rate in its place.
+        later links see that label's training rate in its place. Rows that share a value of
+        `groups` stay together in inner folds.
         """
-        learner = learner_for(self.estimator)
-        data, transformer = prepare(self, learner, X, Y, sample_weight)
-        order = choose_order(self.order, self.order_budget, learner, data, self.random_state)
-        member = Member(learner.learn(data, [order], self._chained).links[0], order)
-        self._adopt(Mixture([member], data.label_names, pack_seen(data.Y), data.seed), transformer)
+        fit_model(self, X, Y, sample_weight, groups)
         return self
+
+    def _orders(self, learner: Learner, data: TrainingData) -> list[np.ndarray]:
+        return [choose_order(self.order, self.order_budget, learner, data, self.random_state)]
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. `estimator__…` ones also reach the default learner."""
@@ -124,7 +131,7 @@ class ProbabilisticClassifierChain(JointPredictor):
         if not isinstance(chain, ClassifierChain):
             raise InputError(f"from_sklearn takes a ClassifierChain, not {type(chain).__name__}.")
         check_is_fitted(chain)
-        if needs_refit := sorted({"estimator", "order", "transformer"} & set(params)):
+        if needs_refit := sorted({"estimator", "hierarchy", "order", "transformer"} & set(params)):
             raise InputError(f"from_sklearn does not refit, so it cannot change {needs_refit[0]}.")
         if chain.cv is not None and getattr(chain, "chain_method_", "predict") != "predict":
             raise InputError("This chain's links were trained on scores, not on 0/1 labels.")
@@ -188,9 +195,11 @@ class ProbabilisticClassifierChain(JointPredictor):
         return self._mixture.members[0]
 
     def _links(self, kind: type) -> Any:
-        if not isinstance(self._member.links, kind):
-            raise AttributeError("Linear links have coef_; other links have estimators_.")
-        return self._member.links
+        if not isinstance(links := ungated(self._member.links), kind):
+            raise AttributeError(
+                "Linear links have coef_, and links of other classifiers have estimators_."
+            )
+        return links
 
 
 class IndependentLabels(ProbabilisticClassifierChain):

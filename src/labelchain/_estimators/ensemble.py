@@ -1,6 +1,7 @@
 """Chains in different orders, as one mixture distribution."""
 
 import math
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,16 +11,17 @@ from sklearn.utils.validation import check_is_fitted
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.limits import MAX_CHAINS
 from labelchain._base.seeds import random_seed
+from labelchain._base.training_data import TrainingData
+from labelchain._decisions.losses import Loss
 from labelchain._estimators.chain import ProbabilisticClassifierChain
-from labelchain._estimators.fitting import pack_seen, prepare
-from labelchain._estimators.order import choose_order
-from labelchain._estimators.predictor import JointPredictor
-from labelchain._inference.member import Member
+from labelchain._estimators.fitting import fit_model
+from labelchain._estimators.order import choose_order, parents_first
+from labelchain._estimators.promises import CalibratedPredictor
 from labelchain._inference.mixture import Mixture
-from labelchain._links.learners import learner_for
+from labelchain._links.protocol import Learner
 
 
-class ChainEnsemble(JointPredictor):
+class ChainEnsemble(CalibratedPredictor):
     """The mean of several chains' joint distributions, with a chain's prediction methods.
 
     It predicts the mixture's most probable set; it does not vote label by label.
@@ -51,19 +53,25 @@ class ChainEnsemble(JointPredictor):
         self.n_chains = n_chains
         self.random_state = random_state
 
-    def fit(self, X: Any, Y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, Y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Fit every member on all the rows."""
-        n_chains = check_count("n_chains", self.n_chains, 1, MAX_CHAINS)
+        check_count("n_chains", self.n_chains, 1, MAX_CHAINS)
         if not isinstance(self._options, ProbabilisticClassifierChain):
             raise InputError(f"chain must be a ProbabilisticClassifierChain, not {self.chain!r}.")
-        options, random_state = self._options, self._random_state()
-        learner = learner_for(options.estimator)
-        data, transformer = prepare(self, learner, X, Y, sample_weight)
-        first = choose_order(options.order, options.order_budget, learner, data, random_state)
-        orders = _different_orders(first, n_chains, random_seed(random_state))
-        members = list(map(Member, learner.learn(data, orders, True).links, orders))
-        self._adopt(Mixture(members, data.label_names, pack_seen(data.Y), data.seed), transformer)
+        fit_model(self, X, Y, sample_weight, groups)
         return self
+
+    def _learner(self) -> Learner:
+        return self._options._learner()
+
+    def _loss(self, name: Any) -> Loss:
+        return self._options._loss(name)
+
+    def _orders(self, learner: Learner, data: TrainingData) -> list[np.ndarray]:
+        options, random_state = self._options, self._random_state()
+        first = choose_order(options.order, options.order_budget, learner, data, random_state)
+        orders = _different_orders(first, self.n_chains, random_seed(random_state))
+        return [parents_first(order, data) for order in orders]
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. `chain__…` ones go to a copy of the template, which others may share."""
@@ -79,7 +87,10 @@ class ChainEnsemble(JointPredictor):
         for member in whole.members:
             chain = clone(self._options).set_params(order=member.order.tolist())
             chain._adopt(
-                Mixture([member], whole.label_names, whole.seen, whole.seed), self.transformer_
+                Mixture([member], whole.label_names, whole.seen, whole.seed),
+                self.transformer_,
+                self._hierarchy,
+                replace(self._findings, calibration=None, scores={}),
             )
             for name in {"n_features_in_", "feature_names_in_"} & set(vars(self)):
                 setattr(chain, name, getattr(self, name))

@@ -5,10 +5,17 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from labelchain._base.errors import InputError
+from labelchain._base.hierarchy import Hierarchy
+from labelchain._decisions.confidence import apply_curve
 from labelchain._estimators.chain import IndependentLabels
 from labelchain._estimators.ensemble import ChainEnsemble
+from labelchain._estimators.findings import Findings
+from labelchain._estimators.fitting import fit_model
+from labelchain._estimators.promises import MAX_SETS
 from labelchain._inference.explored import ExploredTree, explored_tree
 from labelchain._inference.results import SearchResult
+from labelchain._search.strategies import Exact
 
 
 def settings_of(model: Any) -> Any:
@@ -54,4 +61,49 @@ def explore(
     chain: Any, X: Any, given: Any, ranked: np.ndarray, greedy: np.ndarray, max_tips: int
 ) -> ExploredTree:
     """Trace the part of one row's probability tree that a search has to look at."""
-    return explored_tree(chain._batch(X, given), ranked, greedy, max_tips)
+    return explored_tree(
+        chain._for_search(chain._batch(X, given), Exact()), ranked, greedy, max_tips
+    )
+
+
+def fit(model: Any, X: Any, Y: Any, *, groups: Any = None, calibrate: bool = False) -> None:
+    """Fit in place; with `calibrate`, by cross-fitting on the same rows."""
+    fit_model(model, X, Y, None, groups, calibrate=calibrate)
+
+
+def findings_of(model: Any) -> Findings:
+    """Return what a fitted model knows besides its links."""
+    return model._findings
+
+
+def typical_row(model: Any) -> np.ndarray | dict[str, Any] | None:
+    """Return the training rows' medians and modes, by name for a table; None if not known."""
+    return model._findings.typical_row
+
+
+def is_calibrated(model: Any) -> bool:
+    """Tell whether `confidence` and `accept` work, with the model's parameters as they are now."""
+    try:
+        model._track_record()
+    except InputError:
+        return False
+    return True
+
+
+def with_ancestors(model: Any, Y: np.ndarray, label_names: list[str]) -> np.ndarray:
+    """Complete true labels (0, 1, or NaN) by the model's hierarchy, as `fit` does."""
+    hierarchy = Hierarchy.stated(model._options.hierarchy, label_names)
+    return Y if hierarchy is None else hierarchy.with_ancestors(Y)
+
+
+def judge(model: Any, X: Any, precision: float | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return `confidence` and, with a `precision`, `accept`, from one pass over the rows."""
+    loss, record = model._track_record()
+    threshold = None if precision is None else model._acceptance_threshold(precision)
+    scores = model._scored_answer(model._batch(X, None), loss)[1]
+    return apply_curve(record.curve, scores), None if threshold is None else scores >= threshold
+
+
+def cover(model: Any, X: Any, coverage: float) -> tuple[list[np.ndarray], np.ndarray]:
+    """Return the lists of `cover`, and which of them were cut."""
+    return model._cover(X, coverage, MAX_SETS)

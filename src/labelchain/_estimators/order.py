@@ -8,16 +8,15 @@ import numpy as np
 
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.folds import balanced_folds
+from labelchain._base.hierarchy import Hierarchy
 from labelchain._base.label_names import columns_of
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.seeds import random_seed
 from labelchain._base.threads import count_threads
 from labelchain._base.training_data import TrainingData
-from labelchain._estimators.fitting import pack_seen
+from labelchain._estimators.fitting import mixture_of
 from labelchain._inference import queries
 from labelchain._inference.batch import Batch
-from labelchain._inference.member import Member
-from labelchain._inference.mixture import Mixture
 from labelchain._links.protocol import Learner
 
 _FOLDS = 3
@@ -28,7 +27,20 @@ _WORST_LOG_PROBA_A_LABEL = -5.0
 def choose_order(
     order: Any, budget: int, learner: Learner, training: TrainingData, random_state: Any
 ) -> np.ndarray:
-    """Turn the `order` parameter into column indices."""
+    """Turn the `order` parameter into column indices, with parents before their children."""
+    return parents_first(_stated_order(order, budget, learner, training, random_state), training)
+
+
+def parents_first(order: np.ndarray, training: TrainingData) -> np.ndarray:
+    """Make an order fit the hierarchy, if there is one."""
+    if not training.parents:
+        return order
+    return Hierarchy(training.parents, training.label_names).parents_first(order)
+
+
+def _stated_order(
+    order: Any, budget: int, learner: Learner, training: TrainingData, random_state: Any
+) -> np.ndarray:
     n_labels = len(training.label_names)
     budget = check_count("order_budget", budget, 1, 100_000)
     if order is None:
@@ -57,7 +69,10 @@ def _search_order(learner: Learner, training: TrainingData, budget: int) -> np.n
         raise InputError(f"order='search' needs at least {_FOLDS} fully labelled rows.")
     rng = np.random.default_rng(training.seed)
     fold = np.full(len(complete), -1)
-    fold[complete] = balanced_folds(training.Y[complete], _FOLDS, rng)
+    groups = None if training.groups is None else training.groups[complete]
+    if groups is not None and len(np.unique(groups)) < _FOLDS:
+        raise InputError(f"order='search' needs at least {_FOLDS} groups.")
+    fold[complete] = balanced_folds(training.Y[complete], _FOLDS, rng, groups=groups)
     quick = replace(training, seeded=True)
     scores: dict[tuple[int, ...], float] = {}
     for _, order in zip(
@@ -95,11 +110,9 @@ def _held_out_score(
     fitting, held_out = (
         training.take(np.flatnonzero(rows)) for rows in (fold != part, fold == part)
     )
-    (links,) = learner.learn(fitting, [order], True).links
-    mixture = Mixture(
-        [Member(links, order)], training.label_names, pack_seen(fitting.Y), training.seed
-    )
-    X = links.prepare(held_out.X, None)
+    orders = [parents_first(order, training)]
+    mixture = mixture_of(learner.learn(fitting, orders, True).links, orders, fitting)
+    X = mixture.costliest.prepare(held_out.X, None)
     batch = Batch(mixture, mixture.under(None), X, None, None, None, count_threads(training.n_jobs))
     log_proba = queries.log_probabilities(batch, held_out.Y)
     floored = np.maximum(log_proba, _WORST_LOG_PROBA_A_LABEL * len(order))

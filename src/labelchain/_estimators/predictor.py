@@ -1,5 +1,7 @@
 """The prediction methods that a chain and an ensemble share."""
 
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,12 @@ from sklearn.utils.validation import validate_data
 from labelchain._base import limits
 from labelchain._base.arrays import check_sample_weight
 from labelchain._base.errors import InputError, check_count
+from labelchain._base.hierarchy import Hierarchy
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.seeds import random_seed
 from labelchain._base.threads import count_threads
 from labelchain._decisions.losses import Loss, as_loss
+from labelchain._estimators.findings import Findings
 from labelchain._estimators.labels import align_given, align_labels
 from labelchain._features.coercion import (
     as_pandas,
@@ -26,8 +30,11 @@ from labelchain._features.coercion import (
 )
 from labelchain._inference import queries, shortcut
 from labelchain._inference.batch import TRANSFORMED_ROWS, Batch
-from labelchain._inference.mixture import Mixture, check_constraints
+from labelchain._inference.mixture import ConstrainedMixture, Mixture, check_constraints
 from labelchain._inference.results import SearchResult
+from labelchain._links.learners import learner_for
+from labelchain._links.protocol import Learner
+from labelchain._search.constraints import Constraints, stated
 from labelchain._search.parsing import as_strategy
 from labelchain._search.strategies import Exact, Exhaustive, Strategy
 
@@ -38,7 +45,12 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     Wherever a method takes `given`, that is an (n, m) array of 0, 1, or NaN for "to predict".
     """
 
+    _chained = True
+    # Whether a learner's out-of-fold answers may choose a rule for the search.
+    _may_rule_out_sets = True
     _mixture: Mixture
+    _hierarchy: Hierarchy | None
+    _findings: Findings
     # How the command line read the training file, if it did the training.
     _schema: Any
 
@@ -49,13 +61,11 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any, *, given: Any = None) -> np.ndarray:
         """Return the best label set of each row for the `loss`, as (n, m) integers."""
-        batch = self._batch(X, given)
-        if not (loss := self._check_loss()).searches:
-            return queries.decisions(batch, loss, self._n_samples())
+        batch, loss = self._batch(X, given), self._fitted_loss()
+        if not loss.searches:
+            return queries.decisions(self._for_decision(batch), loss, self._n_samples())
         strategy = as_strategy(self._options.inference)
-        if shortcut.applies(batch, strategy):
-            return shortcut.modes(batch, strategy)
-        return self._search(batch, strategy).labels
+        return shortcut.modes(self._for_search(batch, strategy), strategy)
 
     def predict_proba(self, X: Any, *, given: Any = None) -> np.ndarray:
         """Return each label's marginal probability, (n, m).
@@ -63,7 +73,7 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         The other labels are summed out, exactly or by sampling (see `n_samples`). The result is
         conditional on the constraints and on `given`.
         """
-        return queries.marginals(self._batch(X, given), self._n_samples())
+        return self._marginals(self._batch(X, given))
 
     def search(self, X: Any, inference: Any = None, *, given: Any = None) -> SearchResult:
         """Look for each row's most probable label set, by `inference` or the model's own."""
@@ -76,7 +86,8 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         The search is always exact. It takes its budget from `inference`, if that is `Exact`.
         """
         k = check_count("k", k, 1, limits.MAX_TOP_K)
-        return queries.best_sets(self._batch(X, given), self._exact_strategy(), k)
+        batch, strategy = self._batch(X, given), self._exact_strategy()
+        return queries.best_sets(self._for_search(batch, strategy), strategy, k)
 
     def joint_log_proba(self, X: Any, Y: Any) -> np.ndarray:
         """Return log P(Y[i] | X[i]) for each row, regardless of constraints.
@@ -85,10 +96,17 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         """
         batch = self._batch(X, None, with_constraints=False)
         labels = align_labels(Y, self._mixture.label_names, batch.n_rows)
+        impossible = np.zeros(len(labels), bool)
+        if self._hierarchy is not None:
+            impossible, labels = (
+                self._hierarchy.breaks(labels),
+                self._hierarchy.with_ancestors(labels),
+            )
         log_proba = queries.log_probabilities(batch, np.maximum(labels, 0))
         if (partial := np.flatnonzero((labels == UNKNOWN).any(axis=1))).size:
             batch.given = labels
             log_proba[partial] = queries.log_evidence(batch.take(partial), self._n_samples())
+        log_proba[impossible] = -np.inf
         return log_proba
 
     def sample(self, X: Any, n_samples: int = 1, *, random_state: Any = None) -> np.ndarray:
@@ -104,21 +122,92 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of rows whose known labels are all predicted correctly."""
         predicted = self.predict(X)
-        truth = align_labels(y, self._mixture.label_names, len(predicted))
+        truth = self._truth(y, len(predicted))
         weight = check_sample_weight(sample_weight, len(truth)) * (truth != UNKNOWN).any(axis=1)
         if not weight.any():
             raise InputError("Y has no known label to score.")
         return float(np.average((truth != 1 - predicted).all(axis=1), weights=weight))
 
     def _search(self, batch: Batch, inference: Any, first_row: int = 0) -> SearchResult:
-        found = queries.best_sets(batch, as_strategy(inference), 1, first_row=first_row)
+        strategy = as_strategy(inference)
+        found = queries.best_sets(
+            self._for_search(batch, strategy), strategy, 1, first_row=first_row
+        )
         return SearchResult(found.labels[:, 0], found.log_proba[:, 0], found.nodes, found.optimal)
 
-    def _answer(self, batch: Batch, inference: Any, first_row: int = 0) -> SearchResult:
-        if not (loss := self._check_loss()).searches:
-            return queries.judged_decisions(batch, loss, self._n_samples())
+    def _answer(
+        self, batch: Batch, inference: Any, first_row: int = 0, loss: Loss | None = None
+    ) -> SearchResult:
+        loss = self._fitted_loss() if loss is None else loss
+        if not loss.searches:
+            return queries.judged_decisions(self._for_decision(batch), loss, self._n_samples())
         chosen = self._options.inference if inference is None else inference
         return self._search(batch, chosen, first_row)
+
+    def _marginals(self, batch: Batch) -> np.ndarray:
+        marginals = queries.marginals(batch, self._n_samples())
+        return marginals if self._hierarchy is None else self._hierarchy.cap(marginals)
+
+    def _truth(self, Y: Any, n_rows: int) -> np.ndarray:
+        truth = align_labels(Y, self._mixture.label_names, n_rows)
+        return truth if self._hierarchy is None else self._hierarchy.with_ancestors(truth)
+
+    def _stated_constraints(self) -> Constraints | None:
+        constraints = check_constraints(self._options.constraints)
+        return constraints if constraints is not None and stated(constraints) else None
+
+    def _search_constraints(self, strategy: Strategy, given: Any) -> Constraints | None:
+        """The rule that the model chose applies only where the user has stated nothing."""
+        if self._options.constraints is None and given is None and strategy._obeys_constraints:
+            return self._findings.search_rule
+        return self._stated_constraints()
+
+    def _for_search(self, batch: Batch, strategy: Strategy) -> Batch:
+        is_plain = self._hierarchy is None and self._findings.search_rule is None
+        if is_plain or not strategy._obeys_constraints:
+            return batch
+        return self._under(batch, self._search_constraints(strategy, batch.given))
+
+    def _for_decision(self, batch: Batch) -> Batch:
+        return batch if self._hierarchy is None else self._under(batch, self._stated_constraints())
+
+    def _under(self, batch: Batch, constraints: Constraints | None) -> Batch:
+        """Gated links make sets that break a hierarchy improbable; this rules them out."""
+        within = self._within(constraints, self._hierarchy)
+        return replace(batch, constrained=self._mixture.under(within))
+
+    @staticmethod
+    @lru_cache(16)
+    def _within(constraints: Constraints | None, hierarchy: Hierarchy | None) -> Constraints | None:
+        if hierarchy is None:
+            return constraints
+        constraints = constraints or Constraints()
+        return replace(constraints, implies=[*(constraints.implies or ()), *hierarchy.pairs])
+
+    def _constrained(self) -> ConstrainedMixture:
+        """Return the distribution under the user's constraints."""
+        if self._hierarchy is None or self._stated_constraints() is None:
+            return self._mixture.under(self._options.constraints)
+        return self._mixture.under(self._within(self._options.constraints, self._hierarchy))
+
+    def _loss(self, name: Any) -> Loss:
+        return as_loss(name)
+
+    def _fitted_loss(self) -> Loss:
+        return self._with_thresholds(self._check_loss())
+
+    def _with_thresholds(self, loss: Loss) -> Loss:
+        if not loss.needs_thresholds:
+            return loss
+        if loss.name not in self._findings.thresholds:
+            raise InputError(
+                f"loss={loss.name!r} needs thresholds, and this model was fitted without them. "
+                "Fit it again with that loss: they are learned from the training rows."
+            )
+        return loss.with_thresholds(self._findings.thresholds[loss.name])
+
+    def _learner(self) -> Learner:
+        return learner_for(self._options.estimator)
 
     def _exact_strategy(self) -> Strategy:
         strategy = as_strategy(self._options.inference)
@@ -138,7 +227,7 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self._n_samples()
 
     def _check_loss(self) -> Loss:
-        loss = as_loss(self._options.loss)
+        loss = self._loss(self._options.loss)
         strategy = as_strategy(self._options.inference)
         if not loss.searches and not isinstance(strategy, Exact):
             raise InputError(
@@ -147,9 +236,12 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             )
         return loss
 
-    def _batch(self, X: Any, given: Any, *, with_constraints: bool = True) -> Batch:
+    def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _batch(self, X: Any, given: Any, *, with_constraints: bool = True) -> Batch:
+        self._check_fitted()
         mixture, options = self._mixture, self._options
         names, transform = getattr(self, "feature_names_in_", None), None
         if self.transformer_ is not None:
@@ -160,7 +252,8 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             X = self._check_columns(as_pandas(X), names)
         if given is not None:
             given = align_given(given, mixture.label_names, X.shape[0])
-        constrained = mixture.under(options.constraints if with_constraints else None)
+            given = given if self._hierarchy is None else self._hierarchy.complete_given(given)
+        constrained = self._constrained() if with_constraints else mixture.under(None)
         return Batch(
             mixture, constrained, X, given, transform, names, count_threads(options.n_jobs)
         )
@@ -197,8 +290,14 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             validate_data(self, given_as, reset=False, skip_check_array=True)
         return X
 
-    def _adopt(self, mixture: Mixture, transformer: Any) -> None:
-        self._schema = None
+    def _adopt(
+        self,
+        mixture: Mixture,
+        transformer: Any,
+        hierarchy: Hierarchy | None = None,
+        findings: Findings | None = None,
+    ) -> None:
+        self._schema, self._hierarchy, self._findings = None, hierarchy, findings or Findings()
         self._mixture, self.transformer_ = mixture, transformer
         self.label_names_ = mixture.label_names
         self.classes_ = np.tile([0, 1], (mixture.n_labels, 1))

@@ -20,7 +20,7 @@ _QUICK_NODES = 20_000
 _SMALL_PRODUCT = 2**18
 
 
-def applies(batch: Batch, strategy: Strategy) -> bool:
+def _applies(batch: Batch, strategy: Strategy) -> bool:
     """Tell whether `modes` can answer this call."""
     return (
         type(strategy) is Exact
@@ -34,6 +34,8 @@ def applies(batch: Batch, strategy: Strategy) -> bool:
 
 def modes(batch: Batch, strategy: Any) -> np.ndarray:
     """Return the same labels as `best_sets` with k = 1."""
+    if not _applies(batch, strategy):
+        return best_sets(batch, strategy, 1).labels[:, 0]
     X, n_rows, member = batch.X, batch.n_rows, batch.mixture.members[0]
     links: Any = member.links
     search = (

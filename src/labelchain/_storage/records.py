@@ -5,6 +5,7 @@ with `stored_as`.
 """
 
 import dataclasses
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,10 +21,12 @@ import labelchain._features.table
 import labelchain._links.tree_classifier  # noqa: F401
 from labelchain._base.arrays import check_sparse_structure
 from labelchain._base.errors import InputError, check_count
-from labelchain._base.limits import MAX_CHAINS, MAX_FEATURES, MAX_LABELS
+from labelchain._base.hierarchy import Hierarchy
+from labelchain._base.limits import MAX_CHAINS, MAX_LABELS
 from labelchain._base.state import PARTS, are_names
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.ensemble import ChainEnsemble
+from labelchain._estimators.findings import Findings
 from labelchain._inference.member import Member
 from labelchain._inference.mixture import Mixture
 from labelchain._io.schema import Schema
@@ -98,6 +101,8 @@ def _model_state(model: Any) -> Fields:
         "feature_names": None if names is None else list(names),
         "transformer": model.transformer_,
         "schema": None if schema is None else schema.to_state(),
+        "parents": None if model._hierarchy is None else model._hierarchy.parents,
+        "findings": model._findings,
     }
 
 
@@ -112,9 +117,14 @@ def _restore_model(model: Any, **state: Any) -> Any:
     _require_method([state["transformer"]], "transform")
     members = [Member(**chain) for chain in state["chains"]]
     seed = check_count("the seed", state["seed"], 0, 2**32)
-    model._adopt(Mixture(members, label_names, seen, seed), state["transformer"])
+    # Format 1 has neither of these.
+    hierarchy = _hierarchy(state.get("parents"), label_names)
+    findings = Findings.check(state.get("findings", Findings()), len(label_names))
+    model._adopt(
+        Mixture(members, label_names, seen, seed), state["transformer"], hierarchy, findings
+    )
     if state["n_features"] is not None or state["transformer"] is None:
-        model.n_features_in_ = check_count("n_features", state["n_features"], 1, MAX_FEATURES + 1)
+        model.n_features_in_ = check_count("n_features", state["n_features"], 1, sys.maxsize)
     if names is not None:
         if not are_names(names) or len(names) != model.n_features_in_:
             raise InputError("The feature names are malformed.")
@@ -122,6 +132,15 @@ def _restore_model(model: Any, **state: Any) -> Any:
     if state["schema"] is not None:
         model._schema = Schema.from_state(state["schema"])
     return model
+
+
+def _hierarchy(parents: Any, names: list[str]) -> Hierarchy | None:
+    if parents is None:
+        return None
+    check_count("the number of parent lists", len(parents), len(names), len(names))
+    return Hierarchy(
+        [[check_count("a parent", up, 0, len(names) - 1) for up in own] for own in parents], names
+    )
 
 
 def _require_method(estimators: list[Any], method: str) -> None:

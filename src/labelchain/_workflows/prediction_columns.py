@@ -1,14 +1,17 @@
 """The columns that `predict` writes for a block of rows."""
 
 import json
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from labelchain._base.errors import InputError
 from labelchain._decisions.losses import as_loss
-from labelchain._estimators.interface import answer, settings_of
+from labelchain._estimators.interface import answer, cover, is_calibrated, judge, settings_of
+from labelchain._estimators.promises import MAX_SETS
 
 
 @dataclass(frozen=True)
@@ -36,21 +39,64 @@ def prediction_frame(
         more.append({extras.tags: _tags(labels, names)})
     if extras.probability:
         more.append(certainty)
+    more += _promises(model, X, given, extras)
     if extras.marginals:
         proba = model.predict_proba(X, given=given)
         more.append({f"p({name})": column for name, column in zip(names, proba.T, strict=True)})
     if extras.top_k is not None:
-        top = model.top_k(X, extras.top_k, given=given)
-        for rank in range(extras.top_k):
-            tags, probability = _tags(top.labels[:, rank], names), np.exp(top.log_proba[:, rank])
-            more.append({f"top{rank + 1}_tags": tags, f"top{rank + 1}_probability": probability})
-        more.append({"top_optimal": top.optimal})
+        more.append(_top_sets(model, X, given, extras.top_k))
     parts = [
         kept.reset_index(drop=True),
         pd.DataFrame(labels, columns=names),
         *map(pd.DataFrame, more),
     ]
     return pd.concat(parts, axis=1)
+
+
+def _promises(model: Any, X: Any, given: np.ndarray | None, extras: Extras) -> list[dict[str, Any]]:
+    if given is not None:
+        if extras.accept is not None or extras.cover is not None:
+            raise InputError(
+                "--accept and --cover are calibrated without --given, so cannot take it."
+            )
+        return []
+    columns: dict[str, Any] = {}
+    if extras.accept is not None or (extras.probability and is_calibrated(model)):
+        columns["confidence"], accepted = judge(model, X, extras.accept)
+        columns |= {} if accepted is None else {"accepted": accepted}
+    if extras.cover is not None:
+        lists, cut = cover(model, X, extras.cover)
+        names = np.array(model.label_names_, object)
+        texts = [
+            json.dumps([names[row == 1].tolist() for row in sets], ensure_ascii=False)
+            for sets in lists
+        ]
+        columns |= {"cover": pd.array(texts, "string"), "cover_cut": cut}
+        if cut.any():
+            warnings.warn(
+                f"The lists marked cover_cut were cut at {MAX_SETS:,} sets, so the coverage may be "
+                f"below {extras.cover:g}.",
+                stacklevel=1,
+            )
+    return [columns] if columns else []
+
+
+def _top_sets(model: Any, X: Any, given: np.ndarray | None, k: int) -> dict[str, Any]:
+    names = model.label_names_
+    top = model.top_k(X, min(k, 2 ** len(names)), given=given)
+    n_rows, n_found = len(top.labels), int(np.isfinite(top.log_proba).sum(axis=1).max())
+    tags = _tags(top.labels[:, :n_found].swapaxes(0, 1).reshape(-1, len(names)), names).array
+    no_tags, no_chance = pd.array([None] * n_rows, "string"), np.zeros(n_rows)
+    columns: dict[str, Any] = {}
+    for rank in range(k):
+        exists = rank < n_found
+        columns[f"top{rank + 1}_tags"] = (
+            tags[rank * n_rows : (rank + 1) * n_rows] if exists else no_tags
+        )
+        columns[f"top{rank + 1}_probability"] = (
+            np.exp(top.log_proba[:, rank]) if exists else no_chance
+        )
+    return columns | {"top_optimal": top.optimal}
 
 
 def _tags(labels: np.ndarray, names: list[str]) -> pd.Series:

@@ -18,7 +18,7 @@ from labelchain._features.table import NumberFeatures, TableFeatures
 from labelchain._io.dataset import Dataset
 from labelchain._links.logistic import LogisticLinks
 from labelchain._links.tree_classifier import TreeClassifier
-from labelchain._search.constraints import Constraints, stated
+from labelchain._search.constraints import Constraints
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,9 @@ class Decision:
         }
         kept = None if self.no_constraints else chain.constraints
         merged = replace(kept or Constraints(), **changes)
-        chain.constraints = merged if stated(merged) else None
+        # Constraints that state nothing still overrule the rule that `auto` chose.
+        overruled = self.no_constraints or changes or kept is not None
+        chain.constraints = merged if overruled else None
         if self.loss not in (None, "subset", chain.loss):
             # A stored search method belongs to the stored loss.
             chain.inference = None
@@ -79,7 +81,9 @@ class Recipe:
     def build(self, data: Dataset, decision: Decision, *, impute: bool = True) -> Any:
         """Return the unfitted model. Without `impute`, numbers go straight to the links."""
         steps: list[Any] = []
-        if isinstance(data.X, pd.DataFrame):
+        if self.learner == "auto":
+            pass  # It reads tables and missing values itself, and scales as each scorer needs.
+        elif isinstance(data.X, pd.DataFrame):
             steps.append(TableFeatures())
         elif impute or self.scale:
             steps.append(NumberFeatures(self.scale))
@@ -94,15 +98,22 @@ class Recipe:
             n_jobs=-1 if self.learner in ("forest", "boosting") else None,
             random_state=self.seed,
             transformer=make_pipeline(*steps) if len(steps) > 1 else next(iter(steps), None),
+            hierarchy=getattr(data, "hierarchy", None),
         )
         model = chain if self.chains == 1 else ChainEnsemble(chain, self.chains)
         decision.apply(model, data.label_names)
         return model
 
     def _estimator(self) -> Any:
+        if self.embed is not None and self.learner != "auto":
+            raise InputError("--embed needs --learner auto.")
+        if self.C is not None and self.learner not in ("logistic", "rbf"):
+            raise InputError(f"--C does not apply to --learner {self.learner}.")
+        if self.learner == "auto":
+            from labelchain import AutoLinks  # type: ignore[attr-defined]
+
+            return AutoLinks(embedding=self.embed)
         if self.learner in ("forest", "boosting"):
-            if self.C is not None:
-                raise InputError(f"--C does not apply to --learner {self.learner}.")
             return TreeClassifier(self.learner)
         try:
             return None if self.C is None else LogisticLinks([float(C) for C in self.C.split(",")])

@@ -7,7 +7,8 @@ import pandas as pd
 
 from labelchain._base.cluster import connected
 from labelchain._base.errors import InputError
-from labelchain._estimators.interface import remember_schema, settings_of
+from labelchain._decisions.losses import as_loss
+from labelchain._estimators.interface import findings_of, fit, remember_schema, settings_of
 from labelchain._io.dataset import Dataset
 from labelchain._io.schema import Schema
 from labelchain._storage.model_file import save
@@ -18,11 +19,16 @@ def train(
     data: Dataset, recipe: Recipe, decision: Decision, path: Path, scheduler: str | None
 ) -> Any:
     """Fit on every row, and store with the model how to read more files like this one."""
-    if scheduler is not None and recipe.chains == 1:
-        raise InputError("--scheduler spreads the members of an ensemble, so it needs --chains.")
     model = recipe.build(data, decision)
+    has_folds = recipe.calibrate or as_loss(settings_of(model).loss).needs_thresholds
+    if scheduler is not None and not (recipe.chains > 1 or recipe.learner == "auto" or has_folds):
+        raise InputError(
+            "--scheduler spreads the members of an ensemble or inner folds, so it needs --chains, "
+            "--learner auto or --calibrate."
+        )
     with connected(scheduler):
-        model.fit(data.X, pd.DataFrame(data.Y, columns=data.label_names))
+        Y = pd.DataFrame(data.Y, columns=data.label_names)
+        fit(model, data.X, Y, groups=data.groups, calibrate=recipe.calibrate)
     # --jobs is about this run, not about the machines that will predict.
     settings_of(model).n_jobs = None
     remember_schema(model, Schema.of(data))
@@ -32,4 +38,20 @@ def train(
 
 def summary(model: Any, recipe: Recipe) -> list[str]:
     """Return what the user should know of a model that was just trained."""
-    return []
+    if recipe.learner == "logistic" and not recipe.calibrate:
+        return ["--learner auto takes longer, and is usually more accurate."]
+    findings = findings_of(model)
+    lines = [f"{topic.capitalize()}: {note}" for topic, note in findings.notes.items()]
+    if (rule := findings.search_rule) is not None and settings_of(model).constraints is None:
+        among = "those seen in training" if rule.seen_only else "those with at least one label"
+        lines.append(f"The most probable set is sought among {among}.")
+    if findings.scores:
+        scores = ", ".join(
+            f"{name}{'' if as_loss(name).higher_is_better else ' loss'} {score:.1%}"
+            for name, score in findings.scores.items()
+        )
+        lines.append(f"Out of fold, each with that --loss: {scores}.")
+    if findings.calibration is not None:
+        n_rows = len(findings.calibration.truth_scores)
+        lines.append(f"Calibrated on {n_rows:,} rows, so predict takes --accept and --cover.")
+    return lines

@@ -1,0 +1,156 @@
+"""Whether confidence, accept and cover keep their word, and what thresholds gain."""
+
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import average_precision_score, f1_score
+from sklearn.model_selection import KFold
+
+import labelchain as lc
+from benchmarks.harness import Rows
+from labelchain._base.arrays import take_rows
+from labelchain._decisions.promises import acceptance_threshold, coverage_threshold
+from labelchain._estimators import interface
+from labelchain._estimators.promises import MAX_SETS
+
+N_SPLITS, N_CALIBRATION_ROWS, N_POOLED_ROWS = 200, 2000, 12_000
+# Each set, and the rows that train the model. The others are split again and again.
+POOLS = {"slashdot": 1200, "reuters": 2000, "bibtex": 2500, "goemotions": 10_000}
+
+
+def folder(name: str) -> Path:
+    return Path(os.environ["LABELCHAIN_DATA"]) / name
+
+
+@cache
+def goemotions(part: str) -> tuple[pd.DataFrame, np.ndarray]:
+    data = lc.read_dataset(folder("goemotions") / f"{part}.tsv", header=False, tags="2")
+    return data.X, data.Y
+
+
+def load(name: str) -> tuple[Any, np.ndarray, lc.ProbabilisticClassifierChain]:
+    """Return a set, and the default chain for it."""
+    X, Y = goemotions("train") if name == "goemotions" else _catalogued(name)
+    transformer = lc.TableFeatures() if isinstance(X, pd.DataFrame) else None
+    return X, Y, lc.ProbabilisticClassifierChain(transformer=transformer)
+
+
+def _catalogued(name: str) -> tuple[Any, np.ndarray]:
+    data = lc.fetch_dataset(name)
+    return data.X, data.Y
+
+
+@cache
+def pool(name: str) -> tuple[Any, Any, np.ndarray]:
+    X, Y, chain = load(name)
+    train, rest = np.split(np.random.default_rng(1).permutation(len(Y)), [POOLS[name]])
+    rest = rest[:N_POOLED_ROWS]
+    return chain.fit(take_rows(X, train), Y[train]), take_rows(X, rest), Y[rest]
+
+
+def splits(n_rows: int) -> list[list[np.ndarray]]:
+    rng = np.random.default_rng(1)
+    return [np.split(rng.permutation(n_rows), [N_CALIBRATION_ROWS]) for _ in range(N_SPLITS)]
+
+
+def acceptance() -> Rows:
+    """The scores do not depend on the split, so only the threshold is found again each time."""
+    for name in POOLS:
+        chain, X, Y = pool(name)
+        found = chain.search(X)
+        scores, right = found.log_proba, (found.labels == Y).all(axis=1)
+        running = np.cumsum(right[np.argsort(-scores)]) / np.arange(1, len(Y) + 1)
+        for precision in (0.6, 0.7, 0.8, 0.9):
+            best = (np.flatnonzero(running >= precision).max(initial=-1) + 1) / len(Y)
+            if not 0.25 <= best < 1:
+                continue
+            shares, on_all, on_rest = [], 0, 0
+            for held, rest in splits(len(Y)):
+                held = held[np.argsort(-scores[held])]
+                accepted = scores >= acceptance_threshold(scores[held], right[held], precision)
+                shares.append(accepted[rest].mean())
+                on_all += right[accepted].sum() < precision * accepted.sum()
+                on_rest += (right & accepted)[rest].sum() < precision * accepted[rest].sum()
+            yield {
+                "data": name,
+                "precision": f"{precision}",
+                "best share": f"{best:.0%}",
+                "accepted": f"{np.mean(shares):.0%}",
+                "of the best": f"{np.mean(shares) / best:.0%}",
+                "misses, all rows": f"{on_all / N_SPLITS:.1%}",
+                "misses, other rows": f"{on_rest / N_SPLITS:.1%}",
+                "other rows": f"{len(Y) - N_CALIBRATION_ROWS:,}",
+            }
+
+
+def coverage() -> Rows:
+    for name in ("slashdot", "reuters", "goemotions"):
+        chain, X, Y = pool(name)
+        X, Y = take_rows(X, slice(5000)), Y[:5000]
+        truth = chain.joint_log_proba(X, Y)
+        parts = (take_rows(X, slice(start, start + 250)) for start in range(0, len(Y), 250))
+        listed = np.vstack([chain.top_k(part, MAX_SETS).log_proba for part in parts])
+        for wanted in (0.8, 0.9):
+            covered, sizes = [], []
+            for held, rest in splits(len(Y)):
+                threshold = coverage_threshold(-np.sort(-truth[held]), wanted)
+                lowest = np.clip(threshold, listed[rest, -1], listed[rest, 0]) - 1e-9
+                covered.append(np.mean(truth[rest] >= lowest))
+                sizes.append((listed[rest] >= lowest[:, None]).sum(axis=1).mean())
+            yield {
+                "data": name,
+                "asked for": f"{wanted:.0%}",
+                "covered": f"{np.mean(covered):.1%}",
+                "sd over splits": f"{np.std(covered):.1%}",
+                "sets a row": f"{np.mean(sizes):.1f}",
+            }
+
+
+def confidence() -> Rows:
+    """Five outer folds; each model is calibrated as `train --calibrate` does."""
+    for name in ("medical", "yeast", "hoc"):
+        X, Y, chain = load(name)
+        columns = np.empty((3, len(Y)))
+        for train, test in KFold(5, shuffle=True, random_state=1).split(Y):
+            interface.fit(chain, take_rows(X, train), Y[train], calibrate=True)
+            found = chain.search(take_rows(X, test))
+            right = (found.labels == Y[test]).all(axis=1)
+            columns[:, test] = right, np.exp(found.log_proba), chain.confidence(take_rows(X, test))
+        means = (f"{mean:.1%}" for mean in columns.mean(axis=1))
+        yield {
+            "data": name,
+            **dict(zip(("right", "probability", "confidence"), means, strict=True)),
+        }
+
+
+def thresholds() -> Rows:
+    """The default chain on the first 10,000 training rows of goemotions, and its test file."""
+    X, Y, chain = load("goemotions")
+    X_test, Y_test = goemotions("test")
+    chain.set_params(loss="macro-f1").fit(X[:10_000], Y[:10_000])
+    for loss in ("subset", "f1", "micro-f1", "macro-f1"):
+        predicted = chain.set_params(loss=loss).predict(X_test)
+        yield {"loss": loss} | {
+            f"{kind} F1": f"{100 * f1_score(Y_test, predicted, average=kind, zero_division=0):.1f}"
+            for kind in ("macro", "micro")
+        }
+
+
+def hierarchies() -> Rows:
+    """Trained on the train and valid files of FunCat, and scored on its test file."""
+    for name in ("eisen", "cellcycle"):
+        train, valid, test = (
+            lc.read_dataset(next(folder("funcat").rglob(f"{name}_FUN.{part}.arff")))
+            for part in ("train", "valid", "test")
+        )
+        X, Y = np.vstack([train.X, valid.X]), np.vstack([train.Y, valid.Y])
+        chain = lc.ProbabilisticClassifierChain(
+            lc.AutoLinks(), hierarchy=train.hierarchy, random_state=1
+        )
+        marginals = chain.fit(X, pd.DataFrame(Y, columns=train.label_names)).predict_proba(test.X)
+        precision = average_precision_score(test.Y, marginals, average="micro")
+        yield {"data": name, "labels": f"{Y.shape[1]}", "average precision": f"{precision:.3f}"}

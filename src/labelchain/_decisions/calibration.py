@@ -1,0 +1,66 @@
+"""What a model keeps of its answers to rows that it had not seen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from labelchain._base.state import damaged, stored_as
+from labelchain._decisions.confidence import fit_curve
+from labelchain._search.constraints import Constraints
+
+
+@stored_as("track_record")
+@dataclass(frozen=True, eq=False)
+class TrackRecord:
+    """The answers of one way of deciding: their log-probabilities, falling, and which were right.
+
+    It says nothing of answers under other `constraints`, or by another search `method`.
+    """
+
+    constraints: Constraints | None
+    method: str | None
+    scores: np.ndarray
+    right: np.ndarray
+    curve: np.ndarray
+
+    def __post_init__(self) -> None:
+        _check_falling(self.scores)
+        if self.right.dtype != bool or self.right.shape != self.scores.shape:
+            raise damaged("right")
+        if self.curve.shape != (3,) or not (np.abs(self.curve) < 1e100).all():
+            raise damaged("curve")
+
+    @classmethod
+    def of(
+        cls,
+        constraints: Constraints | None,
+        method: str | None,
+        scores: np.ndarray,
+        right: np.ndarray,
+    ) -> "TrackRecord":
+        order = np.argsort(-scores, kind="stable")
+        return cls(constraints, method, scores[order], right[order], fit_curve(scores, right))
+
+
+@stored_as("calibration")
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """A track record for each loss, and the true sets' log-probabilities, falling.
+
+    A true set that `constraints` rule out has -inf.
+    """
+
+    records: dict[str, TrackRecord]
+    constraints: Constraints | None
+    truth_scores: np.ndarray
+
+    def __post_init__(self) -> None:
+        _check_falling(self.truth_scores)
+        if not all(isinstance(record, TrackRecord) for record in self.records.values()):
+            raise damaged("records")
+
+
+def _check_falling(scores: np.ndarray) -> None:
+    shaped = scores.ndim == 1 and len(scores) and scores.dtype == np.float64
+    if not (shaped and scores[0] < np.inf and (scores[1:] <= scores[:-1]).all()):
+        raise damaged("scores")

@@ -1,0 +1,77 @@
+"""What a fitted model knows besides its links."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from labelchain._base.state import damaged, stored_as
+from labelchain._decisions.calibration import Calibration
+from labelchain._search.constraints import Constraints
+
+_TYPICAL_OF_ROWS = 101
+
+
+@stored_as("findings")
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """All of it comes from the training rows, unless `calibrate` has replaced the calibration."""
+
+    # The sets among which the most probable one is sought, unless the user has constraints.
+    search_rule: Constraints | None = None
+    # By loss: each label's threshold, and the out-of-fold score.
+    thresholds: dict[str, np.ndarray] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)
+    calibration: Calibration | None = None
+    # What the learner chose, by topic.
+    notes: dict[str, str] = field(default_factory=dict)
+    typical_row: np.ndarray | dict[str, Any] | None = None
+
+    def check(self, n_labels: int) -> "Findings":
+        """Refuse findings from a damaged file."""
+        valid = {
+            "search_rule": isinstance(self.search_rule, Constraints | None),
+            "thresholds": all(
+                values.shape == (n_labels,) and ((values >= 0) & (values <= 1)).all()
+                for values in self.thresholds.values()
+            ),
+            "scores": all(isinstance(score, float) for score in self.scores.values()),
+            "calibration": isinstance(self.calibration, Calibration | None),
+            "notes": all(isinstance(note, str) for note in self.notes.values()),
+            "typical_row": isinstance(self.typical_row, np.ndarray | dict | None),
+        }
+        if wrong := [name for name, sound in valid.items() if not sound]:
+            raise damaged(wrong[0])
+        return self
+
+
+def typical_row(X: Any) -> np.ndarray | dict[str, Any] | None:
+    """Return what explanations compare a row with: each column's median or commonest value.
+
+    A table gives a dict, with None where no value repeats. Sparse X and plain texts give None.
+    """
+    step = -(-X.shape[0] // _TYPICAL_OF_ROWS)
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf":
+        return _medians(X[::step].astype(np.float64))
+    if not isinstance(X, pd.DataFrame):
+        return None
+    sample = X.iloc[::step].set_axis(X.columns.map(str), axis=1)
+    numbers = sample.select_dtypes(["number", "bool"], exclude=["timedelta", "complex"])
+    medians = _medians(numbers.to_numpy(np.float64, na_value=np.nan)).tolist()
+    typical = dict(zip(numbers.columns, medians, strict=True))
+    return {name: typical[name] if name in typical else _mode(sample[name]) for name in sample}
+
+
+def _medians(values: np.ndarray) -> np.ndarray:
+    """Take a value that occurs, so that a column of codes gets a code."""
+    middles = np.count_nonzero(~np.isnan(values), axis=0) // 2
+    return np.sort(values, axis=0)[middles, np.arange(values.shape[1])]
+
+
+def _mode(column: Any) -> Any:
+    cells = [
+        cell for cell in column.tolist() if isinstance(cell, str | int | float) and cell == cell
+    ]
+    return next((cell for cell, count in Counter(cells).most_common(1) if count > 1), None)
