@@ -17,24 +17,16 @@ from labelchain._base.arrays import check_sample_weight, check_sparse_structure
 from labelchain._base.cluster import map_jobs
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.folds import balanced_folds
-from labelchain._base.label_values import NOT_CONSTANT, as_inputs, constant_logits, constant_values
-from labelchain._base.limits import MAX_WEIGHTS
+from labelchain._base.label_values import NOT_CONSTANT, as_inputs, constant_values
 from labelchain._base.seeds import fixed_seed
 from labelchain._base.state import stored_as
-from labelchain._base.threads import count_threads, run_each, single_threaded_blas
+from labelchain._base.threads import count_threads
 from labelchain._base.training_data import TrainingData
 from labelchain._features.coercion import as_numbers, refuse_non_finite
 from labelchain._links.protocol import Learned
 from labelchain._links.scored import LinearLinks
-from labelchain._scorers.linear import LinearScorer
-from labelchain._scorers.logistic.design import build_design
-from labelchain._scorers.logistic.lane_group import LaneGroup
-from labelchain._scorers.logistic.lanes import WIDTH
-
-# Ranking values of C needs less accuracy than the final fit.
-_TUNING_TOLERANCE = 3e-3
-# Fewer rows stay in the processor's cache, where their order makes no difference.
-_SORTED_FROM_ROWS = 8192
+from labelchain._scorers.logistic.chain_fit import Settings, fit_chain
+from labelchain._scorers.logistic.design import check_size
 
 
 @stored_as("logistic")
@@ -90,7 +82,10 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
         if len(self.classes_) < 2:
             raise InputError("y has only one class.")
         weight = check_sample_weight(sample_weight, len(y))
-        links, self.n_iter_ = train_links(self, X, codes.astype(np.int8)[:, None], weight)
+        data = TrainingData(X, codes.astype(np.int8)[:, None], ["y"], weight)
+        if not weight.all():
+            data = data.take(np.flatnonzero(weight))
+        links, self.n_iter_ = _train_links(self, data, False, np.arange(1))
         self.coef_, self.intercept_, self.C_ = (
             links.scorer.weights.T,
             links.scorer.intercept,
@@ -140,106 +135,39 @@ class LogisticLearner:
 
 
 def _learn_one(shared: tuple[LogisticLinks, TrainingData, bool], order: np.ndarray) -> LinearLinks:
-    estimator, data, chained = shared
-    options: dict[str, Any] = {"chained": chained, "seed": data.seed, "n_jobs": data.n_jobs}
-    return train_links(estimator, data.X, data.Y[:, order], data.row_weights, **options)[0]
+    return _train_links(*shared, order)[0]
 
 
-def train_links(
-    learner: LogisticLinks,
-    X: Any,
-    Y: np.ndarray,
-    weight: np.ndarray,
-    *,
-    chained: bool = True,
-    seed: int = 0,
-    n_jobs: int | None = None,
+def _train_links(
+    learner: LogisticLinks, data: TrainingData, chained: bool, order: np.ndarray
 ) -> tuple[LinearLinks, int]:
-    """Fit a link for each column of Y; also return the most Newton steps that any took."""
+    """Fit a link for each label in `order`; also return the most Newton steps that any took."""
     grid = _check_parameters(learner)
-    n_features, n_labels = X.shape[1], Y.shape[1]
-    if n_features * n_labels > MAX_WEIGHTS:
-        raise InputError(
-            f"{n_features:,} features times {n_labels:,} labels is past the limit of "
-            f"{MAX_WEIGHTS:,} weights."
-        )
-    if not weight.all():
-        X, Y, weight = X[weight > 0], Y[weight > 0], weight[weight > 0]
+    check_size(data.X.shape[1], len(order))
+    Y, responses, weight = data.Y[:, order], data.responses[:, order], data.row_weights
     # A constant label tells later links nothing, so they get no weight for it.
-    varies, fixed_logits = constant_values(Y, weight) == NOT_CONSTANT, constant_logits(Y, weight)
-    inputs = as_inputs(Y, weight) * (chained & varies)
-    if learner.random_state is not None:
-        seed = fixed_seed(learner.random_state)
-    dealings = _deal_folds(learner, Y, seed) if len(grid) > 1 else []
-    # Sorted by their folds, the rows of each fold lie in a few long runs of memory.
-    order = np.lexsort(dealings) if dealings and len(Y) >= _SORTED_FROM_ROWS else np.arange(len(Y))
-    with single_threaded_blas():
-        design = build_design(X, inputs, weight, order)
-    held_out = [dealt[order] == fold for dealt in dealings for fold in range(learner.n_folds)]
-    # Only the product of C and the weights matters, and float32 wants weights near 1.
-    unit = weight.mean()
-    Y, weight = Y[order], weight[order] / unit
-    # Later blocks are wider, so they start first.
-    blocks = [LaneGroup(design, Y, weight, first, chained) for first in range(0, n_labels, WIDTH)][
-        ::-1
-    ]
-    n_threads = count_threads(n_jobs)
-    C = grid[_tune(learner, grid * unit, blocks, held_out, n_threads)]
-
-    n_features = design.n_features
-    weights, intercept = np.empty((n_features, n_labels)), np.empty(n_labels)
-    coupling = np.zeros((n_labels, n_labels))
-    unsettled, n_steps = np.zeros(n_labels, bool), []
-
-    def fit(block: LaneGroup) -> None:
-        solution = block.fit(C[block.links] * unit, float(learner.tol), int(learner.max_iter))
-        weights[:, block.links] = solution.weights[:n_features]
-        coupling[: block.n_labels_seen, block.links] = solution.weights[n_features:-1]
-        intercept[block.links] = solution.weights[-1]
-        unsettled[block.links] = solution.unsettled
-        n_steps.append(solution.n_steps)
-
-    run_each(fit, blocks, n_threads)
-    if unsettled.any():
+    inputs = as_inputs(Y, weight) * (constant_values(Y, weight) == NOT_CONSTANT)
+    dealings = _deal_folds(learner, data, Y) if len(grid) > 1 else []
+    settings = Settings(grid, float(learner.tol), int(learner.max_iter), count_threads(data.n_jobs))
+    fit = fit_chain(data.X, inputs if chained else None, responses, weight, dealings, settings)
+    if fit.unsettled.any():
         warnings.warn(
-            f"{unsettled.sum()} of {n_labels} links did not converge in {learner.max_iter} steps. "
-            "Raise max_iter, lower C or scale the features.",
+            f"{fit.unsettled.sum()} of {len(order)} links did not converge in {learner.max_iter} "
+            "steps. Raise max_iter, lower C or scale the features.",
             ConvergenceWarning,
             stacklevel=2,
         )
-    with single_threaded_blas():
-        weights = design.in_original_units(weights, intercept)
-    scorer = LinearScorer(weights, np.where(varies, intercept, fixed_logits))
-    return LinearLinks(scorer, coupling, C), max(n_steps)
+    return LinearLinks(fit.scorer, fit.coupling, fit.C), fit.n_steps
 
 
-def _deal_folds(learner: LogisticLinks, Y: np.ndarray, seed: int) -> list[np.ndarray]:
+def _deal_folds(learner: LogisticLinks, data: TrainingData, Y: np.ndarray) -> list[np.ndarray]:
     """Return each row's inner fold, once for each repeat."""
-    rng = np.random.default_rng(seed)
-    return [balanced_folds(Y, learner.n_folds, rng) for _ in range(learner.n_repeats)]
-
-
-def _tune(
-    learner: LogisticLinks,
-    grid: np.ndarray,
-    blocks: list[LaneGroup],
-    held_out: list[np.ndarray],
-    n_threads: int,
-) -> np.ndarray:
-    """Return each link's place in the grid. Of equal scores, the smallest C wins."""
-    n_labels = sum(block.n_links for block in blocks)
-    if not held_out:
-        return np.zeros(n_labels, int)
-    scores = np.empty((len(held_out), len(grid), n_labels))
-    tolerance = max(float(learner.tol), _TUNING_TOLERANCE)
-
-    def score(job: tuple[LaneGroup, int]) -> None:
-        block, split = job
-        path = block.score_path(held_out[split], grid, tolerance, int(learner.max_iter))
-        scores[split, :, block.links] = path
-
-    run_each(score, [(block, split) for block in blocks for split in range(len(scores))], n_threads)
-    return np.nan_to_num(scores.sum(axis=0), nan=np.inf).argmin(axis=0)
+    seed = data.seed if learner.random_state is None else fixed_seed(learner.random_state)
+    rng, groups = np.random.default_rng(seed), data.groups
+    # One group kept whole would leave nothing to choose C by.
+    if groups is not None and (groups == groups[0]).all():
+        groups = None
+    return [balanced_folds(Y, learner.n_folds, rng, groups) for _ in range(learner.n_repeats)]
 
 
 def _check_parameters(learner: LogisticLinks) -> np.ndarray:

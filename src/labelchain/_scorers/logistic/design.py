@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from labelchain._base.errors import InputError
+from labelchain._base.limits import MAX_WEIGHTS
 
 # Past this many columns, finding principal axes costs more than it saves.
 _MAX_ROTATED_COLUMNS = 2048
@@ -38,8 +39,25 @@ class Design:
     def n_features(self) -> int:
         return len(self.scale)
 
+    @property
+    def n_labels(self) -> int:
+        return self.dense.shape[1] + self.scattered.shape[1] - self.n_features
+
+    def total_variance(self) -> float:
+        """Return the sum of the features' variances in X's units, or 1 if none varies."""
+        n_rows, width = self.scattered.shape
+        columns, values = self.scattered.indices, self.scattered.data
+        squares = np.einsum("ij,ij->j", self.dense, self.dense, dtype=np.float64)
+        first = np.r_[self.dense.sum(axis=0, dtype=np.float64), np.bincount(columns, values, width)]
+        second = np.r_[squares, np.bincount(columns, np.square(values), width)]
+        variance = (second / n_rows - np.square(first / n_rows))[: self.n_features]
+        total = float(variance @ np.square(self.scale))
+        return total if total > 1e-20 else 1.0
+
     def row_ends(self, n_labels: int) -> np.ndarray:
         """Return where each scattered row ends, if only the first `n_labels` labels count."""
+        if n_labels == self.n_labels:
+            return self.scattered.indptr[1:]
         width = self.n_features - self.dense.shape[1] + n_labels
         before = np.concatenate([[0], np.cumsum(self.scattered.indices < width)])
         starts = self.scattered.indptr.astype(np.int64)
@@ -58,7 +76,18 @@ class Design:
         return original
 
 
-def build_design(X: Any, labels: np.ndarray, weight: np.ndarray, order: np.ndarray) -> Design:
+def check_size(n_features: int, n_labels: int) -> None:
+    """Refuse a model with too many weights."""
+    if n_features * n_labels > MAX_WEIGHTS:
+        raise InputError(
+            f"{n_features:,} features times {n_labels:,} labels is past the limit of "
+            f"{MAX_WEIGHTS:,} weights."
+        )
+
+
+def build_design(
+    X: Any, labels: np.ndarray, weight: np.ndarray, order: np.ndarray, *, rotate: bool = True
+) -> Design:
     """Lay X and the labels side by side, with rows in `order`. No other copy of X is kept."""
     values = X.data if sparse.issparse(X) else X
     if values.size and max(float(values.max()), -float(values.min())) > _LARGEST_VALUE:
@@ -67,11 +96,11 @@ def build_design(X: Any, labels: np.ndarray, weight: np.ndarray, order: np.ndarr
     share = weight / weight.sum()
     if sparse.issparse(X) or np.count_nonzero(X) < _MOSTLY_ZERO * X.size:
         return _sparse_design(X, label_part, share, order)
-    return _dense_design(X, label_part, share, order)
+    return _dense_design(X, label_part, share, order, rotate)
 
 
 def _dense_design(
-    X: np.ndarray, label_part: sparse.csr_array, share: np.ndarray, order: np.ndarray
+    X: np.ndarray, label_part: sparse.csr_array, share: np.ndarray, order: np.ndarray, rotate: bool
 ) -> Design:
     """Turn X to its principal axes, where a diagonal preconditioner is nearly exact."""
     n_rows, n_columns = X.shape
@@ -81,7 +110,7 @@ def _dense_design(
     root = np.sqrt(share)[:, None]
     spreads = ((X[rows] - centre) * root[rows] for rows in chunks)
     axes = None
-    if n_columns <= min(_MAX_ROTATED_COLUMNS, 4 * n_rows):
+    if rotate and n_columns <= min(_MAX_ROTATED_COLUMNS, 4 * n_rows):
         variance, axes = linalg.eigh(sum(part.T @ part for part in spreads), driver="evd")
         # Below this level an eigenvalue is rounding error, not the size of its column.
         variance = np.maximum(variance, 1e-16 * variance[-1])

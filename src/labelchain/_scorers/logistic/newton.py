@@ -223,10 +223,12 @@ def minimise(
 
 
 @kernel
-def brier_scores(problem: Problem, logit: np.ndarray, out: np.ndarray) -> None:
+def brier_scores(
+    target: np.ndarray, weight: np.ndarray, logit: np.ndarray, out: np.ndarray
+) -> None:
     """Write each lane's weighted sum of squared errors to `out[0]`."""
     total = broadcast(0)
     for row in range(len(logit)):
-        error = sigmoid(load(logit, row))[0] - load(problem.target, row)
-        total += load(problem.weight, row) * error * error
+        error = sigmoid(load(logit, row))[0] - load(target, row)
+        total += load(weight, row) * error * error
     store(out, 0, total)
