@@ -5,29 +5,30 @@ from statistics import geometric_mean
 
 import numpy as np
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.multioutput import ClassifierChain
 
 import labelchain as lc
 from benchmarks.harness import SETS, Rows, medians, require, seconds, split, times
+from benchmarks.sklearn_versions import tuned_logistic
 
 
 def fixed_c() -> Rows:
     for name in SETS:
         X, Y, _ = split(name)
         ours = lc.ProbabilisticClassifierChain(lc.LogisticLinks(C=1.0)).fit(X, Y)
-        peers = [ClassifierChain(LogisticRegression(solver=s)) for s in ("lbfgs", "liblinear")]
+        peers = [ClassifierChain(LogisticRegression(solver=s)) for s in ("lbfgs", "newton-cg")]
         calls = [partial(model.fit, X, Y) for model in (ours, *peers)]
-        own, lbfgs, liblinear = medians(*calls, rounds=3 if Y.shape[1] < 100 else 1, warm=False)
+        own, lbfgs, newton = medians(*calls, rounds=3 if Y.shape[1] < 100 else 1, warm=False)
         excess = _objectives(ours, X, Y) / _objectives(ours.from_sklearn(peers[0]), X, Y) - 1
         require(excess.max() < 1e-3, f"the objective on {name}")
         yield {
             "data set": name,
             "lbfgs": seconds(lbfgs),
-            "liblinear": seconds(liblinear),
+            "newton-cg": seconds(newton),
             "labelchain": seconds(own),
-            "ratio to the faster": times(min(lbfgs, liblinear) / own),
+            "ratio to the faster": times(min(lbfgs, newton) / own),
         }
 
 
@@ -38,7 +39,7 @@ def tuned() -> Rows:
         # LogisticRegressionCV needs both classes in each half.
         Y, ours = Y[:, Y.sum(axis=0) > 1], lc.ProbabilisticClassifierChain()
         grid = list(lc.LogisticLinks().C)
-        learner = partial(LogisticRegressionCV, Cs=grid, cv=folds, scoring="neg_brier_score")
+        learner = partial(tuned_logistic, grid, cv=folds, scoring="neg_brier_score")
         peers = [partial(ClassifierChain(learner(n_jobs=n)).fit, X, Y) for n in (1, -1)]
         (own,), theirs = medians(partial(ours.fit, X, Y)), medians(*peers, rounds=1, warm=False)
         ratios.append(min(theirs) / own)

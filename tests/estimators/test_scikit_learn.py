@@ -76,7 +76,7 @@ def test_estimator_checks(estimator, check):
     ("learner", "form", "linear"),
     [
         (LogisticRegression(), np.asarray, True),
-        (LogisticRegression(solver="liblinear", fit_intercept=False), sparse.csr_matrix, True),
+        (LogisticRegression(solver="newton-cg", fit_intercept=False), sparse.csr_matrix, True),
         (SGDClassifier("log_loss", random_state=0), np.asarray, True),
         (make_pipeline(StandardScaler(), LogisticRegression()), np.asarray, True),
         (RandomForestClassifier(4, random_state=0), np.asarray, False),

@@ -6,8 +6,8 @@ import pytest
 from oracle import dependent_labels
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss
+from sklearn_versions import logistic
 
 import labelchain as lc
 from labelchain._base.folds import balanced_folds
@@ -28,7 +28,7 @@ def assert_matches_scikit_learn(X, Y, C, form, links=None):
         inputs, y = np.c_[X, Y[:, :j]], Y[:, j]
         # Centring changes only the intercept, and lets the reference converge on any column.
         centred = inputs - inputs.mean(axis=0)
-        reference = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-10, max_iter=500)
+        reference = logistic(C, solver="newton-cholesky", tol=1e-10, max_iter=500)
         with warnings.catch_warnings(action="ignore"):
             reference.fit(centred, y)
         theirs = objective(centred, y, reference.coef_[0], reference.intercept_[0], C)
@@ -89,7 +89,7 @@ def test_each_link_takes_the_c_with_the_lowest_brier_score():
 
     def brier(j, C):
         inputs, y = np.c_[X, Y[:, :j]], Y[:, j]
-        fits = [(LogisticRegression(C=C).fit(inputs[~held], y[~held]), held) for held in splits]
+        fits = [(logistic(C).fit(inputs[~held], y[~held]), held) for held in splits]
         return sum(
             brier_score_loss(y[held], fit.predict_proba(inputs[held])[:, 1]) for fit, held in fits
         )
