@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 _VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
 # From 1.10 the penalty is alpha, which is 1 / C.
 _HAS_ALPHA = _VERSION >= (1, 10)
+L1_SOLVER = "saga" if _HAS_ALPHA else "liblinear"
 
 
 def logistic(C: float = 1.0, *, l1: bool = False, **params: Any) -> LogisticRegression:

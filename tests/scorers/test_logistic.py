@@ -166,7 +166,7 @@ def test_sorting_many_rows_by_fold_changes_nothing(form, monkeypatch):
 
     in_fold_order = fit()
     assert (sparse.csr_array(given).toarray() == X).all()
-    monkeypatch.setattr("labelchain._scorers.logistic.chain_fit._SORTED_FROM_ROWS", 10**9)
+    monkeypatch.setattr("labelchain._scorers.logistic.chain._SORTED_FROM_ROWS", 10**9)
     in_given_order = fit()
     for name in ("coef_", "label_coef_", "intercept_"):
         ours, expected = getattr(in_fold_order, name), getattr(in_given_order, name)

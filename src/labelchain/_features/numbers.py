@@ -10,7 +10,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from labelchain._base.errors import InputError
+from labelchain._base.outliers import outlying_cells
 from labelchain._base.state import damaged, stored, stored_as, stored_vector
+
+# In typical distances from the median.
+_WILD = 1000.0
 
 
 @stored_as("number_features")
@@ -26,13 +30,17 @@ class NumberFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> "NumberFeatures":
         X = self._checked(X, reset=True)
+        self.mean_, self.scale_ = np.zeros(X.shape[1]), np.ones(X.shape[1])
+        # A short sparse file can name millions of columns, and fill three.
+        used = np.union1d(X.indices, [0]) if sparse.issparse(X) else np.arange(X.shape[1])
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            scaler = StandardScaler(with_mean=False).fit(X)
-        empty = np.broadcast_to(scaler.n_samples_seen_ == 0, X.shape[1])
-        self.mean_ = np.where(empty, 0.0, scaler.mean_)
-        self.scale_ = np.where(empty | (not self.scale), 1.0, scaler.scale_)
+            cells = X[:, used] if sparse.issparse(X) else _without_wild_cells(X)
+            scaler = StandardScaler(with_mean=False).fit(cells)
+        empty = np.broadcast_to(scaler.n_samples_seen_ == 0, len(used))
+        self.mean_[used] = np.where(empty, 0.0, scaler.mean_)
+        self.scale_[used] = np.where(empty | (not self.scale), 1.0, scaler.scale_)
         if not (finite := empty | np.isfinite(scaler.var_)).all():
-            name = self.get_feature_names_out()[finite.argmin()]
+            name = self.get_feature_names_out()[used[finite.argmin()]]
             raise InputError(f"Feature {name!r} has numbers too large to work with.")
         self.centred_ = bool(self.scale) and not sparse.issparse(X)
         self.n_features_out_ = X.shape[1]
@@ -101,3 +109,13 @@ class NumberFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _without_wild_cells(X: np.ndarray) -> np.ndarray:
+    """Blank the rare cells, such as a 999999, that would squash the rest of their column to 0."""
+    wild = outlying_cells(X, far=_WILD)
+    wild = {column: rows for column, rows in wild.items() if len(rows) <= max(1, len(X) // 50)}
+    X = X.copy() if wild else X
+    for column, rows in wild.items():
+        X[rows, column] = np.nan
+    return X

@@ -14,8 +14,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.seeds import fixed_seed
 from labelchain._base.state import damaged, stored, stored_as, stored_names, stored_vector
+from labelchain._base.threads import count_threads, run_each, single_threaded_blas
 
-_TUNING_ROWS = 1000
+_TUNING_ROWS, _BLOCK_ROWS = 1000, 512
 _RIDGES = (0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 
 
@@ -55,6 +56,7 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
         self.gamma = gamma
         self.random_state = random_state
 
+    @single_threaded_blas()
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the scale of each column, pick the landmarks, and choose gamma if y is given."""
         n_components = check_count("n_components", self.n_components, 1, 20_000)
@@ -89,7 +91,17 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
         """Return one column a landmark."""
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
-        return rbf_kernel(self._scaled(X), self._landmarks, gamma=1) @ self._normalisation
+        features = np.empty((X.shape[0], len(self._normalisation)))
+
+        def fill(start: int) -> None:
+            rows = slice(start, start + _BLOCK_ROWS)
+            similarity = rbf_kernel(self._scaled(X[rows]), self._landmarks, gamma=1)
+            features[rows] = similarity @ self._normalisation
+
+        # Our threads sleep while they wait. Those of BLAS spin, which a busy machine pays for.
+        with single_threaded_blas():
+            run_each(fill, range(0, X.shape[0], _BLOCK_ROWS), count_threads(None), brief=True)
+        return features
 
     def to_state(self) -> dict[str, Any]:
         """Everything that `transform` needs, as arrays of numbers."""

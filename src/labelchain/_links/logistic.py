@@ -1,6 +1,5 @@
 """LogisticLinks, the default learner."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -9,24 +8,20 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from labelchain._base.arrays import check_sample_weight, check_sparse_structure
 from labelchain._base.cluster import map_jobs
 from labelchain._base.errors import InputError, check_count
-from labelchain._base.folds import balanced_folds
-from labelchain._base.label_values import NOT_CONSTANT, as_inputs, constant_values
+from labelchain._base.label_values import as_inputs
 from labelchain._base.seeds import fixed_seed
 from labelchain._base.state import stored_as
-from labelchain._base.threads import count_threads
 from labelchain._base.training_data import TrainingData
 from labelchain._features.coercion import as_numbers, refuse_non_finite
 from labelchain._links.protocol import Learned
 from labelchain._links.scored import LinearLinks
-from labelchain._scorers.logistic.chain_fit import Settings, fit_chain
-from labelchain._scorers.logistic.design import check_size
+from labelchain._scorers.logistic.chain import SolverSettings, fit_chain
 
 
 @stored_as("logistic")
@@ -83,14 +78,10 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
             raise InputError("y has only one class.")
         weight = check_sample_weight(sample_weight, len(y))
         data = TrainingData(X, codes.astype(np.int8)[:, None], ["y"], weight)
-        if not weight.all():
-            data = data.take(np.flatnonzero(weight))
-        links, self.n_iter_ = _train_links(self, data, False, np.arange(1))
-        self.coef_, self.intercept_, self.C_ = (
-            links.scorer.weights.T,
-            links.scorer.intercept,
-            links.C,
-        )
+        data = data if weight.all() else data.take(np.flatnonzero(weight))
+        fit = fit_chain(_settings(self, 0), data, np.arange(1), None)
+        self.coef_, self.intercept_ = fit.scorer.weights.T, fit.scorer.intercept
+        self.C_, self.n_iter_ = fit.C, fit.n_steps
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -128,49 +119,21 @@ class LogisticLearner:
 
     def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
         refuse_non_finite(data.X, data.feature_names)
-        return Learned(map_jobs(_learn_one, (self.estimator, data, chained), orders))
+        inputs = as_inputs(data.Y, data.row_weights) if chained else None
+        shared = _settings(self.estimator, data.seed), data, inputs
+        return Learned(map_jobs(_learn_one, shared, orders))
 
     def for_order_search(self) -> "LogisticLearner":
         return LogisticLearner(clone(self.estimator).set_params(n_repeats=1))
 
 
-def _learn_one(shared: tuple[LogisticLinks, TrainingData, bool], order: np.ndarray) -> LinearLinks:
-    return _train_links(*shared, order)[0]
+def _learn_one(shared: tuple[SolverSettings, TrainingData, Any], order: np.ndarray) -> LinearLinks:
+    settings, data, inputs = shared
+    fit = fit_chain(settings, data, order, inputs)
+    return LinearLinks(fit.scorer, fit.coupling, fit.C)
 
 
-def _train_links(
-    learner: LogisticLinks, data: TrainingData, chained: bool, order: np.ndarray
-) -> tuple[LinearLinks, int]:
-    """Fit a link for each label in `order`; also return the most Newton steps that any took."""
-    grid = _check_parameters(learner)
-    check_size(data.X.shape[1], len(order))
-    Y, responses, weight = data.Y[:, order], data.responses[:, order], data.row_weights
-    # A constant label tells later links nothing, so they get no weight for it.
-    inputs = as_inputs(Y, weight) * (constant_values(Y, weight) == NOT_CONSTANT)
-    dealings = _deal_folds(learner, data, Y) if len(grid) > 1 else []
-    settings = Settings(grid, float(learner.tol), int(learner.max_iter), count_threads(data.n_jobs))
-    fit = fit_chain(data.X, inputs if chained else None, responses, weight, dealings, settings)
-    if fit.unsettled.any():
-        warnings.warn(
-            f"{fit.unsettled.sum()} of {len(order)} links did not converge in {learner.max_iter} "
-            "steps. Raise max_iter, lower C or scale the features.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
-    return LinearLinks(fit.scorer, fit.coupling, fit.C), fit.n_steps
-
-
-def _deal_folds(learner: LogisticLinks, data: TrainingData, Y: np.ndarray) -> list[np.ndarray]:
-    """Return each row's inner fold, once for each repeat."""
-    seed = data.seed if learner.random_state is None else fixed_seed(learner.random_state)
-    rng, groups = np.random.default_rng(seed), data.groups
-    # One group kept whole would leave nothing to choose C by.
-    if groups is not None and (groups == groups[0]).all():
-        groups = None
-    return [balanced_folds(Y, learner.n_folds, rng, groups) for _ in range(learner.n_repeats)]
-
-
-def _check_parameters(learner: LogisticLinks) -> np.ndarray:
+def _settings(learner: LogisticLinks, chain_seed: int) -> SolverSettings:
     check_count("n_folds", learner.n_folds, 2, 100)
     check_count("n_repeats", learner.n_repeats, 1, 100)
     check_count("max_iter", learner.max_iter, 1, 100_000)
@@ -185,4 +148,11 @@ def _check_parameters(learner: LogisticLinks) -> np.ndarray:
         raise InputError(
             f"C must be a number from 1e-12 to 1e12, or a list of them, not {learner.C!r}."
         )
-    return np.unique(grid.astype(np.float64))
+    return SolverSettings(
+        np.unique(grid.astype(np.float64)),
+        int(learner.n_folds),
+        int(learner.n_repeats),
+        float(learner.tol),
+        int(learner.max_iter),
+        chain_seed if learner.random_state is None else fixed_seed(learner.random_state),
+    )

@@ -1,20 +1,20 @@
 """The one design matrix [X, Y] that all logistic links of a chain are trained on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from labelchain._base.errors import InputError
-from labelchain._base.limits import MAX_WEIGHTS
+from labelchain._base.outliers import outlying_cells
+from labelchain._scorers.logistic.axes import Axes, fit_axes
 
-# Past this many columns, finding principal axes costs more than it saves.
-_MAX_ROTATED_COLUMNS = 2048
 # A scattered entry costs as much as several dense ones.
 _MOSTLY_ZERO = 0.15
-_CHUNK_CELLS = 2**20
 _LARGEST_VALUE = 1e100
+# Sparse columns with values past this size are made dense, as far as memory allows.
+_LARGE_VALUE, _SPARE_CELLS = 100.0, 2**22
 TILE = 4
 
 
@@ -22,125 +22,132 @@ TILE = 4
 class Design:
     """Features, then labels, as float32 columns of moderate size.
 
-    The first columns are `dense` and the rest `scattered`; sparse X has no dense ones. A
-    feature column holds `((X[:, used] - centre) @ axes) / scale`. None of this changes the model:
-    the intercept absorbs the centre, rotation keeps the L2 penalty, and the solver's penalty
-    undoes the scale.
+    The first columns are `dense`, on `axes`; the rest are `scattered`, less `centre` and divided
+    by `scale`. `columns` says which column of X each one came from, before any turn. None of this
+    changes the model: the intercept absorbs the centres, and the solver's penalty undoes the
+    scales. `far` marks the rows with an outlying cell.
     """
 
     dense: np.ndarray
     scattered: sparse.csr_array
-    centre: np.ndarray
-    axes: np.ndarray | None
     scale: np.ndarray
-    used: np.ndarray
+    centre: np.ndarray
+    columns: np.ndarray
+    n_original: int
+    axes: Axes | None = None
+    far: np.ndarray = field(default_factory=lambda: np.zeros(0, np.intp))
+
+    @classmethod
+    def as_given(cls, dense: np.ndarray) -> "Design":
+        """Take dense columns that are already of moderate size, and hardly correlated."""
+        n_rows, width = dense.shape
+        nothing = sparse.csr_array((n_rows, 1), dtype=np.float32)
+        nothing.indices = nothing.indices.astype(np.int32)
+        dense = np.ascontiguousarray(dense, np.float32)
+        return cls(dense, nothing, np.ones(width), np.zeros(width), np.arange(width), width)
 
     @property
     def n_features(self) -> int:
         return len(self.scale)
 
-    @property
-    def n_labels(self) -> int:
-        return self.dense.shape[1] + self.scattered.shape[1] - self.n_features
-
-    def total_variance(self) -> float:
-        """Return the sum of the features' variances in X's units, or 1 if none varies."""
-        n_rows, width = self.scattered.shape
-        columns, values = self.scattered.indices, self.scattered.data
-        squares = np.einsum("ij,ij->j", self.dense, self.dense, dtype=np.float64)
-        first = np.r_[self.dense.sum(axis=0, dtype=np.float64), np.bincount(columns, values, width)]
-        second = np.r_[squares, np.bincount(columns, np.square(values), width)]
-        variance = (second / n_rows - np.square(first / n_rows))[: self.n_features]
-        total = float(variance @ np.square(self.scale))
-        return total if total > 1e-20 else 1.0
-
     def row_ends(self, n_labels: int) -> np.ndarray:
         """Return where each scattered row ends, if only the first `n_labels` labels count."""
-        if n_labels == self.n_labels:
-            return self.scattered.indptr[1:]
         width = self.n_features - self.dense.shape[1] + n_labels
-        before = np.concatenate([[0], np.cumsum(self.scattered.indices < width)])
         starts = self.scattered.indptr.astype(np.int64)
+        if width >= self.scattered.shape[1]:
+            return starts[1:]
+        before = np.concatenate([[0], np.cumsum(self.scattered.indices < width)])
         return starts[:-1] + np.diff(before[starts])
 
     def in_original_units(self, weights: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         """Convert feature weights back to X's columns, and correct `intercept` in place."""
         weights /= self.scale[:, None]
         if self.axes is not None:
-            weights = self.axes @ weights
+            self.axes.turn_back(weights[: self.dense.shape[1]])
         intercept -= self.centre @ weights
-        if self.used.all():
+        if len(self.columns) == self.n_original and (np.diff(self.columns) > 0).all():
             return weights
-        original = np.zeros((len(self.used), weights.shape[1]))
-        original[self.used] = weights
+        original = np.zeros((self.n_original, weights.shape[1]))
+        original[self.columns] = weights
         return original
 
 
-def check_size(n_features: int, n_labels: int) -> None:
-    """Refuse a model with too many weights."""
-    if n_features * n_labels > MAX_WEIGHTS:
-        raise InputError(
-            f"{n_features:,} features times {n_labels:,} labels is past the limit of "
-            f"{MAX_WEIGHTS:,} weights."
-        )
-
-
 def build_design(
-    X: Any, labels: np.ndarray, weight: np.ndarray, order: np.ndarray, *, rotate: bool = True
+    X: Any, labels: np.ndarray, weight: np.ndarray, order: np.ndarray, *, turn: bool = True
 ) -> Design:
-    """Lay X and the labels side by side, with rows in `order`. No other copy of X is kept."""
+    """Lay X and the labels side by side, with rows in `order`. No other copy of X is kept.
+
+    Without `turn`, each column of the design is one column of X.
+    """
     values = X.data if sparse.issparse(X) else X
-    if values.size and max(float(values.max()), -float(values.min())) > _LARGEST_VALUE:
+    largest = max(float(values.max()), -float(values.min())) if values.size else 0.0
+    if largest > _LARGEST_VALUE:
         raise InputError(f"X has values beyond ±{_LARGEST_VALUE:g}; scale its columns first.")
     label_part = sparse.csr_array(labels[order], dtype=np.float32)
-    share = weight / weight.sum()
+    share, n_original = weight / weight.sum(), X.shape[1]
     if sparse.issparse(X) or np.count_nonzero(X) < _MOSTLY_ZERO * X.size:
-        return _sparse_design(X, label_part, share, order)
-    return _dense_design(X, label_part, share, order, rotate)
-
-
-def _dense_design(
-    X: np.ndarray, label_part: sparse.csr_array, share: np.ndarray, order: np.ndarray, rotate: bool
-) -> Design:
-    """Turn X to its principal axes, where a diagonal preconditioner is nearly exact."""
-    n_rows, n_columns = X.shape
-    step = max(256, _CHUNK_CELLS // n_columns)
-    chunks = [slice(start, start + step) for start in range(0, n_rows, step)]
-    centre = np.sum([share[rows] @ X[rows] for rows in chunks], axis=0)
-    root = np.sqrt(share)[:, None]
-    spreads = ((X[rows] - centre) * root[rows] for rows in chunks)
-    axes = None
-    if rotate and n_columns <= min(_MAX_ROTATED_COLUMNS, 4 * n_rows):
-        variance, axes = linalg.eigh(sum(part.T @ part for part in spreads), driver="evd")
-        # Below this level an eigenvalue is rounding error, not the size of its column.
-        variance = np.maximum(variance, 1e-16 * variance[-1])
+        X, used = _without_empty_columns(X)
+        large = _large_columns(X) if largest > _LARGE_VALUE else np.zeros(len(used), bool)
+        dense, rest = (
+            (X[:, large].toarray(), X[:, ~large]) if large.any() else (X[:, :0].toarray(), X)
+        )
+        columns = np.concatenate([used[large], used[~large]])
     else:
-        variance = sum(np.square(part).sum(axis=0) for part in spreads)
-    scale = np.sqrt(np.maximum(variance, 1))
-    dense = np.empty(X.shape, np.float32)
-    for rows in chunks:
-        centred = X[order[rows]] - centre
-        dense[rows] = (centred if axes is None else centred @ axes) / scale
-    return Design(dense, label_part, centre, axes, scale, np.ones(n_columns, bool))
-
-
-def _sparse_design(
-    X: Any, label_part: sparse.csr_array, share: np.ndarray, order: np.ndarray
-) -> Design:
-    features = sparse.csr_array(X, dtype=np.float64)[order]
-    features.sum_duplicates()
-    # Hashed features are mostly empty columns, which would each cost the solver a row.
-    used = np.zeros(features.shape[1], bool)
-    used[features.indices] = True
-    features = features if used.all() else features[:, used]
-    n_rows, n_columns = features.shape
-    # Only a column with no zeros can be centred for free, and only such a column needs it.
-    full = np.bincount(features.indices, minlength=n_columns) == n_rows
-    centre = np.where(full, share[order] @ features, 0)
-    features.data -= centre[features.indices]
-    scale = np.ones(n_columns)
-    np.maximum.at(scale, features.indices, np.abs(features.data))
-    features.data /= scale[features.indices]
-    scattered = sparse.hstack([features.astype(np.float32), label_part], format="csr")
+        dense, rest, columns = X, sparse.csr_array((len(X), 0)), np.arange(n_original)
+    outliers = outlying_cells(dense, floor=1.0) if largest > _LARGE_VALUE else {}
+    axes = fit_axes(dense, share, outliers, turn)
+    rest, centre, scale = _scattered(rest[order], share[order])
+    scattered = sparse.hstack([rest, label_part], format="csr", dtype=np.float32)
     scattered.indices = scattered.indices.astype(np.int32, copy=False)
-    return Design(np.empty((n_rows, 0), np.float32), scattered, centre, None, scale, used)
+    far = np.zeros(len(order), bool)
+    for rows in outliers.values():
+        far[rows] = True
+    return Design(
+        axes.apply(dense, order),
+        scattered,
+        np.concatenate([axes.scale, scale]),
+        np.concatenate([axes.centre, centre]),
+        columns,
+        n_original,
+        axes,
+        np.flatnonzero(far[order]),
+    )
+
+
+def _without_empty_columns(X: Any) -> tuple[sparse.csr_array, np.ndarray]:
+    """Hashed features are mostly empty columns, which would each cost the solver a row."""
+    X = sparse.csr_array(X, dtype=np.float64)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    is_used = np.zeros(X.shape[1], bool)
+    is_used[X.indices] = True
+    used = np.flatnonzero(is_used)
+    if len(used) < X.shape[1]:
+        indices = np.searchsorted(used, X.indices).astype(X.indices.dtype)
+        X = sparse.csr_array((X.data, indices, X.indptr), (X.shape[0], len(used)))
+    return X, used
+
+
+def _sizes(X: sparse.csr_array) -> np.ndarray:
+    sizes = np.ones(X.shape[1])
+    np.maximum.at(sizes, X.indices, np.abs(X.data))
+    return sizes
+
+
+def _large_columns(X: sparse.csr_array) -> np.ndarray:
+    """Mark the columns whose penalty is too weak to keep them well conditioned."""
+    sizes, large = _sizes(X), np.zeros(X.shape[1], bool)
+    affordable = max(X.nnz, _SPARE_CELLS) // X.shape[0]
+    large[np.argsort(-sizes, kind="stable")[: min(affordable, 256)]] = True
+    return large & (sizes > _LARGE_VALUE)
+
+
+def _scattered(X: sparse.csr_array, share: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+    # Only a column with no zeros can be centred for free, and only such a column needs it.
+    full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
+    centre = np.where(full, share @ X, 0)
+    X.data -= centre[X.indices]
+    scale = _sizes(X)
+    X.data /= scale[X.indices]
+    return X.astype(np.float32), centre, scale

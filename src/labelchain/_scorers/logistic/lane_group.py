@@ -1,4 +1,4 @@
-"""Fitting up to WIDTH consecutive logistic links together, on chosen rows."""
+"""Training and tuning one block of consecutive logistic links."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -16,19 +16,7 @@ from labelchain._scorers.logistic.newton import (
     new_table,
     new_workspace,
 )
-from labelchain._scorers.logistic.products import DesignRows, multiply, multiply_transposed
-
-# Ranking values of C needs less accuracy than the final fit.
-RANKING_TOLERANCE = 3e-3
-
-
-class Sample(NamedTuple):
-    """Some rows, with each link's target and weight. An unknown label has no weight."""
-
-    rows: DesignRows
-    target: np.ndarray
-    weight: np.ndarray
-    n_rows: int
+from labelchain._scorers.logistic.products import DesignRows, multiply
 
 
 class Solution(NamedTuple):
@@ -42,14 +30,50 @@ class Solution(NamedTuple):
 class LaneGroup:
     """Links `first` to `first + WIDTH` of a chain, each blind to its own and later labels."""
 
-    def __init__(self, design: Design, Y: np.ndarray, weight: np.ndarray, first: int) -> None:
+    def __init__(
+        self, design: Design, Y: np.ndarray, weight: np.ndarray, first: int, chained: bool
+    ) -> None:
         self.links = slice(first, min(first + WIDTH, Y.shape[1]))
         self.n_links = self.links.stop - first
-        self.n_labels_seen = min(self.links.stop - 1, design.n_labels)
-        self.design, self._Y, self._weight = design, Y[:, self.links], weight
+        self._design, self._Y, self._weight = design, Y[:, self.links], weight
+        self.n_labels_seen = self.links.stop - 1 if chained else 0
+        self._first = first
 
-    def sample(self, chosen: np.ndarray) -> Sample:
-        design, n_rows = self.design, len(chosen)
+    def fit(self, C: np.ndarray, tolerance: float, max_steps: int) -> Solution:
+        """Fit every link on all rows, each with its own C."""
+        rows, problem = self.pose(np.arange(len(self._Y)))
+        weights, unsettled = self.start(problem), new_table(1)
+        self.penalise(problem, C)
+        work = new_workspace(len(rows.chosen), len(weights))
+        n_steps = minimise(
+            rows, problem, weights, work, tolerance, max_steps, unsettled, stop_flag()
+        )
+        return Solution(weights[:, : self.n_links], unsettled[0, : self.n_links] > 0, n_steps)
+
+    def score_path(
+        self, held_out: np.ndarray, grid: np.ndarray, tolerance: float, max_steps: int
+    ) -> np.ndarray:
+        """Return held-out Brier scores (C, link), each fit starting from the one before."""
+        rows, problem = self.pose(np.flatnonzero(~held_out))
+        test_rows, test = self.pose(np.flatnonzero(held_out))
+        weights, lanes, logit = self.start(problem), new_table(1), new_table(len(test.target))
+        work = new_workspace(len(rows.chosen), len(weights))
+        scores = np.empty((len(grid), self.n_links))
+        for place, C in enumerate(grid):
+            self.penalise(problem, C)
+            minimise(rows, problem, weights, work, tolerance, max_steps, lanes, stop_flag())
+            multiply(test_rows, weights, logit)
+            brier_scores(test, logit, lanes)
+            scores[place] = lanes[0, : self.n_links]
+        return scores
+
+    @cached_property
+    def _row_ends(self) -> np.ndarray:
+        return self._design.row_ends(self.n_labels_seen).astype(np.uint64)
+
+    def pose(self, chosen: np.ndarray) -> tuple[DesignRows, Problem]:
+        """State the problem on some rows, with its mask and penalty still to be set."""
+        design, n_rows = self._design, len(chosen)
         # The padding repeats row 0 with no weight. Unsigned indices spare numba a sign test.
         padded = np.concatenate([chosen, np.zeros(-n_rows % TILE, np.intp)]).astype(np.uint64)
         rows = DesignRows(
@@ -60,94 +84,30 @@ class LaneGroup:
             design.scattered.indices,
             design.scattered.data,
         )
-        target, weight, labels = new_table(len(padded)), new_table(len(padded)), self._Y[chosen]
-        target[:n_rows, : self.n_links] = labels == 1
-        weight[:n_rows, : self.n_links] = (labels >= 0) * self._weight[chosen, None]
-        return Sample(rows, target, weight, n_rows)
+        far = np.flatnonzero(np.isin(chosen, design.far)) if len(design.far) else design.far
+        n_columns = design.n_features + self.n_labels_seen + 1
+        target, weight, penalty, mask = map(new_table, [len(padded)] * 2 + [n_columns] * 2)
+        problem = Problem(target, weight, penalty, mask, far)
+        labels = self._Y[chosen]
+        problem.target[:n_rows, : self.n_links] = labels == 1
+        problem.weight[:n_rows, : self.n_links] = (labels >= 0) * self._weight[chosen, None]
+        return rows, problem
 
-    def solver(self, chosen: np.ndarray, *, by_relevance: bool = False) -> "Solver":
-        return Solver(self, self.sample(chosen), by_relevance)
+    def start(self, problem: Problem) -> np.ndarray:
+        """Open each link's columns, and start it at its label's rate. Constants stay there."""
+        positive = np.einsum("ij,ij->j", problem.weight, problem.target, dtype=np.float64)
+        negative = np.einsum("ij,ij->j", problem.weight, 1 - problem.target, dtype=np.float64)
+        varies = (positive > 0) & (negative > 0)
+        problem.mask[:] = varies
+        earlier = np.arange(self.n_labels_seen)[:, None] < self._first + np.arange(WIDTH)
+        problem.mask[self._design.n_features : -1] *= earlier
+        weights = new_table(len(problem.mask))
+        weights[-1] = constant_logit(positive, negative)
+        return weights
 
-    @cached_property
-    def _row_ends(self) -> np.ndarray:
-        return self.design.row_ends(self.n_labels_seen).astype(np.uint64)
-
-
-def lane_groups(design: Design, Y: np.ndarray, weight: np.ndarray) -> list[LaneGroup]:
-    """Cover the columns of Y. Later groups see more labels, so they are listed to start first."""
-    return [LaneGroup(design, Y, weight, first) for first in reversed(range(0, Y.shape[1], WIDTH))]
-
-
-class Solver:
-    """A group's weights on one sample. Each `solve` starts from the one before."""
-
-    def __init__(self, group: LaneGroup, sample: Sample, by_relevance: bool) -> None:
-        self._group, self._sample = group, sample
-        n_features = group.design.n_features
-        n_columns = n_features + group.n_labels_seen + 1
-        positive = np.einsum("ij,ij->j", sample.weight, sample.target, dtype=np.float64)
-        negative = np.einsum("ij,ij->j", sample.weight, 1 - sample.target, dtype=np.float64)
-        # Each link starts at its label's rate, and a constant one stays there.
-        self.weights, self._mask = new_table(n_columns), new_table(n_columns)
-        self.weights[-1] = constant_logit(positive, negative)
-        self._mask[:] = (positive > 0) & (negative > 0)
-        earlier = np.arange(group.n_labels_seen)[:, None] < group.links.start + np.arange(WIDTH)
-        self._mask[n_features:-1] *= earlier
-        self._room = np.square(group.design.scale)[:, None]
-        if by_relevance:
-            self._room = self._room * self._squared_relevance()
-
-    def solve(self, C: np.ndarray | float, tolerance: float, max_steps: int) -> Solution:
-        """Fit every link, with one C or each with its own."""
-        (rows, target, weight, _), n_links = self._sample, self._group.n_links
-        strength, penalty, unsettled = np.ones(WIDTH), new_table(len(self.weights)), new_table(1)
-        strength[:n_links] = 1 / C
-        penalty[: len(self._room)] = np.maximum(strength / self._room, 1e-20)
-        penalty[len(self._room) : -1] = strength
-        problem = Problem(target, weight, penalty, self._mask)
-        work = new_workspace(len(target), len(penalty))
-        n_steps = minimise(
-            rows, problem, self.weights, work, tolerance, max_steps, unsettled, stop_flag()
-        )
-        return Solution(self.weights[:, :n_links], unsettled[0, :n_links] > 0, n_steps)
-
-    def logits(self, sample: Sample) -> np.ndarray:
-        """Return (rows, links)."""
-        return self._logit_table(sample)[: sample.n_rows, : self._group.n_links]
-
-    def brier_scores(self, sample: Sample) -> np.ndarray:
-        """Return each link's weighted sum of squared errors."""
-        lanes = new_table(1)
-        brier_scores(sample.target, sample.weight, self._logit_table(sample), lanes)
-        return lanes[0, : self._group.n_links]
-
-    def log_losses(self, sample: Sample) -> np.ndarray:
-        """Return each link's weighted sum of log losses."""
-        wrong_way = self._logit_table(sample) * (1 - 2 * sample.target)
-        losses = np.maximum(wrong_way, 0) + np.log1p(np.exp(-np.minimum(np.abs(wrong_way), 40)))
-        return np.einsum("ij,ij->j", sample.weight, losses, dtype=np.float64)[: self._group.n_links]
-
-    def _logit_table(self, sample: Sample) -> np.ndarray:
-        logit = new_table(len(sample.target))
-        multiply(sample.rows, self.weights, logit)
-        return logit
-
-    def _squared_relevance(self) -> np.ndarray:
-        """Return each feature's squared correlation with each label, scaled to a mean of 1.
-
-        The mean is weighted by variance, so that scaling by relevance keeps a row's usual length.
-        """
-        rows, target, weight, _ = self._sample
-        share = weight / np.maximum(weight.sum(axis=0, dtype=np.float64), 1e-30).astype(np.float32)
-        rate = np.einsum("ij,ij->j", share, target, dtype=np.float64).astype(np.float32)
-
-        def sums(factors: np.ndarray, squared: bool = False) -> np.ndarray:
-            out = new_table(len(self.weights))
-            multiply_transposed(rows, factors, out, squared)
-            return out[: len(self._room)].astype(np.float64)
-
-        second = sums(share, squared=True)
-        variance = np.maximum(second - np.square(sums(share)), 1e-4 * second)
-        explained = np.square(sums(share * (target - rate)))
-        mean = (explained * self._room).sum(axis=0) / ((variance * self._room).sum(axis=0) + 1e-300)
-        return np.maximum(explained / (variance * mean + 1e-300), 1e-6)
+    def penalise(self, problem: Problem, C: np.ndarray) -> None:
+        strength = np.ones(WIDTH)
+        strength[: self.n_links] = 1 / C
+        scale = self._design.scale
+        problem.penalty[: len(scale)] = np.maximum(strength / np.square(scale)[:, None], 1e-20)
+        problem.penalty[len(scale) : -1] = strength

@@ -166,12 +166,13 @@ def ratio(top: Any, bottom: Any) -> Any:
 def sigmoid(logit: Any) -> Any:
     """Return the logistic function and its slope, to float32 accuracy."""
     size = magnitude(logit)
-    # Stopping at e^-40 keeps later products clear of slow subnormal numbers.
+    # Counting e^-40 as 0 keeps later products clear of slow subnormal numbers.
     power = if_less(size, 40, size, 40) * -1.4426950408889634
     whole = _truncated(power - 0.5)
     rest = (power - whole) * 0.6931471805599453
     series = ((rest * (1 / 720) + 1 / 120) * rest + 1 / 24) * rest + 1 / 6
     odds = (((series * rest + 0.5) * rest + 1) * rest + 1) * _power_of_two(whole)
+    odds = if_less(size, 40, odds, 0)
     larger = 1 / (odds + 1)
     smaller = odds * larger
     return if_less(logit, 0, smaller, larger), smaller * larger

@@ -29,18 +29,23 @@ from labelchain._scorers.logistic.products import (
 
 _MAX_CG_STEPS = 250
 _MAX_LINE_STEPS = 20
+_LEAST_FAR_MOVE = 0.2
 # CG ends once a step adds less than this share of the mean gain so far.
 # The share shrinks from step to step: a problem that needs many is badly conditioned.
 _CG_SHARE, _CG_SHRINK, _LEAST_CG_SHARE = 0.5, 0.8, 0.005
 
 
 class Problem(NamedTuple):
-    """`target` and `weight` have one row a chosen row; `penalty` and `mask` one a column."""
+    """`target` and `weight` have one row a chosen row; `penalty` and `mask` one a column.
+
+    `far` lists the chosen rows that have an outlying cell.
+    """
 
     target: np.ndarray
     weight: np.ndarray
     penalty: np.ndarray
     mask: np.ndarray
+    far: np.ndarray
 
 
 class Workspace(NamedTuple):
@@ -71,12 +76,34 @@ def new_workspace(n_rows: int, n_columns: int) -> Workspace:
 
 
 @inner_kernel
+def _error(target: Any, logit: Any) -> tuple[Any, Any]:
+    """Return target - probability, and the slope. Near 1, float32 would round the error away."""
+    sign = target * 2 - 1
+    miss, slope = sigmoid(0 - sign * logit)
+    return sign * miss, slope
+
+
+@inner_kernel
+def _far_rows_move(problem: Problem, work: Workspace) -> Any:
+    """Return 1 in the lanes where the step moves the logit of a far row that is not yet certain.
+
+    Such a row bends the objective so much that a step promises almost nothing, until the row is
+    fitted well enough to let go. The promise is no sign of convergence before then.
+    """
+    moving = broadcast(0)
+    for row in problem.far:
+        bends = if_less(0, load(work.curvature, row), 1, 0)
+        moving = if_less(_LEAST_FAR_MOVE, magnitude(load(work.by_row, row)) * bends, 1, moving)
+    return moving
+
+
+@inner_kernel
 def _linearise(rows: DesignRows, problem: Problem, weights: np.ndarray, work: Workspace) -> Any:
     """Fill in the negative gradient and the preconditioner; return a floor on the objective."""
     floor = broadcast(0)
     for row in range(len(work.logit)):
-        probability, slope = sigmoid(load(work.logit, row))
-        error = load(problem.weight, row) * (load(problem.target, row) - probability)
+        error, slope = _error(load(problem.target, row), load(work.logit, row))
+        error = load(problem.weight, row) * error
         floor += magnitude(error)
         store(work.by_row, row, error)
         store(work.curvature, row, load(problem.weight, row) * slope)
@@ -176,9 +203,9 @@ def _line_search(
         slope, bend = penalty_slope + length * penalty_bend, penalty_bend
         for row in range(len(work.logit)):
             move = load(work.by_row, row)
-            probability, change = sigmoid(load(work.logit, row) + length * move)
+            error, change = _error(load(problem.target, row), load(work.logit, row) + length * move)
             weighted = load(problem.weight, row) * move
-            slope += weighted * (probability - load(problem.target, row))
+            slope = slope - weighted * error
             bend += weighted * move * change
         low, high = if_less(slope, 0, length, low), if_less(slope, 0, high, length)
         steepness = if_less(low, 4, magnitude(slope), slope)
@@ -205,8 +232,10 @@ def minimise(
 
     Returns the number of steps. `unsettled` is 1 in the lanes that had not yet converged.
     """
-    multiply(rows, weights, work.logit)
     for n_steps in range(1, max_steps + 1):
+        # The logit of a far row is too large to keep up to date by adding.
+        if n_steps == 1 or len(problem.far):
+            multiply(rows, weights, work.logit)
         enough = _linearise(rows, problem, weights, work) * tolerance + 1e-20
         share = max(_CG_SHARE * _CG_SHRINK**n_steps, _LEAST_CG_SHARE)
         gain = _newton_step(rows, problem, work, share, enough * 0.01, stop)
@@ -216,19 +245,17 @@ def minimise(
             store(weights, column, load(weights, column) + length * load(work.step, column))
         for row in range(len(work.logit)):
             store(work.logit, row, load(work.logit, row) + length * load(work.by_row, row))
-        store(unsettled, 0, if_less(gain, enough, 0, 1))
+        store(unsettled, 0, if_less(gain, enough, _far_rows_move(problem, work), 1))
         if stop[0] or not any_less(0, load(unsettled, 0)):
             return n_steps
     return max_steps
 
 
 @kernel
-def brier_scores(
-    target: np.ndarray, weight: np.ndarray, logit: np.ndarray, out: np.ndarray
-) -> None:
+def brier_scores(problem: Problem, logit: np.ndarray, out: np.ndarray) -> None:
     """Write each lane's weighted sum of squared errors to `out[0]`."""
     total = broadcast(0)
     for row in range(len(logit)):
-        error = sigmoid(load(logit, row))[0] - load(target, row)
-        total += load(weight, row) * error * error
+        error = sigmoid(load(logit, row))[0] - load(problem.target, row)
+        total += load(problem.weight, row) * error * error
     store(out, 0, total)

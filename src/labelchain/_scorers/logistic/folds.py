@@ -1,0 +1,117 @@
+"""Logistic regressions on inner folds, for their out-of-fold logits."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from labelchain._base.threads import run_each, single_threaded_blas, stop_flag
+from labelchain._scorers.linear import LinearScorer
+from labelchain._scorers.logistic.design import Design
+from labelchain._scorers.logistic.lane_group import LaneGroup
+from labelchain._scorers.logistic.lanes import WIDTH
+from labelchain._scorers.logistic.newton import Problem, minimise, new_table, new_workspace
+from labelchain._scorers.logistic.products import DesignRows, multiply, multiply_transposed
+from labelchain._scorers.task import FoldTask, log_loss
+
+# The folds' models are averaged, and judged by their held-out rows, so they need not be exact.
+_TOLERANCE, _MAX_STEPS = 3e-3, 30
+_STEP_OF_C, _MOST_STEPS_OF_C = 10**0.5, 12
+# A weaker penalty costs more, so it has to lower the loss by this share.
+_LEAST_GAIN = 1e-3
+
+# Adjusts a fold's problem and starting weights in place; returns each weight's share of C.
+Prior = Callable[[DesignRows, Problem, np.ndarray], Any]
+
+
+class FoldFits(NamedTuple):
+    """For each fold, a table of weights (columns, lanes); and the held-out logits (rows, lanes)."""
+
+    weights: list[np.ndarray]
+    logits: np.ndarray
+
+
+class _Fit:
+    """Up to WIDTH labels on all folds but one."""
+
+    def __init__(self, group: LaneGroup, held_out: np.ndarray, prior: Prior | None) -> None:
+        self._group, self.held_out = group, np.flatnonzero(held_out)
+        self._rows, self._problem = group.pose(np.flatnonzero(~held_out))
+        self._test_rows = group.pose(self.held_out)[0]
+        self.weights = group.start(self._problem)
+        self._shares = 1 if prior is None else prior(self._rows, self._problem, self.weights)
+
+    def solve(self, C: float) -> np.ndarray:
+        """Move the weights to this C, and return the held-out logits."""
+        problem, weights = self._problem, self.weights
+        self._group.penalise(problem, np.full(self._group.n_links, C))
+        problem.penalty[:] /= self._shares
+        work = new_workspace(len(self._rows.chosen), len(weights))
+        minimise(
+            self._rows, problem, weights, work, _TOLERANCE, _MAX_STEPS, new_table(1), stop_flag()
+        )
+        logits = new_table(len(self._test_rows.chosen))
+        multiply(self._test_rows, weights, logits)
+        return logits[: len(self.held_out), : self._group.n_links]
+
+
+def fit_lanes(
+    design: Design, task: FoldTask, labels: np.ndarray, first_C: float, prior: Prior | None
+) -> FoldFits:
+    """Fit up to WIDTH labels on every fold, raising their C while the held-out loss falls."""
+    Y = task.Y[:, labels]
+    group = LaneGroup(design, Y, task.weight, 0, chained=False)
+    fits = [_Fit(group, task.fold == number, prior) for number in range(task.n_folds)]
+    logits, lowest = np.empty(Y.shape, np.float32), np.inf
+    best = FoldFits([], logits)
+    for C in first_C * _STEP_OF_C ** np.arange(_MOST_STEPS_OF_C):
+
+        def solve(fit: _Fit, C: float = C) -> None:
+            logits[fit.held_out] = fit.solve(C)
+
+        run_each(solve, fits, task.n_threads)
+        loss, before = log_loss(logits, Y, task.weight), lowest
+        if loss < lowest or not best.weights:
+            best = FoldFits([fit.weights[:, : len(labels)].copy() for fit in fits], logits.copy())
+            lowest = loss
+        # At first the penalty may be so strong that loosening it changes little.
+        if not loss < before * (1 - _LEAST_GAIN * (30 * first_C < C)):
+            break
+    return best
+
+
+def lane_groups(labels: Sequence[int] | np.ndarray) -> list[np.ndarray]:
+    """Cut labels into as few equal groups as fit the lanes."""
+    return np.array_split(np.asarray(labels), -(-len(labels) // WIDTH))
+
+
+def fit_on_folds(
+    design: Design, task: FoldTask, first_C: float, prior: Prior | None = None
+) -> tuple[LinearScorer, np.ndarray]:
+    """Return the mean of the folds' models, and their held-out logits, less the base logits."""
+    weights = np.empty((design.n_features + 1, task.n_labels))
+    logits = np.empty(task.Y.shape, np.float32)
+    # Labels of like frequency want a like C.
+    for labels in lane_groups(np.argsort(-task.positives, kind="stable")):
+        fits = fit_lanes(design, task, labels, first_C, prior)
+        weights[:, labels], logits[:, labels] = np.mean(fits.weights, axis=0), fits.logits
+    intercept = weights[-1] - task.bases.mean(axis=0)
+    with single_threaded_blas():
+        slopes = design.in_original_units(weights[:-1], intercept)
+    return LinearScorer(slopes, intercept), logits - task.bases[task.fold].astype(np.float32)
+
+
+def relevance(rows: DesignRows, problem: Problem, weights: np.ndarray) -> np.ndarray:
+    """Give each label's weights a share of C that is their column's squared correlation with it."""
+
+    def summed(factors: np.ndarray, squared: bool = False) -> np.ndarray:
+        table, sums = new_table(len(factors)), new_table(len(weights))
+        table[:] = factors
+        multiply_transposed(rows, table, sums, np.bool_(squared))
+        return sums
+
+    share = problem.weight / np.maximum(problem.weight.sum(axis=0), 1e-30)
+    errors = share * (problem.target - (share * problem.target).sum(axis=0))
+    variance = summed(share, squared=True) - np.square(summed(share))
+    strength = np.square(summed(errors)) / np.maximum(variance, 1e-12)
+    return np.maximum(strength / np.maximum(strength[:-1].mean(axis=0), 1e-30), 1e-4)
