@@ -20,9 +20,11 @@ __all__ = [
     "MonteCarlo",
     "ProbabilisticClassifierChain",
     "RbfFeatures",
+    "Report",
     "SearchBudgetWarning",
     "SearchResult",
     "TableFeatures",
+    "evaluate",
     "explain",
     "fetch_dataset",
     "load",
@@ -35,6 +37,7 @@ _HOMES = {
     "AutoLinks": "_links.auto",
     "MultiTargetChain": "_estimators.multi_target",
     "evaluate": "_report.report",
+    "Report": "_report.report",
     "Beam": "_search.strategies",
     "ChainEnsemble": "_estimators.ensemble",
     "Constraints": "_search.constraints",
@@ -71,6 +74,7 @@ if TYPE_CHECKING:
     from labelchain._io.read import read_dataset
     from labelchain._links.logistic import LogisticLinks
     from labelchain._report.explanation import Explanation, explain
+    from labelchain._report.report import Report, evaluate
     from labelchain._search.constraints import Constraints
     from labelchain._search.strategies import (
         Beam,

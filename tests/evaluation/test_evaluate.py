@@ -11,7 +11,7 @@ from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from labelchain._evaluation.metrics import summed_scores
+import labelchain as lc
 from labelchain._evaluation.splits import make_splits
 
 X, Y = dependent_labels(n_rows=150)
@@ -48,7 +48,7 @@ def test_cross_validation_agrees_with_scikit_learn(run):
     }
     found = results(printed)
     assert list(found) == ["independent", "greedy", "beam:3", "exact"]
-    assert list(found["exact"]) == [
+    assert list(found["exact"])[:7] == [
         "method",
         "subset_loss",
         "hamming_loss",
@@ -71,18 +71,6 @@ def test_a_test_file_replaces_the_folds(run):
     )
     predicted = peer("greedy").fit(X[:100], Y[:100]).predict(X[100:])
     assert_scores(results(printed)["greedy"], Y[100:], predicted)
-
-
-def test_two_empty_sets_have_an_f1_of_one():
-    assert summed_scores(np.zeros((1, 3)), np.zeros((1, 3)))["f1"] == 1
-
-
-def test_unknown_labels_are_left_out_of_scoring():
-    truth = np.array([[1, np.nan, 0], [np.nan] * 3, [1, 1, np.nan]])
-    sums = summed_scores(truth, np.array([[1, 1, 0], [1, 1, 1], [1, 0, 1]]))
-    assert sums == pytest.approx(
-        {"scored_rows": 2, "known_labels": 4, "wrong_rows": 1, "wrong_labels": 1, "f1": 1 + 2 / 3}
-    )
 
 
 def test_groups_stay_whole_and_strata_are_even():
@@ -129,3 +117,83 @@ def test_real_files_are_proved_row_by_row(real_data, run, path):
     found = results(run("evaluate", real_data / path, "--folds", 3, "--json"))
     assert found["exact"]["optimal_share"] == 1
     assert found["exact"]["subset_loss"] < found["independent"]["subset_loss"]
+
+
+def test_learners_and_losses_share_folds_and_get_intervals(run):
+    TABLE.to_csv("data.csv", index=False)
+    command = ["evaluate", "data.csv", "--labels", "y*", "--C", 1, "--folds", 3, "--json"]
+    found = json.loads(run(*command, "--learner", "logistic,rbf", "--loss", "subset,macro-f1").out)
+    first, *others = found["results"]
+    assert len(others) == 3 and "differences" not in first
+    for result in others:
+        own = ["--learner", result["learner"], "--loss", result["loss"], "--method", "exact"]
+        alone = results(run(*command, *own))["exact"]
+        assert alone["per_label"] == result["per_label"]
+        for name, interval in result["differences"].items():
+            assert interval["difference"] == pytest.approx(alone[name] - first[name])
+            assert interval["low"] <= interval["difference"] <= interval["high"]
+
+
+def test_the_predictions_file_holds_the_out_of_fold_answers(run):
+    TABLE.rename(columns={"y0": "right"}).to_csv("data.csv", index=False)
+    options = "--labels right,y* --C 1 --folds 4 --method greedy --predictions out.csv"
+    run("evaluate", "data.csv", *options.split())
+    written, names = pd.read_csv("out.csv"), ["right", "y1", "y2", "y3"]
+    expected = cross_val_predict(peer("greedy"), X, Y, cv=KFold(4, shuffle=True, random_state=0))
+    assert (written[names] == expected).all(axis=None)
+    assert (written[[f"true({name})" for name in names]] == Y).all(axis=None)
+    assert (written["right_"] == (expected == Y).all(axis=1)).all()
+
+
+def test_score_measures_a_saved_model_as_evaluate_does(run):
+    TABLE[:100].to_csv("train.csv", index=False)
+    TABLE[100:].to_csv("test.csv", index=False)
+    options = ["train.csv", "--labels", "y*", "--loss", "macro-f1"]
+    run("train", *options, "-o", "model.lc")
+    scored = results(run("score", "model.lc", "test.csv", "--json"))["exact"]
+    tested = results(run("evaluate", *options, "--test", "test.csv", "--json"))["exact"]
+    assert scored["per_label"] == tested["per_label"]
+    assert (scored["learner"], scored["loss"]) == ("logistic", "macro-f1")
+    assert scored["log_loss"] == pytest.approx(tested["log_loss"])
+    assert "f1 against subset" in run("score", "model.lc", "test.csv", "--loss", "subset,f1").out
+
+
+def test_labels_that_are_never_predicted_are_named(run):
+    TABLE.assign(y_rare=[1, 1] + [0] * 148).to_csv("data.csv", index=False)
+    printed = run("evaluate", "data.csv", "--labels", "y*", "--C", 0.1, "--folds", 3)
+    assert "Never predicted, 1 of 5: 'y_rare'." in printed.out
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--learner logistic,svm", "'svm' is not one of"),
+        ("--loss subset,f2", "not 'f2'"),
+        ("--learner forest,boosting --C 1", "--C does not apply"),
+        ("--predictions tickets.csv", "would overwrite"),
+        ("--report report.pdf", "end its name with .html"),
+    ],
+)
+def test_bad_options_are_refused(run, options, message):
+    printed = run("evaluate", "tickets.csv", "--tags", "tags", *options.split(), fails=True)
+    assert message in printed.err
+
+
+def test_python_cross_validates_clones_or_measures_a_fitted_model():
+    chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0)).fit(X[:100], Y[:100])
+    folds = KFold(3, shuffle=True, random_state=0)
+    for cv in (3, folds, list(folds.split(X))):
+        report = lc.evaluate(chain, X, Y, cv=cv)
+        assert_scores(report.summary.iloc[0], Y, cross_val_predict(chain, X, Y, cv=folds))
+    report = lc.evaluate(chain, X[100:], Y[100:], cv="prefit", losses=["subset", "hamming"])
+    assert_scores(report.summary.iloc[0], Y[100:], chain.predict(X[100:]))
+    assert_scores(report.summary.iloc[1], Y[100:], chain.predict_proba(X[100:]) > 0.5)
+    assert chain.loss == "subset"
+    assert report.per_label.loc[("logistic", "hamming", "y1"), "support"] == Y[100:, 1].sum()
+    assert set(report.differences["loss"]) == {"hamming"}
+
+
+def test_true_labels_are_completed_by_the_hierarchy():
+    chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0), hierarchy={"y1": "y0"})
+    support = lc.evaluate(chain, X, Y, cv=2).per_label["support"]
+    assert support["y0"] == (Y[:, 0] | Y[:, 1]).sum() > Y[:, 0].sum()

@@ -5,6 +5,7 @@ from labelchain._cli.evaluate import evaluate
 from labelchain._cli.explain import explain
 from labelchain._cli.predict import predict
 from labelchain._cli.reproduce import reproduce
+from labelchain._cli.score import score
 from labelchain._cli.train import train
 
-COMMANDS = (demo, train, predict, explain, evaluate, reproduce)
+COMMANDS = (demo, train, predict, explain, evaluate, score, reproduce)

@@ -17,12 +17,12 @@ On your own file:  labelchain train FILE --tags COLUMN -o model.lc"""
 def demo() -> None:
     """Compare the methods on images of digits, offline."""
     with progress_bar("Starting (the first run compiles the kernels)") as progress:
-        from labelchain._report.terminal import evaluation_table
+        from labelchain._report.evaluation_tables import methods_table
         from labelchain._workflows.demo import digit_segments
         from labelchain._workflows.evaluation import evaluate
         from labelchain._workflows.recipe import Decision, Recipe
 
         evaluation = evaluate(digit_segments(), Recipe(), Decision(), [], progress)
-    print(_INTRODUCTION.format(**evaluation))
-    show(evaluation_table(evaluation))
+    print(_INTRODUCTION.format(rows=evaluation.n_rows))
+    show(methods_table(evaluation))
     print(_CONCLUSION)

@@ -1,23 +1,40 @@
 """labelchain evaluate"""
 
-import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
-from typer import Option
+from typer import BadParameter, Option
 
 from labelchain._base.cluster import connected
 from labelchain._base.errors import InputError
-from labelchain._cli import options, reading_options
-from labelchain._cli.console import progress_bar, remark, show
-from labelchain._cli.option_groups import Values, with_options
+from labelchain._cli import options, outputs, reading_options
+from labelchain._cli.console import progress_bar, remark
+from labelchain._cli.option_groups import Values, option, with_options
+
+_LEARNERS = get_args(options.Learner)
+
+
+def _known_learners(text: str) -> str:
+    if unknown := [name for name in text.split(",") if name.strip() not in _LEARNERS]:
+        raise BadParameter(f"{unknown[0]!r} is not one of {', '.join(_LEARNERS)}.")
+    return text
+
+
+_LEARNER_LIST = option(
+    str,
+    f"One of {', '.join(_LEARNERS)}; or several to compare, as a,b.",
+    default="logistic",
+    metavar="LEARNERS",
+    callback=_known_learners,
+)
 
 
 @with_options(
     roles=reading_options.ROLES,
     dialect=reading_options.DIALECT,
-    recipe=options.RECIPE,
-    decision=options.LOSS | options.CONSTRAINTS | options.JOBS,
+    recipe=options.RECIPE | options.CALIBRATION | {"learner": _LEARNER_LIST},
+    wanted=outputs.OUTPUTS,
+    decision=outputs.LOSSES | options.CONSTRAINTS | options.JOBS,
 )
 def evaluate(
     data: options.Data,
@@ -27,7 +44,7 @@ def evaluate(
             "--method",
             metavar="METHOD",
             help="A method to compare. Repeatable. By default: "
-            "independent, greedy, beam:3 and exact.",
+            "independent, greedy, beam:3 and exact; with several learners or losses, exact.",
         ),
     ] = None,
     folds: Annotated[int | None, Option(min=2, metavar="N", help="Folds; 10 by default.")] = None,
@@ -40,22 +57,22 @@ def evaluate(
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Test on this file, not on folds.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     scheduler: options.Scheduler = None,
     *,
     roles: Values,
     dialect: Values,
     recipe: Values,
     decision: Values,
+    wanted: Values,
 ) -> None:
-    """Compare inference methods on the same fitted chains."""
+    """Measure how good a model would be, and compare learners, losses and methods."""
     if test is not None and (folds or stratify or group):
         raise InputError(
             "--test replaces the folds, so --folds, --stratify and --group do not apply."
         )
+    outputs.check(wanted, data, test)
     from labelchain._io.blocks import Schema, read_like
-    from labelchain._report.terminal import evaluation_table
-    from labelchain._report.text import counted, printable
+    from labelchain._report.text import printable
     from labelchain._workflows import evaluation
     from labelchain._workflows.recipe import Decision, Recipe
     from labelchain._workflows.sources import read_labelled
@@ -72,13 +89,8 @@ def evaluate(
             method or [],
             progress,
             test=None if test is None else read_like(test, Schema.of(dataset), **dialect),
+            test_name=str(test),
             n_folds=folds or 10,
             stratify=stratify,
         )
-    if as_json:
-        print(json.dumps(result, indent=2))
-        return
-    protocol = f"{folds or 10}-fold cross-validation" if test is None else f"tested on {test}"
-    size = counted(row=result["rows"], feature=result["features"], label=result["labels"])
-    print(f"{size}; {protocol}")
-    show(evaluation_table(result))
+    outputs.deliver(result, **wanted)

@@ -22,9 +22,11 @@ Given = Annotated[
 ]
 
 
+Learner = Literal["logistic", "auto", "rbf", "forest", "boosting"]
+
 RECIPE: Group = {
     "learner": option(
-        Literal["logistic", "auto", "rbf", "forest", "boosting"],
+        Learner,
         "What reads the features. auto is the most accurate.",
         default="logistic",
     ),

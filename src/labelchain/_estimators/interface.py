@@ -1,5 +1,6 @@
 """All that the outer layers may ask of a model, beyond its public methods."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,15 @@ def check_settings(model: Any, inference: Any = None) -> None:
     """Refuse parameters that cannot work together, with `inference` in place of the model's."""
     chain = model._options
     (chain if inference is None else clone(chain).set_params(inference=inference))._check_options()
+
+
+def deciding_by(model: Any, loss: str, inference: Any) -> Any:
+    """Return a model that shares this one's fit, if it has any, and decides in another way."""
+    other = copy.copy(model)
+    if isinstance(other, ChainEnsemble):
+        other.chain = copy.copy(model._options)
+    settings_of(other).set_params(loss=loss, inference=inference)
+    return other
 
 
 def schema_of(model: Any) -> Any:

@@ -8,26 +8,10 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from labelchain._report.text import duration, printable
+from labelchain._report.text import printable
 
 _LONGEST_RUN = 6
 _MOST_MARGINALS = 60
-
-
-def evaluation_table(evaluation: dict[str, Any]) -> Table:
-    """Show what `evaluate` measured."""
-    headers = ["method", "subset loss", "Hamming loss", "F1", "nodes", "time a row", "proved"]
-    rows = [
-        [
-            result["method"],
-            *(f"{result[name]:.1%}" for name in ("subset_loss", "hamming_loss", "f1")),
-            f"{result['nodes']:,.1f}",
-            duration(result["seconds_per_row"]),
-            "–" if result["method"] == "independent" else f"{result['optimal_share']:.1%}",
-        ]
-        for result in evaluation["results"]
-    ]
-    return _table(headers, rows, numeric=headers[1:])
 
 
 def columns_table(notes: dict[str, str]) -> Table:
@@ -38,7 +22,7 @@ def columns_table(notes: dict[str, str]) -> Table:
         if len(names) > _LONGEST_RUN:
             names = [f"{names[0]} … {names[-1]} ({len(names)} columns)"]
         rows += [[name, note] for name in names]
-    return _table(["column", "read as"], rows)
+    return plain_table(["column", "read as"], rows)
 
 
 def explanation_tables(explanation: Any) -> list[Table]:
@@ -65,14 +49,15 @@ def explanation_tables(explanation: Any) -> list[Table]:
     if rest := marginals[_MOST_MARGINALS:]:
         marginals[_MOST_MARGINALS:] = [[f"{len(rest)} more labels", f"≤ {rest[0][1]}", "", ""]]
     return [
-        _table(["set", "probability", "labels"], sets, numeric=["probability"]),
-        _table(["label", "marginal", *chosen], marginals, numeric=["marginal"]),
+        plain_table(["set", "probability", "labels"], sets, numeric=["probability"]),
+        plain_table(["label", "marginal", *chosen], marginals, numeric=["marginal"]),
     ]
 
 
-def _table(
+def plain_table(
     headers: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[str] = ()
 ) -> Table:
+    """Lay out cells of text, with the `numeric` columns to the right."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for header in headers:
         table.add_column(header, justify="right" if header in numeric else "left", overflow="fold")

@@ -15,11 +15,15 @@ from labelchain._base.atomic import replacing
 from labelchain._base.budget import one_budget_warning
 from labelchain._base.cluster import run_jobs
 from labelchain._base.errors import InputError
+from labelchain._base.label_names import default_names
+from labelchain._base.progress import Progress
 from labelchain._datasets.catalogue import fetch_dataset
 from labelchain._estimators.chain import ProbabilisticClassifierChain
-from labelchain._evaluation.comparison import INDEPENDENT, Comparison, Progress, Tally, run_split
+from labelchain._evaluation.out_of_fold import Comparison
+from labelchain._evaluation.predictions import INDEPENDENT
 from labelchain._evaluation.splits import make_splits
 from labelchain._io.dataset import Dataset
+from labelchain._study.tallies import Tally, tally_split
 
 PAPER = json.loads(resources.files(__package__).joinpath("paper_figures.json").read_text("utf-8"))
 METHODS = [*PAPER["subset_loss"]["yeast"], "exact", INDEPENDENT]
@@ -118,5 +122,8 @@ def _finished(path: Path) -> dict[str, Tally] | None:
 def _run_job(data: tuple[Any, np.ndarray], job: _Job) -> dict[str, Tally]:
     X, Y = data
     chain = ProbabilisticClassifierChain(order=job.order, random_state=job.seed)
-    comparison = Comparison(chain, METHODS if job.order is None else ORDER_METHODS, X, Y)
-    return run_split(comparison, make_splits(Y, N_FOLDS, job.seed)[job.fold])
+    methods, names = METHODS if job.order is None else ORDER_METHODS, default_names(Y.shape[1])
+    comparison = Comparison(
+        {"logistic": chain}, X, Y, names, methods=methods, with_probabilities=False
+    )
+    return tally_split(comparison, make_splits(Y, N_FOLDS, job.seed)[job.fold])

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from labelchain._evaluation.comparison import Tally, summarise
 from labelchain._study.protocol import METHODS, ORDER_METHODS, PAPER, Folds, Study
+from labelchain._study.tallies import Tally, summarise
 
 
 class Paired(NamedTuple):

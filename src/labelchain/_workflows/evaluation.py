@@ -1,6 +1,7 @@
-"""Evaluating a recipe on a data set, by cross-validation or on a test file."""
+"""Evaluating recipes by cross-validation or on a test file, and scoring a saved model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,26 @@ import pandas as pd
 from scipy import sparse
 
 from labelchain._base.errors import InputError
-from labelchain._evaluation.comparison import (
-    INDEPENDENT,
+from labelchain._base.progress import Progress
+from labelchain._decisions.losses import as_loss
+from labelchain._estimators.interface import settings_of
+from labelchain._evaluation.out_of_fold import (
     Comparison,
-    Progress,
-    compare,
+    cross_predict,
     method_name,
+    predict_fitted,
 )
+from labelchain._evaluation.predictions import INDEPENDENT
+from labelchain._evaluation.results import Evaluation
 from labelchain._evaluation.splits import make_splits
+from labelchain._features.rbf import RbfFeatures
 from labelchain._io.dataset import Dataset
+from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._workflows.recipe import Decision, Recipe
+from labelchain._workflows.saved_model import SavedModel
+
+# The options that only some learners take.
+_TAKEN_BY = {"C": ("logistic", "rbf"), "embed": ("auto",)}
 
 
 def evaluate(
@@ -28,13 +39,14 @@ def evaluate(
     progress: Progress,
     *,
     test: Dataset | None = None,
+    test_name: str = "another file",
     n_folds: int = 10,
     stratify: bool = False,
-) -> dict[str, Any]:
-    """Return the object that `labelchain evaluate --json` prints."""
-    searches = ["greedy", "beam:3"] if decision.loss in (None, "subset") else []
-    names = list(dict.fromkeys(map(method_name, methods or [INDEPENDENT, *searches, "exact"])))
-    if names == [INDEPENDENT] and (recipe.chains > 1 or recipe.order):
+) -> Evaluation:
+    """Compare on the same folds. The learner and the loss may be lists, joined by commas."""
+    learners, losses = _listed(recipe.learner), _listed(decision.loss or "subset")
+    names = list(map(method_name, methods or _default_methods(learners, losses)))
+    if set(names) == {INDEPENDENT} and (recipe.chains > 1 or recipe.order):
         raise InputError("--chains and --order do not apply to independent, which has no order.")
     X, Y = data.X, data.Y
     if test is None:
@@ -43,13 +55,79 @@ def evaluate(
         X, Y = _stacked(X, test.X), np.vstack([Y, test.Y])
         splits = [(np.arange(len(data.Y)), np.arange(len(data.Y), len(Y)))]
     has_gaps = not isinstance(X, pd.DataFrame) and bool(np.isnan(X.sum()))
-    model = recipe.build(data, decision, impute=has_gaps)
-    return {
-        "rows": len(data.Y),
-        "features": len(data.feature_names),
-        "labels": len(data.label_names),
-        "results": compare(Comparison(model, names, X, Y, data.label_names), splits, progress),
+    models = {
+        own.learner: own.build(data, replace(decision, loss=losses[0]), impute=has_gaps)
+        for own in _recipes(recipe, learners)
     }
+    comparison = Comparison(
+        models,
+        X,
+        Y,
+        data.label_names,
+        losses,
+        names,
+        groups=data.groups if test is None else None,
+        targets=getattr(data, "targets", None),
+        calibrate=recipe.calibrate,
+    )
+    predictions, size = cross_predict(comparison, splits, progress), len(data.feature_names)
+    if test is None:
+        return Evaluation(predictions, X, len(Y), size, f"{n_folds}-fold cross-validation")
+    predictions = replace(predictions, rows=np.arange(len(test.Y)))
+    return Evaluation(predictions, test.X, len(data.Y), size, f"tested on {test_name}")
+
+
+def score(
+    saved: SavedModel, data: str, reading: dict[str, Any], loss: str | None, methods: Sequence[str]
+) -> Evaluation:
+    """Measure a saved model on a labelled file. `loss` may be a list, joined by commas."""
+    dataset, features = saved.labelled(data, **reading)
+    comparison = Comparison(
+        {learner_name(saved.model): saved.model},
+        features,
+        dataset.Y,
+        saved.model.label_names_,
+        _listed(loss) if loss else (),
+        methods,
+        targets=getattr(dataset, "targets", None),
+    )
+    size = len(dataset.Y), len(dataset.feature_names)
+    return Evaluation(predict_fitted(comparison), dataset.X, *size, f"a saved model on {data}")
+
+
+def learner_name(model: Any) -> str:
+    """Return the value of `--learner` that gives such a model, or else its classifier's name."""
+    chain = settings_of(model)
+    if isinstance(chain.estimator, TreeClassifier):
+        return str(chain.estimator.kind)
+    name = "LogisticLinks" if chain.estimator is None else type(chain.estimator).__name__
+    steps = getattr(chain.transformer, "steps", [("only", chain.transformer)])
+    linear = "rbf" if isinstance(steps[-1][1], RbfFeatures) else "logistic"
+    return {"LogisticLinks": linear, "AutoLinks": "auto"}.get(name, name)
+
+
+def _listed(text: str) -> list[str]:
+    return list(dict.fromkeys(word.strip() for word in text.split(",")))
+
+
+def _default_methods(learners: list[str], losses: list[str]) -> list[str]:
+    if len(learners) > 1 or len(losses) > 1:
+        return ["exact"]
+    searches = ["greedy", "beam:3"] if as_loss(losses[0]).searches else []
+    return [INDEPENDENT, *searches, "exact"]
+
+
+def _recipes(recipe: Recipe, learners: list[str]) -> list[Recipe]:
+    """An option goes to the learners that take it. If none does, building them refuses it."""
+    recipes = []
+    for learner in learners:
+        dropped: dict[str, Any] = {
+            option: None
+            for option, takers in _TAKEN_BY.items()
+            if learner not in takers and set(takers) & set(learners)
+        }
+        recipes.append(replace(recipe, learner=learner, **dropped))
+    return recipes
 
 
 def _stacked(train: Any, test: Any) -> Any:

@@ -15,7 +15,8 @@ from labelchain._base.messages import listed, shown
 from labelchain._datasets.catalogue import fetch_dataset
 from labelchain._estimators.interface import schema_of
 from labelchain._features.table import TableFeatures, unseen_categories
-from labelchain._io.blocks import InputBlock, Schema, read_blocks
+from labelchain._io.blocks import InputBlock, Schema, read_blocks, read_like
+from labelchain._io.dataset import Dataset
 from labelchain._storage.model_file import load
 from labelchain._workflows.recipe import Decision
 from labelchain._workflows.sources import is_catalogue_name
@@ -41,10 +42,18 @@ class SavedModel:
         """Read DATA as the model's training data was read."""
         if not is_catalogue_name(data, options):
             return self._read(data, options)
-        dataset = fetch_dataset(data)
-        if self.schema.kinds or self.schema.feature_names not in (None, dataset.feature_names):
-            raise InputError(f"The model was not trained on the features of {data}.")
+        dataset = self._catalogued(data)
         return iter([InputBlock(dataset.X, pd.DataFrame(index=range(len(dataset.Y))), None, 1.0)])
+
+    def labelled(self, data: str, **options: Any) -> tuple[Dataset, Any]:
+        """Read DATA with its labels; also return its rows as the chain takes them."""
+        if is_catalogue_name(data, options):
+            dataset = self._catalogued(data)
+            if dataset.Y.shape[1] != len(self.schema.label_names):
+                raise InputError(f"The model was not trained on the labels of {data}.")
+        else:
+            dataset = read_like(data, self.schema, **options)
+        return dataset, self.features(InputBlock(dataset.X, pd.DataFrame(), None, 1.0))
 
     def features(self, block: InputBlock) -> Any:
         """Return a block's rows as the chain takes them."""
@@ -63,6 +72,12 @@ class SavedModel:
                 return self.features(found), found.given
             before += block.X.shape[0]
         raise InputError(f"{data} has {before:,} rows, counted from 0, so there is no row {row}.")
+
+    def _catalogued(self, name: str) -> Dataset:
+        dataset = fetch_dataset(name)
+        if self.schema.kinds or self.schema.feature_names not in (None, dataset.feature_names):
+            raise InputError(f"The model was not trained on the features of {name}.")
+        return dataset
 
     def _warn_of_unseen_categories(self, X: Any) -> None:
         """A misspelt category would otherwise pass for an empty cell. One warning a column."""

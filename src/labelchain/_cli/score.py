@@ -1,0 +1,41 @@
+"""labelchain score"""
+
+from typing import Annotated
+
+from typer import Option
+
+from labelchain._cli import options, outputs, reading_options
+from labelchain._cli.console import progress_bar
+from labelchain._cli.option_groups import Values, with_options
+
+
+@with_options(
+    wanted=outputs.OUTPUTS,
+    losses=outputs.LOSSES,
+    decision=options.CONSTRAINTS | options.RESET | options.JOBS,
+    dialect=reading_options.DIALECT,
+)
+def score(
+    model: options.Model,
+    data: options.Data,
+    method: Annotated[
+        list[str] | None,
+        Option("--method", metavar="METHOD", help="A method in place of the model's. Repeatable."),
+    ] = None,
+    trust: options.Trust = None,
+    *,
+    wanted: Values,
+    losses: Values,
+    decision: Values,
+    dialect: Values,
+) -> None:
+    """Measure a saved model on labelled rows that it was not trained on."""
+    outputs.check(wanted, model, data)
+    from labelchain._workflows import evaluation
+    from labelchain._workflows.recipe import Decision
+    from labelchain._workflows.saved_model import SavedModel
+
+    saved = SavedModel(model, trust or (), Decision(**decision))
+    with progress_bar("Scoring"):
+        result = evaluation.score(saved, data, dialect, losses["loss"], method or ())
+    outputs.deliver(result, **wanted)

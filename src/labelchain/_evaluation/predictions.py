@@ -1,0 +1,86 @@
+"""Answers to rows that the models had not seen, which every metric, table and page is read from."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+INDEPENDENT = "independent"
+NO_CLASS = -1
+
+
+class Setting(NamedTuple):
+    """One way to predict."""
+
+    learner: str
+    loss: str
+    method: str
+
+
+class Probabilities(NamedTuple):
+    """What a fitted model believes, whichever loss or method then decides."""
+
+    marginals: np.ndarray
+    # Of each row's known labels.
+    truth_log_proba: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """One setting's label sets. `confidence` is None unless the model is calibrated for it."""
+
+    labels: np.ndarray
+    log_proba: np.ndarray
+    nodes: np.ndarray
+    optimal: np.ndarray
+    seconds: float
+    confidence: np.ndarray | None = None
+    probabilities: Probabilities | None = None
+
+    @property
+    def certainty(self) -> np.ndarray:
+        """The best that the model can say of the chance that each set is right."""
+        return np.exp(self.log_proba) if self.confidence is None else self.confidence
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """Each setting's answers to the same rows. `truth` holds 0, 1, or NaN for unknown.
+
+    `rows` are places in the data that was tested. `targets` maps each multi-class target to its
+    columns, which are named `target=class`, and of which one is on.
+    """
+
+    rows: np.ndarray
+    folds: np.ndarray
+    truth: np.ndarray
+    label_names: list[str]
+    answers: dict[Setting, Answers]
+    groups: np.ndarray | None = None
+    targets: dict[str, list[int]] = field(default_factory=dict)
+
+    @property
+    def featured(self) -> list[Setting]:
+        """One setting for each learner and loss: exact, or else the last method of the chain."""
+        ranked = sorted(self.answers, key=lambda s: (s.method == "exact", s.method != INDEPENDENT))
+        chosen = {setting[:2]: setting for setting in ranked}
+        return [chosen[pair] for pair in dict.fromkeys(setting[:2] for setting in self.answers)]
+
+    @property
+    def plain_labels(self) -> list[int]:
+        """The columns that belong to no target."""
+        coded = {column for columns in self.targets.values() for column in columns}
+        return [column for column in range(len(self.label_names)) if column not in coded]
+
+    def title(self, setting: Setting) -> str:
+        """Name a setting by the learner and the loss, where those vary."""
+        varying = [setting[at] for at in (0, 1) if len({s[at] for s in self.answers}) > 1]
+        return ", ".join(varying) or setting.method
+
+    def class_names(self, target: str) -> list[str]:
+        return [self.label_names[at].removeprefix(f"{target}=") for at in self.targets[target]]
+
+    def classes(self, target: str, labels: np.ndarray) -> np.ndarray:
+        """Return each row's place among `class_names`, or NO_CLASS unless exactly one is on."""
+        on = labels[:, self.targets[target]] == 1
+        return np.where(on.sum(axis=1) == 1, on.argmax(axis=1), NO_CLASS)

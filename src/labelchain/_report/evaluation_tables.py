@@ -1,0 +1,102 @@
+"""An evaluation, for the terminal."""
+
+from collections.abc import Iterator
+
+from rich.table import Table
+
+from labelchain._base.messages import listed
+from labelchain._evaluation.predictions import INDEPENDENT, Setting
+from labelchain._evaluation.results import Evaluation
+from labelchain._report.terminal import plain_table
+from labelchain._report.text import duration, printable
+from labelchain._report.wording import METRICS, MISSING, heading, percent, weakest_first
+
+_MOST_LABELS = 30
+_IN_METHODS_TABLE = ("subset_loss", "hamming_loss", "f1")
+
+
+def evaluation_output(evaluation: Evaluation) -> Iterator[str | Table]:
+    """Yield lines and tables, from the whole down to single labels."""
+    predictions = evaluation.predictions
+    first, *others = predictions.featured
+    yield printable(heading(evaluation))
+    yield methods_table(evaluation)
+    yield _more_metrics(evaluation)
+    for setting in others:
+        yield f"{predictions.title(setting)} against {predictions.title(first)}:"
+        yield _differences(evaluation, setting)
+    yield _labels(evaluation)
+    if (n_labels := len(predictions.label_names)) > _MOST_LABELS:
+        yield f"Those are the {_MOST_LABELS} weakest of {n_labels:,}. --report and --json have all."
+    for setting in predictions.featured:
+        if never := evaluation.results[setting]["never_predicted"]:
+            who = f" by {predictions.title(setting)}" if others else ""
+            yield printable(
+                f"Never predicted{who}, {len(never):,} of {n_labels:,}: {listed(never)}."
+            )
+
+
+def methods_table(evaluation: Evaluation) -> Table:
+    """Show every setting's losses and cost."""
+    results = list(evaluation.results.values())
+    varying = [key for key in ("learner", "loss") if len({result[key] for result in results}) > 1]
+    numeric = [*(METRICS[key].title for key in _IN_METHODS_TABLE), "nodes", "time a row", "proved"]
+    rows = [
+        [
+            *(result[key] for key in (*varying, "method")),
+            *(percent(result[key]) for key in _IN_METHODS_TABLE),
+            f"{result['nodes']:,.1f}",
+            duration(result["seconds_per_row"]),
+            MISSING if result["method"] == INDEPENDENT else percent(result["optimal_share"]),
+        ]
+        for result in results
+    ]
+    return plain_table([*varying, "method", *numeric], rows, numeric)
+
+
+def _more_metrics(evaluation: Evaluation) -> Table:
+    predictions = evaluation.predictions
+    results = [evaluation.results[setting] for setting in predictions.featured]
+    rows = [
+        [f"accuracy of {target}", *(percent(result["accuracy"][target]) for result in results)]
+        for target in predictions.targets
+    ]
+    rows += [
+        [metric.title, *(metric.value(result[key]) for result in results)]
+        for key, metric in METRICS.items()
+        if key not in _IN_METHODS_TABLE
+    ]
+    titles = list(map(predictions.title, predictions.featured))
+    return plain_table(["metric", *titles], rows, titles)
+
+
+def _differences(evaluation: Evaluation, setting: Setting) -> Table:
+    found, header = evaluation.results[setting]["differences"], "difference (95% interval)"
+    rows = [
+        [metric.title, metric.change(found.get(key)), metric.verdict(found.get(key))]
+        for key, metric in METRICS.items()
+    ]
+    return plain_table(["metric", header, ""], rows, [header])
+
+
+def _labels(evaluation: Evaluation) -> Table:
+    predictions = evaluation.predictions
+    results = [evaluation.results[setting] for setting in predictions.featured]
+    labels = results[0]["per_label"]
+    if len(results) == 1:
+        columns = {"precision": (labels, "precision"), "recall": (labels, "recall")}
+        columns["F1"] = labels, "f1"
+    else:
+        columns = {
+            f"F1 of {predictions.title(setting)}": (result["per_label"], "f1")
+            for setting, result in zip(predictions.featured, results, strict=True)
+        }
+    rows = [
+        [
+            labels[at]["label"],
+            f"{labels[at]['support']:,}",
+            *(percent(source[at][key]) for source, key in columns.values()),
+        ]
+        for at in weakest_first(results[0])[:_MOST_LABELS]
+    ]
+    return plain_table(["label", "support", *columns], rows, ["support", *columns])

@@ -1,0 +1,66 @@
+"""The names and formats of an evaluation's figures, which the terminal and the page share."""
+
+from typing import NamedTuple
+
+from labelchain._evaluation.results import Evaluation, Result
+from labelchain._report.text import counted
+
+MISSING = "–"
+
+
+class Metric(NamedTuple):
+    title: str
+    meaning: str
+    higher_is_better: bool
+    is_share: bool = True
+
+    def value(self, number: float | None) -> str:
+        return percent(number) if self.is_share or number is None else f"{number:.4f}"
+
+    def change(self, interval: dict[str, float] | None) -> str:
+        """Write a difference and its interval; for a share, in points."""
+        if interval is None:
+            return MISSING
+        scale, digits = (100, 1) if self.is_share else (1, 4)
+        middle, low, high = (f"{scale * number:+z.{digits}f}" for number in interval.values())
+        return f"{middle} ({low} to {high})"
+
+    def verdict(self, interval: dict[str, float] | None) -> str:
+        """Say "better" or "worse" only where the interval leaves out 0."""
+        if interval is None or interval["low"] <= 0 <= interval["high"]:
+            return ""
+        return "better" if (interval["low"] > 0) == self.higher_is_better else "worse"
+
+
+METRICS = {
+    "subset_loss": Metric("subset loss", "rows with any wrong label", False),
+    "hamming_loss": Metric("Hamming loss", "single labels that are wrong", False),
+    "f1": Metric("example F1", "each row's F1, averaged", True),
+    "micro_f1": Metric("micro F1", "F1 of all labels pooled; common ones weigh most", True),
+    "macro_f1": Metric("macro F1", "each label's F1, averaged; rare ones weigh as much", True),
+    "average_precision": Metric("average precision", "how well probabilities rank labels", True),
+    "log_loss": Metric("log loss", "surprise at each true label, in nats", False, False),
+    "calibration_error": Metric(
+        "calibration error", "gap between a set's stated chance and the share right", False
+    ),
+}
+
+
+def percent(share: float | None) -> str:
+    return MISSING if share is None else f"{share:.1%}"
+
+
+def heading(evaluation: Evaluation) -> str:
+    """Say what was measured, and how."""
+    predictions = evaluation.predictions
+    outputs = {"label": len(predictions.plain_labels), "target": len(predictions.targets)}
+    present = {noun: count for noun, count in outputs.items() if count}
+    size = counted(row=evaluation.n_rows, feature=evaluation.n_features, **present)
+    return f"{size}; {evaluation.protocol}"
+
+
+def weakest_first(result: Result) -> list[int]:
+    """Order the labels by rising F1. Those with no true row have nothing to show, so come last."""
+    labels = result["per_label"]
+    keys = [(not label["support"], label["f1"], -label["support"]) for label in labels]
+    return sorted(range(len(labels)), key=keys.__getitem__)
