@@ -88,7 +88,7 @@ class Report:
         path = Path(path).expanduser()
         check_page_path(path)
         with replacing(path) as draft:
-            draft.write_text(page(self._evaluation), "utf-8")
+            draft.write_bytes(page(self._evaluation).encode())
 
     def __repr__(self) -> str:
         figures = self.summary.set_index(list(Setting._fields))[list(METRICS)].T

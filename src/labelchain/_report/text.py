@@ -19,3 +19,8 @@ def duration(seconds: float) -> str:
         if seconds * scale < 999
         else f"{seconds * scale:.0f} {unit}"
     )
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut a text to `most` characters."""
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -1,0 +1,81 @@
+"""Putting the sections, the style and the script together."""
+
+import base64
+import hashlib
+from importlib import resources
+
+from labelchain import __version__
+from labelchain._evaluation.predictions import Setting
+from labelchain._evaluation.results import Evaluation
+from labelchain._report.page.doubtful import doubtful_section
+from labelchain._report.page.labels import confusions_section, labels_section, target_section
+from labelchain._report.page.markup import Html, joined, tag
+from labelchain._report.page.summary import headlines, metrics_section
+from labelchain._report.page.trust import trust_sections
+from labelchain._report.wording import heading
+
+_TITLE = "Model report"
+
+
+def page(evaluation: Evaluation) -> str:
+    """Return the page. Its policy lets the browser load nothing, and run only our own script."""
+    style, script = (
+        Html(resources.files(__package__).joinpath(name).read_text("utf-8"))
+        for name in ("style.css", "sorting.js")
+    )
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    head = Html(
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+    )
+    whole = tag(
+        "html",
+        tag("head", head, tag("title", _TITLE), tag("style", style)),
+        tag("body", *_body(evaluation), tag("script", script)),
+        lang="en",
+    )
+    return f"<!doctype html>\n{whole}\n"
+
+
+def _body(evaluation: Evaluation) -> list[Html]:
+    predictions = evaluation.predictions
+    first, *others = predictions.featured
+    parts = [tag("h1", _TITLE), tag("p", heading(evaluation), class_="lead")]
+    if others:
+        parts += [metrics_section(evaluation), tag("h2", "Each in detail")]
+        parts += [
+            tag(
+                "details",
+                tag("summary", predictions.title(setting)),
+                headlines(evaluation, setting),
+                _details(evaluation, setting),
+                open="" if setting == first else None,
+            )
+            for setting in predictions.featured
+        ]
+    else:
+        parts += [
+            tag(
+                "p",
+                f"learner {first.learner}, loss {first.loss}, method {first.method}",
+                class_="lead",
+            ),
+            headlines(evaluation, first),
+            metrics_section(evaluation),
+            _details(evaluation, first),
+        ]
+    return [*parts, tag("footer", f"labelchain {__version__}")]
+
+
+def _details(evaluation: Evaluation, setting: Setting) -> Html:
+    predictions = evaluation.predictions
+    labels = labels_section(evaluation, setting), confusions_section(evaluation, setting)
+    return joined(
+        [
+            *(target_section(evaluation, setting, target) for target in predictions.targets),
+            tag("div", *labels, class_="pair"),
+            trust_sections(predictions.truth, predictions.answers[setting]),
+            doubtful_section(evaluation, setting),
+        ]
+    )

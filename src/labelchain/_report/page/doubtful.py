@@ -1,0 +1,82 @@
+"""The rows whose stated labels the model can least believe."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from labelchain._evaluation.diagnostics import doubtful_rows
+from labelchain._evaluation.predictions import Setting
+from labelchain._evaluation.results import Evaluation
+from labelchain._report.page.markup import Html, Number, Rows, chips, joined, table, tag
+from labelchain._report.text import shortened
+
+_MOST_ROWS, _MOST_CHIPS = 20, 12
+_LONGEST_TEXT, _MOST_CELLS, _LONGEST_CELL = 280, 5, 40
+
+
+def doubtful_section(evaluation: Evaluation, setting: Setting) -> Html:
+    """List likely labelling mistakes, with the model's own answer beside each."""
+    predictions, answers = evaluation.predictions, evaluation.predictions.answers[setting]
+    places = doubtful_rows(predictions.truth, answers, _MOST_ROWS)
+    if answers.probabilities is None or not len(places):
+        return Html()
+    rows: Rows = []
+    names = np.array(predictions.label_names, object)
+    for at in places:
+        truth, suggested, row = predictions.truth[at], answers.labels[at], predictions.rows[at]
+        rows.append(
+            [
+                Number(row, str(row)),
+                _excerpt(evaluation.X, row),
+                _set(names, truth, suggested, "missed", answers.probabilities.truth_log_proba[at]),
+                _set(names, suggested, truth, "added", answers.log_proba[at]),
+            ]
+        )
+    headers = ["row", "input", "stated", "suggested"]
+    if not any(row[1] for row in rows):
+        headers, rows = headers[:1] + headers[2:], [row[:1] + row[2:] for row in rows]
+    return tag(
+        "section",
+        tag("h2", "Rows to check"),
+        tag(
+            "p",
+            "The stated labels of these rows are the least probable, so labelling mistakes gather "
+            "here. Colour marks where the two sets differ. Rows count from 0.",
+        ),
+        table(headers, rows, "stacking"),
+    )
+
+
+def _set(
+    names: np.ndarray, own: np.ndarray, other: np.ndarray, style: str, log_proba: float
+) -> Html:
+    differing = names[(own == 1) & (other == 0)][:_MOST_CHIPS]
+    agreeing = names[(own == 1) & (other != 0)][: _MOST_CHIPS - len(differing)]
+    n_on = int((own == 1).sum())
+    rest = (
+        f" and {n_on - _MOST_CHIPS:,} more" if n_on > _MOST_CHIPS else "" if n_on else "no labels"
+    )
+    chance = math.exp(log_proba)
+    note = tag(
+        "small", f"probability {chance:.2g}" if chance >= 1e-4 else f"probability {chance:.0e}"
+    )
+    return joined([chips(differing, style), chips(agreeing), rest, note])
+
+
+def _excerpt(X: Any, row: int) -> Html:
+    """Quote a row's longest text, and a few of its other cells. Bare numbers would say little."""
+    if not isinstance(X, pd.DataFrame):
+        cell = X.iloc[row] if isinstance(X, pd.Series) else X[row] if X.ndim == 1 else None
+        return joined([shortened(cell, _LONGEST_TEXT)] if isinstance(cell, str) else [])
+    cells = {str(name): cell for name, cell in X.iloc[row].dropna().items()}
+    texts = [name for name, cell in cells.items() if isinstance(cell, str)]
+    text = cells.pop(max(texts, key=lambda name: len(cells[name]))) if texts else ""
+    others = [
+        shortened(
+            f"{name}: {cell:g}" if isinstance(cell, float) else f"{name}: {cell}", _LONGEST_CELL
+        )
+        for name, cell in list(cells.items())[:_MOST_CELLS]
+    ]
+    return joined([tag("bdi", shortened(text, _LONGEST_TEXT)), tag("small", " · ".join(others))])

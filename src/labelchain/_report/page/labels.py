@@ -1,0 +1,126 @@
+"""Which labels and classes fail, and what they are taken for."""
+
+import numpy as np
+
+from labelchain._evaluation.diagnostics import class_confusions, confusions
+from labelchain._evaluation.predictions import Setting
+from labelchain._evaluation.results import Evaluation
+from labelchain._report.page.markup import Html, Number, Rows, chips, joined, table, tag
+from labelchain._report.wording import percent, weakest_first
+
+_MOST_CONFUSIONS, _MOST_NAMED = 12, 20
+# A square table of more classes is wider than a page, and nearly all zeros.
+_LARGEST_SQUARE, _MISTAKES_A_CLASS = 12, 3
+_SCORES = ("precision", "recall", "f1")
+
+
+def labels_section(evaluation: Evaluation, setting: Setting) -> Html:
+    """Show a table of the labels that belong to no target, weakest first."""
+    result, plain = evaluation.results[setting], set(evaluation.predictions.plain_labels)
+    labels = [result["per_label"][at] for at in weakest_first(result) if at in plain]
+    if not labels:
+        return Html()
+    rows: Rows = [
+        [
+            label["label"],
+            *(_count(label[key]) for key in ("support", "predicted")),
+            *(_share(label[key]) for key in _SCORES),
+        ]
+        for label in labels
+    ]
+    never = [label["label"] for label in labels if not label["predicted"]]
+    rest = f" and {len(never) - _MOST_NAMED:,} more" * (len(never) > _MOST_NAMED)
+    return tag(
+        "section",
+        tag("h2", "Labels"),
+        tag("p", "Weakest first. Support is the number of rows that have the label."),
+        tag("p", "Never predicted: ", chips(never[:_MOST_NAMED], "missed"), rest) if never else "",
+        table(["label", "support", "predicted", "precision", "recall", "F1"], rows, "sortable"),
+    )
+
+
+def confusions_section(evaluation: Evaluation, setting: Setting) -> Html:
+    """Show the labels that are most often given in another's place."""
+    predictions = evaluation.predictions
+    if len(plain := predictions.plain_labels) < 2:
+        return Html()
+    labels = [evaluation.results[setting]["per_label"][at] for at in plain]
+    truth, predicted = predictions.truth[:, plain], predictions.answers[setting].labels[:, plain]
+    rows: Rows = [
+        [
+            labels[missed]["label"],
+            labels[given]["label"],
+            _count(count),
+            _share(count / labels[missed]["support"]),
+        ]
+        for missed, given, count in confusions(truth, predicted, _MOST_CONFUSIONS)
+    ]
+    if not rows:
+        return tag("section", tag("h2", "Confusions"), tag("p", "No label took another's place."))
+    return tag(
+        "section",
+        tag("h2", "Confusions"),
+        tag("p", "Rows on which one label was missed and another was wrongly given."),
+        table(["missed", "given instead", "rows", "of its support"], rows),
+    )
+
+
+def target_section(evaluation: Evaluation, setting: Setting, target: str) -> Html:
+    """Show what each class of a target is predicted as."""
+    predictions, result = evaluation.predictions, evaluation.results[setting]
+    counts = class_confusions(predictions, target, predictions.answers[setting].labels)
+    names = [*predictions.class_names(target), "(none)"]
+    scores = [result["per_label"][at] for at in predictions.targets[target]]
+    is_small = len(counts) <= _LARGEST_SQUARE
+    layout = "Each row is a stated class, each column a predicted one." if is_small else ""
+    return tag(
+        "section",
+        tag("h2", "Target ", tag("bdi", target)),
+        tag("p", f"Accuracy {percent(result['accuracy'][target])}. {layout or 'Weakest first.'}"),
+        _square(counts, names, scores) if is_small else _by_class(counts, names, scores),
+    )
+
+
+def _square(counts: np.ndarray, names: list[str], scores: list[dict]) -> Html:
+    width = len(names) - (not counts[:, -1].any())
+    rows: Rows = [
+        [
+            names[true],
+            *(
+                Number(
+                    n, f"{n:,}" if n else "", "" if at == true else "wrong", n / max(sum(row), 1)
+                )
+                for at, n in enumerate(row[:width])
+            ),
+            *(Number(scores[true][key], percent(scores[true][key])) for key in _SCORES),
+        ]
+        for true, row in enumerate(counts.tolist())
+    ]
+    return table(["stated", *names[:width], "precision", "recall", "F1"], rows, "square")
+
+
+def _by_class(counts: np.ndarray, names: list[str], scores: list[dict]) -> Html:
+    mistakes = counts * (1 - np.eye(*counts.shape, dtype=np.int64))
+    rows: Rows = [
+        [
+            names[true],
+            _count(scores[true]["support"]),
+            *(_share(scores[true][key]) for key in _SCORES),
+            joined(
+                tag("span", tag("bdi", names[at]), f" ×{mistakes[true, at]:,}", class_="chip")
+                for at in np.argsort(-mistakes[true], kind="stable")[:_MISTAKES_A_CLASS]
+                if mistakes[true, at]
+            ),
+        ]
+        for true in weakest_first({"per_label": scores})
+    ]
+    headers = ["class", "support", "precision", "recall", "F1", "most often taken for"]
+    return table(headers, rows, "sortable classes")
+
+
+def _count(count: int) -> Number:
+    return Number(count, f"{count:,}")
+
+
+def _share(share: float) -> Number:
+    return Number(share, percent(share), bar=share)
