@@ -92,10 +92,13 @@ def test_sampled_beliefs_are_near_the_enumerated_ones(back_end, bounds, with_giv
         assert expected_f1[0] >= expected_f1.max() - 0.01
 
 
-def test_sampled_marginals_do_not_depend_on_a_rows_place(back_end):
+@pytest.mark.parametrize("constraints", [None, lc.Constraints(min_labels=9)])
+def test_sampled_marginals_do_not_depend_on_a_rows_place(back_end, constraints):
     chain = RandomChain(2, n_labels=16, n_rows=5)
-    proba = chain.model(back_end).predict_proba(chain.X[::-1])[::-1]
-    np.testing.assert_allclose(proba, chain.model("compiled").predict_proba(chain.X), atol=1e-12)
+    model = chain.model(back_end, constraints=constraints)
+    proba = model.predict_proba(chain.X)
+    np.testing.assert_allclose(model.predict_proba(chain.X[::-1])[::-1], proba, atol=1e-12)
+    np.testing.assert_allclose(model.predict_proba(chain.X[3:4]), proba[3:4], atol=1e-12)
 
 
 def test_samples_follow_the_conditional_distribution(back_end):
@@ -165,8 +168,6 @@ def test_constraints_hold_where_the_search_keeps_meeting_dead_ends(back_end, met
             "mc:5.*constraints",
         ),
         ({"inference": "greedy", "loss": "f1"}, "predict", "f1.*greedy"),
-        ({"loss": "f1", "constraints": lc.Constraints(implies=[(0, 1)])}, "predict", "f1.*implies"),
-        ({"constraints": lc.Constraints(min_labels=1)}, "sample", "sample.*constraints"),
     ],
 )
 def test_unsupported_combinations_are_refused_by_name(back_end, params, call, message):

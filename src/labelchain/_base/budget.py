@@ -1,4 +1,4 @@
-"""The warning about rows that a search could not prove."""
+"""The warnings about rows that ran out of nodes."""
 
 import warnings
 from collections.abc import Iterator
@@ -21,20 +21,33 @@ class SearchBudgetWarning(UserWarning):
         )
 
 
+class ErrorBoundWarning(SearchBudgetWarning):
+    """Under their conditions, some rows' probabilities are rougher than `n_samples` promises."""
+
+    def __str__(self) -> str:
+        among = "" if self.n_rows is None else f" of {self.n_rows:,}"
+        return (
+            f"{self.n_unproved:,}{among} rows did not reach the error bound of {self.method}: "
+            "their constraints or given labels are too unlikely. Their probabilities, and what "
+            "is decided or drawn from them, may be far off. A larger n_samples may help."
+        )
+
+
 @contextmanager
 def one_budget_warning() -> Iterator[None]:
     """Add up the budget warnings of a job that searches many times, and give one a method."""
-    totals: dict[str, int] = {}
+    totals: dict[tuple[type[SearchBudgetWarning], str], int] = {}
     show = warnings.showwarning
 
     def collect(message: Any, *details: Any) -> None:
         if isinstance(message, SearchBudgetWarning):
-            totals[message.method] = totals.get(message.method, 0) + message.n_unproved
+            key = type(message), message.method
+            totals[key] = totals.get(key, 0) + message.n_unproved
         else:
             show(message, *details)
 
     with warnings.catch_warnings(action="always", category=SearchBudgetWarning):
         warnings.showwarning = collect  # type: ignore[assignment]
         yield
-    for method, total in totals.items():
-        warnings.warn(SearchBudgetWarning(method, total), stacklevel=3)
+    for (kind, method), total in totals.items():
+        warnings.warn(kind(method, total), stacklevel=3)

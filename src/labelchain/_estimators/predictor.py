@@ -117,7 +117,7 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         batch = self._batch(X, None)
         n_samples = check_count("n_samples", n_samples, 1, limits.MAX_SAMPLES)
         seed = random_seed(self._random_state() if random_state is None else random_state)
-        return queries.samples(batch, n_samples, seed)
+        return queries.samples(batch, n_samples, self._n_samples(), seed)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of rows whose known labels are all predicted correctly."""
@@ -169,7 +169,10 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return self._under(batch, self._search_constraints(strategy, batch.given))
 
     def _for_decision(self, batch: Batch) -> Batch:
-        return batch if self._hierarchy is None else self._under(batch, self._stated_constraints())
+        if self._hierarchy is None:
+            return batch
+        within = self._under(batch, self._stated_constraints()).constrained
+        return replace(batch, decided_within=within)
 
     def _under(self, batch: Batch, constraints: Constraints | None) -> Batch:
         """Gated links make sets that break a hierarchy improbable; this rules them out."""

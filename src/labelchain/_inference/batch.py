@@ -33,6 +33,8 @@ class Batch:
     transform: Callable[[Any], Any] | None
     feature_names: Any
     n_threads: int
+    # Stricter rules for a decision, where the links already give the other sets no probability.
+    decided_within: ConstrainedMixture | None = None
 
     def take(self, rows: np.ndarray) -> "Batch":
         given = None if self.given is None else self.given[rows]

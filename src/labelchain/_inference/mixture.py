@@ -11,9 +11,15 @@ from labelchain._base.label_names import columns_of
 from labelchain._inference.member import Member
 from labelchain._search.allowed import AllowedSets
 from labelchain._search.constraints import Constraints
+from labelchain._search.frontier import list_allowed
 from labelchain._search.sets import all_sets
+from labelchain._search.sums import Listing, full_listing
 
 _CACHED_CONSTRAINTS = 8
+# Scoring this many listed sets takes about as long as estimating from thinned ones.
+_FEW_SETS = 4096
+# Listing copies each prefix at each level.
+_LISTING_STEPS = 2**32
 
 
 class Mixture:
@@ -60,32 +66,30 @@ class ConstrainedMixture:
 
     def __init__(self, mixture: Mixture, allowed_sets: AllowedSets) -> None:
         self.members, self.allowed_sets = mixture.members, allowed_sets
+        self.costs = mixture.costs
         self.by_member = [member.allowed_sets(allowed_sets) for member in self.members]
         self.enumerated = allowed_sets.seen is None and allowed_sets.n_labels <= (
             mixture.costs.listed_labels
         )
 
     @cached_property
-    def listing(self) -> np.ndarray | None:
+    def listing(self) -> Listing | None:
         """Every allowed set in ascending order, or None if they are too many."""
-        if not self.enumerated:
-            return self.allowed_sets.seen
-        everything = all_sets(self.allowed_sets.n_labels)
-        return (
-            everything
-            if self.allowed_sets.is_everything
-            else everything[self.allowed_sets.allows(everything)]
-        )
-
-    @cached_property
-    def listing_as_floats(self) -> np.ndarray:
-        return np.asarray(self.listing, np.float64)
+        allowed_sets, n_labels = self.allowed_sets, self.allowed_sets.n_labels
+        if allowed_sets.is_everything:
+            return full_listing(n_labels) if self.enumerated else None
+        if self.enumerated:
+            return Listing(all_sets(n_labels)[allowed_sets.mask])
+        most = min(2**self.costs.listed_labels, _FEW_SETS, _LISTING_STEPS // n_labels**2)
+        sets = list_allowed(allowed_sets, most) if allowed_sets.seen is None else allowed_sets.seen
+        return None if sets is None else Listing(sets)
 
     @cached_property
     def ranks(self) -> list[np.ndarray]:
         """For each member, where the enumerated listing stands in its own list of all sets."""
+        sets = all_sets(self.allowed_sets.n_labels)[self.allowed_sets.mask]
         powers = 1 << np.arange(self.allowed_sets.n_labels)[::-1]
-        return [self.listing @ member.to_columns(powers) for member in self.members]
+        return [sets @ member.to_columns(powers) for member in self.members]
 
 
 def check_constraints(constraints: Any) -> Constraints | None:

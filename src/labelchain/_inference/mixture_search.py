@@ -10,6 +10,7 @@ import numpy as np
 from labelchain._base.limits import MAX_ROW_CELLS
 from labelchain._inference.joint import Joint, log_mean
 from labelchain._search.strategies import Exact, Exhaustive, SearchRequest, Strategy
+from labelchain._search.sums import Listing
 from labelchain._search.trees import Leaves, best_distinct
 
 # How many times k sets each member lists, round by round.
@@ -30,18 +31,18 @@ def search(joint: Joint, strategy: Strategy, request: SearchRequest) -> Leaves:
 
     listing = joint.constrained.listing
     budget = getattr(strategy, "max_nodes", None) or request.costs.default_nodes
-    if listing is not None and listing.size > budget * _LISTED_LABELS_A_NODE:
+    if listing is not None and listing.sets.size > budget * _LISTED_LABELS_A_NODE:
         listing = None
     leaves, may_deepen = _pool(joint, strategy, request, _DEPTHS[0] * request.k)
     for depth in _DEPTHS[1:]:
         n_sets = len(joint.trees) * depth * request.k
-        if n_sets >= (MAX_ROW_CELLS // request.n_labels if listing is None else len(listing)):
+        if n_sets >= (MAX_ROW_CELLS // request.n_labels if listing is None else len(listing.sets)):
             break
         for rows in _in_steps(~leaves.optimal & may_deepen, n_sets * request.n_labels):
             deeper, may_deepen[rows] = _pool(joint.take(rows), strategy, request, depth * request.k)
             _merge(leaves, rows, deeper)
     if listing is not None:
-        for rows in _in_steps(~leaves.optimal, 8 * len(joint.trees) * len(listing)):
+        for rows in _in_steps(~leaves.optimal, 8 * len(joint.trees) * len(listing.sets)):
             _merge(leaves, rows, _best_listed(joint.take(rows), listing, request.k))
     return leaves
 
@@ -60,12 +61,12 @@ def _pool(
     return Leaves(*best_distinct(sets, scores, request.k), nodes, bound), proved
 
 
-def _best_listed(joint: Joint, listing: np.ndarray, k: int) -> Leaves:
+def _best_listed(joint: Joint, listing: Listing, k: int) -> Leaves:
     scores = joint.score_listing(listing)
     places = np.argsort(-scores, axis=1, kind="stable")[:, :k]
-    nodes = np.full(joint.n_rows, len(joint.trees) * listing.size)
+    nodes = np.full(joint.n_rows, len(joint.trees) * listing.sets.size)
     best = np.take_along_axis(scores, places, axis=1)
-    return Leaves(listing[places], best, nodes, np.full(joint.n_rows, -np.inf))
+    return Leaves(listing.sets[places], best, nodes, np.full(joint.n_rows, -np.inf))
 
 
 def _merge(leaves: Leaves, rows: np.ndarray, more: Leaves) -> None:

@@ -6,16 +6,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from labelchain._base.budget import SearchBudgetWarning
+from labelchain._base.budget import ErrorBoundWarning, SearchBudgetWarning
 from labelchain._base.errors import InputError
 from labelchain._base.limits import MAX_RESULT_BYTES
 from labelchain._decisions.belief import Belief
+from labelchain._decisions.choices import Choices
 from labelchain._decisions.losses import Loss
-from labelchain._inference import mixture_search
+from labelchain._inference import beliefs, mixture_search
 from labelchain._inference.batch import Batch
+from labelchain._inference.conditioning import MOST_GROWTH
 from labelchain._inference.joint import Joint
 from labelchain._inference.results import SearchResult
 from labelchain._search.strategies import Effort, SearchRequest, Strategy
+
+_USUAL_SIZES = 16
 
 
 def best_sets(
@@ -57,21 +61,21 @@ def best_sets(
 
 def decisions(batch: Batch, loss: Loss, n_samples: int) -> np.ndarray:
     """Return the best prediction for a loss that weighs the whole distribution."""
-    allowed_sets = batch.constrained.allowed_sets
-    if batch.constrained.listing is None and (allowed_sets.implies or allowed_sets.excludes):
-        raise InputError(
-            f"loss={loss.name!r} does not support implies or excludes with "
-            f"as many as {allowed_sets.n_labels} labels. Add seen_only, or use loss='subset'."
-        )
-    labels = np.empty((batch.n_rows, allowed_sets.n_labels), np.int64)
-    _from_beliefs(batch, n_samples, labels, lambda b, joint: loss.decide(b, joint.choices()))
+    within = batch.decided_within or batch.constrained
+    labels = np.empty((batch.n_rows, batch.mixture.n_labels), np.int64)
+
+    def decide(belief: Belief, joint: Joint) -> np.ndarray:
+        conditions = within.allowed_sets.conditions(joint.n_rows, joint.given)
+        return loss.decide(belief, Choices(conditions, within.listing))
+
+    _from_beliefs(batch, n_samples, labels, decide, loss.needs_sizes)
     return labels
 
 
 def judged_decisions(batch: Batch, loss: Loss, n_samples: int) -> SearchResult:
     """Return `decisions` with their probabilities, their cost, and whether each is proved best."""
     labels = decisions(batch, loss, n_samples)
-    nodes = belief_effort(batch, n_samples).nodes * len(batch.mixture.members)
+    nodes = _belief_effort(batch, n_samples, loss.needs_sizes).nodes * len(batch.mixture.members)
     # A decision is the best one for certain only if it weighed every set.
     listed = np.full(len(labels), batch.constrained.listing is not None)
     log_proba = log_probabilities(batch, labels.astype(np.int8))
@@ -103,49 +107,67 @@ def log_probabilities(batch: Batch, labels: np.ndarray) -> np.ndarray:
     return log_proba
 
 
-def samples(batch: Batch, n_samples: int, seed: int) -> np.ndarray:
+def samples(batch: Batch, n_draws: int, n_samples: int, seed: int) -> np.ndarray:
     """Draw from the joint distribution, within the constraints."""
-    n_labels, effort = batch.mixture.n_labels, Effort(n_samples * batch.mixture.n_labels, n_samples)
+    n_labels, effort = batch.mixture.n_labels, Effort(n_draws * batch.mixture.n_labels, n_draws)
     if not batch.constrained.allowed_sets.is_everything:
-        if batch.constrained.listing is None:
-            raise InputError(
-                f"sample does not support constraints with as many as {n_labels} labels, unless "
-                "they include seen_only."
-            )
-        effort = Effort(*map(max, effort, belief_effort(batch, n_samples)))
-    batch.check_size(n_samples, f"sample({n_samples})")
-    _check_result_size(batch.n_rows, n_samples, n_labels, 1)
-    sets = np.empty((batch.n_rows, n_samples, n_labels), np.int8)
+        weighing = _belief_effort(batch, n_samples, by_size=False)
+        if (listing := batch.constrained.listing) is not None:
+            weighing = Effort(weighing.nodes, max(weighing.sets, len(listing.sets)))
+        effort = Effort(*map(max, effort, weighing))
+    batch.check_size(n_draws, f"sample({n_draws})")
+    _check_result_size(batch.n_rows, n_draws, n_labels, 1)
+    sets, met = np.empty((batch.n_rows, n_draws, n_labels), np.int8), np.empty(batch.n_rows, bool)
 
     def answer(joint: Joint, rows: slice) -> None:
-        sets[rows] = joint.sample(n_samples, seed, rows.start)
+        sets[rows], met[rows] = beliefs.draws(joint, n_draws, n_samples, seed, rows.start)
 
     batch.run(effort, answer)
+    _warn_unless_met(met, n_samples)
     return sets
 
 
-def belief_effort(batch: Batch, n_samples: int) -> Effort:
+def _belief_effort(batch: Batch, n_samples: int, by_size: bool) -> Effort:
     """Return the work, for one row and one member, of listing or sampling the distribution."""
-    mixture, listing = batch.mixture, batch.constrained.listing
-    if listing is None:
+    mixture, constrained = batch.mixture, batch.constrained
+    n_labels, listing = mixture.n_labels, constrained.listing
+    # A compiled row holds its sums, eight bytes a cell, and a score for each set of a list.
+    held = 8 * (1 + by_size * _USUAL_SIZES)
+    if constrained.enumerated:
+        n_sets, nodes = 2**n_labels, 2 ** (n_labels + 1) - 1
+    elif listing is not None:
+        n_sets, nodes = len(listing.sets), listing.sets.size
+        held += 8 * n_sets // (n_labels + 8)
+    else:
         batch.check_size(n_samples, f"n_samples={n_samples}")
-        each = math.ceil(n_samples / len(mixture.members))
-        return Effort(each * mixture.n_labels, each)
-    n_sets = 2**mixture.n_labels if batch.constrained.enumerated else len(listing)
-    nodes = 2 * n_sets - 1 if batch.constrained.enumerated else listing.size
-    # Compiled rows share the listing, and hold only a score for each set.
-    return Effort(
-        nodes, n_sets if mixture.costs.copies_listing else 1 + 8 * n_sets // (mixture.n_labels + 8)
-    )
+        n_sets = math.ceil(n_samples / len(mixture.members))
+        nodes = n_sets * n_labels
+        if batch.given is not None or not constrained.allowed_sets.is_everything:
+            nodes *= MOST_GROWTH
+    return Effort(nodes, max(n_sets, held) if mixture.costs.copies_listing else held)
 
 
 def _from_beliefs(
-    batch: Batch, n_samples: int, out: np.ndarray, read: Callable[[Belief, Joint], np.ndarray]
+    batch: Batch,
+    n_samples: int,
+    out: np.ndarray,
+    read: Callable[[Belief, Joint], np.ndarray],
+    by_size: bool = False,
 ) -> None:
-    def answer(joint: Joint, rows: slice) -> None:
-        out[rows] = read(joint.belief(n_samples, batch.mixture.seed), joint)
+    met = np.empty(batch.n_rows, bool)
 
-    batch.run(belief_effort(batch, n_samples), answer)
+    def answer(joint: Joint, rows: slice) -> None:
+        belief = beliefs.belief(joint, n_samples, batch.mixture.seed, by_size)
+        out[rows], met[rows] = read(belief, joint), belief.within_bound
+
+    batch.run(_belief_effort(batch, n_samples, by_size), answer)
+    _warn_unless_met(met, n_samples)
+
+
+def _warn_unless_met(met: np.ndarray, n_samples: int) -> None:
+    if n_short := len(met) - int(np.count_nonzero(met)):
+        warning = ErrorBoundWarning(f"n_samples={n_samples}", n_short, len(met))
+        warnings.warn(warning, stacklevel=5)
 
 
 def _check_result_size(n_rows: int, n_sets: int, n_labels: int, cell_bytes: int) -> None:

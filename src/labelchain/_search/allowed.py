@@ -17,7 +17,7 @@ from labelchain._search.kernels.steps import (
     fill_admitted,
     fill_starts,
 )
-from labelchain._search.sets import distinct_sets
+from labelchain._search.sets import all_sets, distinct_sets
 
 _SOLVER_SECONDS = 10
 
@@ -47,10 +47,27 @@ class AllowedSets:
     @cached_property
     def is_everything(self) -> bool:
         bounded = self.min_labels > 0 or self.max_labels < self.n_labels
-        return not (bounded or self.implies or self.excludes or self.seen is not None)
+        return not (bounded or self.ties_labels)
+
+    @property
+    def ties_labels(self) -> bool:
+        """Whether it matters which labels a set has, and not only how many."""
+        return bool(self.implies or self.excludes) or self.seen is not None
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        """`allows` for all 2^m sets, in ascending order."""
+        return self.allows(all_sets(self.n_labels))
+
+    @cached_property
+    def mask_by_bits(self) -> np.ndarray:
+        """The same with label j as bit j of a set's place, or nothing if all are allowed."""
+        if self.is_everything:
+            return np.empty(0, bool)
+        return self.mask.reshape((2,) * self.n_labels).T.flatten()
 
     def among(self, sets: np.ndarray) -> "AllowedSets":
-        """Return the allowed_sets of those `sets` that this one allows."""
+        """Return the list of those `sets` that this one allows."""
         allowed = distinct_sets(sets[self.allows(sets)])
         return AllowedSets(self.n_labels, 0, self.n_labels, seen=allowed)
 
@@ -158,7 +175,7 @@ class AllowedSets:
 
 
 class RowConditions(NamedTuple):
-    """A allowed_sets, with one starting state and tally a row."""
+    """The allowed sets, with one starting state and tally a row."""
 
     allowed_sets: AllowedSets
     states: np.ndarray

@@ -11,11 +11,18 @@ from labelchain._search.allowed import RowConditions
 from labelchain._search.kernels.beam import fill_beams
 from labelchain._search.kernels.best_first import fill_best_first
 from labelchain._search.kernels.flips import climb
+from labelchain._search.kernels.listing import SMALLEST_TOTAL, fill_listed_sums, prefix_shifts
 from labelchain._search.kernels.mode import OUT_OF_RANGE, SAFE_EXPONENT, fill_modes
+from labelchain._search.kernels.positives import fill_sums, walk_shifts, workspace
 from labelchain._search.kernels.ranking import fill_ranking
 from labelchain._search.kernels.sampling import fill_draws
 from labelchain._search.kernels.scoring import fill_all_scores, fill_scores
-from labelchain._search.trees import Draws, Leaves, best_distinct
+from labelchain._search.kernels.thinning import fill_thinned
+from labelchain._search.sums import Sums, Thinned
+from labelchain._search.trees import Draws, Leaves, ProbabilityTrees, best_distinct
+
+# Room for sets of up to this size; it doubles when a row has a larger one.
+_USUAL_SIZES = 16
 
 
 class Coupling:
@@ -30,8 +37,16 @@ class Coupling:
         factors = np.clip(self.weights, -SAFE_EXPONENT, SAFE_EXPONENT)
         return np.exp(factors, out=factors), np.abs(self.weights).max(axis=1)
 
+    @cached_property
+    def by_prefix(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return prefix_shifts(self.weights)
 
-class CompiledTrees:
+    @cached_property
+    def by_positive(self) -> np.ndarray:
+        return walk_shifts(self.weights)
+
+
+class CompiledTrees(ProbabilityTrees):
     """`ProbabilityTrees` in which a node costs nanoseconds, whatever the number of features."""
 
     def __init__(self, coupling: Coupling, logits: np.ndarray, conditions: RowConditions) -> None:
@@ -92,6 +107,36 @@ class CompiledTrees:
         scores = np.empty(sets.shape[:2])
         climb(*self._model, *self._constraints, sets, scores, stop_flag())
         return scores
+
+    def sum_all(self, by_size: bool) -> Sums:
+        sums = Sums.zeros(self.n_rows, by_size * (self.n_labels + 1), self.n_labels)
+        allowed = self.conditions.allowed_sets.mask_by_bits, self.conditions.states
+        fill_listed_sums(self._logits, *self._coupling.by_prefix, *allowed, *sums)
+        faint = np.flatnonzero(sums.log_total < SMALLEST_TOTAL)
+        totals = np.maximum(sums.log_total, SMALLEST_TOTAL)
+        for part in sums[:3]:
+            np.divide(part.T, totals, out=part.T)
+        sums = sums._replace(log_total=np.log(totals))
+        if len(faint):
+            sums = sums.with_rows(faint, ProbabilityTrees.sum_all(self.take(faint), by_size))
+        return sums
+
+    def estimate(self, n_samples: int, seed: np.uint64, by_size: bool) -> Sums:
+        shifts, done = self._coupling.by_positive, 0
+        walk = shifts, n_samples, seed, workspace(shifts)
+        sums = Sums.zeros(self.n_rows, by_size * _USUAL_SIZES, self.n_labels)
+        while True:
+            rest = (part[done:] for part in sums[:3])
+            done += fill_sums(self._logits[done:], *walk, *rest, stop_flag())
+            if done == self.n_rows:
+                return sums
+            sums.by_size[done] = 0
+            sums = sums.with_sizes(min(2 * sums.by_size.shape[1], self.n_labels + 1))
+
+    def thinned(self, log_resolution: np.ndarray, width: int, seeds: np.ndarray) -> Thinned:
+        out = Thinned.none(self.n_rows, width, self.n_labels)
+        fill_thinned(*self._model, *self._constraints, log_resolution, seeds, *out, stop_flag())
+        return out
 
     def _rank(self, k: int, max_nodes: int, prune: bool) -> Leaves:
         leaves = Leaves.none(self.n_rows, k, self.n_labels)

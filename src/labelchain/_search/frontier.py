@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labelchain._search.allowed import RowConditions
+from labelchain._search.allowed import AllowedSets, RowConditions
 from labelchain._search.kernels.steps import assign_all, fill_allowed
 
 
@@ -49,3 +49,15 @@ def rank_in_rows(rows: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.n
     """Sort by row and falling score, stably; also return each sorted entry's place in its row."""
     order = np.lexsort((-scores, rows))
     return order, np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
+
+
+def list_allowed(allowed_sets: AllowedSets, most: int) -> np.ndarray | None:
+    """Return the allowed sets in ascending order, or None if a level has over `most` prefixes."""
+    conditions = allowed_sets.conditions(1)
+    frontier = Frontier.roots(conditions)
+    for level in range(allowed_sets.n_labels):
+        allowed = frontier.allowed(conditions, level)
+        if allowed.sum() > most:
+            return None
+        frontier = frontier.descend(conditions, level, np.flatnonzero(allowed), allowed)
+    return frontier.states

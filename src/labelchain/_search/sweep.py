@@ -13,8 +13,10 @@ from labelchain._search.allowed import RowConditions
 from labelchain._search.frontier import Frontier, rank_in_rows
 from labelchain._search.kernels.best_first import ROUNDING
 from labelchain._search.kernels.sampling import uniforms
+from labelchain._search.kernels.thinning import NO_FAMILY, thin
 from labelchain._search.sets import all_sets
-from labelchain._search.trees import Draws, Leaves, best_distinct
+from labelchain._search.sums import Thinned
+from labelchain._search.trees import Draws, Leaves, ProbabilityTrees, best_distinct
 
 _MAX_FRONTIER_BYTES = 2**26
 _FLIPS_TRIED = 16
@@ -28,7 +30,7 @@ class NodeOracle(Protocol):
         """Return log P(label = 0) and log P(label = 1) after each prefix, shape (len(rows), 2)."""
 
 
-class SweptTrees:
+class SweptTrees(ProbabilityTrees):
     """`ProbabilityTrees` that ask a classifier for every node."""
 
     def __init__(self, links: NodeOracle, X: Any, conditions: RowConditions) -> None:
@@ -120,6 +122,30 @@ class SweptTrees:
             log_weight,
             np.einsum("ns,nsm->nm", weight, chances.reshape(*shape, -1)),
         )
+
+    def thinned(self, log_resolution: np.ndarray, width: int, seeds: np.ndarray) -> Thinned:
+        out, frontier = Thinned.none(self.n_rows, width, self.n_labels), self._begin(1)[1]
+        families, n_families = np.full(self.n_rows, NO_FAMILY), 0
+        for level in range(self.n_labels):
+            if not len(frontier.rows):
+                return out
+            scores = np.ascontiguousarray(self._child_scores(frontier, level)).ravel()
+            chances, numbers = np.empty(len(scores)), uniforms(seeds, 1, level)[:, 0]
+            ends = 2 * self._count(frontier.rows).cumsum()
+            for row, own in enumerate(map(slice, [0, *ends], ends)):
+                cut = thin(scores[own], log_resolution[row], width, numbers[row], chances[own])
+                out.log_cut[row] = max(out.log_cut[row], cut)
+            chosen = np.flatnonzero(scores > -np.inf)
+            frontier = frontier.descend(self.conditions, level, chosen, scores)
+            families = families[chosen >> 1]
+            founders = np.flatnonzero((families == NO_FAMILY) & (chances[chosen] < 1))
+            families[founders] = n_families + np.arange(len(founders))
+            n_families += len(founders)
+        rows = frontier.rows
+        places = rows, np.arange(len(rows)) - np.searchsorted(rows, rows)
+        out.sets[places], out.log_weight[places] = frontier.states, frontier.scores
+        out.families[places] = families
+        return out
 
     def climb(self, sets: np.ndarray) -> np.ndarray:
         """Each round tries flipping the least certain labels: trying all costs m² nodes."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from labelchain._search.allowed import RowConditions
 from labelchain._search.sets import count_copies
+from labelchain._search.sums import Sums, Thinned, full_listing
 
 NO_SET = -1
 
@@ -56,7 +57,11 @@ class Draws(NamedTuple):
 
 
 class ProbabilityTrees(Protocol):
-    """One tree a row, restricted to `conditions`. Labels are in chain order."""
+    """One tree a row, restricted to `conditions`. Labels are in chain order.
+
+    A back end inherits from this. The methods that have a body work from the others, and it
+    overrides those that it can do better.
+    """
 
     n_rows: int
     n_labels: int
@@ -91,6 +96,33 @@ class ProbabilityTrees(Protocol):
 
     def climb(self, sets: np.ndarray) -> np.ndarray:
         """Improve allowed sets (rows, sets, labels) in place by flips; return log-probabilities."""
+
+    def sum_all(self, by_size: bool) -> Sums:
+        """Sum over every set that meets the conditions, which have no `seen`."""
+        listing, scores = full_listing(self.n_labels), self.score_all()
+        if self.conditions.restricted:
+            allowed = self.conditions.allowed_sets.mask & listing.agreeing(self.conditions.states)
+            scores[~allowed] = -np.inf
+        return listing.sums(scores, by_size)
+
+    def estimate(self, n_samples: int, seed: np.uint64, by_size: bool) -> Sums:
+        """Estimate the sums with no conditions, at least as well as `n_samples` draws do."""
+        draws = self.draw(n_samples, np.full(self.n_rows, seed))
+        return _as_thinned(draws).sums(by_size)._replace(marginals=draws.marginals)
+
+    def thinned(self, log_resolution: np.ndarray, width: int, seeds: np.ndarray) -> Thinned:
+        """Return up to `width` weighted sets a row that meet the conditions.
+
+        Nodes that hold less than 1 / resolution of a level's mass need not all be kept.
+        """
+        return _as_thinned(self.draw(width, seeds))
+
+
+def _as_thinned(draws: Draws) -> Thinned:
+    n_rows, n_samples = draws.log_weight.shape
+    log_cut, families = -np.log(n_samples), np.tile(np.arange(n_samples), (n_rows, 1))
+    sets = np.ascontiguousarray(draws.sets)
+    return Thinned(sets, draws.log_weight + log_cut, families, np.full(n_rows, log_cut))
 
 
 def best_distinct(sets: np.ndarray, log_proba: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

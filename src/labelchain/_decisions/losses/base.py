@@ -5,7 +5,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from labelchain._decisions.belief import Belief, Choices
+from labelchain._decisions.belief import Belief
+from labelchain._decisions.choices import Choices
 
 
 class Loss(ABC):
@@ -15,6 +16,8 @@ class Loss(ABC):
     searches: ClassVar[bool] = False
     # Whether it decides by thresholds, which must first be learned.
     needs_thresholds: ClassVar[bool] = False
+    # Whether it reads `Belief.by_size`.
+    needs_sizes: ClassVar[bool] = False
     higher_is_better: ClassVar[bool] = True
 
     @property

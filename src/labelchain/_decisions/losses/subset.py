@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from labelchain._decisions.belief import Belief, Choices
+from labelchain._decisions.belief import Belief
+from labelchain._decisions.choices import Choices
 from labelchain._decisions.losses.base import Loss, mean_of_rows, outcomes
 
 

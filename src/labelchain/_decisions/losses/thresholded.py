@@ -10,9 +10,9 @@ from typing import Self
 
 import numpy as np
 
-from labelchain._decisions.belief import Belief, Choices
+from labelchain._decisions.belief import Belief
+from labelchain._decisions.choices import Choices
 from labelchain._decisions.losses.base import Loss, outcomes
-from labelchain._decisions.losses.hamming import best_for_gains
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class _Thresholded(Loss):
         return replace(self, thresholds=thresholds)
 
     def decide(self, belief: Belief, choices: Choices) -> np.ndarray:
-        return best_for_gains(belief.marginals - self.thresholds, belief, choices)
+        return choices.best(belief.marginals - self.thresholds)
 
 
 class MacroF1(_Thresholded):

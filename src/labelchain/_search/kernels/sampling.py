@@ -28,7 +28,7 @@ def _hash(seed: np.uint64, counter: int) -> np.uint64:
 
 
 @inner_kernel
-def _uniform(seed: np.uint64, sample: int, level: int) -> float:
+def uniform(seed: np.uint64, sample: int, level: int) -> float:
     return (np.int64(_hash(seed, (sample << 20) + level) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
@@ -47,7 +47,7 @@ def uniforms(seeds: np.ndarray, n_samples: int, level: int) -> np.ndarray:
     out = np.empty((len(seeds), n_samples))
     for row in range(len(seeds)):
         for sample in range(n_samples):
-            out[row, sample] = _uniform(seeds[row], sample, level)
+            out[row, sample] = uniform(seeds[row], sample, level)
     return out
 
 
@@ -80,7 +80,7 @@ def fill_draws(
             copy(starts[row], state)
             copy(start_tallies[row], tally)
             for level in range(n_labels):
-                number, logit = _uniform(seeds[row], sample, level), logits[level]
+                number, logit = uniform(seeds[row], sample, level), logits[level]
                 # Most labels are far too unlikely for their number, which needs no exp to see.
                 value = 0 if logit < -4 and number > 0.018 else int(number < sigmoid(logit))
                 if restricted:

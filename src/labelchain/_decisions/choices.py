@@ -1,0 +1,122 @@
+"""The sets that a decision may pick, and the best of them where each label adds its own gain."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from labelchain._base.threads import stop_flag
+from labelchain._search.allowed import RowConditions, Unsatisfiable
+from labelchain._search.kernels.closure import fill_closures
+from labelchain._search.kernels.gains import fill_best_gains
+from labelchain._search.sums import Listing
+
+_NODES_A_SEARCH = 20_000
+
+
+class Choices(NamedTuple):
+    """Each row's `conditions`, in column order, and a `listing` of the allowed sets if any."""
+
+    conditions: RowConditions
+    listing: Listing | None
+
+    def take(self, rows: np.ndarray) -> "Choices":
+        return Choices(self.conditions.take(rows), self.listing)
+
+    def size_range(self) -> tuple[np.ndarray, np.ndarray]:
+        """Bound the size of each row's sets."""
+        allowed_sets, states = self.conditions.allowed_sets, self.conditions.states
+        smallest = np.maximum(allowed_sets.min_labels, (states == 1).sum(axis=1))
+        return smallest, np.minimum(allowed_sets.max_labels, (states != 0).sum(axis=1))
+
+    def allows_empty(self) -> np.ndarray:
+        """Tell which rows may have no label."""
+        seen = self.conditions.allowed_sets.seen
+        return (self.size_range()[0] == 0) & (seen is None or not seen[0].any())
+
+    def best(self, gains: np.ndarray) -> np.ndarray:
+        """Return each row's allowed set with the highest summed `gains`."""
+        allowed_sets, states = self.conditions.allowed_sets, self.conditions.states
+        if self.listing is not None and allowed_sets.ties_labels:
+            values = np.where(
+                self.listing.agreeing(states), (self.listing.matrix @ gains.T).T, -np.inf
+            )
+            return self.listing.sets[values.argmax(axis=1)]
+        sets = np.where(states < 0, gains > 0, states).astype(np.int8)
+        if allowed_sets.is_everything:
+            return sets
+        sizes = self.size_range()
+        if not allowed_sets.ties_labels:
+            return self._top(gains, np.clip(sets.sum(axis=1), *sizes))
+        if allowed_sets.implies:
+            fill_closures(allowed_sets.rules, states, gains, sets)
+        # The best set under some of the rules is the best under all, if it obeys them.
+        if (rows := np.flatnonzero(~allowed_sets.allows(sets))).size:
+            floors = np.full(len(rows), -np.inf)
+            bounds = sizes[0][rows], sizes[1][rows]
+            sets[rows], values = self.take(rows)._search(gains[rows], *bounds, floors)
+            for row in rows[values == -np.inf]:
+                sets[row] = self.any_set(row, gains[row])
+        return sets
+
+    def best_of_size(
+        self, gains: np.ndarray, size: int, floors: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's best set of one size and its gain, which is -inf if there is none.
+
+        A set that gains no more than the row's floor need not be found.
+        """
+        allowed_sets, states = self.conditions.allowed_sets, self.conditions.states
+        if self.listing is not None and allowed_sets.ties_labels:
+            if size not in self.listing.of_size:
+                return np.zeros(gains.shape, np.int8), np.full(len(gains), -np.inf)
+            listed = self.listing.of_size[size]
+            values = (listed.matrix @ gains.T).T
+            if (states >= 0).any():
+                values[~listed.agreeing(states)] = -np.inf
+            return listed.sets[values.argmax(axis=1)], values.max(axis=1)
+        sizes, (smallest, largest) = np.full(len(gains), size), self.size_range()
+        sets = self._top(gains, sizes)
+        possible = (smallest <= size) & (size <= largest)
+        values = np.where(possible, (gains * sets).sum(axis=1), -np.inf)
+        if allowed_sets.ties_labels:
+            rows = np.flatnonzero((values > floors) & ~allowed_sets.allows(sets))
+            if len(rows):
+                bounds = sizes[rows], sizes[rows], floors[rows]
+                sets[rows], values[rows] = self.take(rows)._search(gains[rows], *bounds)
+        return sets, values
+
+    def any_set(self, row: int, gains: np.ndarray) -> np.ndarray:
+        """Find an allowed set for a row whose search met only dead ends."""
+        found = self.conditions.allowed_sets.any_member(self.conditions.states[row], gains)
+        if found is None:
+            raise Unsatisfiable(int(row))
+        return found
+
+    def _ranked(self, gains: np.ndarray) -> np.ndarray:
+        states = self.conditions.states
+        priority = np.where(states < 0, -gains, np.where(states, -np.inf, np.inf))
+        return np.argsort(priority, axis=1, kind="stable")
+
+    def _top(self, gains: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        chosen = np.empty(gains.shape, np.int8)
+        in_set = np.arange(gains.shape[1]) < sizes[:, None]
+        np.put_along_axis(chosen, self._ranked(gains), in_set, axis=1)
+        return chosen
+
+    def _search(
+        self, gains: np.ndarray, smallest: np.ndarray, largest: np.ndarray, floors: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        sets, values = np.zeros(gains.shape, np.int8), np.full(len(gains), -np.inf)
+        allowed_sets, states, tallies, _ = self.conditions
+        problem = np.ascontiguousarray(gains), self._ranked(gains), smallest, largest, floors
+        fill_best_gains(
+            allowed_sets.rules,
+            states,
+            tallies,
+            *problem,
+            _NODES_A_SEARCH,
+            sets,
+            values,
+            stop_flag(),
+        )
+        return sets, values

@@ -1,0 +1,128 @@
+"""Weighted sets under constraints or given labels, refined until they meet the error bound.
+
+The bound is that of `n_samples` independent draws: a variance of 1 / (4 n_samples). It is proved
+once no random choice gave a node more than 1 / n_samples of the allowed mass. Where that would
+take too many nodes, the variance is estimated from the sets. An estimate cannot see a likely set
+whose unlikely prefix was thinned away, so the best allowed sets are searched for, and must be
+there with the right weights.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from labelchain._base.errors import InputError
+from labelchain._inference.joint import Joint
+from labelchain._search.allowed import Unsatisfiable
+from labelchain._search.kernels.sampling import row_seeds
+from labelchain._search.kernels.steps import FREE
+from labelchain._search.sums import Sums, Thinned
+from labelchain._search.trees import ProbabilityTrees
+
+_GROWTH, MOST_GROWTH, _NARROWEST = 4, 64, 64
+# With so few open labels every set is listed, or the bound is proved and not estimated.
+_LISTED_LABELS, _PROVED_LABELS = 10, 18
+# A row's last round may take this many times the nodes of an exact search.
+_SEARCHES = 16
+_CELLS_A_STEP = 2**22
+_CHECKED_SETS, _CHECK_NODES_A_LABEL = 4, 100
+# A few heavy families can agree by chance, so their weights must be even too.
+_UNEVENNESS = 8
+
+
+class Settled(NamedTuple):
+    """Some rows of a block, with each member's sets in its chain order, and their mixed sums."""
+
+    rows: np.ndarray
+    parts: list[Thinned]
+    sums: Sums
+    within_bound: np.ndarray
+
+
+def settle(joint: Joint, n_samples: int, seeds: np.ndarray, by_size: bool) -> Iterator[Settled]:
+    """Yield every row once, as it meets the bound or runs out of nodes. `seeds` has one a row."""
+    n_members, n_labels = len(joint.trees), joint.trees[0].n_labels
+    n_open = (joint.trees[0].conditions.states == FREE).sum(axis=1)
+    width = max(math.ceil(1.5 * n_samples / n_members), _NARROWEST)
+    affordable = max(_SEARCHES * joint.constrained.costs.default_nodes // n_labels, _GROWTH * width)
+    provable = (n_open <= _PROVED_LABELS) & (2.0 ** np.minimum(n_open, 60) < affordable)
+    widest = np.where(provable, np.inf, min(MOST_GROWTH * width, affordable))
+    log_resolution = np.where(n_open <= _LISTED_LABELS, np.inf, math.log(width - 1))
+    waiting = np.arange(joint.n_rows)
+    while len(waiting):
+        step, again = max(1, _CELLS_A_STEP // (n_members * width * (n_labels + 16))), []
+        for rows in np.split(waiting, range(step, len(waiting), step)):
+            here, own_seeds = joint.take(rows), seeds[rows] + np.uint64(width)
+            parts = [
+                trees.thinned(log_resolution[rows], width, own_seeds + offset).trimmed()
+                for trees, offset in zip(here.trees, row_seeds(0, 0, n_members), strict=True)
+            ]
+            sums = here.mix([part.sums(by_size) for part in parts])
+            shortfall = _log_shortfall(parts, sums, n_samples)
+            listed = np.all([part.log_cut == -np.inf for part in parts], axis=0)
+            met = listed | ((shortfall <= 0) & (log_resolution[rows] < np.inf))
+            judged = np.flatnonzero(~met & ~provable[rows] & (sums.log_total > -np.inf))
+            if len(judged):
+                met[judged] = _seem_accurate(
+                    here.take(judged), _take(parts, judged), _rows(sums, judged), n_samples
+                )
+            done = met | (_GROWTH * width > widest[rows])
+            for row in rows[done & (sums.log_total == -np.inf)][:1]:
+                raise _why_empty(joint, row)
+            if done.any():
+                kept = np.flatnonzero(done)
+                yield Settled(rows[kept], _take(parts, kept), _rows(sums, kept), met[kept])
+            log_resolution[rows] += np.maximum(shortfall + math.log(1.5), math.log(_GROWTH))
+            again.append(rows[~done])
+        waiting, width = np.concatenate(again), _GROWTH * width
+
+
+def _take(parts: list[Thinned], rows: np.ndarray) -> list[Thinned]:
+    return [Thinned(*(array[rows] for array in part)) for part in parts]
+
+
+def _rows(sums: Sums, rows: np.ndarray) -> Sums:
+    return Sums(*(array[rows] for array in sums))
+
+
+def _log_shortfall(parts: list[Thinned], sums: Sums, n_samples: int) -> np.ndarray:
+    """Return how much finer the cut must be to prove the bound."""
+    log_cut = np.max([part.log_cut for part in parts], axis=0) - math.log(len(parts))
+    return log_cut + math.log(n_samples) - np.maximum(sums.log_total, -1e300)
+
+
+def _seem_accurate(joint: Joint, parts: list[Thinned], sums: Sums, n_samples: int) -> np.ndarray:
+    log_total = sums.log_total + math.log(len(parts))
+    variances, unevenness = np.zeros_like(sums.marginals), np.zeros(joint.n_rows)
+    for member, part in zip(joint.constrained.members, parts, strict=True):
+        own = part.variances(log_total, member.to_chain(sums.marginals))
+        variances += member.to_columns(own[:, :-1])
+        unevenness += own[:, -1]
+    accurate = (4 * n_samples * variances.max(axis=1) <= 1) & (
+        n_samples * unevenness <= _UNEVENNESS
+    )
+    for trees, part in zip(joint.trees, parts, strict=True):
+        if (rows := np.flatnonzero(accurate)).size:
+            misweighed = _misweighed(trees.take(rows), _take([part], rows)[0], log_total[rows])
+            accurate[rows] = misweighed <= 1 / math.sqrt(n_samples)
+    return accurate
+
+
+def _misweighed(trees: ProbabilityTrees, part: Thinned, log_total: np.ndarray) -> np.ndarray:
+    """Return the share of the mass by which the best allowed sets' weights are off."""
+    best = trees.branch_and_bound(_CHECKED_SETS, _CHECK_NODES_A_LABEL * trees.n_labels)
+    whole_set = f"V{trees.n_labels}"
+    same = best.sets.view(whole_set) == part.sets.view(whole_set).transpose(0, 2, 1)
+    found = (same * np.exp(part.log_weight - log_total[:, None])[:, None]).sum(axis=2)
+    return np.abs(np.exp(np.minimum(best.log_proba - log_total[:, None], 1)) - found).sum(axis=1)
+
+
+def _why_empty(joint: Joint, row: int) -> InputError:
+    conditions = joint.trees[0].conditions
+    if conditions.allowed_sets.any_member(conditions.states[row]) is None:
+        return Unsatisfiable(int(row))
+    return InputError(
+        "No sample met the constraints and the given labels. Raise n_samples, or use loss='subset'."
+    )

@@ -1,0 +1,153 @@
+"""Weighted label sets under conditions: a beam whose light nodes are thinned at random.
+
+At each level, a node with at least 1 / resolution of the allowed mass keeps its exact weight.
+Lighter ones survive in proportion to their weight, and are raised to that cut (Fearnhead and
+Clifford, 2003). The cut follows the allowed mass, so it falls as a condition takes its toll.
+"""
+
+import math
+
+import numpy as np
+
+from labelchain._base.jit import inner_kernel, kernel, summing_kernel
+from labelchain._search.kernels.numerics import add_row_in_place, exp, log_probabilities
+from labelchain._search.kernels.sampling import uniform
+from labelchain._search.kernels.steps import Rules, allows, assign, copy
+
+NO_FAMILY = -1
+
+
+@summing_kernel
+def _fill_chances(scores: np.ndarray, log_cut: float, chances: np.ndarray) -> float:
+    total = 0.0
+    for node in range(len(scores)):
+        gap = scores[node] - log_cut
+        chances[node] = exp(min(gap, 0.0)) if gap > -600 else 0.0
+        total += chances[node]
+    return total
+
+
+@kernel
+def thin(
+    scores: np.ndarray, log_resolution: float, width: int, number: float, chances: np.ndarray
+) -> float:
+    """Leave at most `width` of the log-weights above -inf, with the same expected weights.
+
+    Survivors that were raised have `chances` below 1. Returns the log of the cut, or -inf if
+    nothing had to be thinned.
+    """
+    highest, n_alive = -np.inf, 0
+    for score in scores:
+        highest = score if score > highest else highest
+        n_alive += score > -np.inf
+    if not n_alive or (n_alive <= width and log_resolution == np.inf):
+        chances[: len(scores)] = 1.0
+        return -np.inf
+    log_total = highest + math.log(_fill_chances(scores, highest, chances))
+    log_cut, step = log_total - min(log_resolution, 100.0), 0.02
+    expected = _fill_chances(scores, log_cut, chances)
+    while expected > width - 0.5:
+        # A cut of 1 / width of the total always fits. Rounding hides one near huge weights.
+        step = max(2 * step, math.log(expected / width), 1e-15 * abs(log_cut))
+        fitting = log_total - math.log(width - 1)
+        log_cut = min(log_cut + step, fitting) if log_cut < fitting else log_cut + step
+        expected = _fill_chances(scores, log_cut, chances)
+    thinned, passed = False, 0
+    for node in range(len(scores)):
+        if chances[node] < 1:
+            thinned |= scores[node] > -np.inf
+            number += chances[node]
+            scores[node] = log_cut if int(number) > passed else -np.inf
+            passed = int(number)
+    return log_cut if thinned else -np.inf
+
+
+@inner_kernel
+def _fill_children(logits: np.ndarray, scores: np.ndarray, children: np.ndarray) -> None:
+    for node in range(len(scores)):
+        off, on = log_probabilities(logits[node])
+        children[2 * node], children[2 * node + 1] = scores[node] + off, scores[node] + on
+
+
+@kernel
+def fill_thinned(
+    base: np.ndarray,
+    coupling: np.ndarray,
+    rules: Rules,
+    starts: np.ndarray,
+    start_tallies: np.ndarray,
+    log_resolution: np.ndarray,
+    seeds: np.ndarray,
+    sets: np.ndarray,
+    log_weight: np.ndarray,
+    families: np.ndarray,
+    log_cut: np.ndarray,
+    stop: np.ndarray,
+) -> None:
+    """Fill the arrays of a `Thinned`. As in a beam, only a node with two survivors is copied."""
+    n_rows, width, n_labels = sets.shape
+    # An odd row length spreads one level's logits over the whole cache.
+    logits, states = np.empty((width, n_labels | 1)), np.empty((width, n_labels), np.int8)
+    tallies = np.empty((width, start_tallies.shape[1]), np.int64)
+    slots, next_slots = np.empty(width, np.int64), np.empty(width, np.int64)
+    family, spare = np.empty(width, np.int64), np.empty(width, np.int64)
+    current, children, chances = np.empty(width), np.empty(2 * width), np.empty(2 * width)
+
+    for row in range(n_rows):
+        scores = log_weight[row]
+        copy(base[row], logits[0, :n_labels])
+        copy(starts[row], states[0])
+        copy(start_tallies[row], tallies[0])
+        slots[0], scores[0], families[row, 0] = 0, 0.0, NO_FAMILY
+        n_kept = n_slots = 1
+        n_spare = n_families = 0
+        for level in range(n_labels):
+            if stop[0]:
+                return
+            n_parents = n_kept
+            for parent in range(n_parents):
+                current[parent] = logits[slots[parent], level]
+            _fill_children(current, scores[:n_parents], children)
+            for parent in range(n_parents):
+                state, tally = states[slots[parent]], tallies[slots[parent]]
+                for value in range(2):
+                    if not allows(rules, state, tally, level, value):
+                        children[2 * parent + value] = -np.inf
+            number = uniform(seeds[row], 0, level)
+            cut = thin(children[: 2 * n_parents], log_resolution[row], width, number, chances)
+            log_cut[row] = max(log_cut[row], cut)
+            for parent in range(n_parents):
+                if max(children[2 * parent], children[2 * parent + 1]) == -np.inf:
+                    spare[n_spare] = slots[parent]
+                    n_spare += 1
+            n_kept = 0
+            for child in range(2 * n_parents):
+                if children[child] == -np.inf:
+                    continue
+                slot, value = slots[child >> 1], child & 1
+                if not value and children[child + 1] > -np.inf:
+                    if n_spare:
+                        n_spare -= 1
+                        fresh = spare[n_spare]
+                    else:
+                        fresh, n_slots = n_slots, n_slots + 1
+                    copy(logits[slot, level:], logits[fresh, level:])
+                    copy(states[slot], states[fresh])
+                    copy(tallies[slot], tallies[fresh])
+                    slot = fresh
+                assign(rules, states[slot], tallies[slot], level, value)
+                if value:
+                    add_row_in_place(logits[slot, :n_labels], coupling[level], level, 1.0)
+                own_family = families[row, child >> 1]
+                if own_family == NO_FAMILY and chances[child] < 1:
+                    own_family, n_families = n_families, n_families + 1
+                next_slots[n_kept], family[n_kept] = slot, own_family
+                scores[n_kept] = children[child]
+                n_kept += 1
+            for place in range(n_kept):
+                slots[place], families[row, place] = next_slots[place], family[place]
+
+        for place in range(n_kept):
+            copy(states[slots[place]], sets[row, place])
+        for place in range(n_kept, width):
+            scores[place] = -np.inf
