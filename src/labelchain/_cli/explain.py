@@ -21,15 +21,18 @@ def explain(
         Option("--output", "-o", metavar="PICTURE", help="Draw the tree as .svg, .png or .pdf."),
     ] = None,
     top_k: Annotated[int, Option(min=1, max=MAX_TOP_K, metavar="K", help="Sets to list.")] = 5,
+    reasons: Annotated[
+        int, Option(min=0, metavar="N", help="Words and columns to list for and against a label.")
+    ] = 3,
     given: options.Given = False,
     trust: options.Trust = None,
     *,
     decision: Values,
     dialect: Values,
 ) -> None:
-    """Show one row's likeliest sets, marginals and search tree."""
+    """Show one row's likeliest sets, marginals, reasons and search tree."""
     from labelchain._report import explanation
-    from labelchain._report.terminal import explanation_tables
+    from labelchain._report.terminal import explanation_tables, reasons_table
     from labelchain._workflows.recipe import Decision
     from labelchain._workflows.saved_model import SavedModel
 
@@ -40,3 +43,5 @@ def explain(
         explained.save(output)
         remark(f"Drew the tree in {output}.")
     show(*explanation_tables(explained))
+    if reasons:
+        show(reasons_table(explained, reasons))

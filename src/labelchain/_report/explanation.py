@@ -1,8 +1,11 @@
 """Why a model predicts what it does for one row."""
 
+import copy
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +15,13 @@ from labelchain._base.arrays import take_rows
 from labelchain._base.budget import SearchBudgetWarning
 from labelchain._base.errors import InputError, check_count
 from labelchain._estimators.ensemble import ChainEnsemble
-from labelchain._estimators.interface import explore
+from labelchain._estimators.interface import deciding_by, explore, settings_of
 from labelchain._estimators.labels import align_labels
 from labelchain._estimators.predictor import JointPredictor
 from labelchain._features.coercion import as_rows
 from labelchain._inference.explored import ExploredTree
 from labelchain._inference.results import SearchResult
+from labelchain._report.reasons import Reason, reasons
 
 _DRAWN_SETS, _DRAWN_TIPS = 5, 12
 
@@ -35,6 +39,10 @@ class Explanation:
         Whether `top` is proved.
     marginals : dict
         Each label's probability.
+    reasons : dict
+        For each predicted label, or the likeliest if none is: a list of (column, value, effect,
+        is_word), from the most raising to the most lowering. The effect is the label's marginal,
+        less what it is without that word, or with that column at its usual training value.
     """
 
     top: list[tuple[tuple[str, ...], float]]
@@ -43,6 +51,12 @@ class Explanation:
     marginals: dict[str, float]
     _tree: ExploredTree = field(repr=False)
     _title: str = field(repr=False)
+    _find_reasons: Callable[[], dict[str, list[Reason]]] = field(repr=False, compare=False)
+
+    @cached_property
+    def reasons(self) -> dict[str, list[Reason]]:
+        """Found on first use, since each word and column costs a prediction."""
+        return self._find_reasons()
 
     def figure(self) -> Any:
         """Draw the explored probability tree, as a matplotlib Figure."""
@@ -90,7 +104,12 @@ def explain(model: Any, X: Any, row: int = 0, *, k: int = 5, given: Any = None) 
     drawn = chain_top.labels[0, chain_top.log_proba[0] > -np.inf][:_DRAWN_SETS]
     tree = explore(chain, X, given, drawn, chain_greedy.labels[0], _DRAWN_TIPS)
     (greedy_set,) = _named(greedy, names)
-    return Explanation(_named(top, names), greedy_set, bool(top.optimal[0]), marginals, tree, title)
+    # A copy, so that the reasons are still this model's after it is changed or fitted again.
+    own = settings_of(copy.copy(model))
+    find_reasons = partial(reasons, deciding_by(model, own.loss, own.inference), X, given)
+    return Explanation(
+        _named(top, names), greedy_set, bool(top.optimal[0]), marginals, tree, title, find_reasons
+    )
 
 
 def _named(found: SearchResult, names: list[str]) -> list[tuple[tuple[str, ...], float]]:

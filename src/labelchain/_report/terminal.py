@@ -8,10 +8,11 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from labelchain._report.text import printable
+from labelchain._report.text import printable, shortened
 
 _LONGEST_RUN = 6
 _MOST_MARGINALS = 60
+_LONGEST_REASON = 60
 
 
 def columns_table(notes: dict[str, str]) -> Table:
@@ -52,6 +53,24 @@ def explanation_tables(explanation: Any) -> list[Table]:
         plain_table(["set", "probability", "labels"], sets, numeric=["probability"]),
         plain_table(["label", "marginal", *chosen], marginals, numeric=["marginal"]),
     ]
+
+
+def reasons_table(explanation: Any, most: int) -> Table:
+    """Show the words and columns that most raise and lower each label's marginal."""
+    rows: list[Sequence[str]] = []
+    for label, reasons in explanation.reasons.items():
+        raising = [reason for reason in reasons if reason.effect > 0][:most]
+        lowering = [reason for reason in reversed(reasons) if reason.effect < 0][:most]
+        names = [f"{label} ({explanation.marginals[label]:.1%})"]
+        sides = map(_reason, raising), map(_reason, lowering)
+        rows += itertools.zip_longest(names, *sides, fillvalue="")
+    return plain_table(["why", "raised by (points)", "lowered by (points)"], rows)
+
+
+def _reason(reason: Any) -> str:
+    value = f"{reason.value:g}" if isinstance(reason.value, float) else str(reason.value)
+    what = f'"{value}" in {reason.column}' if reason.is_word else f"{reason.column} = {value}"
+    return f"{100 * reason.effect:+5.1f} {shortened(what, _LONGEST_REASON)}"
 
 
 def plain_table(

@@ -1,21 +1,18 @@
 """A saved model, ready to read files and predict."""
 
-import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.pipeline import Pipeline
 
 from labelchain._base.errors import InputError
-from labelchain._base.messages import listed, shown
 from labelchain._datasets.catalogue import fetch_dataset
+from labelchain._estimators.columns import InputColumns
 from labelchain._estimators.interface import schema_of
-from labelchain._features.table import TableFeatures, unseen_categories
-from labelchain._io.blocks import InputBlock, Schema, read_blocks, read_like
+from labelchain._io.blocks import InputBlock, read_blocks, read_like
 from labelchain._io.dataset import Dataset
 from labelchain._storage.model_file import load
 from labelchain._workflows.recipe import Decision
@@ -30,13 +27,11 @@ class SavedModel:
         is_pipeline = isinstance(loaded, Pipeline)
         self.model = loaded[-1] if is_pipeline else loaded
         self._steps = loaded[:-1] if is_pipeline and len(loaded) > 1 else None
-        self._entry = loaded[0] if is_pipeline else loaded
-        first = getattr(self._entry, "transformer_", self._entry)
-        first = first[0] if isinstance(first, Pipeline) else first
-        self._table = first if isinstance(first, TableFeatures) else None
-        self._warned_of: set[str] = set()
+        self._columns = InputColumns(self.model, loaded[0] if is_pipeline else loaded)
         decision.apply(self.model, self.model.label_names_)
-        self.schema = schema_of(self.model) or self._inferred_schema(path)
+        if (schema := self._columns.schema) is None:
+            raise InputError(f"{path} was not fitted on a table, so use it from Python.")
+        self.schema = schema
 
     def blocks(self, data: str, **options: Any) -> Iterator[InputBlock]:
         """Read DATA as the model's training data was read."""
@@ -57,10 +52,7 @@ class SavedModel:
 
     def features(self, block: InputBlock) -> Any:
         """Return a block's rows as the chain takes them."""
-        X, names = block.X, getattr(self._entry, "feature_names_in_", None)
-        if names is not None and not isinstance(X, pd.DataFrame):
-            X = pd.DataFrame(X.toarray() if sparse.issparse(X) else X, columns=names)
-        self._warn_of_unseen_categories(X)
+        X = self._columns.as_fitted(block.X)
         return X if self._steps is None else self._steps.transform(X)
 
     def row(self, data: str, row: int, **options: Any) -> tuple[Any, np.ndarray | None]:
@@ -79,17 +71,6 @@ class SavedModel:
             raise InputError(f"The model was not trained on the features of {name}.")
         return dataset
 
-    def _warn_of_unseen_categories(self, X: Any) -> None:
-        """A misspelt category would otherwise pass for an empty cell. One warning a column."""
-        for name, values in unseen_categories(self._table, X).items() if self._table else ():
-            if values and name not in self._warned_of:
-                self._warned_of.add(name)
-                warnings.warn(
-                    f"Column {shown(name)} has categories that training did not, such as "
-                    f"{listed(values, 3)}. They count as empty.",
-                    stacklevel=1,
-                )
-
     def _read(self, path: str, options: dict[str, Any]) -> Iterator[InputBlock]:
         try:
             yield from read_blocks(path, self.schema, **options)
@@ -104,12 +85,3 @@ class SavedModel:
                     "only; if it takes other columns, use it from Python."
                 ) from error
             raise
-
-    def _inferred_schema(self, path: Path) -> Schema:
-        """Describe the columns of a model that was fitted in Python."""
-        if self._table:
-            return Schema.of_frame(self._table.kinds_, self.model.label_names_)
-        if not hasattr(self._entry, "n_features_in_"):
-            raise InputError(f"{path} was not fitted on a table, so use it from Python.")
-        names = getattr(self._entry, "feature_names_in_", None)
-        return Schema.bare(names, self._entry.n_features_in_, self.model.label_names_)

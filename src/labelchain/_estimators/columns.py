@@ -1,0 +1,54 @@
+"""What a fitted model expects of the columns of its input."""
+
+import warnings
+from typing import Any
+
+import pandas as pd
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+
+from labelchain._base.messages import listed, shown
+from labelchain._features.table import TableFeatures, unseen_categories
+from labelchain._io.schema import Schema
+
+
+class InputColumns:
+    """`entry` is what first sees the rows: the model, or the first step of its pipeline."""
+
+    def __init__(self, model: Any, entry: Any = None) -> None:
+        self._model, self._entry = model, model if entry is None else entry
+        first = getattr(self._entry, "transformer_", self._entry)
+        first = first[0] if isinstance(first, Pipeline) else first
+        self._table = first if isinstance(first, TableFeatures) else None
+        self._warned_of: set[str] = set()
+
+    @property
+    def schema(self) -> Schema | None:
+        """The training file's schema, or what can be told of a model that was fitted in Python."""
+        if self._model._schema is not None:
+            return self._model._schema
+        if self._table:
+            return Schema.of_frame(self._table.kinds_, self._model.label_names_)
+        if not hasattr(self._entry, "n_features_in_"):
+            return None
+        names = getattr(self._entry, "feature_names_in_", None)
+        return Schema.bare(names, self._entry.n_features_in_, self._model.label_names_)
+
+    def as_fitted(self, X: Any) -> Any:
+        """Give rows that were read by the schema the names that the model was fitted with."""
+        names = getattr(self._entry, "feature_names_in_", None)
+        if names is not None and not isinstance(X, pd.DataFrame):
+            X = pd.DataFrame(X.toarray() if sparse.issparse(X) else X, columns=names)
+        self._warn_of_unseen_categories(X)
+        return X
+
+    def _warn_of_unseen_categories(self, X: Any) -> None:
+        """A misspelt category would otherwise pass for an empty cell. One warning a column."""
+        for name, values in unseen_categories(self._table, X).items() if self._table else ():
+            if values and name not in self._warned_of:
+                self._warned_of.add(name)
+                warnings.warn(
+                    f"Column {shown(name)} has categories that training did not, such as "
+                    f"{listed(values, 3)}. They count as empty.",
+                    stacklevel=1,
+                )

@@ -1,0 +1,99 @@
+"""Copies of one row, each without one of its words, or with one column at its usual value."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from labelchain._base.arrays import take_rows
+
+_UNSPACED = "\u3040-\u30ff\u4e00-\u9fff"
+# Chinese and Japanese go by characters. Accents and Indic vowel signs stay with their words.
+_WORD = re.compile(
+    rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])+"
+)
+
+
+class Alteration(NamedTuple):
+    """Put `cell` in the column at `place`. `value` is the word taken out, or the cell replaced."""
+
+    place: int
+    cell: Any
+    value: Any
+    is_word: bool = False
+
+
+def alterations(X: Any, typical: Any, kinds: dict[str, str]) -> Iterator[Alteration]:
+    """List the changes to the one row of X. With no `typical` row, cells become empty or 0."""
+    if isinstance(X, pd.DataFrame):
+        yield from _of_table(X, typical, kinds)
+    elif X.ndim == 1:
+        if isinstance(text := next(iter(X)), str):
+            yield from _without_words(0, text)
+    else:
+        row = X.toarray()[0] if sparse.issparse(X) else X[0]
+        usual = np.zeros(len(row)) if typical is None else _in_order(typical)
+        if sparse.issparse(X) or row.dtype.kind in "biuf":
+            for place in np.flatnonzero((row != usual) & ~(np.isnan(row) & pd.isna(usual))):
+                yield Alteration(int(place), usual[place], row[place].item())
+
+
+def altered(X: Any, changes: Sequence[Alteration]) -> Any:
+    """Return a copy of X's one row for each change."""
+    copies = take_rows(X, np.zeros(len(changes), np.intp))
+    if isinstance(X, pd.DataFrame):
+        copies = copies.reset_index(drop=True)
+        for place in {change.place for change in changes}:
+            cells = [c.cell if c.place == place else X.iat[0, place] for c in changes]
+            copies.isetitem(place, _column_like(X.iloc[:, place], cells))
+        return copies
+    if X.ndim == 1:
+        texts = [change.cell for change in changes]
+        return (
+            pd.Series(texts, name=X.name) if isinstance(X, pd.Series) else np.array(texts, object)
+        )
+    copies = copies.astype(np.float64)
+    copies = copies.tolil() if sparse.issparse(X) else copies
+    copies[np.arange(len(changes)), [c.place for c in changes]] = [c.cell for c in changes]
+    return copies.tocsr() if sparse.issparse(X) else copies
+
+
+def _in_order(typical: Any) -> np.ndarray:
+    return np.array(list(typical.values())) if isinstance(typical, dict) else typical
+
+
+def _of_table(X: pd.DataFrame, typical: Any, kinds: dict[str, str]) -> Iterator[Alteration]:
+    names = list(map(str, X.columns))
+    if isinstance(typical, np.ndarray):
+        typical = dict(zip(names, typical, strict=False))
+    for place, (name, cell) in enumerate(zip(names, X.astype(object).iloc[0], strict=True)):
+        is_category = isinstance(X.dtypes.iloc[place], pd.CategoricalDtype)
+        is_phrase = isinstance(cell, str) and not is_category and len(_WORD.findall(cell)) > 1
+        if kinds.get(name) == "text" if kinds else is_phrase:
+            yield from _without_words(place, cell) if isinstance(cell, str) else ()
+        elif pd.api.types.is_scalar(cell) and not pd.isna(cell):
+            # Only a table's own features are sure to take an empty cell.
+            blank = None if kinds else 0 if isinstance(cell, int | float) else cell
+            usual = (typical or {}).get(name)
+            if (usual := blank if pd.isna(usual) else usual) != cell:
+                yield Alteration(place, usual, cell)
+
+
+def _without_words(place: int, text: str) -> Iterator[Alteration]:
+    """A word goes from everywhere in the text, in any letter case."""
+    for word in dict.fromkeys(map(str.lower, _WORD.findall(text))):
+        yield Alteration(place, _without(word, text), word, is_word=True)
+
+
+def _without(word: str, text: str) -> str:
+    return _WORD.sub(lambda found: "" if found[0].lower() == word else found[0], text)
+
+
+def _column_like(column: pd.Series, cells: list[Any]) -> pd.Series:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return pd.Series(cells, dtype=object).astype("category")
+    is_number = pd.api.types.is_numeric_dtype(column.dtype)
+    return pd.Series(cells, dtype=np.float64 if is_number else column.dtype)

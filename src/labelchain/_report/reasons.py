@@ -1,0 +1,71 @@
+"""The words and columns that raise and lower each predicted label of one row.
+
+They are measured on the label's marginal, by asking the model about altered rows. A link's own
+weights would mislead: they leave out whatever acts through the earlier labels.
+"""
+
+import warnings
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from labelchain._base.budget import SearchBudgetWarning
+from labelchain._estimators.columns import InputColumns
+from labelchain._estimators.interface import typical_row
+from labelchain._report.alterations import alterations, altered
+
+_MOST_ALTERATIONS, _ROWS_AT_ONCE = 2000, 250
+# Less would show as nothing, and is within the error of a sampled marginal.
+_SMALLEST_EFFECT = 0.002
+
+
+class Reason(NamedTuple):
+    """`effect` is the label's marginal, less what it would be without this word or value."""
+
+    column: str
+    value: Any
+    effect: float
+    is_word: bool
+
+
+def reasons(model: Any, X: Any, given: np.ndarray | None) -> dict[str, list[Reason]]:
+    """Return the reasons of each predicted label, or else of the likeliest; from raising down."""
+    schema = InputColumns(model).schema
+    kinds = (
+        dict(zip(schema.feature_names or (), schema.kinds or (), strict=False)) if schema else {}
+    )
+    changes = list(islice(alterations(X, typical_row(model), kinds), _MOST_ALTERATIONS + 1))
+    if len(changes) > _MOST_ALTERATIONS:
+        changes.pop()
+        warnings.warn(f"Only the first {len(changes):,} words and columns are tried.", stacklevel=1)
+    marginals = model.predict_proba(X, given=given)[0]
+    effects = np.empty((len(changes), len(marginals)))
+    for start in range(0, len(changes), _ROWS_AT_ONCE):
+        rows = altered(X, changes[start : start + _ROWS_AT_ONCE])
+        known = None if given is None else given.repeat(rows.shape[0], axis=0)
+        effects[start : start + _ROWS_AT_ONCE] = marginals - model.predict_proba(rows, given=known)
+    names: Any = X.columns if isinstance(X, pd.DataFrame) else schema and schema.feature_names
+    # LIBSVM files name their features by number, from 0 or from 1.
+    first = (schema and schema.first_index) or 0
+    columns = [
+        "text" if X.ndim == 1 else f"x{c.place + first}" if names is None else str(names[c.place])
+        for c in changes
+    ]
+    return {
+        model.label_names_[label]: [
+            Reason(columns[at], changes[at].value, float(effects[at, label]), changes[at].is_word)
+            for at in np.argsort(-effects[:, label], kind="stable")
+            if abs(effects[at, label]) >= _SMALLEST_EFFECT
+        ]
+        for label in _worth_explaining(model, X, given, marginals)
+    }
+
+
+def _worth_explaining(model: Any, X: Any, given: Any, marginals: np.ndarray) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore", category=SearchBudgetWarning):
+        predicted = model.predict(X, given=given)[0] == 1
+    is_open = np.ones(len(marginals), bool) if given is None else np.isnan(given[0])
+    ranked = np.flatnonzero(is_open)[np.argsort(-marginals[is_open], kind="stable")]
+    return ranked[predicted[ranked]] if predicted[ranked].any() else ranked[:1]
