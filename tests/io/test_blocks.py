@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from labelchain._base.errors import InputError
-from labelchain._io import csv_rows
 from labelchain._io.blocks import Schema, read_blocks, read_like
+from labelchain._io.formats.delimited import rows as csv_rows
 from labelchain._io.read import read_dataset
 
 TABLE = "size,colour,tags\n1.5,red,a;b\n2,blue,\n3,red,b\n"

@@ -5,8 +5,8 @@ import warnings
 import pytest
 
 from labelchain._base.errors import InputError
-from labelchain._io import csv_rows
 from labelchain._io.blocks import Schema, read_blocks
+from labelchain._io.formats.delimited import rows as csv_rows
 from labelchain._io.read import read_dataset
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
-from labelchain._io import csv_rows
+from labelchain._io.formats.delimited import rows as csv_rows
 from labelchain._io.read import read_dataset
 
 HEADER = ["id", "price", "city", "note", "a", "b"]
@@ -240,7 +240,7 @@ def test_tags(save, both):
 def test_tags_as_typed_lists(save, name):
     frame = pd.DataFrame({"x": [1, 2, 3], "tags": [["a, b", "c"], [], None]})
     content = (
-        frame.to_parquet() if "parquet" in name else frame.to_state(orient="records", lines=True)
+        frame.to_parquet() if "parquet" in name else frame.to_json(orient="records", lines=True)
     )
     data = read_dataset(save(name, content), tags="tags")
     assert data.label_names == ["a, b", "c"]

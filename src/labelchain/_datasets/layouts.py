@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from labelchain._io.arff import arff_dataset
-from labelchain._io.arff_labels import declared_labels, label_values
-from labelchain._io.arff_rows import Arff, parse_arff, parse_rows
 from labelchain._io.dataset import Dataset
+from labelchain._io.formats.arff.dataset import arff_dataset
+from labelchain._io.formats.arff.labels import declared_labels, label_values
+from labelchain._io.formats.arff.rows import Arff, parse_arff, parse_rows
 from labelchain._io.label_matrix import whole_if_known
 from labelchain._io.options import Roles
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from labelchain._base.state import stored_names, stored_vector
-from labelchain._io.feature_frame import category_name
+from labelchain._io.columns.features import category_name
 
 MAX_TERMS = 100_000
 _UNSPACED = "\u3040-\u30ff\u4e00-\u9fff"

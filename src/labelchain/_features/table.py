@@ -14,9 +14,9 @@ from labelchain._base.messages import listed, shown
 from labelchain._base.state import damaged, stored, stored_as, stored_names
 from labelchain._features.encoders import OneHot, Tfidf
 from labelchain._features.numbers import NumberFeatures
-from labelchain._io.feature_frame import KINDS
-from labelchain._io.kinds import holds_numbers, is_free_text
+from labelchain._io.columns.kinds import holds_numbers, is_free_text
 from labelchain._io.rows import trimmed
+from labelchain._io.schema import KINDS
 
 __all__ = ["NumberFeatures", "TableFeatures"]
 

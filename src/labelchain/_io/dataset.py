@@ -5,20 +5,7 @@ from typing import Any
 
 import numpy as np
 
-
-@dataclass(frozen=True)
-class Origin:
-    """What a reader settled about a file, and must settle alike for the files that follow it."""
-
-    # The values of each nominal ARFF feature, in the order of their codes.
-    codings: dict[str, list[str]] = field(default_factory=dict)
-    tags_column: str | None = None
-    tag_separator: str | None = None
-    decimal: str | None = None
-    # The number of a LIBSVM file's first feature.
-    first_index: int | None = None
-    # "%" or the currency, for the columns that were written with one.
-    units: dict[str, str] = field(default_factory=dict)
+from labelchain._io.schema import Schema
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +32,15 @@ class Dataset:
     label_names: list[str]
     groups: np.ndarray | None = None
     notes: dict[str, str] = field(default_factory=dict)
-    _origin: Origin = field(default_factory=Origin)
+    _schema: Schema | None = None
 
     def __repr__(self) -> str:
         rows, labels = self.Y.shape
         return f"<Dataset: {rows:,} rows, {len(self.feature_names):,} features, {labels:,} labels>"
+
+
+def described_dataset(schema: Schema, X: Any, Y: np.ndarray, **more: Any) -> Dataset:
+    """Return a reader's result, with the names that its schema gives."""
+    first = schema.first_index or 0
+    names = schema.feature_names or list(map(str, range(first, first + schema.n_features)))
+    return Dataset(X, Y, list(names), list(schema.label_names), _schema=schema, **more)

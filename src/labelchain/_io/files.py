@@ -5,38 +5,16 @@ import codecs
 import gzip
 import io
 import lzma
-import re
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
-from itertools import islice
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
 from labelchain._base.messages import line_error
-
-FORMATS = {
-    ".arff": "ARFF",
-    ".csv": "CSV",
-    ".tsv": "CSV",
-    ".tab": "CSV",
-    ".parquet": "Parquet",
-    ".pq": "Parquet",
-    ".xlsx": "Excel",
-    ".xlsm": "Excel",
-    ".xls": "Excel",
-    ".ods": "Excel",
-    ".jsonl": "JSON Lines",
-    ".ndjson": "JSON Lines",
-    ".json": "JSON Lines",
-    ".svm": "LIBSVM",
-    ".libsvm": "LIBSVM",
-    ".svmlight": "LIBSVM",
-}
-_LIBSVM_LINE = re.compile(r"[\d, \t]*+(?:(?<=\d):[-+.\deE]++(?:\s++\d++:\S++)*+)\s*+(?:#.*)?")
 
 # zipfile reports a compression method that it lacks as not implemented.
 _READ_ERRORS = (
@@ -71,27 +49,6 @@ def is_compressed(path: Path) -> bool:
 
 def unpacked_name(path: Path) -> Path:
     return path.with_suffix("") if is_compressed(path) else path
-
-
-def format_of(path: Path, encoding: str | None) -> str:
-    """Name a file's format from its extension or, for `.txt` and the like, its first lines."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder, not a data file.")
-    if not path.exists():
-        raise InputError(f"There is no file {path}.")
-    if not path.is_file():
-        raise InputError(f"{path} is a pipe or device. Save the data to a file first.")
-    if path.stat().st_size == 0:
-        raise InputError(f"{path} is empty.")
-    if known := FORMATS.get(unpacked_name(path).suffix.lower()):
-        return known
-    with closing(numbered_lines(path, encoding)) as lines:
-        head = list(islice((line for _, line in lines if line and line[0] not in "%#"), 20))
-    if head and head[0].lower().startswith("@relation"):
-        return "ARFF"
-    if head and head[0].startswith("{"):
-        return "JSON Lines"
-    return "LIBSVM" if any(map(_LIBSVM_LINE.fullmatch, head)) else "CSV"
 
 
 class Unpacked(io.RawIOBase):

@@ -12,17 +12,6 @@ from labelchain._base.messages import listed, shown
 
 Columns = str | Iterable[str] | None
 
-_TABLE = {"labels", "tags", "ignore", "group", "numeric", "categorical", "text", "keep"}
-_TABLE |= {"decimal", "tag_separator"}
-_APPLICABLE = {
-    "ARFF": {"labels", "ignore", "group", "keep", "encoding"},
-    "LIBSVM": {"encoding"},
-    "CSV": _TABLE | {"separator", "encoding", "skip_rows"},
-    "Excel": _TABLE | {"sheet", "skip_rows"},
-    "JSON Lines": _TABLE | {"encoding"},
-    "Parquet": _TABLE,
-}
-
 
 @dataclass(frozen=True)
 class Dialect:
@@ -77,13 +66,6 @@ class Roles:
                     )
                 roles[name] = option
         return roles
-
-
-def refuse_inapplicable(path: Path, file_format: str, **options: object) -> None:
-    for option, value in options.items():
-        if value is not None and option not in _APPLICABLE[file_format]:
-            flag = "--" + option.replace("_", "-")
-            raise InputError(f"{flag} does not apply to {file_format} files such as {path}.")
 
 
 def select_columns(wanted: Columns, names: Sequence[str], option: str, path: Path) -> list[str]:

@@ -2,12 +2,9 @@
 
 from pathlib import Path
 
-from labelchain._io.arff import arff_dataset
-from labelchain._io.arff_rows import parse_arff
 from labelchain._io.dataset import Dataset
-from labelchain._io.files import format_of
-from labelchain._io.libsvm import libsvm_dataset, parse_libsvm
-from labelchain._io.options import Columns, Dialect, Roles, refuse_inapplicable
+from labelchain._io.formats import format_of
+from labelchain._io.options import Columns, Dialect, Roles
 
 
 def read_dataset(
@@ -62,15 +59,5 @@ def read_dataset(
     roles = Roles(labels, tags, ignore, group, numeric, categorical, text)
     dialect = Dialect(separator, decimal, encoding, skip_rows, sheet, tag_separator)
     file_format = format_of(path, encoding)
-    refuse_inapplicable(path, file_format, **vars(roles), **vars(dialect))
-    if file_format == "ARFF":
-        return arff_dataset(parse_arff(path, encoding), roles)
-    if file_format == "LIBSVM":
-        return libsvm_dataset(parse_libsvm(path, encoding))
-    # Imported here because only tables need pandas and Arrow, which are slow to load.
-    from labelchain._io.table import table_dataset
-    from labelchain._io.table_rows import joined, table_rows
-    from labelchain._io.totals import refusing_totals
-
-    rows = joined(refusing_totals(table_rows(path, file_format, dialect)))
-    return table_dataset(rows, roles, dialect)
+    file_format.refuse_inapplicable(path, **vars(roles), **vars(dialect))
+    return file_format.dataset(path, roles, dialect)

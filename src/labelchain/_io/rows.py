@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,10 +13,24 @@ import pyarrow.compute as pc
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import shown
+from labelchain._io.options import Dialect
 
 # Records looked at to find the header and the separator.
 HEAD_RECORDS = 200
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A table to read, and what a trained model knows that helps to read it."""
+
+    path: Path
+    dialect: Dialect
+    batch_rows: int = 2**16
+    # Picks, from the file's column names, the ones worth decoding.
+    choose: Callable[[list[str]], list[str]] | None = None
+    # The header that marks a file of one column, whatever its cells hold.
+    only_column: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +78,12 @@ class Rows:
                 f"{self.path}: column {shown(name)} holds {column.type}, not one number or text "
                 "a cell. Spread it over plain columns, or leave it out with --ignore."
             ) from None
+
+
+def joined(runs: Iterable[Rows]) -> Rows:
+    runs = list(runs)
+    table = pa.concat_tables([rows.table for rows in runs]).combine_chunks()
+    return replace(runs[-1], table=table, places=np.concatenate([rows.places for rows in runs]))
 
 
 def is_string(column: pa.Array) -> bool:

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
 from labelchain._base.state import are_names
-from labelchain._io.dataset import Dataset
-from labelchain._io.feature_frame import KINDS
+
+if TYPE_CHECKING:
+    from labelchain._io.dataset import Dataset
+
+KINDS = ("numeric", "categorical", "text")
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,9 @@ class Schema:
     units: dict[str, str] | None = None
 
     @classmethod
-    def of(cls, dataset: Dataset) -> "Schema":
-        origin, X = dataset._origin, dataset.X
-        return cls(
-            len(dataset.feature_names),
-            list(dataset.label_names),
-            list(dataset.feature_names) if origin.first_index is None else None,
-            list(map(_kind, X.dtypes)) if isinstance(X, pd.DataFrame) else None,
-            **asdict(origin),
-        )
+    def of(cls, dataset: "Dataset") -> "Schema":
+        names = dataset.feature_names
+        return dataset._schema or cls.bare(names, len(names), dataset.label_names)
 
     @classmethod
     def bare(
@@ -52,6 +47,11 @@ class Schema:
     def of_frame(cls, kinds: dict[str, str], label_names: Sequence[str]) -> "Schema":
         """For a model fitted in Python behind `TableFeatures`, from its `kinds_`."""
         return cls(len(kinds), list(map(str, label_names)), list(kinds), list(kinds.values()))
+
+    def of_kind(self, kind: str) -> list[str]:
+        """The table's feature columns of one kind."""
+        kinds = zip(self.feature_names or (), self.kinds or (), strict=False)
+        return [name for name, own in kinds if own == kind]
 
     def to_state(self) -> dict[str, Any]:
         return asdict(self)
@@ -68,7 +68,7 @@ class Schema:
     def _validity(self) -> dict[str, bool]:
         count, names, kinds = self.n_features, self.feature_names, self.kinds
         return {
-            "n_features": type(count) is int and 0 < count <= limits.MAX_FEATURES + 1,
+            "n_features": type(count) is int and count > 0,
             "label_names": are_names(self.label_names)
             and 0 < len(self.label_names) <= limits.MAX_LABELS,
             "feature_names": names is None or (are_names(names) and len(names) == count),
@@ -93,9 +93,3 @@ class Schema:
                 and all(isinstance(u, str) for u in self.units.values())
             ),
         }
-
-
-def _kind(dtype: Any) -> str:
-    if isinstance(dtype, pd.CategoricalDtype):
-        return "categorical"
-    return "numeric" if pd.api.types.is_numeric_dtype(dtype) else "text"

@@ -10,14 +10,15 @@ import pyarrow as pa
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed, shown
-from labelchain._io.dataset import Dataset, Origin
-from labelchain._io.feature_frame import KINDS, categories, feature_frame
-from labelchain._io.kinds import judge
+from labelchain._io.columns.features import categories, feature_frame
+from labelchain._io.columns.kinds import judge
+from labelchain._io.columns.labels import label_column, label_columns, read_tags
+from labelchain._io.columns.numbers import NumberReader
+from labelchain._io.dataset import Dataset, described_dataset
 from labelchain._io.label_matrix import whole_if_known
-from labelchain._io.numbers import NumberReader
 from labelchain._io.options import Dialect, Roles
 from labelchain._io.rows import Rows, is_string, matches
-from labelchain._io.table_labels import label_column, label_columns, read_tags
+from labelchain._io.schema import KINDS, Schema
 
 _TAGS_NAME = re.compile("tag|label|topic|categor|genre|class|keyword", re.IGNORECASE)
 _ADVICE = ", or name the column in --categorical, --text or --ignore"
@@ -56,20 +57,19 @@ def table_dataset(rows: Rows, roles: Roles, dialect: Dialect) -> Dataset:
     numbers = NumberReader(dialect.decimal, advice=_ADVICE)
     X = feature_frame(rows, kinds, numbers)
     notes |= {name: _describe(X[name], kind) for name, kind in kinds.items()}
-    return Dataset(
-        X,
-        whole_if_known(Y),
-        list(kinds),
+    schema = Schema(
+        len(kinds),
         label_names,
-        _groups(rows, named["group"][0]) if named["group"] else None,
-        {name: notes[name] for name in rows.names},
-        Origin(
-            tags_column=tags_column,
-            tag_separator=separator,
-            decimal=numbers.decimal,
-            units=numbers.units,
-        ),
+        list(kinds),
+        list(kinds.values()),
+        tags_column=tags_column,
+        tag_separator=separator,
+        decimal=numbers.decimal,
+        units=numbers.units,
     )
+    groups = _groups(rows, named["group"][0]) if named["group"] else None
+    notes = {name: notes[name] for name in rows.names}
+    return described_dataset(schema, X, whole_if_known(Y), groups=groups, notes=notes)
 
 
 def _check_label_options(rows: Rows, labels: list[str], tags: list[str], dialect: Dialect) -> None:

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from labelchain._io.numbers import NumberReader
+from labelchain._io.columns.numbers import NumberReader
 from labelchain._io.rows import Rows, distinct, tidy
 
-KINDS = ("numeric", "categorical", "text")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 
 

@@ -8,12 +8,13 @@ from scipy import sparse
 from labelchain._base.errors import InputError
 from labelchain._base.limits import MAX_LABEL_CELLS
 from labelchain._base.messages import line_error, shown
-from labelchain._io.arff_header import Attribute
-from labelchain._io.arff_labels import declared_labels, label_values
-from labelchain._io.arff_rows import Arff
-from labelchain._io.dataset import Dataset, Origin
+from labelchain._io.dataset import Dataset, described_dataset
+from labelchain._io.formats.arff.header import Attribute
+from labelchain._io.formats.arff.labels import declared_labels, label_values
+from labelchain._io.formats.arff.rows import Arff
 from labelchain._io.label_matrix import whole_if_known
 from labelchain._io.options import Roles
+from labelchain._io.schema import Schema
 
 _BITS = {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}
 
@@ -37,14 +38,15 @@ def arff_dataset(arff: Arff, roles: Roles) -> Dataset:
         elif attribute.kind == "nominal":
             codings[attribute.name] = attribute.values
     group = [names.index(name) for name, role in role_of.items() if role == "group"]
-    return Dataset(
-        recoded(arff, features, lookups),
-        whole_if_known(label_values(arff, labels)),
-        [names[column] for column in features],
+    schema = Schema(
+        len(features),
         [names[column] for column in labels],
-        _groups(arff, group[0]) if group else None,
-        _origin=Origin(codings=codings),
+        [names[column] for column in features],
+        codings=codings,
+        units={},
     )
+    X, Y = recoded(arff, features, lookups), whole_if_known(label_values(arff, labels))
+    return described_dataset(schema, X, Y, groups=_groups(arff, group[0]) if group else None)
 
 
 def _check_feature(arff: Arff, attribute: Attribute) -> None:

@@ -16,8 +16,8 @@ from scipy import sparse
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import Malformed, line_error, listed, shown
-from labelchain._io.arff_header import Attribute, read_header, split_words, unquote
 from labelchain._io.files import numbered_lines
+from labelchain._io.formats.arff.header import Attribute, read_header, split_words, unquote
 
 _NEEDS_CARE = re.compile(r"""['"%{}]""")
 

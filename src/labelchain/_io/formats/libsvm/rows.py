@@ -13,7 +13,6 @@ from scipy import sparse
 from labelchain._base import limits
 from labelchain._base.errors import InputError
 from labelchain._base.messages import Malformed, line_error, shown
-from labelchain._io.dataset import Dataset, Origin
 from labelchain._io.files import numbered_lines
 from labelchain._io.label_matrix import check_label_count
 
@@ -57,28 +56,6 @@ class Libsvm:
         columns = order[np.searchsorted(numbers, self.label_numbers[wanted], sorter=order)]
         Y[self.label_rows[wanted], columns] = 1
         return Y
-
-
-def libsvm_dataset(file: Libsvm) -> Dataset:
-    first = file.first_index
-    count = file.counts[1] if file.counts else file.cells.shape[1] - first
-    numbers = np.unique(file.label_numbers)
-    if not len(numbers) or not count:
-        raise InputError(f"{file.path} has no {'features' if len(numbers) else 'labels'}.")
-    if file.counts:
-        first_label = int(numbers[-1] == file.counts[2] and numbers[0] > 0)
-        if numbers[-1] >= first_label + file.counts[2]:
-            raise InputError(
-                f"{file.path} states {file.counts[2]:,} labels but uses label {numbers[-1]}."
-            )
-        numbers = first_label + np.arange(file.counts[2])
-    return Dataset(
-        file.features(first, count),
-        file.labels(numbers),
-        list(map(str, range(first, first + count))),
-        list(map(str, numbers)),
-        _origin=Origin(first_index=first),
-    )
 
 
 def parse_libsvm(path: Path, encoding: str | None = None) -> Libsvm:

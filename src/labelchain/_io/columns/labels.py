@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from labelchain._base.messages import shown
-from labelchain._io.feature_frame import category_name
+from labelchain._io.columns.features import category_name
+from labelchain._io.columns.numbers import MISSING, is_typed_number, plain_numbers
 from labelchain._io.label_matrix import LABEL_RULE, LABEL_WORDS, check_label_count
-from labelchain._io.numbers import MISSING, is_typed_number, plain_numbers
 from labelchain._io.rows import Rows, distinct
 
 _SEPARATORS = ";|,\n"

@@ -1,7 +1,7 @@
 """Streaming the rows of a Parquet file."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +10,12 @@ import pyarrow.parquet
 
 from labelchain._base.errors import InputError
 from labelchain._io.files import is_compressed, open_bytes
-from labelchain._io.rows import Rows, column_names
+from labelchain._io.formats.base import TableFormat
+from labelchain._io.rows import Request, Rows, column_names
 
 
-def parquet_rows(
-    path: Path, batch_rows: int, choose: Callable[[list[str]], list[str]] | None = None
-) -> Iterator[Rows]:
-    """`choose` picks, from the file's column names, the ones worth decoding."""
+def parquet_rows(request: Request) -> Iterator[Rows]:
+    path, batch_rows, choose = request.path, request.batch_rows, request.choose
     source: Path | io.BytesIO = path
     if is_compressed(path):
         with open_bytes(path) as unpacked:
@@ -44,3 +43,6 @@ def _plain(column: pa.Array) -> pa.Array:
     if pa.types.is_string(column.type) or pa.types.is_string_view(column.type):
         return column.cast(pa.large_string())
     return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
+
+
+PARQUET = TableFormat(name="Parquet", suffixes=(".parquet", ".pq"), read=parquet_rows)

@@ -3,6 +3,7 @@
 import io
 import re
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,16 +15,24 @@ from labelchain._base import limits
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed, shown
 from labelchain._io.files import open_bytes
-from labelchain._io.options import Dialect
-from labelchain._io.rows import HEAD_RECORDS, Rows, column_names, find_header, without_filler
-from labelchain._io.typed_cells import cell_text, column_of
+from labelchain._io.formats.base import TableFormat
+from labelchain._io.formats.typed_cells import cell_text, column_of
+from labelchain._io.rows import (
+    HEAD_RECORDS,
+    Request,
+    Rows,
+    column_names,
+    find_header,
+    without_filler,
+)
 
 # In a sheet's XML, a cell that has only formatting closes at once.
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,10})"[^>/]*>')
 _ENCRYPTED = 1
 
 
-def excel_rows(path: Path, dialect: Dialect) -> Rows:
+def excel_rows(request: Request) -> Iterator[Rows]:
+    path, dialect = request.path, request.dialect
     with open_bytes(path) as unpacked:
         content = io.BytesIO(unpacked.readall())
         _check_size(content, path)
@@ -45,7 +54,7 @@ def excel_rows(path: Path, dialect: Dialect) -> Rows:
         for n in range(len(names))
     ]
     places = np.array([number for number, _ in body], np.int64)
-    return without_filler(Rows(path, names, pa.table(columns, names=names), places, "row"))
+    yield without_filler(Rows(path, names, pa.table(columns, names=names), places, "row"))
 
 
 def _check_size(content: io.BytesIO, path: Path) -> None:
@@ -95,3 +104,11 @@ def _sheet(book: CalamineWorkbook, wanted: str | int | None, path: Path) -> Any:
     if name is None:
         raise InputError(f"--sheet: {path} has no sheet {shown(wanted)}, only {listed(names)}.")
     return book.get_sheet_by_name(str(name))
+
+
+EXCEL = TableFormat(
+    name="Excel",
+    suffixes=(".xlsx", ".xlsm", ".xls", ".ods"),
+    options=("sheet", "skip_rows"),
+    read=excel_rows,
+)

@@ -8,8 +8,8 @@ import numpy as np
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import line_error, listed, shown
-from labelchain._io.arff_rows import Arff
 from labelchain._io.files import unpacked_name
+from labelchain._io.formats.arff.rows import Arff
 from labelchain._io.label_matrix import LABEL_RULE, LABEL_WORDS, check_label_count
 
 _MEKA_OPTION = re.compile(r"(?:^|[\s:])-[Cc]\s*(-?\d{1,12})(?!\d)")

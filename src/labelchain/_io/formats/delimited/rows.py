@@ -16,16 +16,15 @@ import pyarrow.csv
 
 from labelchain._base import limits
 from labelchain._base.messages import line_error
-from labelchain._io.csv_layout import Layout, find_layout
 from labelchain._io.files import open_text
-from labelchain._io.options import Dialect
-from labelchain._io.rows import Rows, without_filler
+from labelchain._io.formats.delimited.layout import Layout, find_layout
+from labelchain._io.rows import Request, Rows, without_filler
 
 CHUNK_CHARACTERS = 2**22
 
 
-def csv_rows(path: Path, dialect: Dialect, only_column: str | None = None) -> Iterator[Rows]:
-    layout = find_layout(path, dialect, only_column)
+def csv_rows(request: Request) -> Iterator[Rows]:
+    path, dialect, layout = request.path, request.dialect, find_layout(request)
     with open_text(path, dialect.encoding) as (text, unpacked):
         lines = _Lines(text, path)
         for _ in range(layout.header_lines):

@@ -2,8 +2,8 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,13 @@ import pyarrow as pa
 from labelchain._base.errors import InputError
 from labelchain._base.messages import Malformed, line_error, shown
 from labelchain._io.files import numbered_lines
-from labelchain._io.options import Dialect
-from labelchain._io.rows import Rows, column_names
-from labelchain._io.typed_cells import column_of
+from labelchain._io.formats.base import TableFormat
+from labelchain._io.formats.typed_cells import column_of
+from labelchain._io.rows import Request, Rows, column_names
 
 
-def json_rows(path: Path, dialect: Dialect) -> Rows:
+def json_rows(request: Request) -> Iterator[Rows]:
+    path, dialect = request.path, request.dialect
     columns: dict[str, list[Any]] = defaultdict(list)
     places: list[int] = []
     given = 0
@@ -43,7 +44,7 @@ def json_rows(path: Path, dialect: Dialect) -> Rows:
             column_of(cells + [None] * (len(places) - len(cells)), dialect.decimal)
             for cells in columns.values()
         ]
-        return Rows(path, names, pa.table(arrays, names=names), np.array(places, np.int64))
+        yield Rows(path, names, pa.table(arrays, names=names), np.array(places, np.int64))
     except UnicodeError as error:
         raise InputError(f"{path} has a \\u escape that is half of a character.") from error
 
@@ -67,3 +68,11 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_object)
+
+JSON = TableFormat(
+    name="JSON",
+    suffixes=(".jsonl", ".ndjson", ".json"),
+    options=("encoding",),
+    recognises=lambda head: head[0].startswith("{"),
+    read=json_rows,
+)

@@ -11,7 +11,7 @@ from labelchain._base import limits
 from labelchain._base.errors import InputError
 from labelchain._io.files import checked_lines, open_text
 from labelchain._io.options import Dialect
-from labelchain._io.rows import HEAD_RECORDS, column_names, find_header, tidy
+from labelchain._io.rows import HEAD_RECORDS, Request, column_names, find_header, tidy
 
 # On a tie the earlier wins: commas inside cells are common, tabs are not.
 _SEPARATORS = "\t;,|"
@@ -30,14 +30,14 @@ class Layout:
     width: int
 
 
-def find_layout(path: Path, dialect: Dialect, only_column: str | None = None) -> Layout:
-    """`only_column` is the header that marks a file of one column, whatever its cells hold."""
+def find_layout(request: Request) -> Layout:
+    path, dialect = request.path, request.dialect
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_BYTES))
     lines, skipped = _head(path, dialect)
     separator = dialect.separator
     if hint := _EXCEL_HINT.fullmatch(lines[0]):
         separator = separator or hint[1]
-    if separator is None and tidy(lines[0]).strip('"') == only_column:
+    if separator is None and tidy(lines[0]).strip('"') == request.only_column:
         separator = _NO_SEPARATOR
     if separator is None:
         agreeing = {mark: _usual_width(_records(lines, mark))[1] for mark in _SEPARATORS}

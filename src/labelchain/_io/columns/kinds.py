@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from labelchain._io.numbers import (
+from labelchain._io.columns.numbers import (
     FALSE,
     MISSING,
     TRUE,

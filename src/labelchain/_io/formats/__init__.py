@@ -1,0 +1,35 @@
+"""The file formats, and finding which one a file has."""
+
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+from labelchain._base.errors import InputError
+from labelchain._io.files import numbered_lines, unpacked_name
+from labelchain._io.formats.arff import ARFF
+from labelchain._io.formats.base import Format
+from labelchain._io.formats.delimited import CSV
+from labelchain._io.formats.excel import EXCEL
+from labelchain._io.formats.json_records import JSON
+from labelchain._io.formats.libsvm import LIBSVM
+from labelchain._io.formats.parquet import PARQUET
+
+FORMATS: tuple[Format, ...] = (ARFF, JSON, LIBSVM, CSV, EXCEL, PARQUET)
+
+
+def format_of(path: Path, encoding: str | None) -> Format:
+    """Find a file's format from its extension or, for `.txt` and the like, its first lines."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, not a data file.")
+    if not path.exists():
+        raise InputError(f"There is no file {path}.")
+    if not path.is_file():
+        raise InputError(f"{path} is a pipe or device. Save the data to a file first.")
+    if path.stat().st_size == 0:
+        raise InputError(f"{path} is empty.")
+    suffix = unpacked_name(path).suffix.lower()
+    if named := next((known for known in FORMATS if suffix in known.suffixes), None):
+        return named
+    with closing(numbered_lines(path, encoding)) as lines:
+        head = list(islice((line for _, line in lines if line and line[0] not in "%#"), 20))
+    return next((known for known in FORMATS if head and known.recognises(head)), CSV)

@@ -1,0 +1,89 @@
+"""What a file format provides."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from labelchain._base.errors import InputError
+from labelchain._io.columns.totals import refusing_totals
+from labelchain._io.dataset import Dataset
+from labelchain._io.matching import InputBlock, Matcher
+from labelchain._io.options import Dialect, Roles
+from labelchain._io.rows import Request, Rows, joined
+from labelchain._io.table import table_dataset
+
+_TABLE_OPTIONS = {*vars(Roles()), "keep", "decimal", "tag_separator"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    """`recognises` sees the first lines of a file whose extension names no format."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    recognises: Callable[[list[str]], bool] = lambda head: False
+
+    def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
+        """Read a file to learn from."""
+        raise NotImplementedError
+
+    def blocks(self, matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
+        """Read a file for a trained model, at most `size` rows at a time or else whole."""
+        raise NotImplementedError
+
+    def takes(self, option: str) -> bool:
+        return option in self.options
+
+    def refuse_inapplicable(self, path: Path, **options: object) -> None:
+        for option, value in options.items():
+            if value is not None and not self.takes(option):
+                flag = "--" + option.replace("_", "-")
+                raise InputError(f"{flag} does not apply to {self.name} files such as {path}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableFormat(Format):
+    """A format of named columns. It yields runs of rows, and all else is shared."""
+
+    read: Callable[[Request], Iterable[Rows]]
+
+    def takes(self, option: str) -> bool:
+        return option in _TABLE_OPTIONS or option in self.options
+
+    def runs(self, request: Request) -> Iterator[Rows]:
+        """Yield at least one run of rows, and no empty one."""
+        empty = True
+        for rows in filter(len, self.read(request)):
+            empty = False
+            yield rows
+        if empty:
+            raise InputError(f"{request.path} has no rows of data.")
+
+    def whole(self, path: Path, dialect: Dialect) -> Rows:
+        return joined(refusing_totals(self.runs(Request(path, dialect))))
+
+    def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
+        return table_dataset(self.whole(path, dialect), roles, dialect)
+
+    def blocks(self, matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
+        runs = refusing_totals(
+            self.runs(matcher.request(size)), matcher.schema.of_kind("categorical")
+        )
+        if size is None:
+            yield matcher.table_block(joined(runs))
+        else:
+            yield from _table_blocks(matcher, runs, size)
+        matcher.differences.finish()
+
+
+def _table_blocks(matcher: Matcher, runs: Iterator[Rows], size: int) -> Iterator[InputBlock]:
+    before = 0.0
+    for rows in runs:
+        # The whole run is parsed at once, so that all of it has a say in the decimal mark.
+        block = matcher.table_block(rows)
+        for start in range(0, len(rows), size):
+            stop = min(len(rows), start + size)
+            done = rows.done - (rows.done - before) * (1 - stop / len(rows))
+            yield replace(block.part(start, stop), done=done)
+        before = rows.done

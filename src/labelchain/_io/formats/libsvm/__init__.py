@@ -1,0 +1,53 @@
+"""LIBSVM multi-label text."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from labelchain._base.errors import InputError
+from labelchain._io.dataset import Dataset, described_dataset
+from labelchain._io.formats.base import Format
+from labelchain._io.formats.libsvm.blocks import libsvm_blocks
+from labelchain._io.formats.libsvm.rows import Libsvm, parse_libsvm
+from labelchain._io.matching import InputBlock, Matcher
+from labelchain._io.options import Dialect, Roles
+from labelchain._io.schema import Schema
+
+_LINE = re.compile(r"[\d, \t]*+(?:(?<=\d):[-+.\deE]++(?:\s++\d++:\S++)*+)\s*+(?:#.*)?")
+
+
+class _LibsvmFormat(Format):
+    def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
+        return _dataset(parse_libsvm(path, dialect.encoding))
+
+    def blocks(self, matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
+        file = parse_libsvm(matcher.path, matcher.dialect.encoding)
+        yield from libsvm_blocks(matcher, file, size or sys.maxsize)
+
+
+def _dataset(file: Libsvm) -> Dataset:
+    first = file.first_index
+    count = file.counts[1] if file.counts else file.cells.shape[1] - first
+    numbers = np.unique(file.label_numbers)
+    if not len(numbers) or not count:
+        raise InputError(f"{file.path} has no {'features' if len(numbers) else 'labels'}.")
+    if file.counts:
+        first_label = int(numbers[-1] == file.counts[2] and numbers[0] > 0)
+        if numbers[-1] >= first_label + file.counts[2]:
+            raise InputError(
+                f"{file.path} states {file.counts[2]:,} labels but uses label {numbers[-1]}."
+            )
+        numbers = first_label + np.arange(file.counts[2])
+    schema = Schema(count, list(map(str, numbers)), first_index=first, units={})
+    return described_dataset(schema, file.features(first, count), file.labels(numbers))
+
+
+LIBSVM = _LibsvmFormat(
+    name="LIBSVM",
+    suffixes=(".svm", ".libsvm", ".svmlight"),
+    options=("encoding",),
+    recognises=lambda head: any(map(_LINE.fullmatch, head)),
+)
