@@ -47,11 +47,13 @@ def settle(joint: Joint, n_samples: int, seeds: np.ndarray, by_size: bool) -> It
     n_open = (joint.trees[0].conditions.states == FREE).sum(axis=1)
     width = max(math.ceil(1.5 * n_samples / n_members), _NARROWEST)
     affordable = max(_SEARCHES * joint.constrained.costs.default_nodes // n_labels, _GROWTH * width)
-    provable = (n_open <= _PROVED_LABELS) & (2.0 ** np.minimum(n_open, 60) < affordable)
-    widest = np.where(provable, np.inf, min(MOST_GROWTH * width, affordable))
+    n_sets = 2.0 ** np.minimum(n_open, 60)
+    provable = n_sets <= min(2**_PROVED_LABELS, affordable)
+    widest = np.where(provable, _GROWTH * n_sets, min(MOST_GROWTH * width, affordable))
     log_resolution = np.where(n_open <= _LISTED_LABELS, np.inf, math.log(width - 1))
     waiting = np.arange(joint.n_rows)
     while len(waiting):
+        log_resolution[n_sets <= width] = np.inf
         step, again = max(1, _CELLS_A_STEP // (n_members * width * (n_labels + 16))), []
         for rows in np.split(waiting, range(step, len(waiting), step)):
             here, own_seeds = joint.take(rows), seeds[rows] + np.uint64(width)

@@ -15,6 +15,7 @@ from labelchain._search.kernels.sampling import uniform
 from labelchain._search.kernels.steps import Rules, allows, assign, copy
 
 NO_FAMILY = -1
+_FINEST = 1e4
 
 
 @summing_kernel
@@ -44,7 +45,7 @@ def thin(
         chances[: len(scores)] = 1.0
         return -np.inf
     log_total = highest + math.log(_fill_chances(scores, highest, chances))
-    log_cut, step = log_total - min(log_resolution, 100.0), 0.02
+    log_cut, step = log_total - min(log_resolution, _FINEST), 0.02
     expected = _fill_chances(scores, log_cut, chances)
     while expected > width - 0.5:
         # A cut of 1 / width of the total always fits. Rounding hides one near huge weights.
