@@ -3,7 +3,16 @@
 import argparse
 import warnings
 
-from benchmarks import accuracy, exhaustive, prediction, processes, scaling, training
+from benchmarks import (
+    accuracy,
+    exhaustive,
+    prediction,
+    processes,
+    promises,
+    scaling,
+    service,
+    training,
+)
 from benchmarks.harness import OUT, Table
 
 SPEED = {
@@ -12,6 +21,7 @@ SPEED = {
     "floor": prediction.against_the_product,
     "hard": prediction.past_the_budget,
     "forest": prediction.forest_links,
+    "service": service.one_ticket,
     "exhaustive": exhaustive.against_exhaustive_peers,
     "training": training.fixed_c,
     "tuning": training.tuned,
@@ -24,6 +34,10 @@ ALL = SPEED | {
     "kernels": accuracy.kernels,
     "text": accuracy.text,
     "solvers": accuracy.solvers,
+    "acceptance": promises.acceptance,
+    "coverage": promises.coverage,
+    "confidence": promises.confidence,
+    "thresholds": promises.thresholds,
 }
 
 parser = argparse.ArgumentParser("benchmarks", description=__doc__)

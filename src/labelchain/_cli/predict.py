@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 from typer import Argument, Option
 
@@ -20,7 +20,12 @@ from labelchain._cli.option_groups import Values, with_options
 )
 def predict(
     model: options.Model,
-    data: Annotated[str, Argument(metavar="DATA", help="A file, or a folder of Parquet files.")],
+    data: Annotated[
+        str,
+        Argument(
+            metavar="DATA", help="A file, a folder of Parquet files, or - for standard input."
+        ),
+    ],
     output: Annotated[
         Path | None,
         Option(
@@ -53,9 +58,13 @@ def predict(
     """Predict the labels of new rows.
 
     Writes one 0/1 column a label, in input order: as CSV on standard output, unless -o is given.
+    JSON Lines on standard input are answered in JSON Lines, each as it comes.
     """
     if output is not None and output.resolve() == model.resolve():
         raise InputError(f"The predictions would overwrite the model, {model}.")
+    if data == "-" and scheduler is not None:
+        raise InputError("--scheduler needs a folder of Parquet files, not standard input.")
+    from labelchain._workflows.piped_prediction import predict_piped
     from labelchain._workflows.prediction import Prediction
     from labelchain._workflows.prediction_columns import Extras
     from labelchain._workflows.recipe import Decision
@@ -66,7 +75,9 @@ def predict(
         dialect | {"keep": keep, "given": given},
         Extras(tags_column, probability, marginals, top_k, **promises),
     )
-    with progress_bar(
-        "Predicting", visible=output is not None or not sys.stdout.isatty()
-    ) as progress:
-        prediction.run(data, output, scheduler, progress)
+    visible = data != "-" and (output is not None or not sys.stdout.isatty())
+    with progress_bar("Predicting", visible=visible) as progress:
+        if data == "-":
+            predict_piped(prediction, cast(Any, sys.stdin.buffer), output, progress)
+        else:
+            prediction.run(data, output, scheduler, progress)

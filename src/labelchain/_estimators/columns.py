@@ -34,6 +34,14 @@ class InputColumns:
         names = getattr(self._entry, "feature_names_in_", None)
         return Schema.bare(names, self._entry.n_features_in_, self._model.label_names_)
 
+    @property
+    def are_read_by_the_model(self) -> bool:
+        """Whether a user's own transformer or learner was fitted on more than numbers."""
+        typical = self._model._findings.typical_row
+        if self._model._schema is not None or self._table or not isinstance(typical, dict):
+            return False
+        return not all(isinstance(cell, float) for cell in typical.values())
+
     def as_fitted(self, X: Any) -> Any:
         """Give rows that were read by the schema the names that the model was fitted with."""
         names = getattr(self._entry, "feature_names_in_", None)

@@ -106,6 +106,14 @@ def with_ancestors(model: Any, Y: np.ndarray, label_names: list[str]) -> np.ndar
     return Y if hierarchy is None else hierarchy.with_ancestors(Y)
 
 
+def check_promised(model: Any, precision: float | None, coverage: float | None) -> None:
+    """Raise, or warn, as `accept` and `cover` would on any rows."""
+    if precision is not None:
+        model._acceptance_threshold(precision)
+    if coverage is not None:
+        model._coverage_threshold(coverage)
+
+
 def judge(model: Any, X: Any, precision: float | None) -> tuple[np.ndarray, np.ndarray | None]:
     """Return `confidence` and, with a `precision`, `accept`, from one pass over the rows."""
     loss, record = model._track_record()

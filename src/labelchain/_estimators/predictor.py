@@ -23,6 +23,7 @@ from labelchain._base.threads import count_threads
 from labelchain._decisions.losses import Loss, as_loss
 from labelchain._estimators.findings import Findings
 from labelchain._estimators.labels import align_given, align_labels
+from labelchain._estimators.tags import predict_tags
 from labelchain._features.coercion import (
     as_pandas,
     as_rows,
@@ -61,7 +62,18 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any, *, given: Any = None) -> np.ndarray:
         """Return the best label set of each row for the `loss`, as (n, m) integers."""
-        batch, loss = self._batch(X, given), self._fitted_loss()
+        return self._predict(self._batch(X, given))
+
+    def predict_tags(self, rows: Any) -> list[Any]:
+        """Return the names of the labels that `predict` gives.
+
+        A dict of column names and values gives one list. A list of dicts, or a DataFrame, gives a
+        list for each row. Values are checked and converted as `labelchain predict` does.
+        """
+        return predict_tags(self, rows)
+
+    def _predict(self, batch: Batch) -> np.ndarray:
+        loss = self._fitted_loss()
         if not loss.searches:
             return queries.decisions(self._for_decision(batch), loss, self._n_samples())
         strategy = as_strategy(self._options.inference)

@@ -55,6 +55,12 @@ def write_blocks(path: str | Path | None, frames: Iterable[pd.DataFrame]) -> Non
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
+def print_json_lines(frame: pd.DataFrame) -> None:
+    """Write one frame to standard output, at once."""
+    _write_json_lines(sys.stdout.buffer, iter([_as_table(frame)]))
+    sys.stdout.buffer.flush()
+
+
 def _as_table(frame: pd.DataFrame) -> pa.Table:
     names = list(map(str, frame.columns))
     if len(set(names)) < len(names):

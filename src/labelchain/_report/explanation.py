@@ -53,9 +53,13 @@ class Explanation:
     _title: str = field(repr=False)
     _find_reasons: Callable[[], dict[str, list[Reason]]] = field(repr=False, compare=False)
 
-    @cached_property
+    @property
     def reasons(self) -> dict[str, list[Reason]]:
         """Found on first use, since each word and column costs a prediction."""
+        return self._reasons
+
+    @cached_property
+    def _reasons(self) -> dict[str, list[Reason]]:
         return self._find_reasons()
 
     def figure(self) -> Any:

@@ -11,9 +11,10 @@ from labelchain._base.budget import one_budget_warning
 from labelchain._base.cluster import connected, run_jobs
 from labelchain._base.errors import InputError
 from labelchain._base.progress import Progress
+from labelchain._io.blocks import InputBlock
 from labelchain._io.write import write_blocks
 from labelchain._search.allowed import Unsatisfiable
-from labelchain._workflows.prediction_columns import Extras, prediction_frame
+from labelchain._workflows.prediction_columns import Extras, check_promises, prediction_frame
 from labelchain._workflows.saved_model import SavedModel
 
 _TOP_CELLS = 2**23
@@ -26,6 +27,9 @@ class Prediction:
     saved: SavedModel
     reading: dict[str, Any]
     extras: Extras
+
+    def __post_init__(self) -> None:
+        check_promises(self.saved.model, self.extras, bool(self.reading.get("given")))
 
     def run(
         self, data: str, output: Path | None, scheduler: str | None, progress: Progress
@@ -62,22 +66,24 @@ class Prediction:
         write_blocks(target, self._frames([source], lambda title, done: None))
 
     def _frames(self, sources: Sequence[Path], progress: Progress) -> Iterator[pd.DataFrame]:
-        model = self.saved.model
-        step = max(1, _TOP_CELLS // (len(model.label_names_) * (self.extras.top_k or 1)))
         for number, source in enumerate(sources):
             first_row = 0
             for block in self.saved.blocks(str(source), **self.reading):
-                for start in range(0, block.X.shape[0], step):
-                    part = block.part(start, min(start + step, block.X.shape[0]))
-                    X = self.saved.features(part)
-                    try:
-                        yield prediction_frame(
-                            model, X, part.given, part.kept, self.extras, first_row
-                        )
-                    except Unsatisfiable as clash:
-                        raise Unsatisfiable(first_row + clash.row) from None
-                    first_row += part.X.shape[0]
+                yield from self.frames_of(block, first_row)
+                first_row += block.X.shape[0]
                 progress("Predicting", (number + (block.done or 0)) / len(sources))
+
+    def frames_of(self, block: InputBlock, first_row: int) -> Iterator[pd.DataFrame]:
+        """Answer a block, which begins at `first_row` of its file."""
+        model, n_rows = self.saved.model, block.X.shape[0]
+        step = max(1, _TOP_CELLS // (len(model.label_names_) * (self.extras.top_k or 1)))
+        for start in range(0, n_rows, step):
+            part, row = block.part(start, min(start + step, n_rows)), first_row + start
+            X = self.saved.features(part)
+            try:
+                yield prediction_frame(model, X, part.given, part.kept, self.extras, row)
+            except Unsatisfiable as clash:
+                raise Unsatisfiable(row + clash.row) from None
 
 
 def _parquet_files(folder: Path) -> list[Path]:

@@ -10,7 +10,14 @@ import pandas as pd
 
 from labelchain._base.errors import InputError
 from labelchain._decisions.losses import as_loss
-from labelchain._estimators.interface import answer, cover, is_calibrated, judge, settings_of
+from labelchain._estimators.interface import (
+    answer,
+    check_promised,
+    cover,
+    is_calibrated,
+    judge,
+    settings_of,
+)
 from labelchain._estimators.promises import MAX_SETS
 
 
@@ -24,6 +31,13 @@ class Extras:
     top_k: int | None = None
     accept: float | None = None
     cover: float | None = None
+
+
+def check_promises(model: Any, extras: Extras, has_given: bool) -> None:
+    """Refuse --accept and --cover now, if no row could be answered with them."""
+    if has_given and (extras.accept is not None or extras.cover is not None):
+        raise InputError("--accept and --cover are calibrated without --given, so cannot take it.")
+    check_promised(model, extras.accept, extras.cover)
 
 
 def prediction_frame(
@@ -55,10 +69,6 @@ def prediction_frame(
 
 def _promises(model: Any, X: Any, given: np.ndarray | None, extras: Extras) -> list[dict[str, Any]]:
     if given is not None:
-        if extras.accept is not None or extras.cover is not None:
-            raise InputError(
-                "--accept and --cover are calibrated without --given, so cannot take it."
-            )
         return []
     columns: dict[str, Any] = {}
     if extras.accept is not None or (extras.probability and is_calibrated(model)):

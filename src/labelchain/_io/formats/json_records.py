@@ -27,7 +27,7 @@ def json_rows(request: Request) -> Iterator[Rows]:
             if not line:
                 continue
             try:
-                record = _parse(line)
+                record = parse_record(line)
             except Malformed as cause:
                 raise line_error(path, number, cause) from None
             given += len(record)
@@ -49,7 +49,7 @@ def json_rows(request: Request) -> Iterator[Rows]:
         raise InputError(f"{path} has a \\u escape that is half of a character.") from error
 
 
-def _parse(line: str) -> dict[str, Any]:
+def parse_record(line: str) -> dict[str, Any]:
     try:
         record = _DECODER.decode(line)
     except (ValueError, RecursionError) as error:
