@@ -8,6 +8,14 @@ MAX_UNPACKED_BYTES = 16 * 2**30
 MAX_LABEL_CELLS = 10**9
 # A sheet is read as one rectangle, which a single stray cell can make huge.
 MAX_SHEET_CELLS = 100_000_000
+# A JSON array is parsed as one document.
+MAX_JSON_CHARACTERS = 2**30
+# Lists and objects inside one cell.
+MAX_NESTING = 32
+# Levels of a tag such as a/b/c.
+MAX_HIERARCHY_DEPTH = 100
+MAX_VECTOR_LENGTH = 65_536
+MAX_FILES = 100_000
 MAX_WEIGHTS = 500_000_000
 
 MAX_BEAM_WIDTH = 1_000_000

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from labelchain._base.errors import check_count
+from labelchain._base.errors import InputError, check_count
+from labelchain._io.columns.ids import Items
+from labelchain._io.columns.stated_labels import StatedLabels
 from labelchain._io.dataset import Dataset, described_dataset
-from labelchain._io.formats import format_of
-from labelchain._io.label_matrix import whole_if_known
+from labelchain._io.formats import format_of, labels_table
+from labelchain._io.label_matrix import with_classes, without_classes
 from labelchain._io.matching import InputBlock, Matcher
-from labelchain._io.options import Columns, Dialect
+from labelchain._io.options import Columns, Dialect, select_columns
 from labelchain._io.schema import Schema
+from labelchain._io.table import LabelsFile, joined_labels
 
 __all__ = ["InputBlock", "Schema", "read_blocks", "read_like"]
 
@@ -27,30 +30,63 @@ def read_blocks(
     keep: Columns = (),
     given: bool = False,
     block_rows: int | None = None,
+    part: Path | None = None,
     **dialect: Any,
 ) -> Iterator[InputBlock]:
     """Yield the rows to predict, at most `block_rows` at a time. CSV and Parquet are streamed.
 
     With `given`, each block carries the labels that the file states. Tags and LIBSVM labels
-    state only what applies, so the labels that they leave out are unknown.
+    state only what applies, so the labels that they leave out are unknown. `part` picks one file
+    of a folder.
     """
     if block_rows is None:
-        width = min(schema.n_features, 2000) + len(schema.label_names)
+        width = min(schema.n_features + sum(schema.vector_lengths.values()), 2000) + len(
+            schema.label_names
+        )
         block_rows = min(2**16, _BLOCK_CELLS // width)
     check_count("block_rows", block_rows, 1, sys.maxsize)
     labels = "some" if given else None
     matcher = Matcher(Path(path).expanduser(), schema, Dialect(**dialect), keep or None, labels)
-    return _blocks(matcher, block_rows)
+    matcher.part = part
+    return _blocks(matcher, block_rows, dialect)
 
 
-def read_like(path: str | Path, schema: Schema, **dialect: Any) -> Dataset:
+def read_like(
+    path: str | Path, schema: Schema, *, labels_file: str | Path | None = None, **dialect: Any
+) -> Dataset:
     """Read a labelled test file, with the training file's features and labels."""
-    matcher = Matcher(Path(path).expanduser(), schema, Dialect(**dialect), None, "all")
-    (block,) = _blocks(matcher, None)
-    return described_dataset(schema, block.X, whole_if_known(np.asarray(block.given)))
+    labels = "all" if labels_file is None else None
+    matcher = Matcher(Path(path).expanduser(), schema, Dialect(**dialect), None, labels)
+    (block,) = _blocks(matcher, None, dialect | {"labels_file": labels_file})
+    X = block.X
+    items = (
+        Items.by(matcher.rows, matcher.id_column) if matcher.rows and matcher.id_column else None
+    )
+    if labels_file is None:
+        stated = _stated(np.asarray(block.given), schema)
+        if items and items.repeat:
+            X, stated = items.agreed(X), stated.merged(items)
+    elif items is None:
+        raise InputError(
+            f"--labels-file needs a model trained with --id, and that column in {path}."
+        )
+    else:
+        rows = labels_table(labels_file, matcher.dialect)
+        second = Matcher(rows.path, schema, matcher.dialect, None, "all")
+        second.choose_labels(rows.names)
+        (column,) = select_columns([items.column], rows.names, "id", rows.path)
+        stated = _stated(np.asarray(second.table_labels(rows)), schema)
+        stated = joined_labels(stated, items, LabelsFile(rows), column)
+    return described_dataset(schema, X, with_classes(list(stated.classes.values()), stated.Y))
 
 
-def _blocks(matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
+def _stated(Y: np.ndarray, schema: Schema) -> StatedLabels:
+    classes = dict(zip(schema.targets, Y.T, strict=False))
+    style = {"tags_column": schema.tags_column, "hierarchy": schema.hierarchy}
+    return StatedLabels(schema.binary_labels, without_classes(Y, len(classes)), classes, {}, style)
+
+
+def _blocks(matcher: Matcher, size: int | None, options: dict[str, Any]) -> Iterator[InputBlock]:
     file_format = format_of(matcher.path, matcher.dialect.encoding)
-    file_format.refuse_inapplicable(matcher.path, keep=matcher.keep, **vars(matcher.dialect))
+    file_format.refuse_inapplicable(matcher.path, keep=matcher.keep, **options)
     return file_format.blocks(matcher, size)

@@ -1,11 +1,15 @@
 """Features and labels, as every reader returns them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import eq
 from typing import Any
 
 import numpy as np
 
 from labelchain._io.schema import Schema
+
+_MOST_LISTED = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,20 +22,27 @@ class Dataset:
         Numbers from ARFF and LIBSVM, with NaN where missing. From a table, a DataFrame whose
         dtypes give each column's kind: float64, category, or string for free text.
     Y : ndarray of shape (rows, labels)
-        0 and 1 as int64, or as float64 with NaN if any label is unknown.
-    feature_names, label_names : list of str
+        0 and 1 as int64, or as float64 with NaN if any label is unknown. With `targets`, an
+        object array: class names as str, then labels as 0 and 1, and None where unknown.
+    feature_names, label_names : sequence of str
     groups : ndarray of shape (rows,), or None
         The values of the `group` column.
     notes : dict
         For a table, how each column was read and why.
+    hierarchy : dict, or None
+        Each label's parent, or a list of its parents.
+    targets : sequence of str
+        The multi-class columns, which come first in `Y` and `label_names`.
     """
 
     X: Any
     Y: np.ndarray
-    feature_names: list[str]
+    feature_names: Sequence[str]
     label_names: list[str]
     groups: np.ndarray | None = None
     notes: dict[str, str] = field(default_factory=dict)
+    hierarchy: dict[str, Any] | None = None
+    targets: list[str] = field(default_factory=list)
     _schema: Schema | None = None
 
     def __repr__(self) -> str:
@@ -41,6 +52,38 @@ class Dataset:
 
 def described_dataset(schema: Schema, X: Any, Y: np.ndarray, **more: Any) -> Dataset:
     """Return a reader's result, with the names that its schema gives."""
-    first = schema.first_index or 0
-    names = schema.feature_names or list(map(str, range(first, first + schema.n_features)))
-    return Dataset(X, Y, list(names), list(schema.label_names), _schema=schema, **more)
+    names: Sequence[str]
+    if schema.kinds:
+        names = list(X.columns)
+    elif schema.feature_names:
+        names = list(schema.feature_names)
+    else:
+        first = schema.first_index or 0
+        numbers = range(first, first + schema.n_features)
+        names = list(map(str, numbers)) if len(numbers) <= _MOST_LISTED else _Numbered(numbers)
+    return Dataset(
+        X,
+        Y,
+        names,
+        list(schema.label_names),
+        hierarchy=schema.hierarchy,
+        targets=list(schema.targets),
+        _schema=schema,
+        **more,
+    )
+
+
+@dataclass(frozen=True)
+class _Numbered(Sequence[str]):
+    """Names made on demand: a short sparse file can number millions of features."""
+
+    numbers: range
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, at: Any) -> Any:
+        return list(map(str, self.numbers[at])) if isinstance(at, slice) else str(self.numbers[at])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and len(other) == len(self) and all(map(eq, self, other))

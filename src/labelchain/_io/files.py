@@ -125,7 +125,11 @@ def checked_lines(text: IO[str], path: Path, encoding: str | None) -> Iterator[s
         yield line
 
 
-def numbered_lines(path: Path, encoding: str | None) -> Generator[tuple[int, str], None, None]:
-    """Yield each line, stripped, with its number from 1."""
+def numbered_lines(
+    path: Path, encoding: str | None, blanks: str | None = None
+) -> Generator[tuple[int, str], None, None]:
+    """Yield each line, stripped of `blanks` or all white space, with its number from 1."""
     with open_text(path, encoding) as (text, _):
-        yield from enumerate(map(str.strip, checked_lines(text, path, encoding)), 1)
+        yield from enumerate(
+            (line.strip(blanks) for line in checked_lines(text, path, encoding)), 1
+        )

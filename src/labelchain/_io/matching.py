@@ -12,14 +12,23 @@ import pandas as pd
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed
+from labelchain._io.ancestors import with_ancestors
 from labelchain._io.columns.features import categories, category_name, feature_frame
-from labelchain._io.columns.labels import label_columns, read_tags
+from labelchain._io.columns.labels import check_blank_for_no, class_column, label_columns
 from labelchain._io.columns.numbers import NumberReader
+from labelchain._io.columns.tags import TagStyle, read_tags, united
 from labelchain._io.differences import Differences
+from labelchain._io.label_matrix import check_label_count, with_classes
 from labelchain._io.options import Columns, Dialect, select_columns, suggest
-from labelchain._io.rows import Request, Rows, is_unnamed, tidy
+from labelchain._io.rows import (
+    Request,
+    Rows,
+    is_unnamed,
+    numbered_names,
+    refuse_unchosen_repeats,
+    tidy,
+)
 from labelchain._io.schema import Schema
-from labelchain._io.table import check_blank_for_no
 
 _NUMBER_FOR_NAME = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 
@@ -70,48 +79,89 @@ class Matcher:
         keep: Columns,
         labels: str | None,
     ) -> None:
-        self.path, self.schema, self.dialect = path, schema, dialect
-        self.keep, self.labels = keep, labels
+        # The schema speaks where the options do not.
+        header = dialect.header if dialect.header is not None else not schema.headerless_width
+        self.dialect = replace(
+            dialect, header=header, label_map=dialect.label_map or schema.label_map
+        )
+        self.path, self.schema, self.keep, self.labels = path, schema, keep, labels
         self.numbers = NumberReader(dialect.decimal, schema.decimal)
         self.features: list[str] = []
         self.kept: list[str] = []
-        self.label_columns: list[str] = []
+        # The file's own spelling of each label, target or tags column that it has.
+        self.label_columns: dict[str, str] = {}
+        self.tags_columns: list[str] = []
+        self.id_column: str | None = None
+        # The rows last read, which a caller needs to merge or join them by id.
+        self.rows: Rows | None = None
+        self.part: Path | None = None
         self.differences = Differences(path)
 
     def request(self, size: int | None) -> Request:
         names = self.schema.feature_names or []
-        only_column = names[0] if len(names) == 1 else None
-        return Request(self.path, self.dialect, min(size or 2**16, 2**20), self.choose, only_column)
+        return Request(
+            self.path,
+            self.dialect,
+            min(size or 2**16, 2**20),
+            self.choose,
+            names[0] if len(names) == 1 else None,
+            self.schema.headerless_separator,
+            self.part,
+        )
 
     def choose(self, names: list[str]) -> list[str]:
         """Match the file's columns, and return those that are needed."""
-        schema, present = self.schema, set(names)
+        schema = self.schema
         self.kept = select_columns(self.keep, names, "keep", self.path)
-        if schema.feature_names is None:
+        if self.dialect.header is False and names == numbered_names(len(names)):
+            self.features = self._without_header(names)
+        elif schema.feature_names is None:
             self.features = self._by_position(names)
         else:
             self.features = self._by_name(schema.feature_names, names, "feature")
         # By position, a header of 0, 1, 2 names features, even if labels have such names too.
-        spare = present - set(self.features)
-        if schema.tags_column:
-            (tags_column,) = _spelled_as([schema.tags_column], names)
-            schema = self.schema = replace(schema, tags_column=tags_column)
-        if self.labels and schema.tags_column in spare:
-            self.label_columns = [str(schema.tags_column)]
-        elif self.labels == "all":
-            if schema.tags_column and not spare.issuperset(schema.label_names):
-                self._by_name([schema.tags_column], names, "tags")
-            others = [name for name in names if name in spare]
-            self.label_columns = self._by_name(schema.label_names, others, "label")
-        elif self.labels:
-            spelled = _spelled_as(schema.label_names, [name for name in names if name in spare])
-            self.schema = replace(schema, label_names=spelled)
-            self.label_columns = [name for name in spelled if name in spare]
-            if not self.label_columns:
-                wanted = [schema.tags_column] if schema.tags_column else schema.label_names
-                lack = f"gives no labels: it has no column {listed(wanted)}."
-                self.differences.warn("labels", lack)
-        return list(dict.fromkeys(self.features + self.kept + self.label_columns))
+        taken = set(self.features)
+        if self.labels:
+            self.choose_labels([name for name in names if name not in taken])
+        if schema.id_column and self.labels != "some":
+            (spelled,) = _spelled_as([schema.id_column], names)
+            self.id_column = spelled if spelled in names else None
+        used = dict.fromkeys([*self.features, *self.label_columns.values(), *self.tags_columns])
+        refuse_unchosen_repeats(names, used, self.path)
+        return list(dict.fromkeys([*used, *self.kept, *filter(None, [self.id_column])]))
+
+    def choose_labels(self, names: list[str]) -> None:
+        schema, present = self.schema, set(names)
+        self.tags_columns = [n for n in _spelled_as(schema.tags_columns, names) if n in present]
+        wanted = schema.targets if self.tags_columns else schema.label_names
+        spelled = zip(wanted, _spelled_as(wanted, names), strict=True)
+        self.label_columns = {name: own for name, own in spelled if own in present}
+        if self.labels == "all":
+            needed = [name for name in wanted if name not in schema.implied_labels]
+            if self.tags_columns or len(self.label_columns) < len(needed):
+                self._by_name(schema.tags_columns, names, "tags")
+            self._by_name(needed, names, "label")
+        elif not self.label_columns and not self.tags_columns:
+            lacking = schema.targets + schema.tags_columns if schema.tags_column else wanted
+            self.differences.warn("labels", f"gives no labels: it has no column {listed(lacking)}.")
+
+    def _without_header(self, names: list[str]) -> list[str]:
+        """With no names to go by, a column more or less would shift the others unnoticed."""
+        schema = self.schema
+        width, features = schema.headerless_width, schema.feature_names or []
+        if len(names) == width or (
+            width and len(names) < width and features == names[: len(features)]
+        ):
+            return self._by_name(features, names, "feature")
+        others = [name for name in names if name not in self.kept]
+        for candidates in (names, others):
+            if len(candidates) == schema.n_features and self.labels != "all":
+                return candidates
+        trained = f"the training file's {width:,} columns, or only " if width else ""
+        raise InputError(
+            f"{self.path} has no header and {len(names):,} columns. It needs {trained}the "
+            f"{schema.n_features:,} features in their order; a file with a header needs --header."
+        )
 
     def _by_name(self, wanted: list[str], names: list[str], role: str) -> list[str]:
         present, found = set(names), _spelled_as(wanted, names)
@@ -144,6 +194,7 @@ class Matcher:
         if not self.features:
             self.choose(rows.names)
         self.differences.watch_for_empty(rows, self.features)
+        self.rows = rows
         return InputBlock(
             self.table_features(rows), self.kept_columns(rows), self.table_labels(rows), None
         )
@@ -152,7 +203,9 @@ class Matcher:
         schema = self.schema
         if schema.kinds:
             kinds = dict(zip(self.features, schema.kinds, strict=True))
-            X = feature_frame(rows, kinds, self.numbers).set_axis(schema.feature_names, axis=1)
+            X = feature_frame(
+                rows, kinds, self.numbers, schema.feature_names, schema.vector_lengths
+            )
             if schema.units is not None:
                 self._compare_units(X, schema.units)
             return X
@@ -170,7 +223,7 @@ class Matcher:
         return X
 
     def _compare_units(self, X: pd.DataFrame, trained: dict[str, str]) -> None:
-        for spelled, name in zip(self.features, X.columns, strict=True):
+        for spelled, name in zip(self.features, self.schema.feature_names or (), strict=True):
             now, then = self.numbers.units.get(spelled, ""), trained.get(name, "")
             if now != then:
                 self.differences.compare_unit(spelled, X[name], now, then)
@@ -189,19 +242,55 @@ class Matcher:
         return rows.table.select(self.kept).to_pandas(types_mapper=pd.ArrowDtype)
 
     def table_labels(self, rows: Rows) -> np.ndarray | None:
-        schema = self.schema
         if not self.labels:
             return None
-        if self.label_columns != [schema.tags_column]:
-            names = self.label_columns if self.labels == "all" else schema.label_names
-            Y = label_columns(replace(rows, names=self.label_columns), names)
-            if self.labels == "all":
-                check_blank_for_no(rows, Y, names)
-            return Y
-        known, separator = set(schema.label_names), self.dialect.tag_separator
-        tags = read_tags(rows, self.label_columns[0], separator, known, schema.tag_separator)
-        self.differences.unseen_labels(set(tags.names) - known)
-        return self.from_listed(tags.matrix(rows, schema.label_names))
+        if self.tags_columns:
+            return self.with_targets(rows, self.tags(rows))
+        stated = self.stated_labels()
+        Y = label_columns(rows, list(stated.values()), self.dialect.label_map)
+        if self.labels == "all":
+            check_blank_for_no(rows, Y, list(stated.values()), self.dialect.label_map)
+        return self.with_targets(rows, self.in_model_order(Y, list(stated)))
+
+    def stated_labels(self) -> dict[str, str]:
+        """The binary labels that have a column, and the file's names for them."""
+        found = self.label_columns
+        return {name: found[name] for name in self.schema.binary_labels if name in found}
+
+    def in_model_order(self, Y: np.ndarray, names: list[str]) -> np.ndarray:
+        """Spread some labels over all of the model's, and set their ancestors."""
+        schema = self.schema
+        if self.labels == "all":
+            return with_ancestors(Y, names, schema.binary_labels, schema.hierarchy, self.path)
+        check_label_count(self.path, len(Y), len(schema.binary_labels))
+        full = np.full((len(Y), len(schema.binary_labels)), np.nan)
+        full[:, np.isin(schema.binary_labels, names)] = Y
+        return full
+
+    def with_targets(self, rows: Rows, Y: np.ndarray) -> np.ndarray:
+        found = self.label_columns
+        classes = [
+            class_column(rows, found[name]) if name in found else np.full(len(rows), None)
+            for name in self.schema.targets
+        ]
+        return with_classes(classes, Y) if classes else Y
+
+    def tags(self, rows: Rows) -> np.ndarray:
+        schema, names = self.schema, self.schema.binary_labels
+        style = TagStyle(
+            self.dialect.tag_separator,
+            self.dialect.label_map,
+            schema.hierarchy_mark,
+            set(names),
+            schema.tag_separator,
+            schema.tags_by_position,
+        )
+        read = [read_tags(rows, column, style) for column in self.tags_columns]
+        self.differences.unseen_labels({name for tags in read for name in tags.names} - set(names))
+        if self.labels != "all":
+            return np.fmax.reduce([tags.matrix(rows, names, np.nan) for tags in read])
+        Y = united([tags.matrix(rows, names) for tags in read])
+        return self.in_model_order(Y, names) if schema.hierarchy else Y
 
     def from_listed(self, Y: np.ndarray) -> np.ndarray:
         """Labels from a format that lists only those that apply."""

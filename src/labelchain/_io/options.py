@@ -2,6 +2,7 @@
 
 import difflib
 import sys
+import unicodedata
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -9,8 +10,23 @@ from pathlib import Path
 
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.messages import listed, shown
+from labelchain._io.label_map import LabelMap, parse_label_map
 
-Columns = str | Iterable[str] | None
+Columns = str | int | Iterable[str] | None
+
+# --ignore and --targets may trim a pattern of labels. A group or an id is no feature anyway,
+# unless the id is given a kind: a text may be all that identifies its rows.
+_OVERRULED = {
+    ("labels", "ignore"),
+    ("labels", "targets"),
+    ("targets", "ignore"),
+    ("ignore", "group"),
+    ("ignore", "id"),
+    ("group", "id"),
+    ("id", "text"),
+    ("id", "categorical"),
+    ("id", "numeric"),
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +39,8 @@ class Dialect:
     skip_rows: int | None = None
     sheet: str | int | None = None
     tag_separator: str | None = None
+    header: bool | None = None
+    label_map: LabelMap | None = None
 
     def __post_init__(self) -> None:
         if self.separator in ("tab", r"\t"):
@@ -36,36 +54,49 @@ class Dialect:
             check_count("--skip-rows", self.skip_rows, 0, sys.maxsize)
         if self.tag_separator == "":
             raise InputError("--tag-separator cannot be empty.")
+        if self.label_map is not None:
+            object.__setattr__(self, "label_map", parse_label_map(self.label_map))
 
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns that the user has given a role or a kind."""
+    """The columns that the user has given a role or a kind, and the mark of a hierarchy."""
 
     labels: Columns = None
     tags: Columns = None
+    targets: Columns = None
     ignore: Columns = None
     group: Columns = None
+    id: Columns = None
     numeric: Columns = None
     categorical: Columns = None
     text: Columns = None
+    hierarchy: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.hierarchy is not None and not (isinstance(self.hierarchy, str) and self.hierarchy):
+            raise InputError("--hierarchy takes the mark between a tag's levels, such as /.")
 
     def assign(self, names: Sequence[str], path: Path) -> dict[str, str]:
         """Map each named column to the option that names it."""
         roles: dict[str, str] = {}
         for option, wanted in vars(self).items():
+            if option == "hierarchy":
+                continue
             chosen = select_columns(wanted, names, option, path)
-            if option in ("tags", "group") and len(chosen) > 1:
+            if option in ("group", "id") and len(chosen) > 1:
                 raise InputError(f"--{option} takes one column, not {listed(chosen)}.")
             for name in chosen:
                 earlier = roles.get(name)
-                # A group is no feature anyway, and --ignore may trim a pattern of labels.
-                if earlier and (earlier, option) not in (("ignore", "group"), ("labels", "ignore")):
+                if earlier and (earlier, option) not in _OVERRULED:
                     raise InputError(
                         f"Column {shown(name)} is named by both --{earlier} and --{option}."
                     )
-                roles[name] = option
+                roles[name] = "group" if (earlier, option) == ("group", "id") else option
         return roles
+
+    def id_column(self, names: Sequence[str], path: Path) -> str | None:
+        return next(iter(select_columns(self.id, names, "id", path)), None)
 
 
 def select_columns(wanted: Columns, names: Sequence[str], option: str, path: Path) -> list[str]:
@@ -74,10 +105,11 @@ def select_columns(wanted: Columns, names: Sequence[str], option: str, path: Pat
         return []
     known = set(names)
     chosen: set[str] = set()
-    for item in map(str, [wanted] if isinstance(wanted, str) else wanted):
+    for item in map(str, [wanted] if isinstance(wanted, str | int) else wanted):
         for pattern in [item] if item in known else filter(None, map(str.strip, item.split(","))):
             # A name such as "size [cm]" means itself before it means a pattern.
             found = [pattern] if pattern in known else [n for n in names if fnmatchcase(n, pattern)]
+            found = found or _in_another_case(pattern, names)
             if not found:
                 raise InputError(
                     f"--{option}: {path} has no column {shown(pattern)}. {suggest(pattern, names)}"
@@ -86,9 +118,22 @@ def select_columns(wanted: Columns, names: Sequence[str], option: str, path: Pat
     return [name for name in names if name in chosen]
 
 
+def _in_another_case(wanted: str, names: Sequence[str]) -> list[str]:
+    """The column that differs from a name only in letter case or width, if just one does."""
+    key = _folded(wanted)
+    found = [name for name in names if _folded(name) == key]
+    return found if len(found) == 1 else []
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def suggest(missing: str, names: Sequence[str], taken: Container[str] = ()) -> str:
     """A sentence that helps to find a column that is not there."""
     lowered = {name.lower(): name for name in names[:5000] if name not in taken}
     if close := difflib.get_close_matches(missing.lower(), lowered, 1, 0.8):
         return f"Did you mean {shown(lowered[close[0]])}?"
-    return f"It has {listed(names) or 'no other columns'}."
+    numbered = missing.isdecimal() and "1" not in names
+    advice = " If it has no header, --no-header names its columns 1, 2, ..." if numbered else ""
+    return f"It has {listed(names) or 'no other columns'}.{advice}"

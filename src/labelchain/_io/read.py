@@ -1,17 +1,28 @@
 """Reading a labelled file of any format."""
 
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from labelchain._base import limits
+from labelchain._base.errors import InputError
 from labelchain._io.dataset import Dataset
-from labelchain._io.formats import format_of
+from labelchain._io.formats import format_of, labels_table
+from labelchain._io.formats.base import Format, TableFormat
+from labelchain._io.matching import Matcher
 from labelchain._io.options import Columns, Dialect, Roles
+from labelchain._io.schema import Schema
+from labelchain._io.stacking import stacked
+from labelchain._io.table import LabelsFile, table_datasets
 
 
 def read_dataset(
-    path: str | Path,
+    path: str | Path | Sequence[str | Path],
     *,
     labels: Columns = None,
-    tags: str | None = None,
+    tags: Columns = None,
     ignore: Columns = None,
     group: str | None = None,
     numeric: Columns = None,
@@ -23,18 +34,27 @@ def read_dataset(
     skip_rows: int | None = None,
     sheet: str | int | None = None,
     tag_separator: str | None = None,
+    header: bool = True,
+    id: str | None = None,
+    labels_file: str | Path | None = None,
+    label_map: Mapping[Any, Any] | str | None = None,
+    targets: Columns = None,
+    hierarchy: str | None = None,
+    unknown_if_absent: bool = False,
 ) -> Dataset:
-    """Read ARFF, LIBSVM, CSV, TSV, Parquet, Excel or JSON Lines, plain or compressed.
+    """Read ARFF, LIBSVM, CSV, TSV, Parquet, Excel, JSON or fastText, plain or compressed.
 
     Columns are given as a list, or a comma-separated string, of names or patterns such as
     `"label_*"`. Features and labels keep the file's order; tags are sorted.
 
     Parameters
     ----------
+    path : path, or list of paths
+        A file, a folder of Parquet files, or several of these with the same features.
     labels : columns
         The 0/1 columns. An ARFF file's Mulan XML or MEKA `-C` names them by default.
-    tags : str
-        Instead of `labels`, one column that lists each row's labels.
+    tags : columns
+        Instead of `labels`, a column that lists each row's labels.
     ignore : columns
         Columns to leave out.
     group : str
@@ -49,15 +69,107 @@ def read_dataset(
         The number of lines above the header. By default, titles are skipped.
     sheet : str or int
         A workbook's sheet, by name or by position from 1.
+    header : bool
+        Without a header, the columns are named 1, 2, ...
+    id : str
+        The column that identifies an item. Rows that share it are merged, with all their tags.
+    labels_file : path
+        A second table that holds the labels, joined by `id`.
+    label_map : dict or str
+        What other codes mean: 0, 1, or None for unknown. "blank" stands for an empty cell, and
+        "*" for any other, as in `{"blank": 0, "-1": None}` or `"blank=0,*=1"`.
+    targets : columns
+        Columns that each hold one of several classes. They combine with `labels` or `tags`.
+    hierarchy : str
+        The mark between the levels of a label's name, as "/" is in `billing/refund`.
+    unknown_if_absent : bool
+        Whether a label that one of several files never mentions is unknown there, and not 0.
+        Also lets `labels_file` lack ids.
 
     Raises
     ------
     InputError
         If the file is malformed or ambiguous, or an option does not apply to its format.
     """
-    path = Path(path).expanduser()
-    roles = Roles(labels, tags, ignore, group, numeric, categorical, text)
-    dialect = Dialect(separator, decimal, encoding, skip_rows, sheet, tag_separator)
-    file_format = format_of(path, encoding)
-    file_format.refuse_inapplicable(path, **vars(roles), **vars(dialect))
-    return file_format.dataset(path, roles, dialect)
+    paths = _paths(path)
+    roles = Roles(labels, tags, targets, ignore, group, id, numeric, categorical, text, hierarchy)
+    dialect = Dialect(
+        separator,
+        decimal,
+        encoding,
+        skip_rows,
+        sheet,
+        tag_separator,
+        header=None if header else False,
+        label_map=label_map,  # type: ignore[arg-type]
+    )
+    if unknown_if_absent and len(paths) == 1 and labels_file is None:
+        raise InputError(
+            "--unknown-if-absent applies only to several files, or with --labels-file."
+        )
+    if labels_file is not None and len(paths) > 1:
+        raise InputError("--labels-file goes with one file of features, not several.")
+    formats = [format_of(path, encoding) for path in paths]
+    options = vars(roles) | vars(dialect) | {"labels_file": labels_file}
+    second = [] if labels_file is None else [format_of(Path(labels_file).expanduser(), encoding)]
+    for option, value in options.items():
+        # An option such as --sheet is for those of the files that have sheets.
+        if not (
+            hasattr(dialect, option) and any(known.takes(option) for known in formats + second)
+        ):
+            for path, known in zip(paths, formats, strict=True):
+                known.refuse_inapplicable(path, **{option: value})
+    tables = [known for known in formats if isinstance(known, TableFormat)]
+    if len(tables) < len(formats) or (len(paths) == 1 and labels_file is None):
+        return _read_each(paths, formats, roles, dialect, unknown_if_absent)
+    parts = table_datasets(
+        [known.whole(path, dialect) for path, known in zip(paths, tables, strict=True)],
+        tables[0].with_own(roles),
+        dialect,
+        None
+        if labels_file is None
+        else LabelsFile(labels_table(labels_file, dialect), unknown_if_absent),
+    )
+    parts = [tables[0].remembered(part) for part in parts]
+    return (
+        parts[0]
+        if len(parts) == 1
+        else stacked(parts, paths, Schema.of(parts[0]), unknown_if_absent)
+    )
+
+
+def _paths(stated: Any) -> list[Path]:
+    paths = [
+        Path(path).expanduser()
+        for path in ([stated] if isinstance(stated, str | os.PathLike) else stated)
+    ]
+    if not 0 < len(paths) <= limits.MAX_FILES:
+        raise InputError(f"Give from 1 to {limits.MAX_FILES:,} files, not {len(paths):,}.")
+    seen = set()
+    for path in paths:
+        if path.resolve() in seen:
+            raise InputError(f"{path} is given twice.")
+        seen.add(path.resolve())
+    return paths
+
+
+def _read_each(
+    paths: list[Path],
+    formats: list[Format],
+    roles: Roles,
+    dialect: Dialect,
+    unknown_if_absent: bool,
+) -> Dataset:
+    """Read files on their own, and then give all the features of one."""
+    parts = [
+        known.dataset(path, roles, dialect) for path, known in zip(paths, formats, strict=True)
+    ]
+    if len(parts) == 1:
+        return parts[0]
+    # A sparse file shows only the features that it uses.
+    lead = max(map(Schema.of, parts), key=lambda own: (own.first_index == 0, own.n_features))
+    for at, (part, path, known) in enumerate(zip(parts, paths, formats, strict=True)):
+        if Schema.of(part) is not lead:
+            (block,) = known.blocks(Matcher(path, lead, dialect, None, None), None)
+            parts[at] = replace(part, X=block.X)
+    return stacked(parts, paths, lead, unknown_if_absent)

@@ -1,10 +1,11 @@
 """A run of rows from a table of any format, which knows where in its file each came from."""
 
+import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from labelchain._base.errors import InputError
-from labelchain._base.messages import shown
+from labelchain._base.messages import listed, shown
 from labelchain._io.options import Dialect
 
 # Records looked at to find the header and the separator.
 HEAD_RECORDS = 200
-_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+_CELL_OF_DATA = re.compile(r"[-+]?[\d.,]+|true|false|yes|no", re.IGNORECASE)
+_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Request:
     choose: Callable[[list[str]], list[str]] | None = None
     # The header that marks a file of one column, whatever its cells hold.
     only_column: str | None = None
+    # The separator of a training file that had no header.
+    usual_separator: str | None = None
+    # The one file to read, of the folder at `path`.
+    part: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,8 @@ class Rows:
     unit: str = "line"
     done: float = 1.0
     separator: str | None = None
+    # The places of each column's cells that hold a spreadsheet's error, and read as empty.
+    faulty: dict[str, list[int]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.places)
@@ -56,6 +64,9 @@ class Rows:
     def part(self, start: int, stop: int) -> "Rows":
         places = self.places[start:stop]
         return replace(self, table=self.table.slice(start, len(places)), places=places)
+
+    def take(self, positions: np.ndarray) -> "Rows":
+        return replace(self, table=self.table.take(positions), places=self.places[positions])
 
     def error(self, row: int, cause: str) -> InputError:
         return InputError(f"{self.path}, {self.unit} {self.places[row]}: {cause}")
@@ -82,7 +93,19 @@ class Rows:
 
 def joined(runs: Iterable[Rows]) -> Rows:
     runs = list(runs)
-    table = pa.concat_tables([rows.table for rows in runs]).combine_chunks()
+    first, tables = runs[0], [rows.table for rows in runs]
+    if other := next((rows for rows in runs if {*rows.names} != {*first.names}), None):
+        odd = listed(sorted({*other.names} ^ {*first.names}))
+        raise InputError(f"{first.path} and {other.path} differ in the columns {odd}.")
+    try:
+        table = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
+    except pa.ArrowException as error:
+        raise InputError(
+            f"The files beside {first.path} differ in a column's type: {error}"
+        ) from None
+    if first.path != runs[-1].path:
+        folder = Path(os.path.commonpath([rows.path for rows in runs]))
+        return replace(first, path=folder, table=table, places=np.arange(len(table)) + 1)
     return replace(runs[-1], table=table, places=np.concatenate([rows.places for rows in runs]))
 
 
@@ -117,14 +140,43 @@ def is_unnamed(name: str) -> bool:
 
 
 def column_names(header: Sequence[str], path: Path) -> list[str]:
-    names = [tidy(cell) or f"Unnamed: {at}" for at, cell in enumerate(header)]
-    if len(set(names)) < len(names):
-        twice = Counter(names).most_common(1)[0][0]
+    """Tidy a header. A name that a survey repeats becomes `name`, `name (2)`, `name (3)`."""
+    names, uses = [], Counter[str]()
+    for at, cell in enumerate(header):
+        name = tidy(cell) or f"Unnamed: {at}"
+        uses[name] += 1
+        names.append(name if uses[name] == 1 else Repeat(f"{name} ({uses[name]})"))
+    twice = [name for name, count in uses.items() if count > 1]
+    if twice and (len(set(names)) < len(names) or any(map(_CELL_OF_DATA.fullmatch, twice))):
         raise InputError(
-            f"{path} has more than one column named {shown(twice)}. Give each column its own "
-            "name in a header row; if the header is further down, use --skip-rows."
+            f"{path} has more than one column named {shown(twice[0])}. Give each column its own "
+            "name in a header row. If the header is further down, use --skip-rows; if there is "
+            "none, --no-header."
         )
     return names
+
+
+class Repeat(str):
+    """The numbered name of a column whose header an earlier column has too."""
+
+    @property
+    def header(self) -> str:
+        return self.rpartition(" (")[0]
+
+
+def refuse_unchosen_repeats(names: list[str], chosen: Container[str], path: Path) -> None:
+    """A name that means the first of several columns could as well mean another, or all."""
+    for name in names:
+        if isinstance(name, Repeat) and name.header in chosen and name not in chosen:
+            raise InputError(
+                f"{path} has more than one column named {shown(name.header)}; the next is read as "
+                f"{shown(name)}. Rename one, or name them all, as {shown(name.header + '*')}."
+            )
+
+
+def numbered_names(count: int) -> list[str]:
+    """The names of the columns of a table that has no header."""
+    return [str(number) for number in range(1, count + 1)]
 
 
 def find_header(records: Sequence[Sequence[str]]) -> int:
@@ -139,19 +191,21 @@ def find_header(records: Sequence[Sequence[str]]) -> int:
     return 0
 
 
-def without_filler(rows: Rows) -> Rows:
+def without_filler(rows: Rows, header_repeats: bool = True) -> Rows:
     """Drop blank rows, and the headers that joined files repeat."""
     if len(rows.names) == 1:
         return rows  # A blank is then an empty cell, and dropping it would shift the output.
     suspects = np.arange(len(rows))
-    for name in rows.table.column_names:
+    for name in rows.names:
         cells = rows[name].take(suspects)
         filler = pc.is_null(cells)
         if is_string(cells):
-            words = pa.array(["", name, "\ufeff" + name], cells.type)
+            header = name.header if isinstance(name, Repeat) else name
+            words = pa.array(
+                ["", header, "\ufeff" + header] if header_repeats else [""], cells.type
+            )
             filler = pc.or_(filler, pc.is_in(pc.utf8_trim_whitespace(cells), words))
         suspects = suspects[filler.to_numpy(zero_copy_only=False)]
         if not len(suspects):
             return rows
-    kept = np.delete(np.arange(len(rows)), suspects)
-    return replace(rows, table=rows.table.take(kept), places=rows.places[kept])
+    return rows.take(np.delete(np.arange(len(rows)), suspects))

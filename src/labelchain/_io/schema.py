@@ -1,6 +1,6 @@
 """What a model remembers of its training file, so as to read other files the same way."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,19 @@ from labelchain._base.state import are_names
 if TYPE_CHECKING:
     from labelchain._io.dataset import Dataset
 
-KINDS = ("numeric", "categorical", "text")
+KINDS = ("numeric", "categorical", "text", "vector")
+# Every stored schema has these. The others are stored only where they say something.
+_ALWAYS_STORED = {
+    "n_features",
+    "label_names",
+    "feature_names",
+    "kinds",
+    "codings",
+    "tags_column",
+    "tag_separator",
+    "decimal",
+    "first_index",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,26 @@ class Schema:
     first_index: int | None = None
     # None where the training file's units are not known.
     units: dict[str, str] | None = None
+    # The multi-class columns, with which `label_names` starts.
+    targets: list[str] = field(default_factory=list)
+    # Each label's parent or parents, and the mark between the levels of a name.
+    hierarchy: dict[str, Any] | None = None
+    hierarchy_mark: str | None = None
+    # Ancestors that had no label column of their own.
+    implied_labels: list[str] = field(default_factory=list)
+    label_map: dict[str, int | None] | None = None
+    # Tags columns after the first.
+    more_tags_columns: list[str] = field(default_factory=list)
+    # Whether a tags cell is a 0 or 1 for each label.
+    tags_by_position: bool = False
+    id_column: str | None = None
+    # The columns of vectors, each of which gives several features.
+    vector_lengths: dict[str, int] = field(default_factory=dict)
+    # A file without a header shows its columns only by their number, and its separator.
+    headerless_width: int | None = None
+    headerless_separator: str | None = None
+    # The format of a later file that shows none, such as fastText's lines without labels.
+    plain_format: str | None = None
 
     @classmethod
     def of(cls, dataset: "Dataset") -> "Schema":
@@ -48,17 +80,27 @@ class Schema:
         """For a model fitted in Python behind `TableFeatures`, from its `kinds_`."""
         return cls(len(kinds), list(map(str, label_names)), list(kinds), list(kinds.values()))
 
+    @property
+    def binary_labels(self) -> list[str]:
+        return self.label_names[len(self.targets) :]
+
+    @property
+    def tags_columns(self) -> list[str]:
+        return [self.tags_column, *self.more_tags_columns] if self.tags_column else []
+
     def of_kind(self, kind: str) -> list[str]:
         """The table's feature columns of one kind."""
         kinds = zip(self.feature_names or (), self.kinds or (), strict=False)
         return [name for name, own in kinds if own == kind]
 
     def to_state(self) -> dict[str, Any]:
-        return asdict(self)
+        always = _ALWAYS_STORED | {"units"}
+        return {name: value for name, value in asdict(self).items() if value or name in always}
 
     @classmethod
     def from_state(cls, stored: Any) -> "Schema":
-        if not isinstance(stored, dict) or {*stored, "units"} != {f.name for f in fields(cls)}:
+        known = {f.name for f in fields(cls)}
+        if not isinstance(stored, dict) or not _ALWAYS_STORED <= {*stored} <= known:
             raise InputError("The model's description of its columns is damaged.")
         schema = cls(**stored)
         if wrong := [name for name, valid in schema._validity().items() if not valid]:
@@ -87,9 +129,28 @@ class Schema:
             "decimal": self.decimal in (None, ".", ","),
             "first_index": self.first_index is None
             or (type(self.first_index) is int and self.first_index in (0, 1)),
-            "units": self.units is None
-            or (
-                isinstance(self.units, dict)
-                and all(isinstance(u, str) for u in self.units.values())
-            ),
+            "units": self.units is None or _maps(self.units, lambda unit: isinstance(unit, str)),
+            "targets": isinstance(self.label_names, list)
+            and are_names(self.targets)
+            and self.label_names[: len(self.targets)] == self.targets,
+            "hierarchy": self.hierarchy is None
+            or _maps(self.hierarchy, lambda up: isinstance(up, str) or are_names(up)),
+            "implied_labels": are_names(self.implied_labels),
+            "label_map": self.label_map is None
+            or _maps(self.label_map, lambda meaning: meaning in (0, 1, None)),
+            "more_tags_columns": are_names(self.more_tags_columns),
+            "tags_by_position": isinstance(self.tags_by_position, bool),
+            "vector_lengths": _maps(self.vector_lengths, _is_length),
+            "headerless_width": self.headerless_width is None or type(self.headerless_width) is int,
+        } | {
+            name: isinstance(getattr(self, name), str | None) and getattr(self, name) != ""
+            for name in ("hierarchy_mark", "id_column", "headerless_separator", "plain_format")
         }
+
+
+def _maps(mapping: Any, is_valid: Callable[[Any], bool]) -> bool:
+    return isinstance(mapping, dict) and all(map(is_valid, mapping.values()))
+
+
+def _is_length(length: Any) -> bool:
+    return type(length) is int and 0 < length <= limits.MAX_VECTOR_LENGTH

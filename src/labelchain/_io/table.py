@@ -1,8 +1,9 @@
-"""From a table's rows to a data set: the role and kind of each column."""
+"""From tables' rows to data sets: the role and kind of each column."""
 
-import re
 import warnings
-from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,140 +12,214 @@ import pyarrow as pa
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed, shown
 from labelchain._io.columns.features import categories, feature_frame
+from labelchain._io.columns.ids import Items, matched, warn_of_long_format
 from labelchain._io.columns.kinds import judge
-from labelchain._io.columns.labels import label_column, label_columns, read_tags
 from labelchain._io.columns.numbers import NumberReader
+from labelchain._io.columns.stated_labels import StatedLabels, stated_labels
+from labelchain._io.columns.vectors import list_kind, read_vectors
 from labelchain._io.dataset import Dataset, described_dataset
-from labelchain._io.label_matrix import whole_if_known
+from labelchain._io.label_matrix import with_classes
 from labelchain._io.options import Dialect, Roles
-from labelchain._io.rows import Rows, is_string, matches
+from labelchain._io.rows import Rows, refuse_unchosen_repeats
 from labelchain._io.schema import KINDS, Schema
 
-_TAGS_NAME = re.compile("tag|label|topic|categor|genre|class|keyword", re.IGNORECASE)
 _ADVICE = ", or name the column in --categorical, --text or --ignore"
+_LABEL_ROLES = ("labels", "tags", "targets")
+_NOTES = {"group": "group", "ignore": "ignored", "id": "id"}
 
 
-def table_dataset(rows: Rows, roles: Roles, dialect: Dialect) -> Dataset:
-    role_of = roles.assign(rows.names, rows.path)
-    named = defaultdict(list)
-    for name in rows.names:
-        named[role_of.get(name)].append(name)
-    _check_label_options(rows, named["labels"], named["tags"], dialect)
-    notes = dict.fromkeys(named["labels"], "label") | dict.fromkeys(named["group"], "group")
-    notes |= dict.fromkeys(named["ignore"], "ignored")
+@dataclass(frozen=True)
+class LabelsFile:
+    """A second table, which holds the labels of the first one's ids."""
 
-    tags_column = next(iter(named["tags"]), None)
-    if tags_column:
-        Y, label_names, separator = _from_tags(rows, tags_column, dialect.tag_separator)
-        notes[tags_column] = f"tags (split on {separator!r})" if separator else "tags"
-    else:
-        Y, label_names, separator = label_columns(rows, named["labels"]), named["labels"], None
-        check_blank_for_no(rows, Y, label_names)
-        for name, unknown in zip(label_names, np.isnan(Y).sum(axis=0), strict=True):
-            notes[name] += f" ({unknown:,} unknown)" if unknown else ""
+    rows: Rows
+    unknown_if_absent: bool = False
 
-    kinds = {}
-    for name in rows.names:
-        kind, reason = (role_of[name], "") if name in role_of else judge(rows, name)
-        if kind in KINDS:
-            kinds[name] = str(kind)
-        elif kind is None:
+
+@dataclass(frozen=True)
+class _Plan:
+    """What each column is for, in all the tables."""
+
+    role_of: dict[str, str]
+    id_column: str | None
+    kinds: dict[str, str]
+    vector_lengths: dict[str, int]
+    notes: dict[str, str]
+
+
+def table_datasets(
+    tables: Sequence[Rows], roles: Roles, dialect: Dialect, labels_file: LabelsFile | None = None
+) -> list[Dataset]:
+    """Read each table, with the same features in all."""
+    every = [*tables, labels_file.rows] if labels_file else tables
+    names = list(dict.fromkeys(name for rows in every for name in rows.names))
+    role_of, id_column = roles.assign(names, tables[0].path), roles.id_column(names, tables[0].path)
+    for rows in every:
+        refuse_unchosen_repeats(rows.names, role_of, rows.path)
+        if id_column and id_column not in rows.names:
+            raise InputError(f"--id: {rows.path} has no column {shown(id_column)}.")
+    if labels_file:
+        _check_labels_file(labels_file.rows, role_of, id_column)
+    sources = [labels_file.rows] if labels_file else tables
+    stated = [stated_labels(rows, role_of, dialect, roles.hierarchy) for rows in sources]
+    plan = _plan(tables, role_of, id_column)
+    return [
+        _dataset(rows, labels, plan, dialect, labels_file)
+        for rows, labels in zip(tables, stated, strict=True)
+    ]
+
+
+def _check_labels_file(labels: Rows, role_of: dict[str, str], id_column: str | None) -> None:
+    if id_column is None:
+        raise InputError("--labels-file needs --id, the column that both files have.")
+    for name, role in role_of.items():
+        if role in _LABEL_ROLES and name not in labels.names:
+            raise InputError(f"--{role}: {labels.path} has no column {shown(name)}.")
+
+
+def joined_labels(
+    stated: StatedLabels, items: Items, labels_file: LabelsFile, column: str
+) -> StatedLabels:
+    """The labels file's labels, in the order of the items."""
+    labelled = Items.by(labels_file.rows, column)
+    if labelled.repeat:
+        is_long = stated.style.get("tags_column") and (
+            stated.style.get("hierarchy") or (stated.Y == 1).sum(axis=1).max() <= 1
+        )
+        if not is_long:
+            raise labelled.repeat_error(None, ". Give each id one row of labels.")
+        repeat = labelled.repeat_error(None, ". An id gets the tags of all its rows.")
+        warnings.warn(str(repeat), stacklevel=2)
+    return stated.merged(labelled).at(matched(items, labelled, labels_file.unknown_if_absent))
+
+
+def _plan(tables: Sequence[Rows], role_of: dict[str, str], id_column: str | None) -> _Plan:
+    names = list(dict.fromkeys(name for rows in tables for name in rows.names))
+    kinds, lengths, notes = {}, {}, {}
+    if id_column:
+        # An item's text would pass for a category if it counted once for each of its tags.
+        tables = [rows.take(Items.by(rows, id_column).first) for rows in tables]
+    for name in names:
+        role = role_of.get(name)
+        if role is not None and role not in KINDS:
+            notes[name] = _NOTES.get(role, "label")
+            continue
+        cells = _all_cells(tables, name)
+        kind, reason = (role, "") if role else judge(cells, name)
+        if role == "numeric" and list_kind(cells[name]) == "vector":
+            kind = "vector"
+        if kind is None:
             notes[name] = f"ignored: {reason}"
+            continue
+        if lacking := [rows.path for rows in tables if name not in rows.names]:
+            raise InputError(
+                f"{lacking[0]} lacks the feature column {shown(name)}. Add it, or leave it out with --ignore."
+            )
+        kinds[name] = kind
+        if kind == "vector":
+            lengths[name] = read_vectors(cells, name).shape[1]
     if not kinds:
-        unused = "".join(f" {shown(name)} is {notes[name]}." for name in named[None][:5])
+        unused = "".join(
+            f" {shown(n)} is {notes[n]}." for n in [n for n in names if n not in role_of][:5]
+        )
         advice = " Use --numeric, --categorical or --text to keep a column." if unused else ""
-        raise InputError(f"{rows.path} has no feature columns.{unused}{advice}")
+        raise InputError(f"{tables[0].path} has no feature columns.{unused}{advice}")
+    return _Plan(role_of, id_column, kinds, lengths, notes)
+
+
+def _all_cells(tables: Sequence[Rows], name: str) -> Rows:
+    """One column of all the tables that have it, so that it is judged once."""
+    first, *others = having = [rows for rows in tables if name in rows.names]
+    if not others:
+        return first
+    columns = [rows[name] for rows in having]
+    if len({column.type for column in columns}) > 1:
+        if nested := [rows for rows in having if pa.types.is_nested(rows[name].type)]:
+            return max(nested, key=lambda rows: list_kind(rows[name]) != "empty")
+        columns = [rows.strings(name) for rows in having]
+    places = np.concatenate([rows.places for rows in having])
+    where = Path(" or ".join(str(rows.path) for rows in having))
+    return replace(
+        first, path=where, table=pa.table({name: pa.concat_arrays(columns)}), places=places
+    )
+
+
+def _dataset(
+    rows: Rows, stated: StatedLabels, plan: _Plan, dialect: Dialect, labels_file: LabelsFile | None
+) -> Dataset:
     numbers = NumberReader(dialect.decimal, advice=_ADVICE)
-    X = feature_frame(rows, kinds, numbers)
-    notes |= {name: _describe(X[name], kind) for name, kind in kinds.items()}
+    X = feature_frame(rows, plan.kinds, numbers, lengths=plan.vector_lengths)
+    group = next((name for name, role in plan.role_of.items() if role == "group"), None)
+    groups = _groups(rows, group) if group else None
+    if plan.id_column:
+        items = Items.by(rows, plan.id_column)
+        stated = (
+            joined_labels(stated, items, labels_file, plan.id_column)
+            if labels_file
+            else stated.merged(items)
+        )
+        X = items.agreed(X)
+        if groups is not None:
+            groups = items.agreed(pd.DataFrame({group: groups}, dtype=object))[group].to_numpy()
+    elif stated.style.get("tags_column"):
+        leaves = ~np.isin(stated.names, list(stated.style.get("hierarchy", {}).values()))
+        warn_of_long_format(
+            rows, X, stated.Y[:, leaves], [n for n in rows.names if n not in plan.role_of]
+        )
+    if dialect.header is not False:
+        _warn_of_no_header(rows, stated)
+    headerless = dialect.header is False
     schema = Schema(
-        len(kinds),
-        label_names,
-        list(kinds),
-        list(kinds.values()),
-        tags_column=tags_column,
-        tag_separator=separator,
+        len(plan.kinds),
+        [*stated.classes, *stated.names],
+        list(plan.kinds),
+        list(plan.kinds.values()),
         decimal=numbers.decimal,
         units=numbers.units,
+        targets=list(stated.classes),
+        label_map=dialect.label_map,
+        id_column=plan.id_column,
+        vector_lengths=plan.vector_lengths,
+        headerless_width=len(rows.names) if headerless else None,
+        headerless_separator=rows.separator if headerless else None,
+        **stated.style,
     )
-    groups = _groups(rows, named["group"][0]) if named["group"] else None
-    notes = {name: notes[name] for name in rows.names}
-    return described_dataset(schema, X, whole_if_known(Y), groups=groups, notes=notes)
+    notes = plan.notes | stated.notes | feature_notes(X, schema)
+    notes = {str(name): notes[name] for name in [*rows.names, *stated.notes]}
+    Y = with_classes(list(stated.classes.values()), stated.Y)
+    return described_dataset(schema, X, Y, groups=groups, notes=notes)
 
 
-def _check_label_options(rows: Rows, labels: list[str], tags: list[str], dialect: Dialect) -> None:
-    if labels and tags:
-        raise InputError("Give --labels or --tags, not both.")
-    if labels and dialect.tag_separator:
-        raise InputError("--tag-separator applies only with --tags.")
-    if labels or tags:
-        return
-    likely_labels = [name for name in rows.names if _could_be_label(rows, name)]
-    likely_tags = [n for n in rows.names if n not in likely_labels and _could_be_tags(rows, n)]
-    hints = [f"Likely --labels: {listed(likely_labels)}."] if likely_labels else []
-    hints += [f"Likely --tags: {listed(likely_tags)}."] if likely_tags else []
-    raise InputError(
-        f"Say where the labels of {rows.path} are: --labels for 0/1 columns, or --tags for one "
-        f"column that lists them. {' '.join(hints) or f'Its columns are {listed(rows.names)}.'}"
-    )
-
-
-def _could_be_label(rows: Rows, name: str) -> bool:
-    try:
-        cells = label_column(rows.part(0, 1000), name)
-    except InputError:
-        return False
-    known = cells[~np.isnan(cells)]
-    return len(known) > 0 and bool(np.isin(known, (0, 1)).all())
-
-
-def _could_be_tags(rows: Rows, name: str) -> bool:
-    column = rows[name][:1000]
-    if not is_string(column):
-        return bool(pa.types.is_nested(column.type))
-    return bool(_TAGS_NAME.search(name) or matches(column, r"[^.]{1,40}[;|][^.]*|\[.*\]").any())
-
-
-def check_blank_for_no(rows: Rows, Y: np.ndarray, names: list[str]) -> None:
-    """A sheet with only ticks and blanks means no by a blank, where we would read unknown."""
-    has_blank, has_one, has_zero = (cells.any(axis=0) for cells in (np.isnan(Y), Y == 1, Y == 0))
-    if has_blank.any() and has_one.any() and not has_zero.any():
-        raise rows.error(
-            int(np.isnan(Y).any(axis=1).argmax()),
-            "a label is empty, which means unknown, and no label in the file is 0. "
-            "Write 0 where a label does not apply.",
-        )
-    if (ticked := has_blank & has_one & ~has_zero).any():
+def _warn_of_no_header(rows: Rows, stated: StatedLabels) -> None:
+    """`--tags 2` also finds a first row whose own tag is 2."""
+    values = {name: set(cells) for name, cells in stated.classes.items()}
+    if column := stated.style.get("tags_column"):
+        values[column] = set(stated.names)
+    if both := [name for name, cells in values.items() if name.isdecimal() and name in cells]:
         warnings.warn(
-            f"{rows.path} has only ones and blanks for {listed(np.array(names)[ticked])}. "
-            "A blank means unknown, so write 0 where a label does not apply.",
-            stacklevel=4,
+            f"{rows.path}: {listed(both)} is a column's name and one of its values. "
+            "If the first row is data, use --no-header.",
+            stacklevel=2,
         )
-
-
-def _from_tags(
-    rows: Rows, name: str, separator: str | None
-) -> tuple[np.ndarray, list[str], str | None]:
-    tags = read_tags(rows, name, separator)
-    names = tags.names
-    if not names:
-        raise InputError(f"{rows.path}: the --tags column {shown(name)} has no tags.")
-    spellings = defaultdict(list)
-    for tag in names:
-        spellings[tag.casefold()].append(tag)
-    if alike := [tag for same in spellings.values() if len(same) > 1 for tag in same]:
-        message = (
-            f"{rows.path}: tags that differ only in case are separate labels: {listed(alike)}."
-        )
-        warnings.warn(message, stacklevel=4)
-    return tags.matrix(rows, names), names, tags.separator
 
 
 def _groups(rows: Rows, name: str) -> np.ndarray:
+    if name not in rows.names:
+        raise InputError(f"--group: {rows.path} has no column {shown(name)}.")
     groups = categories(rows, name)
     if (missing := groups.isna()).any():
         raise rows.error(int(missing.argmax()), f"the --group column {shown(name)} is empty.")
     return np.asarray(groups, object)
+
+
+def feature_notes(X: pd.DataFrame, schema: Schema) -> dict[str, str]:
+    """Say how each feature column was read."""
+    return {
+        name: f"{schema.vector_lengths[name]:,} numbers"
+        if kind == "vector"
+        else _describe(X[name], kind)
+        for name, kind in zip(schema.feature_names or (), schema.kinds or (), strict=True)
+    }
 
 
 def _describe(column: pd.Series, kind: str) -> str:

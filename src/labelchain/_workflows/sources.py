@@ -1,9 +1,11 @@
-"""What DATA on the command line may be: a file, or a name from the catalogue."""
+"""What DATA on the command line may be: files, or a name from the catalogue."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from labelchain._base.errors import InputError
 from labelchain._datasets.catalogue import NAMES, fetch_dataset
@@ -15,20 +17,24 @@ def is_catalogue_name(data: str, options: dict[str, Any]) -> bool:
     """A file wins over a name. Reading options cannot apply to a name, so they are refused."""
     if Path(data).is_file() or data.lower() not in NAMES:
         return False
-    if stated := [name for name, value in options.items() if value not in (None, False)]:
+    stated = [name for name, value in options.items() if value not in (None, False)]
+    if stated := stated + ["no_header"] * (options.get("header") is False):
         raise InputError(
             f"--{stated[0].replace('_', '-')} does not apply to the catalogue's {data}."
         )
     return True
 
 
-def read_labelled(data: str, options: dict[str, Any]) -> Dataset:
+def read_labelled(data: str | Sequence[str], options: dict[str, Any]) -> Dataset:
     """Read data to learn from."""
-    dataset = (
-        fetch_dataset(data) if is_catalogue_name(data, options) else read_dataset(data, **options)
-    )
-    labelled = np.count_nonzero(~np.isnan(dataset.Y).all(axis=1))
+    files = [data] if isinstance(data, str) else list(data)
+    if len(files) == 1 and is_catalogue_name(files[0], options):
+        return fetch_dataset(files[0])
+    dataset = read_dataset(files, **{name: v for name, v in options.items() if v is not None})
+    labelled = np.count_nonzero(~pd.isna(dataset.Y).all(axis=1))
     if labelled < 2:
         count = "only one row" if labelled else "no rows"
-        raise InputError(f"{data} has {count} with known labels, which is too few to learn from.")
+        raise InputError(
+            f"{', '.join(files)} has {count} with known labels, which is too few to learn from."
+        )
     return dataset

@@ -13,6 +13,7 @@ from labelchain._io.columns.numbers import (
     looks_numeric,
     plain_numbers,
 )
+from labelchain._io.columns.vectors import list_kind
 from labelchain._io.rows import Rows, is_unnamed, matches
 
 # Fewer rows than this may be distinct or consecutive by chance.
@@ -53,6 +54,10 @@ def holds_numbers(strings: pa.Array) -> bool:
     return len(values) > 0 and bool(looks_numeric(values).mean() >= 0.5)
 
 
+def is_id_name(name: str) -> bool:
+    return bool(_ID_NAME.search(name) or _SERIAL_NAME.search(name))
+
+
 def judge(rows: Rows, name: str) -> tuple[str | None, str]:
     """Return the column's kind, or None and the reason to leave it out."""
     column = rows[name]
@@ -60,6 +65,8 @@ def judge(rows: Rows, name: str) -> tuple[str | None, str]:
         return None, "it has no name"
     if pa.types.is_temporal(column.type):
         return None, "dates or times"
+    if kind := list_kind(column):
+        return (None, "empty") if kind == "empty" else (kind, "")
     numbers = plain_numbers(column)
     if numbers is not None and np.isnan(numbers).all():
         return None, "empty"

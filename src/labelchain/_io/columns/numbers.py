@@ -1,5 +1,6 @@
 """Numbers as people write them: decimal commas, thousands marks, currency and percent."""
 
+import re
 from contextlib import suppress
 
 import numpy as np
@@ -10,6 +11,7 @@ from labelchain._base.messages import shown
 from labelchain._io.rows import Rows, distinct, is_string, matches
 
 MISSING = r"n\.?/?a\.?|nan|<na>|null|none|nil|missing|unknown|\\n|[-–—?.]|--|#[a-z/0]+[!?]|#n/a"
+SHEET_ERROR = re.compile(r"#(?:REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!)")
 TRUE, FALSE = "true|yes", "false|no"
 
 _CURRENCY = r"(?:US|CA|AU|NZ|HK|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|kr\.?|zł|Kč"

@@ -7,12 +7,14 @@ from pathlib import Path
 from labelchain._base.errors import InputError
 from labelchain._io.files import numbered_lines, unpacked_name
 from labelchain._io.formats.arff import ARFF
-from labelchain._io.formats.base import Format
+from labelchain._io.formats.base import Format, TableFormat
 from labelchain._io.formats.delimited import CSV
 from labelchain._io.formats.excel import EXCEL
 from labelchain._io.formats.json_records import JSON
 from labelchain._io.formats.libsvm import LIBSVM
 from labelchain._io.formats.parquet import PARQUET
+from labelchain._io.options import Dialect
+from labelchain._io.rows import Rows
 
 FORMATS: tuple[Format, ...] = (ARFF, JSON, LIBSVM, CSV, EXCEL, PARQUET)
 
@@ -33,3 +35,12 @@ def format_of(path: Path, encoding: str | None) -> Format:
     with closing(numbered_lines(path, encoding)) as lines:
         head = list(islice((line for _, line in lines if line and line[0] not in "%#"), 20))
     return next((known for known in FORMATS if head and known.recognises(head)), CSV)
+
+
+def labels_table(path: str | Path, dialect: Dialect) -> Rows:
+    """Read the file of `--labels-file`."""
+    path = Path(path).expanduser()
+    file_format = format_of(path, dialect.encoding)
+    if not isinstance(file_format, TableFormat):
+        raise InputError(f"--labels-file takes a table, and {path} is {file_format.name}.")
+    return file_format.whole(path, dialect)

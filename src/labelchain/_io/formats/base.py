@@ -1,7 +1,7 @@
 """What a file format provides."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from labelchain._base.errors import InputError
@@ -10,9 +10,10 @@ from labelchain._io.dataset import Dataset
 from labelchain._io.matching import InputBlock, Matcher
 from labelchain._io.options import Dialect, Roles
 from labelchain._io.rows import Request, Rows, joined
-from labelchain._io.table import table_dataset
+from labelchain._io.schema import Schema
+from labelchain._io.table import table_datasets
 
-_TABLE_OPTIONS = {*vars(Roles()), "keep", "decimal", "tag_separator"}
+_TABLE_OPTIONS = {*vars(Roles()), "keep", "decimal", "tag_separator", "label_map", "labels_file"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +38,9 @@ class Format:
 
     def refuse_inapplicable(self, path: Path, **options: object) -> None:
         for option, value in options.items():
-            if value is not None and not self.takes(option):
-                flag = "--" + option.replace("_", "-")
+            is_default = value is None or (option == "header" and value is True)
+            if not is_default and not self.takes(option):
+                flag = "--no-header" if option == "header" else "--" + option.replace("_", "-")
                 raise InputError(f"{flag} does not apply to {self.name} files such as {path}.")
 
 
@@ -47,9 +49,19 @@ class TableFormat(Format):
     """A format of named columns. It yields runs of rows, and all else is shared."""
 
     read: Callable[[Request], Iterable[Rows]]
+    # The roles of a format whose columns are always the same. Its unlabelled files are plain text.
+    own_roles: dict[str, str] = field(default_factory=dict)
+
+    def with_own(self, roles: Roles) -> Roles:
+        return replace(roles, **self.own_roles)
+
+    def remembered(self, dataset: Dataset) -> Dataset:
+        if not self.own_roles:
+            return dataset
+        return replace(dataset, _schema=replace(Schema.of(dataset), plain_format=self.name))
 
     def takes(self, option: str) -> bool:
-        return option in _TABLE_OPTIONS or option in self.options
+        return option in self.options or (option in _TABLE_OPTIONS and not self.own_roles)
 
     def runs(self, request: Request) -> Iterator[Rows]:
         """Yield at least one run of rows, and no empty one."""
@@ -64,7 +76,8 @@ class TableFormat(Format):
         return joined(refusing_totals(self.runs(Request(path, dialect))))
 
     def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
-        return table_dataset(self.whole(path, dialect), roles, dialect)
+        (dataset,) = table_datasets([self.whole(path, dialect)], self.with_own(roles), dialect)
+        return self.remembered(dataset)
 
     def blocks(self, matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
         runs = refusing_totals(

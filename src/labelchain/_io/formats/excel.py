@@ -23,6 +23,7 @@ from labelchain._io.rows import (
     Rows,
     column_names,
     find_header,
+    numbered_names,
     without_filler,
 )
 
@@ -45,16 +46,20 @@ def excel_rows(request: Request) -> Iterator[Rows]:
     head = [list(map(cell_text, cells)) for cells in records[skipped : skipped + HEAD_RECORDS]]
     if not any(map(any, head)):
         raise InputError(f"{path} has no rows on that sheet.")
-    at = find_header(head) if dialect.skip_rows is None else [*map(any, head)].index(True)
-    names = column_names(head[at], path)
-    start = skipped + at + 1
-    body = [(n, cells) for n, cells in enumerate(records[start:], start + 1) if cells != head[at]]
+    has_header = dialect.header is not False
+    seek_header = has_header and dialect.skip_rows is None
+    at = find_header(head) if seek_header else [*map(any, head)].index(True)
+    names = column_names(head[at], path) if has_header else numbered_names(len(head[at]))
+    start, header = skipped + at + has_header, head[at] if has_header else None
+    body = [(n, cells) for n, cells in enumerate(records[start:], start + 1) if cells != header]
     columns = [
         column_of([None if cells[n] == "" else cells[n] for _, cells in body], dialect.decimal)
         for n in range(len(names))
     ]
     places = np.array([number for number, _ in body], np.int64)
-    yield without_filler(Rows(path, names, pa.table(columns, names=names), places, "row"))
+    yield without_filler(
+        Rows(path, names, pa.table(columns, names=names), places, "row"), has_header
+    )
 
 
 def _check_size(content: io.BytesIO, path: Path) -> None:
@@ -109,6 +114,6 @@ def _sheet(book: CalamineWorkbook, wanted: str | int | None, path: Path) -> Any:
 EXCEL = TableFormat(
     name="Excel",
     suffixes=(".xlsx", ".xlsm", ".xls", ".ods"),
-    options=("sheet", "skip_rows"),
+    options=("sheet", "skip_rows", "header"),
     read=excel_rows,
 )

@@ -1,4 +1,4 @@
-"""Weka's ARFF, with the conventions of Mulan and MEKA."""
+"""Weka's ARFF, with the conventions of Mulan, MEKA and Clus."""
 
 import sys
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from labelchain._io.options import Dialect, Roles
 
 class _ArffFormat(Format):
     def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
-        return arff_dataset(parse_arff(path, dialect.encoding), roles)
+        return arff_dataset(parse_arff(path, dialect.encoding), roles, dialect.label_map)
 
     def blocks(self, matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
         arff = parse_arff(matcher.path, matcher.dialect.encoding)
@@ -25,6 +25,6 @@ class _ArffFormat(Format):
 ARFF = _ArffFormat(
     name="ARFF",
     suffixes=(".arff",),
-    options=("labels", "ignore", "group", "keep", "encoding"),
+    options=("labels", "targets", "hierarchy", "label_map", "ignore", "group", "keep", "encoding"),
     recognises=lambda head: head[0].lower().startswith("@relation"),
 )

@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from labelchain._io.formats.arff.dataset import recoded
 from labelchain._io.formats.arff.header import Attribute
 from labelchain._io.formats.arff.labels import label_values
 from labelchain._io.formats.arff.rows import Arff
-from labelchain._io.label_matrix import check_label_count
 from labelchain._io.matching import InputBlock, Matcher, spans
 from labelchain._io.rows import Rows
 
@@ -21,15 +19,16 @@ def arff_blocks(matcher: Matcher, arff: Arff, size: int) -> Iterator[InputBlock]
     features = [column_of[name] for name in matcher.features]
     lookups = _lookups(matcher, [arff.attributes[column] for column in features])
     X = None if lookups is None else recoded(arff, features, lookups)
-    has_tags = matcher.label_columns == [matcher.schema.tags_column]
     if X is not None:
-        needed = list(dict.fromkeys(matcher.kept + matcher.label_columns * has_tags))
+        targets = [matcher.label_columns.get(name) for name in matcher.schema.targets]
+        needed = list(dict.fromkeys([*matcher.kept, *matcher.tags_columns, *filter(None, targets)]))
     for start, stop, done in spans(len(arff.lines), size):
         part = replace(arff, cells=arff.cells[start:stop], lines=arff.lines[start:stop])
-        rows = _as_rows(part, [column_of[name] for name in needed])
-        Y = matcher.table_labels(rows) if has_tags else _labels(matcher, part, column_of)
+        rows = part.as_rows([column_of[name] for name in needed])
         block = matcher.table_features(rows) if X is None else X[start:stop]
-        yield InputBlock(block, matcher.kept_columns(rows), Y, done)
+        yield InputBlock(
+            block, matcher.kept_columns(rows), _labels(matcher, part, rows, column_of), done
+        )
 
 
 def _lookups(matcher: Matcher, attributes: list[Attribute]) -> dict[int, np.ndarray] | None:
@@ -49,25 +48,11 @@ def _lookups(matcher: Matcher, attributes: list[Attribute]) -> dict[int, np.ndar
     return lookups
 
 
-def _labels(matcher: Matcher, arff: Arff, column_of: dict[str, int]) -> np.ndarray | None:
-    if not matcher.labels:
-        return None
-    known = label_values(arff, [column_of[name] for name in matcher.label_columns])
-    if matcher.labels == "all":
-        return known
-    check_label_count(matcher.path, len(known), len(matcher.schema.label_names))
-    Y = np.full((len(known), len(matcher.schema.label_names)), np.nan)
-    Y[:, np.isin(matcher.schema.label_names, matcher.label_columns)] = known
-    return Y
-
-
-def _as_rows(arff: Arff, columns: list[int]) -> Rows:
-    """Some attributes as a table, with nominal values spelled out."""
-    arrays = {}
-    for column, cells in zip(columns, arff.dense(columns).T, strict=True):
-        attribute = arff.attributes[column]
-        array = pa.array(cells, from_pandas=True)
-        if attribute.kind != "numeric":
-            array = pa.array(attribute.values, pa.large_string()).take(array.cast(pa.int64()))
-        arrays[attribute.name] = array
-    return Rows(arff.path, list(arrays), pa.table(arrays), arff.lines)
+def _labels(
+    matcher: Matcher, arff: Arff, rows: Rows, column_of: dict[str, int]
+) -> np.ndarray | None:
+    if not matcher.labels or matcher.tags_columns:
+        return matcher.table_labels(rows)
+    stated = matcher.stated_labels()
+    Y = label_values(arff, [column_of[name] for name in stated.values()], matcher.dialect.label_map)
+    return matcher.with_targets(rows, matcher.in_model_order(Y, list(stated)))

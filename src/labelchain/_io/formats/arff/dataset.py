@@ -8,27 +8,41 @@ from scipy import sparse
 from labelchain._base.errors import InputError
 from labelchain._base.limits import MAX_LABEL_CELLS
 from labelchain._base.messages import line_error, shown
+from labelchain._io.ancestors import completed
+from labelchain._io.columns.labels import class_column
 from labelchain._io.dataset import Dataset, described_dataset
+from labelchain._io.formats.arff.clus import tree_labels
 from labelchain._io.formats.arff.header import Attribute
-from labelchain._io.formats.arff.labels import declared_labels, label_values
+from labelchain._io.formats.arff.labels import (
+    declared_labels,
+    declares_labels,
+    label_values,
+    multi_class,
+)
 from labelchain._io.formats.arff.rows import Arff
-from labelchain._io.label_matrix import whole_if_known
+from labelchain._io.label_map import LabelMap
+from labelchain._io.label_matrix import with_classes
 from labelchain._io.options import Roles
 from labelchain._io.schema import Schema
 
 _BITS = {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}
 
 
-def arff_dataset(arff: Arff, roles: Roles) -> Dataset:
+def arff_dataset(arff: Arff, roles: Roles, label_map: LabelMap | None = None) -> Dataset:
     names = arff.names
     role_of = roles.assign(names, arff.path)
-    labels = [column for column, name in enumerate(names) if role_of.get(name) == "labels"]
-    if "labels" not in role_of.values():
+    labels, targets = (
+        [column for column, name in enumerate(names) if role_of.get(name) == role]
+        for role in ("labels", "targets")
+    )
+    if not labels and (not targets or declares_labels(arff)):
         labels = [column for column in declared_labels(arff) if names[column] not in role_of]
-    taken = set(labels)
+        targets = sorted(targets + multi_class(arff, labels, label_map))
+        labels = sorted(set(labels) - set(targets))
+    taken = {*labels, *targets}
     features = [c for c, name in enumerate(names) if c not in taken and name not in role_of]
-    if not features or not labels:
-        raise InputError(f"{arff.path} has no {'features' if labels else 'labels'} left to read.")
+    if not features or not taken:
+        raise InputError(f"{arff.path} has no {'features' if taken else 'labels'} left to read.")
     codings, lookups = {}, {}
     for position, column in enumerate(features):
         attribute = arff.attributes[column]
@@ -38,15 +52,39 @@ def arff_dataset(arff: Arff, roles: Roles) -> Dataset:
         elif attribute.kind == "nominal":
             codings[attribute.name] = attribute.values
     group = [names.index(name) for name, role in role_of.items() if role == "group"]
+    Y, label_names, style = _binary_labels(arff, labels, roles.hierarchy, label_map)
+    rows = arff.as_rows(targets)
     schema = Schema(
         len(features),
-        [names[column] for column in labels],
+        rows.names + label_names,
         [names[column] for column in features],
         codings=codings,
         units={},
+        targets=rows.names,
+        label_map=label_map,
+        **style,
     )
-    X, Y = recoded(arff, features, lookups), whole_if_known(label_values(arff, labels))
+    X = recoded(arff, features, lookups)
+    Y = with_classes([class_column(rows, name) for name in rows.names], Y)
     return described_dataset(schema, X, Y, groups=_groups(arff, group[0]) if group else None)
+
+
+def _binary_labels(
+    arff: Arff, columns: list[int], mark: str | None, label_map: LabelMap | None
+) -> tuple[np.ndarray, list[str], dict[str, Any]]:
+    """Return Y, its names, and the schema's fields."""
+    if any(arff.attributes[column].tree for column in columns):
+        if len(columns) > 1:
+            raise InputError(
+                f"{arff.path}: a hierarchical attribute must be the only one in --labels."
+            )
+        return tree_labels(arff, columns[0])
+    Y, names = label_values(arff, columns, label_map), [arff.attributes[c].name for c in columns]
+    if mark is None:
+        return Y, names, {}
+    Y, full, parents = completed(Y, names, mark, arff.path)
+    implied = sorted({*full} - {*names})
+    return Y, full, {"hierarchy": parents, "hierarchy_mark": mark, "implied_labels": implied}
 
 
 def _check_feature(arff: Arff, attribute: Attribute) -> None:

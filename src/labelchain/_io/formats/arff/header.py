@@ -12,10 +12,11 @@ from labelchain._base.messages import Malformed, line_error, shown
 
 # As in Weka, commas and white space both separate words, and % starts a comment.
 _WORD = re.compile(
-    r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|[{}]|[%'"].*|[^\s,{}%]++""", re.DOTALL
+    r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|[{}]|[%'"].*|[^\s,{}%]++""", re.DOTALL | re.ASCII
 )
 _QUOTED = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""", re.DOTALL)
 _ESCAPE = re.compile(r"\\([0-3][0-7]{2}|u[0-9a-cA-Ce-fE-F][0-9a-fA-F]{3}|.)", re.DOTALL)
+_WEIGHT = re.compile(r"[\d.]+(?:[eE][-+]?\d+)?")
 _KINDS = dict.fromkeys(["numeric", "real", "integer"], "numeric")
 _KINDS |= {kind: kind for kind in ("string", "date", "relational")}
 
@@ -28,6 +29,8 @@ class Attribute:
     kind: str
     values: list[str] = field(default_factory=list)
     inner: list["Attribute"] = field(default_factory=list)
+    # What a `hierarchical` attribute declares: paths, or edges from parent to child.
+    tree: list[str] = field(default_factory=list)
 
 
 def split_words(line: str) -> list[str]:
@@ -95,6 +98,11 @@ def _attribute(words: list[str]) -> Attribute:
     if len(words) < 3 or words[1] in ("{", "}"):
         raise Malformed("@attribute needs a name and a type.")
     name = unquote(words[1])
+    # Weka lets a weight, such as {0.5}, follow the type.
+    if len(words) > 5 and (words[-3], words[-1]) == ("{", "}") and _WEIGHT.fullmatch(words[-2]):
+        words = words[:-3]
+    if words[2].lower() == "hierarchical" and len(words) > 3:
+        return Attribute(name, "hierarchical", [""], tree=list(map(unquote, words[3:])))
     if words[2] == "{":
         inside = words[3:-1]
         if words[-1] != "}" or "{" in inside or "}" in inside:

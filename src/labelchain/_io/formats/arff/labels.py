@@ -10,10 +10,16 @@ from labelchain._base.errors import InputError
 from labelchain._base.messages import line_error, listed, shown
 from labelchain._io.files import unpacked_name
 from labelchain._io.formats.arff.rows import Arff
+from labelchain._io.label_map import NO_LABEL, LabelMap, meaning_of
 from labelchain._io.label_matrix import LABEL_RULE, LABEL_WORDS, check_label_count
 
 _MEKA_OPTION = re.compile(r"(?:^|[\s:])-[Cc]\s*(-?\d{1,12})(?!\d)")
 _PART_SUFFIX = re.compile(r"[-_.](?:train|test|val|valid|dev|sparse|unlabell?ed)\d*$", re.I)
+
+
+def declares_labels(arff: Arff) -> bool:
+    has_tree = any(attribute.tree for attribute in arff.attributes)
+    return bool(has_tree or _mulan_file(arff.path) or _MEKA_OPTION.search(arff.relation))
 
 
 def declared_labels(arff: Arff) -> list[int]:
@@ -24,7 +30,11 @@ def declared_labels(arff: Arff) -> list[int]:
         if missing := sorted(labels - set(names)):
             raise InputError(f"{xml} names labels that {arff.path} lacks: {listed(missing)}.")
         return [column for column, name in enumerate(names) if name in labels]
-    if option := _MEKA_OPTION.search(arff.relation):
+    if trees := [at for at, attribute in enumerate(arff.attributes) if attribute.tree]:
+        return trees
+    # MEKA reads what follows the colon. What precedes it is the data's own name.
+    after_colon = arff.relation.partition(":")[2]
+    if option := _MEKA_OPTION.search(after_colon) or _MEKA_OPTION.search(arff.relation):
         count = int(option[1])
         if not 0 < abs(count) < len(names):
             raise InputError(
@@ -38,6 +48,19 @@ def declared_labels(arff: Arff) -> list[int]:
         f"{unpacked_name(arff.path).stem}.xml beside it, or add -C n to its @relation name."
         + (f" Likely labels: {listed(likely)}." if likely else "")
     )
+
+
+def multi_class(arff: Arff, columns: list[int], label_map: LabelMap | None) -> list[int]:
+    """Those of MEKA's targets that hold classes. Mulan's labels are always binary."""
+    found = []
+    for column in [] if _mulan_file(arff.path) else columns:
+        attribute = arff.attributes[column]
+        if attribute.kind == "nominal" and not _all_label_words(attribute.values):
+            codes = np.unique(arff.dense([column]))
+            used = [attribute.values[int(code)] for code in codes[~np.isnan(codes)]]
+            if any(meaning_of(value, label_map, arff.path) is None for value in used):
+                found.append(column)
+    return found
 
 
 def _all_label_words(values: list[str]) -> bool:
@@ -65,20 +88,22 @@ def _mulan_labels(xml: Path) -> set[str]:
     return labels
 
 
-def label_values(arff: Arff, columns: list[int]) -> np.ndarray:
+def label_values(arff: Arff, columns: list[int], label_map: LabelMap | None = None) -> np.ndarray:
     """The columns as 0, 1 and NaN, in whatever order their values were declared."""
     check_label_count(arff.path, len(arff.lines), len(columns))
     Y = arff.dense(columns)
     attributes = [arff.attributes[column] for column in columns]
     for attribute, cells in zip(attributes, Y.T, strict=True):
-        if attribute.values == ["0", "1"]:
+        if attribute.values == ["0", "1"] and not label_map:
             continue
         known = np.flatnonzero(~np.isnan(cells))
         values = cells[known]
-        if attribute.kind != "numeric":
-            meanings = np.array([LABEL_WORDS.get(value.lower(), -1) for value in attribute.values])
-            values = meanings[values.astype(int)]
-        if len(wrong := known[(values != 0) & (values != 1)]):
+        if attribute.kind != "numeric" or label_map:
+            codes, positions = np.unique(values, return_inverse=True)
+            words = [attribute.values[int(c)] if attribute.values else f"{c:g}" for c in codes]
+            meanings = [meaning_of(word, label_map, arff.path) for word in words]
+            values = np.array([NO_LABEL if m is None else m for m in meanings])[positions]
+        if len(wrong := known[(values != 0) & (values != 1) & ~np.isnan(values)]):
             cell = cells[wrong[0]]
             value = attribute.values[int(cell)] if attribute.values else f"{cell:g}"
             cause = f"label {shown(attribute.name)} is {shown(value)}. {LABEL_RULE}"

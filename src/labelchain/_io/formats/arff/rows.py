@@ -2,6 +2,7 @@
 
 import math
 import re
+import string
 import warnings
 from array import array
 from collections.abc import Callable, Iterable
@@ -12,14 +13,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import Malformed, line_error, listed, shown
 from labelchain._io.files import numbered_lines
 from labelchain._io.formats.arff.header import Attribute, read_header, split_words, unquote
+from labelchain._io.rows import Rows
 
-_NEEDS_CARE = re.compile(r"""['"%{}]""")
+# str.split would also split at a no-break space, which Weka keeps in a value.
+_NEEDS_CARE = re.compile(r"""['"%{}\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]""")
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,22 @@ class Arff:
         part = self.cells[:, columns]
         return part.toarray() if sparse.issparse(part) else part
 
+    def as_rows(self, columns: list[int]) -> Rows:
+        """Some attributes as a table, with nominal values spelled out."""
+        arrays = {}
+        for column, cells in zip(columns, self.dense(columns).T, strict=True):
+            attribute = self.attributes[column]
+            array = pa.array(cells, from_pandas=True)
+            if attribute.kind != "numeric":
+                array = pa.array(attribute.values, pa.large_string()).take(array.cast(pa.int64()))
+            if attribute.tree:
+                array = array.fill_null("?")  # In a column of tags, null would mean none.
+            arrays[attribute.name] = array
+        return Rows(self.path, list(arrays), pa.table(arrays), self.lines)
+
 
 def parse_arff(path: Path, encoding: str | None = None) -> Arff:
-    with closing(numbered_lines(path, encoding)) as lines:
+    with closing(numbered_lines(path, encoding, string.whitespace)) as lines:
         relation, attributes = read_header(lines, path)
         return Arff(path, relation, attributes, *parse_rows(lines, attributes, path))
 

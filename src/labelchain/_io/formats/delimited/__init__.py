@@ -6,6 +6,6 @@ from labelchain._io.formats.delimited.rows import csv_rows
 CSV = TableFormat(
     name="CSV",
     suffixes=(".csv", ".tsv", ".tab"),
-    options=("separator", "encoding", "skip_rows"),
+    options=("separator", "encoding", "skip_rows", "header"),
     read=csv_rows,
 )

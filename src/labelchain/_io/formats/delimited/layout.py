@@ -9,9 +9,16 @@ from pathlib import Path
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
-from labelchain._io.files import checked_lines, open_text
+from labelchain._io.files import checked_lines, open_text, unpacked_name
 from labelchain._io.options import Dialect
-from labelchain._io.rows import HEAD_RECORDS, Request, column_names, find_header, tidy
+from labelchain._io.rows import (
+    HEAD_RECORDS,
+    Request,
+    column_names,
+    find_header,
+    numbered_names,
+    tidy,
+)
 
 # On a tie the earlier wins: commas inside cells are common, tabs are not.
 _SEPARATORS = "\t;,|"
@@ -28,6 +35,7 @@ class Layout:
     header_lines: int
     # The cells of a row, which may differ from the header's by empty ones at the end.
     width: int
+    has_header: bool = True
 
 
 def find_layout(request: Request) -> Layout:
@@ -37,6 +45,8 @@ def find_layout(request: Request) -> Layout:
     separator = dialect.separator
     if hint := _EXCEL_HINT.fullmatch(lines[0]):
         separator = separator or hint[1]
+    if dialect.header is False and separator is None:
+        separator = _as_in_training(request)
     if separator is None and tidy(lines[0]).strip('"') == request.only_column:
         separator = _NO_SEPARATOR
     if separator is None:
@@ -45,6 +55,10 @@ def find_layout(request: Request) -> Layout:
         separator = best if agreeing[best] else _NO_SEPARATOR
     records = _records(lines, separator)
     width, _ = _usual_width(records)
+    if dialect.header is False:
+        # No row may be taken for a title, and a blank or short one is judged with the rest.
+        width = len(records[bool(hint)][0]) if len(records) > bool(hint) else width
+        return Layout(separator, numbered_names(width), skipped + bool(hint), width, False)
     at = 0
     if dialect.skip_rows is None:
         while at < len(records) - 1 and _is_remark(records[at][0], width):
@@ -54,6 +68,14 @@ def find_layout(request: Request) -> Layout:
     named = max((n + 1 for n, cell in enumerate(header) if cell.strip()), default=0)
     width = width if width >= named else len(header)
     return Layout(separator, column_names(header[:width], path), skipped + end, width)
+
+
+def _as_in_training(request: Request) -> str | None:
+    """Without a header, commas in one column of text look just like several columns."""
+    suffix = unpacked_name(request.path).suffix.lower()
+    has_tabs = {".csv": False, ".tsv": True}.get(suffix)
+    usual = request.usual_separator
+    return usual if has_tabs in (None, usual == "\t") else "\t" if has_tabs else None
 
 
 def _head(path: Path, dialect: Dialect) -> tuple[list[str], int]:

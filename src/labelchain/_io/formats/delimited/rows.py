@@ -36,7 +36,7 @@ def csv_rows(request: Request) -> Iterator[Rows]:
             if table is None:
                 table, places = _parse_irregular(chunk, first, lines, layout)
             rows = Rows(path, layout.names, table, places, "line", unpacked.done, layout.separator)
-            yield without_filler(rows)
+            yield without_filler(rows, dialect.header is not False)
 
 
 class _Lines:
@@ -99,10 +99,15 @@ def _parse_irregular(
             records.append(cells[:named])
             places.append(line)
         elif "".join(cells).strip():
+            model = (
+                f"the header on line {layout.header_lines}"
+                if layout.has_header
+                else "the first row"
+            )
             raise line_error(
                 more.path,
                 line,
-                f"{len(cells):,} cells, but the header on line {layout.header_lines} has "
+                f"{len(cells):,} cells, but {model} has "
                 f"{named:,}. Quote any cell that holds {layout.separator!r} and remove notes "
                 "among the rows, or settle the layout with --separator or --skip-rows.",
             )

@@ -16,7 +16,9 @@ from labelchain._io.matching import InputBlock, Matcher
 from labelchain._io.options import Dialect, Roles
 from labelchain._io.schema import Schema
 
-_LINE = re.compile(r"[\d, \t]*+(?:(?<=\d):[-+.\deE]++(?:\s++\d++:\S++)*+)\s*+(?:#.*)?")
+_LINE = re.compile(
+    r"[\d, \t]*+(?:qid:\d++\s++\d++)?(?:(?<=\d):[-+.\deE]++(?:\s++\d++:\S++)*+)\s*+(?:#.*)?"
+)
 
 
 class _LibsvmFormat(Format):

@@ -15,6 +15,8 @@ from labelchain._io.matching import InputBlock, Matcher, spans
 def libsvm_blocks(matcher: Matcher, file: Libsvm, size: int) -> Iterator[InputBlock]:
     schema = matcher.schema
     X, Y = _features_like(matcher, file), None
+    if matcher.labels and schema.targets:
+        raise InputError(f"{matcher.path} is LIBSVM text, which cannot hold the model's classes.")
     if matcher.labels:
         numbered = all(name.isdecimal() and len(name) < 19 for name in schema.label_names)
         numbers = list(map(int, schema.label_names)) if numbered else None

@@ -121,6 +121,8 @@ def _parse_row(line: str) -> tuple[list[int], dict[int, float]]:
     features: dict[int, float] = {}
     for word in words[split:]:
         left, _, right = word.partition(":")
+        if left == "qid" and not features:
+            continue  # A query's number groups rows for ranking, and is no feature.
         try:
             index, value = int(left), float(right)
         except ValueError:

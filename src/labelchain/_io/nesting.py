@@ -1,0 +1,20 @@
+"""How deep a parsed JSON value is."""
+
+from typing import Any
+
+_CONTAINERS = (list, tuple, set, dict)
+
+
+def depth_of(value: Any) -> int:
+    """0 for a number or text, 1 for a flat list or object, and so on."""
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, _CONTAINERS)]:
+        depth += 1
+        level = [inner for item in level for inner in _nested_in(item)]
+    return depth
+
+
+def _nested_in(container: Any) -> Any:
+    items = container.values() if isinstance(container, dict) else container
+    # Vectors are long and flat, and this passes over them at C's speed.
+    return () if set(map(type, items)).isdisjoint(_CONTAINERS) else items

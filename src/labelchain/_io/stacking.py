@@ -1,0 +1,124 @@
+"""Several files' data sets as one, where later files may know labels that earlier ones do not."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from labelchain._base.errors import InputError
+from labelchain._base.messages import listed, shown
+from labelchain._io.ancestors import with_ancestors
+from labelchain._io.dataset import Dataset, described_dataset
+from labelchain._io.label_matrix import check_label_count, with_classes, without_classes
+from labelchain._io.schema import Schema
+from labelchain._io.table import feature_notes
+
+
+def stacked(
+    parts: Sequence[Dataset], paths: Sequence[Path], lead: Schema, unknown_if_absent: bool
+) -> Dataset:
+    """Stack data sets whose features are all those of the `lead` schema."""
+    schemas = list(map(Schema.of, parts))
+    _refuse_other_units(schemas, paths)
+    targets = list(dict.fromkeys(name for own in schemas for name in own.targets))
+    names = list(dict.fromkeys(name for own in schemas for name in own.binary_labels))
+    if clash := set(targets) & set(names):
+        raise InputError(
+            f"{listed(clash)} is a label in one file and has classes in another. Use --targets."
+        )
+    if (
+        len(
+            {
+                (own.tags_by_position, own.tags_by_position and len(own.label_names))
+                for own in schemas
+            }
+        )
+        > 1
+    ):
+        raise InputError(
+            "The files give their labels by position, but not the same number of them."
+        )
+    if lead.first_index is not None and all(map(str.isdecimal, names)):
+        names.sort(key=int)
+    elif lead.tags_column and not lead.tags_by_position:
+        names.sort()
+    check_label_count(paths[-1], sum(len(part.Y) for part in parts), len(names))
+    hierarchy = {child: up for own in schemas for child, up in (own.hierarchy or {}).items()}
+    blocks = []
+    for part, own, path in zip(parts, schemas, paths, strict=True):
+        Y = with_ancestors(
+            without_classes(part.Y, len(own.targets)), own.binary_labels, names, None, path
+        )
+        absent = ~np.isin(names, own.binary_labels)
+        if unknown_if_absent:
+            Y[:, absent] = np.nan
+        elif absent.any():
+            warnings.warn(
+                f"{path} never mentions {listed(np.array(names)[absent])}, which counts as no in "
+                "all its rows. If it was labelled before they existed, use --unknown-if-absent.",
+                stacklevel=3,
+            )
+        if lacking := [name for name in targets if name not in own.targets]:
+            warnings.warn(
+                f"{path} has no column {listed(lacking)}, which is unknown there.", stacklevel=3
+            )
+        blocks.append(Y)
+    classes = [
+        np.concatenate(
+            [
+                part.Y[:, part.targets.index(name)]
+                if name in part.targets
+                else np.full(len(part.Y), None)
+                for part in parts
+            ]
+        )
+        for name in targets
+    ]
+    schema = replace(
+        lead,
+        label_names=targets + names,
+        targets=targets,
+        hierarchy=hierarchy or None,
+        implied_labels=sorted({name for own in schemas for name in own.implied_labels}),
+        tag_separator=next((own.tag_separator for own in schemas if own.tag_separator), None),
+    )
+    X = stacked_features([part.X for part in parts])
+    notes = {name: note for part in parts for name, note in part.notes.items()}
+    if schema.kinds:
+        # Counts of one file's cells would be wrong for all of them.
+        notes = {name: note.partition(" (")[0] for name, note in notes.items()} | feature_notes(
+            X, schema
+        )
+    groups = [part.groups for part in parts if part.groups is not None]
+    Y = with_classes(classes, np.vstack(blocks))
+    return described_dataset(
+        schema, X, Y, groups=np.concatenate(groups) if groups else None, notes=notes
+    )
+
+
+def stacked_features(parts: Sequence[Any]) -> Any:
+    """Put rows under rows, in the first part's form."""
+    first = parts[0]
+    if isinstance(first, pd.DataFrame):
+        categories = dict.fromkeys(first.select_dtypes("category").columns, "category")
+        X = pd.concat(parts, ignore_index=True).astype(categories)
+        X.attrs = first.attrs
+        return X
+    if sparse.issparse(first):
+        return sparse.vstack(list(map(sparse.csr_matrix, parts)), format="csr")
+    return np.vstack([part.toarray() if sparse.issparse(part) else part for part in parts])
+
+
+def _refuse_other_units(schemas: Sequence[Schema], paths: Sequence[Path]) -> None:
+    first = schemas[0].units or {}
+    for own, path in zip(schemas, paths, strict=True):
+        for name in {*first, *(own.units or {})}:
+            then, now = first.get(name, ""), (own.units or {}).get(name, "")
+            if then != now and ("%" in (then, now) or (then and now)):
+                marks = [f"in {mark}" if mark else "as plain numbers" for mark in (then, now)]
+                raise InputError(f"{paths[0]} has {shown(name)} {marks[0]}, and {path} {marks[1]}.")
