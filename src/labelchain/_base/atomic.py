@@ -20,6 +20,15 @@ def check_writable(path: Path) -> None:
         raise InputError(f"Cannot write {path}: permission denied.")
 
 
+def would_replace(output: Path, source: str | Path) -> bool:
+    """Whether two paths name one file. Only the disk knows of links and of letter case."""
+    source = Path(source).expanduser()
+    return any(
+        path.exists() and source.exists() and path.samefile(source)
+        for path in (output, output.expanduser())
+    )
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a draft path, and move the draft onto `path` if the block ends well."""

@@ -37,7 +37,7 @@ _LEARNER_LIST = option(
     decision=outputs.LOSSES | options.CONSTRAINTS | options.JOBS,
 )
 def evaluate(
-    data: options.Data,
+    data: options.Files,
     method: Annotated[
         list[str] | None,
         Option(
@@ -70,7 +70,7 @@ def evaluate(
         raise InputError(
             "--test replaces the folds, so --folds, --stratify and --group do not apply."
         )
-    outputs.check(wanted, data, test)
+    outputs.check(wanted, *data, test, roles["labels_file"])
     from labelchain._io.blocks import Schema, read_like
     from labelchain._report.text import printable
     from labelchain._workflows import evaluation

@@ -8,6 +8,10 @@ from typer import Argument, Option
 from labelchain._cli.option_groups import Group, option, switch, text_option
 
 Data = Annotated[str, Argument(metavar="DATA", help="A file, or a catalogue name such as yeast.")]
+Files = Annotated[
+    list[str],
+    Argument(metavar="DATA...", help="Files with the same features, or a name such as yeast."),
+]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file from `labelchain train`.")]
 Scheduler = Annotated[
     str | None,

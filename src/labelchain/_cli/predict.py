@@ -6,6 +6,7 @@ from typing import Annotated, Any, cast
 
 from typer import Argument, Option
 
+from labelchain._base.atomic import would_replace
 from labelchain._base.errors import InputError
 from labelchain._base.limits import MAX_TOP_K
 from labelchain._cli import options, reading_options
@@ -35,7 +36,9 @@ def predict(
             help="A .csv, .tsv, .parquet or .jsonl file, or a folder.",
         ),
     ] = None,
-    keep: Annotated[str | None, Option(metavar="COLUMNS", help="Input columns to copy.")] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Input columns to copy. Repeatable.")
+    ] = None,
     tags_column: Annotated[
         str | None, Option(metavar="NAME", help="Add a column that lists the labels.")
     ] = None,
@@ -60,7 +63,7 @@ def predict(
     Writes one 0/1 column a label, in input order: as CSV on standard output, unless -o is given.
     JSON Lines on standard input are answered in JSON Lines, each as it comes.
     """
-    if output is not None and output.resolve() == model.resolve():
+    if output is not None and would_replace(output, model):
         raise InputError(f"The predictions would overwrite the model, {model}.")
     if data == "-" and scheduler is not None:
         raise InputError("--scheduler needs a folder of Parquet files, not standard input.")

@@ -13,7 +13,7 @@ from labelchain._cli.option_groups import Values, with_options
     wanted=outputs.OUTPUTS,
     losses=outputs.LOSSES,
     decision=options.CONSTRAINTS | options.RESET | options.JOBS,
-    dialect=reading_options.DIALECT,
+    dialect=reading_options.DIALECT | reading_options.LABELS_FILE,
 )
 def score(
     model: options.Model,
@@ -30,7 +30,7 @@ def score(
     dialect: Values,
 ) -> None:
     """Measure a saved model on labelled rows that it was not trained on."""
-    outputs.check(wanted, model, data)
+    outputs.check(wanted, model, data, dialect["labels_file"])
     from labelchain._workflows import evaluation
     from labelchain._workflows.recipe import Decision
     from labelchain._workflows.saved_model import SavedModel

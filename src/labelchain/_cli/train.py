@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from labelchain._base.atomic import check_writable
+from labelchain._base.atomic import check_writable, would_replace
 from labelchain._base.errors import InputError
 from labelchain._cli import options, reading_options
 from labelchain._cli.console import progress_bar, show
@@ -18,10 +18,14 @@ from labelchain._cli.option_groups import Values, with_options
     decision=options.METHOD | options.LOSS | options.CONSTRAINTS | options.JOBS,
 )
 def train(
-    data: options.Data,
+    data: options.Files,
     output: Annotated[
         Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
     ],
+    group: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Keep rows that share this value in one inner fold."),
+    ] = None,
     scheduler: options.Scheduler = None,
     *,
     reading: Values,
@@ -30,8 +34,9 @@ def train(
 ) -> None:
     """Train a model on a labelled file, and save it."""
     check_writable(output)
-    if output.resolve() == Path(data).resolve():
-        raise InputError(f"The model would overwrite the training data, {data}.")
+    for source in filter(None, [*data, reading["labels_file"]]):
+        if would_replace(output, source):
+            raise InputError(f"The model would overwrite the training data, {source}.")
     from labelchain._base.messages import listed
     from labelchain._report.terminal import columns_table
     from labelchain._report.text import counted
@@ -39,7 +44,7 @@ def train(
     from labelchain._workflows.recipe import Decision, Recipe
     from labelchain._workflows.sources import read_labelled
 
-    dataset = read_labelled(data, reading)
+    dataset = read_labelled(data, reading | {"group": group})
     if dataset.notes:
         show(columns_table(dataset.notes))
     else:

@@ -28,7 +28,7 @@ def lineage(name: str, mark: str, path: Path) -> list[str]:
 
 def parents_by_path(names: Iterable[str], mark: str, path: Path) -> Parents:
     """Map the labels and all their ancestors, except roots, to their parents."""
-    parents = {}
+    parents: Parents = {}
     for name in names:
         *above, _ = lineage(name, mark, path)
         parents |= dict(zip([*above, name][1:], above, strict=True))

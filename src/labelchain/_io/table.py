@@ -113,7 +113,7 @@ def _plan(tables: Sequence[Rows], role_of: dict[str, str], id_column: str | None
             continue
         if lacking := [rows.path for rows in tables if name not in rows.names]:
             raise InputError(
-                f"{lacking[0]} lacks the feature column {shown(name)}. Add it, or leave it out with --ignore."
+                f"{lacking[0]} lacks the feature column {shown(name)}. Add it, or use --ignore."
             )
         kinds[name] = kind
         if kind == "vector":

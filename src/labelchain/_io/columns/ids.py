@@ -49,7 +49,7 @@ class Items:
             if (differs := codes != codes[self.first[self.codes]]).any():
                 raise self.repeat_error(
                     differs,
-                    f", with another {shown(name)}. Correct one, or leave the column out with --ignore.",
+                    f", with another {shown(name)}. Correct one, or use --ignore for that column.",
                 )
         return cells.iloc[self.first].reset_index(drop=True)
 

@@ -51,8 +51,9 @@ class StatedLabels:
         """The rows at some positions. At -1, everything is unknown."""
         found = positions >= 0
         classes = {
-            name: np.where(found, cells[positions], None) for name, cells in self.classes.items()
-        }  # type: ignore[call-overload]
+            name: np.append(cells, np.array([None]))[positions]
+            for name, cells in self.classes.items()
+        }
         return replace(self, Y=np.where(found[:, None], self.Y[positions], np.nan), classes=classes)
 
 

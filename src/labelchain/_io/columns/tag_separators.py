@@ -10,7 +10,8 @@ from labelchain._io.rows import Rows
 
 _SEPARATORS = ";|,\n"
 # These may as well be part of a tag's name, so they separate only when the user says so.
-_DOUBTFUL = "#/+&:@~^\t 、，；"
+_RARE_IN_NAMES = "#\t\u3001\uff0c\uff1b"
+_DOUBTFUL = _RARE_IN_NAMES + "/+&:@~^ "
 _BRACKETED = r"\([^()]*\)|\[[^\[\]]*\]"
 
 
@@ -85,6 +86,6 @@ def _combination(values: dict[int, str], mark: str) -> tuple[int, bool] | None:
     recurring = n_uses > 2 * n_parts and firsts & laters and len(split) > len(values) / 2
     return (
         (next(iter(split)), False)
-        if recurring or (mark in "#\t、，；" and firsts & laters)
+        if recurring or (mark in _RARE_IN_NAMES and firsts & laters)
         else None
     )
