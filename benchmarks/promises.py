@@ -28,19 +28,22 @@ def folder(name: str) -> Path:
 
 @cache
 def goemotions(part: str) -> tuple[pd.DataFrame, np.ndarray]:
-    data = lc.read_dataset(folder("goemotions") / f"{part}.tsv", header=False, tags="2")
+    data = lc.read_dataset(folder("goemotions") / f"{part}.tsv", header=False, tags="2", ignore="3")
     return data.X, data.Y
 
 
 def load(name: str) -> tuple[Any, np.ndarray, lc.ProbabilisticClassifierChain]:
     """Return a set, and the default chain for it."""
-    X, Y = goemotions("train") if name == "goemotions" else _catalogued(name)
+    X, Y = goemotions("train") if name == "goemotions" else _read(name)
     transformer = lc.TableFeatures() if isinstance(X, pd.DataFrame) else None
     return X, Y, lc.ProbabilisticClassifierChain(transformer=transformer)
 
 
-def _catalogued(name: str) -> tuple[Any, np.ndarray]:
-    data = lc.fetch_dataset(name)
+def _read(name: str) -> tuple[Any, np.ndarray]:
+    if name == "hoc":
+        data = lc.read_dataset(folder("hoc") / "train.tsv", tags="labels", ignore="pmid")
+    else:
+        data = lc.fetch_dataset(name)
     return data.X, data.Y
 
 
@@ -58,7 +61,11 @@ def splits(n_rows: int) -> list[list[np.ndarray]]:
 
 
 def acceptance() -> Rows:
-    """The scores do not depend on the split, so only the threshold is found again each time."""
+    """The scores do not depend on the split, so only the threshold is found again each time.
+
+    The promise is about the long run. So the pool stands for all rows to come, and calibration
+    rows are drawn from it with replacement. The rest of a plain split adds its own sampling error.
+    """
     for name in POOLS:
         chain, X, Y = pool(name)
         found = chain.search(X)
@@ -68,23 +75,34 @@ def acceptance() -> Rows:
             best = (np.flatnonzero(running >= precision).max(initial=-1) + 1) / len(Y)
             if not 0.25 <= best < 1:
                 continue
-            shares, on_all, on_rest = [], 0, 0
-            for held, rest in splits(len(Y)):
-                held = held[np.argsort(-scores[held])]
-                accepted = scores >= acceptance_threshold(scores[held], right[held], precision)
-                shares.append(accepted[rest].mean())
-                on_all += right[accepted].sum() < precision * accepted.sum()
-                on_rest += (right & accepted)[rest].sum() < precision * accepted[rest].sum()
+            rng, everything = np.random.default_rng(1), np.arange(len(Y))
+            draws = [[rng.choice(len(Y), N_CALIBRATION_ROWS), everything] for _ in range(N_SPLITS)]
+            share, misses = _accepting(scores, right, precision, draws)
+            _, misses_on_rest = _accepting(scores, right, precision, splits(len(Y)))
             yield {
                 "data": name,
                 "precision": f"{precision}",
                 "best share": f"{best:.0%}",
-                "accepted": f"{np.mean(shares):.0%}",
-                "of the best": f"{np.mean(shares) / best:.0%}",
-                "misses, all rows": f"{on_all / N_SPLITS:.1%}",
-                "misses, other rows": f"{on_rest / N_SPLITS:.1%}",
-                "other rows": f"{len(Y) - N_CALIBRATION_ROWS:,}",
+                "accepted": f"{share:.0%}",
+                "of the best": f"{share / best:.0%}",
+                "misses, long run": f"{misses:.1%}",
+                "misses, rest of a split": f"{misses_on_rest:.1%}",
+                "rows in the rest": f"{len(Y) - N_CALIBRATION_ROWS:,}",
             }
+
+
+def _accepting(
+    scores: np.ndarray, right: np.ndarray, precision: float, pairs: list[list[np.ndarray]]
+) -> np.ndarray:
+    """Return the mean share of new rows accepted, and how often they miss the precision."""
+    outcomes = []
+    for held, new in pairs:
+        held = held[np.argsort(-scores[held])]
+        accepted = new[scores[new] >= acceptance_threshold(scores[held], right[held], precision)]
+        outcomes.append(
+            (len(accepted) / len(new), right[accepted].sum() < precision * len(accepted))
+        )
+    return np.mean(outcomes, axis=0)
 
 
 def coverage() -> Rows:

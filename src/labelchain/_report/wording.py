@@ -6,6 +6,7 @@ from labelchain._evaluation.results import Evaluation, Result
 from labelchain._report.text import counted
 
 MISSING = "–"
+_NEGLIGIBLE = 5e-5
 
 
 class Metric(NamedTuple):
@@ -26,8 +27,10 @@ class Metric(NamedTuple):
         return f"{middle} ({low} to {high})"
 
     def verdict(self, interval: dict[str, float] | None) -> str:
-        """Say "better" or "worse" only where the interval leaves out 0."""
+        """Say "better" or "worse" only where the interval leaves out 0, by more than rounding."""
         if interval is None or interval["low"] <= 0 <= interval["high"]:
+            return ""
+        if abs(interval["difference"]) < _NEGLIGIBLE:
             return ""
         return "better" if (interval["low"] > 0) == self.higher_is_better else "worse"
 

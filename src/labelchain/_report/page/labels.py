@@ -60,7 +60,7 @@ def confusions_section(evaluation: Evaluation, setting: Setting) -> Html:
     return tag(
         "section",
         tag("h2", "Confusions"),
-        tag("p", "Rows on which one label was missed and another was wrongly given."),
+        tag("p", "One label was missed, and another wrongly given."),
         table(["missed", "given instead", "rows", "of its support"], rows),
     )
 
