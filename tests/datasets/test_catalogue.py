@@ -1,4 +1,5 @@
 import hashlib
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -62,6 +63,16 @@ def test_downloads_once(server, tmp_path, capsys):
     assert server.requests == 1
     assert (tmp_path / "toy/toy.arff").read_bytes() == CONTENT
     assert capsys.readouterr().out == ""
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no umask")
+def test_others_can_read_a_download(server, tmp_path):
+    before = os.umask(0o022)
+    try:
+        fetch_dataset("toy")
+    finally:
+        os.umask(before)
+    assert (tmp_path / "toy/toy.arff").stat().st_mode & 0o777 == 0o644
 
 
 def test_default_folder(server, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -11,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+from labelchain import read_dataset
 from labelchain._base.errors import InputError
 from labelchain._features.table import NumberFeatures, TableFeatures
 
@@ -52,9 +54,40 @@ def test_kinds_and_words():
     assert_allclose((named.filter(like="note=") ** 2).sum(axis=1), [1, 1, 0])
 
 
-def test_dtypes_overrule_the_judgement():
-    kinds = TableFeatures().fit(FRAME.astype({"colour": "string", "note": "category"})).kinds_
-    assert (kinds["colour"], kinds["note"]) == ("text", "categorical")
+def test_strings_go_by_content_unless_they_were_read_as_text(save):
+    grades = pd.DataFrame({"grade": list("ABCABC"), "n": range(6)})
+    assert TableFeatures().fit(grades.convert_dtypes()).kinds_["grade"] == "categorical"
+    assert TableFeatures().fit(FRAME.astype({"note": "category"})).kinds_["note"] == "categorical"
+    X = read_dataset(save("t.csv", "w,a\nred,1\nred,0\nblue,1\n"), labels="a", text="w").X
+    assert TableFeatures().fit(X.iloc[[0, 1]]).kinds_ == {"w": "text"}
+
+
+@pytest.mark.parametrize("form", ["pandas", "arrow dtypes", "polars"])
+def test_the_same_content_gets_the_same_features(form):
+    table = pa.table(
+        {
+            "flag": [True, None, False, True],
+            "grade": pa.array(["A", "B", None, "A"]).dictionary_encode(),
+            "vector": [[1.0, 5.0], [3.0, 5.0], None, [2.0, 8.0]],
+            "words": [["cold", "room"], [], None, ["loud", "room"]],
+        }
+    )
+    if form == "polars":
+        frame = pytest.importorskip("polars").from_arrow(table)
+    else:
+        frame = table.to_pandas(types_mapper=pd.ArrowDtype if form == "arrow dtypes" else None)
+    features = TableFeatures().fit(frame)
+    assert list(features.kinds_.values()) == ["numeric", "categorical", "vector", "text"]
+    X = dense(through_json(features).transform(frame))
+    assert_array_equal(X[:, 1:3], [[1, 0], [0, 1], [0, 0], [1, 0]])
+    np.testing.assert_allclose(X[:, 3], np.array([-1, 1, 0, 0]) * 1.5**0.5)
+    assert_array_equal(X[:, 5:] > 0, [[1, 0, 1], [0, 0, 0], [0, 0, 0], [0, 1, 1]])
+
+
+def test_vectors_of_another_length():
+    features = TableFeatures().fit(pd.DataFrame({"v": list(np.eye(2, dtype=np.float32))}))
+    with pytest.raises(InputError, match="3 numbers, where other vectors have 2"):
+        features.transform(pd.DataFrame({"v": [[1, 2, 3]]}))
 
 
 def test_few_categories_are_dense_and_an_unseen_one_is_zeros():

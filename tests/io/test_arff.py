@@ -167,3 +167,14 @@ def test_limits(save, monkeypatch, limit, value, message):
 def test_option_for_another_format(save):
     with pytest.raises(InputError, match="--skip-rows does not apply to ARFF"):
         read_dataset(save("t.arff", DENSE), skip_rows=0)
+
+
+def test_weights_wide_spaces_and_a_name_like_an_option(save):
+    content = (
+        "@relation 'my -c 1 data: -C 2'\n@attribute a {0,1} {2}\n@attribute b {0,1}\n"
+        "@attribute x numeric {0.5}\n@attribute c {u\u3000v,u\xa0v,w\u3000}\n"
+        "@data\n1,0,5,u\xa0v\n0,1,6,w\u3000\n"
+    )
+    data = read_dataset(save("t.arff", content))
+    assert data.label_names == ["a", "b"]
+    assert data.X.tolist() == [[5, 1], [6, 2]]

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.datasets import load_svmlight_file
@@ -63,3 +65,13 @@ def test_agrees_with_scikit_learn(published):
     assert data.Y.shape == (917, 14)
     assert_array_equal(data.X.toarray(), X.toarray())
     assert [tuple(row.nonzero()[0]) for row in data.Y] == label_sets
+
+
+def test_a_huge_index_costs_no_memory(save):
+    path = save("t.txt", "0 qid:1 1:1\n1 qid:1 9999999:1\n0,1 qid:2 2:1\n")
+    tracemalloc.start()
+    names = read_dataset(path).feature_names
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100 * 2**20
+    assert (len(names), names[:2], names[-1]) == (9_999_999, ["1", "2"], "9999999")

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from labelchain._base.errors import InputError
@@ -81,3 +82,14 @@ def test_a_bad_path_is_refused_before_any_work(tmp_path, name, message):
 def test_duplicate_columns():
     with pytest.raises(InputError, match="two columns named 'p'"):
         write_blocks(None, [FRAME[["p", "p"]]])
+
+
+def test_json_binary_and_uuid_cells_stay_one_cell(tmp_path):
+    columns = {
+        "json": pa.array(['{"a":1,"b":2}'], pa.json_()),
+        "bytes": pa.array([b"a,\xff"], pa.large_binary()),
+        "uuid": pa.array([bytes(15) + b","], pa.uuid()),
+    }
+    write_blocks(tmp_path / "o.csv", [pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype)])
+    expected = ['{"a":1,"b":2}', "a,\\xff", "00000000-0000-0000-0000-00000000002c"]
+    assert pd.read_csv(tmp_path / "o.csv").iloc[0].tolist() == expected

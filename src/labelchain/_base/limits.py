@@ -9,7 +9,7 @@ MAX_LABEL_CELLS = 10**9
 # A sheet is read as one rectangle, which a single stray cell can make huge.
 MAX_SHEET_CELLS = 100_000_000
 # A JSON array is parsed as one document.
-MAX_JSON_CHARACTERS = 2**30
+MAX_JSON_BYTES = 2**30
 # Lists and objects inside one cell.
 MAX_NESTING = 32
 # Levels of a tag such as a/b/c.

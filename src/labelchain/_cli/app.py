@@ -2,7 +2,9 @@
 
 import atexit
 import gc
+import io
 import os
+import signal
 import sys
 import warnings
 from typing import Annotated, Any
@@ -12,7 +14,7 @@ import typer
 from labelchain import __version__
 from labelchain._cli.commands import COMMANDS
 
-_INTERRUPTED = 130
+_INTERRUPTED, _TERMINATED = 130, 143
 _ALLOCATIONS_A_COLLECTION = 100_000
 
 app = typer.Typer(
@@ -48,6 +50,11 @@ def main(arguments: list[str] | None = None) -> None:
         # Collecting garbage among the imported libraries would take a fifth of a short run.
         gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
         atexit.register(gc.freeze)
+        signal.signal(signal.SIGTERM, _terminate)
+        for stream in (sys.stdout, sys.stderr):
+            # Redirected output on Windows has a code page that lacks most letters.
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
     shown = set()
 
     def show_once(message: Any, *details: Any) -> None:
@@ -58,17 +65,23 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = show_once  # type: ignore[assignment]
-            app(arguments, prog_name="labelchain")
+            # On Windows, a pattern of columns would otherwise be expanded as file names.
+            app(arguments, prog_name="labelchain", windows_expand_args=False)
     except SystemExit as ending:
-        if ending.code == _INTERRUPTED and arguments is None:
+        if ending.code in (_INTERRUPTED, _TERMINATED) and arguments is None:
             # Drafts are gone by now, and a normal exit would wait for a thread that is compiling.
-            os._exit(_INTERRUPTED)
+            os._exit(int(ending.code))
         raise
     except (ValueError, OSError, MemoryError) as error:
         if os.environ.get("LABELCHAIN_DEBUG"):
             raise
         print(f"Error: {_describe(error)}", file=sys.stderr)
         raise SystemExit(1) from None
+
+
+def _terminate(*details: Any) -> None:
+    """Unwind as Ctrl-C does, so that drafts are removed."""
+    raise SystemExit(_TERMINATED)
 
 
 def _describe(error: BaseException) -> str:

@@ -71,11 +71,10 @@ def evaluate(
             "--test replaces the folds, so --folds, --stratify and --group do not apply."
         )
     outputs.check(wanted, *data, test, roles["labels_file"])
-    from labelchain._io.blocks import Schema, read_like
     from labelchain._report.text import printable
     from labelchain._workflows import evaluation
     from labelchain._workflows.recipe import Decision, Recipe
-    from labelchain._workflows.sources import read_labelled
+    from labelchain._workflows.sources import read_labelled, read_test
 
     dataset = read_labelled(data, roles | dialect | {"group": group})
     for name, note in dataset.notes.items():
@@ -88,7 +87,7 @@ def evaluate(
             Decision(**decision),
             method or [],
             progress,
-            test=None if test is None else read_like(test, Schema.of(dataset), **dialect),
+            test=None if test is None else read_test(test, dataset, dialect),
             test_name=str(test),
             n_folds=folds or 10,
             stratify=stratify,

@@ -1,9 +1,12 @@
 """Getting a catalogue file into the data folder, checked against its SHA-256."""
 
 import os
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
+from labelchain._base.atomic import replacing
 from labelchain._base.errors import InputError
 
 
@@ -41,7 +44,14 @@ def _download(pooch: Any, url: str, sha256: str, path: Path) -> None:
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as ui:
         downloader = pooch.HTTPDownloader(progressbar=_Bar(ui, path.name), chunk_size=2**16)
         try:
-            pooch.retrieve(url, f"sha256:{sha256}", path.name, path.parent, downloader=downloader)
+            with tempfile.TemporaryDirectory(dir=path.parent) as private, replacing(path) as draft:
+                # pooch's own file is for its owner alone; a copy gets the mode of the umask.
+                got = pooch.retrieve(
+                    url, f"sha256:{sha256}", path.name, private, downloader=downloader
+                )
+                shutil.copyfile(got, draft)
+        except InputError:
+            raise
         except ValueError as error:
             raise InputError(
                 f"The download of {url} does not match its checksum, and was discarded. "

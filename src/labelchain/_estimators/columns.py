@@ -1,14 +1,13 @@
 """What a fitted model expects of the columns of its input."""
 
-import warnings
 from typing import Any
 
 import pandas as pd
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from labelchain._base.messages import listed, shown
 from labelchain._features.table import TableFeatures, unseen_categories
+from labelchain._io.differences import warn_of_unseen_categories
 from labelchain._io.schema import Schema
 
 
@@ -55,8 +54,4 @@ class InputColumns:
         for name, values in unseen_categories(self._table, X).items() if self._table else ():
             if values and name not in self._warned_of:
                 self._warned_of.add(name)
-                warnings.warn(
-                    f"Column {shown(name)} has categories that training did not, such as "
-                    f"{listed(values, 3)}. They count as empty.",
-                    stacklevel=1,
-                )
+                warn_of_unseen_categories(name, values)

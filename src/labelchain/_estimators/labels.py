@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 from scipy import sparse
 
 from labelchain._base.errors import InputError
@@ -12,21 +13,29 @@ from labelchain._base.label_values import UNKNOWN
 from labelchain._base.limits import MAX_LABELS
 from labelchain._features.coercion import as_pandas
 
+_NOT_A_MATRIX = "must be a 0/1 matrix. For lists of tags, use MultiLabelBinarizer."
+
+
+def _holds_tags(row: Any) -> bool:
+    return isinstance(row, set) or (is_list_like(row) and any(isinstance(tag, str) for tag in row))
+
 
 def read_labels(Y: Any, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
     """Return Y as int8 (0, 1 or UNKNOWN), and its column names. A vector is one label."""
     Y = as_pandas(Y)
     if Y is None:
         raise InputError("A chain requires y to be passed, but the target y is None.")
+    if isinstance(Y, pd.Series | np.ndarray) and Y.ndim == 1 and any(map(is_list_like, Y[:100])):
+        Y = [list(cell) if is_list_like(cell) else cell for cell in Y]
+    if isinstance(Y, list | tuple) and any(map(_holds_tags, Y[:100])):
+        raise InputError(f"{argument} {_NOT_A_MATRIX}")
     if isinstance(Y, pd.Series):
         Y = Y.to_frame(0 if Y.name is None else Y.name)
     columns = list(getattr(Y, "columns", []))
     try:
         values: Any = Y if sparse.issparse(Y) else np.asarray(Y)
     except ValueError:
-        raise InputError(
-            f"{argument} must be a 0/1 matrix. For lists of tags, use MultiLabelBinarizer."
-        ) from None
+        raise InputError(f"{argument} {_NOT_A_MATRIX}") from None
     if values.ndim == 1:
         values = values.reshape(-1, 1)
     if values.ndim != 2 or 0 in values.shape:

@@ -54,6 +54,8 @@ def _plain_batch(model: Any, rows: Any) -> Batch | None:
     table, schema = model.transformer_, model._schema
     if type(table) is not TableFeatures or not isinstance(rows, list):
         return None
+    if "vector" in table.kinds_.values():
+        return None
     # A bare number, where training had percentages, may need a warning.
     if len(rows) > _MOST_PLAIN_RECORDS or (schema and "%" in (schema.units or {}).values()):
         return None

@@ -1,16 +1,24 @@
-"""Turning one column of categories or of text into sparse features."""
+"""Turning one column of categories, text or vectors into features."""
 
 import unicodedata
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pandas.api.types import is_list_like
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from labelchain._base.errors import InputError
+from labelchain._base.messages import shown
 from labelchain._base.state import stored_names, stored_vector
+from labelchain._features.numbers import NumberFeatures
 from labelchain._io.columns.features import category_name
+from labelchain._io.columns.vectors import read_vectors
+from labelchain._io.rows import Rows
 
 MAX_TERMS = 100_000
 _UNSPACED = "\u3040-\u30ff\u4e00-\u9fff"
@@ -93,10 +101,53 @@ class Tfidf:
         return cls(terms, stored_vector(state, "idf", len(terms)))
 
 
+class Vectors:
+    """A standardised feature for each element of a vector, such as an embedding."""
+
+    def __init__(self, numbers: NumberFeatures) -> None:
+        self._numbers = numbers
+        self.terms = list(map(str, range(numbers.n_features_out_)))
+
+    @classmethod
+    def fit(cls, column: pd.Series) -> "Vectors":
+        return cls(NumberFeatures(scale=True).fit(_vectors(column, None)))
+
+    def transform(self, column: pd.Series) -> np.ndarray:
+        return self._numbers.transform(_vectors(column, len(self.terms)))
+
+    def to_state(self) -> dict[str, Any]:
+        return self._numbers.to_state()
+
+    @classmethod
+    def from_state(cls, state: Any) -> "Vectors":
+        return cls(NumberFeatures.from_state(state))
+
+
+def holds_lists(column: pd.Series) -> bool:
+    if column.dtype != object and not isinstance(column.dtype, pd.ArrowDtype):
+        return False
+    return isinstance(next(iter(column.dropna()), None), list | tuple | np.ndarray)
+
+
+def _vectors(column: pd.Series, length: int | None) -> np.ndarray:
+    """Read the cells as a file's are read."""
+    name = str(column.name)
+    try:
+        cells = pa.array(column.tolist(), pa.large_list(pa.float64()), from_pandas=True)
+    except pa.ArrowException as error:
+        raise InputError(f"Column {shown(name)} must hold lists of numbers: {error}.") from error
+    rows = Rows(Path("X"), [name], pa.table({name: cells}), np.arange(len(cells)), "row")
+    return read_vectors(rows, name, length)
+
+
 def _folded(category: object) -> str:
     """Categories that differ only in letter case or width are one."""
     return unicodedata.normalize("NFKC", category_name(category)).casefold()
 
 
 def _documents(column: pd.Series) -> list[str]:
+    if holds_lists(column):
+        column = pd.Series(
+            [" ".join(map(str, c)) if is_list_like(c) else c for c in column], dtype=object
+        )
     return column.astype("string").fillna("").tolist()

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.types import is_list_like
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
@@ -12,15 +13,17 @@ from sklearn.utils.validation import check_is_fitted
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed, shown
 from labelchain._base.state import damaged, stored, stored_as, stored_names
-from labelchain._features.encoders import OneHot, Tfidf
+from labelchain._features.coercion import as_pandas
+from labelchain._features.encoders import OneHot, Tfidf, Vectors, holds_lists
 from labelchain._features.numbers import NumberFeatures
+from labelchain._io.columns.features import TEXT_COLUMNS
 from labelchain._io.columns.kinds import holds_numbers, is_free_text
 from labelchain._io.rows import trimmed
 from labelchain._io.schema import KINDS
 
 __all__ = ["NumberFeatures", "TableFeatures"]
 
-_ENCODERS: dict[str, type[OneHot] | type[Tfidf]] = {"categorical": OneHot, "text": Tfidf}
+_ENCODERS: dict[str, Any] = {"categorical": OneHot, "text": Tfidf, "vector": Vectors}
 _MOST_DENSE_CATEGORIES = 100
 
 
@@ -28,15 +31,16 @@ _MOST_DENSE_CATEGORIES = 100
 class TableFeatures(TransformerMixin, BaseEstimator):
     """Numbers imputed and standardised, categories one-hot encoded, and text as TF-IDF.
 
-    A column's dtype gives its kind: a number or boolean, `category`, or `string` for free text.
-    An `object` or `str` column is text if its cells read as phrases, and otherwise a category.
+    Numbers, booleans and `category` columns go by their dtype. A column of strings is text if its
+    cells read as phrases, and otherwise a category, as in a file. Lists of numbers are vectors,
+    which are standardised, and lists of words are text.
     `transform` finds columns by name. Its result is CSR if there is text or there are over 100
     categories, and otherwise dense; numeric features come first.
 
     Attributes
     ----------
     kinds_ : dict
-        "numeric", "categorical" or "text" for each column.
+        "numeric", "categorical", "text" or "vector" for each column.
     n_features_out_ : int
     """
 
@@ -47,7 +51,8 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         X = _with_names(X)
         if X.empty:
             raise InputError("TableFeatures needs at least one row and one column.")
-        kinds = {name: _kind(column) for name, column in X.items()}
+        read_as_text = set(map(str, X.attrs.get(TEXT_COLUMNS, ())))
+        kinds = {name: _kind(column, name in read_as_text) for name, column in X.items()}
         numeric = [name for name, kind in kinds.items() if kind == "numeric"]
         numbers = NumberFeatures(scale=True).fit(_numbers(X, numeric)) if numeric else None
         encoders = {n: _ENCODERS[kind].fit(X[n]) for n, kind in kinds.items() if kind != "numeric"}
@@ -59,7 +64,8 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         self.kinds_, self._numbers, self._encoders = kinds, numbers, encoders
         self._numeric = [name for name, kind in kinds.items() if kind == "numeric"]
         encoded = sum(len(encoder.terms) for encoder in encoders.values())
-        self._sparse = "text" in kinds.values() or encoded > _MOST_DENSE_CATEGORIES
+        n_categories = sum(len(e.terms) for e in encoders.values() if isinstance(e, OneHot))
+        self._sparse = "text" in kinds.values() or n_categories > _MOST_DENSE_CATEGORIES
         self.feature_names_in_ = np.array(list(kinds), object)
         self.n_features_in_ = len(kinds)
         # A table with nothing in it gives one column of zeros, which a learner can still fit.
@@ -142,19 +148,28 @@ def unseen_categories(features: TableFeatures, X: pd.DataFrame) -> dict[str, lis
 
 
 def _with_names(X: Any) -> pd.DataFrame:
-    if not isinstance(X, pd.DataFrame):
-        raise InputError(f"TableFeatures takes a pandas DataFrame, not {type(X).__name__}.")
+    if not isinstance(X := as_pandas(X), pd.DataFrame):
+        raise InputError(
+            f"TableFeatures takes a pandas or polars DataFrame, not {type(X).__name__}."
+        )
     X = X.set_axis(X.columns.map(str), axis=1)
     if X.columns.has_duplicates:
         raise InputError(f"X has two columns named {shown(X.columns[X.columns.duplicated()][0])}.")
     return X
 
 
-def _kind(column: pd.Series) -> str:
+def _kind(column: pd.Series, read_as_text: bool) -> str:
     dtype, name = column.dtype, shown(column.name)
-    if isinstance(dtype, pd.CategoricalDtype):
+    is_dictionary = isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype)
+    if isinstance(dtype, pd.CategoricalDtype) or is_dictionary:
         return "categorical"
-    if isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA:
+    if dtype.kind in "biuf":
+        return "numeric"
+    if holds_lists(column):
+        items = next((cell for cell in column.dropna() if is_list_like(cell) and len(cell)), [""])
+        return "text" if any(isinstance(item, str) for item in items) else "vector"
+    is_declared_string = isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA
+    if is_declared_string and read_as_text:
         return "text"
     held = pd.api.types.infer_dtype(column, skipna=True)
     if held in ("floating", "integer", "mixed-integer-float", "decimal", "boolean"):
@@ -165,6 +180,8 @@ def _kind(column: pd.Series) -> str:
         )
     strings = trimmed(pa.array(column.astype("string").dropna().tolist(), pa.large_string()))
     if holds_numbers(strings):
+        if is_declared_string:
+            return "text"
         raise InputError(
             f"Column {name} holds numbers as text. Convert it to float or category, "
             "or read the file with read_dataset."

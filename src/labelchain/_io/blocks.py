@@ -87,6 +87,6 @@ def _stated(Y: np.ndarray, schema: Schema) -> StatedLabels:
 
 
 def _blocks(matcher: Matcher, size: int | None, options: dict[str, Any]) -> Iterator[InputBlock]:
-    file_format = format_of(matcher.path, matcher.dialect.encoding)
+    file_format = format_of(matcher.path, matcher.dialect.encoding, matcher.schema.plain_format)
     file_format.refuse_inapplicable(matcher.path, keep=matcher.keep, **options)
     return file_format.blocks(matcher, size)

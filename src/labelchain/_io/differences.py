@@ -10,6 +10,15 @@ from labelchain._base.messages import listed, shown
 from labelchain._io.rows import Rows
 
 
+def warn_of_unseen_categories(column: str, values: list[str]) -> None:
+    """A misspelt category would otherwise pass for an empty cell."""
+    warnings.warn(
+        f"Column {shown(column)} has categories that training did not, such as "
+        f"{listed(values, 3)}. They count as empty.",
+        stacklevel=2,
+    )
+
+
 class Differences:
     """Gives each kind of warning once a file, however many blocks it has."""
 

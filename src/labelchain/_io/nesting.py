@@ -10,11 +10,12 @@ def depth_of(value: Any) -> int:
     depth, level = 0, [value]
     while level := [item for item in level if isinstance(item, _CONTAINERS)]:
         depth += 1
-        level = [inner for item in level for inner in _nested_in(item)]
+        level = [inner for item in level for inner in nested_in(item)]
     return depth
 
 
-def _nested_in(container: Any) -> Any:
+def nested_in(container: Any) -> Any:
+    """The items of a list or object, unless none of them is a list or object."""
     items = container.values() if isinstance(container, dict) else container
     # Vectors are long and flat, and this passes over them at C's speed.
     return () if set(map(type, items)).isdisjoint(_CONTAINERS) else items

@@ -119,18 +119,17 @@ def read_dataset(
         ):
             for path, known in zip(paths, formats, strict=True):
                 known.refuse_inapplicable(path, **{option: value})
-    tables = [known for known in formats if isinstance(known, TableFormat)]
+    tables = [known for known in formats if isinstance(known, TableFormat) and not known.own_roles]
     if len(tables) < len(formats) or (len(paths) == 1 and labels_file is None):
         return _read_each(paths, formats, roles, dialect, unknown_if_absent)
     parts = table_datasets(
         [known.whole(path, dialect) for path, known in zip(paths, tables, strict=True)],
-        tables[0].with_own(roles),
+        roles,
         dialect,
         None
         if labels_file is None
         else LabelsFile(labels_table(labels_file, dialect), unknown_if_absent),
     )
-    parts = [tables[0].remembered(part) for part in parts]
     return (
         parts[0]
         if len(parts) == 1

@@ -35,7 +35,7 @@ class Request:
     only_column: str | None = None
     # The separator of a training file that had no header.
     usual_separator: str | None = None
-    # The one file to read, of the folder at `path`.
+    # The one file to read, relative to the folder at `path`.
     part: Path | None = None
 
 
@@ -82,6 +82,8 @@ class Rows:
         column = self[name]
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
+        if getattr(column.type, "extension_name", None) == "arrow.uuid":
+            column = pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
         try:
             return trimmed(column.cast(pa.large_string()))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):

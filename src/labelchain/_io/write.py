@@ -99,9 +99,8 @@ def _write_delimited(file: IO[bytes], tables: Iterator[pa.Table], separator: str
 
 
 def _csv_cells(column: pa.Array, separator: str, alone: bool) -> pa.Array:
-    nested = pa.types.is_nested(column.type) or pa.types.is_binary(column.type)
-    cells = (_dumped(column) if nested else column.cast(_TEXT)).fill_null("")
-    if nested or is_string(column):
+    cells = _as_text(column).fill_null("")
+    if not pa.types.is_primitive(column.type) and not pa.types.is_decimal(column.type):
         if (formula := matches(cells, _FORMULA)).any():
             cells = pc.if_else(formula & ~matches(cells, _HARMLESS), _join("'", cells), cells)
         if (special := matches(cells, f'(?s:.*["\r\n{separator}].*)')).any():
@@ -109,6 +108,29 @@ def _csv_cells(column: pa.Array, separator: str, alone: bool) -> pa.Array:
             cells = pc.if_else(special, quoted, cells)
     # Readers skip a blank line, which would lose the row.
     return pc.if_else(pc.equal(cells, ""), '""', cells) if alone else cells
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    kind = column.type
+    if isinstance(kind, pa.BaseExtensionType) or _is_binary(kind):
+        cells = [cell if cell is None else _plain_text(cell) for cell in column.to_pylist()]
+        return pa.array(cells, _TEXT)
+    return _dumped(column) if pa.types.is_nested(kind) else column.cast(_TEXT)
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    kinds = (
+        pa.types.is_binary,
+        pa.types.is_large_binary,
+        pa.types.is_fixed_size_binary,
+        pa.types.is_binary_view,
+    )
+    return any(is_kind(kind) for is_kind in kinds)
+
+
+def _plain_text(cell: Any) -> str:
+    """Bytes are their UTF-8 text, with \\x escapes for what is none."""
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
 
 
 def _write_json_lines(file: IO[bytes], tables: Iterator[pa.Table]) -> None:

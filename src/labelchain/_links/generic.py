@@ -1,14 +1,17 @@
 """Links that are any scikit-learn probabilistic classifiers, one fitted copy a label."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
 
 from labelchain._base.arrays import take_rows
@@ -136,8 +139,7 @@ def fit_generic(
         known = np.flatnonzero(Y[:, level] != UNKNOWN)
         features = X if len(known) == len(Y) else take_rows(X, known)
         inputs = _with_labels(features, earlier[known, :n_earlier], input_names)
-        weighting = {} if weight is None else {_weight_argument(link): weight[known]}
-        link.fit(inputs, Y[known, level].astype(int), **weighting)
+        _fit(link, inputs, Y[known, level].astype(int), None if weight is None else weight[known])
         return link
 
     fitted = Parallel(data.n_jobs, prefer="threads")(
@@ -155,13 +157,14 @@ def _with_labels(X: Any, labels: np.ndarray, names: list[str] | None) -> Any:
     if names is not None and isinstance(X, pd.DataFrame):
         # scikit-learn refuses a mixture of string and other column names.
         named = all(isinstance(column, str) for column in X.columns)
-        columns = names if named else range(X.shape[1], X.shape[1] + len(names))
+        columns = names if named else _unused_numbers(X.columns, len(names))
         added = pd.DataFrame(labels, X.index, columns[: labels.shape[1]], dtype=float)
         return pd.concat([X, added], axis=1)
     if sparse.issparse(X):
+        # CatBoost, for one, takes a sparse matrix but not a sparse array.
+        kind = sparse.csr_matrix if sparse.isspmatrix(X) else sparse.csr_array
         return sparse.hstack(
-            [X, sparse.csr_array(labels.astype(np.result_type(X.dtype, labels.dtype)))],
-            format="csr",
+            [X, kind(labels.astype(np.result_type(X.dtype, labels.dtype)))], format="csr"
         )
     return np.hstack([X, labels])
 
@@ -174,6 +177,24 @@ def _unused_names(names: list[str], X: Any) -> list[str]:
     while taken.intersection(names):
         names = [f"label_{name}" for name in names]
     return names
+
+
+def _unused_numbers(taken: pd.Index, count: int) -> list[int]:
+    free = (number for number in itertools.count(len(taken)) if number not in taken)
+    return list(itertools.islice(free, count))
+
+
+def _fit(link: Any, X: Any, y: np.ndarray, weight: np.ndarray | None) -> None:
+    """Weights go where metadata routing sends them or, if nothing asks, to the last step."""
+    if weight is None:
+        link.fit(X, y)
+    elif get_config()["enable_metadata_routing"] and get_routing_for_object(link).consumes(
+        "fit", ["sample_weight"]
+    ):
+        link.fit(X, y, sample_weight=weight)
+    else:
+        with config_context(enable_metadata_routing=False):
+            link.fit(X, y, **{_weight_argument(link): weight})
 
 
 def _weight_argument(link: Any) -> str:

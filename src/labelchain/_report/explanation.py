@@ -16,7 +16,7 @@ from labelchain._base.budget import SearchBudgetWarning
 from labelchain._base.errors import InputError, check_count
 from labelchain._estimators.ensemble import ChainEnsemble
 from labelchain._estimators.interface import deciding_by, explore, settings_of
-from labelchain._estimators.labels import align_labels
+from labelchain._estimators.labels import align_given
 from labelchain._estimators.predictor import JointPredictor
 from labelchain._features.coercion import as_rows
 from labelchain._inference.explored import ExploredTree
@@ -90,7 +90,7 @@ def explain(model: Any, X: Any, row: int = 0, *, k: int = 5, given: Any = None) 
     X = as_rows(X)
     row = check_count("row", row, 0, X.shape[0] - 1)
     if given is not None:
-        known = align_labels(given, model.label_names_, X.shape[0], "given")[[row]]
+        known = align_given(given, model.label_names_, X.shape[0])[[row]]
         given = np.where(known < 0, np.nan, known)
     X = take_rows(X, slice(row, row + 1))
     top, greedy = model.top_k(X, k, given=given), model.search(X, "greedy", given=given)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from labelchain._base.errors import InputError
 from labelchain._base.progress import Progress
@@ -23,6 +22,7 @@ from labelchain._evaluation.results import Evaluation
 from labelchain._evaluation.splits import make_splits
 from labelchain._features.rbf import RbfFeatures
 from labelchain._io.dataset import Dataset
+from labelchain._io.stacking import stacked_features
 from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._workflows.recipe import Decision, Recipe
 from labelchain._workflows.saved_model import SavedModel
@@ -52,7 +52,7 @@ def evaluate(
     if test is None:
         splits = make_splits(Y, n_folds, recipe.seed, stratify=stratify, groups=data.groups)
     else:
-        X, Y = _stacked(X, test.X), np.vstack([Y, test.Y])
+        X, Y = stacked_features([X, test.X]), np.vstack([Y, test.Y])
         splits = [(np.arange(len(data.Y)), np.arange(len(data.Y), len(Y)))]
     has_gaps = not isinstance(X, pd.DataFrame) and bool(np.isnan(X.sum()))
     models = {
@@ -128,15 +128,3 @@ def _recipes(recipe: Recipe, learners: list[str]) -> list[Recipe]:
         }
         recipes.append(replace(recipe, learner=learner, **dropped))
     return recipes
-
-
-def _stacked(train: Any, test: Any) -> Any:
-    """Put the test rows under the training rows, in the training rows' form."""
-    if isinstance(train, pd.DataFrame):
-        categories = train.select_dtypes("category").columns
-        return pd.concat([train, test], ignore_index=True).astype(
-            dict.fromkeys(categories, "category")
-        )
-    if sparse.issparse(train):
-        return sparse.vstack([train, sparse.csr_array(test)], format="csr")
-    return np.vstack([train, test.toarray() if sparse.issparse(test) else test])

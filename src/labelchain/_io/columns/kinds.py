@@ -12,6 +12,7 @@ from labelchain._io.columns.numbers import (
     TRUE,
     looks_numeric,
     plain_numbers,
+    with_narrow_digits,
 )
 from labelchain._io.columns.vectors import list_kind
 from labelchain._io.rows import Rows, is_unnamed, matches
@@ -60,6 +61,7 @@ def is_id_name(name: str) -> bool:
 
 def judge(rows: Rows, name: str) -> tuple[str | None, str]:
     """Return the column's kind, or None and the reason to leave it out."""
+    rows = with_narrow_digits(rows, [name])
     column = rows[name]
     if is_unnamed(name):
         return None, "it has no name"

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from labelchain._io.rows import Rows, distinct, is_string, matches
 
 MISSING = r"n\.?/?a\.?|nan|<na>|null|none|nil|missing|unknown|\\n|[-–—?.]|--|#[a-z/0]+[!?]|#n/a"
 SHEET_ERROR = re.compile(r"#(?:REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!)")
+NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 TRUE, FALSE = "true|yes", "false|no"
 
 _CURRENCY = r"(?:US|CA|AU|NZ|HK|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|kr\.?|zł|Kč"
@@ -40,8 +42,17 @@ def _dressed(bare: str) -> str:
 _NUMBER = {mark: _dressed(bare) for mark, bare in _BARE.items()}
 
 
+def narrowed(column: pa.Array) -> pa.Array:
+    """Respell the full-width digits and signs of East Asian keyboards. NFKC would make 10² 102."""
+    if not is_string(column) or pc.all(pc.string_is_ascii(column)).as_py() is not False:
+        return column
+    if not matches(column, r"(?s:.*[\x{ff10}-\x{ff19}].*)").any():
+        return column
+    return pa.array([cell and cell.translate(NARROW) for cell in column.to_pylist()], column.type)
+
+
 def looks_numeric(strings: pa.Array) -> np.ndarray:
-    return matches(strings, f"{_NUMBER['.']}|{_NUMBER[',']}|{_SIGN}?inf(?:inity)?")
+    return matches(narrowed(strings), f"{_NUMBER['.']}|{_NUMBER[',']}|{_SIGN}?inf(?:inity)?")
 
 
 def is_typed_number(column: pa.Array) -> bool:
@@ -56,6 +67,14 @@ def plain_numbers(column: pa.Array) -> np.ndarray | None:
             column[:16].cast(pa.float64(), safe=False)  # Failing costs much for each cell.
             return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return None
+
+
+def with_narrow_digits(rows: Rows, names: list[str]) -> Rows:
+    for name in names:
+        if (column := narrowed(cells := rows[name])) is not cells:
+            at = rows.table.schema.get_field_index(name)
+            rows = replace(rows, table=rows.table.set_column(at, name, column))
+    return rows
 
 
 class NumberReader:
@@ -73,6 +92,7 @@ class NumberReader:
     def read(self, rows: Rows, names: list[str]) -> np.ndarray:
         """The columns as a float64 matrix, with NaN for missing cells."""
         matrix = np.empty((len(rows), len(names)), order="F")
+        rows = with_narrow_digits(rows, names)
         if self.decimal is None:
             self._settle_decimal(rows, [name for name in names if is_string(rows[name])])
         for name, numbers in zip(names, matrix.T, strict=True):

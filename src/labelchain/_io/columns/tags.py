@@ -11,13 +11,14 @@ import pyarrow as pa
 from labelchain._base.messages import Malformed, shown
 from labelchain._io.ancestors import lineage
 from labelchain._io.columns.features import category_name
-from labelchain._io.columns.numbers import SHEET_ERROR
+from labelchain._io.columns.numbers import NARROW, SHEET_ERROR
 from labelchain._io.columns.tag_cells import ANGLED, Cell, is_choices, parse_cell
 from labelchain._io.columns.tag_separators import find_separator, split_tags
 from labelchain._io.label_map import LabelMap, meaning_of
 from labelchain._io.label_matrix import LABEL_WORDS, check_label_count
 from labelchain._io.rows import Rows, distinct
 
+_WIDE_NUMBERS = re.compile(r"[\d\W]+")
 _BITS = re.compile("[01]+")
 
 
@@ -70,6 +71,10 @@ def united(matrices: list[np.ndarray]) -> np.ndarray:
 
 def read_tags(rows: Rows, name: str, style: TagStyle) -> Tags:
     values, codes = _distinct_cells(rows, name)
+    if all(map(str.isascii, style.known)):
+        values = [
+            value.translate(NARROW) if _WIDE_NUMBERS.fullmatch(value) else value for value in values
+        ]
     cells, separator = _cells(rows, name, values, codes, style)
     by_position = style.by_position
     if by_position is None or (not by_position and _are_indicators(cells, None)):

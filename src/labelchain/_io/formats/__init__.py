@@ -10,19 +10,24 @@ from labelchain._io.formats.arff import ARFF
 from labelchain._io.formats.base import Format, TableFormat
 from labelchain._io.formats.delimited import CSV
 from labelchain._io.formats.excel import EXCEL
+from labelchain._io.formats.fasttext import FASTTEXT
+from labelchain._io.formats.foreign import refuse_foreign
 from labelchain._io.formats.json_records import JSON
 from labelchain._io.formats.libsvm import LIBSVM
 from labelchain._io.formats.parquet import PARQUET
 from labelchain._io.options import Dialect
 from labelchain._io.rows import Rows
 
-FORMATS: tuple[Format, ...] = (ARFF, JSON, LIBSVM, CSV, EXCEL, PARQUET)
+FORMATS: tuple[Format, ...] = (ARFF, JSON, FASTTEXT, LIBSVM, CSV, EXCEL, PARQUET)
 
 
-def format_of(path: Path, encoding: str | None) -> Format:
-    """Find a file's format from its extension or, for `.txt` and the like, its first lines."""
+def format_of(path: Path, encoding: str | None, plain: str | None = None) -> Format:
+    """Find a file's format from its extension or, for `.txt` and the like, its first lines.
+
+    `plain` names the format of a file that shows none, which is otherwise CSV.
+    """
     if path.is_dir():
-        raise InputError(f"{path} is a folder, not a data file.")
+        return PARQUET
     if not path.exists():
         raise InputError(f"There is no file {path}.")
     if not path.is_file():
@@ -30,11 +35,13 @@ def format_of(path: Path, encoding: str | None) -> Format:
     if path.stat().st_size == 0:
         raise InputError(f"{path} is empty.")
     suffix = unpacked_name(path).suffix.lower()
+    refuse_foreign(path, suffix)
     if named := next((known for known in FORMATS if suffix in known.suffixes), None):
         return named
     with closing(numbered_lines(path, encoding)) as lines:
         head = list(islice((line for _, line in lines if line and line[0] not in "%#"), 20))
-    return next((known for known in FORMATS if head and known.recognises(head)), CSV)
+    fallback = next((known for known in FORMATS if known.name == plain), CSV)
+    return next((known for known in FORMATS if head and known.recognises(head)), fallback)
 
 
 def labels_table(path: str | Path, dialect: Dialect) -> Rows:

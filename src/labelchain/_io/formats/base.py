@@ -6,6 +6,7 @@ from pathlib import Path
 
 from labelchain._base.errors import InputError
 from labelchain._io.columns.totals import refusing_totals
+from labelchain._io.columns.units_row import refusing_units
 from labelchain._io.dataset import Dataset
 from labelchain._io.matching import InputBlock, Matcher
 from labelchain._io.options import Dialect, Roles
@@ -52,39 +53,33 @@ class TableFormat(Format):
     # The roles of a format whose columns are always the same. Its unlabelled files are plain text.
     own_roles: dict[str, str] = field(default_factory=dict)
 
-    def with_own(self, roles: Roles) -> Roles:
-        return replace(roles, **self.own_roles)
-
-    def remembered(self, dataset: Dataset) -> Dataset:
-        if not self.own_roles:
-            return dataset
-        return replace(dataset, _schema=replace(Schema.of(dataset), plain_format=self.name))
-
     def takes(self, option: str) -> bool:
         return option in self.options or (option in _TABLE_OPTIONS and not self.own_roles)
 
     def runs(self, request: Request) -> Iterator[Rows]:
-        """Yield at least one run of rows, and no empty one."""
+        """Yield at least one run of rows, and no empty one. One file of a folder may have none."""
         empty = True
         for rows in filter(len, self.read(request)):
             empty = False
             yield rows
-        if empty:
+        if empty and request.part is None:
             raise InputError(f"{request.path} has no rows of data.")
 
     def whole(self, path: Path, dialect: Dialect) -> Rows:
-        return joined(refusing_totals(self.runs(Request(path, dialect))))
+        return refusing_units(joined(refusing_totals(self.runs(Request(path, dialect)))))
 
     def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
-        (dataset,) = table_datasets([self.whole(path, dialect)], self.with_own(roles), dialect)
-        return self.remembered(dataset)
+        roles = replace(roles, **self.own_roles)
+        (dataset,) = table_datasets([self.whole(path, dialect)], roles, dialect)
+        plain = self.name if self.own_roles else None
+        return replace(dataset, _schema=replace(Schema.of(dataset), plain_format=plain))
 
     def blocks(self, matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
         runs = refusing_totals(
             self.runs(matcher.request(size)), matcher.schema.of_kind("categorical")
         )
         if size is None:
-            yield matcher.table_block(joined(runs))
+            yield matcher.table_block(refusing_units(joined(runs)))
         else:
             yield from _table_blocks(matcher, runs, size)
         matcher.differences.finish()

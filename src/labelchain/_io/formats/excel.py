@@ -1,11 +1,14 @@
 """The rows of one sheet of a workbook."""
 
 import io
+import posixpath
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
+from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +32,7 @@ from labelchain._io.rows import (
 
 # In a sheet's XML, a cell that has only formatting closes at once.
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,10})"[^>/]*>')
+_ERROR_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,10})"[^>]{0,100}? t="e"')
 _ENCRYPTED = 1
 
 
@@ -39,7 +43,8 @@ def excel_rows(request: Request) -> Iterator[Rows]:
         _check_size(content, path)
     try:
         book = CalamineWorkbook.from_filelike(content)
-        records = _sheet(book, dialect.sheet, path).to_python(skip_empty_area=False)
+        sheet = _sheet(book, dialect.sheet, path)
+        records = sheet.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise InputError(f"Cannot read {path} as a workbook: {error}.") from error
     skipped = dialect.skip_rows or 0
@@ -56,10 +61,47 @@ def excel_rows(request: Request) -> Iterator[Rows]:
         column_of([None if cells[n] == "" else cells[n] for _, cells in body], dialect.decimal)
         for n in range(len(names))
     ]
+    with open_bytes(path):  # It words the errors of a damaged archive.
+        errors = _error_cells(content, sheet.name)
+    faulty = {name: errors[at] for at, name in enumerate(names) if at in errors}
     places = np.array([number for number, _ in body], np.int64)
     yield without_filler(
-        Rows(path, names, pa.table(columns, names=names), places, "row"), has_header
+        Rows(path, names, pa.table(columns, names=names), places, "row", faulty=faulty), has_header
     )
+
+
+def _error_cells(content: io.BytesIO, sheet: str) -> dict[int, list[int]]:
+    """The rows of each column that hold an error such as #REF!, which calamine reads as empty."""
+    found = defaultdict(list)
+    archive = zipfile.ZipFile(content) if zipfile.is_zipfile(content) else None
+    if archive and (member := _member_of(archive, sheet)):
+        with archive.open(member) as xml:
+            tail = b""
+            while chunk := xml.read(2**22):
+                for letters, row in _ERROR_CELL.findall(tail + chunk):
+                    found[_column_number(letters) - 1].append(int(row))
+                tail = chunk[-200:]
+    return found
+
+
+def _member_of(archive: zipfile.ZipFile, sheet: str) -> str | None:
+    """Where an .xlsx file keeps a sheet's XML."""
+    try:
+        book, links = (
+            ElementTree.fromstring(archive.read(f"xl/{name}"))
+            for name in ("workbook.xml", "_rels/workbook.xml.rels")
+        )
+    except (KeyError, ElementTree.ParseError):
+        return None
+    entries = (entry for entry in book.iterfind(".//{*}sheet") if entry.get("name") == sheet)
+    ids = {value for entry in entries for key, value in entry.items() if key.endswith("}id")}
+    targets = [link.get("Target", "") for link in links if link.get("Id") in ids]
+    members = (posixpath.join("/xl", target).lstrip("/") for target in targets)
+    return next((member for member in members if member in archive.namelist()), None)
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(letters[::-1]))
 
 
 def _check_size(content: io.BytesIO, path: Path) -> None:
@@ -81,8 +123,7 @@ def _check_extent(sheet: IO[bytes], path: Path) -> None:
             column = max(column, *letters, key=lambda name: (len(name), name))
             row = max(row, *map(int, numbers))
         tail = chunk[-200:]
-    width = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(column[::-1]))
-    if row * width > limits.MAX_SHEET_CELLS:
+    if row * _column_number(column) > limits.MAX_SHEET_CELLS:
         raise InputError(
             f"A sheet of {path} reaches row {row:,} and column {column.decode()}, past the limit "
             f"of {limits.MAX_SHEET_CELLS:,} cells. Delete any stray cell, or save it as CSV."

@@ -9,15 +9,36 @@ from typing import Any
 
 import pyarrow as pa
 
+from labelchain._io.nesting import nested_in
+
 
 def column_of(cells: Sequence[Any], decimal: str | None) -> pa.Array:
     """A typed column if the cells agree on a type, and otherwise their text."""
     types = set(map(type, cells)) - {type(None)}
-    if types <= {int, float} or types in ({bool}, {list}, {dict}):
+    if (
+        types <= {int, float}
+        or types == {bool}
+        or (types in ({list}, {dict}) and _share_keys(cells))
+    ):
         with suppress(pa.ArrowException, OverflowError):
             column = pa.array(cells)
             return column.cast(pa.large_string()) if not types else column
     return pa.array([cell_text(cell, decimal) or None for cell in cells], pa.large_string())
+
+
+def _share_keys(cells: Sequence[Any]) -> bool:
+    """Arrow gives every object the keys of all, which loses what was left out and can be huge."""
+    keys: set[frozenset[str]] = set()
+    level = list(cells)
+    while level and len(keys) <= 1:
+        objects = [item for item in level if isinstance(item, dict)]
+        keys = set(map(frozenset, objects))
+        containers = [
+            *map(dict.values, objects),
+            *(item for item in level if isinstance(item, list)),
+        ]
+        level = [item for container in containers for item in nested_in(container)]
+    return len(keys) <= 1
 
 
 def cell_text(cell: Any, decimal: str | None = None) -> str:

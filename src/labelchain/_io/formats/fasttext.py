@@ -1,0 +1,42 @@
+"""fastText's lines: `__label__a __label__b some text`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+import pyarrow as pa
+
+from labelchain._base.messages import line_error
+from labelchain._io.files import numbered_lines
+from labelchain._io.formats.base import TableFormat
+from labelchain._io.rows import Request, Rows
+
+_LABEL = re.compile(r"(?<!\S)__label__(\S*)")
+
+
+def fasttext_rows(request: Request) -> Iterator[Rows]:
+    path, cells = request.path, []
+    with closing(numbered_lines(path, request.dialect.encoding)) as lines:
+        for number, line in lines:
+            labels = _LABEL.findall(line)
+            if any(not label or "__label__" in label or label[-1] in ",;" for label in labels):
+                raise line_error(path, number, "labels are written __label__name, between spaces.")
+            cells.append((number, _LABEL.sub("", line).strip() or None, labels))
+    # Among texts to predict, dropping a blank line would shift the output.
+    if has_labels := any(labels for *_, labels in cells):
+        cells = [cell for cell in cells if cell[1] or cell[2]]
+    columns = {"text": pa.array([text for _, text, _ in cells], pa.large_string())}
+    if has_labels:
+        columns["labels"] = pa.array([labels for *_, labels in cells], pa.list_(pa.string()))
+    yield Rows(path, list(columns), pa.table(columns), np.array([cell[0] for cell in cells]))
+
+
+FASTTEXT = TableFormat(
+    name="fastText",
+    suffixes=(".ft", ".fasttext"),
+    options=("encoding", "hierarchy", "keep"),
+    recognises=lambda head: bool(_LABEL.search(head[0])) or any(map(_LABEL.match, head)),
+    read=fasttext_rows,
+    own_roles={"tags": "labels", "text": "text"},
+)

@@ -1,0 +1,76 @@
+"""Reading options, and what the command does to the files and streams around it."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from labelchain._base.atomic import replacing
+
+TRAIN = ("train", "tickets.csv", "--tags", "tags", "-o", "m.lc")
+
+
+def test_a_repeated_option_counts_each_time(run):
+    printed = run(*TRAIN, "--ignore", "plan", "--ignore", "earlier_tickets").out
+    assert sum(line.split()[-1:] == ["ignored"] for line in printed.splitlines()) == 2
+    assert "is a labelchain model file" in run("predict", "m.lc", "m.lc", fails=True).err
+
+
+def test_the_model_never_replaces_the_data(run, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    os.link("tickets.csv", "TICKETS.csv")
+    for data in ("~/tickets.csv", "TICKETS.csv"):
+        printed = run("train", data, "--tags", "tags", "-o", "tickets.csv", fails=True)
+        assert "would overwrite" in printed.err
+
+
+def test_every_command_warns_of_an_unseen_category(run):
+    Path("test.csv").write_text(Path("tickets.csv").read_text().replace(",team,", ",teem,"))
+    run(*TRAIN, "--group", "earlier_tickets")
+    evaluate = ("evaluate", "tickets.csv", "--tags", "tags", "--method", "exact", "--test")
+    for words in (("predict", "m.lc"), ("score", "m.lc"), evaluate):
+        assert "'teem'" in run(*words, "test.csv").err
+
+
+def test_a_full_disk_names_the_file(tmp_path):
+    with pytest.raises(OSError, match=r"m\.lc"), replacing(tmp_path / "m.lc") as draft:
+        draft.write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert not list(tmp_path.iterdir())
+
+
+def command(body, **environment):
+    """Run `body` as a subcommand, in a process of its own."""
+    script = (
+        "import os, signal, sys, time\nfrom pathlib import Path\n"
+        "from labelchain._base.atomic import replacing\nfrom labelchain._cli.app import app, main\n"
+        f"@app.command()\ndef own(word: str):\n    {body}\nmain()"
+    )
+    words = [sys.executable, "-c", script, "own", "*"]
+    return subprocess.run(words, capture_output=True, env=os.environ | environment, check=False)
+
+
+def test_a_narrow_code_page():
+    ended = command("print('wa\\u017cne')", PYTHONIOENCODING="cp1252")
+    assert (ended.returncode, ended.stdout.strip()) == (0, b"wa\\u017cne")
+
+
+def test_patterns_are_not_expanded_on_windows(monkeypatch):
+    from labelchain._cli import app
+
+    settings = {}
+    monkeypatch.setattr(app, "app", lambda arguments, **given: settings.update(given))
+    app.main([])
+    assert settings["windows_expand_args"] is False
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows ends a process without a signal")
+def test_termination_leaves_no_draft(tmp_path):
+    write = "draft.write_text('half'); signal.raise_signal(signal.SIGTERM)"
+    ended = command(f"with replacing(Path({str(tmp_path / 'm.lc')!r})) as draft: {write}")
+    assert ended.returncode == 128 + signal.SIGTERM
+    assert not list(tmp_path.iterdir())
