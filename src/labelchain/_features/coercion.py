@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 from sklearn.utils import check_array
 
@@ -23,7 +24,24 @@ def is_ready(X: Any) -> bool:
 
 def as_pandas(table: Any) -> Any:
     """Convert a Polars or Arrow table, keeping its names and types."""
-    return table.to_pandas() if hasattr(table, "to_pandas") else table
+    if not isinstance(table, pd.DataFrame):
+        return table.to_pandas() if hasattr(table, "to_pandas") else table
+    if not any(map(_needs_numpy, set(table.dtypes))):
+        return table
+    table = table.copy(deep=False)
+    for at, dtype in enumerate(table.dtypes):
+        if _needs_numpy(dtype):
+            cells = pa.array(table.iloc[:, at])
+            if pa.types.is_boolean(cells.type) and cells.null_count:
+                cells = cells.cast(pa.float64())
+            table.isetitem(at, cells.to_pandas().array)
+    return table
+
+
+def _needs_numpy(dtype: Any) -> bool:
+    """pandas and scikit-learn do not see Arrow's booleans and dictionaries for what they are."""
+    arrow = getattr(dtype, "pyarrow_dtype", None)
+    return arrow is not None and (pa.types.is_boolean(arrow) or pa.types.is_dictionary(arrow))
 
 
 def as_numbers(X: Any) -> Any:

@@ -160,8 +160,7 @@ def _with_names(X: Any) -> pd.DataFrame:
 
 def _kind(column: pd.Series, read_as_text: bool) -> str:
     dtype, name = column.dtype, shown(column.name)
-    is_dictionary = isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype)
-    if isinstance(dtype, pd.CategoricalDtype) or is_dictionary:
+    if isinstance(dtype, pd.CategoricalDtype):
         return "categorical"
     if dtype.kind in "biuf":
         return "numeric"
