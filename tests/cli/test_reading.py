@@ -74,3 +74,19 @@ def test_termination_leaves_no_draft(tmp_path):
     ended = command(f"with replacing(Path({str(tmp_path / 'm.lc')!r})) as draft: {write}")
     assert ended.returncode == 128 + signal.SIGTERM
     assert not list(tmp_path.iterdir())
+
+
+def test_too_many_weights_are_refused_before_any_fitting(run, monkeypatch):
+    monkeypatch.setattr("labelchain._features.numbers.NumberFeatures.fit", None)
+    Path("wide.svm").write_text(",".join(map(str, range(60))) + " 1:1\n1 9999999:1\n")
+    assert "past the limit" in run("train", "wide.svm", "-o", "m.lc", fails=True).err
+
+
+def test_a_model_remembers_how_its_file_was_read(run):
+    Path("t.tsv").write_text("".join(f"{'ab'[n % 2]}\t{n % 2}.5\n" for n in range(20)))
+    Path("new.tsv").write_text("1.5\n0.5\n")
+    run("train", "t.tsv", "--no-header", "--tags", "1", "-o", "m.lc")
+    assert run("predict", "m.lc", "new.tsv").out.split() == ["a,b", "0,1", "1,0"]
+    Path("t.csv").write_text("x,x,Seen,Seen\n" + "1.5,2,u,\n0.5,1,,v\n" * 10)
+    run("train", "t.csv", "--labels", "Seen*", "--label-map", "blank=0,*=1", "-o", "m.lc")
+    assert '"subset_loss": 0.0' in run("score", "m.lc", "t.csv", "--json").out

@@ -171,8 +171,8 @@ def _dataset(
     headerless = dialect.header is False
     schema = Schema(
         len(plan.kinds),
-        [*stated.classes, *stated.names],
-        list(plan.kinds),
+        list(map(str, [*stated.classes, *stated.names])),
+        list(map(str, plan.kinds)),
         list(plan.kinds.values()),
         decimal=numbers.decimal,
         units=numbers.units,

@@ -18,6 +18,7 @@ from labelchain._features.table import NumberFeatures, TableFeatures
 from labelchain._io.dataset import Dataset
 from labelchain._links.logistic import LogisticLinks
 from labelchain._links.tree_classifier import TreeClassifier
+from labelchain._scorers.logistic.chain import check_size
 from labelchain._search.constraints import Constraints
 
 
@@ -80,6 +81,9 @@ class Recipe:
 
     def build(self, data: Dataset, decision: Decision, *, impute: bool = True) -> Any:
         """Return the unfitted model. Without `impute`, numbers go straight to the links."""
+        if self.learner == "logistic" and not isinstance(data.X, pd.DataFrame):
+            # Before the transformer, which spends memory on each feature.
+            check_size(data.X.shape[1], len(data.label_names))
         steps: list[Any] = []
         if self.learner == "auto":
             pass  # It reads tables and missing values itself, and scales as each scorer needs.

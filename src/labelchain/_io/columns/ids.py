@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from pyarrow.types import is_nested
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed, shown
@@ -88,7 +89,7 @@ def warn_of_long_format(rows: Rows, X: pd.DataFrame, Y: np.ndarray, unassigned: 
     if Y.shape[1] < 2 or (Y == 1).sum(axis=1).max() != 1:
         return
     tag = np.where((Y == 1).any(axis=1), (Y == 1).argmax(axis=1), -1)
-    ids = [name for name in unassigned if is_id_name(name)]
+    ids = [name for name in unassigned if is_id_name(name) and not is_nested(rows[name].type)]
     keys: list[tuple[str | None, np.ndarray]] = [
         (name, pd.factorize(rows.strings(name).to_pandas())[0]) for name in ids
     ]
