@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 __version__ = "1.0.0"
 
 __all__ = [
+    "AutoLinks",
     "Beam",
     "ChainEnsemble",
     "Constraints",
@@ -18,6 +19,7 @@ __all__ = [
     "Greedy",
     "LogisticLinks",
     "MonteCarlo",
+    "MultiTargetChain",
     "ProbabilisticClassifierChain",
     "RbfFeatures",
     "Report",
@@ -34,7 +36,7 @@ __all__ = [
 
 # Names load on first use, so that `labelchain --help` imports neither numba nor scikit-learn.
 _HOMES = {
-    "AutoLinks": "_links.auto",
+    "AutoLinks": "_links.auto.learner",
     "MultiTargetChain": "_estimators.multi_target",
     "evaluate": "_report.report",
     "Report": "_report.report",
@@ -67,11 +69,13 @@ if TYPE_CHECKING:
     from labelchain._datasets.catalogue import fetch_dataset
     from labelchain._estimators.chain import ProbabilisticClassifierChain
     from labelchain._estimators.ensemble import ChainEnsemble
+    from labelchain._estimators.multi_target import MultiTargetChain
     from labelchain._features.rbf import RbfFeatures
     from labelchain._features.table import TableFeatures
     from labelchain._inference.results import SearchResult
     from labelchain._io.dataset import Dataset
     from labelchain._io.read import read_dataset
+    from labelchain._links.auto.learner import AutoLinks
     from labelchain._links.logistic import LogisticLinks
     from labelchain._report.explanation import Explanation, explain
     from labelchain._report.report import Report, evaluate

@@ -1,6 +1,8 @@
 """Sizes past which input is refused. docs/limits.md lists them for users."""
 
 MAX_LABELS = 10_000
+# For multi-class targets: the classes of one, the targets and labels, and all their classes.
+MAX_CLASSES, MAX_TARGETS, MAX_ALL_CLASSES = 2_000, 1_000, 5_000
 MAX_FEATURES = 10_000_000
 MAX_LINE_BYTES = 64 * 2**20
 MAX_UNPACKED_BYTES = 16 * 2**30
@@ -17,6 +19,9 @@ MAX_HIERARCHY_DEPTH = 100
 MAX_VECTOR_LENGTH = 65_536
 MAX_FILES = 100_000
 MAX_WEIGHTS = 500_000_000
+# The auto learner holds each scorer's out-of-fold logit for every row and label.
+MAX_AUTO_LABELS = 3_000
+MAX_AUTO_CELLS = 100_000_000
 
 MAX_BEAM_WIDTH = 1_000_000
 MAX_SAMPLES = 1_000_000

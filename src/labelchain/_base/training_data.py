@@ -9,6 +9,7 @@ import numpy as np
 
 from labelchain._base.arrays import take_rows
 from labelchain._base.label_values import UNKNOWN
+from labelchain._base.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class TrainingData:
 
     Y is int8 in column order, and no `weight` is 0. Rows that share a value of `groups` belong in
     one fold. `parents` lists each label's parents in a hierarchy, and is empty without one.
-    `seeded` tells whether the user chose the `seed`.
+    `seeded` tells whether the user chose the `seed`. With a `layout`, Y codes multi-class targets.
     """
 
     X: Any
@@ -30,6 +31,7 @@ class TrainingData:
     seed: int = 0
     seeded: bool = False
     n_jobs: int | None = None
+    layout: Layout | None = None
 
     @cached_property
     def responses(self) -> np.ndarray:

@@ -22,7 +22,7 @@ from labelchain._links.conversion import simplify
 from labelchain._links.gated import ungated
 from labelchain._links.generic import GenericLinks
 from labelchain._links.logistic import LogisticLinks
-from labelchain._links.protocol import Learner
+from labelchain._links.protocol import Learner, Links
 from labelchain._links.scored import LinearLinks
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Strategy
@@ -116,10 +116,7 @@ class ProbabilisticClassifierChain(CalibratedPredictor):
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. `estimator__…` ones also reach the default learner."""
-        nested = any(name.startswith("estimator__") for name in params)
-        if nested and params.get("estimator", self.estimator) is None:
-            params["estimator"] = LogisticLinks()
-        return super().set_params(**params)
+        return super().set_params(**with_default_learner(params, self.estimator))
 
     @classmethod
     def from_sklearn(cls, chain: ClassifierChain, *, Y: Any = None, **params: Any) -> Self:
@@ -128,36 +125,41 @@ class ProbabilisticClassifierChain(CalibratedPredictor):
         `Y`, the training labels, gives label names and makes `seen_only` possible. `params` are
         this class's own, such as `loss`.
         """
-        if not isinstance(chain, ClassifierChain):
-            raise InputError(f"from_sklearn takes a ClassifierChain, not {type(chain).__name__}.")
-        check_is_fitted(chain)
-        if needs_refit := sorted({"estimator", "hierarchy", "order", "transformer"} & set(params)):
-            raise InputError(f"from_sklearn does not refit, so it cannot change {needs_refit[0]}.")
-        if chain.cv is not None and getattr(chain, "chain_method_", "predict") != "predict":
-            raise InputError("This chain's links were trained on scores, not on 0/1 labels.")
+        learner = check_sklearn_chain(chain, params)
         fitted, order = list(chain.estimators_), np.array(chain.order_, int)
         for link, column in zip(fitted, order, strict=True):
             if not hasattr(link, "predict_proba") or not set(link.classes_.tolist()) <= {0, 1}:
-                raise InputError(f"The link of column {column} needs 0/1 labels and predict_proba.")
+                raise InputError(
+                    f"The link of column {column} needs 0/1 labels and predict_proba. "
+                    "For more classes, use MultiTargetChain.from_sklearn."
+                )
         n_labels = len(order)
         labels, names = np.empty((0, n_labels), np.int8), default_names(n_labels)
         if Y is not None:
             labels, names = read_labels(Y)
         links = GenericLinks(fitted, np.full(n_labels, NOT_CONSTANT), np.zeros(n_labels), None)
-
-        # The parameter was called base_estimator before scikit-learn 1.7.
-        learner = getattr(chain, "estimator", None)
-        learner = chain.base_estimator if learner is None else learner
         model = cls(learner, order.tolist(), **params)
-        model._check_options()
-        model.n_features_in_ = chain.n_features_in_
-        if hasattr(chain, "feature_names_in_"):
-            model.feature_names_in_ = chain.feature_names_in_
-        member = Member(simplify(links, chain.n_features_in_), order)
-        model._adopt(
-            Mixture([member], names, pack_seen(labels), fixed_seed(model.random_state)), None
-        )
+        model._wrap(chain, simplify(links, chain.n_features_in_), order, labels, names)
         return model
+
+    def _wrap(
+        self,
+        chain: ClassifierChain,
+        links: Links,
+        order: np.ndarray,
+        Y: np.ndarray,
+        names: list[str],
+    ) -> None:
+        self._check_options()
+        self.n_features_in_ = chain.n_features_in_
+        if hasattr(chain, "feature_names_in_"):
+            self.feature_names_in_ = chain.feature_names_in_
+        seed = fixed_seed(self.random_state)
+        self._adopt(Mixture([Member(links, order)], names, pack_seen(Y), seed), None)
+
+    def _independent(self, **changes: Any) -> "ProbabilisticClassifierChain":
+        """Return an unfitted model with these parameters, whose links see the features alone."""
+        return IndependentLabels(**self.get_params(deep=False) | changes)
 
     @property
     def _options(self) -> Self:
@@ -206,3 +208,24 @@ class IndependentLabels(ProbabilisticClassifierChain):
     """The baseline of binary relevance: links that see the features alone."""
 
     _chained = False
+
+
+def with_default_learner(params: dict[str, Any], estimator: Any) -> dict[str, Any]:
+    """Make the default learner explicit, if some of `params` are meant for it."""
+    nested = any(name.startswith("estimator__") for name in params)
+    is_default = params.get("estimator", estimator) is None
+    return params | {"estimator": LogisticLinks()} if nested and is_default else params
+
+
+def check_sklearn_chain(chain: Any, params: dict[str, Any]) -> Any:
+    """Refuse what `from_sklearn` cannot wrap, and return the chain's learner."""
+    if not isinstance(chain, ClassifierChain):
+        raise InputError(f"from_sklearn takes a ClassifierChain, not {type(chain).__name__}.")
+    check_is_fitted(chain)
+    if needs_refit := sorted({"estimator", "hierarchy", "order", "transformer"} & set(params)):
+        raise InputError(f"from_sklearn does not refit, so it cannot change {needs_refit[0]}.")
+    if chain.cv is not None and getattr(chain, "chain_method_", "predict") != "predict":
+        raise InputError("This chain's links were trained on scores, not on 0/1 labels.")
+    # The parameter was called base_estimator before scikit-learn 1.7.
+    learner = getattr(chain, "estimator", None)
+    return chain.base_estimator if learner is None else learner

@@ -7,8 +7,11 @@ from scipy import sparse
 from sklearn.pipeline import Pipeline
 
 from labelchain._features.table import TableFeatures, unseen_categories
+from labelchain._features.views import TableView
 from labelchain._io.differences import warn_of_unseen_categories
 from labelchain._io.schema import Schema
+from labelchain._links.gated import ungated
+from labelchain._scorers.stack import Stack
 
 
 class InputColumns:
@@ -19,6 +22,11 @@ class InputColumns:
         first = getattr(self._entry, "transformer_", self._entry)
         first = first[0] if isinstance(first, Pipeline) else first
         self._table = first if isinstance(first, TableFeatures) else None
+        self._kinds = self._table.kinds_ if self._table else None
+        if first is None and (view := _own_table(model)) is not None:
+            # The auto learner reads a table itself, and takes the other columns as numbers.
+            self._table, names = view.others, getattr(model, "feature_names_in_", ())
+            self._kinds = {name: view.others.kinds_.get(name, "numeric") for name in names}
         self._warned_of: set[str] = set()
 
     @property
@@ -26,8 +34,8 @@ class InputColumns:
         """The training file's schema, or what can be told of a model that was fitted in Python."""
         if self._model._schema is not None:
             return self._model._schema
-        if self._table:
-            return Schema.of_frame(self._table.kinds_, self._model.label_names_)
+        if self._kinds:
+            return Schema.of_frame(self._kinds, self._model.label_names_)
         if not hasattr(self._entry, "n_features_in_"):
             return None
         names = getattr(self._entry, "feature_names_in_", None)
@@ -55,3 +63,9 @@ class InputColumns:
             if values and name not in self._warned_of:
                 self._warned_of.add(name)
                 warn_of_unseen_categories(name, values)
+
+
+def _own_table(model: Any) -> TableView | None:
+    scorer = getattr(ungated(model._mixture.costliest), "scorer", None)
+    views = stack.views if isinstance(stack := getattr(scorer, "scorer", scorer), Stack) else []
+    return next((view for view in views if isinstance(view, TableView)), None)

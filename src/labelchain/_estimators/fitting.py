@@ -113,6 +113,7 @@ def _checked(
         seed=fixed_seed(model._random_state()),
         seeded=model._random_state() is not None,
         n_jobs=options.n_jobs,
+        layout=model._layout,
     )
     if data.weight is not None and not data.weight.all():
         data = data.take(np.flatnonzero(data.weight))

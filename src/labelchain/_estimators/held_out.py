@@ -69,7 +69,7 @@ def _complete(Y: np.ndarray) -> np.ndarray:
 
 def _affordable_losses(model: Any) -> Iterator[Loss]:
     """Every loss where nodes are cheap, so that users can switch; otherwise the model's own."""
-    names = [*LOSSES] if model._mixture.costs.threaded else ["subset"]
+    names = model._loss_names if model._mixture.costs.threaded else ["subset"]
     own = model._loss(model._options.loss).name
     for name in dict.fromkeys([own, *names]):
         loss = model._loss(name)
@@ -92,13 +92,12 @@ def _among(sets: np.ndarray, packed: np.ndarray) -> np.ndarray:
 
 
 def _thresholds(parts: Sequence[Part]) -> dict[str, np.ndarray]:
+    names = [name for name in parts[0].model._loss_names if LOSSES[name].needs_thresholds]
+    if not names:
+        return {}
     marginals = np.vstack([part.model._marginals(part.batch) for part in parts])
     Y, weight = np.vstack([part.Y for part in parts]), np.concatenate([p.weight for p in parts])
-    return {
-        name: loss.learn_thresholds(Y, marginals, weight)
-        for name, loss in LOSSES.items()
-        if loss.needs_thresholds
-    }
+    return {name: LOSSES[name].learn_thresholds(Y, marginals, weight) for name in names}
 
 
 def _best_rule(parts: Sequence[Part]) -> Constraints | None:

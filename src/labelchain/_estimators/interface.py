@@ -9,7 +9,6 @@ from sklearn.base import clone
 from labelchain._base.errors import InputError
 from labelchain._base.hierarchy import Hierarchy
 from labelchain._decisions.confidence import apply_curve
-from labelchain._estimators.chain import IndependentLabels
 from labelchain._estimators.ensemble import ChainEnsemble
 from labelchain._estimators.findings import Findings
 from labelchain._estimators.fitting import fit_model
@@ -61,10 +60,9 @@ def answer(
     return model._answer(model._batch(X, given), inference, first_row)
 
 
-def independent_baseline(model: Any) -> IndependentLabels:
+def independent_baseline(model: Any) -> Any:
     """Return an unfitted model with the same learner, whose links see the features alone."""
-    parameters = clone(model._options).get_params(deep=False)
-    return IndependentLabels(**parameters | {"order": None, "random_state": model._random_state()})
+    return clone(model._options)._independent(order=None, random_state=model._random_state())
 
 
 def explore(

@@ -60,7 +60,7 @@ def read_labels(Y: Any, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
         raise InputError(
             f"Column {name} of {argument} has the value {value!r} in row {row}. "
             "Only binary classification is supported. Labels are 0, 1 or NaN (unknown), not "
-            "classes or continuous values."
+            "classes or continuous values. For classes, use MultiTargetChain."
         )
     labels[missing] = UNKNOWN
     return labels, names

@@ -18,9 +18,10 @@ from labelchain._base.arrays import check_sample_weight
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.hierarchy import Hierarchy
 from labelchain._base.label_values import UNKNOWN
+from labelchain._base.layout import Layout
 from labelchain._base.seeds import random_seed
 from labelchain._base.threads import count_threads
-from labelchain._decisions.losses import Loss, as_loss
+from labelchain._decisions.losses import LOSSES, Loss, as_loss
 from labelchain._estimators.findings import Findings
 from labelchain._estimators.labels import align_given, align_labels
 from labelchain._estimators.tags import predict_tags
@@ -49,6 +50,7 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     _chained = True
     # Whether a learner's out-of-fold answers may choose a rule for the search.
     _may_rule_out_sets = True
+    _loss_names: tuple[str, ...] = tuple(LOSSES)
     _mixture: Mixture
     _hierarchy: Hierarchy | None
     _findings: Findings
@@ -59,6 +61,11 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def _options(self) -> Any:
         """The chain whose parameters apply. They are read at each call, so need no refit."""
         raise NotImplementedError
+
+    @property
+    def _layout(self) -> Layout | None:
+        """How the labels code multi-class targets, if they do."""
+        return None
 
     def predict(self, X: Any, *, given: Any = None) -> np.ndarray:
         """Return the best label set of each row for the `loss`, as (n, m) integers."""
@@ -222,7 +229,7 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return loss.with_thresholds(self._findings.thresholds[loss.name])
 
     def _learner(self) -> Learner:
-        return learner_for(self._options.estimator)
+        return learner_for(self._options.estimator, multi_class=self._layout is not None)
 
     def _exact_strategy(self) -> Strategy:
         strategy = as_strategy(self._options.inference)

@@ -1,6 +1,7 @@
 """Links that are any scikit-learn probabilistic classifiers, one fitted copy a label."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +35,7 @@ from labelchain._search.sweep import SweptTrees
 # A probability of 0 counts as the smallest normal float, so that impossible sets still rank.
 _SMALLEST = np.finfo(np.float64).tiny
 # Classifiers prefer few, large calls.
-_CELLS_A_CALL = 2**23
+CELLS_A_CALL = 2**23
 
 
 @stored_as("generic_links")
@@ -80,12 +81,10 @@ class GenericLinks:
         return links
 
     def prepare(self, X: Any, names: Any) -> Any:
-        X = as_table(X)
-        unnamed = names is not None and isinstance(X, np.ndarray) and X.shape[1] == len(names)
-        return pd.DataFrame(X, columns=names) if unnamed else X
+        return as_fitted_table(X, names)
 
     def block_rows(self, X: Any, n_sets: int, n_chains: int) -> int:
-        return max(1, _CELLS_A_CALL // (8 * n_chains * n_sets * (self.n_labels + 8)))
+        return max(1, CELLS_A_CALL // (8 * n_chains * n_sets * (self.n_labels + 8)))
 
     def trees(
         self, X: Any, rows: slice, conditions: RowConditions, shared: dict[int, Any]
@@ -101,55 +100,83 @@ class GenericLinks:
         n_earlier = level if self.chained else 0
         constants = self.constants[:n_earlier]
         width = X.nnz // X.shape[0] + 1 if sparse.issparse(X) else X.shape[1]
-        step = max(1, _CELLS_A_CALL // (width + n_earlier))
+        step = max(1, CELLS_A_CALL // (width + n_earlier))
         proba = np.zeros((len(rows), 2))
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
             earlier = np.where(constants == NOT_CONSTANT, prefixes[part, :n_earlier], constants)
-            inputs = _with_labels(take_rows(X, rows[part]), earlier, self.input_names)
+            inputs = with_labels(take_rows(X, rows[part]), earlier, self.input_names)
             proba[part, np.asarray(estimator.classes_, int)] = estimator.predict_proba(inputs)
-        total = proba.sum(axis=1, keepdims=True)
-        if not ((proba >= 0).all() and (np.abs(total - 1) < 1e-3).all()):
-            raise InputError(f"{type(estimator).__name__}.predict_proba gave no probabilities.")
-        # Learners that work in float32 give pairs whose sum is only nearly 1.
-        return np.log(np.maximum(proba / total, _SMALLEST))
+        return checked_log(proba, estimator)
+
+
+def as_fitted_table(X: Any, names: Any) -> Any:
+    """An array gets the column names of training, which the classifiers expect."""
+    X = as_table(X)
+    unnamed = names is not None and isinstance(X, np.ndarray) and X.shape[1] == len(names)
+    return pd.DataFrame(X, columns=names) if unnamed else X
+
+
+def checked_log(proba: np.ndarray, estimator: Any) -> np.ndarray:
+    total = proba.sum(axis=1, keepdims=True)
+    if not ((proba >= 0).all() and (np.abs(total - 1) < 1e-3).all()):
+        raise InputError(f"{type(estimator).__name__}.predict_proba gave no probabilities.")
+    # Learners that work in float32 give rows whose sum is only nearly 1.
+    return np.log(np.maximum(proba / total, _SMALLEST))
 
 
 def fit_generic(
     estimator: Any, data: TrainingData, order: np.ndarray, chained: bool
 ) -> GenericLinks:
     """Fit a clone of `estimator` for each label, on the rows where that label is known."""
-    X, Y, weight, row_weight = data.X, data.responses[:, order], data.weight, data.row_weights
-    names, seed = [data.label_names[column] for column in order], data.seed if data.seeded else None
+    X, Y, row_weight = data.X, data.responses[:, order], data.row_weights
+    names = [data.label_names[column] for column in order]
     seen = data.Y[:, order]
     constants, earlier = constant_values(seen, row_weight), as_inputs(seen, row_weight)
     earlier = np.where(constants == NOT_CONSTANT, earlier, constants)
     varies = constant_values(Y, row_weight) == NOT_CONSTANT
-    input_names = _unused_names(names, X) if isinstance(X, pd.DataFrame) else None
-    seeds = np.random.default_rng(seed).integers(SEED_RANGE, size=(Y.shape[1],)).tolist()
+    input_names = unused_names(names, X) if isinstance(X, pd.DataFrame) else None
 
-    def fit_link(level: int) -> Any:
+    def fit(level: int, seed: int | None) -> Any:
         if not varies[level]:
             return None
-        link, n_earlier = clone(estimator), level if chained else 0
-        if seed is not None:
-            seed_unseeded(link, seeds[level])
-        if n_earlier:
-            _pass_labels_through(link, list(range(X.shape[1], X.shape[1] + n_earlier)))
-        known = np.flatnonzero(Y[:, level] != UNKNOWN)
-        features = X if len(known) == len(Y) else take_rows(X, known)
-        inputs = _with_labels(features, earlier[known, :n_earlier], input_names)
-        _fit(link, inputs, Y[known, level].astype(int), None if weight is None else weight[known])
-        return link
+        inputs = earlier[:, : level * chained]
+        return fit_link(estimator, data, Y[:, level], inputs, input_names, seed)
 
-    fitted = Parallel(data.n_jobs, prefer="threads")(
-        delayed(fit_link)(j) for j in range(Y.shape[1])
-    )
-    logits = constant_logits(Y, row_weight)
+    fitted, logits = fit_links(fit, len(order), data), constant_logits(Y, row_weight)
     return GenericLinks(fitted, constants, logits, input_names, chained)
 
 
-def _with_labels(X: Any, labels: np.ndarray, names: list[str] | None) -> Any:
+def fit_links(fit: Callable[[int, int | None], Any], n_links: int, data: TrainingData) -> list[Any]:
+    """Call `fit` on threads with each level and, if the user chose one, a seed of its own."""
+    seeds = np.random.default_rng(data.seed).integers(SEED_RANGE, size=(n_links,)).tolist()
+    return Parallel(data.n_jobs, prefer="threads")(
+        delayed(fit)(level, seed if data.seeded else None) for level, seed in enumerate(seeds)
+    )
+
+
+def fit_link(
+    estimator: Any,
+    data: TrainingData,
+    y: np.ndarray,
+    earlier: np.ndarray,
+    input_names: list[str] | None,
+    seed: int | None,
+) -> Any:
+    """Fit a clone on X and the `earlier` labels, on the rows where y is known."""
+    link, X, n_earlier = clone(estimator), data.X, earlier.shape[1]
+    if seed is not None:
+        seed_unseeded(link, seed)
+    if n_earlier:
+        _pass_labels_through(link, list(range(X.shape[1], X.shape[1] + n_earlier)))
+    known = np.flatnonzero(y != UNKNOWN)
+    features = X if len(known) == len(y) else take_rows(X, known)
+    inputs = with_labels(features, earlier[known], input_names)
+    _fit(link, inputs, y[known].astype(int), None if data.weight is None else data.weight[known])
+    return link
+
+
+def with_labels(X: Any, labels: np.ndarray, names: list[str] | None) -> Any:
     if names is None and isinstance(X, pd.DataFrame):
         X = X.to_numpy()
     if not labels.shape[1]:
@@ -169,7 +196,7 @@ def _with_labels(X: Any, labels: np.ndarray, names: list[str] | None) -> Any:
     return np.hstack([X, labels])
 
 
-def _unused_names(names: list[str], X: Any) -> list[str]:
+def unused_names(names: list[str], X: Any) -> list[str]:
     # LightGBM, for one, refuses punctuation in a column's name.
     if not all(name.isidentifier() for name in names):
         names = [f"label_{level}" for level in range(len(names))]

@@ -5,20 +5,28 @@ from typing import Any
 
 from labelchain._base.errors import InputError
 from labelchain._links.any_classifier import ClassifierLearner
+from labelchain._links.auto.learner import AutoLearner, AutoLinks
+from labelchain._links.classes.auto import AutoClassLearner
+from labelchain._links.classes.generic import ClassClassifierLearner
+from labelchain._links.classes.softmax import SoftmaxLearner
 from labelchain._links.logistic import LogisticLearner, LogisticLinks
 from labelchain._links.protocol import Learner
 
-# Types match exactly: a subclass may do anything, so it counts as any other classifier.
-LEARNERS: dict[type, Callable[[Any], Learner]] = {
-    LogisticLinks: LogisticLearner,
+Learners = tuple[Callable[[Any], Learner], Callable[[Any], Learner]]
+
+# For labels, and for multi-class targets. Types match exactly: a subclass may do anything, so it
+# counts as any other classifier.
+LEARNERS: dict[type, Learners] = {
+    LogisticLinks: (LogisticLearner, SoftmaxLearner),
+    AutoLinks: (AutoLearner, AutoClassLearner),
 }
 
 
-def learner_for(estimator: Any) -> Learner:
+def learner_for(estimator: Any, *, multi_class: bool = False) -> Learner:
     """Return the learner of an `estimator` parameter. None is `LogisticLinks()`."""
     estimator = LogisticLinks() if estimator is None else estimator
     if type(estimator) in LEARNERS:
-        return LEARNERS[type(estimator)](estimator)
+        return LEARNERS[type(estimator)][multi_class](estimator)
     if isinstance(estimator, type) or not hasattr(estimator, "predict_proba"):
         raise InputError(f"estimator must be a classifier with predict_proba, not {estimator!r}.")
-    return ClassifierLearner(estimator)
+    return ClassClassifierLearner(estimator) if multi_class else ClassifierLearner(estimator)

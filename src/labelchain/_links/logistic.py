@@ -79,7 +79,7 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
         weight = check_sample_weight(sample_weight, len(y))
         data = TrainingData(X, codes.astype(np.int8)[:, None], ["y"], weight)
         data = data if weight.all() else data.take(np.flatnonzero(weight))
-        fit = fit_chain(_settings(self, 0), data, np.arange(1), None)
+        fit = fit_chain(solver_settings(self, 0), data, np.arange(1), None)
         self.coef_, self.intercept_ = fit.scorer.weights.T, fit.scorer.intercept
         self.C_, self.n_iter_ = fit.C, fit.n_steps
         return self
@@ -120,7 +120,7 @@ class LogisticLearner:
     def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
         refuse_non_finite(data.X, data.feature_names)
         inputs = as_inputs(data.Y, data.row_weights) if chained else None
-        shared = _settings(self.estimator, data.seed), data, inputs
+        shared = solver_settings(self.estimator, data.seed), data, inputs
         return Learned(map_jobs(_learn_one, shared, orders))
 
     def for_order_search(self) -> "LogisticLearner":
@@ -133,7 +133,7 @@ def _learn_one(shared: tuple[SolverSettings, TrainingData, Any], order: np.ndarr
     return LinearLinks(fit.scorer, fit.coupling, fit.C)
 
 
-def _settings(learner: LogisticLinks, chain_seed: int) -> SolverSettings:
+def solver_settings(learner: LogisticLinks, chain_seed: int) -> SolverSettings:
     check_count("n_folds", learner.n_folds, 2, 100)
     check_count("n_repeats", learner.n_repeats, 1, 100)
     check_count("max_iter", learner.max_iter, 1, 100_000)

@@ -64,14 +64,7 @@ class ScoredLinks:
         return self.scorer.prepare(X)
 
     def block_rows(self, X: Any, n_sets: int, n_chains: int) -> int:
-        n_labels, width = self.n_labels, self.scorer.row_cost(X)
-        most = min(
-            _CACHED_CELLS // (n_chains * n_sets * (n_labels + 8)),
-            _CACHED_LOGITS // n_labels,
-            max(_CACHED_FEATURES // width, _FEWEST_COSTLY_ROWS),
-        )
-        fewest = _WORTH_A_THREAD // (width + _MULTIPLICATIONS_A_NODE * n_labels * n_sets)
-        return max(1, min(most, max(fewest, -(-X.shape[0] // _BLOCKS_A_BATCH))))
+        return cached_block_rows(self.scorer, X, self.n_labels, n_sets, n_chains)
 
     def trees(
         self, X: Any, rows: slice, conditions: RowConditions, shared: dict[int, Any]
@@ -113,3 +106,22 @@ class LinearLinks(ScoredLinks):
     def from_state(cls, state: dict[str, Any]) -> "LinearLinks":
         scorer = LinearScorer(state["weights"], state["intercept"])
         return cls(scorer, state["coupling"], state["C"])
+
+
+def cached_block_rows(
+    scorer: Scorer,
+    X: Any,
+    n_logits: int,
+    n_sets: int,
+    n_chains: int,
+    node_cost: int = _MULTIPLICATIONS_A_NODE,
+) -> int:
+    """Return how many rows fit the cache, and repay a thread."""
+    width = scorer.row_cost(X)
+    most = min(
+        _CACHED_CELLS // (n_chains * n_sets * (n_logits + 8)),
+        _CACHED_LOGITS // n_logits,
+        max(_CACHED_FEATURES // width, _FEWEST_COSTLY_ROWS),
+    )
+    fewest = _WORTH_A_THREAD // (width + node_cost * n_logits * n_sets)
+    return max(1, min(most, max(fewest, -(-X.shape[0] // _BLOCKS_A_BATCH))))

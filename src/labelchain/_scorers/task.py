@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from labelchain._base.folds import balanced_folds
 from labelchain._base.label_values import class_weights, constant_logit
 from labelchain._base.threads import count_threads
 from labelchain._base.training_data import TrainingData
-from labelchain._scorers.protocol import Scorer
 
 _N_FOLDS = 5
 
@@ -65,13 +64,20 @@ class FoldTask:
         return np.flatnonzero(self.fold == number)
 
 
+class LiftScorer(Protocol):
+    """A scorer inside a stack. It must be safe to call from several threads at once."""
+
+    def score(self, X: Any, rows: slice) -> np.ndarray:
+        """Return the lifts of some rows of a view's matrix: logits less the base logits."""
+
+
 class Trained(NamedTuple):
-    """A scorer of lifts, which are logits less the base logits, and its out-of-fold lifts.
+    """A scorer, and its out-of-fold lifts.
 
     `covers` marks the labels that it scores, if not all; the others have a lift of 0.
     """
 
-    scorer: Scorer
+    scorer: LiftScorer
     lifts: np.ndarray
     covers: np.ndarray | None = None
 

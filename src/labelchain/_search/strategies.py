@@ -212,7 +212,7 @@ class _Sampler(Strategy):
         # No set that was never drawn can have more than the mass that the drawn ones leave.
         undrawn = 1 - (np.exp(draws.log_proba) * (counts > 0)).sum(axis=1)
         rivals = np.maximum(draws.log_proba.max(axis=1), np.log(np.maximum(undrawn, 0) + 1e-9))
-        nodes = np.full(trees.n_rows, self._effort(request).nodes)
+        nodes = np.full(trees.n_rows, self.n_samples * trees.n_levels)
         return Leaves(draws.sets[rows, winner], draws.log_proba[rows, winner], nodes, rivals)
 
 

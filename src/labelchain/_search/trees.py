@@ -67,6 +67,10 @@ class ProbabilityTrees(Protocol):
     n_labels: int
     conditions: RowConditions
 
+    @property
+    def n_levels(self) -> int:
+        return self.n_labels
+
     def take(self, rows: np.ndarray) -> Self:
         """Return the trees of some rows."""
 

@@ -3,6 +3,7 @@
 import io
 import zipfile
 from collections.abc import Collection
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ class Encoder:
     def encode(self, value: Any) -> Any:
         if isinstance(value, np.generic):
             value = value.item()
+        elif isinstance(value, PurePath):
+            value = str(value)
         if value is None or isinstance(value, bool | int | float | str):
             return value
         if type(value) is list:

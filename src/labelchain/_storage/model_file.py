@@ -12,8 +12,11 @@ from labelchain import __version__
 from labelchain._base.errors import InputError
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.ensemble import ChainEnsemble
+from labelchain._estimators.multi_target import MultiTargetChain
 from labelchain._storage.archive import read_archive, write_archive
 from labelchain._storage.codec import Decoder, Encoder, UntrustedTypes
+
+_MODELS = (ProbabilisticClassifierChain, ChainEnsemble, MultiTargetChain)
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -58,4 +61,4 @@ def load(path: str | os.PathLike[str], *, trusted: Collection[str] = ()) -> Any:
 
 def _last_step(model: Any) -> Any:
     last = model[-1] if type(model) is Pipeline else model
-    return last if type(last) in (ProbabilisticClassifierChain, ChainEnsemble) else None
+    return last if type(last) in _MODELS else None

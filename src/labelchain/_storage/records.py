@@ -27,6 +27,8 @@ from labelchain._base.state import PARTS, are_names
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.ensemble import ChainEnsemble
 from labelchain._estimators.findings import Findings
+from labelchain._estimators.multi_target import MultiTargetChain
+from labelchain._estimators.targets import Targets
 from labelchain._inference.member import Member
 from labelchain._inference.mixture import Mixture
 from labelchain._io.schema import Schema
@@ -134,6 +136,24 @@ def _restore_model(model: Any, **state: Any) -> Any:
     return model
 
 
+def _targets_state(model: MultiTargetChain) -> Fields:
+    return {"targets": model._chain.targets, **_model_state(model._chain)}
+
+
+def _restore_targets(model: MultiTargetChain, targets: Targets, **state: Any) -> MultiTargetChain:
+    chain = _restore_model(model._unfitted(targets), **state)
+    (member,), layout = chain._mixture.members, targets.layout
+    fits = (
+        chain.label_names_ == targets.column_names
+        and np.array_equal(layout.column_order(layout.target_order(member.order)), member.order)
+        and np.array_equal(member.links.layout.owners, layout.reordered(member.order).owners)
+        and np.array_equal(member.links.layout.sizes, layout.reordered(member.order).sizes)
+    )
+    if not fits:
+        raise InputError("The links do not fit the targets.")
+    return model._adopt(chain)
+
+
 def _hierarchy(parents: Any, names: list[str]) -> Hierarchy | None:
     if parents is None:
         return None
@@ -166,6 +186,7 @@ def records() -> dict[str, Record]:
     return {
         "chain": _estimator(ProbabilisticClassifierChain, _model_state, _restore_model),
         "ensemble": _estimator(ChainEnsemble, _model_state, _restore_model),
+        "multi_target": _estimator(MultiTargetChain, _targets_state, _restore_targets),
         "pipeline": _attributes(Pipeline, "steps", build=_build_pipeline),
         "csr": _attributes(
             sparse.csr_array, "data", "indices", "indptr", "shape", build=_build_csr

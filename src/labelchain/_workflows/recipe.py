@@ -16,6 +16,7 @@ from labelchain._estimators.interface import check_settings, settings_of
 from labelchain._features.rbf import RbfFeatures
 from labelchain._features.table import NumberFeatures, TableFeatures
 from labelchain._io.dataset import Dataset
+from labelchain._links.auto.learner import AutoLinks
 from labelchain._links.logistic import LogisticLinks
 from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._scorers.logistic.chain import check_size
@@ -114,8 +115,6 @@ class Recipe:
         if self.C is not None and self.learner not in ("logistic", "rbf"):
             raise InputError(f"--C does not apply to --learner {self.learner}.")
         if self.learner == "auto":
-            from labelchain import AutoLinks  # type: ignore[attr-defined]
-
             return AutoLinks(embedding=self.embed)
         if self.learner in ("forest", "boosting"):
             return TreeClassifier(self.learner)

@@ -114,4 +114,5 @@ def relevance(rows: DesignRows, problem: Problem, weights: np.ndarray) -> np.nda
     errors = share * (problem.target - (share * problem.target).sum(axis=0))
     variance = summed(share, squared=True) - np.square(summed(share))
     strength = np.square(summed(errors)) / np.maximum(variance, 1e-12)
-    return np.maximum(strength / np.maximum(strength[:-1].mean(axis=0), 1e-30), 1e-4)
+    mean = strength[:-1].sum(axis=0) / max(len(strength) - 1, 1)
+    return np.maximum(strength / np.maximum(mean, 1e-30), 1e-4)

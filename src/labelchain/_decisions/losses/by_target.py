@@ -1,0 +1,30 @@
+"""Hamming loss for multi-class targets: the share of wrong targets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from labelchain._base.label_values import UNKNOWN
+from labelchain._base.layout import Layout
+from labelchain._decisions.belief import Belief
+from labelchain._decisions.choices import Choices
+from labelchain._decisions.losses.hamming import Hamming
+
+
+@dataclass(frozen=True)
+class TargetHamming(Hamming):
+    """Picks each target's likeliest class."""
+
+    layout: Layout
+
+    def decide(self, belief: Belief, choices: Choices) -> np.ndarray:
+        proba, targets = self.layout.by_slot(belief.marginals), range(len(self.layout))
+        codes = [proba[:, self.layout.slots(target)].argmax(axis=1) for target in targets]
+        return self.layout.indicators(np.column_stack(codes))
+
+    def score(
+        self, truth: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None = None
+    ) -> float:
+        codes = self.layout.codes(np.where((truth == 0) | (truth == 1), truth, UNKNOWN))
+        is_wrong = codes != self.layout.codes(predicted)
+        return super().score(np.where(codes == UNKNOWN, UNKNOWN, 0), is_wrong, weight)

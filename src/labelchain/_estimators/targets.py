@@ -1,0 +1,180 @@
+"""Multi-class targets as users hand them in, and as the 0/1 columns that a chain works on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from labelchain._base.errors import InputError
+from labelchain._base.label_names import columns_of, default_names
+from labelchain._base.label_values import UNKNOWN
+from labelchain._base.layout import NO_CLASS, Layout
+from labelchain._base.limits import MAX_ALL_CLASSES, MAX_CLASSES, MAX_LABEL_CELLS, MAX_TARGETS
+from labelchain._base.messages import shown
+from labelchain._base.state import are_names, damaged, stored_as
+from labelchain._features.coercion import as_pandas
+
+# So few classes are never taken for an id, however few the rows.
+_ALWAYS_CLASSES = 20
+
+
+@stored_as("targets")
+@dataclass(frozen=True)
+class Targets:
+    """Each target's name and its classes, in the order of their codes.
+
+    A target whose classes are 0 and 1, or False and True, is a yes/no label.
+    """
+
+    names: list[str]
+    classes: list[list[Any]]
+
+    def __post_init__(self) -> None:
+        if not are_names(self.names) or len(self.names) != len(self.classes):
+            raise damaged("names")
+        for own in self.classes:
+            if not all(isinstance(one, str | int | float) for one in own):
+                raise damaged("classes")
+
+    @classmethod
+    def of(cls, Y: Any) -> "Targets":
+        table, names = _table(Y, "Y")
+        if len(names) > MAX_TARGETS:
+            raise InputError(f"Y has {len(names):,} targets; the limit is {MAX_TARGETS:,}.")
+        classes = [_classes(table.iloc[:, at], name) for at, name in enumerate(names)]
+        if (total := sum(map(len, classes))) > MAX_ALL_CLASSES or total * len(
+            table
+        ) > MAX_LABEL_CELLS:
+            raise InputError(
+                f"The targets have {total:,} classes in all. The limit is {MAX_ALL_CLASSES:,}, "
+                f"and {MAX_LABEL_CELLS:,} for rows times classes."
+            )
+        return cls(names, classes)
+
+    @cached_property
+    def layout(self) -> Layout:
+        sizes = np.array([len(own) for own in self.classes])
+        return Layout(sizes, np.array([own == [0, 1] for own in self.classes]))
+
+    @cached_property
+    def column_names(self) -> list[str]:
+        """A label keeps its name, and a class is named `target=class`."""
+        return [
+            column
+            for name, own, is_label in zip(
+                self.names, self.classes, self.layout.is_label, strict=True
+            )
+            for column in ([name] if is_label else [f"{name}={one}" for one in own])
+        ]
+
+    @property
+    def class_columns(self) -> dict[str, list[int]]:
+        """The columns of each target that is not a label."""
+        places = np.flatnonzero(~self.layout.is_label)
+        return {self.names[at]: np.flatnonzero(self.layout.owners == at).tolist() for at in places}
+
+    @cached_property
+    def arrays(self) -> list[np.ndarray]:
+        """Each target's classes, as numbers if they all are."""
+        return [np.array(own, object if str in map(type, own) else None) for own in self.classes]
+
+    @cached_property
+    def _by_slot(self) -> np.ndarray:
+        if any(own.dtype == object for own in self.arrays):
+            return np.array([one for own in self.classes for one in own], object)
+        return np.concatenate(self.arrays)
+
+    def decoded(self, codes: np.ndarray) -> np.ndarray:
+        """Turn codes (..., targets) into classes, with None for a code that is no class."""
+        classes = self._by_slot.take(codes + self.layout.starts[:-1], mode="clip")
+        return (
+            classes if codes.min(initial=0) >= 0 else np.where(codes < 0, np.array(None), classes)
+        )
+
+    def columns(self, Y: Any, argument: str = "Y", *, partial: bool = False) -> np.ndarray:
+        """Return classes as columns of 0, 1 or NaN. A class that is not known sets no column.
+
+        With `partial`, a DataFrame may name only some targets, and every class must be known.
+        """
+        table, names = _table(Y, argument)
+        places: Sequence[int] = range(len(names))
+        if names != default_names(len(names)) and self.names != default_names(len(self.names)):
+            places = columns_of(names, self.names, argument)
+        if len(places) != len(self.names) and (not partial or isinstance(places, range)):
+            raise InputError(f"{argument} must have {len(self.names)} targets, not {len(names)}.")
+        codes = np.full((len(table), len(self.names)), UNKNOWN, np.int32)
+        for at, target in enumerate(places):
+            code_of = {one: code for code, one in enumerate(self.classes[target])}
+            cells, values = _factorized(table.iloc[:, at], self.names[target])
+            own = [UNKNOWN if one is None else code_of.get(one, NO_CLASS) for one in values]
+            if NO_CLASS in own and (partial or self.layout.is_label[target]):
+                raise InputError(
+                    f"{argument} has {shown(values[own.index(NO_CLASS)])} for the target "
+                    f"{shown(self.names[target])}, which has no such class."
+                )
+            codes[:, target] = np.array([*own, UNKNOWN])[cells]
+        sets = self.layout.indicators(codes)
+        return np.where(sets == UNKNOWN, np.float32("nan"), sets)
+
+
+def _table(Y: Any, argument: str) -> tuple[pd.DataFrame, list[str]]:
+    if Y is None:
+        raise InputError("A chain requires y to be passed, but the target y is None.")
+    Y = Y.toarray() if sparse.issparse(Y) else as_pandas(Y)
+    if isinstance(Y, pd.Series):
+        Y = Y.to_frame(0 if Y.name is None else Y.name)
+    if not isinstance(Y, pd.DataFrame):
+        # A plain list may mix strings and numbers, which NumPy would turn all into strings.
+        Y = np.asarray(Y, object if isinstance(Y, list | tuple) else None)
+        Y = pd.DataFrame(Y) if Y.ndim in (1, 2) else Y
+    if Y.ndim != 2 or not Y.size:
+        raise InputError(f"{argument} must have shape (rows, targets), not {Y.shape}.")
+    is_numbered = list(Y.columns) == list(range(Y.shape[1]))
+    names = default_names(Y.shape[1]) if is_numbered else [str(name) for name in Y.columns]
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"{argument} has two columns named {repeated!r}.")
+    return Y, names
+
+
+def _factorized(column: pd.Series, name: str) -> tuple[np.ndarray, list[Any]]:
+    """Return each cell's place among the distinct values, of which a blank one is None."""
+    try:
+        cells, distinct = pd.factorize(column)
+    except (TypeError, NotImplementedError):
+        raise InputError(f"The target {shown(name)} holds lists. A cell is one class.") from None
+    values: list[Any] = [one.item() if isinstance(one, np.generic) else one for one in distinct]
+    for at, one in enumerate(values):
+        if not isinstance(one, str | int | float) or one in (np.inf, -np.inf):
+            raise InputError(
+                f"The target {shown(name)} holds {one!r}. Classes are strings or finite numbers."
+            )
+        if isinstance(one, str):
+            values[at] = one if one.strip() else None
+        elif isinstance(one, float) and one.is_integer() and abs(one) < 2**53:
+            values[at] = int(one)
+    return cells, values
+
+
+def _classes(column: pd.Series, name: str) -> list[Any]:
+    cells, values = _factorized(column, name)
+    classes = sorted(set(values) - {None}, key=lambda one: (isinstance(one, str), one))
+    n_known = np.array([*(one is not None for one in values), False])[cells].sum()
+    if not classes:
+        raise InputError(f"The target {shown(name)} is blank in every row.")
+    if len(classes) > max(_ALWAYS_CLASSES, n_known / 2):
+        raise InputError(
+            f"The target {shown(name)} has {len(classes):,} different values in {n_known:,} rows, "
+            "so it is an id or a continuous measurement, not a set of classes."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"The target {shown(name)} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}."
+        )
+    if set(classes) <= {0, 1}:
+        return [False, True] if isinstance(classes[0], bool) else [0, 1]
+    return classes

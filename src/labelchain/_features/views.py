@@ -1,0 +1,228 @@
+"""Raw X as the matrices that a stack's scorers read."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from labelchain._base.errors import InputError
+from labelchain._base.state import damaged, stored_as
+from labelchain._features.characters import unit_rows
+from labelchain._features.coercion import as_numbers, as_rows, is_ready
+from labelchain._features.table import TableFeatures
+
+# Wide data with fewer nonzero cells than this is read as counts of words.
+_MOSTLY_ZERO, _FEWEST_COUNT_COLUMNS = 0.15, 50
+# In standard deviations: past here, numbers grow only as their logarithm.
+_STRAIGHT_UP_TO = 3.0
+_SAMPLED_ROWS = 10_000
+_LARGEST = np.float64(1e100)
+
+
+@stored_as("scaled_numbers")
+@dataclass(frozen=True, eq=False)
+class ScaledNumbers:
+    """Standardised columns with their tails drawn in, then a flag for each column in `gaps`."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    gaps: np.ndarray
+
+    def __post_init__(self) -> None:
+        if (
+            self.centre.shape != self.scale.shape
+            or not (np.isfinite(self.centre) & (self.scale > 0)).all()
+        ):
+            raise damaged("scale")
+        if (
+            self.gaps.dtype != np.int64
+            or not ((self.gaps >= 0) & (self.gaps < len(self.scale))).all()
+        ):
+            raise damaged("gaps")
+
+    @classmethod
+    def fit(cls, X: Any) -> "ScaledNumbers":
+        X = _dense(X)
+        sample = np.sort(X[:: -(-len(X) // _SAMPLED_ROWS)].astype(np.float64), axis=0)
+        counts, columns = np.count_nonzero(~np.isnan(sample), axis=0), np.arange(X.shape[1])
+        last = np.maximum(counts - 1, 0)
+        low, high = (sample[places, columns] for places in (counts // 100, last - counts // 100))
+        # The outer percents do not set the scale, unless nothing else varies.
+        sample = np.where(low < high, np.clip(sample, low, high), sample)
+        centre = np.nansum(sample, axis=0) / np.maximum(counts, 1)
+        spread = np.sqrt(np.nansum(np.square(sample - centre), axis=0) / np.maximum(counts, 1))
+        scale = np.where(spread > 1e-12 * np.abs(centre), spread, 1)
+        return cls(centre, scale, np.flatnonzero(np.isnan(X).any(axis=0)).astype(np.int64))
+
+    def transform(self, X: Any) -> np.ndarray:
+        X = _dense(X)
+        if X.shape[1] != len(self.centre):
+            raise InputError(
+                f"The model needs {len(self.centre)} numeric columns, not {X.shape[1]}."
+            )
+        scaled = (X - self.centre) / self.scale
+        if (outside := ~(np.abs(scaled) <= _STRAIGHT_UP_TO)).any():
+            tails = scaled[outside]
+            drawn_in = np.copysign(
+                _STRAIGHT_UP_TO + np.log(np.abs(tails) - _STRAIGHT_UP_TO + 1), tails
+            )
+            scaled[outside] = np.where(np.isnan(tails), 0, np.clip(drawn_in, -30, 30))
+        return np.hstack([scaled, np.isnan(X[:, self.gaps])]) if len(self.gaps) else scaled
+
+
+@stored_as("weighted_counts")
+@dataclass(frozen=True, eq=False)
+class WeightedCounts:
+    """TF-IDF of the `used` columns of a sparse matrix, each in the `unit` of its usual value."""
+
+    used: np.ndarray
+    unit: np.ndarray
+    idf: np.ndarray
+
+    def __post_init__(self) -> None:
+        shaped = self.used.ndim == 1 and self.used.shape == self.unit.shape == self.idf.shape
+        if not (shaped and len(self.used) and ((self.unit > 0) & (np.abs(self.idf) < 100)).all()):
+            raise damaged("idf")
+
+    @classmethod
+    def fit(cls, X: Any) -> "WeightedCounts":
+        _, columns, values = _entries(X)
+        used, places = np.unique(np.append(columns, 0), return_inverse=True)
+        counts = np.bincount(places[:-1], minlength=len(used))
+        unit = np.exp(
+            np.bincount(places[:-1], np.log(np.abs(values)), len(used)) / np.maximum(counts, 1)
+        )
+        return cls(used, unit, np.log((X.shape[0] + 1) / (counts + 1)) + 1)
+
+    def transform(self, X: Any) -> sparse.csr_array:
+        rows, columns, values = _entries(X)
+        places = np.minimum(np.searchsorted(self.used, columns), len(self.used) - 1)
+        known = self.used[places] == columns
+        places, values = places[known], values[known]
+        values = (
+            np.copysign(np.log1p(np.abs(values) / self.unit[places]), values) * self.idf[places]
+        )
+        return unit_rows(rows[known], places, values, (X.shape[0], len(self.used)))
+
+
+@stored_as("table_view")
+@dataclass(frozen=True, eq=False)
+class TableView:
+    """A table's `numeric` columns, by position, beside the categories and words of its others."""
+
+    numeric: list[int]
+    numbers: ScaledNumbers | None
+    others: TableFeatures
+
+    @property
+    def text_columns(self) -> list[str]:
+        return [name for name, kind in self.others.kinds_.items() if kind == "text"]
+
+    def transform(self, X: Any) -> Any:
+        others = self.others.transform(X)
+        if self.numbers is None:
+            return others
+        numbers = self.numbers.transform(
+            X.iloc[:, self.numeric].to_numpy(np.float64, na_value=np.nan)
+        )
+        if not sparse.issparse(others):
+            return np.hstack([numbers, others])
+        # Together the numbers weigh as much as one text.
+        return sparse.hstack([sparse.csr_array(numbers / np.sqrt(numbers.shape[1])), others], "csr")
+
+
+@stored_as("text_view")
+@dataclass(frozen=True, eq=False)
+class TextView:
+    """The text columns of each row as one text, through character n-grams or an embedding."""
+
+    columns: list[str]
+    encoder: Any
+
+    def transform(self, X: Any) -> Any:
+        return self.encoder.transform(joined_texts(X, self.columns))
+
+    def training_matrix(self, X: Any, n_threads: int) -> Any:
+        """An embedding is slow enough to want threads; in prediction, the blocks have them."""
+        return self.encoder.transform(joined_texts(X, self.columns), n_threads)
+
+
+def as_raw_table(X: Any) -> Any:
+    """Return X as a DataFrame, or as numbers. A list or Series of texts becomes one column."""
+    if is_ready(X):
+        return X
+    X = as_rows(X)
+    if isinstance(X, pd.DataFrame):
+        if not X.size:
+            raise InputError("X has no columns.")
+        return X
+    if X.ndim == 1 and pd.api.types.infer_dtype(X, skipna=True) in ("string", "empty"):
+        return pd.DataFrame({0: pd.array(np.asarray(X, object), "string")})
+    return as_numbers(X)
+
+
+def fit_main_view(X: Any) -> ScaledNumbers | WeightedCounts | TableView:
+    """Return the view of all the columns of an array, a CSR matrix or a DataFrame."""
+    if isinstance(X, pd.DataFrame):
+        numeric = [at for at, kind in enumerate(X.dtypes) if pd.api.types.is_numeric_dtype(kind)]
+        numbers = X.iloc[:, numeric].to_numpy(np.float64, na_value=np.nan)
+        if len(numeric) < X.shape[1]:
+            others = TableFeatures().fit(X.iloc[:, np.delete(np.arange(X.shape[1]), numeric)])
+            return TableView(numeric, ScaledNumbers.fit(numbers) if numeric else None, others)
+        X = numbers
+    X = as_numbers(X)
+    n_cells = X.shape[0] * X.shape[1]
+    if sparse.issparse(X):
+        is_wide_and_empty = X.nnz < _MOSTLY_ZERO * n_cells
+    else:
+        is_wide_and_empty = np.count_nonzero(X) < _MOSTLY_ZERO * n_cells
+    is_counts = is_wide_and_empty and X.shape[1] >= _FEWEST_COUNT_COLUMNS
+    return WeightedCounts.fit(X) if is_counts else ScaledNumbers.fit(X)
+
+
+def joined_texts(X: pd.DataFrame, columns: list[str]) -> list[str]:
+    places = {str(name): place for place, name in enumerate(X.columns)}
+    cells = zip(*(X.iloc[:, places[name]].tolist() for name in columns), strict=True)
+    return ["\n".join(filter(None, map(_text, row))) for row in cells]
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, list | tuple | np.ndarray):
+        return " ".join(map(str, cell))
+    return "" if not isinstance(cell, str) and pd.isna(cell) else str(cell)
+
+
+def _numbers(X: Any) -> Any:
+    if isinstance(X, pd.DataFrame) and all(map(pd.api.types.is_numeric_dtype, X.dtypes)):
+        return X.to_numpy(np.float64, na_value=np.nan)
+    return as_numbers(X)
+
+
+def _dense(X: Any) -> np.ndarray:
+    X = _numbers(X)
+    X = X.toarray() if sparse.issparse(X) else X
+    if (huge := np.abs(X) > _LARGEST).any():
+        raise _too_large(int(huge.any(axis=0).argmax()))
+    return X
+
+
+def _entries(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the rows, columns and values of the cells that are neither 0 nor missing."""
+    X = _numbers(X)
+    X = X if sparse.issparse(X) else sparse.csr_array(X)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    sizes = np.abs(X.data)
+    if (huge := sizes > _LARGEST).any():
+        raise _too_large(int(X.indices[huge.argmax()]))
+    rows, kept = np.arange(X.shape[0]).repeat(np.diff(X.indptr)), sizes > 1e-100
+    return rows[kept], X.indices[kept], X.data[kept].astype(np.float64)
+
+
+def _too_large(column: int) -> InputError:
+    return InputError(
+        f"Numeric column {column} of X has an infinite value, or one beyond ±{_LARGEST:g}."
+    )

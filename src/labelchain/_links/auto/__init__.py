@@ -1,0 +1,1 @@
+"""The auto learner: a chain on a stack of scorers."""

@@ -1,0 +1,151 @@
+"""Fitting the chain on a stack's out-of-fold logits.
+
+First come weights that all links share. Then each link gets a ridge fit on the residuals of the
+earlier labels, on what is expected of every label, and on its own logit. It stays linear in y.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from labelchain._base.label_values import UNKNOWN
+from labelchain._base.threads import run_each, stop_flag
+from labelchain._links.auto.head import N_TERMS, Head, above, marginals, terms
+from labelchain._scorers.logistic.design import Design
+from labelchain._scorers.logistic.lane_group import LaneGroup
+from labelchain._scorers.logistic.lanes import WIDTH
+from labelchain._scorers.logistic.newton import minimise, new_table, new_workspace
+from labelchain._scorers.logistic.products import multiply
+from labelchain._scorers.pooled import Cells, fit_pooled
+from labelchain._scorers.task import FoldTask, log_loss
+
+_GRID = 10 ** np.arange(-2, 1.1, 0.5)
+# Penalties, as multiples of that on an earlier label's residual.
+_ON_OWN, _ON_EXPECTED, _ON_INTERCEPT = 30.0, 3.0, 0.3
+_TOLERANCE, _MAX_STEPS = 1e-3, 30
+# Past this many rows times labels, further folds would only confirm the choice of C.
+_TUNING_CELLS = 1_500_000
+_SPARE_ENTRIES, _SAMPLED_ROWS = 24, 2000
+
+
+class HeadFit(NamedTuple):
+    head: Head
+    coupling: np.ndarray
+
+
+def held_out_folds(task: FoldTask) -> range:
+    return range(min(task.n_folds, -(-_TUNING_CELLS * task.n_folds // task.Y.size)))
+
+
+def fit_heads(
+    z: np.ndarray, Y: np.ndarray, task: FoldTask, ancestors: sparse.csr_array | None, chained: bool
+) -> list[HeadFit]:
+    """Return a fit without each of `held_out_folds`, then one on all rows. All is in chain order.
+
+    The links learn `task.Y`, and later links see `Y`.
+    """
+    n_labels, proba = task.n_labels, marginals(z, ancestors)
+    floor = sparse_floor(proba, Y)
+    expected = above(proba, floor)
+    # An unknown label is as expected, and so tells later links nothing.
+    residuals = np.where(Y == UNKNOWN, 0, Y - expected) * np.float32(chained)
+    pooled, offset = _fit_shared(z, proba, residuals, task)
+    centre = z.mean(axis=0)
+    scattered = sparse.hstack(list(map(sparse.csr_array, (expected, residuals))), "csr", np.float32)
+    scattered.indices = scattered.indices.astype(np.int32, copy=False)
+    del proba, expected, residuals
+    n_fits = len(held_out_folds(task)) + 1
+    weights = np.zeros((n_fits, 2 * n_labels + 2, n_labels), np.float32)
+
+    def fit_group(first: int) -> None:
+        links = slice(first, min(first + WIDTH, n_labels))
+        width = links.stop - first
+        dense = np.hstack([offset[:, links], z[:, links] - centre[links]]).astype(np.float32)
+        n_features = 2 * width + n_labels
+        ones, columns = np.ones(n_features), np.arange(n_features)
+        design = Design(dense, scattered, ones, 0 * ones, columns, n_features)
+        group = LaneGroup(design, task.Y, task.weight, first, chained=True)
+        for fitted, table in zip(weights, _tuned(group, task), strict=True):
+            fitted[: len(table) - 2 * width - 1, links] = table[2 * width : -1, :width]
+            fitted[-2, links], fitted[-1, links] = (
+                table[width:].diagonal()[:width],
+                table[-1, :width],
+            )
+
+    run_each(fit_group, range(0, n_labels, WIDTH)[::-1], task.n_threads)
+    fits = []
+    for fitted in weights:
+        own, intercept = fitted[-2:].astype(np.float64)
+        coupling = np.triu(fitted[n_labels:-2] + pooled[-2] * chained, 1)
+        intercept += pooled[-1] - own * centre
+        from_expected = fitted[:n_labels] - coupling
+        head = Head(intercept, 1 + own, pooled[:N_TERMS], from_expected, floor, ancestors)
+        fits.append(HeadFit(head, coupling))
+    return fits
+
+
+def sparse_floor(proba: np.ndarray, Y: np.ndarray) -> float:
+    """Keep, on average, a few times as many probabilities in a row as it has labels."""
+    kept = (_SPARE_ENTRIES + 2 * np.count_nonzero(Y == 1) / len(Y)) / Y.shape[1]
+    sample = proba[:: -(-len(Y) // _SAMPLED_ROWS)]
+    return min(float(np.quantile(sample, 1 - kept)), 0.5) if kept < 1 else 0.0
+
+
+def _fit_shared(
+    z: np.ndarray, proba: np.ndarray, residuals: np.ndarray, task: FoldTask
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return weights for the terms, the earlier residuals' sum and 1; and the logits they give."""
+    cells = Cells.sample(task, z)
+    columns = [*terms(z, proba), residuals.cumsum(axis=1) - residuals, np.ones_like(z)]
+    features = np.column_stack([cells.of(column) for column in columns]).astype(np.float64)
+    width = len(columns)
+    lowest, closed = np.full(width, -np.inf), np.zeros(width, bool)
+    pooled = fit_pooled(features, cells.of(z), cells, np.eye(width), lowest, closed).weights
+    offset = z.copy()
+    for weight, column in zip(pooled, columns, strict=True):
+        offset += np.float32(weight) * column
+    return pooled, offset
+
+
+def _tuned(group: LaneGroup, task: FoldTask) -> list[np.ndarray]:
+    """Raise C while the held-out loss falls. Return the folds' weights, then those on all rows."""
+    folds = [_Ridge(group, task.without(number)) for number in held_out_folds(task)]
+    tests = [task.within(number) for number in held_out_folds(task)]
+    posed = [group.pose(rows)[0] for rows in tests]
+    best, lowest = (_GRID[0], [fold.weights for fold in folds]), np.inf
+    for C in _GRID:
+        loss = 0.0
+        for fold, rows, test in zip(folds, tests, posed, strict=True):
+            logits = new_table(len(test.chosen))
+            multiply(test, fold.solve(C), logits)
+            truth = task.Y[rows, group.links]
+            loss += log_loss(logits[: len(rows), : group.n_links], truth, task.weight[rows])
+        if not loss < lowest:
+            break
+        best, lowest = (C, [fold.weights.copy() for fold in folds]), loss
+    final = _Ridge(group, np.arange(len(task.Y)))
+    final.weights[:] = np.mean(best[1], axis=0)
+    return [*best[1], final.solve(best[0])]
+
+
+class _Ridge:
+    """The first columns are each lane's offset, held at weight 1, and then each lane's logit."""
+
+    def __init__(self, group: LaneGroup, rows: np.ndarray) -> None:
+        self._rows, self._problem = group.pose(rows)
+        self.weights, width = group.start(self._problem), group.n_links
+        own, mask = np.eye(width, WIDTH), self._problem.mask
+        self.weights[-1], self.weights[:width] = 0, own
+        mask[:width], mask[width : 2 * width] = 0, own * mask[-1]
+        self._strength = np.ones((len(mask), 1))
+        self._strength[:width], self._strength[width : 2 * width] = 0, _ON_OWN
+        self._strength[2 * width : len(mask) - 1 - group.n_labels_seen] = _ON_EXPECTED
+        self._strength[-1] = _ON_INTERCEPT
+
+    def solve(self, C: float) -> np.ndarray:
+        self._problem.penalty[:] = self._strength / C
+        work = new_workspace(len(self._rows.chosen), len(self.weights))
+        limits = _TOLERANCE, _MAX_STEPS, new_table(1), stop_flag()
+        minimise(self._rows, self._problem, self.weights, work, *limits)
+        return self.weights

@@ -1,0 +1,139 @@
+"""AutoLinks: a stack of scorers under one chain."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+from labelchain._base.arrays import check_sparse_structure
+from labelchain._base.cluster import map_jobs
+from labelchain._base.errors import InputError
+from labelchain._base.limits import MAX_AUTO_CELLS, MAX_AUTO_LABELS
+from labelchain._base.progress import report_progress
+from labelchain._base.state import stored_as
+from labelchain._base.threads import single_threaded_blas
+from labelchain._base.training_data import TrainingData
+from labelchain._features.views import as_raw_table
+from labelchain._links.auto.head import StackedLinks
+from labelchain._links.auto.head_fit import HeadFit, fit_heads, held_out_folds
+from labelchain._links.protocol import HeldOut, Learned
+from labelchain._scorers.stacking import Stacked, check_scorers, fit_stack
+from labelchain._scorers.task import FoldTask
+
+_FEWEST_ROWS = 5
+
+
+@stored_as("auto")
+class AutoLinks(BaseEstimator):
+    """A learner that blends several models of X, and needs no tuning.
+
+    It takes arrays, sparse matrices, lists of texts, and DataFrames with text, categories and
+    missing values. Each scorer is trained on five inner folds. Their out-of-fold logits choose the
+    scorers and their weights, train the chain, and give the model thresholds and calibration.
+
+    Parameters
+    ----------
+    scorers : list of names or classifiers, optional
+        From "logistic", "relevance", "characters", "rbf", "forest", "boosting", "embedding" and
+        "embedding-rbf". A scikit-learn classifier is fitted for each label and fold, on the
+        columns as numbers. None is every name that suits the data.
+    embedding : str or path, optional
+        A text encoder in ONNX form, by its name on the Hugging Face hub or its folder. It needs
+        the `embed` extra. `fit` downloads it; nothing else does.
+    """
+
+    # Stored models name the class by this path, which outlives any move.
+    __module__ = "labelchain"
+
+    def __init__(self, scorers: Sequence[Any] | None = None, embedding: Any = None) -> None:
+        self.scorers = scorers
+        self.embedding = embedding
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+
+class GivenLogits:
+    """The scorer of held-out rows, whose X is their out-of-fold logits."""
+
+    def prepare(self, X: Any) -> Any:
+        return X
+
+    def row_cost(self, X: Any) -> int:
+        return X.shape[1]
+
+    def score(self, X: Any, rows: slice) -> np.ndarray:
+        return X[rows].astype(np.float64)
+
+
+@dataclass(frozen=True)
+class AutoLearner:
+    """Fits one stack, and on it a chain in each order."""
+
+    estimator: AutoLinks
+
+    def prepare(self, X: Any, names: Any) -> Any:
+        check_scorers(self.estimator.scorers)
+        X = as_raw_table(X)
+        check_sparse_structure(X)
+        return X
+
+    def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
+        task, (stack, logits, note) = self.stacked(data)
+        report_progress("Training the chain", 0.9)
+        fits = map_jobs(_fit_order, (logits, replace(data, X=None), task, chained), orders)
+
+        def links(scorer: Any, number: int) -> list[StackedLinks]:
+            chosen = zip((fit[number] for fit in fits), orders, strict=True)
+            return [StackedLinks(scorer, fit.coupling, order, fit.head) for fit, order in chosen]
+
+        held_out = [
+            HeldOut(rows, links(GivenLogits(), number), logits[rows])
+            for number in held_out_folds(task)
+            for rows in [task.within(number)]
+        ]
+        return Learned(links(stack, -1), held_out, {"scorers": note})
+
+    def stacked(self, data: TrainingData) -> tuple[FoldTask, Stacked]:
+        _check_size(data)
+        task = FoldTask.of(data)
+        return task, fit_stack(data.X, task, self.estimator.scorers, self.estimator.embedding)
+
+    def for_order_search(self) -> "AutoLearner":
+        return AutoLearner(AutoLinks(["logistic"]))
+
+
+def _check_size(data: TrainingData) -> None:
+    n_rows, n_labels = data.Y.shape
+    if n_labels > MAX_AUTO_LABELS or data.Y.size > MAX_AUTO_CELLS:
+        raise InputError(
+            f"{n_rows:,} rows of {n_labels:,} labels are past the limits of the auto learner: "
+            f"{MAX_AUTO_LABELS:,} labels, and {MAX_AUTO_CELLS:,} rows times labels."
+        )
+    if (n_rows if data.groups is None else len(np.unique(data.groups))) < _FEWEST_ROWS:
+        unit = "rows" if data.groups is None else "groups"
+        raise InputError(f"The auto learner needs at least {_FEWEST_ROWS} {unit}, for its folds.")
+
+
+def _fit_order(
+    shared: tuple[np.ndarray, TrainingData, FoldTask, bool], order: np.ndarray
+) -> list[HeadFit]:
+    logits, data, task, chained = shared
+    ancestors = _ancestors(data.parents, order) if data.parents else None
+    task = replace(task, Y=task.Y[:, order])
+    with single_threaded_blas():
+        return fit_heads(logits[:, order], data.Y[:, order], task, ancestors, chained)
+
+
+def _ancestors(parents: Sequence[Sequence[int]], order: np.ndarray) -> sparse.csr_array:
+    above = np.zeros((len(order), len(order)), bool)
+    for child in order:
+        for parent in parents[child]:
+            above[child] |= above[parent]
+            above[child, parent] = True
+    return sparse.csr_array(above[np.ix_(order, order)], dtype=np.float32)

@@ -1,0 +1,1 @@
+"""Links for multi-class targets, and their learners."""

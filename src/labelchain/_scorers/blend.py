@@ -1,0 +1,77 @@
+"""Blending the scorers' out-of-fold lifts into one logit a label, and dropping idle scorers."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from labelchain._scorers.pooled import Cells, fit_pooled
+from labelchain._scorers.task import FoldTask, Trained
+
+# Ridge penalties: on a weight, and on its distance from that scorer's weight for other labels.
+_RIDGE, _POOLING = 1.0, 10.0
+# A scorer stays if the loss would rise by this share without it.
+_LEAST_RISE = 2e-4
+
+
+class Blend(NamedTuple):
+    """A label's logit is its `intercept`, plus each scorer's lift times `weights` (scorers, m)."""
+
+    weights: np.ndarray
+    intercept: np.ndarray
+
+    def logits(self, trained: Sequence[Trained]) -> np.ndarray:
+        logits = np.tile(self.intercept.astype(np.float32), (len(trained[0].lifts), 1))
+        for one, weights in zip(trained, self.weights.astype(np.float32), strict=True):
+            logits += one.lifts * weights
+        return logits
+
+
+def fit_blend(trained: Sequence[Trained], task: FoldTask) -> Blend:
+    """No weight is negative: a scorer that is worse than chance out of fold has only leaked."""
+    base, anchors = task.bases.mean(axis=0), _anchors(trained, task)
+    n_scorers, n_anchors = len(trained), anchors.shape[1]
+    even = Blend(np.full((n_scorers, task.n_labels), 1 / n_scorers), base)
+    cells = Cells.sample(task, even.logits(trained))
+    # The last two terms shift and stretch the base logits.
+    terms = [
+        *(cells.of(one.lifts) for one in trained),
+        np.ones(len(cells.rows)),
+        base[cells.labels],
+    ]
+    features = np.hstack([term[:, None] * anchors[cells.labels] for term in terms])
+    term_of = np.arange(len(terms)).repeat(n_anchors)
+    block = _RIDGE / n_anchors * np.eye(n_anchors) + _POOLING * (np.eye(n_anchors) - 1 / n_anchors)
+    penalty = linalg.block_diag(*[block] * len(terms))
+    lowest, closed = np.where(term_of < n_scorers, 0, -np.inf), np.zeros(len(term_of), bool)
+    fit = fit_pooled(features, base[cells.labels], cells, penalty, lowest, closed)
+    kept, risen = list(range(n_scorers)), 0.0
+    while len(kept) > 1:
+        rise, idlest = min((fit.best_step(lowest, closed | (term_of == s))[1], s) for s in kept)
+        if rise - risen > _LEAST_RISE * fit.loss:
+            break
+        kept.remove(idlest)
+        closed, risen = closed | (term_of == idlest), rise
+    if closed.any():
+        fit = fit_pooled(features, base[cells.labels], cells, penalty, lowest, closed)
+    by_label = fit.weights.reshape(len(terms), n_anchors) @ anchors.T
+    return Blend(np.maximum(by_label[:-2], 0), base + by_label[-2] + by_label[-1] * base)
+
+
+def _anchors(trained: Sequence[Trained], task: FoldTask) -> np.ndarray:
+    """Return each label's shares in a few sets of weights: for rare labels and for common ones.
+
+    Labels that some scorer left out have their own sets.
+    """
+    covered = np.ones(task.n_labels, bool)
+    for one in trained:
+        covered &= True if one.covers is None else one.covers
+    size, shares = np.log1p(task.positives), []
+    for among in (covered, ~covered):
+        if not among.any():
+            continue
+        low, high = size[among].min(), size[among].max()
+        commonness = (size - low) / max(high - low, 1)
+        shares += [among * (1 - commonness), among * commonness] if high - low > 1 else [among]
+    return np.column_stack(shares).astype(np.float64)

@@ -1,0 +1,64 @@
+"""The stack: several scorers, each on its view of X, blended into one logit a label."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from labelchain._base.arrays import take_rows
+from labelchain._base.errors import InputError
+from labelchain._base.state import damaged, stored_as
+from labelchain._features.views import as_raw_table
+from labelchain._scorers.task import LiftScorer
+
+# This makes blocks of up to 256 rows, which pay for the calls that each scorer costs.
+_ROW_COST = 2**12
+# Past here a probability is 0 or 1 for every purpose.
+_LARGEST_LOGIT = 50.0
+
+
+@stored_as("stack")
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """Scorer s reads `views[reads[s]]`, and its lifts count `weights[s]` times."""
+
+    views: list[Any]
+    scorers: list[LiftScorer]
+    reads: list[int]
+    weights: np.ndarray
+    intercept: np.ndarray
+
+    def __post_init__(self) -> None:
+        shape = (len(self.scorers), len(self.intercept))
+        if self.weights.shape != shape or self.intercept.shape != shape[1:]:
+            raise damaged("weights")
+        if len(self.reads) != shape[0] or not set(self.reads) <= set(range(len(self.views))):
+            raise damaged("reads")
+        if not all(hasattr(view, "transform") for view in self.views):
+            raise damaged("views")
+        if not all(hasattr(scorer, "score") for scorer in self.scorers):
+            raise damaged("scorers")
+
+    def prepare(self, X: Any) -> Any:
+        return as_raw_table(X)
+
+    def row_cost(self, X: Any) -> int:
+        return _ROW_COST
+
+    def score(self, X: Any, rows: slice) -> np.ndarray:
+        n_rows = rows.stop - rows.start
+        X, everything = X if n_rows == X.shape[0] else take_rows(X, rows), slice(0, n_rows)
+        matrices = {view: self.views[view].transform(X) for view in set(self.reads)}
+        logits = np.tile(self.intercept.astype(np.float64), (n_rows, 1))
+        for scorer, view, weights in zip(self.scorers, self.reads, self.weights, strict=True):
+            lifts = scorer.score(matrices[view], everything)
+            if lifts.shape != logits.shape:
+                raise InputError("A scorer does not give each label of each row one logit.")
+            logits += lifts * weights
+        return bounded(logits)
+
+
+def bounded(logits: np.ndarray) -> np.ndarray:
+    if np.isnan(logits).any():
+        raise InputError("A scorer gave a logit that is not a number.")
+    return np.clip(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT, out=logits)

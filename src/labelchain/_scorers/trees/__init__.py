@@ -1,0 +1,1 @@
+"""Forests and boosted trees: grown by libraries, kept as arrays, and walked by our kernel."""

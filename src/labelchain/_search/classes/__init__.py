@@ -1,0 +1,1 @@
+"""The back ends for multi-class targets, in which a node has a child for each class."""
