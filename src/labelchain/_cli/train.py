@@ -52,7 +52,9 @@ def train(
         print(f"{len(dataset.feature_names):,} numeric features, {how}.")
     with progress_bar("Training"):
         model = training.train(dataset, Recipe(**recipe), Decision(**decision), output, scheduler)
-    size = counted(row=len(dataset.Y), label=dataset.Y.shape[1])
+    n_targets = len(dataset.targets)
+    counts = {"row": len(dataset.Y), "target": n_targets, "label": dataset.Y.shape[1] - n_targets}
+    size = counted(**{unit: count for unit, count in counts.items() if count})
     print(f"Trained on {size}: {listed(dataset.label_names, 8)}. Saved {output}.")
     for line in training.summary(model, Recipe(**recipe)):
         print(line)

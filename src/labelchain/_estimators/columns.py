@@ -1,5 +1,6 @@
 """What a fitted model expects of the columns of its input."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -34,6 +35,12 @@ class InputColumns:
         """The training file's schema, or what can be told of a model that was fitted in Python."""
         if self._model._schema is not None:
             return self._model._schema
+        schema, targets = self._schema_of_features(), getattr(self._model, "targets", None)
+        if schema is None or targets is None:
+            return schema
+        return replace(schema, label_names=targets.names, targets=targets.names)
+
+    def _schema_of_features(self) -> Schema | None:
         if self._kinds:
             return Schema.of_frame(self._kinds, self._model.label_names_)
         if not hasattr(self._entry, "n_features_in_"):

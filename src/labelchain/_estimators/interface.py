@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from labelchain._base.errors import InputError
@@ -12,8 +13,11 @@ from labelchain._decisions.confidence import apply_curve
 from labelchain._estimators.ensemble import ChainEnsemble
 from labelchain._estimators.findings import Findings
 from labelchain._estimators.fitting import fit_model
+from labelchain._estimators.multi_target import MultiTargetChain
 from labelchain._estimators.promises import MAX_SETS
-from labelchain._inference.explored import ExploredTree, explored_tree
+from labelchain._estimators.target_chain import TargetChain
+from labelchain._estimators.targets import Targets
+from labelchain._inference.explored import ExploredTree, explored_classes, explored_tree
 from labelchain._inference.results import SearchResult
 from labelchain._search.strategies import Exact
 
@@ -69,9 +73,12 @@ def explore(
     chain: Any, X: Any, given: Any, ranked: np.ndarray, greedy: np.ndarray, max_tips: int
 ) -> ExploredTree:
     """Trace the part of one row's probability tree that a search has to look at."""
-    return explored_tree(
-        chain._for_search(chain._batch(X, given), Exact()), ranked, greedy, max_tips
-    )
+    batch = chain._for_search(chain._batch(X, given), Exact())
+    if (targets := targets_of(chain)) is None:
+        return explored_tree(batch, ranked, greedy, max_tips)
+    order = targets.layout.target_order(chain.order_)
+    classes = {targets.names[at]: list(map(str, targets.classes[at])) for at in order}
+    return explored_classes(batch, classes, ranked, greedy, max_tips)
 
 
 def fit(model: Any, X: Any, Y: Any, *, groups: Any = None, calibrate: bool = False) -> None:
@@ -123,3 +130,31 @@ def judge(model: Any, X: Any, precision: float | None) -> tuple[np.ndarray, np.n
 def cover(model: Any, X: Any, coverage: float) -> tuple[list[np.ndarray], np.ndarray]:
     """Return the lists of `cover`, and which of them were cut."""
     return model._cover(X, coverage, MAX_SETS)
+
+
+def in_columns(model: Any) -> Any:
+    """Return the form of a model that takes and gives 0/1 columns, as all functions here need."""
+    return model._chain if isinstance(model, MultiTargetChain) else model
+
+
+def public_form(model: Any) -> Any:
+    """Undo `in_columns`, for a fitted model."""
+    return MultiTargetChain._around(model) if isinstance(model, TargetChain) else model
+
+
+def unfitted_in_columns(model: Any, Y: Any) -> Any:
+    """Do as `in_columns` for a model that is yet to be fitted, on some rows of Y."""
+    return model._unfitted(Targets.of(Y)) if isinstance(model, MultiTargetChain) else model
+
+
+def targets_of(model: Any) -> Targets | None:
+    """Return the multi-class targets of a model `in_columns`, if it has any."""
+    return model.targets if isinstance(model, TargetChain) else None
+
+
+def as_columns(model: Any, Y: Any, *, given: bool = False) -> Any:
+    """Turn a Y that holds classes into the named columns that such a model takes."""
+    if Y is None or (targets := targets_of(model)) is None:
+        return Y
+    columns = targets.columns(Y, "given" if given else "Y", partial=given)
+    return pd.DataFrame(columns, columns=targets.column_names)

@@ -109,6 +109,8 @@ class Targets:
         codes = np.full((len(table), len(self.names)), UNKNOWN, np.int32)
         for at, target in enumerate(places):
             code_of = {one: code for code, one in enumerate(self.classes[target])}
+            # A file gives every class as text, though the model's may be numbers.
+            code_of = {str(one): code for one, code in code_of.items()} | code_of
             cells, values = _factorized(table.iloc[:, at], self.names[target])
             own = [UNKNOWN if one is None else code_of.get(one, NO_CLASS) for one in values]
             if NO_CLASS in own and (partial or self.layout.is_label[target]):

@@ -43,7 +43,6 @@ class Comparison:
     losses: Sequence[str] = ()
     methods: Sequence[Any] = ()
     groups: np.ndarray | None = None
-    targets: dict[str, list[int]] | None = None
     calibrate: bool = False
     # Marginals cost far more than a search, so a study of searches goes without.
     with_probabilities: bool = True
@@ -144,7 +143,8 @@ def _ask(
         found = _timed_answers(interface.deciding_by(model, setting.loss, inference), X)
         if setting.method == INDEPENDENT:
             # What the baseline proves holds for its own model, not for the chain.
-            nodes = np.full(len(rows), len(comparison.label_names))
+            targets = interface.targets_of(model)
+            nodes = np.full(len(rows), len(targets.names if targets else comparison.label_names))
             found = replace(found, nodes=nodes, optimal=np.zeros(len(rows), bool))
         answers[setting] = found
     if not comparison.with_probabilities:
@@ -197,6 +197,7 @@ def _pooled(
         return None if any(part is None for part in parts) else np.concatenate(parts)[order]
 
     answers, shared = {}, {}
+    targets = interface.targets_of(next(iter(comparison.models.values())))
     for setting in folds[0]:
         parts = [fold[setting] for fold in folds]
         beliefs = [part.probabilities for part in parts if part.probabilities]
@@ -216,7 +217,7 @@ def _pooled(
         comparison.label_names,
         answers,
         None if comparison.groups is None else comparison.groups[rows[order]],
-        comparison.targets or {},
+        {} if targets is None else targets.class_columns,
     )
 
 

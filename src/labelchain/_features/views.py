@@ -12,6 +12,7 @@ from labelchain._base.state import damaged, stored_as
 from labelchain._features.characters import unit_rows
 from labelchain._features.coercion import as_numbers, as_rows, is_ready
 from labelchain._features.table import TableFeatures
+from labelchain._io.columns.features import TEXT_COLUMNS
 
 # Wide data with fewer nonzero cells than this is read as counts of words.
 _MOSTLY_ZERO, _FEWEST_COUNT_COLUMNS = 0.15, 50
@@ -159,7 +160,9 @@ def as_raw_table(X: Any) -> Any:
             raise InputError("X has no columns.")
         return X
     if X.ndim == 1 and pd.api.types.infer_dtype(X, skipna=True) in ("string", "empty"):
-        return pd.DataFrame({0: pd.array(np.asarray(X, object), "string")})
+        texts = pd.DataFrame({0: pd.array(np.asarray(X, object), "string")})
+        texts.attrs[TEXT_COLUMNS] = ["0"]
+        return texts
     return as_numbers(X)
 
 

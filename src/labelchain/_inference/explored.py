@@ -24,6 +24,8 @@ class ExploredTree:
     ranked: list[Prefix]
     greedy: Prefix
     n_hidden_branches: int
+    # For multi-class targets, the names of each level's classes.
+    classes: list[list[str]] | None = None
 
 
 def explored_tree(
@@ -33,13 +35,7 @@ def explored_tree(
 
     A branch ends where it falls below the best set, since nothing under it can win.
     """
-    member, found = batch.mixture.members[0], []
-
-    def keep(joint: Joint, rows: slice) -> None:
-        found.append(joint.trees[0])
-
-    batch.run(Effort(1, 1), keep)
-    growth = _Growth(found[0])
+    member, growth = batch.mixture.members[0], _Growth(_first_trees(batch))
     *paths, greedy_path = (tuple(member.to_chain(labels).tolist()) for labels in [*ranked, greedy])
     for path in [*paths, greedy_path]:
         growth.add(path)
@@ -50,6 +46,56 @@ def explored_tree(
     hidden = {path for negated, path in growth.siblings if -negated > best} - set(growth.log_proba)
     names = [batch.mixture.label_names[column] for column in member.order]
     return ExploredTree(names, growth.log_proba, paths, greedy_path, len(hidden))
+
+
+def explored_classes(
+    batch: Batch,
+    classes: dict[str, list[str]],
+    ranked: np.ndarray,
+    greedy: np.ndarray,
+    max_tips: int,
+) -> ExploredTree:
+    """Do as `explored_tree` for targets, whose `classes` are in chain order."""
+    member, trees = batch.mixture.members[0], _first_trees(batch)
+    codes = trees.layout.codes(member.to_chain(np.vstack([ranked, greedy])))
+    *paths, greedy_path = map(tuple, codes.tolist())
+    log_proba: dict[Prefix, float] = {(): 0.0}
+    waiting: list[tuple[float, Prefix]] = []
+
+    def expand(prefix: Prefix) -> np.ndarray:
+        scores = log_proba[prefix] + trees.steps_after(prefix)
+        for code in np.argsort(-scores, kind="stable")[:max_tips].tolist():
+            if scores[code] > -np.inf:
+                heapq.heappush(waiting, (-scores[code], (*prefix, code)))
+        return scores
+
+    for path in [*paths, greedy_path]:
+        for level, code in enumerate(path):
+            log_proba[path[: level + 1]] = float(expand(path[:level])[code])
+    best = log_proba[paths[0]]
+    for _ in range(min(max_tips, 8) - len({*paths, greedy_path})):
+        while waiting and waiting[0][1] in log_proba:
+            heapq.heappop(waiting)
+        if waiting:
+            negated, prefix = heapq.heappop(waiting)
+            log_proba[prefix] = -negated
+            while len(prefix) < len(classes) and log_proba[prefix] > best:
+                scores = expand(prefix)
+                prefix += (int(scores.argmax()),)
+                log_proba[prefix] = float(scores.max())
+    hidden = {path for negated, path in waiting if -negated > best} - set(log_proba)
+    names, by_level = list(classes), list(classes.values())
+    return ExploredTree(names, log_proba, paths, greedy_path, len(hidden), by_level)
+
+
+def _first_trees(batch: Batch) -> Any:
+    found = []
+
+    def keep(joint: Joint, rows: slice) -> None:
+        found.append(joint.trees[0])
+
+    batch.run(Effort(1, 1), keep)
+    return found[0]
 
 
 class _Growth:

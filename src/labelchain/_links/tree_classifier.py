@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import validate_data
 
 from labelchain._base.errors import InputError
@@ -28,7 +28,10 @@ class Nodes(NamedTuple):
 
 @stored_as("trees")
 class TreeClassifier(ClassifierMixin, BaseEstimator):
-    """The links of `--learner forest` and `--learner boosting`, for 0/1 labels."""
+    """The links of `--learner forest` and `--learner boosting`.
+
+    y counts from 0. More than two classes get a model each, against the rest.
+    """
 
     def __init__(self, kind: str = "forest", random_state: Any = None) -> None:
         self.kind = kind
@@ -50,6 +53,10 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
         )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        if (n_classes := int(np.max(y)) + 1) > 2:
+            return self._adopt_classes(
+                [clone(self).fit(X, y == one, sample_weight) for one in range(n_classes)]
+            )
         fitted = self.learner().fit(X, y, sample_weight=sample_weight)
         trees = [member.tree_ for member in np.ravel(np.array(list(fitted.estimators_), object))]
         if self.kind == "forest":
@@ -75,12 +82,21 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
         return self._adopt(nodes, offset, fitted.n_features_in_)
 
     def to_state(self) -> dict[str, Any]:
+        if len(self.classes_) > 2:
+            return {"by_class": self.by_class_}
         return {**self.nodes_._asdict(), "offset": self.offset_, "n_features": self.n_features_in_}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "TreeClassifier":
+        if "by_class" in state:
+            return cls()._adopt_classes(state["by_class"])
         nodes = Nodes(*(state[name] for name in Nodes._fields))
         return cls()._adopt(nodes, state["offset"], state["n_features"])
+
+    def _adopt_classes(self, by_class: list["TreeClassifier"]) -> Self:
+        self.by_class_, self.classes_ = by_class, np.arange(len(by_class))
+        self.n_features_in_ = by_class[2].n_features_in_
+        return self
 
     def _adopt(self, nodes: Nodes, offset: float, n_features: int) -> Self:
         """Take on fitted trees, after making sure that no walk can loop or leave the arrays."""
@@ -104,6 +120,9 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        if len(self.classes_) > 2:
+            votes = np.column_stack([one.predict_proba(X)[:, 1] for one in self.by_class_]) + 1e-12
+            return votes / votes.sum(axis=1, keepdims=True)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float32, reset=False)
         X, sums = X[:, self._used], np.full(X.shape[0], self.offset_)
         nodes, step = self.nodes_._replace(feature=self._used_place), _DENSE_CELLS // X.shape[1] + 1

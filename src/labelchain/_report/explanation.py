@@ -15,8 +15,15 @@ from labelchain._base.arrays import take_rows
 from labelchain._base.budget import SearchBudgetWarning
 from labelchain._base.errors import InputError, check_count
 from labelchain._estimators.ensemble import ChainEnsemble
-from labelchain._estimators.interface import deciding_by, explore, settings_of
+from labelchain._estimators.interface import (
+    as_columns,
+    deciding_by,
+    explore,
+    in_columns,
+    settings_of,
+)
 from labelchain._estimators.labels import align_given
+from labelchain._estimators.multi_target import MultiTargetChain
 from labelchain._estimators.predictor import JointPredictor
 from labelchain._features.coercion import as_rows
 from labelchain._inference.explored import ExploredTree
@@ -85,6 +92,9 @@ def explain(model: Any, X: Any, row: int = 0, *, k: int = 5, given: Any = None) 
 
     A mixture has no single tree, so an ensemble's picture shows its first chain.
     """
+    if isinstance(model, MultiTargetChain):
+        model = in_columns(model)
+        given = as_columns(model, given, given=True)
     if not isinstance(model, JointPredictor):
         raise InputError(f"explain takes a chain or an ensemble, not {type(model).__name__}.")
     X = as_rows(X)

@@ -14,7 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from labelchain._base.atomic import check_writable, replacing
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.label_values import UNKNOWN
+from labelchain._estimators.interface import as_columns, in_columns, unfitted_in_columns
 from labelchain._estimators.labels import align_labels, read_labels
+from labelchain._estimators.multi_target import MultiTargetChain
 from labelchain._estimators.predictor import JointPredictor
 from labelchain._evaluation.out_of_fold import Comparison, cross_predict, predict_fitted
 from labelchain._evaluation.predictions import Setting
@@ -134,6 +136,7 @@ def evaluate(
     is_prefit = isinstance(cv, str) and cv == "prefit"
     if is_prefit and calibrate:
         raise InputError('cv="prefit" fits nothing. Call calibrate on the model, with other rows.')
+    models, Y = _in_columns(models, Y, is_prefit)
     truth, names = _aligned(models, Y, X.shape[0]) if is_prefit else read_labels(Y)
     if len(truth) != X.shape[0]:
         raise InputError(f"X has {X.shape[0]} rows, but Y has {len(truth)}.")
@@ -156,12 +159,22 @@ def evaluate(
 def _by_name(model: Any) -> dict[str, Any]:
     is_several = isinstance(model, Mapping) and model
     for one in model.values() if is_several else [model]:
-        if not isinstance(one, JointPredictor):
+        if not isinstance(one, JointPredictor | MultiTargetChain):
             raise InputError(
                 f"evaluate takes a chain or an ensemble, not {type(one).__name__}. "
                 "Give the earlier steps of a pipeline to the chain, as its transformer."
             )
     return {str(k): one for k, one in model.items()} if is_several else {learner_name(model): model}
+
+
+def _in_columns(models: dict[str, Any], Y: Any, is_prefit: bool) -> tuple[dict[str, Any], Any]:
+    if len({isinstance(model, MultiTargetChain) for model in models.values()}) > 1:
+        raise InputError("A MultiTargetChain can be compared only with others of its kind.")
+    models = {
+        name: in_columns(model) if is_prefit else unfitted_in_columns(model, Y)
+        for name, model in models.items()
+    }
+    return models, as_columns(next(iter(models.values())), Y)
 
 
 def _aligned(models: dict[str, Any], Y: Any, n_rows: int) -> tuple[np.ndarray, list[str]]:

@@ -9,10 +9,12 @@ from matplotlib.lines import Line2D
 
 from labelchain._inference.explored import ExploredTree, Prefix
 from labelchain._report.figures import BLUE, GREY, INK, ORANGE
-from labelchain._report.text import printable
+from labelchain._report.text import printable, shortened
 
 _INCHES_A_TIP, _INCHES_A_LINE = 0.72, 0.34
-_LONGEST_NAME = 40
+_LONGEST_NAME, _LONGEST_CLASS = 40, 18
+# A class's name needs this much more room than a number.
+_ROOM_FOR_CLASSES = 1.9
 _MOST_LINES = 400
 
 
@@ -27,11 +29,12 @@ def draw_tree(tree: ExploredTree, title: str) -> Figure:
         if children[prefix]:
             x[prefix] = (x[children[prefix][0]] + x[children[prefix][-1]]) / 2
     notable = {p for p in children if p and (p[-1] or not children[p] or len(children[p[:-1]]) > 1)}
+    notable, room = (set(children) - {()}, _ROOM_FOR_CLASSES) if tree.classes else (notable, 1)
     y, captions = _lines(tree.names, {len(prefix) for prefix in notable})
 
     n_lines = y[len(tree.names)]
     height = min(n_lines + 2.6, _MOST_LINES) * _INCHES_A_LINE
-    figure = Figure(figsize=(max(len(tips), 7) * _INCHES_A_TIP, height))
+    figure = Figure(figsize=(max(len(tips), 7) * _INCHES_A_TIP * room, height * room))
     axes = figure.add_axes((0, 0, 1, 1))
     margin = max(7 - len(tips), 0) / 2
     axes.set(xlim=(-0.7 - margin, len(tips) - 0.1 + margin), ylim=(n_lines + 2, -0.6), xticks=[])
@@ -55,7 +58,7 @@ def draw_tree(tree: ExploredTree, title: str) -> Figure:
         abandoned = not children[prefix] and len(prefix) < len(tree.names)
         # The edge from the parent would run through a number on that side.
         side = -1 if prefix and x[prefix[:-1]] - x[prefix] > 0.8 else 1
-        _mark(axes, prefix, (x[prefix], y[len(prefix)]), tree.log_proba[prefix], abandoned, side)
+        _mark(axes, tree, prefix, (x[prefix], y[len(prefix)]), abandoned, side)
     for leaf in {*tree.ranked, tree.greedy}:
         words = [f"#{tree.ranked.index(leaf) + 1}"] if leaf in tree.ranked else []
         words += ["greedy"] * (leaf == tree.greedy)
@@ -70,7 +73,7 @@ def draw_tree(tree: ExploredTree, title: str) -> Figure:
             weight="bold",
             fontsize=9,
         )
-    _describe(axes, title, tree.n_hidden_branches)
+    _describe(axes, title, tree)
     return figure
 
 
@@ -93,21 +96,26 @@ def _lines(names: list[str], notable: set[int]) -> tuple[dict[int, int], dict[in
 
 def _mark(
     axes: Any,
+    tree: ExploredTree,
     prefix: Prefix,
     place: tuple[float, int],
-    log_proba: float,
     abandoned: bool,
     side: int,
 ) -> None:
     colour = GREY if abandoned else INK
-    face = colour if prefix and prefix[-1] else "white"
+    face = colour if prefix and (prefix[-1] or tree.classes) else "white"
     axes.plot(
         *place, "o" if prefix else "s", markersize=7, color=colour, markerfacecolor=face, zorder=3
     )
-    probability = math.exp(log_proba)
+    probability = math.exp(tree.log_proba[prefix])
+    text = f"{probability:.3f}" if probability >= 0.001 else f"{probability:.0e}"
+    if tree.classes and prefix:
+        name = printable(tree.classes[len(prefix) - 1][prefix[-1]])
+        text = f"{shortened(name, _LONGEST_CLASS)}\n{text}"
     axes.annotate(
-        f"{probability:.3f}" if probability >= 0.001 else f"{probability:.0e}",
+        text,
         place,
+        parse_math=False,
         xytext=(7 * side, 0),
         ha="left" if side > 0 else "right",
         textcoords="offset points",
@@ -118,10 +126,10 @@ def _mark(
     )
 
 
-def _describe(axes: Any, title: str, n_hidden_branches: int) -> None:
+def _describe(axes: Any, title: str, tree: ExploredTree) -> None:
     note = "A number is the probability of all the choices down to its node."
-    if n_hidden_branches:
-        note += f"\n{n_hidden_branches} more explored branches are not drawn."
+    if tree.n_hidden_branches:
+        note += f"\n{tree.n_hidden_branches} more explored branches are not drawn."
     axes.set_title(title, fontsize=11, color=INK)
     dot: dict[str, Any] = {"marker": "o", "linestyle": ""}
     keys = [
@@ -132,7 +140,7 @@ def _describe(axes: Any, title: str, n_hidden_branches: int) -> None:
         Line2D([], [], color=GREY, label="cut off", **dot),
     ]
     axes.legend(
-        handles=keys,
+        handles=[*keys[:2], keys[-1]] if tree.classes else keys,
         title=note,
         loc="upper center",
         bbox_to_anchor=(0.5, 0),

@@ -10,7 +10,8 @@ import pandas as pd
 from labelchain._base.errors import InputError
 from labelchain._base.progress import Progress
 from labelchain._decisions.losses import as_loss
-from labelchain._estimators.interface import settings_of
+from labelchain._estimators.interface import settings_of, targets_of
+from labelchain._estimators.multi_target import MultiTargetChain
 from labelchain._evaluation.out_of_fold import (
     Comparison,
     cross_predict,
@@ -62,12 +63,10 @@ def evaluate(
     comparison = Comparison(
         models,
         X,
-        Y,
-        data.label_names,
+        *_truth(next(iter(models.values())), Y, data.label_names),
         losses,
         names,
         groups=data.groups if test is None else None,
-        targets=getattr(data, "targets", None),
         calibrate=recipe.calibrate,
     )
     predictions, size = cross_predict(comparison, splits, progress), len(data.feature_names)
@@ -85,11 +84,9 @@ def score(
     comparison = Comparison(
         {learner_name(saved.model): saved.model},
         features,
-        dataset.Y,
-        saved.model.label_names_,
+        *_truth(saved.model, dataset.Y, saved.model.label_names_),
         _listed(loss) if loss else (),
         methods,
-        targets=getattr(dataset, "targets", None),
     )
     size = len(dataset.Y), len(dataset.feature_names)
     return Evaluation(predict_fitted(comparison), dataset.X, *size, f"a saved model on {data}")
@@ -97,13 +94,19 @@ def score(
 
 def learner_name(model: Any) -> str:
     """Return the value of `--learner` that gives such a model, or else its classifier's name."""
-    chain = settings_of(model)
+    chain = model if isinstance(model, MultiTargetChain) else settings_of(model)
     if isinstance(chain.estimator, TreeClassifier):
         return str(chain.estimator.kind)
     name = "LogisticLinks" if chain.estimator is None else type(chain.estimator).__name__
     steps = getattr(chain.transformer, "steps", [("only", chain.transformer)])
     linear = "rbf" if isinstance(steps[-1][1], RbfFeatures) else "logistic"
     return {"LogisticLinks": linear, "AutoLinks": "auto"}.get(name, name)
+
+
+def _truth(model: Any, Y: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:
+    """Return a data set's Y as the model's columns, with their names."""
+    targets = targets_of(model)
+    return (Y, names) if targets is None else (targets.columns(Y), targets.column_names)
 
 
 def _listed(text: str) -> list[str]:

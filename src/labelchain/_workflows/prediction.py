@@ -87,8 +87,8 @@ class Prediction:
         step = max(1, _TOP_CELLS // (len(model.label_names_) * (self.extras.top_k or 1)))
         for start in range(0, n_rows, step):
             part, row = block.part(start, min(start + step, n_rows)), first_row + start
-            X = self.saved.features(part)
+            X, given = self.saved.features(part), self.saved.given(part)
             try:
-                yield prediction_frame(model, X, part.given, part.kept, self.extras, row)
+                yield prediction_frame(model, X, given, part.kept, self.extras, row)
             except Unsatisfiable as clash:
                 raise Unsatisfiable(row + clash.row) from None

@@ -17,6 +17,7 @@ from labelchain._estimators.interface import (
     is_calibrated,
     judge,
     settings_of,
+    targets_of,
 )
 from labelchain._estimators.promises import MAX_SETS
 
@@ -61,10 +62,23 @@ def prediction_frame(
         more.append(_top_sets(model, X, given, extras.top_k))
     parts = [
         kept.reset_index(drop=True),
-        pd.DataFrame(labels, columns=names),
+        _answer_columns(model, labels),
         *map(pd.DataFrame, more),
     ]
     return pd.concat(parts, axis=1)
+
+
+def _answer_columns(model: Any, labels: np.ndarray) -> pd.DataFrame:
+    """A label's column holds 0 or 1, and a target's the class."""
+    if (targets := targets_of(model)) is None:
+        return pd.DataFrame(labels, columns=model.label_names_)
+    parts = zip(targets.names, targets.arrays, targets.layout.codes(labels).T, strict=True)
+    return pd.DataFrame(
+        {
+            name: pd.array(own.astype(str)[codes], "string") if own.dtype == object else own[codes]
+            for name, own, codes in parts
+        }
+    )
 
 
 def _promises(model: Any, X: Any, given: np.ndarray | None, extras: Extras) -> list[dict[str, Any]]:

@@ -12,7 +12,8 @@ from labelchain._base.errors import InputError
 from labelchain._base.label_names import columns_of
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.ensemble import ChainEnsemble
-from labelchain._estimators.interface import check_settings, settings_of
+from labelchain._estimators.interface import check_settings, settings_of, unfitted_in_columns
+from labelchain._estimators.multi_target import MultiTargetChain
 from labelchain._features.rbf import RbfFeatures
 from labelchain._features.table import NumberFeatures, TableFeatures
 from labelchain._io.dataset import Dataset
@@ -97,15 +98,22 @@ class Recipe:
         order: Any = self.order
         if order not in (None, "random", "search"):
             order = _columns(order, data.label_names, "--order")
-        chain = ProbabilisticClassifierChain(
-            self._estimator(),
-            order,
-            n_jobs=-1 if self.learner in ("forest", "boosting") else None,
-            random_state=self.seed,
-            transformer=make_pipeline(*steps) if len(steps) > 1 else next(iter(steps), None),
-            hierarchy=getattr(data, "hierarchy", None),
-        )
-        model = chain if self.chains == 1 else ChainEnsemble(chain, self.chains)
+        params = {
+            "estimator": self._estimator(),
+            "order": order,
+            "n_jobs": -1 if self.learner in ("forest", "boosting") else None,
+            "random_state": self.seed,
+            "transformer": make_pipeline(*steps) if len(steps) > 1 else next(iter(steps), None),
+        }
+        if not data.targets:
+            chain = ProbabilisticClassifierChain(**params, hierarchy=data.hierarchy)
+            model = chain if self.chains == 1 else ChainEnsemble(chain, self.chains)
+        elif self.chains > 1 or data.hierarchy:
+            clash = "--chains" if self.chains > 1 else "A hierarchy"
+            raise InputError(f"{clash} is for sets of labels, and not for multi-class targets.")
+        else:
+            Y = pd.DataFrame(data.Y, columns=data.label_names)
+            model = unfitted_in_columns(MultiTargetChain(**params), Y)
         decision.apply(model, data.label_names)
         return model
 

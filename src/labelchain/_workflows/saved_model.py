@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from labelchain._base.errors import InputError
 from labelchain._datasets.catalogue import fetch_dataset
 from labelchain._estimators.columns import InputColumns
-from labelchain._estimators.interface import schema_of
+from labelchain._estimators.interface import as_columns, in_columns, schema_of
 from labelchain._io.blocks import InputBlock, read_blocks, read_like
 from labelchain._io.dataset import Dataset
 from labelchain._storage.model_file import load
@@ -25,9 +25,9 @@ class SavedModel:
     def __init__(self, path: Path, trusted: Collection[str], decision: Decision) -> None:
         loaded = load(path, trusted=trusted)
         is_pipeline = isinstance(loaded, Pipeline)
-        self.model = loaded[-1] if is_pipeline else loaded
+        self.model = in_columns(loaded[-1] if is_pipeline else loaded)
         self._steps = loaded[:-1] if is_pipeline and len(loaded) > 1 else None
-        self._columns = InputColumns(self.model, loaded[0] if is_pipeline else loaded)
+        self._columns = InputColumns(self.model, None if self._steps is None else loaded[0])
         decision.apply(self.model, self.model.label_names_)
         if (schema := self._columns.schema) is None:
             raise InputError(f"{path} was not fitted on a table, so use it from Python.")
@@ -55,13 +55,18 @@ class SavedModel:
         X = self._columns.as_fitted(block.X)
         return X if self._steps is None else self._steps.transform(X)
 
+    def given(self, block: InputBlock) -> np.ndarray | None:
+        """Return a block's known labels as the chain takes them."""
+        given = as_columns(self.model, block.given, given=True)
+        return None if given is None else np.asarray(given)
+
     def row(self, data: str, row: int, **options: Any) -> tuple[Any, np.ndarray | None]:
         """Return the features and given labels of one row, counted from 0."""
         before = 0
         for block in self.blocks(data, **options):
             if row < before + block.X.shape[0]:
                 found = block.part(row - before, row - before + 1)
-                return self.features(found), found.given
+                return self.features(found), self.given(found)
             before += block.X.shape[0]
         raise InputError(f"{data} has {before:,} rows, counted from 0, so there is no row {row}.")
 

@@ -8,7 +8,14 @@ import pandas as pd
 from labelchain._base.cluster import connected
 from labelchain._base.errors import InputError
 from labelchain._decisions.losses import as_loss
-from labelchain._estimators.interface import findings_of, fit, remember_schema, settings_of
+from labelchain._estimators.interface import (
+    as_columns,
+    findings_of,
+    fit,
+    public_form,
+    remember_schema,
+    settings_of,
+)
 from labelchain._io.dataset import Dataset
 from labelchain._io.schema import Schema
 from labelchain._storage.model_file import save
@@ -27,12 +34,12 @@ def train(
             "--learner auto or --calibrate."
         )
     with connected(scheduler):
-        Y = pd.DataFrame(data.Y, columns=data.label_names)
+        Y = as_columns(model, pd.DataFrame(data.Y, columns=data.label_names))
         fit(model, data.X, Y, groups=data.groups, calibrate=recipe.calibrate)
     # --jobs is about this run, not about the machines that will predict.
     settings_of(model).n_jobs = None
     remember_schema(model, Schema.of(data))
-    save(model, path)
+    save(public_form(model), path)
     return model
 
 

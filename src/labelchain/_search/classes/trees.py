@@ -60,6 +60,12 @@ class ClassTrees(ProbabilityTrees):
     def n_levels(self) -> int:
         return len(self.layout)
 
+    def steps_after(self, prefix: tuple[int, ...]) -> np.ndarray:
+        """For the first row, return the steps to a node's children; -inf where not allowed."""
+        node = self._begin(1)[1].take(np.arange(1))
+        node.codes[0, : len(prefix)] = prefix
+        return self._children(node, len(prefix))[0]
+
     def mode_codes(self, max_nodes: int) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's best classes found, and whether they are proved best."""
         leaves = self.branch_and_bound(1, max_nodes)
