@@ -163,16 +163,27 @@ def rare_cause(n_labels):
     return chain, given
 
 
-def test_a_rare_cause_of_a_given_label_is_found():
-    chain, given = rare_cause(18)
-    proba = chain.model("compiled").predict_proba(chain.X, given=given)
+@pytest.mark.parametrize(
+    ("back_end", "n_labels"), [("compiled", 18), ("compiled", 60), ("sweep", 13)]
+)
+def test_a_rare_cause_of_a_given_label_is_found(back_end, n_labels):
+    chain, given = rare_cause(n_labels)
+    proba = chain.model(back_end).predict_proba(chain.X, given=given)
     np.testing.assert_allclose(proba[:, 0], [0, 1, 1], atol=1e-6)
 
 
-def test_rows_that_miss_the_bound_get_one_warning():
+def test_a_rare_cause_that_only_rivals_the_usual_one_gets_its_share():
     chain, given = rare_cause(40)
+    chain.intercepts[-1], chain.slopes[-1][3] = -25, 25
+    proba = chain.model("compiled").predict_proba(chain.X, given=given)
+    np.testing.assert_allclose(proba[:, 0], [0, 1 / 3, 1 / 3], atol=3 * BOUND)
+
+
+def test_rows_that_miss_the_bound_get_one_warning():
+    chain, given = rare_cause(20)
+    chain.intercepts[1:-1] = -2
     with warnings.catch_warnings(record=True, action="always") as caught:
-        chain.model("compiled", n_samples=100).predict_proba(chain.X, given=given)
+        chain.model("sweep", n_samples=100).predict_proba(chain.X, given=given)
     assert len(caught) == 1 and "2 of 3 rows did not reach" in str(caught[0].message)
 
 

@@ -27,6 +27,11 @@ def summing_kernel(function: Callable[..., Any]) -> Any:
     return _compile(function, fastmath=_REORDERED_SUMS)
 
 
+def lean_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a kernel that allocates nothing, and so need not count references to arrays."""
+    return _compile(function, _nrt=False)
+
+
 def inner_kernel(function: Callable[..., Any]) -> Any:
     """Compile a small step that only kernels call, to be merged into their loops.
 

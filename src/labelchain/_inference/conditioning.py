@@ -19,7 +19,7 @@ from labelchain._search.allowed import Unsatisfiable
 from labelchain._search.kernels.sampling import row_seeds
 from labelchain._search.kernels.steps import FREE
 from labelchain._search.sums import Sums, Thinned
-from labelchain._search.trees import ProbabilityTrees
+from labelchain._search.trees import NO_SET, ProbabilityTrees, best_distinct
 
 _GROWTH, MOST_GROWTH, _NARROWEST = 4, 64, 64
 # With so few open labels every set is listed, or the bound is proved and not estimated.
@@ -115,10 +115,15 @@ def _seem_accurate(joint: Joint, parts: list[Thinned], sums: Sums, n_samples: in
 def _misweighed(trees: ProbabilityTrees, part: Thinned, log_total: np.ndarray) -> np.ndarray:
     """Return the share of the mass by which the best allowed sets' weights are off."""
     best = trees.branch_and_bound(_CHECKED_SETS, _CHECK_NODES_A_LABEL * trees.n_labels)
+    # Flips from the heaviest set can reach a peak that the search has no budget for.
+    peak = part.sets[np.arange(trees.n_rows), part.log_weight.argmax(axis=1)][:, None]
+    peak[part.log_weight.max(axis=1) == -np.inf] = NO_SET
+    log_proba = np.hstack([best.log_proba, trees.climb(peak)])
+    sets, log_proba = best_distinct(np.hstack([best.sets, peak]), log_proba, _CHECKED_SETS)
     whole_set = f"V{trees.n_labels}"
-    same = best.sets.view(whole_set) == part.sets.view(whole_set).transpose(0, 2, 1)
+    same = sets.view(whole_set) == part.sets.view(whole_set).transpose(0, 2, 1)
     found = (same * np.exp(part.log_weight - log_total[:, None])[:, None]).sum(axis=2)
-    return np.abs(np.exp(np.minimum(best.log_proba - log_total[:, None], 1)) - found).sum(axis=1)
+    return np.abs(np.exp(np.minimum(log_proba - log_total[:, None], 1)) - found).sum(axis=1)
 
 
 def _why_empty(joint: Joint, row: int) -> InputError:

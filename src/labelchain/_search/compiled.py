@@ -8,16 +8,16 @@ import numpy as np
 
 from labelchain._base.threads import stop_flag
 from labelchain._search.allowed import RowConditions
+from labelchain._search.kernels import positives, thinning
 from labelchain._search.kernels.beam import fill_beams
 from labelchain._search.kernels.best_first import fill_best_first
 from labelchain._search.kernels.flips import climb
 from labelchain._search.kernels.listing import SMALLEST_TOTAL, fill_listed_sums, prefix_shifts
 from labelchain._search.kernels.mode import OUT_OF_RANGE, SAFE_EXPONENT, fill_modes
-from labelchain._search.kernels.positives import fill_sums, walk_shifts, workspace
 from labelchain._search.kernels.ranking import fill_ranking
 from labelchain._search.kernels.sampling import fill_draws
 from labelchain._search.kernels.scoring import fill_all_scores, fill_scores
-from labelchain._search.kernels.thinning import fill_thinned
+from labelchain._search.kernels.tilt import fill_tilts
 from labelchain._search.sums import Sums, Thinned
 from labelchain._search.trees import Draws, Leaves, ProbabilityTrees, best_distinct
 
@@ -43,7 +43,7 @@ class Coupling:
 
     @cached_property
     def by_positive(self) -> np.ndarray:
-        return walk_shifts(self.weights)
+        return positives.walk_shifts(self.weights)
 
 
 class CompiledTrees(ProbabilityTrees):
@@ -123,11 +123,11 @@ class CompiledTrees(ProbabilityTrees):
 
     def estimate(self, n_samples: int, seed: np.uint64, by_size: bool) -> Sums:
         shifts, done = self._coupling.by_positive, 0
-        walk = shifts, n_samples, seed, workspace(shifts)
+        walk = shifts, n_samples, seed, positives.Scratch.of(shifts, n_samples)
         sums = Sums.zeros(self.n_rows, by_size * _USUAL_SIZES, self.n_labels)
         while True:
             rest = (part[done:] for part in sums[:3])
-            done += fill_sums(self._logits[done:], *walk, *rest, stop_flag())
+            done += positives.fill_sums(self._logits[done:], *walk, *rest, stop_flag())
             if done == self.n_rows:
                 return sums
             sums.by_size[done] = 0
@@ -135,7 +135,11 @@ class CompiledTrees(ProbabilityTrees):
 
     def thinned(self, log_resolution: np.ndarray, width: int, seeds: np.ndarray) -> Thinned:
         out = Thinned.none(self.n_rows, width, self.n_labels)
-        fill_thinned(*self._model, *self._constraints, log_resolution, seeds, *out, stop_flag())
+        rules, states, tallies = self._constraints
+        tilts = np.empty((2, self.n_rows, self.n_labels))
+        fill_tilts(*self._model, states, rules.min_labels, rules.max_labels, *tilts)
+        walk = log_resolution, seeds, thinning.Scratch.of(width, self.n_labels, tallies.shape[1])
+        thinning.fill_thinned(*self._model, *self._constraints, *tilts, *walk, *out, stop_flag())
         return out
 
     def _rank(self, k: int, max_nodes: int, prune: bool) -> Leaves:

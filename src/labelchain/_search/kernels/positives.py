@@ -7,9 +7,11 @@ survivor carries the mass `cut` down one random path. The sums are unbiased, and
 comes from the light children alone.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from labelchain._base.jit import inner_kernel, kernel
+from labelchain._base.jit import inner_kernel, lean_kernel
 from labelchain._search.kernels.octets import (
     DEAD_LOGIT,
     WIDTH,
@@ -38,9 +40,23 @@ def walk_shifts(coupling: np.ndarray) -> np.ndarray:
     return shifts
 
 
-def workspace(shifts: np.ndarray) -> np.ndarray:
-    """Return room for one row of logits at each depth, and for the running marginals."""
-    return _aligned(len(shifts) + 2, shifts.shape[1])
+class Scratch(NamedTuple):
+    """Logits for each depth, a stack of children, the positives so far, and running sums."""
+
+    logits: np.ndarray
+    labels: np.ndarray
+    depths: np.ndarray
+    masses: np.ndarray
+    path: np.ndarray
+    remaining: np.ndarray
+    sums: np.ndarray
+
+    @classmethod
+    def of(cls, shifts: np.ndarray, n_samples: int) -> "Scratch":
+        n_labels, width = shifts.shape
+        room, rows = min(2 * n_samples, n_labels**2) + n_labels + 1, _aligned(n_labels + 3, width)
+        stack = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+        return cls(rows[2:], *stack, np.empty(n_labels, np.int64), rows[1], rows[0])
 
 
 def _aligned(n_rows: int, width: int) -> np.ndarray:
@@ -81,13 +97,13 @@ def _next_positive(
     return -1
 
 
-@kernel
+@lean_kernel
 def fill_sums(
     base: np.ndarray,
     shifts: np.ndarray,
     n_samples: int,
     seed: np.uint64,
-    logits: np.ndarray,
+    scratch: Scratch,
     marginals: np.ndarray,
     by_size: np.ndarray,
     empty: np.ndarray,
@@ -99,10 +115,8 @@ def fill_sums(
     Every row uses the same random numbers, so its result does not depend on its place.
     """
     n_rows, n_labels = base.shape
-    width, n_sizes, cut, sums = shifts.shape[1], by_size.shape[1], 1 / n_samples, logits[-1]
-    room = min(2 * n_samples, n_labels * n_labels) + n_labels + 1
-    labels, depths, masses = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
-    path, remaining = np.empty(n_labels, np.int64), np.empty(WIDTH)
+    width, n_sizes, cut = shifts.shape[1], by_size.shape[1], 1 / n_samples
+    logits, labels, depths, masses, path, remaining, sums = scratch
 
     for row in range(n_rows):
         for label in range(width):

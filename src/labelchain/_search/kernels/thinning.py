@@ -6,16 +6,18 @@ Clifford, 2003). The cut follows the allowed mass, so it falls as a condition ta
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from labelchain._base.jit import inner_kernel, kernel, summing_kernel
+from labelchain._base.jit import inner_kernel, lean_kernel, summing_kernel
 from labelchain._search.kernels.numerics import add_row_in_place, exp, log_probabilities
 from labelchain._search.kernels.sampling import uniform
 from labelchain._search.kernels.steps import Rules, allows, assign, copy
 
 NO_FAMILY = -1
-_FINEST = 1e4
+# In logarithms: the finest cut, and a gain too small to steer by.
+_FINEST, _SLIGHT = 1e4, 0.01
 
 
 @summing_kernel
@@ -28,7 +30,15 @@ def _fill_chances(scores: np.ndarray, log_cut: float, chances: np.ndarray) -> fl
     return total
 
 
-@kernel
+@inner_kernel
+def _log_total(scores: np.ndarray, scratch: np.ndarray) -> float:
+    highest = -1e308
+    for node in range(len(scores)):
+        highest = scores[node] if scores[node] > highest else highest
+    return highest + math.log(_fill_chances(scores, highest, scratch) + 1e-300)
+
+
+@lean_kernel
 def thin(
     scores: np.ndarray, log_resolution: float, width: int, number: float, chances: np.ndarray
 ) -> float:
@@ -37,14 +47,13 @@ def thin(
     Survivors that were raised have `chances` below 1. Returns the log of the cut, or -inf if
     nothing had to be thinned.
     """
-    highest, n_alive = -np.inf, 0
-    for score in scores:
-        highest = score if score > highest else highest
-        n_alive += score > -np.inf
+    n_alive = 0
+    for node in range(len(scores)):
+        n_alive += scores[node] > -np.inf
     if not n_alive or (n_alive <= width and log_resolution == np.inf):
-        chances[: len(scores)] = 1.0
+        chances[: len(scores)].fill(1.0)
         return -np.inf
-    log_total = highest + math.log(_fill_chances(scores, highest, chances))
+    log_total = _log_total(scores, chances)
     log_cut, step = log_total - min(log_resolution, _FINEST), 0.02
     expected = _fill_chances(scores, log_cut, chances)
     while expected > width - 0.5:
@@ -70,52 +79,101 @@ def _fill_children(logits: np.ndarray, scores: np.ndarray, children: np.ndarray)
         children[2 * node], children[2 * node + 1] = scores[node] + off, scores[node] + on
 
 
-@kernel
+@inner_kernel
+def _boost(
+    scores: np.ndarray, promise: np.ndarray, boosts: np.ndarray, scratch: np.ndarray
+) -> None:
+    """Raise each score to at least half of the share that it would have with its promise."""
+    for node in range(len(scores)):
+        boosts[node] = scores[node] + promise[node]
+    usual = _log_total(boosts[: len(scores)], scratch) - _log_total(scores, scratch) + math.log(2)
+    for node in range(len(scores)):
+        boosts[node] = min(max(promise[node] - usual, 0.0), _FINEST)
+        scores[node] += boosts[node]
+
+
+class Scratch(NamedTuple):
+    """Slots that the kept nodes own, and vectors over those nodes or their children."""
+
+    logits: np.ndarray
+    states: np.ndarray
+    tallies: np.ndarray
+    integers: np.ndarray
+    by_node: np.ndarray
+    by_child: np.ndarray
+
+    @classmethod
+    def of(cls, width: int, n_labels: int, tally_size: int) -> "Scratch":
+        return cls(
+            # An odd row length spreads one level's logits over the whole cache.
+            np.empty((width, n_labels | 1)),
+            np.empty((width, n_labels), np.int8),
+            np.empty((width, tally_size), np.int64),
+            np.empty((4, width), np.int64),
+            np.empty((2, width)),
+            np.empty((4, 2 * width)),
+        )
+
+
+@lean_kernel
 def fill_thinned(
     base: np.ndarray,
     coupling: np.ndarray,
     rules: Rules,
     starts: np.ndarray,
     start_tallies: np.ndarray,
+    gains: np.ndarray,
+    slopes: np.ndarray,
     log_resolution: np.ndarray,
     seeds: np.ndarray,
+    scratch: Scratch,
     sets: np.ndarray,
     log_weight: np.ndarray,
     families: np.ndarray,
     log_cut: np.ndarray,
     stop: np.ndarray,
 ) -> None:
-    """Fill the arrays of a `Thinned`. As in a beam, only a node with two survivors is copied."""
+    """Fill the arrays of a `Thinned`. As in a beam, only a node with two survivors is copied.
+
+    A node's promise is its guessed log-probability of meeting the later conditions, from `gains`
+    and `slopes`. One that promises much is likelier to survive, and is then raised by less.
+    """
     n_rows, width, n_labels = sets.shape
-    # An odd row length spreads one level's logits over the whole cache.
-    logits, states = np.empty((width, n_labels | 1)), np.empty((width, n_labels), np.int8)
-    tallies = np.empty((width, start_tallies.shape[1]), np.int64)
-    slots, next_slots = np.empty(width, np.int64), np.empty(width, np.int64)
-    family, spare = np.empty(width, np.int64), np.empty(width, np.int64)
-    current, children, chances = np.empty(width), np.empty(2 * width), np.empty(2 * width)
+    logits, states, tallies, integers, by_node, by_child = scratch
+    slots, next_slots, next_families, spare = integers[0], integers[1], integers[2], integers[3]
+    current, promise = by_node[0], by_node[1]
+    children, chances, child_promise, boosts = by_child[0], by_child[1], by_child[2], by_child[3]
 
     for row in range(n_rows):
-        scores = log_weight[row]
+        scores, family = log_weight[row], families[row]
         copy(base[row], logits[0, :n_labels])
         copy(starts[row], states[0])
         copy(start_tallies[row], tallies[0])
-        slots[0], scores[0], families[row, 0] = 0, 0.0, NO_FAMILY
+        slots[0], scores[0], promise[0], family[0] = 0, 0.0, 0.0, NO_FAMILY
         n_kept = n_slots = 1
-        n_spare = n_families = 0
+        n_spare = n_families = n_tilted = 0
+        for level in range(n_labels):
+            if max(abs(gains[row, level]), abs(slopes[row, level])) > _SLIGHT:
+                n_tilted = level + 1
         for level in range(n_labels):
             if stop[0]:
                 return
-            n_parents = n_kept
+            n_parents, slope, gain = n_kept, slopes[row, level], gains[row, level]
             for parent in range(n_parents):
                 current[parent] = logits[slots[parent], level]
             _fill_children(current, scores[:n_parents], children)
             for parent in range(n_parents):
                 state, tally = states[slots[parent]], tallies[slots[parent]]
+                left = promise[parent] - slope * (current[parent] - base[row, level])
                 for value in range(2):
+                    child_promise[2 * parent + value], boosts[2 * parent + value] = left, 0.0
+                    left += gain
                     if not allows(rules, state, tally, level, value):
                         children[2 * parent + value] = -np.inf
-            number = uniform(seeds[row], 0, level)
-            cut = thin(children[: 2 * n_parents], log_resolution[row], width, number, chances)
+            alive, number = children[: 2 * n_parents], uniform(seeds[row], 0, level)
+            if level < n_tilted:
+                _boost(alive, child_promise, boosts, chances)
+            cut = thin(alive, log_resolution[row], width, number, chances)
             log_cut[row] = max(log_cut[row], cut)
             for parent in range(n_parents):
                 if max(children[2 * parent], children[2 * parent + 1]) == -np.inf:
@@ -139,16 +197,16 @@ def fill_thinned(
                 assign(rules, states[slot], tallies[slot], level, value)
                 if value:
                     add_row_in_place(logits[slot, :n_labels], coupling[level], level, 1.0)
-                own_family = families[row, child >> 1]
+                own_family = family[child >> 1]
                 if own_family == NO_FAMILY and chances[child] < 1:
                     own_family, n_families = n_families, n_families + 1
-                next_slots[n_kept], family[n_kept] = slot, own_family
-                scores[n_kept] = children[child]
+                next_slots[n_kept], next_families[n_kept] = slot, own_family
+                scores[n_kept] = children[child] - boosts[child]
+                promise[n_kept] = child_promise[child]
                 n_kept += 1
-            for place in range(n_kept):
-                slots[place], families[row, place] = next_slots[place], family[place]
+            copy(next_slots, slots[:n_kept])
+            copy(next_families, family[:n_kept])
 
         for place in range(n_kept):
             copy(states[slots[place]], sets[row, place])
-        for place in range(n_kept, width):
-            scores[place] = -np.inf
+        scores[n_kept:].fill(-np.inf)
