@@ -34,8 +34,9 @@ def test_the_best_set_for_gains_matches_brute_force(seed):
         return np.where((sets == chosen[:, None]).all(axis=2), values, -np.inf).max(axis=1)
 
     np.testing.assert_allclose(value_of(choices.best(gains)), values.max(axis=1), atol=1e-9)
+    floors = np.full(N_ROWS, -np.inf)
     for size in (1, 3, 6):
         best = values[:, sets.sum(axis=1) == size].max(axis=1, initial=-np.inf)
-        chosen, found = choices.best_of_size(gains, size, np.full(N_ROWS, -np.inf))
+        chosen, found = choices.best_of_size(gains, np.full(N_ROWS, size), floors)
         np.testing.assert_allclose(found, best, atol=1e-9)
         np.testing.assert_allclose(value_of(chosen)[best > -np.inf], best[best > -np.inf])

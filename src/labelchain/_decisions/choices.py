@@ -37,10 +37,7 @@ class Choices(NamedTuple):
         """Return each row's allowed set with the highest summed `gains`."""
         allowed_sets, states = self.conditions.allowed_sets, self.conditions.states
         if self.listing is not None and allowed_sets.ties_labels:
-            values = np.where(
-                self.listing.agreeing(states), (self.listing.matrix @ gains.T).T, -np.inf
-            )
-            return self.listing.sets[values.argmax(axis=1)]
+            return self.listing.best(gains, states)[0]
         sets = np.where(states < 0, gains > 0, states).astype(np.int8)
         if allowed_sets.is_everything:
             return sets
@@ -59,24 +56,18 @@ class Choices(NamedTuple):
         return sets
 
     def best_of_size(
-        self, gains: np.ndarray, size: int, floors: np.ndarray
+        self, gains: np.ndarray, sizes: np.ndarray, floors: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's best set of one size and its gain, which is -inf if there is none.
+        """Return each row's best set of its size and its gain, which is -inf if there is none.
 
         A set that gains no more than the row's floor need not be found.
         """
-        allowed_sets, states = self.conditions.allowed_sets, self.conditions.states
+        allowed_sets = self.conditions.allowed_sets
         if self.listing is not None and allowed_sets.ties_labels:
-            if size not in self.listing.of_size:
-                return np.zeros(gains.shape, np.int8), np.full(len(gains), -np.inf)
-            listed = self.listing.of_size[size]
-            values = (listed.matrix @ gains.T).T
-            if (states >= 0).any():
-                values[~listed.agreeing(states)] = -np.inf
-            return listed.sets[values.argmax(axis=1)], values.max(axis=1)
-        sizes, (smallest, largest) = np.full(len(gains), size), self.size_range()
+            return self._best_listed(self.listing, gains, sizes)
+        smallest, largest = self.size_range()
         sets = self._top(gains, sizes)
-        possible = (smallest <= size) & (size <= largest)
+        possible = (smallest <= sizes) & (sizes <= largest)
         values = np.where(possible, (gains * sets).sum(axis=1), -np.inf)
         if allowed_sets.ties_labels:
             rows = np.flatnonzero((values > floors) & ~allowed_sets.allows(sets))
@@ -91,6 +82,16 @@ class Choices(NamedTuple):
         if found is None:
             raise Unsatisfiable(int(row))
         return found
+
+    def _best_listed(
+        self, listing: Listing, gains: np.ndarray, sizes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        sets, values = np.zeros(gains.shape, np.int8), np.full(len(gains), -np.inf)
+        for size in listing.of_size.keys() & sizes.tolist():
+            rows = np.flatnonzero(sizes == size)
+            states = self.conditions.states[rows]
+            sets[rows], values[rows] = listing.of_size[size].best(gains[rows], states)
+        return sets, values
 
     def _ranked(self, gains: np.ndarray) -> np.ndarray:
         states = self.conditions.states

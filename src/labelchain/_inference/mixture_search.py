@@ -8,7 +8,9 @@ algorithm of Fagin, Lotem and Naor (2003).
 import numpy as np
 
 from labelchain._base.limits import MAX_ROW_CELLS
+from labelchain._base.threads import stop_flag
 from labelchain._inference.joint import Joint, log_mean
+from labelchain._search.allowed import Unsatisfiable
 from labelchain._search.strategies import Exact, Exhaustive, SearchRequest, Strategy
 from labelchain._search.sums import Listing
 from labelchain._search.trees import Leaves, best_distinct
@@ -30,9 +32,12 @@ def search(joint: Joint, strategy: Strategy, request: SearchRequest) -> Leaves:
         return _pool(joint, strategy, request, request.k)[0]
 
     listing = joint.constrained.listing
-    budget = getattr(strategy, "max_nodes", None) or request.costs.default_nodes
-    if listing is not None and listing.sets.size > budget * _LISTED_LABELS_A_NODE:
-        listing = None
+    if isinstance(strategy, Exhaustive):
+        if listing is None:
+            return _best_of_all(joint, request.k)
+    elif listing is not None:
+        budget = strategy.max_nodes or request.costs.default_nodes
+        listing = listing if listing.sets.size <= budget * _LISTED_LABELS_A_NODE else None
     leaves, may_deepen = _pool(joint, strategy, request, _DEPTHS[0] * request.k)
     for depth in _DEPTHS[1:]:
         n_sets = len(joint.trees) * depth * request.k
@@ -67,6 +72,33 @@ def _best_listed(joint: Joint, listing: Listing, k: int) -> Leaves:
     nodes = np.full(joint.n_rows, len(joint.trees) * listing.sets.size)
     best = np.take_along_axis(scores, places, axis=1)
     return Leaves(listing.sets[places], best, nodes, np.full(joint.n_rows, -np.inf))
+
+
+def _best_of_all(joint: Joint, k: int) -> Leaves:
+    """Score all 2^m sets, a row at a time, in a table with one axis a label."""
+    allowed_sets = joint.constrained.allowed_sets
+    n_labels = allowed_sets.n_labels
+    states = allowed_sets.conditions(joint.n_rows, joint.given).states
+    leaves, allowed = Leaves.none(joint.n_rows, k, n_labels), allowed_sets.mask
+    leaves.nodes[:], leaves.unexplored[:] = len(joint.trees) * (2 ** (n_labels + 1) - 1), -np.inf
+    for row in range(joint.n_rows):
+        if stop_flag()[0]:
+            break
+        table = np.full((2,) * n_labels, -np.inf)
+        for member, trees in zip(joint.constrained.members, joint.trees, strict=True):
+            own = trees.take(np.array([row])).score_all().reshape(table.shape)
+            np.logaddexp(table, own.transpose(member.position), out=table)
+        for label in np.flatnonzero(states[row] >= 0):
+            table.swapaxes(0, label)[1 - states[row, label]] = -np.inf
+        scores = np.where(allowed, table.ravel() - np.log(len(joint.trees)), -np.inf)
+        kth_best = np.partition(scores, -min(k, len(scores)))[-min(k, len(scores))]
+        places = np.flatnonzero((scores >= kth_best) & (scores > -np.inf))
+        places = places[np.argsort(-scores[places], kind="stable")[:k]]
+        if not len(places):
+            raise Unsatisfiable(row)
+        leaves.sets[row, : len(places)] = places[:, None] >> np.arange(n_labels)[::-1] & 1
+        leaves.log_proba[row, : len(places)] = scores[places]
+    return leaves
 
 
 def _merge(leaves: Leaves, rows: np.ndarray, more: Leaves) -> None:

@@ -18,6 +18,7 @@ from labelchain._inference.conditioning import MOST_GROWTH
 from labelchain._inference.joint import Joint
 from labelchain._inference.results import SearchResult
 from labelchain._search.strategies import Effort, SearchRequest, Strategy
+from labelchain._search.trees import NO_SET
 
 _USUAL_SIZES = 16
 
@@ -35,19 +36,18 @@ def best_sets(
         strategy._refuse_restrictions("given labels")
     if not batch.constrained.allowed_sets.is_everything:
         strategy._refuse_restrictions("constraints")
-    request = SearchRequest(mixture.n_labels, mixture.costs, k, mixture.seed)
+    request = SearchRequest(mixture.n_labels, mixture.costs, _sets_to_find(batch, k), mixture.seed)
     effort = strategy._effort(request)
     batch.check_size(effort.sets * len(mixture.members), f"top_k({k})" if k > 1 else str(strategy))
     _check_result_size(n_rows, k, mixture.n_labels, np.dtype(np.int64).itemsize)
     labels, log_proba = np.empty((n_rows, k, mixture.n_labels), np.int64), np.empty((n_rows, k))
     nodes, optimal, ran_out = np.empty(n_rows, np.int64), np.empty(n_rows, bool), []
+    labels[:, request.k :], log_proba[:, request.k :] = NO_SET, -np.inf
 
     def answer(joint: Joint, rows: slice) -> None:
-        here = SearchRequest(
-            mixture.n_labels, mixture.costs, k, mixture.seed, first_row + rows.start
-        )
+        here = request._replace(first_row=first_row + rows.start)
         leaves = mixture_search.search(joint, strategy, here)
-        labels[rows], log_proba[rows], nodes[rows] = leaves[:3]
+        labels[rows, : request.k], log_proba[rows, : request.k], nodes[rows] = leaves[:3]
         optimal[rows] = proved = leaves.optimal
         ran_out.append(strategy._ran_out(leaves, proved))
 
@@ -57,6 +57,12 @@ def best_sets(
             SearchBudgetWarning(str(strategy), sum(ran_out), rows_asked or n_rows), stacklevel=4
         )
     return SearchResult(labels, log_proba, nodes, optimal)
+
+
+def _sets_to_find(batch: Batch, k: int) -> int:
+    """Search for no more sets than there are."""
+    seen = batch.constrained.allowed_sets.seen
+    return min(k, 2 ** min(batch.mixture.n_labels, 60) if seen is None else len(seen))
 
 
 def decisions(batch: Batch, loss: Loss, n_samples: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from labelchain._search.kernels.steps import (
     fill_admitted,
     fill_starts,
 )
-from labelchain._search.sets import all_sets, distinct_sets
+from labelchain._search.sets import distinct_sets
 
 _SOLVER_SECONDS = 10
 
@@ -57,7 +58,19 @@ class AllowedSets:
     @cached_property
     def mask(self) -> np.ndarray:
         """`allows` for all 2^m sets, in ascending order."""
-        return self.allows(all_sets(self.n_labels))
+        sizes = np.zeros(1, np.int8)
+        for _ in range(self.n_labels):
+            sizes = np.concatenate([sizes, sizes + 1])
+        mask = (sizes >= min(self.min_labels, 127)) & (sizes <= min(self.max_labels, 127))
+        # With one axis a label, a rule strikes out a slab.
+        table = mask.reshape((2,) * self.n_labels)
+        values = np.indices(table.shape, sparse=True)
+        for child, parent in self.implies:
+            table &= values[child] <= values[parent]
+        for group in self.excludes:
+            for first, second in combinations(set(group), 2):
+                table &= values[first] + values[second] < 2
+        return mask
 
     @cached_property
     def mask_by_bits(self) -> np.ndarray:

@@ -16,13 +16,15 @@ from labelchain._search.kernels.listing import SMALLEST_TOTAL, fill_listed_sums,
 from labelchain._search.kernels.mode import OUT_OF_RANGE, SAFE_EXPONENT, fill_modes
 from labelchain._search.kernels.ranking import fill_ranking
 from labelchain._search.kernels.sampling import fill_draws
-from labelchain._search.kernels.scoring import fill_all_scores, fill_scores
+from labelchain._search.kernels.scoring import fill_all_scores, fill_scores, fill_shared_scores
 from labelchain._search.kernels.tilt import fill_tilts
 from labelchain._search.sums import Sums, Thinned
-from labelchain._search.trees import Draws, Leaves, ProbabilityTrees, best_distinct
+from labelchain._search.trees import Draws, Leaves, ProbabilityTrees, best_distinct, likeliest
 
 # Room for sets of up to this size; it doubles when a row has a larger one.
 _USUAL_SIZES = 16
+# Below these, working out factors that rows and sets share costs more than it saves.
+_MANY_SETS, _FEW_ROWS = 16, 3
 
 
 class Coupling:
@@ -58,7 +60,11 @@ class CompiledTrees(ProbabilityTrees):
 
     def score(self, sets: np.ndarray) -> np.ndarray:
         scores = np.empty((self.n_rows, sets.shape[1]))
-        fill_scores(*self._model, np.ascontiguousarray(sets), scores, stop_flag())
+        sets = np.ascontiguousarray(sets)
+        if len(sets) == 1 and sets.shape[1] > _MANY_SETS and self.n_rows > _FEW_ROWS:
+            fill_shared_scores(*self._model, sets[0], scores, stop_flag())
+        else:
+            fill_scores(*self._model, sets, scores, stop_flag())
         return scores
 
     def score_all(self) -> np.ndarray:
@@ -79,13 +85,15 @@ class CompiledTrees(ProbabilityTrees):
         return leaves
 
     def branch_and_bound(self, k: int, max_nodes: int, prune: bool = True) -> Leaves:
-        if k > 1 or self.conditions.restricted or not prune:
+        if self.conditions.restricted or not prune or k > 2**self.n_labels:
             return self._rank(k, max_nodes, prune)
-        leaves = Leaves.none(self.n_rows, 1, self.n_labels)
+        leaves = Leaves.none(self.n_rows, k, self.n_labels)
         columns = np.arange(self.n_labels)
         fill_modes(self._logits, *self._coupling.odds, columns, max_nodes, *leaves, stop_flag())
+        if k > 1:
+            leaves = Leaves(*likeliest(leaves.sets, leaves.log_proba, k), *leaves[2:])
         if (rows := np.flatnonzero(leaves.nodes == OUT_OF_RANGE)).size:
-            leaves.put(rows, self.take(rows)._rank(1, max_nodes, prune))
+            leaves.put(rows, self.take(rows)._rank(k, max_nodes, prune))
         return leaves
 
     def best_first(self, epsilon: float, max_nodes: int) -> tuple[Leaves, np.ndarray]:
@@ -123,7 +131,8 @@ class CompiledTrees(ProbabilityTrees):
 
     def estimate(self, n_samples: int, seed: np.uint64, by_size: bool) -> Sums:
         shifts, done = self._coupling.by_positive, 0
-        walk = shifts, n_samples, seed, positives.Scratch.of(shifts, n_samples)
+        noise = positives.logistic_noise(int(seed), n_samples)
+        walk = shifts, n_samples, seed, noise, positives.Scratch.of(shifts, n_samples)
         sums = Sums.zeros(self.n_rows, by_size * _USUAL_SIZES, self.n_labels)
         while True:
             rest = (part[done:] for part in sums[:3])

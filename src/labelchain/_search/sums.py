@@ -94,6 +94,13 @@ class Listing:
         signs = (states == 1).astype(np.float64) - (states == 0)
         return (states == 1).sum(axis=1, keepdims=True) == (self.matrix @ signs.T).T
 
+    def best(self, gains: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's agreeing set with the highest summed gains, and that sum."""
+        values = (self.matrix @ gains.T).T
+        if (states >= 0).any():
+            values[~self.agreeing(states)] = -np.inf
+        return self.sets[values.argmax(axis=1)], values.max(axis=1)
+
     def sums(self, log_weight: np.ndarray, by_size: bool) -> Sums:
         weights, log_total = normalised(log_weight)
         sums = Sums.zeros(len(weights), by_size * (self.sizes.max() + 1), self.sets.shape[1])

@@ -134,14 +134,15 @@ def best_distinct(sets: np.ndarray, log_proba: np.ndarray, k: int) -> tuple[np.n
     if k > 1:
         sets = np.where(log_proba[..., None] > -np.inf, sets, np.int8(0))
         # Places with no leaf look like the empty set now, so they must come after it.
-        sets, log_proba = _best_first(sets, log_proba, sets.shape[1])
+        sets, log_proba = likeliest(sets, log_proba, sets.shape[1])
         log_proba[count_copies(sets) == 0] = -np.inf
-    sets, log_proba = _best_first(sets, log_proba, k)
+    sets, log_proba = likeliest(sets, log_proba, k)
     sets[log_proba == -np.inf] = NO_SET
     return sets, log_proba
 
 
-def _best_first(sets: np.ndarray, log_proba: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+def likeliest(sets: np.ndarray, log_proba: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Keep each row's k likeliest candidates, best first."""
     places = np.argsort(-log_proba, axis=1, kind="stable")[:, :k]
     rows = np.arange(len(sets))[:, None]
     return sets[rows, places], log_proba[rows, places]

@@ -47,15 +47,18 @@ def _maximise_f(belief: Belief, choices: Choices, b2: float) -> np.ndarray:
     by_size, (smallest, largest) = belief.by_size, choices.size_range()
     sizes, best = np.arange(by_size.shape[1]), np.zeros(belief.marginals.shape, np.int8)
     best_f = np.where(choices.allows_empty(), belief.empty, -np.inf)
-    size_mass = by_size.sum(axis=2)
-    for size in range(max(1, smallest.min()), largest.max() + 1):
-        # No set of this size or more can beat one that holds every true label.
-        ceiling = size_mass @ ((1 + b2) / (b2 * sizes + np.maximum(size, sizes)))
-        if not (rows := np.flatnonzero(ceiling > best_f)).size:
+    # No set of k labels beats having the k likeliest labels for every true size at once.
+    counts = np.arange(1, largest.max() + 1)
+    most_hits = np.sort(by_size, axis=2)[:, :, : -len(counts) - 1 : -1].cumsum(axis=2)
+    ceilings = np.einsum("rsk,sk->rk", most_hits, (1 + b2) / (b2 * sizes[:, None] + counts))
+    ceilings[(counts < smallest[:, None]) | (counts > largest[:, None])] = -np.inf
+    # Each row tries its sizes from the most promising, while one could still win.
+    for tried in np.argsort(-ceilings, axis=1, kind="stable").T:
+        if not (rows := np.flatnonzero(ceilings[np.arange(len(best)), tried] > best_f)).size:
             break
-        gains = (
-            (1 + b2) / (b2 * sizes + size) @ (by_size if len(rows) == len(best) else by_size[rows])
-        )
+        size = counts[tried[rows]]
+        hit_values = (1 + b2) / (b2 * sizes + size[:, None])
+        gains = np.einsum("rs,rsj->rj", hit_values, by_size[rows])
         sets, f = choices.take(rows).best_of_size(gains, size, best_f[rows])
         better = f > best_f[rows]
         best[rows[better]], best_f[rows[better]] = sets[better], f[better]

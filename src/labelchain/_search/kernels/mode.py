@@ -1,4 +1,4 @@
-"""The fast path: depth-first branch and bound for the single best leaf, with no constraints.
+"""The fast path: depth-first branch and bound for the k best leaves, with no constraints.
 
 It multiplies odds in place of adding logarithms. A node's `rarity` is 1 / probability, so with
 odds o its children have rarity * (1 + o) and rarity * (1 + o) / o. Odds change only when a label
@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from labelchain._base.jit import kernel
+from labelchain._search.kernels.heap import pop, push
 from labelchain._search.kernels.numerics import exp
 
 # With a logit and its shifts each below this, odds times a rarity of e^300 stay finite.
@@ -34,17 +35,20 @@ def fill_modes(
 ) -> int:
     """Search every row, and return how many are not proved.
 
-    Label j goes to `sets[row, 0, columns[j]]`. A row handed back has OUT_OF_RANGE for `nodes`.
+    Label j goes to `sets[row, place, columns[j]]`, with the worst of the k places first.
+    A row handed back has OUT_OF_RANGE for `nodes`.
     The first descent is the greedy one and always finishes, so `max_nodes=0` is greedy search.
     """
-    n_rows, n_labels = base.shape
+    n_rows, k, n_labels = sets.shape
     one, end = np.uint64(1), np.uint64(n_labels)
     base_odds = np.empty((n_rows, n_labels))
     flat_base, flat_odds = base.reshape(-1), base_odds.reshape(-1)
     for place in range(len(flat_base)):
         flat_odds[place] = exp(flat_base[place])
     odds, reach = np.empty((n_labels + 1, n_labels)), np.empty(n_labels + 1)
-    path, best_path = np.empty(n_labels, np.uint64), np.empty(n_labels, np.uint64)
+    # The positives of the current path and of each kept leaf, and those leaves as a heap.
+    path, kept_paths = np.empty(n_labels, np.uint64), np.empty((k, n_labels), np.uint64)
+    kept_depths, kept_rarity, kept = np.empty(k, np.uint64), np.empty(k), np.empty(k, np.int64)
     # The less likely siblings along the path: 2 * level + value, positives above, and rarity.
     forks, fork_depth = np.empty(n_labels + 1, np.uint64), np.empty(n_labels + 1, np.uint64)
     fork_rarity = np.empty(n_labels + 1)
@@ -56,7 +60,8 @@ def fill_modes(
             odds[0, label] = base_odds[row, label]
             in_range &= abs(base[row, label]) < SAFE_EXPONENT
         best, rarity, turn_on, count = _MAX_RARITY, 1.0, False, 1
-        level = depth = best_depth = n_forks = np.uint64(0)
+        level = depth = n_forks = np.uint64(0)
+        n_kept = 0
         while in_range:
             if turn_on:
                 reach[depth + one] = reach[depth] + label_reach[level - one]
@@ -84,10 +89,15 @@ def fill_modes(
             if rarity < best:
                 if turn_on:
                     continue
-                best, best_depth = rarity, depth
+                slot = n_kept
+                if n_kept == k:
+                    slot = kept[0]
+                    n_kept = pop(kept_rarity, kept, n_kept)
+                n_kept = push(kept_rarity, kept, n_kept, rarity, slot)
+                kept_depths[slot], best = depth, kept_rarity[0] if n_kept == k else best
                 for place in range(depth):
-                    best_path[place] = path[place]
-            in_range = best < _MAX_RARITY
+                    kept_paths[slot, place] = path[place]
+            in_range = n_kept > 0
             while n_forks and fork_rarity[n_forks - one] >= best:
                 n_forks -= one
             if not n_forks or count >= max_nodes or stop[0]:
@@ -97,16 +107,17 @@ def fill_modes(
             depth, rarity = fork_depth[n_forks], fork_rarity[n_forks]
             count += 1
 
-        if not in_range:
+        if not in_range or n_kept < k:
             nodes[row], log_proba[row, 0], unexplored[row] = OUT_OF_RANGE, -np.inf, 0.0
             n_unproved += 1
             continue
-        for label in range(n_labels):
-            sets[row, 0, label] = 0
-        for place in range(best_depth):
-            sets[row, 0, columns[best_path[place]]] = 1
-        log_proba[row, 0] = unexplored[row] = -math.log(best)
-        nodes[row] = count
+        for slot in range(k):
+            for label in range(n_labels):
+                sets[row, slot, label] = 0
+            for place in range(kept_depths[kept[slot]]):
+                sets[row, slot, columns[kept_paths[kept[slot], place]]] = 1
+            log_proba[row, slot] = -math.log(kept_rarity[slot])
+        nodes[row], unexplored[row] = count, log_proba[row, 0]
         if n_forks:
             n_unproved += 1
             for place in range(n_forks):

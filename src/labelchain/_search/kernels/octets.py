@@ -151,6 +151,18 @@ def running_product(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
+def running_sum(typing: Any, value: Any) -> Any:
+    """Add to each number all those before it."""
+
+    def emit(builder: Any, vector: Any) -> Any:
+        for steps in (1, 2, 4):
+            vector = builder.fadd(vector, _delay(builder, vector, steps, _DOUBLES([0.0] * WIDTH)))
+        return vector
+
+    return _octet(value), _on_vectors(emit)
+
+
+@intrinsic
 def _rough_reciprocal(typing: Any, value: Any) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
         quotient = builder.fdiv(_FLOATS([1.0] * WIDTH), builder.fptrunc(vector, _FLOATS))

@@ -2,14 +2,16 @@
 
 A state is the positive labels so far. One pass over the later labels gives each its mass of being
 the next positive, and what is left is the mass of the set that ends there. A child heavier than
-`cut` is visited with its exact mass. Lighter ones are thinned by systematic sampling, and each
+`cut` is visited with its exact mass. Lighter ones are thinned by stratified sampling, and each
 survivor carries the mass `cut` down one random path. The sums are unbiased, and their variance
 comes from the light children alone.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logit
 
 from labelchain._base.jit import inner_kernel, lean_kernel
 from labelchain._search.kernels.octets import (
@@ -22,13 +24,26 @@ from labelchain._search.kernels.octets import (
     last,
     load,
     running_product,
+    running_sum,
     store,
 )
-from labelchain._search.kernels.sampling import uniform
+from labelchain._search.kernels.sampling import random_bits, uniform
 from labelchain._search.kernels.steps import copy
 
 # Less mass than this is dropped before it can become subnormal, which is slow.
 _NEGLIGIBLE = 1e-30
+# Knuth's 64-bit linear congruential generator, whose high bits pick places in the noise.
+_MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
+_NOISE_A_SAMPLE, _LEAST_NOISE, _MOST_NOISE = 8, 2**12, 2**21
+
+
+@lru_cache(16)
+def logistic_noise(seed: int, n_samples: int) -> np.ndarray:
+    """Return the standard logistic distribution's quantiles, jittered and shuffled."""
+    size = min(max(_NOISE_A_SAMPLE * n_samples, _LEAST_NOISE), _MOST_NOISE)
+    rng = np.random.default_rng(seed)
+    noise = logit((rng.permutation(size) + rng.uniform(1e-9, 1 - 1e-9, size)) / size)
+    return np.concatenate([noise, noise[:WIDTH]])
 
 
 def walk_shifts(coupling: np.ndarray) -> np.ndarray:
@@ -48,13 +63,13 @@ class Scratch(NamedTuple):
     depths: np.ndarray
     masses: np.ndarray
     path: np.ndarray
-    remaining: np.ndarray
+    spilled: np.ndarray
     sums: np.ndarray
 
     @classmethod
     def of(cls, shifts: np.ndarray, n_samples: int) -> "Scratch":
         n_labels, width = shifts.shape
-        room, rows = min(2 * n_samples, n_labels**2) + n_labels + 1, _aligned(n_labels + 3, width)
+        room, rows = 2 * min(n_samples, n_labels**2) + 2 * WIDTH, _aligned(n_labels + 3, width)
         stack = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
         return cls(rows[2:], *stack, np.empty(n_labels, np.int64), rows[1], rows[0])
 
@@ -71,30 +86,43 @@ def _turn_on(logits: np.ndarray, shifts: np.ndarray, label: int, out: np.ndarray
     """Update the later logits, and return where the octet of the next label starts."""
     first = (label + 1) & -WIDTH
     for start in range(first, len(out), WIDTH):
-        store(out, start, load(logits, start) + load(shifts, start))
+        store(out, start, load(logits, start) + load(shifts[label], start))
     return first
 
 
 @inner_kernel
-def _next_positive(
-    logits: np.ndarray, first: int, number: float, mass: float, sums: np.ndarray
+def _finish_at_random(
+    logits: np.ndarray,
+    shifts: np.ndarray,
+    path: np.ndarray,
+    depth: int,
+    noise: np.ndarray,
+    bits: np.uint64,
+    mass: float,
+    sums: np.ndarray,
 ) -> int:
-    """Draw the next positive label, or -1, and credit each label on the way with its chance."""
-    left = 1.0
-    for start in range(first, len(logits), WIDTH):
-        octet = load(logits, start)
-        if first_less(DEAD_LOGIT, octet) == WIDTH:
+    """Draw the rest of `path`, credit each label with its chance, and return the new depth.
+
+    `logits` lack the last label's shifts. A label is on if its logit exceeds its noise, so no
+    draw has to wait for a sigmoid.
+    """
+    known = depth - 1
+    for start in range((path[known] + 1) & -WIDTH, len(logits), WIDTH):
+        ahead = load(logits, start)
+        for step in range(known, depth):
+            ahead = ahead + load(shifts[path[step]], start)
+        if first_less(DEAD_LOGIT, ahead) == WIDTH:
             continue
-        off, on = chances(octet)
-        after = running_product(off) * left
-        place = first_less(after, number)
-        if place < WIDTH:
-            reached = if_less(delayed(after, left), number, 0.0, on)
-            store(sums, start, load(sums, start) + reached * mass)
-            return start + place
-        store(sums, start, load(sums, start) + on * mass)
-        left = last(after)
-    return -1
+        bits = bits * _MULTIPLIER + _INCREMENT
+        bar = load(noise, np.int64(bits >> np.uint64(32)) * (len(noise) - WIDTH) >> 32)
+        met, place = ahead, first_less(bar, ahead)
+        while place < WIDTH:
+            path[depth] = start + place
+            depth += 1
+            ahead = ahead + load(shifts[start + place], start)
+            met, place = if_less(-np.inf, ahead, ahead, met), first_less(bar, ahead)
+        store(sums, start, load(sums, start) + chances(met)[1] * mass)
+    return depth
 
 
 @lean_kernel
@@ -103,6 +131,7 @@ def fill_sums(
     shifts: np.ndarray,
     n_samples: int,
     seed: np.uint64,
+    noise: np.ndarray,
     scratch: Scratch,
     marginals: np.ndarray,
     by_size: np.ndarray,
@@ -116,49 +145,46 @@ def fill_sums(
     """
     n_rows, n_labels = base.shape
     width, n_sizes, cut = shifts.shape[1], by_size.shape[1], 1 / n_samples
-    logits, labels, depths, masses, path, remaining, sums = scratch
+    logits, labels, depths, masses, path, spilled, sums = scratch
 
     for row in range(n_rows):
         for label in range(width):
             logits[0, label], sums[label] = base[row, label] if label < n_labels else -np.inf, 0.0
-        n_waiting = n_drawn = depth = first = 0
-        mass = 1.0
+        # The light children lie end to end, and each stretch of length `cut` has one random mark.
+        n_waiting = n_marks = n_drawn = depth = 0
+        mass, light, mark = 1.0, 0.0, uniform(seed, 0, 0) * cut
         while not stop[0]:
-            own = logits[depth]
             if mass > cut or not depth:
-                # A light child survives if the mass left falls past `mark`. Each state needs a
-                # fresh number: one carried along the walk would bias the sums.
-                mark = mass - cut * uniform(seed, n_drawn, 0)
-                n_drawn += 1
+                own = logits[depth]
+                first = _turn_on(logits[depth - 1], shifts, path[depth - 1], own) if depth else 0
                 for start in range(first, width, WIDTH):
                     octet = load(own, start)
                     if first_less(DEAD_LOGIT, octet) == WIDTH:
                         continue
                     off, on = chances(octet)
                     after = running_product(off) * mass
-                    store(sums, start, load(sums, start) + delayed(after, mass) * on)
-                    # A heavy child spans a whole step, so it too takes the mass past the mark.
-                    if last(after) < mark:
-                        store(remaining, 0, after)
+                    children = delayed(after, mass) * on
+                    store(sums, start, load(sums, start) + children)
+                    if first_less(cut, children) < WIDTH:
+                        store(spilled, 0, children)
                         for place in range(WIDTH):
-                            child, mass = mass - remaining[place], remaining[place]
                             labels[n_waiting], depths[n_waiting] = start + place, depth
-                            masses[n_waiting] = max(child, cut)
-                            kept = (mass < mark) & (child > 0)
-                            mark -= max(child, cut) if kept else 0.0
-                            n_waiting += kept
+                            masses[n_waiting] = spilled[place]
+                            n_waiting += spilled[place] > cut
+                    passed = running_sum(if_less(cut, children, 0.0, children)) + light
+                    light = last(passed)
+                    while mark < light:
+                        labels[n_waiting] = start + first_less(mark, passed)
+                        depths[n_waiting], masses[n_waiting] = depth, cut
+                        n_waiting, n_marks = n_waiting + 1, n_marks + 1
+                        mark = (n_marks + uniform(seed, 0, 2 * n_marks)) * cut
                     mass = last(after)
                     if mass < _NEGLIGIBLE:
                         break
             else:
-                while True:
-                    label = _next_positive(own, first, uniform(seed, n_drawn, 0), mass, sums)
-                    n_drawn += 1
-                    if label < 0:
-                        break
-                    first = _turn_on(own, shifts[label], label, own)
-                    path[depth] = label
-                    depth += 1
+                bits, above = random_bits(seed, 2 * n_drawn + 1), logits[depth - 1]
+                n_drawn += 1
+                depth = _finish_at_random(above, shifts, path, depth, noise, bits, mass, sums)
 
             if not depth:
                 empty[row] = mass
@@ -170,8 +196,7 @@ def fill_sums(
             if not n_waiting:
                 break
             n_waiting -= 1
-            label, depth, mass = labels[n_waiting], depths[n_waiting] + 1, masses[n_waiting]
-            path[depth - 1] = label
-            first = _turn_on(logits[depth - 1], shifts[label], label, logits[depth])
+            depth, mass = depths[n_waiting] + 1, masses[n_waiting]
+            path[depth - 1] = labels[n_waiting]
         copy(sums, marginals[row])
     return n_rows

@@ -19,7 +19,7 @@ from labelchain._search.kernels.steps import Rules, allows, assign, copy
 
 
 @inner_kernel
-def _hash(seed: np.uint64, counter: int) -> np.uint64:
+def random_bits(seed: np.uint64, counter: int) -> np.uint64:
     """Return output number `counter` of SplitMix64 (Steele, Lea and Flood, 2014)."""
     bits = seed + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -29,7 +29,7 @@ def _hash(seed: np.uint64, counter: int) -> np.uint64:
 
 @inner_kernel
 def uniform(seed: np.uint64, sample: int, level: int) -> float:
-    return (np.int64(_hash(seed, (sample << 20) + level) >> np.uint64(12)) + 0.5) * 2.0**-52
+    return (np.int64(random_bits(seed, (sample << 20) + level) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 @kernel
@@ -37,7 +37,7 @@ def row_seeds(seed: int, first_row: int, n_rows: int) -> np.ndarray:
     """Return a seed for each of `n_rows` rows, the first of which is row `first_row`."""
     seeds = np.empty(n_rows, np.uint64)
     for row in range(n_rows):
-        seeds[row] = _hash(_hash(np.uint64(seed), 0), first_row + row)
+        seeds[row] = random_bits(random_bits(np.uint64(seed), 0), first_row + row)
     return seeds
 
 

@@ -1,9 +1,14 @@
 """The probabilities of label sets that are handed in, or of all of them."""
 
+import math
+
 import numpy as np
 
-from labelchain._base.jit import kernel
-from labelchain._search.kernels.numerics import fill_logits, log_probabilities, path_log_proba
+from labelchain._base.jit import inner_kernel, kernel, summing_kernel
+from labelchain._search.kernels.numerics import exp, fill_logits, log_probabilities, path_log_proba
+
+# Within these, a factor that counts as 0 changes nothing, and shifts cancel without loss.
+_LARGEST_LOGIT, _LARGEST_SHIFT = 300.0, 1e5
 
 
 @kernel
@@ -47,3 +52,75 @@ def fill_all_scores(base: np.ndarray, coupling: np.ndarray, out: np.ndarray) -> 
                 if_off[prefix], if_on[prefix] = scores[prefix] + off, scores[prefix] + on
             for prefix in range(len(shifts)):
                 scores[2 * prefix], scores[2 * prefix + 1] = if_off[prefix], if_on[prefix]
+
+
+@summing_kernel
+def _rarity(odds: np.ndarray, factors: np.ndarray) -> float:
+    product = 1.0
+    for label in range(len(odds)):
+        product *= 1 + odds[label] * factors[label]
+    return product
+
+
+@inner_kernel
+def _odds(logit: float) -> float:
+    return exp(logit) if logit > -_LARGEST_LOGIT - 40 else 0.0
+
+
+@inner_kernel
+def _score_rows(
+    base: np.ndarray,
+    odds: np.ndarray,
+    factors: np.ndarray,
+    shift: np.ndarray,
+    labels: np.ndarray,
+    own: np.ndarray,
+    logits: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for row in range(len(base)):
+        rarity = _rarity(odds[row], factors)
+        if rarity < np.inf:
+            score = -math.log(rarity)
+            for label in own:
+                score += base[row, label] + shift[label]
+            out[row] = score
+        else:
+            for label in range(len(logits)):
+                logits[label] = base[row, label] + shift[label]
+            out[row] = path_log_proba(logits, labels)
+
+
+@kernel
+def fill_shared_scores(
+    base: np.ndarray, coupling: np.ndarray, sets: np.ndarray, out: np.ndarray, stop: np.ndarray
+) -> None:
+    """Score sets (sets, labels) that all rows share, with one multiplication a label.
+
+    A set's probability is the product of its own labels' odds over that of every 1 + odds. Odds
+    are a row's factor times a set's, which is at most 1. Where they overflow, logarithms serve.
+    """
+    n_rows, n_labels = base.shape
+    logits, shift, factors = np.empty(n_labels), np.empty(n_labels), np.empty(n_labels)
+    nothing, highest, own = np.zeros(n_labels), np.zeros(n_labels), np.empty(n_labels, np.int64)
+    for place in range(len(sets)):
+        fill_logits(nothing, coupling, sets[place], shift)
+        for label in range(n_labels):
+            highest[label] = max(highest[label], shift[label])
+    odds = np.empty((n_rows, n_labels))
+    for row in range(n_rows):
+        for label in range(n_labels):
+            logit = base[row, label] + highest[label]
+            in_range = logit < _LARGEST_LOGIT and highest[label] < _LARGEST_SHIFT
+            odds[row, label] = _odds(logit) if in_range else np.inf
+    for place in range(len(sets)):
+        if stop[0]:
+            return
+        labels, n_own = sets[place], 0
+        fill_logits(nothing, coupling, labels, shift)
+        for label in range(n_labels):
+            factors[label] = _odds(shift[label] - highest[label])
+        for label in range(n_labels):
+            own[n_own] = label
+            n_own += labels[label] == 1
+        _score_rows(base, odds, factors, shift, labels, own[:n_own], logits, out[:, place])
