@@ -106,23 +106,25 @@ def _finish_at_random(
     `logits` lack the last label's shifts. A label is on if its logit exceeds its noise, so no
     draw has to wait for a sigmoid.
     """
-    known = depth - 1
-    for start in range((path[known] + 1) & -WIDTH, len(logits), WIDTH):
-        ahead = load(logits, start)
-        for step in range(known, depth):
-            ahead = ahead + load(shifts[path[step]], start)
+    # Unsigned indices spare the checks for negative ones, which would cost as much as the sums.
+    one, known, end = np.uint64(1), np.uint64(depth), np.uint64(depth)
+    given = path[known - one]
+    for start in range((given + 1) & -WIDTH, len(logits), WIDTH):
+        ahead, step = load(logits, start) + load(shifts[np.uint64(given)], start), known
+        while step < end:
+            ahead, step = ahead + load(shifts[np.uint64(path[step])], start), step + one
         if first_less(DEAD_LOGIT, ahead) == WIDTH:
             continue
         bits = bits * _MULTIPLIER + _INCREMENT
         bar = load(noise, np.int64(bits >> np.uint64(32)) * (len(noise) - WIDTH) >> 32)
         met, place = ahead, first_less(bar, ahead)
         while place < WIDTH:
-            path[depth] = start + place
-            depth += 1
-            ahead = ahead + load(shifts[start + place], start)
+            path[end] = start + place
+            end += one
+            ahead = ahead + load(shifts[np.uint64(start + place)], start)
             met, place = if_less(-np.inf, ahead, ahead, met), first_less(bar, ahead)
         store(sums, start, load(sums, start) + chances(met)[1] * mass)
-    return depth
+    return int(np.int64(end))
 
 
 @lean_kernel
