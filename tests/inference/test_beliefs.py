@@ -133,6 +133,20 @@ def test_few_allowed_sets_are_listed(back_end, rules, n_given):
     check(chain.model(back_end, n_samples=5), chain.model("compiled"), chain.X, rules, given, 1e-9)
 
 
+@pytest.mark.parametrize("scale", [1, 40, 3000])
+def test_many_seen_sets_are_weighed_exactly(scale):
+    chain = RandomChain(0, 20, n_rows=6, scale=scale)
+    chain.seen = np.unique(chain.rng.random((300, 20)) < 0.3, axis=0).astype(int)
+    model = chain.model("compiled", constraints=lc.Constraints(seen_only=True), loss="f1")
+    for x, proba, guess in zip(
+        chain.X, model.predict_proba(chain.X), model.predict(chain.X), strict=True
+    ):
+        p = shares(log_table(model, x, chain.seen))
+        np.testing.assert_allclose(proba, p @ chain.seen, atol=1e-9)
+        values = expected_f1(chain.seen, p)
+        assert values[(chain.seen == guess).all(axis=1)] == pytest.approx([values.max()])
+
+
 @pytest.mark.parametrize("n_samples", [1, 10, 300])
 def test_the_walk_is_unbiased_and_within_its_bound(n_samples):
     chain = RandomChain(5, 17, n_rows=1, scale=0.8, bias=-1)
@@ -180,8 +194,7 @@ def test_a_rare_cause_that_only_rivals_the_usual_one_gets_its_share():
 
 
 def test_rows_that_miss_the_bound_get_one_warning():
-    chain, given = rare_cause(20)
-    chain.intercepts[1:-1] = -2
+    chain, given = rare_cause(60)
     with warnings.catch_warnings(record=True, action="always") as caught:
         chain.model("sweep", n_samples=100).predict_proba(chain.X, given=given)
     assert len(caught) == 1 and "2 of 3 rows did not reach" in str(caught[0].message)

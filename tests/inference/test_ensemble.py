@@ -86,3 +86,16 @@ def test_order_search_finds_the_order_that_a_linear_chain_needs():
     assert search()[-1] == 0
     assert search() == search()
     assert search(order_budget=1) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "rules", [{}, {"min_labels": 6, "implies": [(3, 0)], "excludes": [(1, 2)]}]
+)
+def test_exhaustive_scores_every_set_of_a_flat_mixture(rules):
+    model, X, sets, proba = fitted(lc.LogisticLinks(C=0.3), 15, constraints=lc.Constraints(**rules))
+    given = np.full((len(X), 15), np.nan)
+    given[:, 4], proba = 1, proba * sets[:, 4]
+    top = model.set_params(chain__inference="exhaustive").top_k(X, 2, given=given)
+    assert top.optimal.all()
+    np.testing.assert_array_equal(top.labels, sets[np.argsort(-proba, axis=1)[:, :2]])
+    np.testing.assert_allclose(np.exp(top.log_proba), -np.sort(-proba, axis=1)[:, :2])

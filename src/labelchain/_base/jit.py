@@ -1,6 +1,7 @@
 """The one switch for compiling kernels: lazily, without the GIL, cached on disk."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -10,7 +11,7 @@ _REORDERED_SUMS = {"reassoc", "contract", "nsz"}
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
-    options.update(nogil=True, error_model="numpy")
+    options.update(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # No cache folder is writable, so each process compiles afresh.
@@ -46,3 +47,12 @@ def inner_kernel(function: Callable[..., Any]) -> Any:
         no_cfunc_wrapper=True,
         fastmath={"contract"},
     )(function)
+
+
+def cache_folder() -> str | None:
+    """Return where compiled kernels are kept, or None if no such folder is writable."""
+    own = kernel(cache_folder).stats.cache_path
+    if own is None:
+        return None
+    # Each folder of ours has its own cache: inside it, or side by side with the others.
+    return str(Path(own).parents[1 if Path(own).name == "__pycache__" else 0])

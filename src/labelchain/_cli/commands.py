@@ -7,5 +7,6 @@ from labelchain._cli.predict import predict
 from labelchain._cli.reproduce import reproduce
 from labelchain._cli.score import score
 from labelchain._cli.train import train
+from labelchain._cli.warmup import warmup
 
-COMMANDS = (demo, train, predict, explain, evaluate, score, reproduce)
+COMMANDS = (demo, train, predict, explain, evaluate, score, reproduce, warmup)

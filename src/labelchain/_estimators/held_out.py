@@ -12,7 +12,7 @@ from labelchain._base.progress import report_progress
 from labelchain._decisions.calibration import Calibration, TrackRecord
 from labelchain._decisions.losses import LOSSES, Loss
 from labelchain._estimators.findings import Findings
-from labelchain._inference import queries, shortcut
+from labelchain._inference import queries
 from labelchain._inference.batch import Batch
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Exact
@@ -123,4 +123,4 @@ def _best_rule(parts: Sequence[Part]) -> Constraints | None:
 
 
 def _modes(part: Part, batch: Batch, rule: Constraints | None) -> np.ndarray:
-    return shortcut.modes(part.model._under(batch, rule), Exact())
+    return queries.modes(part.model._under(batch, rule), Exact())

@@ -30,7 +30,7 @@ from labelchain._features.coercion import (
     as_rows,
     check_transformed,
 )
-from labelchain._inference import queries, shortcut
+from labelchain._inference import queries
 from labelchain._inference.batch import TRANSFORMED_ROWS, Batch
 from labelchain._inference.mixture import ConstrainedMixture, Mixture, check_constraints
 from labelchain._inference.results import SearchResult
@@ -84,7 +84,7 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         if not loss.searches:
             return queries.decisions(self._for_decision(batch), loss, self._n_samples())
         strategy = as_strategy(self._options.inference)
-        return shortcut.modes(self._for_search(batch, strategy), strategy)
+        return queries.modes(self._for_search(batch, strategy), strategy)
 
     def predict_proba(self, X: Any, *, given: Any = None) -> np.ndarray:
         """Return each label's marginal probability, (n, m).

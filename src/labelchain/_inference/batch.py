@@ -20,6 +20,9 @@ from labelchain._search.strategies import Effort
 TRANSFORMED_ROWS = 8192
 # So few nodes are over in well under a second.
 _BRIEF_NODES = 10**7
+_SMALL_PRODUCT = 2**18
+
+BlockTask = Callable[[Any, slice, slice], None]
 
 
 @dataclass
@@ -46,12 +49,24 @@ class Batch:
 
     def run(self, effort: Effort, answer: Callable[[Joint, slice], None]) -> None:
         """Call `answer` on each block of rows. `effort` is that of one row in one member."""
+
+        def with_trees(X: Any, rows: slice, overall: slice) -> None:
+            given = None if self.given is None else self.given[overall]
+            try:
+                answer(Joint.of(self.constrained, X, rows, given), overall)
+            except Unsatisfiable as clash:
+                raise Unsatisfiable(overall.start + clash.row) from None
+
+        self.each_block(effort, with_trees)
+
+    def each_block(self, effort: Effort, task: BlockTask) -> None:
+        """Call `task` with the links' input, a block of its rows, and their place in the batch."""
         if self.transform is None:
-            self._run_part(self.X, 0, self.feature_names, effort, answer)
+            self._run_part(self.X, 0, self.feature_names, effort, task)
             return
         for start in range(0, self.n_rows, TRANSFORMED_ROWS):
             part = take_rows(self.X, slice(start, start + TRANSFORMED_ROWS))
-            self._run_part(self.transform(part), start, None, effort, answer)
+            self._run_part(self.transform(part), start, None, effort, task)
 
     def check_size(self, n_sets: int, asked_for: str) -> None:
         """Refuse a request whose label sets would not fit in memory for even one row."""
@@ -61,33 +76,28 @@ class Batch:
                 f"row; the limit on their product is {MAX_ROW_CELLS:,}."
             )
 
-    def _run_part(
-        self,
-        X: Any,
-        offset: int,
-        names: Any,
-        effort: Effort,
-        answer: Callable[[Joint, slice], None],
-    ) -> None:
-        n_rows, step = (
-            X.shape[0],
-            self.mixture.costliest.block_rows(X, effort.sets, len(self.mixture.members)),
-        )
+    def _run_part(self, X: Any, offset: int, names: Any, effort: Effort, task: BlockTask) -> None:
+        mixture, n_rows, n_members = self.mixture, X.shape[0], len(self.mixture.members)
+        step = mixture.costliest.block_rows(X, effort.sets, n_members) if n_rows > 1 else 1
+        brief = min(step, n_rows) * effort.nodes * n_members <= _BRIEF_NODES
 
         def run_block(start: int) -> None:
-            rows = slice(start, min(start + step, n_rows))
-            overall = slice(offset + rows.start, offset + rows.stop)
-            given = None if self.given is None else self.given[overall]
-            try:
-                answer(Joint.of(self.constrained, X, rows, given), overall)
-            except Unsatisfiable as clash:
-                raise Unsatisfiable(overall.start + clash.row) from None
+            end = min(start + step, n_rows)
+            task(X, slice(start, end), slice(offset + start, offset + end))
 
-        starts = range(0, n_rows, step)
-        with naming_bad_columns(X, names):
-            if not self.mixture.costs.threaded:
-                run_each(run_block, starts, 1, brief=True)
-                return
-            nodes = min(step, n_rows) * effort.nodes * len(self.mixture.members)
-            with single_threaded_blas() if n_rows > 1 else nullcontext():
-                run_each(run_block, starts, self.n_threads, brief=nodes <= _BRIEF_NODES)
+        try:
+            if not mixture.costs.threaded:
+                run_each(run_block, range(0, n_rows, step), 1, brief=True)
+            elif brief and 0 < n_rows <= step and not _may_use_blas_threads(X, mixture.n_labels):
+                run_block(0)
+            else:
+                with single_threaded_blas() if n_rows > 1 else nullcontext():
+                    run_each(run_block, range(0, n_rows, step), self.n_threads, brief=brief)
+        except ValueError:
+            with naming_bad_columns(X, names):
+                raise
+
+
+def _may_use_blas_threads(X: Any, n_labels: int) -> bool:
+    """Holding BLAS to one thread takes longer than a small product, which it never splits."""
+    return isinstance(X, np.ndarray) and len(X) > 1 and X.size * n_labels > _SMALL_PRODUCT

@@ -4,7 +4,7 @@ The bound is that of `n_samples` independent draws: a variance of 1 / (4 n_sampl
 once no random choice gave a node more than 1 / n_samples of the allowed mass. Where that would
 take too many nodes, the variance is estimated from the sets. An estimate cannot see a likely set
 whose unlikely prefix was thinned away, so the best allowed sets are searched for, and must be
-there with the right weights.
+there with the right weights; nor may one flip of a label lead to likely sets that are missing.
 """
 
 import math
@@ -19,14 +19,14 @@ from labelchain._search.allowed import Unsatisfiable
 from labelchain._search.kernels.sampling import row_seeds
 from labelchain._search.kernels.steps import FREE
 from labelchain._search.sums import Sums, Thinned
-from labelchain._search.trees import NO_SET, ProbabilityTrees, best_distinct
+from labelchain._search.trees import ProbabilityTrees
 
 _GROWTH, MOST_GROWTH, _NARROWEST = 4, 64, 64
 # With so few open labels every set is listed, or the bound is proved and not estimated.
 _LISTED_LABELS, _PROVED_LABELS = 10, 18
 # A row's last round may take this many times the nodes of an exact search.
 _SEARCHES = 16
-_CELLS_A_STEP = 2**22
+_CELLS_A_STEP, _FLIPS_A_STEP = 2**22, 256
 _CHECKED_SETS, _CHECK_NODES_A_LABEL = 4, 100
 # A few heavy families can agree by chance, so their weights must be even too.
 _UNEVENNESS = 8
@@ -107,23 +107,37 @@ def _seem_accurate(joint: Joint, parts: list[Thinned], sums: Sums, n_samples: in
     )
     for trees, part in zip(joint.trees, parts, strict=True):
         if (rows := np.flatnonzero(accurate)).size:
-            misweighed = _misweighed(trees.take(rows), _take([part], rows)[0], log_total[rows])
-            accurate[rows] = misweighed <= 1 / math.sqrt(n_samples)
+            own_trees, own_part = trees.take(rows), _take([part], rows)[0]
+            weighed = _misweighed(own_trees, own_part, log_total[rows]) <= 1 / math.sqrt(n_samples)
+            accurate[rows] = weighed & ~_lack_a_likely_value(own_trees, own_part)
     return accurate
 
 
 def _misweighed(trees: ProbabilityTrees, part: Thinned, log_total: np.ndarray) -> np.ndarray:
     """Return the share of the mass by which the best allowed sets' weights are off."""
     best = trees.branch_and_bound(_CHECKED_SETS, _CHECK_NODES_A_LABEL * trees.n_labels)
-    # Flips from the heaviest set can reach a peak that the search has no budget for.
-    peak = part.sets[np.arange(trees.n_rows), part.log_weight.argmax(axis=1)][:, None]
-    peak[part.log_weight.max(axis=1) == -np.inf] = NO_SET
-    log_proba = np.hstack([best.log_proba, trees.climb(peak)])
-    sets, log_proba = best_distinct(np.hstack([best.sets, peak]), log_proba, _CHECKED_SETS)
     whole_set = f"V{trees.n_labels}"
-    same = sets.view(whole_set) == part.sets.view(whole_set).transpose(0, 2, 1)
+    same = best.sets.view(whole_set) == part.sets.view(whole_set).transpose(0, 2, 1)
     found = (same * np.exp(part.log_weight - log_total[:, None])[:, None]).sum(axis=2)
-    return np.abs(np.exp(np.minimum(log_proba - log_total[:, None], 1)) - found).sum(axis=1)
+    return np.abs(np.exp(np.minimum(best.log_proba - log_total[:, None], 1)) - found).sum(axis=1)
+
+
+def _lack_a_likely_value(trees: ProbabilityTrees, part: Thinned) -> np.ndarray:
+    """Tell where the heaviest set is about as likely with a label's value that no set has."""
+    alive, rows = part.log_weight > -np.inf, np.arange(trees.n_rows)
+    heaviest = part.sets[rows, part.log_weight.argmax(axis=1)][:, None]
+    varies = ((part.sets != heaviest) & alive[..., None]).any(axis=1)
+    unvaried = ~varies & (trees.conditions.states == FREE) & alive.any(axis=1, keepdims=True)
+    labels, lacking = np.flatnonzero(unvaried.any(axis=0)), np.zeros(trees.n_rows, bool)
+    for start in range(0, len(labels), _FLIPS_A_STEP):
+        flipped = labels[start : start + _FLIPS_A_STEP]
+        trials = heaviest.repeat(len(flipped) + 1, axis=1)
+        trials[:, np.arange(len(flipped)), flipped] ^= 1
+        scores = trees.score(trials)
+        likely = unvaried[:, flipped] & (scores[:, :-1] > scores[:, -1:] - 1)
+        if likely.any():
+            lacking |= (likely & trees.conditions.admits(trials)[:, :-1]).any(axis=1)
+    return lacking
 
 
 def _why_empty(joint: Joint, row: int) -> InputError:

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from labelchain._search.strategies import Effort, SearchRequest, Strategy
 from labelchain._search.trees import NO_SET
 
 _USUAL_SIZES = 16
+# A quick search is always brief.
+_QUICK = Effort(0, 1)
 
 
 def best_sets(
@@ -57,6 +60,26 @@ def best_sets(
             SearchBudgetWarning(str(strategy), sum(ran_out), rows_asked or n_rows), stacklevel=4
         )
     return SearchResult(labels, log_proba, nodes, optimal)
+
+
+def modes(batch: Batch, strategy: Strategy) -> np.ndarray:
+    """Return the labels of `best_sets` with k = 1, by the links' quick search if it can."""
+    mixture, n_rows = batch.mixture, batch.n_rows
+    budget = strategy._quick_nodes(mixture.costs)
+    plain = batch.given is None and batch.constrained.allowed_sets.is_everything
+    if not (budget and plain and len(mixture.members) == 1 and batch.transform is None):
+        return best_sets(batch, strategy, 1).labels[:, 0]
+    links, order = mixture.members[0].links, mixture.members[0].order
+    labels, unproved = np.empty((n_rows, 1, mixture.n_labels), np.int64), []
+
+    def write(X: Any, rows: slice, overall: slice) -> None:
+        if (left := links.write_modes(X, rows, order, budget, labels[overall])) is not None:
+            unproved.append(overall.start + left)
+
+    batch.each_block(_QUICK, write)
+    if unproved and (rest := np.sort(np.concatenate(unproved))).size:
+        labels[rest] = best_sets(batch.take(rest), strategy, 1, rows_asked=n_rows).labels
+    return labels[:, 0]
 
 
 def _sets_to_find(batch: Batch, k: int) -> int:

@@ -74,7 +74,7 @@ class _GatedScored(_Gated, ScoredLinks):
 
 @stored_as("gated_generic_links")
 @dataclass(frozen=True, eq=False)
-class _GatedGeneric(_Gated):
+class _GatedGeneric(_Gated, Links):
     learned: GenericLinks
     parents: list[list[int]]
 

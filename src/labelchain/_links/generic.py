@@ -28,6 +28,7 @@ from labelchain._base.seeds import SEED_RANGE, seed_unseeded
 from labelchain._base.state import are_names, stored_as
 from labelchain._base.training_data import TrainingData
 from labelchain._features.coercion import as_table
+from labelchain._links.protocol import Links
 from labelchain._search.allowed import RowConditions
 from labelchain._search.costs import Costs
 from labelchain._search.sweep import SweptTrees
@@ -40,7 +41,7 @@ CELLS_A_CALL = 2**23
 
 @stored_as("generic_links")
 @dataclass(frozen=True, eq=False)
-class GenericLinks:
+class GenericLinks(Links):
     """Fitted classifiers in chain order.
 
     A label that was constant in training has no classifier but a fixed `logits` entry, and later

@@ -34,6 +34,16 @@ class Links(Protocol):
     ) -> ProbabilityTrees:
         """Return some rows' trees. The chains of a mixture may keep common work in `shared`."""
 
+    def write_modes(
+        self, X: Any, rows: slice, columns: np.ndarray, max_nodes: int, out: np.ndarray
+    ) -> np.ndarray | None:
+        """Answer the commonest call without building trees, which costs more than a search does.
+
+        Link j of each row's most probable set goes to `out[:, 0, columns[j]]`. Returns the rows of
+        `out` that are not proved, if any. Only links with `costs.quick_nodes` are asked.
+        """
+        return np.arange(len(out))
+
 
 class HeldOut(NamedTuple):
     """Links, one for each order, that did not learn from the training `rows`; X is their input."""

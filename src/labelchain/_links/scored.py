@@ -14,7 +14,7 @@ from labelchain._search.allowed import RowConditions
 from labelchain._search.compiled import CompiledTrees, Coupling
 from labelchain._search.costs import Costs
 
-_COSTS = Costs(1_000_000, 25, 14, copies_listing=False, threaded=True)
+_COSTS = Costs(1_000_000, 25, 14, copies_listing=False, threaded=True, quick_nodes=20_000)
 # Blocks fit the processor's cache.
 _CACHED_CELLS, _CACHED_LOGITS, _CACHED_FEATURES = 2**21, 2**16, 2**20
 # In multiplications: less work than this does not repay waking a thread.
@@ -70,6 +70,11 @@ class ScoredLinks:
         self, X: Any, rows: slice, conditions: RowConditions, shared: dict[int, Any]
     ) -> CompiledTrees:
         return CompiledTrees(self.searchable, self.logits(X, rows, shared), conditions)
+
+    def write_modes(
+        self, X: Any, rows: slice, columns: np.ndarray, max_nodes: int, out: np.ndarray
+    ) -> np.ndarray | None:
+        return self.searchable.write_modes(self.logits(X, rows, {}), columns, max_nodes, out)
 
     def logits(self, X: Any, rows: slice, shared: dict[int, Any]) -> np.ndarray:
         """Return every link's logit with all labels at 0."""

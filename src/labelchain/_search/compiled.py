@@ -47,6 +47,17 @@ class Coupling:
     def by_positive(self) -> np.ndarray:
         return positives.walk_shifts(self.weights)
 
+    def write_modes(
+        self, logits: np.ndarray, columns: np.ndarray, max_nodes: int, out: np.ndarray
+    ) -> np.ndarray | None:
+        """Search straight into `out` (rows, 1, columns); return the rows not proved, if any."""
+        n_rows = len(logits)
+        log_proba, unexplored = np.empty((n_rows, 1)), np.empty(n_rows)
+        found = out, log_proba, np.empty(n_rows, np.int64), unexplored
+        if fill_modes(logits, *self.odds, columns, max_nodes, *found, stop_flag()):
+            return np.flatnonzero(log_proba[:, 0] < unexplored)
+        return None
+
 
 class CompiledTrees(ProbabilityTrees):
     """`ProbabilityTrees` in which a node costs nanoseconds, whatever the number of features."""

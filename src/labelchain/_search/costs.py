@@ -16,3 +16,5 @@ class Costs(NamedTuple):
     copies_listing: bool
     # Whether blocks of rows run on our threads. Other learners bring their own.
     threaded: bool
+    # A row's budget in the links' `write_modes`, or 0 if they have none.
+    quick_nodes: int = 0

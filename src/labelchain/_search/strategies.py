@@ -51,6 +51,10 @@ class Strategy(ABC):
         """Count the rows that used up a node budget."""
         return 0
 
+    def _quick_nodes(self, costs: Costs) -> int:
+        """Return the budget of a quick search whose proved modes are this method's answers."""
+        return 0
+
     def _refuse_restrictions(self, kind: str) -> None:
         if not self._obeys_constraints:
             raise InputError(f"{self} does not support {kind}. Use exact, beam or greedy.")
@@ -102,6 +106,9 @@ class Exact(Strategy):
 
     def _ran_out(self, leaves: Leaves, proved: np.ndarray) -> int:
         return len(proved) - int(np.count_nonzero(proved))
+
+    def _quick_nodes(self, costs: Costs) -> int:
+        return min(costs.quick_nodes, self.max_nodes or costs.quick_nodes)
 
 
 @dataclass(frozen=True)

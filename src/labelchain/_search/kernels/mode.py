@@ -7,6 +7,7 @@ could leave the safe range is handed back, to be searched with logarithms.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,8 @@ def fill_modes(
             in_range &= abs(base[row, label]) < SAFE_EXPONENT
         best, rarity, turn_on, count = _MAX_RARITY, 1.0, False, 1
         level = depth = n_forks = np.uint64(0)
-        n_kept = 0
+        # A plain 0 would have numba compile the heap twice, once for the constant.
+        n_kept: Any = np.int64(0)
         while in_range:
             if turn_on:
                 reach[depth + one] = reach[depth] + label_reach[level - one]
