@@ -8,6 +8,7 @@ from oracle import BACK_ENDS, RandomChain, dependent_labels
 
 import labelchain as lc
 from labelchain._inference import conditioning
+from labelchain._search.kernels.thinning import thin
 
 pytestmark = pytest.mark.filterwarnings("error::labelchain.SearchBudgetWarning")
 
@@ -147,6 +148,15 @@ def test_many_seen_sets_are_weighed_exactly(scale):
         assert values[(chain.seen == guess).all(axis=1)] == pytest.approx([values.max()])
 
 
+def test_thinning_keeps_expected_weights():
+    scores = np.log([0.4, 0.02, 0.1, 0.07, 0.2, 0.001, 0.15, 0.059])
+    kept = np.tile(scores, (20_000, 1))
+    for row, number in zip(kept, np.random.default_rng(0).random(len(kept)), strict=True):
+        thin(row, np.log(100), 4, number, np.empty(len(row)))
+    assert np.isfinite(kept).sum(axis=1).max() <= 4
+    np.testing.assert_allclose(np.exp(kept).mean(axis=0), np.exp(scores), atol=0.003)
+
+
 @pytest.mark.parametrize("n_samples", [1, 10, 300])
 def test_the_walk_is_unbiased_and_within_its_bound(n_samples):
     chain = RandomChain(5, 17, n_rows=1, scale=0.8, bias=-1)
@@ -184,6 +194,7 @@ def test_a_rare_cause_of_a_given_label_is_found(back_end, n_labels):
     chain, given = rare_cause(n_labels)
     proba = chain.model(back_end).predict_proba(chain.X, given=given)
     np.testing.assert_allclose(proba[:, 0], [0, 1, 1], atol=1e-6)
+    np.testing.assert_allclose(proba[:, 1:-1], 0.5, atol=4 * BOUND)
 
 
 def test_a_rare_cause_that_only_rivals_the_usual_one_gets_its_share():

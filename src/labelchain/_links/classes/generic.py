@@ -41,7 +41,7 @@ _NEVER = -700.0
 
 @stored_as("generic_class_links")
 @dataclass(frozen=True, eq=False)
-class GenericClassLinks:
+class GenericClassLinks(Links):
     """Fitted classifiers in chain order; None for a target that had one class.
 
     `known` has the code of each class that a link gives a probability for. Later links see the

@@ -9,6 +9,7 @@ from labelchain._base.errors import InputError
 from labelchain._base.layout import Layout
 from labelchain._base.limits import MAX_LABELS
 from labelchain._base.state import stored_as
+from labelchain._links.protocol import Links
 from labelchain._links.scored import cached_block_rows
 from labelchain._scorers.linear import finite_weights
 from labelchain._scorers.protocol import Scorer
@@ -21,7 +22,7 @@ _COSTS = Costs(1_000_000, MAX_LABELS, 0, copies_listing=True, threaded=True)
 
 @stored_as("scored_class_links")
 @dataclass(frozen=True, eq=False)
-class ScoredClassLinks:
+class ScoredClassLinks(Links):
     """`coupling[a, b]` is what class a adds to the logit of class b of a later target."""
 
     layout: Layout

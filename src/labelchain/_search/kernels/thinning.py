@@ -62,14 +62,27 @@ def thin(
         fitting = log_total - math.log(width - 1)
         log_cut = min(log_cut + step, fitting) if log_cut < fitting else log_cut + step
         expected = _fill_chances(scores, log_cut, chances)
-    thinned, passed = False, 0
+    # Pivotal sampling (Deville and Tillé, 1998): light nodes duel in turn for their pooled chance.
+    # Evenly spaced picks would be cheaper, but among like nodes they all fall on the same child.
+    seed, holder, held = np.uint64(number * 2.0**52), -1, 0.0
     for node in range(len(scores)):
-        if chances[node] < 1:
-            thinned |= scores[node] > -np.inf
-            number += chances[node]
-            scores[node] = log_cut if int(number) > passed else -np.inf
-            passed = int(number)
-    return log_cut if thinned else -np.inf
+        chance = chances[node]
+        if chance < 1 and scores[node] > -np.inf:
+            draw, pooled = uniform(seed, 0, node), held + chance
+            if holder < 0:
+                holder, held = node, chance
+            elif pooled < 1:
+                wins = draw * pooled < chance
+                scores[holder if wins else node] = -np.inf
+                holder, held = node if wins else holder, pooled
+            else:
+                wins = draw * (2 - pooled) < 1 - held
+                scores[node if wins else holder] = log_cut
+                holder, held = holder if wins else node, pooled - 1
+    if holder < 0:
+        return -np.inf
+    scores[holder] = log_cut if uniform(seed, 0, len(scores)) < held else -np.inf
+    return log_cut
 
 
 @inner_kernel
