@@ -40,6 +40,37 @@ def against_greedy() -> Rows:
     yield {"data set": "geometric mean"} | {key: times(mean) for key, mean in means.items()}
 
 
+def marginals_against_greedy() -> Rows:
+    """Time true marginals beside scikit-learn's probabilities along its greedy path."""
+    ratios = []
+    for name in SETS:
+        theirs, ours, X = same_weights(name)
+        calls = partial(theirs.predict_proba, X), partial(ours.predict_proba, X)
+        slow, fast = medians(*calls, rounds=3)
+        ratios.append(slow / fast)
+        yield {
+            "data set": name,
+            "scikit-learn, greedy": seconds(slow),
+            "labelchain, marginals": seconds(fast),
+            "ratio": times(ratios[-1]),
+        }
+    yield {"data set": "geometric mean", "ratio": times(geometric_mean(ratios))}
+
+
+def five_chains(n_rows: int = 100) -> Rows:
+    X, Y, X_test = split("cal500")
+    one, X_test = lc.ProbabilisticClassifierChain().fit(X, Y), X_test[:n_rows]
+    five = lc.ChainEnsemble(n_chains=5, random_state=0).fit(X, Y)
+    alone, mixed = medians(partial(one.predict, X_test), partial(five.predict, X_test), rounds=3)
+    yield {
+        "data set": "cal500",
+        "one chain, a row": seconds(alone / len(X_test)),
+        "five chains, a row": seconds(mixed / len(X_test)),
+        "ratio": times(mixed / alone),
+        "proved": " and ".join(f"{m.search(X_test).optimal.mean():.0%}" for m in (one, five)),
+    }
+
+
 def each_method() -> Rows:
     """Time a row of `search`, and how many times faster that is than scikit-learn's greedy."""
     for name in ("yeast", "enron", "corel5k"):
