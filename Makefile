@@ -2,16 +2,28 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-bounds lint wheel-check bench accuracy
+RELEASE := 1785195
+
+.PHONY: demo test test-bounds promises lint wheel-check bench accuracy
 
 demo: $(VENV)/.package
 	$(BIN)/labelchain demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q $(ARGS)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-bounds: $(VENV)/.test
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q tests/search tests/links tests/estimators tests/storage
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile \
+		tests/search tests/scorers tests/inference tests/decisions tests/storage \
+		tests/estimators/test_hierarchy.py tests/estimators/test_multi_target.py
+
+promises: $(VENV)/.package build/$(RELEASE)
+	$(BIN)/python tests/release/check.py build/$(RELEASE)
+
+build/$(RELEASE):
+	mkdir -p build
+	git archive --prefix=$@/ --output=$@.tar $(RELEASE)
+	tar -xf $@.tar
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check
@@ -26,7 +38,7 @@ bench: $(VENV)/.package
 	$(BIN)/python -m benchmarks $(ARGS)
 
 accuracy: $(VENV)/.package
-	$(BIN)/python -m benchmarks $(or $(ARGS),mixtures kernels text solvers)
+	$(BIN)/python -m benchmarks $(or $(ARGS),auto paper texts large intents diagnoses hierarchies)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -4,7 +4,7 @@ import argparse
 import warnings
 
 from benchmarks import (
-    accuracy,
+    auto,
     exhaustive,
     prediction,
     processes,
@@ -12,6 +12,8 @@ from benchmarks import (
     release,
     scaling,
     service,
+    solvers,
+    targets,
     training,
 )
 from benchmarks.harness import OUT, Table
@@ -32,32 +34,45 @@ SPEED = {
     "exhaustive": exhaustive.against_exhaustive_peers,
     "training": training.fixed_c,
     "tuning": training.tuned,
+    "auto-speed": auto.speed,
+    "auto-growth": auto.growth,
+    "class-speed": targets.class_speed,
     "scaling": scaling.growth,
     "start": processes.start_up,
     "memory": processes.peak_memory,
 }
 ALL = SPEED | {
-    "mixtures": accuracy.mixtures,
-    "kernels": accuracy.kernels,
-    "text": accuracy.text,
-    "solvers": accuracy.solvers,
+    "auto": auto.against_rivals,
+    "paper": auto.against_the_paper,
+    "texts": auto.texts,
+    "large": auto.large,
+    "intents": targets.intents,
+    "diagnoses": targets.diagnoses,
+    "hierarchies": targets.hierarchies,
+    "solvers": solvers.solvers,
     "acceptance": promises.acceptance,
     "coverage": promises.coverage,
     "confidence": promises.confidence,
     "thresholds": promises.thresholds,
 }
 
-parser = argparse.ArgumentParser("benchmarks", description=__doc__)
-parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(ALL))
-names = parser.parse_args().names or list(SPEED)
-if unknown := set(names) - set(ALL):
-    parser.error(f"no benchmark {unknown.pop()}; choose from {', '.join(ALL)}")
-# The peers' solvers often stop at their default iteration limits, and say so for every link.
-warnings.simplefilter("ignore")
-OUT.mkdir(parents=True, exist_ok=True)
-for name in names:
-    print(f"\n## {name}\n", flush=True)
-    table = Table()
-    for row in ALL[name]():
-        table.add(row)
-    (OUT / f"{name}.md").write_text("\n".join(table.lines) + "\n", "utf-8")
+
+def main() -> None:
+    parser = argparse.ArgumentParser("benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(ALL))
+    names = parser.parse_args().names or list(SPEED)
+    if unknown := set(names) - set(ALL):
+        parser.error(f"no benchmark {unknown.pop()}; choose from {', '.join(ALL)}")
+    # The peers' solvers often stop at their default iteration limits, and say so for every link.
+    warnings.simplefilter("ignore")
+    OUT.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        print(f"\n## {name}\n", flush=True)
+        table = Table()
+        for row in ALL[name]():
+            table.add(row)
+        (OUT / f"{name}.md").write_text("\n".join(table.lines) + "\n", "utf-8")
+
+
+if __name__ == "__main__":
+    main()

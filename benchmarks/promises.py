@@ -1,16 +1,15 @@
 """Whether confidence, accept and cover keep their word, and what thresholds gain."""
 
-import os
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import average_precision_score, f1_score
+from sklearn.metrics import f1_score
 from sklearn.model_selection import KFold
 
 import labelchain as lc
+from benchmarks.data import goemotions, hoc
 from benchmarks.harness import Rows
 from labelchain._base.arrays import take_rows
 from labelchain._decisions.promises import acceptance_threshold, coverage_threshold
@@ -22,16 +21,6 @@ N_SPLITS, N_CALIBRATION_ROWS, N_POOLED_ROWS = 200, 2000, 12_000
 POOLS = {"slashdot": 1200, "reuters": 2000, "bibtex": 2500, "goemotions": 10_000}
 
 
-def folder(name: str) -> Path:
-    return Path(os.environ["LABELCHAIN_DATA"]) / name
-
-
-@cache
-def goemotions(part: str) -> tuple[pd.DataFrame, np.ndarray]:
-    data = lc.read_dataset(folder("goemotions") / f"{part}.tsv", header=False, tags="2", ignore="3")
-    return data.X, data.Y
-
-
 def load(name: str) -> tuple[Any, np.ndarray, lc.ProbabilisticClassifierChain]:
     """Return a set, and the default chain for it."""
     X, Y = goemotions("train") if name == "goemotions" else _read(name)
@@ -41,9 +30,8 @@ def load(name: str) -> tuple[Any, np.ndarray, lc.ProbabilisticClassifierChain]:
 
 def _read(name: str) -> tuple[Any, np.ndarray]:
     if name == "hoc":
-        data = lc.read_dataset(folder("hoc") / "train.tsv", tags="labels", ignore="pmid")
-    else:
-        data = lc.fetch_dataset(name)
+        return hoc("train")
+    data = lc.fetch_dataset(name)
     return data.X, data.Y
 
 
@@ -156,19 +144,3 @@ def thresholds() -> Rows:
             f"{kind} F1": f"{100 * f1_score(Y_test, predicted, average=kind, zero_division=0):.1f}"
             for kind in ("macro", "micro")
         }
-
-
-def hierarchies() -> Rows:
-    """Trained on the train and valid files of FunCat, and scored on its test file."""
-    for name in ("eisen", "cellcycle"):
-        train, valid, test = (
-            lc.read_dataset(next(folder("funcat").rglob(f"{name}_FUN.{part}.arff")))
-            for part in ("train", "valid", "test")
-        )
-        X, Y = np.vstack([train.X, valid.X]), np.vstack([train.Y, valid.Y])
-        chain = lc.ProbabilisticClassifierChain(
-            lc.AutoLinks(), hierarchy=train.hierarchy, random_state=1
-        )
-        marginals = chain.fit(X, pd.DataFrame(Y, columns=train.label_names)).predict_proba(test.X)
-        precision = average_precision_score(test.Y, marginals, average="micro")
-        yield {"data": name, "labels": f"{Y.shape[1]}", "average precision": f"{precision:.3f}"}

@@ -9,7 +9,9 @@ from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 _VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
 # From 1.10 the penalty is alpha, which is 1 / C.
 _HAS_ALPHA = _VERSION >= (1, 10)
-L1_SOLVER = "saga" if _HAS_ALPHA else "liblinear"
+# That version also deprecates liblinear.
+HAS_LIBLINEAR = not _HAS_ALPHA
+L1_SOLVER = "liblinear" if HAS_LIBLINEAR else "saga"
 
 
 def logistic(C: float = 1.0, *, l1: bool = False, **params: Any) -> LogisticRegression:

@@ -11,24 +11,26 @@ from sklearn.multioutput import ClassifierChain
 
 import labelchain as lc
 from benchmarks.harness import SETS, Rows, medians, require, seconds, split, times
-from benchmarks.sklearn_versions import tuned_logistic
+from benchmarks.sklearn_versions import HAS_LIBLINEAR, tuned_logistic
+
+SECOND = "liblinear" if HAS_LIBLINEAR else "newton-cg"
 
 
 def fixed_c() -> Rows:
     for name in SETS:
         X, Y, _ = split(name)
         ours = lc.ProbabilisticClassifierChain(lc.LogisticLinks(C=1.0)).fit(X, Y)
-        peers = [ClassifierChain(LogisticRegression(solver=s)) for s in ("lbfgs", "newton-cg")]
+        peers = [ClassifierChain(LogisticRegression(solver=s)) for s in ("lbfgs", SECOND)]
         calls = [partial(model.fit, X, Y) for model in (ours, *peers)]
-        own, lbfgs, newton = medians(*calls, rounds=3 if Y.shape[1] < 100 else 1, warm=False)
+        own, lbfgs, second = medians(*calls, rounds=3 if Y.shape[1] < 100 else 1, warm=False)
         excess = _objectives(ours, X, Y) / _objectives(ours.from_sklearn(peers[0]), X, Y) - 1
         require(excess.max() < 1e-3, f"the objective on {name}")
         yield {
             "data set": name,
             "lbfgs": seconds(lbfgs),
-            "newton-cg": seconds(newton),
+            SECOND: seconds(second),
             "labelchain": seconds(own),
-            "ratio to the faster": times(min(lbfgs, newton) / own),
+            "ratio to the faster": times(min(lbfgs, second) / own),
         }
 
 

@@ -18,6 +18,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
+from sklearn_versions import logistic
 
 import labelchain as lc
 from labelchain import ProbabilisticClassifierChain as Chain
@@ -74,7 +75,7 @@ def test_otherwise_the_error_names_the_column(learner, bad):
 
 def categorical_learners():
     encode = make_column_transformer((OneHotEncoder(), ["shop"]))
-    pipeline = make_pipeline(encode, LogisticRegression(C=100))
+    pipeline = make_pipeline(encode, logistic(100))
     return [
         HistGradientBoostingClassifier(max_iter=40),
         pipeline,

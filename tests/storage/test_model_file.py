@@ -23,7 +23,8 @@ from labelchain._links.tree_classifier import TreeClassifier
 
 X, Y = dependent_labels(n_rows=60)
 FRAME = pd.DataFrame(X).add_prefix("x")
-VERSION_1 = Path(__file__).parent / "version1"
+TEXTS = FRAME.assign(note=[f"a note on {'this ' * a}and {'that' * b} too" for a, b in Y[:, :2]])
+SAMPLES = sorted(Path(__file__).parent.glob("version*/*.lc"))
 RULES = lc.Constraints(min_labels=1, implies=[(0, 1)], seen_only=True)
 BUILT_IN = {
     "chain": (Chain(order="random", inference=lc.Beam(2), constraints=RULES), X),
@@ -31,6 +32,10 @@ BUILT_IN = {
     "table": (Chain(transformer=make_pipeline(lc.TableFeatures(), lc.RbfFeatures(9))), FRAME),
     "sparse rbf": (Chain(transformer=lc.RbfFeatures(9)), sparse.csr_matrix(X)),
     "forest": (Chain(TreeClassifier("forest"), inference="mc:3"), X),
+    "auto": (Chain(lc.AutoLinks(), hierarchy={1: 0}, loss="macro-f1"), X),
+    "auto on a table": (Chain(lc.AutoLinks(["characters", "relevance"])), TEXTS),
+    "targets": (lc.MultiTargetChain(order=[2, 0, 3, 1]), X),
+    "auto targets": (lc.MultiTargetChain(lc.AutoLinks(["forest"])), X),
 }
 FOREIGN = {
     "logistic": (Chain(LogisticRegression(), transformer=StandardScaler()), X),
@@ -71,10 +76,11 @@ def test_a_new_process_predicts_exactly_the_same(tmp_path):
         assert b"labelchain._" not in (tmp_path / name).read_bytes()
     (tmp_path / "expected").write_bytes(pickle.dumps(expected))
     script = """
-import pickle, labelchain as lc
+import pickle, labelchain as lc, numpy as np
 for name, (X, labels, proba) in pickle.load(open("expected", "rb")).items():
     model = lc.load(name)
-    assert (model.predict(X) == labels).all() and (model.predict_proba(X) == proba).all(), name
+    assert (model.predict(X) == labels).all(), name
+    assert np.array_equal(model.predict_proba(X), proba), name
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
@@ -88,12 +94,11 @@ def test_parameters_and_names_survive(tmp_path):
     assert (loaded.C_ == model.C_).all()
 
 
-@pytest.mark.parametrize("name", ["logistic", "rbf", "forest"])
-def test_version_1_files_keep_their_predictions(run, name):
-    printed = run(
-        "predict", VERSION_1 / f"{name}.lc", VERSION_1 / "rows.csv", "--marginals", "--probability"
-    )
-    expected = pd.read_csv(VERSION_1 / f"{name}.csv")
+@pytest.mark.parametrize("model", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_frozen_files_keep_their_predictions(run, model):
+    rows = next(model.parent.glob(f"{model.stem}-rows.*"), model.parent / "rows.csv")
+    printed = run("predict", model, rows, "--marginals", "--probability")
+    expected = pd.read_csv(model.with_suffix(".csv"))
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed.out)), expected, rtol=1e-9)
 
 
@@ -193,3 +198,28 @@ def test_changed_documents_load_or_fail_cleanly(tmp_path, name, n_mutations=120)
         except ValueError:
             refused += 1
     assert refused > n_mutations / 2
+
+
+@pytest.mark.parametrize("name", ["auto", "auto on a table", "targets", "auto targets"])
+def test_changed_arrays_load_or_fail_cleanly(tmp_path, name, n_mutations=150):
+    """Under `make test-bounds`, a kernel that reads outside an array raises an IndexError."""
+    model, features = BUILT_IN[name]
+    path, changed, rng = tmp_path / "model", tmp_path / "changed", np.random.default_rng(0)
+    lc.save(model.fit(features, Y), path)
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    blobs, refused = [name for name, blob in members.items() if "/" in name and len(blob) >= 4], 0
+    for _ in range(n_mutations):
+        blob = bytearray(members[chosen := rng.choice(blobs)])
+        for place in 4 * rng.integers(len(blob) // 4, size=rng.integers(1, 4)):
+            number = int(rng.choice([0, 1, 2, 7, 1000, 2**31 - 1, -1, -(2**31)]))
+            blob[place : place + 4] = number.to_bytes(4, "little", signed=True)
+        with zipfile.ZipFile(changed, "w") as archive:
+            for member, content in (members | {chosen: bytes(blob)}).items():
+                archive.writestr(member, content)
+        try:
+            with np.errstate(all="ignore"):
+                assert set(np.unique(lc.load(changed).predict(features[:20]))) <= {0, 1}
+        except InputError:
+            refused += 1
+    assert 0 < refused < n_mutations

@@ -33,6 +33,8 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
     y counts from 0. More than two classes get a model each, against the rest.
     """
 
+    n_features_in_: int
+
     def __init__(self, kind: str = "forest", random_state: Any = None) -> None:
         self.kind = kind
         self.random_state = random_state

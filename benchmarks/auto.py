@@ -1,0 +1,181 @@
+"""The auto learner beside its rivals. One configuration serves every data set.
+
+It was developed on the folds of seed 0. The published figures are those of seed 1.
+"""
+
+import multiprocessing
+import os
+import resource
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from statistics import geometric_mean
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import train_test_split
+
+import labelchain as lc
+from benchmarks.data import goemotions, hoc
+from benchmarks.harness import SETS, Rows, medians, seconds, split, times
+from benchmarks.rivals import RIVALS, BoostedChain, folds, rival_scores
+from labelchain._decisions.losses import as_loss
+from labelchain._study.protocol import PAPER
+
+SEED = int(os.environ.get("SEED", "1"))
+EMBEDDING = "Xenova/all-MiniLM-L6-v2"
+NINE = ["emotions", "flags", "image", "scene", "yeast", "mediamill", "medical", "slashdot", "enron"]
+
+
+def auto_chain(embedding: str | None = None, **params: Any) -> lc.ProbabilisticClassifierChain:
+    return lc.ProbabilisticClassifierChain(
+        lc.AutoLinks(None, embedding), random_state=SEED, **params
+    )
+
+
+def timed(call: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def scores(model: Any, X: Any, Y: np.ndarray, *losses: str) -> list[float]:
+    """Return each loss in percent, with the model set to that loss."""
+    return [100 * as_loss(one).score(Y, model.set_params(loss=one).predict(X)) for one in losses]
+
+
+@cache
+def cross_validated(name: str) -> np.ndarray:
+    data = lc.fetch_dataset(name)
+    return sum(
+        np.multiply(
+            scores(model, data.X[test], data.Y[test], "subset", "f1"), len(test) / len(data.Y)
+        )
+        for train, test in folds(len(data.Y), SEED)
+        for model in [auto_chain().fit(data.X[train], data.Y[train])]
+    )
+
+
+def against_rivals() -> Rows:
+    """Subset loss / example F1 on five folds."""
+    ours, best = [], []
+    for name in NINE:
+        theirs = {
+            rival: [100 * s["subset"], 100 * s["f1"]]
+            for rival, s in rival_scores(name, SEED).items()
+        }
+        ours.append(cross_validated(name))
+        best.append([min(s[0] for s in theirs.values()), max(s[1] for s in theirs.values())])
+        cells = {"auto": ours[-1], "best rival": best[-1]} | dict.fromkeys(RIVALS) | theirs
+        yield {"data set": name} | {key: _pair(pair) for key, pair in cells.items()}
+    yield {
+        "data set": "mean",
+        "auto": _pair(np.mean(ours, 0)),
+        "best rival": _pair(np.mean(best, 0)),
+    }
+
+
+def against_the_paper() -> Rows:
+    """The paper trained on nine tenths of the rows, and auto here on four fifths."""
+    for name in [name for name in SETS if name != "mediamill"]:
+        loss, paper = cross_validated(name)[0], min(PAPER["subset_loss"][name].values())
+        yield {"data set": name, "auto": f"{loss:.1f}", "paper's best": f"{paper:.1f}"}
+
+
+def texts() -> Rows:
+    """Each figure is on the published test file, with the model set to that loss."""
+    for name, load, embedding in [
+        ("hoc", hoc, None),
+        ("goemotions", goemotions, None),
+        ("goemotions", goemotions, EMBEDDING),
+    ]:
+        found = scores(
+            auto_chain(embedding).fit(*load("train")), *load("test"), "subset", "macro-f1"
+        )
+        yield {
+            "data set": name + ", `--embed`" * bool(embedding),
+            "subset loss": f"{found[0]:.1f}",
+            "macro F1": f"{found[1]:.1f}",
+        }
+
+
+def speed() -> Rows:
+    """Against scikit-learn's greedy chain of default LightGBM models. Both use every core."""
+    auto_chain().fit(*split("flags")[:2]).predict(split("flags")[2])
+    ratios = []
+    for name in NINE:
+        (X, Y, X_test), ours, theirs = split(name), auto_chain(), BoostedChain()
+        fitting = [timed(partial(model.fit, X, Y)) for model in (ours, theirs)]
+        many, one = (
+            medians(partial(ours.predict, rows), partial(theirs.predict, rows), rounds=3)
+            for rows in (X_test, X_test[:1])
+        )
+        ratios.append([fitting[0] / fitting[1], many[1] / many[0], one[1] / one[0]])
+        yield {"data set": name, "training": seconds(fitting[0])} | _ratios(ratios[-1])
+    yield {"data set": "geometric mean"} | _ratios(map(geometric_mean, zip(*ratios, strict=True)))
+
+
+def growth() -> Rows:
+    """Training on ten times the rows."""
+    auto_chain().fit(*split("flags")[:2])
+    for name, n_rows in [("reuters", 700), ("goemotions", 1000)]:
+        X, Y = _shuffled(name)
+        small, large = (
+            timed(partial(auto_chain().fit, X[:n], Y[:n])) for n in (n_rows, 10 * n_rows)
+        )
+        yield {
+            "data set": f"{name}, {n_rows:,} and {10 * n_rows:,} rows",
+            "fewer": seconds(small),
+            "more": seconds(large),
+            "ratio": times(large / small),
+        }
+
+
+def large() -> Rows:
+    """Against the tuned logistic chain. A process for each set gives its peak memory."""
+    for name in ("bibtex", "corel5k", "delicious", "goemotions"):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            yield pool.submit(_large, name).result()
+
+
+def _large(name: str) -> dict[str, str]:
+    warnings.simplefilter("ignore")
+    if name == "goemotions":
+        (X, Y), (X_test, Y_test) = goemotions("train"), goemotions("test")
+    else:
+        X, X_test, Y, Y_test = train_test_split(*_shuffled(name), test_size=1000, shuffle=False)
+    features = lc.TableFeatures() if isinstance(X, pd.DataFrame) else None
+    models = auto_chain(), lc.ProbabilisticClassifierChain(transformer=features, random_state=SEED)
+    for model in models:
+        model.fit(X[:50], Y[:50, :3])
+    ours, theirs = (timed(partial(model.fit, X, Y)) for model in models)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    found = [scores(model, X_test, Y_test, "subset", "f1") for model in models]
+    return {
+        "data set": name,
+        "training": seconds(ours),
+        "times logistic's": times(ours / theirs),
+        "peak memory": f"{peak:.1f} GB",
+        "auto": _pair(found[0]),
+        "logistic": _pair(found[1]),
+    }
+
+
+def _shuffled(name: str) -> tuple[Any, np.ndarray]:
+    if name == "goemotions":
+        return goemotions("train")
+    data = lc.fetch_dataset(name)
+    rows = np.random.default_rng(SEED).permutation(len(data.Y))
+    return data.X[rows], data.Y[rows]
+
+
+def _pair(pair: Any) -> str:
+    return "" if pair is None else f"{pair[0]:.1f} / {pair[1]:.1f}"
+
+
+def _ratios(ratios: Any) -> dict[str, str]:
+    headers = ("times LightGBM's", "`predict` is faster", "for one row")
+    return dict(zip(headers, map(times, ratios), strict=True))

@@ -1,0 +1,46 @@
+"""The data sets that are not in the catalogue. They are read from LABELCHAIN_DATA."""
+
+import json
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import labelchain as lc
+
+
+def folder(name: str) -> Path:
+    return Path(os.environ["LABELCHAIN_DATA"]) / name
+
+
+@cache
+def goemotions(part: str) -> tuple[pd.DataFrame, np.ndarray]:
+    data = lc.read_dataset(folder("goemotions") / f"{part}.tsv", header=False, tags="2", ignore="3")
+    return data.X, data.Y
+
+
+def hoc(part: str) -> tuple[pd.DataFrame, np.ndarray]:
+    data = lc.read_dataset(folder("hoc") / f"{part}.tsv", tags="labels", ignore="pmid")
+    return data.X, data.Y
+
+
+def clinc(part: str) -> tuple[list[str], pd.DataFrame]:
+    pairs, domains = (
+        json.loads((folder("clinc") / name).read_text("utf-8"))
+        for name in ("data_small.json", "domains.json")
+    )
+    domain_of = {intent: domain for domain, intents in domains.items() for intent in intents}
+    texts, intents = map(list, zip(*pairs[part], strict=True))
+    return texts, pd.DataFrame({"domain": list(map(domain_of.get, intents)), "intent": intents})
+
+
+def thyroid() -> tuple[np.ndarray, np.ndarray]:
+    """The classes are given as codes, which is all that scikit-learn's chain takes."""
+    data = lc.read_dataset(folder("thyroid") / "thyroid-L7.arff")
+    return data.X, np.column_stack([np.unique(own, return_inverse=True)[1] for own in data.Y.T])
+
+
+def funcat(name: str, part: str) -> lc.Dataset:
+    return lc.read_dataset(folder("funcat") / f"{name}_FUN.{part}.arff")
