@@ -46,9 +46,12 @@ class Powerset:
 class BoostedChain:
     """scikit-learn's greedy chain of default LightGBM models."""
 
+    def __init__(self, n_jobs: int | None = None) -> None:
+        self._n_jobs = n_jobs
+
     def fit(self, X: Any, Y: np.ndarray) -> Self:
         self._varies, self._constants = np.ptp(Y, axis=0) > 0, Y[0]
-        self._chain = ClassifierChain(LGBMClassifier(verbose=-1))
+        self._chain = ClassifierChain(LGBMClassifier(n_jobs=self._n_jobs, verbose=-1))
         self._chain.fit(X.astype(np.float64), Y[:, self._varies])
         return self
 
@@ -84,7 +87,8 @@ RIVALS: dict[str, Callable[[], Any]] = {
     "powerset, extra trees": partial(Powerset, lambda X: ExtraTreesClassifier(200, random_state=0)),
     "powerset, SVM": partial(Powerset, lambda X: make_pipeline(scaler(X), SVC())),
     "powerset, SVM, C = 3": partial(Powerset, lambda X: make_pipeline(scaler(X), SVC(C=3))),
-    "LightGBM chain": BoostedChain,
+    # Its threads spin, which on a busy machine takes many times longer, for the same result.
+    "LightGBM chain": partial(BoostedChain, 1),
     "L1 logistic": SparseLogistic,
 }
 

@@ -48,9 +48,11 @@ def diagnoses() -> Rows:
     )
     models = {
         "auto": _auto(),
-        "LightGBM chain": ClassifierChain(LGBMClassifier(verbose=-1)),
+        "LightGBM chain": ClassifierChain(LGBMClassifier(n_jobs=1, verbose=-1)),
         # At its defaults LightGBM diverges on classes of a few rows.
-        "LightGBM chain, `reg_lambda=1`": ClassifierChain(LGBMClassifier(verbose=-1, reg_lambda=1)),
+        "LightGBM chain, `reg_lambda=1`": ClassifierChain(
+            LGBMClassifier(n_jobs=1, verbose=-1, reg_lambda=1)
+        ),
         "extra trees on combinations": Powerset(lambda X: trees),
     }
     for name, model in models.items():

@@ -133,3 +133,10 @@ def test_a_label_implies_its_ancestors_in_training():
 def test_a_hierarchy_that_cannot_hold_is_refused(params, message):
     with pytest.raises(ValueError, match=message):
         Chain(**params).fit(X, Y)
+
+
+def test_labels_whose_names_are_numbers():
+    X = np.random.default_rng(0).normal(size=(80, 2))
+    Y = pd.DataFrame({"1": X[:, 0] > 0, "0": (X[:, 0] > 0) & (X[:, 1] > 0)})
+    model = lc.ProbabilisticClassifierChain(hierarchy={"0": "1"}).fit(X, Y)
+    assert model.score(X, Y) > 0.9

@@ -23,6 +23,8 @@ class Hierarchy:
             raise InputError(f"The hierarchy has a cycle, from child to parent: {cycle}.") from None
         # Each parent's own pairs come before its children's.
         self.pairs = [(child, up) for child in self._downwards for up in self.parents[child]]
+        # An index could be mistaken for a label whose name is a number.
+        self.named_pairs = [(names[child], names[up]) for child, up in self.pairs]
 
     @classmethod
     def stated(cls, hierarchy: Any, names: list[str]) -> "Hierarchy | None":

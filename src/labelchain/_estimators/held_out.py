@@ -17,6 +17,9 @@ from labelchain._inference.batch import Batch
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Exact
 
+# Where a search needs more nodes, its answer is almost never right under any rule.
+_RULE_NODES = 20_000
+
 
 class Part(NamedTuple):
     """Some rows, and a fitted model that did not learn from them."""
@@ -123,4 +126,4 @@ def _best_rule(parts: Sequence[Part]) -> Constraints | None:
 
 
 def _modes(part: Part, batch: Batch, rule: Constraints | None) -> np.ndarray:
-    return queries.modes(part.model._under(batch, rule), Exact())
+    return queries.modes(part.model._under(batch, rule), Exact(_RULE_NODES))

@@ -204,7 +204,7 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         if hierarchy is None:
             return constraints
         constraints = constraints or Constraints()
-        return replace(constraints, implies=[*(constraints.implies or ()), *hierarchy.pairs])
+        return replace(constraints, implies=[*(constraints.implies or ()), *hierarchy.named_pairs])
 
     def _constrained(self) -> ConstrainedMixture:
         """Return the distribution under the user's constraints."""

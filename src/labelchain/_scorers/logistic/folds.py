@@ -19,6 +19,8 @@ _TOLERANCE, _MAX_STEPS = 3e-3, 30
 _STEP_OF_C, _MOST_STEPS_OF_C = 10**0.5, 12
 # A weaker penalty costs more, so it has to lower the loss by this share.
 _LEAST_GAIN = 1e-3
+# In scattered entries. On more, one fold is enough to choose C.
+_LARGE_DESIGN = 500_000
 
 # Adjusts a fold's problem and starting weights in place; returns each weight's share of C.
 Prior = Callable[[DesignRows, Problem, np.ndarray], Any]
@@ -62,22 +64,30 @@ def fit_lanes(
     Y = task.Y[:, labels]
     group = LaneGroup(design, Y, task.weight, 0, chained=False)
     fits = [_Fit(group, task.fold == number, prior) for number in range(task.n_folds)]
-    logits, lowest = np.empty(Y.shape, np.float32), np.inf
-    best = FoldFits([], logits)
-    for C in first_C * _STEP_OF_C ** np.arange(_MOST_STEPS_OF_C):
+    is_large = design.dense.size / 8 + design.scattered.nnz > _LARGE_DESIGN
+    tuning, logits = fits[:1] if is_large else fits, np.empty(Y.shape, np.float32)
+    rows = np.concatenate([fit.held_out for fit in tuning])
 
-        def solve(fit: _Fit, C: float = C) -> None:
+    def solve(some: list[_Fit], C: float) -> None:
+        def one(fit: _Fit) -> None:
             logits[fit.held_out] = fit.solve(C)
 
-        run_each(solve, fits, task.n_threads)
-        loss, before = log_loss(logits, Y, task.weight), lowest
-        if loss < lowest or not best.weights:
-            best = FoldFits([fit.weights[:, : len(labels)].copy() for fit in fits], logits.copy())
-            lowest = loss
+        run_each(one, some, task.n_threads)
+
+    best, lowest = (first_C, list[np.ndarray](), logits), np.inf
+    for C in first_C * _STEP_OF_C ** np.arange(_MOST_STEPS_OF_C):
+        solve(tuning, C)
+        loss, before = log_loss(logits[rows], Y[rows], task.weight[rows]), lowest
+        if loss < lowest or not best[1]:
+            best, lowest = (C, [fit.weights.copy() for fit in tuning], logits.copy()), loss
         # At first the penalty may be so strong that loosening it changes little.
         if not loss < before * (1 - _LEAST_GAIN * (30 * first_C < C)):
             break
-    return best
+    C, weights, logits = best
+    # The other folds start afresh: the first one's weights have seen their held-out rows.
+    solve(rest := fits[len(tuning) :], C)
+    weights += [fit.weights for fit in rest]
+    return FoldFits([table[:, : len(labels)] for table in weights], logits)
 
 
 def lane_groups(labels: Sequence[int] | np.ndarray) -> list[np.ndarray]:

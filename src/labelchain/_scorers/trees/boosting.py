@@ -111,12 +111,14 @@ def _grow(
 
     rows, runs = task.without(number), []
     settings = _SETTINGS | settings | {"seed": (task.seed + number) % SEED_RANGE}
-    data = lightgbm.Dataset(cells[rows], params=settings).construct()
+    binned = lightgbm.Dataset(cells[rows], params=settings, free_raw_data=False).construct()
     for label in labels:
-        y = task.Y[rows, label]
-        data.set_label(y == 1).set_init_score(np.full(len(rows), task.bases[number, label]))
-        # set_weight would keep the last label's weights in place of all ones.
-        data.set_field("weight", (task.weight[rows] * (y != UNKNOWN)).astype(np.float32))
+        if not len(known := np.flatnonzero(task.Y[rows, label] != UNKNOWN)):
+            runs.append(_flattened("", columns, label, task))
+            continue
+        data = binned if len(known) == len(rows) else binned.subset(known, settings).construct()
+        data.set_label(task.Y[rows[known], label]).set_weight(task.weight[rows[known]])
+        data.set_init_score(np.full(len(known), task.bases[number, label]))
         booster = lightgbm.Booster(settings, data)
         for _ in range(round(_PATH / settings["learning_rate"])):
             if booster.update() or stop_flag()[0]:
