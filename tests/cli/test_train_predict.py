@@ -221,3 +221,15 @@ def test_saved_options_can_be_undone_and_threads_are_not_saved(run):
         in run("predict", "model.lc", "tickets.csv", "--min-labels", 6, fails=True).err
     )
     assert predicted(run, "--min-labels", 6, "--no-seen-only").all(axis=None)
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+def test_ranks_past_the_last_set_are_blank(run, ending):
+    run("train", "tickets.csv", "--tags", "tags", "--C", 1, "-o", "model.lc")
+    run("predict", "model.lc", "new_tickets.csv", "--top-k", 70, "-o", f"top.{ending}")
+    readers = {"csv": pd.read_csv, "parquet": pd.read_parquet}
+    top = readers.get(ending, lambda path: pd.read_json(path, lines=True))(f"top.{ending}")
+    assert list(top.columns[-3:]) == ["top70_tags", "top70_probability", "top_optimal"]
+    chances = top.filter(regex=r"top\d+_probability").to_numpy()
+    assert chances.sum(axis=1) == pytest.approx(1) and not chances[:, 64:].any()
+    assert top["top65_tags"].isna().all() and top["top64_tags"].notna().any()

@@ -79,6 +79,7 @@ class Batch:
     def _run_part(self, X: Any, offset: int, names: Any, effort: Effort, task: BlockTask) -> None:
         mixture, n_rows, n_members = self.mixture, X.shape[0], len(self.mixture.members)
         step = mixture.costliest.block_rows(X, effort.sets, n_members) if n_rows > 1 else 1
+        step = max(step, effort.rows)
         brief = min(step, n_rows) * effort.nodes * n_members <= _BRIEF_NODES
 
         def run_block(start: int) -> None:

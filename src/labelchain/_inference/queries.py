@@ -21,7 +21,7 @@ from labelchain._inference.results import SearchResult
 from labelchain._search.strategies import Effort, SearchRequest, Strategy
 from labelchain._search.trees import NO_SET
 
-_USUAL_SIZES = 16
+_USUAL_SIZES, _NODES_A_BLOCK, _MOST_ROWS = 16, 2**23, 1024
 # A quick search is always brief.
 _QUICK = Effort(0, 1)
 
@@ -173,7 +173,11 @@ def _belief_effort(batch: Batch, n_samples: int, by_size: bool) -> Effort:
         nodes = n_sets * n_labels
         if batch.given is not None or not constrained.allowed_sets.is_everything:
             nodes *= MOST_GROWTH
-    return Effort(nodes, max(n_sets, held) if mixture.costs.copies_listing else held)
+    if mixture.costs.copies_listing:
+        return Effort(nodes, max(n_sets, held))
+    # Deciding by size takes many small NumPy steps a block.
+    work = len(mixture.members) * max(nodes, 8 * held * n_labels)
+    return Effort(nodes, held, min(_NODES_A_BLOCK // work, _MOST_ROWS) if by_size else 1)
 
 
 def _from_beliefs(

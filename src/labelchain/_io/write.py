@@ -39,7 +39,7 @@ def check_output(path: str | Path | None) -> None:
 def write_blocks(path: str | Path | None, frames: Iterable[pd.DataFrame]) -> None:
     """Write frames with the same columns as one file, or as CSV on standard output."""
     check_output(path)
-    tables = map(_as_table, frames)
+    tables = map(as_table, frames)
     if path is None:
         sys.stdout.flush()
         _write_delimited(sys.stdout.buffer, tables, ",")
@@ -57,15 +57,18 @@ def write_blocks(path: str | Path | None, frames: Iterable[pd.DataFrame]) -> Non
 
 def print_json_lines(frame: pd.DataFrame) -> None:
     """Write one frame to standard output, at once."""
-    _write_json_lines(sys.stdout.buffer, iter([_as_table(frame)]))
+    _write_json_lines(sys.stdout.buffer, iter([as_table(frame)]))
     sys.stdout.buffer.flush()
 
 
-def _as_table(frame: pd.DataFrame) -> pa.Table:
-    names = list(map(str, frame.columns))
+def as_table(frame: pd.DataFrame | pa.Table) -> pa.Table:
+    """Give a frame the types that are written. A table has them already."""
+    names = frame.column_names if isinstance(frame, pa.Table) else list(map(str, frame.columns))
     if len(set(names)) < len(names):
         twice = Counter(names).most_common(1)[0][0]
         raise InputError(f"The output would have two columns named {shown(twice)}.")
+    if isinstance(frame, pa.Table):
+        return frame
     arrays = [pa.array(column, from_pandas=True) for _, column in frame.items()]
     return pa.table([array.cast(_settled(array.type)) for array in arrays], names=names)
 
@@ -94,8 +97,23 @@ def _write_delimited(file: IO[bytes], tables: Iterator[pa.Table], separator: str
         if number == 0:
             header = _csv_cells(pa.array(table.column_names), separator, alone)
             file.write((separator.join(header.to_pylist()) + "\n").encode())
-        cells = [_csv_cells(column.combine_chunks(), separator, alone) for column in table.columns]
+        cells = _converted(table, partial(_csv_cells, separator=separator, alone=alone))
         _write_lines(file, _join(*cells, between=separator))
+
+
+def _converted(table: pa.Table, convert: Callable[[pa.Array], pa.Array]) -> list[pa.Array]:
+    """Convert each column, and only once an array that fills many of them."""
+    done: dict[Any, pa.Array] = {}
+    cells = []
+    for number, column in enumerate(table.columns):
+        key: Any = number
+        if column.num_chunks == 1 and (pa.types.is_float64(column.type) or is_string(column)):
+            array = column.chunk(0)
+            key = column.type, array.offset, *(part and part.address for part in array.buffers())
+        if key not in done:
+            done[key] = convert(column.combine_chunks())
+        cells.append(done[key])
+    return cells
 
 
 def _csv_cells(column: pa.Array, separator: str, alone: bool) -> pa.Array:
@@ -136,9 +154,9 @@ def _plain_text(cell: Any) -> str:
 def _write_json_lines(file: IO[bytes], tables: Iterator[pa.Table]) -> None:
     for table in tables:
         parts: list[Any] = []
-        for name, column in zip(table.column_names, table.columns, strict=True):
+        for name, cells in zip(table.column_names, _converted(table, _json_cells), strict=True):
             key = json.dumps(name, ensure_ascii=False)
-            parts += [f"{',' if parts else '{'}{key}:", _json_cells(column.combine_chunks())]
+            parts += [f"{',' if parts else '{'}{key}:", cells]
         _write_lines(file, _join(*parts, "}"))
 
 

@@ -27,10 +27,14 @@ class SearchRequest(NamedTuple):
 
 
 class Effort(NamedTuple):
-    """The most nodes that one row can take, and the most label sets held for it at once."""
+    """The most nodes that one row can take, and the most label sets held for it at once.
+
+    A block of fewer than `rows` rows would spend its time in Python.
+    """
 
     nodes: int
     sets: int
+    rows: int = 1
 
 
 class Strategy(ABC):

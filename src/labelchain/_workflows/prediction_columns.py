@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from labelchain._base.errors import InputError
 from labelchain._decisions.losses import as_loss
@@ -20,6 +21,7 @@ from labelchain._estimators.interface import (
     targets_of,
 )
 from labelchain._estimators.promises import MAX_SETS
+from labelchain._io.write import as_table
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def check_promises(model: Any, extras: Extras, has_given: bool) -> None:
 
 def prediction_frame(
     model: Any, X: Any, given: np.ndarray | None, kept: pd.DataFrame, extras: Extras, first_row: int
-) -> pd.DataFrame:
+) -> pd.DataFrame | pa.Table:
     """Return the kept columns, the labels, and then the extras."""
     names, more = model.label_names_, []
     found = answer(model, X, given=given, first_row=first_row)
@@ -65,7 +67,21 @@ def prediction_frame(
         _answer_columns(model, labels),
         *map(pd.DataFrame, more),
     ]
-    return pd.concat(parts, axis=1)
+    frame = pd.concat(parts, axis=1)
+    n_ranks = 0 if extras.top_k is None else len(more[-1]) // 2
+    return frame if n_ranks == (extras.top_k or 0) else _padded(frame, n_ranks, extras.top_k or 0)
+
+
+def _padded(frame: pd.DataFrame, n_ranks: int, k: int) -> pa.Table:
+    """Add the ranks that no set fills. They share two arrays, since there may be thousands."""
+    table = as_table(frame)
+    names, columns = table.column_names, table.columns
+    blanks = [pa.nulls(len(table), columns[-3].type), pa.array(np.zeros(len(table)))]
+    columns[-1:-1] = blanks * (k - n_ranks)
+    names[-1:-1] = [
+        f"top{rank + 1}_{kind}" for rank in range(n_ranks, k) for kind in ("tags", "probability")
+    ]
+    return pa.table(columns, names=names)
 
 
 def _answer_columns(model: Any, labels: np.ndarray) -> pd.DataFrame:
@@ -110,16 +126,10 @@ def _top_sets(model: Any, X: Any, given: np.ndarray | None, k: int) -> dict[str,
     top = model.top_k(X, min(k, 2 ** len(names)), given=given)
     n_rows, n_found = len(top.labels), int(np.isfinite(top.log_proba).sum(axis=1).max())
     tags = _tags(top.labels[:, :n_found].swapaxes(0, 1).reshape(-1, len(names)), names).array
-    no_tags, no_chance = pd.array([None] * n_rows, "string"), np.zeros(n_rows)
     columns: dict[str, Any] = {}
-    for rank in range(k):
-        exists = rank < n_found
-        columns[f"top{rank + 1}_tags"] = (
-            tags[rank * n_rows : (rank + 1) * n_rows] if exists else no_tags
-        )
-        columns[f"top{rank + 1}_probability"] = (
-            np.exp(top.log_proba[:, rank]) if exists else no_chance
-        )
+    for rank in range(n_found):
+        columns[f"top{rank + 1}_tags"] = tags[rank * n_rows : (rank + 1) * n_rows]
+        columns[f"top{rank + 1}_probability"] = np.exp(top.log_proba[:, rank])
     return columns | {"top_optimal": top.optimal}
 
 
