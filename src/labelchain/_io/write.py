@@ -109,7 +109,7 @@ def _converted(table: pa.Table, convert: Callable[[pa.Array], pa.Array]) -> list
         key: Any = number
         if column.num_chunks == 1 and (pa.types.is_float64(column.type) or is_string(column)):
             array = column.chunk(0)
-            key = column.type, array.offset, *(part and part.address for part in array.buffers())
+            key = column.type, array.offset, *(b.address if b else 0 for b in array.buffers())
         if key not in done:
             done[key] = convert(column.combine_chunks())
         cells.append(done[key])
