@@ -114,6 +114,8 @@ def test_names_made_of_common_words_only_warn(save):
 def test_commas_in_brackets(save):
     cells = ["Doors, Water (taps, pipes)", "Water (taps, pipes)"]
     assert tagged(save, cells).label_names == ["Doors", "Water (taps, pipes)"]
+    assert tagged(save, ["(a, b)", "(b)"]).label_names == ["a", "b"]
+    assert tagged(save, ["[[a]];[[b]]"]).label_names == ["[[a]]", "[[b]]"]
     split = Schema(1, ["Doors", "Water (taps", "pipes)"], ["x"], ["numeric"], {}, "t", ",")
     test = read_like(written(save, "n.csv", x=[1, 2], t=cells), split)
     assert_array_equal(test.Y, [[1, 1, 1], [0, 1, 1]])

@@ -16,6 +16,7 @@ ANGLED = re.compile(r"(?:<[^<>/][^<>]*>)+")
 _NO_TAGS = re.compile(r"NA|N/A|n/a|#N/A|NaN|nan|NULL|null|None|\\N|-|set\(\)")
 _PRINTED_WORD = r"(?:-?\d++\.?+|True|False|nan)"
 _PRINTED_ARRAY = re.compile(rf"\[\s*+{_PRINTED_WORD}(?:\s++{_PRINTED_WORD})*+\s*+\]")
+_SCALARS = (str, int, float, type(None))
 _SHAPES = (
     'is not a list of tags such as ["a", "b"], {"a": 1, "b": 0}, {"choices": ["a"]} '
     'or [{"name": "a"}].'
@@ -33,21 +34,26 @@ def parse_cell(value: str, angled: bool) -> Cell | None:
     brackets = value[0] + value[-1]
     if brackets not in ("[]", "{}", "()"):
         return None
-    # NumPy prints no commas, and Python would join such strings into one.
-    python = re.sub(r"""(['"])\s+(['"])""", r"\1,\2", value)
-    for parse, text in ((json.loads, value), (ast.literal_eval, python)):
+    for parse in (json.loads, _python_literal):
         try:
-            parsed = parse(text)
+            parsed = parse(value)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
         if isinstance(parsed, list | tuple | set | dict):
             if depth_of(parsed) > limits.MAX_NESTING:
                 raise Malformed(f"is nested more than {limits.MAX_NESTING} deep.")
             return _unwrapped(parsed)
-    if brackets != "()" and re.search(r"""['"]|^\[\[.*\]\]$""", value):
+    if value.startswith("[" * (limits.MAX_NESTING + 1)):
+        raise Malformed(f"is nested more than {limits.MAX_NESTING} deep.")
+    if brackets != "()" and re.search(r"""['"]""", value):
         raise Malformed(_SHAPES)
     bare = brackets != "()" and not re.search(r"[\[\]{}]", value[1:-1])
     return list(value[1:-1].split(",")) if bare else None
+
+
+def _python_literal(value: str) -> Any:
+    # NumPy prints no commas, and Python would join such strings into one.
+    return ast.literal_eval(re.sub(r"""(['"])\s+(['"])""", r"\1,\2", value))
 
 
 def is_choices(value: str) -> bool:
@@ -70,6 +76,6 @@ def _name_in(item: dict[str, Any]) -> Any:
 
 
 def _scalar(value: Any) -> Any:
-    if not isinstance(value, str | int | float | None):
+    if not isinstance(value, _SCALARS):
         raise Malformed(_SHAPES)
     return None if value != value else value

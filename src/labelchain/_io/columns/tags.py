@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,9 @@ from labelchain._io.label_matrix import LABEL_WORDS, check_label_count
 from labelchain._io.rows import Rows, distinct
 
 _WIDE_NUMBERS = re.compile(r"[\d\W]+")
+# A column spells the same few names and values over and over.
+_tag_name = lru_cache(2**14, typed=True)(category_name)
+_IN_BRACKETS = re.compile(r"\([^()]*\)")
 _BITS = re.compile("[01]+")
 
 
@@ -87,10 +91,11 @@ def read_tags(rows: Rows, name: str, style: TagStyle) -> Tags:
     # Parquet fills in the keys that an object lacks with null, so it means no unless 0 does.
     objects = [cell for cell in cells if isinstance(cell, dict)]
     has_no = by_position or any(value == 0 for cell in objects for value in cell.values())
+    meaning_for = cache(partial(meaning_of, label_map=style.label_map, path=rows.path))
     sets: list[dict[str, float] | None] = []
     for code, cell in enumerate(cells):
         try:
-            sets.append(None if cell is None else _as_set(cell, has_no, rows, style))
+            sets.append(None if cell is None else _as_set(cell, has_no, meaning_for))
         except Malformed as cause:
             raise rows.cell_error(name, codes == code, str(cause)) from None
     codes = np.where(np.isin(rows.places, rows.faulty.get(name, [])), len(sets), codes)
@@ -128,6 +133,12 @@ def _cells(
             raise rows.cell_error(name, codes == code, str(cause)) from None
         if cells[-1] is None and not is_unknown:
             plain[code] = value
+    if all(map(_IN_BRACKETS.fullmatch, plain.values())) and any(
+        value[1:-1] in known or ("," in value and value.partition(",")[0] not in known)
+        for value in plain.values()
+    ):
+        # Brackets around every cell make lists, and not names that hold commas.
+        plain = {code: value[1:-1] for code, value in plain.items()}
     usual = style.usual_separator
     if separator is None and usual and any(usual in value for value in plain.values()):
         separator = usual
@@ -135,7 +146,7 @@ def _cells(
         separator = find_separator(rows, name, plain, codes, style.hierarchy)
     for code, value in plain.items():
         # A model whose tags were split inside brackets has those pieces for labels.
-        pieces = [category_name(piece) for piece in value.split(separator)] if separator else []
+        pieces = [_tag_name(piece) for piece in value.split(separator)] if separator else []
         as_trained = pieces and all(piece in known for piece in pieces)
         cells[code] = pieces if as_trained else split_tags(value, separator)
     return cells, separator
@@ -149,7 +160,7 @@ def _shows_angled_tags(value: str, known: Collection[str]) -> bool:
 def _are_indicators(cells: list[Cell | None], label_map: LabelMap | None) -> bool:
     """Whether the cells are a 0 or 1 for each label."""
     lists = {
-        tuple("?" if item is None else category_name(item) for item in cell)
+        tuple("?" if item is None else _tag_name(item) for item in cell)
         for cell in cells
         if cell and isinstance(cell, list)
     }
@@ -200,21 +211,21 @@ def _named_by_position(
     return [dict(zip(names, cell, strict=True)) if cell else cell for cell in cells]
 
 
-def _as_set(cell: Cell, null_is_unknown: bool, rows: Rows, style: TagStyle) -> dict[str, float]:
+def _as_set(
+    cell: Cell, null_is_unknown: bool, meaning_for: Callable[[str], float | None]
+) -> dict[str, float]:
     if isinstance(cell, list):
-        names = (category_name(tag) for tag in cell if tag is not None)
+        names = (_tag_name(tag) for tag in cell if tag is not None)
         return dict.fromkeys(filter(None, names), 1.0)
     tags = {}
     for tag, value in cell.items():
-        meaning = meaning_of(
-            "" if value is None else str(value).strip(), style.label_map, rows.path
-        )
+        meaning = meaning_for("" if value is None else str(value).strip())
         if meaning is None:
             raise Malformed(
                 f"gives label {shown(tag)} the value {shown(value)}. A label is 0/1 or true/false; "
                 "say what other values mean with --label-map."
             )
-        if name := category_name(tag):
+        if name := _tag_name(tag):
             tags[name] = 0.0 if value is None and not null_is_unknown else meaning
     return tags
 
