@@ -83,7 +83,7 @@ def evaluate(
     with connected(scheduler), progress_bar("Evaluating") as progress:
         result = evaluation.evaluate(
             dataset,
-            Recipe(**recipe),
+            Recipe(**recipe).for_reading(roles | dialect),
             Decision(**decision),
             method or [],
             progress,

@@ -38,7 +38,9 @@ RECIPE: Group = {
         "MODEL", "With auto, also read text by this pretrained model: a hub name or a folder."
     ),
     "chains": option(int, "Mix this many label orders.", default=1, min=1, metavar="N"),
-    "order": text_option("ORDER", "The label order: random, search, or all the labels as a,b,c."),
+    "order": text_option(
+        "ORDER", "The label order: random, search, least-known, or all the labels as a,b,c."
+    ),
     "scale": switch("--scale", "Standardise ARFF and LIBSVM features, as a table's always are."),
     "C": text_option("NUMBERS", "Fix the logistic C, or list values to tune over.", "--C"),
     "seed": option(int, "Seeds everything random.", default=0, min=0, max=2**32 - 1, metavar="N"),

@@ -50,11 +50,12 @@ def train(
     else:
         how = "standardised" if recipe["scale"] else "used as stored"
         print(f"{len(dataset.feature_names):,} numeric features, {how}.")
+    chosen = Recipe(**recipe).for_reading(reading)
     with progress_bar("Training"):
-        model = training.train(dataset, Recipe(**recipe), Decision(**decision), output, scheduler)
+        model = training.train(dataset, chosen, Decision(**decision), output, scheduler)
     n_targets = len(dataset.targets)
     counts = {"row": len(dataset.Y), "target": n_targets, "label": dataset.Y.shape[1] - n_targets}
     size = counted(**{unit: count for unit, count in counts.items() if count})
     print(f"Trained on {size}: {listed(dataset.label_names, 8)}. Saved {output}.")
-    for line in training.summary(model, Recipe(**recipe)):
+    for line in training.summary(model, chosen):
         print(line)

@@ -38,8 +38,9 @@ class ProbabilisticClassifierChain(CalibratedPredictor):
     ----------
     estimator : classifier with `predict_proba`, optional
         The learner of each link. None is `LogisticLinks()`.
-    order : list of label indices or names, "random" or "search", optional
-        None is Y's column order. Outputs are always in Y's column order.
+    order : list of label indices or names, "random", "search" or "least-known", optional
+        None is Y's column order, and "least-known" puts first the labels that fewest rows state.
+        Outputs are always in Y's column order.
     inference : strategy or str, optional
         How to look for the most probable set. None is `Exact()`.
     loss : "subset", "hamming", "f1", "f:BETA", "macro-f1" or "micro-f1"

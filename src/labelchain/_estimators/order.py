@@ -47,10 +47,14 @@ def _stated_order(
         return np.arange(n_labels)
     if isinstance(order, str) and order == "random":
         return np.random.default_rng(random_seed(random_state)).permutation(n_labels)
+    if isinstance(order, str) and order == "least-known":
+        return np.argsort((training.Y != UNKNOWN).sum(axis=0), kind="stable")
     if isinstance(order, str) and order == "search":
         return _search_order(learner.for_order_search(), training, budget)
     if isinstance(order, str | Set) or not isinstance(order, Iterable):
-        raise InputError(f"order must be a list of labels, 'random' or 'search', not {order!r}.")
+        raise InputError(
+            f"order must be a list of labels, 'random', 'search' or 'least-known', not {order!r}."
+        )
     columns = np.array(columns_of(list(order), training.label_names, "order"), int)
     counts = np.bincount(columns, minlength=n_labels)
     if (counts != 1).any():

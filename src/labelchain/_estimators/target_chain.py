@@ -98,7 +98,7 @@ class TargetChain(ProbabilisticClassifierChain):
     def _orders(self, learner: Learner, data: TrainingData) -> list[np.ndarray]:
         if isinstance(self.order, str) and self.order == "search":
             raise InputError("The order of multi-class targets is a list of them, or 'random'.")
-        by_target = replace(data, label_names=self.targets.names)
+        by_target = replace(data, Y=self._layout.codes(data.Y), label_names=self.targets.names)
         order = choose_order(self.order, 1, learner, by_target, self.random_state)
         return [self._layout.column_order(order)]
 

@@ -47,7 +47,9 @@ def evaluate(
     """Compare on the same folds. The learner and the loss may be lists, joined by commas."""
     learners, losses = _listed(recipe.learner), _listed(decision.loss or "subset")
     names = list(map(method_name, methods or _default_methods(learners, losses)))
-    if set(names) == {INDEPENDENT} and (recipe.chains > 1 or recipe.order):
+    if set(names) == {INDEPENDENT} and (
+        recipe.chains > 1 or recipe.order not in (None, "least-known")
+    ):
         raise InputError("--chains and --order do not apply to independent, which has no order.")
     X, Y = data.X, data.Y
     if test is None:

@@ -81,6 +81,11 @@ class Recipe:
     embed: str | None = None
     calibrate: bool = False
 
+    def for_reading(self, options: dict[str, Any]) -> "Recipe":
+        """A label that old files lack does best first, where the other links can lean on it."""
+        is_growing = options.get("unknown_if_absent") and self.order is None
+        return replace(self, order="least-known") if is_growing else self
+
     def build(self, data: Dataset, decision: Decision, *, impute: bool = True) -> Any:
         """Return the unfitted model. Without `impute`, numbers go straight to the links."""
         if self.learner == "logistic" and not isinstance(data.X, pd.DataFrame):
@@ -96,7 +101,7 @@ class Recipe:
         if self.learner == "rbf":
             steps.append(RbfFeatures())
         order: Any = self.order
-        if order not in (None, "random", "search"):
+        if order not in (None, "random", "search", "least-known"):
             order = _columns(order, data.label_names, "--order")
         params = {
             "estimator": self._estimator(),

@@ -116,7 +116,8 @@ def _grow(
         if not len(known := np.flatnonzero(task.Y[rows, label] != UNKNOWN)):
             runs.append(_flattened("", columns, label, task))
             continue
-        data = binned if len(known) == len(rows) else binned.subset(known, settings).construct()
+        is_whole = len(known) == len(rows)
+        data = binned if is_whole else binned.subset(known.tolist(), settings).construct()
         data.set_label(task.Y[rows[known], label]).set_weight(task.weight[rows[known]])
         data.set_init_score(np.full(len(known), task.bases[number, label]))
         booster = lightgbm.Booster(settings, data)
