@@ -19,6 +19,8 @@ from labelchain._search.strategies import Exact
 
 # Where a search needs more nodes, its answer is almost never right under any rule.
 _RULE_NODES = 20_000
+# In a larger hierarchy, the F1 decision costs more than all the rest of training.
+_MOST_SEARCHED_LABELS = 50
 
 
 class Part(NamedTuple):
@@ -74,6 +76,8 @@ def _affordable_losses(model: Any) -> Iterator[Loss]:
     """Every loss where nodes are cheap, so that users can switch; otherwise the model's own."""
     names = model._loss_names if model._mixture.costs.threaded else ["subset"]
     own = model._loss(model._options.loss).name
+    if model._hierarchy is not None and model._mixture.n_labels > _MOST_SEARCHED_LABELS:
+        names = [name for name in names if not LOSSES[name].needs_sizes]
     for name in dict.fromkeys([own, *names]):
         loss = model._loss(name)
         if name == own or not loss.needs_thresholds or name in model._findings.thresholds:
