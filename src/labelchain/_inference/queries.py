@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from labelchain._base.budget import ErrorBoundWarning, SearchBudgetWarning
-from labelchain._base.errors import InputError
+from labelchain._base.errors import InputError, NonFiniteLogits
 from labelchain._base.limits import MAX_RESULT_BYTES
 from labelchain._decisions.belief import Belief
 from labelchain._decisions.choices import Choices
@@ -23,7 +23,7 @@ from labelchain._search.trees import NO_SET
 
 _USUAL_SIZES, _NODES_A_BLOCK, _MOST_ROWS = 16, 2**23, 1024
 # A quick search is always brief.
-_QUICK = Effort(0, 1)
+_QUICK, _FIRST_ROW = Effort(0, 1), slice(0, 1)
 
 
 def best_sets(
@@ -71,6 +71,13 @@ def modes(batch: Batch, strategy: Strategy) -> np.ndarray:
         return best_sets(batch, strategy, 1).labels[:, 0]
     links, order = mixture.members[0].links, mixture.members[0].order
     labels, unproved = np.empty((n_rows, 1, mixture.n_labels), np.int64), []
+    if n_rows == 1:
+        # Scheduling would take longer than the search. The route below explains any bad input.
+        try:
+            if links.write_modes(batch.X, _FIRST_ROW, order, budget, labels) is None:
+                return labels[0]
+        except NonFiniteLogits:
+            pass
 
     def write(X: Any, rows: slice, overall: slice) -> None:
         if (left := links.write_modes(X, rows, order, budget, labels[overall])) is not None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from labelchain._base.jit import kernel
+from labelchain._base.jit import inner_kernel, kernel
 from labelchain._search.kernels.heap import pop, push
 from labelchain._search.kernels.numerics import exp
 
@@ -19,6 +19,15 @@ from labelchain._search.kernels.numerics import exp
 SAFE_EXPONENT = 200.0
 OUT_OF_RANGE = -1
 _MAX_RARITY = math.exp(300)
+
+
+@inner_kernel
+def _keep(rarities: np.ndarray, slots: np.ndarray, n_kept: int, rarity: float) -> tuple[int, int]:
+    """Add a leaf, in place of the rarest if the heap is full; return its slot and the new size."""
+    slot = n_kept
+    if n_kept == len(slots):
+        slot, n_kept = slots[0], pop(rarities, slots, n_kept)
+    return slot, push(rarities, slots, n_kept, rarity, slot)
 
 
 @kernel
@@ -49,7 +58,7 @@ def fill_modes(
     odds, reach = np.empty((n_labels + 1, n_labels)), np.empty(n_labels + 1)
     # The positives of the current path and of each kept leaf, and those leaves as a heap.
     path, kept_paths = np.empty(n_labels, np.uint64), np.empty((k, n_labels), np.uint64)
-    kept_depths, kept_rarity, kept = np.empty(k, np.uint64), np.empty(k), np.empty(k, np.int64)
+    kept_depths, kept_rarity, kept = np.empty(k, np.uint64), np.empty(k), np.zeros(k, np.int64)
     # The less likely siblings along the path: 2 * level + value, positives above, and rarity.
     forks, fork_depth = np.empty(n_labels + 1, np.uint64), np.empty(n_labels + 1, np.uint64)
     fork_rarity = np.empty(n_labels + 1)
@@ -91,14 +100,14 @@ def fill_modes(
             if rarity < best:
                 if turn_on:
                     continue
-                slot = n_kept
-                if n_kept == k:
-                    slot = kept[0]
-                    n_kept = pop(kept_rarity, kept, n_kept)
-                n_kept = push(kept_rarity, kept, n_kept, rarity, slot)
-                kept_depths[slot], best = depth, kept_rarity[0] if n_kept == k else best
+                if k == 1:
+                    slot, n_kept, best, kept_rarity[0] = 0, 1, rarity, rarity
+                else:
+                    slot, n_kept = _keep(kept_rarity, kept, n_kept, rarity)
+                    best = kept_rarity[0] if n_kept == k else best
+                kept_depths[slot] = depth
                 for place in range(depth):
-                    kept_paths[slot, place] = path[place]
+                    kept_paths[np.uint64(slot), place] = path[place]
             in_range = n_kept > 0
             while n_forks and fork_rarity[n_forks - one] >= best:
                 n_forks -= one
@@ -113,12 +122,13 @@ def fill_modes(
             nodes[row], log_proba[row, 0], unexplored[row] = OUT_OF_RANGE, -np.inf, 0.0
             n_unproved += 1
             continue
-        for slot in range(k):
+        for rank in range(np.uint64(k)):
+            source = np.uint64(kept[rank])
             for label in range(n_labels):
-                sets[row, slot, label] = 0
-            for place in range(kept_depths[kept[slot]]):
-                sets[row, slot, columns[kept_paths[kept[slot], place]]] = 1
-            log_proba[row, slot] = -math.log(kept_rarity[slot])
+                sets[row, rank, label] = 0
+            for place in range(kept_depths[source]):
+                sets[row, rank, columns[kept_paths[source, place]]] = 1
+            log_proba[row, rank] = -math.log(kept_rarity[rank])
         nodes[row], unexplored[row] = count, log_proba[row, 0]
         if n_forks:
             n_unproved += 1
