@@ -38,6 +38,30 @@ def _log_total(scores: np.ndarray, scratch: np.ndarray) -> float:
     return highest + math.log(_fill_chances(scores, highest, scratch) + 1e-300)
 
 
+@inner_kernel
+def _duel(
+    scores: np.ndarray,
+    log_cut: float,
+    holder: int,
+    held: float,
+    node: int,
+    chance: float,
+    seed: np.uint64,
+    turn: int,
+) -> tuple[int, float]:
+    """Drop or keep one of two nodes for good; return the other, with the chance that is left."""
+    if holder < 0:
+        return node, chance
+    draw, pooled = uniform(seed, 0, turn), held + chance
+    if pooled < 1:
+        wins = draw * pooled < chance
+        scores[holder if wins else node] = -np.inf
+        return node if wins else holder, pooled
+    wins = draw * (2 - pooled) < 1 - held
+    scores[node if wins else holder] = log_cut
+    return holder if wins else node, pooled - 1
+
+
 @lean_kernel
 def thin(
     scores: np.ndarray, log_resolution: float, width: int, number: float, chances: np.ndarray
@@ -64,21 +88,15 @@ def thin(
         expected = _fill_chances(scores, log_cut, chances)
     # Pivotal sampling (Deville and Tillé, 1998): light nodes duel in turn for their pooled chance.
     # Evenly spaced picks would be cheaper, but among like nodes they all fall on the same child.
+    # Siblings duel first, so that a parent at the cut has one survivor and lineages do not die out.
     seed, holder, held = np.uint64(number * 2.0**52), -1, 0.0
-    for node in range(len(scores)):
-        chance = chances[node]
-        if chance < 1 and scores[node] > -np.inf:
-            draw, pooled = uniform(seed, 0, node), held + chance
-            if holder < 0:
-                holder, held = node, chance
-            elif pooled < 1:
-                wins = draw * pooled < chance
-                scores[holder if wins else node] = -np.inf
-                holder, held = node if wins else holder, pooled
-            else:
-                wins = draw * (2 - pooled) < 1 - held
-                scores[node if wins else holder] = log_cut
-                holder, held = holder if wins else node, pooled - 1
+    for first in range(0, len(scores), 2):
+        heir, left = -1, 0.0
+        for node in range(first, min(first + 2, len(scores))):
+            if chances[node] < 1 and scores[node] > -np.inf:
+                heir, left = _duel(scores, log_cut, heir, left, node, chances[node], seed, node)
+        if heir >= 0:
+            holder, held = _duel(scores, log_cut, holder, held, heir, left, seed, first)
     if holder < 0:
         return -np.inf
     scores[holder] = log_cut if uniform(seed, 0, len(scores)) < held else -np.inf
