@@ -39,7 +39,7 @@ _PATH = 10
 _CLEARLY_LOWER = 0.85
 _FEWEST_POSITIVES, _MOST_COLUMNS, _PROBED_LABELS = 10, 5000, 3
 # In cells of X times labels. The commonest labels are boosted until this is spent.
-_BUDGET = 30_000_000
+_BUDGET, _CELLS_A_MODEL, _FEWEST_LABELS = 15_000_000, 150_000, 8
 
 
 @stored_as("boosted_scorer")
@@ -59,7 +59,8 @@ def train_boosting(X: Any, task: FoldTask) -> Trained | None:
         counts = np.bincount(X.indices, minlength=X.shape[1])
         columns = np.sort(np.argsort(-counts, kind="stable")[:_MOST_COLUMNS])
         n_cells = 2 * counts[columns].sum() + 100 * len(columns)
-    commonest = np.argsort(-task.positives, kind="stable")[: max(_BUDGET // n_cells, 8)]
+    affordable = max(_BUDGET // (n_cells + _CELLS_A_MODEL), _FEWEST_LABELS)
+    commonest = np.argsort(-task.positives, kind="stable")[:affordable]
     labels = commonest[task.positives[commonest] >= _FEWEST_POSITIVES]
     if not len(labels):
         return None
