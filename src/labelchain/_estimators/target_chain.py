@@ -60,7 +60,7 @@ class TargetChain(ProbabilisticClassifierChain):
         if not self._fitted_loss().searches or type(strategy) is not Exact:
             return self._layout.codes(self._predict(batch))
         budget = min(strategy.max_nodes or _QUICK_NODES, _QUICK_NODES)
-        codes = np.empty((batch.n_rows, len(self._layout)), np.int32)
+        codes = np.empty((batch.n_rows, len(self._layout)), np.int64)
         proved, order = np.empty(batch.n_rows, bool), self._layout.target_order(self._member.order)
         places = slice(None) if (np.diff(order) > 0).all() else order
 

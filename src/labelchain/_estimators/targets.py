@@ -88,12 +88,19 @@ class Targets:
             return np.array([one for own in self.classes for one in own], object)
         return np.concatenate(self.arrays)
 
+    @cached_property
+    def _are_their_codes(self) -> bool:
+        return self._by_slot.dtype != object and all(
+            own == [*range(len(own))] for own in self.classes
+        )
+
     def decoded(self, codes: np.ndarray) -> np.ndarray:
         """Turn codes (..., targets) into classes, with None for a code that is no class."""
-        classes = self._by_slot.take(codes + self.layout.starts[:-1], mode="clip")
-        return (
-            classes if codes.min(initial=0) >= 0 else np.where(codes < 0, np.array(None), classes)
-        )
+        if codes.min(initial=0) < 0:
+            return np.where(codes < 0, np.array(None), self.decoded(np.maximum(codes, 0)))
+        if self._are_their_codes:
+            return codes.astype(self._by_slot.dtype, copy=False)
+        return self._by_slot.take(codes + self.layout.starts[:-1], mode="clip")
 
     def columns(self, Y: Any, argument: str = "Y", *, partial: bool = False) -> np.ndarray:
         """Return classes as columns of 0, 1 or NaN. A class that is not known sets no column.

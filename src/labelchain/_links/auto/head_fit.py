@@ -85,9 +85,9 @@ def fit_heads(
     return fits
 
 
-def sparse_floor(proba: np.ndarray, Y: np.ndarray) -> float:
+def sparse_floor(proba: np.ndarray, Y: np.ndarray, spare: int = _SPARE_ENTRIES) -> float:
     """Keep, on average, a few times as many probabilities in a row as it has labels."""
-    kept = (_SPARE_ENTRIES + 2 * np.count_nonzero(Y == 1) / len(Y)) / Y.shape[1]
+    kept = (spare + 2 * np.count_nonzero(Y == 1) / len(Y)) / Y.shape[1]
     sample = proba[:: -(-len(Y) // _SAMPLED_ROWS)]
     return min(float(np.quantile(sample, 1 - kept)), 0.5) if kept < 1 else 0.0
 

@@ -25,7 +25,9 @@ from labelchain._scorers.softmax import SoftmaxProblem, held_out_scores
 from labelchain._scorers.task import FoldTask
 
 _GRID = 10 ** np.arange(-2, 3.1)
-_TOLERANCE, _MAX_STEPS = 1e-3, 30
+_TOLERANCE, _MAX_STEPS, _SPARE_ENTRIES = 1e-3, 30, 4
+# Past this many rows times classes, two folds are enough to choose C.
+_LARGE_TARGET = 200_000
 # Penalties, as multiples of that on an earlier class.
 _ON_EXPECTED, _ON_INTERCEPT = 30.0, 10.0
 
@@ -98,7 +100,7 @@ def _fit_links(
     """Return links without each of `held_out_folds`, then links on all the rows."""
     z, Y, layout = z[:, order].astype(np.float64), task.Y[:, order], layout.reordered(order)
     (n_rows, n_columns), n_slots, codes = Y.shape, layout.starts[-1], layout.codes(Y)
-    floor = sparse_floor(expit(z), Y)
+    floor = sparse_floor(expit(z), Y, _SPARE_ENTRIES)
     expected = above(expit(z), floor)
     residuals = np.where(Y == UNKNOWN, 0, Y - expected)
     inputs = sparse.hstack([sparse.csr_array(expected), sparse.csr_array(residuals)], "csr")
@@ -153,7 +155,8 @@ def _fit_stretch(terms: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> np
 
 
 def _tuned(problem: SoftmaxProblem, held_out: list[np.ndarray], n_threads: int) -> list[np.ndarray]:
-    scores, limits = np.empty((len(held_out), len(_GRID))), (_TOLERANCE, _MAX_STEPS)
+    n_tuning = min(len(held_out), 2) if problem.offset.size > _LARGE_TARGET else len(held_out)
+    scores, limits = np.empty((n_tuning, len(_GRID))), (_TOLERANCE, _MAX_STEPS)
     training = [*(~rows for rows in held_out), problem.weight > 0]
     fits: list[Any] = [None] * len(training)
 

@@ -49,31 +49,38 @@ def fill_steps(
 def fill_sure_modes(
     base: np.ndarray, coupling: np.ndarray, starts: np.ndarray, codes: np.ndarray, sure: np.ndarray
 ) -> None:
-    """Walk greedily, and mark the rows whose leaf has over half of the mass, so is the best.
+    """Walk greedily, and mark the rows whose leaf is sure to be the best.
 
-    A step keeps at least 1 / (1 + (classes - 1) * exp(second logit - first)) of the mass, and a
-    polynomial bounds that, so no exponential is taken. Unsigned indices spare numba a sign test.
+    It is, if at each level the lead over the second class, exp(gap), outweighs all that later steps
+    lose. A step keeps at least 1 / (1 + (classes - 1) / exp(gap)) of the mass. A polynomial bounds
+    exp(gap) from below, so none is taken. Unsigned indices spare numba a sign test.
     """
-    logits, n_slots = np.empty(base.shape[1]), np.uint64(base.shape[1])
+    n_levels, one = np.uint64(codes.shape[1]), np.uint64(1)
+    # What the `path` adds to the slots of each level. Most rows share the last one's classes.
+    shifts, path = np.zeros(base.shape[1]), np.zeros(codes.shape[1], np.uint64)
     for row in range(np.uint64(len(base))):
-        for slot in range(n_slots):
-            logits[slot] = base[row, slot]
-        inverse_mass = 1.0
-        for level in range(np.uint64(codes.shape[1])):
-            first, end = np.uint64(starts[level]), np.uint64(starts[level + np.uint64(1)])
+        lead, is_stale = np.inf, row == 0
+        for level in range(n_levels):
+            first, end = np.uint64(starts[level]), np.uint64(starts[level + one])
+            if is_stale:
+                for slot in range(first, end):
+                    shifts[slot] = 0.0
+                for earlier in range(level):
+                    for slot in range(first, end):
+                        shifts[slot] += coupling[path[earlier], slot]
             best, highest, second = first, -np.inf, -np.inf
             for slot in range(first, end):
-                logit = logits[slot]
-                second = max(second, min(logit, highest))
+                logit = base[row, slot] + shifts[slot]
+                lower = logit if logit < highest else highest
+                second = lower if lower > second else second
                 best = np.uint64(slot) if logit > highest else best
-                highest = max(highest, logit)
+                highest = logit if logit > highest else highest
             gap = min(highest - second, 100.0)
-            below_exp = 1 + gap * (1 + gap * (0.5 + gap * (1 / 6 + gap * (1 / 24 + gap / 120))))
-            inverse_mass *= 1 + (np.float64(end - first) - 1) / below_exp
-            codes[row, level] = best - first
-            for slot in range(end, n_slots):
-                logits[slot] += coupling[best, slot]
-        sure[row] = inverse_mass < 1.99
+            odds = 1 + gap * (1 + gap * (0.5 + gap * (1 / 6 + gap * (1 / 24 + gap * (1 / 120)))))
+            lead = min(lead * (odds / (odds + np.float64(end - first - one))), odds)
+            is_stale |= best != path[level]
+            codes[row, level], path[level] = best - first, best
+        sure[row] = lead > 1.001
 
 
 @kernel
