@@ -17,7 +17,7 @@ from labelchain._features.views import TextView, fit_main_view, joined_texts
 from labelchain._scorers.blend import fit_blend
 from labelchain._scorers.classifiers import train_classifiers
 from labelchain._scorers.kernel import train_kernel
-from labelchain._scorers.regression import train_logistic, train_relevance
+from labelchain._scorers.regression import train_either, train_logistic, train_relevance
 from labelchain._scorers.stack import Stack, bounded
 from labelchain._scorers.task import FoldTask, Trained
 from labelchain._scorers.trees.boosting import train_boosting
@@ -38,7 +38,7 @@ class Kind(NamedTuple):
 SCORERS = {
     "logistic": Kind(train_logistic),
     "relevance": Kind(train_relevance, suits=sparse.issparse),
-    "characters": Kind(train_relevance, "characters"),
+    "characters": Kind(train_either, "characters"),
     # On many rows of words, the landmarks that it can afford are too few to matter.
     "rbf": Kind(train_kernel, suits=lambda X: not sparse.issparse(X) or X.shape[0] <= 5000),
     "forest": Kind(train_forest),

@@ -12,6 +12,9 @@ from labelchain._base.errors import InputError
 from labelchain._base.jit import cache_folder
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.ensemble import ChainEnsemble
+from labelchain._estimators.multi_target import MultiTargetChain
+from labelchain._links.auto.learner import AutoLinks
+from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._search.constraints import Constraints
 
 # Few enough labels to list every set, and too many.
@@ -72,4 +75,17 @@ def _probabilities(X: np.ndarray, Y: np.ndarray) -> None:
                     chain.predict(X[:8], given=given)
 
 
-_JOBS = (_training, _searches, _probabilities)
+def _trees(X: np.ndarray, Y: np.ndarray) -> None:
+    for estimator in (AutoLinks(), TreeClassifier()):
+        for form in (X, [*_forms(X)][1]):
+            ProbabilisticClassifierChain(estimator).fit(form, Y[:, :2]).predict(form)
+
+
+def _classes(X: np.ndarray, Y: np.ndarray) -> None:
+    model = MultiTargetChain().fit(X, Y[:, :2] + Y[:, 2:4])
+    model.predict(X, given=np.tile([np.nan, 1], (len(X), 1)))
+    model.predict_proba(X)
+    model.predict(X)
+
+
+_JOBS = (_training, _searches, _probabilities, _trees, _classes)

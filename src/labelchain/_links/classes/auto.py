@@ -17,6 +17,7 @@ from labelchain._base.training_data import TrainingData
 from labelchain._links.auto.head import above
 from labelchain._links.auto.head_fit import held_out_folds, sparse_floor
 from labelchain._links.auto.learner import AutoLearner, GivenLogits
+from labelchain._links.classes.pairings import Pairings
 from labelchain._links.classes.scored import ScoredClassLinks
 from labelchain._links.protocol import HeldOut, Learned
 from labelchain._scorers.linear import finite_weights
@@ -30,33 +31,43 @@ _TOLERANCE, _MAX_STEPS, _SPARE_ENTRIES = 1e-3, 30, 4
 _LARGE_TARGET = 200_000
 # Penalties, as multiples of that on an earlier class.
 _ON_EXPECTED, _ON_INTERCEPT = 30.0, 10.0
+_LEAST_IMPLIED = 1e-4
+# The weights of a link's terms before any data: its own logit, and no clash.
+_USUAL_STRETCHES = np.array([1.0, 1.0, 0.0, 1.0])
 
 
 @stored_as("class_head")
 @dataclass(frozen=True, eq=False)
 class ClassHead:
-    """A scorer of slots. From the logit z of each column, a slot gets
+    """A scorer of slots, from the logit z of each column. With p = sigmoid(z), a slot gets
 
-    intercept + for_it * log sigmoid(z) - against_it * log sigmoid(-z) + expected @ from_expected.
+    intercept + stretches @ (log p, -log(1 - p), log(p @ implying)) + above(p) @ from_expected.
     """
 
     scorer: Scorer
     order: np.ndarray
     layout: Layout
-    for_it: np.ndarray
-    against_it: np.ndarray
+    stretches: np.ndarray
+    implying: np.ndarray
     from_expected: np.ndarray
     intercept: np.ndarray
     floor: float
 
     def __post_init__(self) -> None:
         n_columns, n_slots = len(self.layout.owners), self.layout.starts[-1]
-        shapes = {"from_expected": (n_columns, n_slots), "intercept": (n_slots,)}
-        for name, shape in (shapes | dict.fromkeys(["for_it", "against_it"], (n_columns,))).items():
+        shapes: dict[str, tuple[int, ...]] = {
+            "stretches": (3, n_slots),
+            "implying": (n_columns, n_slots),
+            "from_expected": (n_columns, n_slots),
+            "intercept": (n_slots,),
+        }
+        for name, shape in shapes.items():
             if finite_weights(getattr(self, name), name).shape != shape:
                 raise damaged(name)
         if sorted(self.order.tolist()) != list(range(n_columns)) or not 0 <= self.floor < 1:
             raise damaged("order")
+        if self.implying.min() < 0:
+            raise damaged("implying")
 
     def prepare(self, X: Any) -> Any:
         return self.scorer.prepare(X)
@@ -70,9 +81,16 @@ class ClassHead:
             raise damaged("scorer")
         z = z.take(self.order, axis=1)
         logits = above(expit(z), self.floor) @ self.from_expected + self.intercept
-        logits[:, self.layout.column_slots] += self.for_it * log_expit(z)
-        logits[:, self.layout.column_slots] -= self.against_it * log_expit(-z)
-        return logits
+        return logits + np.einsum(
+            "ts,tis->is", self.stretches, _terms(z, self.layout, self.implying)
+        )
+
+
+def _terms(z: np.ndarray, layout: Layout, implying: np.ndarray) -> np.ndarray:
+    terms = np.zeros((3, len(z), layout.starts[-1]))
+    terms[:2, :, layout.column_slots] = log_expit(z), -log_expit(-z)
+    terms[2] = np.log(expit(z) @ implying + _LEAST_IMPLIED)
+    return terms
 
 
 @dataclass(frozen=True)
@@ -106,52 +124,57 @@ def _fit_links(
     inputs = sparse.hstack([sparse.csr_array(expected), sparse.csr_array(residuals)], "csr")
     held_out = [task.fold == number for number in held_out_folds(task)]
     weights = np.zeros((len(held_out) + 1, 2 * n_columns + 1, n_slots))
-    stretches = np.empty((2, n_columns))
-    for target, size in enumerate(layout.sizes):
-        columns, n_seen = layout.columns(target), layout.column_starts[target] * chained
-        terms = np.zeros((2, n_rows, size))
-        terms[:, :, int(layout.is_label[target]) :] = (
-            log_expit(z[:, columns]),
-            -log_expit(-z[:, columns]),
+    pairings = [Pairings.of(Y[~rows], layout, chained) for rows in [*held_out, task.fold < 0]]
+    terms = np.empty((4, n_rows, n_slots), np.float32)
+    for number in range(task.n_folds):
+        rows = task.fold == number
+        own = pairings[number] if number < len(held_out) else Pairings.of(Y[~rows], layout, chained)
+        terms[:3, rows], terms[3, rows] = (
+            _terms(z[rows], layout, own.implying),
+            (Y[rows] == 1) @ own.clashes,
         )
-        stretch = _fit_stretch(terms, codes[:, target], task.weight)
-        stretches[:, columns] = stretch[:, None]
+    stretches = np.empty((4, n_slots))
+    for target in range(len(layout)):
+        slots, n_seen = layout.slots(target), layout.column_starts[target] * chained
+        stretch = _fit_stretch(terms[..., slots], codes[:, target], task.weight)
+        stretches[:, slots] = stretch[:, None]
         problem = SoftmaxProblem(
             np.zeros((n_rows, 0)),
             inputs[:, : n_columns + n_seen],
             codes[:, target],
             task.weight,
-            np.tensordot(stretch, terms, 1),
+            np.tensordot(stretch, terms[..., slots], 1),
             np.repeat([_ON_EXPECTED, 1, _ON_INTERCEPT], [n_columns, n_seen, 1]),
             np.zeros(n_rows, bool),
         )
-        for fitted, own in zip(weights, _tuned(problem, held_out, task.n_threads), strict=True):
-            fitted[: len(own) - 1, layout.slots(target)] = own[:-1]
-            fitted[-1, layout.slots(target)] = own[-1]
+        for fitted, ridge in zip(weights, _tuned(problem, held_out, task.n_threads), strict=True):
+            fitted[: len(ridge) - 1, slots], fitted[-1, slots] = ridge[:-1], ridge[-1]
     links = []
-    for fitted in weights:
+    for fitted, own in zip(weights, pairings, strict=True):
         coupling = np.zeros((n_slots, n_slots))
-        coupling[layout.column_slots] = fitted[n_columns:-1]
-        from_expected = fitted[:n_columns] - fitted[n_columns:-1]
-        for_it, against_it = stretches
-        head = ClassHead(
-            GivenLogits(), order, layout, for_it, against_it, from_expected, fitted[-1], floor
-        )
+        coupling[layout.column_slots] = fitted[n_columns:-1] + stretches[3] * own.clashes
+        parts = stretches[:3], own.implying, fitted[:n_columns] - fitted[n_columns:-1], fitted[-1]
+        head = ClassHead(GivenLogits(), order, layout, *parts, floor)
         links.append(ScoredClassLinks(layout, head, coupling))
     return links
 
 
 def _fit_stretch(terms: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Weigh the two terms so that their softmax fits best, with a light pull toward 1."""
+    """Weigh the terms so that their softmax fits best, with a light pull toward the usual."""
     rows = np.flatnonzero(codes >= 0)
-    terms, truth, weight = terms[:, rows], (np.arange(len(rows)), codes[rows]), weight[rows]
+    terms, truth, weight = (
+        terms[:, rows].astype(np.float64),
+        (np.arange(len(rows)), codes[rows]),
+        weight[rows],
+    )
 
     def loss(stretch: np.ndarray) -> tuple[float, np.ndarray]:
         log_proba = log_softmax(np.tensordot(stretch, terms, 1), axis=1)
         gradient = (np.einsum("tik,ik->ti", terms, np.exp(log_proba)) - terms[:, *truth]) @ weight
-        return np.square(stretch - 1).sum() - weight @ log_proba[truth], gradient + 2 * stretch - 2
+        change = stretch - _USUAL_STRETCHES
+        return change @ change / 2 - weight @ log_proba[truth], gradient + change
 
-    return optimize.minimize(loss, np.ones(2), jac=True, bounds=[(0, 10)] * 2).x
+    return optimize.minimize(loss, _USUAL_STRETCHES, jac=True, bounds=[(0, 10)] * 4).x
 
 
 def _tuned(problem: SoftmaxProblem, held_out: list[np.ndarray], n_threads: int) -> list[np.ndarray]:
