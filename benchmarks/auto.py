@@ -87,11 +87,7 @@ def against_the_paper() -> Rows:
 
 def texts() -> Rows:
     """Each figure is on the published test file, with the model set to that loss."""
-    for name, load, embedding in [
-        ("hoc", hoc, None),
-        ("goemotions", goemotions, None),
-        ("goemotions", goemotions, EMBEDDING),
-    ]:
+    for name, load, embedding in [("hoc", hoc, None), ("goemotions", goemotions, EMBEDDING)]:
         found = scores(
             auto_chain(embedding).fit(*load("train")), *load("test"), "subset", "macro-f1"
         )
@@ -161,6 +157,7 @@ def _large(name: str) -> dict[str, str]:
         "peak memory": f"{peak:.1f} GB",
         "auto": _pair(found[0]),
         "logistic": _pair(found[1]),
+        "auto, macro F1": f"{scores(models[0], X_test, Y_test, 'macro-f1')[0]:.1f}",
     }
 
 
