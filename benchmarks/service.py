@@ -22,12 +22,11 @@ def one_ticket() -> Rows:
     data = lc.read_dataset(EXAMPLES / "tickets.csv", tags="tags")
     frame = pd.read_csv(EXAMPLES / "new_tickets.csv")[:1]
     (ticket,) = frame.to_dict("records")
-    ours = lc.ProbabilisticClassifierChain(transformer=lc.TableFeatures())
-    ours.fit(data.X, pd.DataFrame(data.Y, columns=data.label_names))
-    expected = [
-        name for name, on in zip(data.label_names, ours.predict(frame)[0], strict=True) if on
-    ]
-    require(ours.predict_tags(ticket) == expected, "predict_tags and predict")
+    Y, Chain = pd.DataFrame(data.Y, columns=data.label_names), lc.ProbabilisticClassifierChain
+    models = {"logistic": Chain(transformer=lc.TableFeatures()), "auto": Chain(lc.AutoLinks())}
+    for ours in models.values():
+        expected = Y.columns[ours.fit(data.X, Y).predict(frame)[0] == 1].tolist()
+        require(ours.predict_tags(ticket) == expected, "predict_tags and predict")
     columns = make_column_transformer(
         (TfidfVectorizer(), "message"),
         (OneHotEncoder(), ["plan"]),
@@ -38,10 +37,9 @@ def one_ticket() -> Rows:
         ("all three columns", columns, data.X, frame[data.feature_names]),
     ]:
         theirs = make_pipeline(features, OneVsRestClassifier(LogisticRegression())).fit(X, data.Y)
-        slow, fast = medians(partial(theirs.predict, row), partial(ours.predict_tags, ticket))
-        yield {
-            "scikit-learn reads": name,
-            "scikit-learn": seconds(slow),
-            "predict_tags": seconds(fast),
-            "faster": times(slow / fast),
+        tagging = [partial(ours.predict_tags, ticket) for ours in models.values()]
+        slow, *fast = medians(partial(theirs.predict, row), *tagging)
+        yield {"scikit-learn reads": name, "scikit-learn": seconds(slow)} | {
+            learner: f"{seconds(own)}, {times(slow / own)}"
+            for learner, own in zip(models, fast, strict=True)
         }

@@ -18,6 +18,8 @@ def _kernel_cache():
 
 
 os.environ.setdefault("NUMBA_CACHE_DIR", str(_kernel_cache()))
+# Test processes share the cores, and idle BLAS threads spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture
@@ -67,3 +69,14 @@ def published():
         return Path(folder) / name
 
     return find
+
+
+@pytest.fixture
+def small_forests(monkeypatch):
+    """Where a test fits dozens of forests, ten trees each do."""
+    from labelchain._links.tree_classifier import TreeClassifier
+
+    learner = TreeClassifier.learner
+    monkeypatch.setattr(
+        TreeClassifier, "learner", lambda self: learner(self).set_params(n_estimators=10)
+    )

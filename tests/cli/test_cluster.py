@@ -47,6 +47,13 @@ def test_an_ensemble_is_the_same_file(run, on_cluster):
     assert Path("here.lc").read_bytes() == Path("there.lc").read_bytes()
 
 
+def test_the_auto_learner_and_targets_give_the_same_file(run, on_cluster):
+    words = ["train", *DATA, "--targets", "plan", "--learner", "auto"]
+    run(*words, "-o", "here.lc")
+    run(*words, "-o", "there.lc", *on_cluster)
+    assert Path("here.lc").read_bytes() == Path("there.lc").read_bytes()
+
+
 def test_a_folder_of_parquet_files_is_predicted_file_by_file(run, on_cluster):
     run("train", *DATA, "-o", "model.lc")
     rows, names = pd.read_csv("tickets.csv"), ["a.parquet", "b.parquet", "more/c.parquet"]
@@ -67,7 +74,7 @@ def test_the_study_gives_the_same_tables(real_data, run, on_cluster):
 
 
 def test_evaluation_survives_a_killed_worker(run, client, on_cluster):
-    command = ["evaluate", *DATA, "--folds", 40, "--chains", 2, "--json"]
+    command = ["evaluate", *DATA, "--folds", 40, "--chains", 2, "--method", "exact", "--json"]
     expected = without_times(run(*command))
     victim, before = min(client.run(os.getpid).values()), tasks_done(client)
     killed_after, finished = [], threading.Event()

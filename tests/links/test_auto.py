@@ -115,8 +115,10 @@ def test_a_raw_table_with_text_categories_and_gaps(tickets, tmp_path):
     lc.save(model, tmp_path / "model.lc")
     loaded = lc.load(tmp_path / "model.lc")
     assert_array_equal(loaded.predict(X), model.predict(X))
-    tags = [list(Y.columns[row == 1]) for row in model.predict(X[30:33])]
-    assert loaded.predict_tags(X[30:33].to_dict("records")) == tags
+    assert_array_equal(loaded.predict(X[X.columns[::-1]].assign(more=1)), model.predict(X))
+    for rows in (X, tickets.X):
+        tags = [list(Y.columns[row == 1]) for row in model.predict(rows)]
+        assert loaded.predict_tags(rows.to_dict("records")) == tags
 
 
 def test_a_list_of_texts_is_read_by_its_characters():

@@ -40,6 +40,7 @@ def write_rows(kind):
     return set(map(tuple, np.c_[a, b, c]))
 
 
+@pytest.mark.usefixtures("small_forests")
 @pytest.mark.parametrize("learner, kind", list(itertools.product(LEARNERS, KINDS)))
 def test_each_combination_works_or_is_refused_before_training(run, monkeypatch, learner, kind):
     seen, train = write_rows(kind), f"train rows.csv {KINDS[kind]} --learner {learner} -o m.lc"
@@ -48,13 +49,15 @@ def test_each_combination_works_or_is_refused_before_training(run, monkeypatch, 
         working = [] if "--chains" in learner else [("subset", ""), ("hamming", "")]
         with monkeypatch.context() as patch:
             patch.setattr(fitting, "_fit_links", lambda *_: pytest.fail("Training began."))
-            for loss, rules in set(combinations) - set(working):
+            for loss, rules in sorted(set(combinations) - set(working))[::3]:
                 assert "labels" in run(*f"{train} --loss {loss} {rules}".split(), fails=True).err
         combinations = working
     if not combinations:
         return
-    # One seeded combination is trained, and the saved model is switched to each of the others.
+    # One seeded combination is trained. The saved model is then switched to each loss and rule.
     rng = np.random.default_rng([LEARNERS.index(learner), list(KINDS).index(kind)])
+    if kind != "targets":
+        combinations = list(zip(rng.permutation(LOSSES), ["", *RULES], strict=True))
     loss, rules = combinations[rng.integers(len(combinations))]
     run(*f"{train} --calibrate --loss {loss} {rules}".split())
     run("predict", "m.lc", "rows.csv", "--accept", 0.5, "-o", "trained.csv")

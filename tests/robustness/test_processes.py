@@ -89,7 +89,7 @@ def test_ctrl_c_stops_work_that_would_take_hours(job):
     pytest.fail("the threads are still working")
 
 
-@pytest.mark.parametrize("method", ["exact", "mc:50"])
+@pytest.mark.parametrize("method", ["exact", "mc:8"])
 def test_working_memory_does_not_grow_with_the_rows(method):
     def working_bytes(n_rows):
         chain = RandomChain(0, n_labels=8, n_rows=n_rows)

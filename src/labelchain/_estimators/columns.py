@@ -24,10 +24,10 @@ class InputColumns:
         first = first[0] if isinstance(first, Pipeline) else first
         self._table = first if isinstance(first, TableFeatures) else None
         self._kinds = self._table.kinds_ if self._table else None
-        if first is None and (view := _own_table(model)) is not None:
+        if first is None and (stack := table_stack(model)) is not None:
             # The auto learner reads a table itself, and takes the other columns as numbers.
-            self._table, names = view.others, getattr(model, "feature_names_in_", ())
-            self._kinds = {name: view.others.kinds_.get(name, "numeric") for name in names}
+            self._table, names = stack.views[0].others, getattr(model, "feature_names_in_", ())
+            self._kinds = {name: self._table.kinds_.get(name, "numeric") for name in names}
         self._warned_of: set[str] = set()
 
     @property
@@ -72,7 +72,9 @@ class InputColumns:
                 warn_of_unseen_categories(name, values)
 
 
-def _own_table(model: Any) -> TableView | None:
+def table_stack(model: Any) -> Stack | None:
+    """Return the auto learner's stack, if it reads a table itself. The table is its first view."""
     scorer = getattr(ungated(model._mixture.costliest), "scorer", None)
-    views = stack.views if isinstance(stack := getattr(scorer, "scorer", scorer), Stack) else []
-    return next((view for view in views if isinstance(view, TableView)), None)
+    stack = getattr(scorer, "scorer", scorer)
+    reads_table = isinstance(stack, Stack) and isinstance(stack.views[0], TableView)
+    return stack if reads_table and model.transformer_ is None else None

@@ -22,6 +22,7 @@ from labelchain._base.layout import Layout
 from labelchain._base.seeds import random_seed
 from labelchain._base.threads import count_threads
 from labelchain._decisions.losses import LOSSES, Loss, as_loss
+from labelchain._estimators.columns import table_stack
 from labelchain._estimators.findings import Findings
 from labelchain._estimators.labels import align_given, align_labels
 from labelchain._estimators.tags import predict_tags
@@ -301,6 +302,8 @@ class JointPredictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         columns = getattr(X, "columns", None)
         plain = columns is None and names is None
         if columns is not None and (names is None or list(columns) != names.tolist()):
+            # A learner that reads tables finds their columns by name, as TableFeatures does.
+            X = X if table_stack(self) is None else self._in_training_order(X, names)
             validate_data(self, X, reset=False, skip_check_array=True)
         given_as, X = X, self._mixture.costliest.prepare(X, names)
         if X.shape[1] != self.n_features_in_:

@@ -5,18 +5,20 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import pandas as pd
 
 from labelchain._base.errors import InputError
 from labelchain._base.threads import count_threads
-from labelchain._estimators.columns import InputColumns
+from labelchain._estimators.columns import InputColumns, table_stack
 from labelchain._features.coercion import as_pandas
-from labelchain._features.plain_records import PlainRecords
+from labelchain._features.plain_records import PlainRecords, is_plain_number
 from labelchain._features.table import TableFeatures
 from labelchain._inference.batch import Batch
 from labelchain._io.matching import Matcher
 from labelchain._io.options import Dialect
 from labelchain._io.records import frame_rows, record_rows
+from labelchain._scorers.stack import Stack, Viewed
 
 _SOURCE = Path("The input")
 # Past this many records, whole columns at a time are faster.
@@ -51,7 +53,8 @@ def _checked(rows: Any) -> pd.DataFrame | list[Mapping[Any, Any]]:
 
 
 def _plain_batch(model: Any, rows: Any) -> Batch | None:
-    table, schema = model.transformer_, model._schema
+    stack, schema = table_stack(model), model._schema
+    table = model.transformer_ if stack is None else stack.views[0].others
     if type(table) is not TableFeatures or not isinstance(rows, list):
         return None
     if "vector" in table.kinds_.values():
@@ -64,8 +67,23 @@ def _plain_batch(model: Any, rows: Any) -> Batch | None:
     if (X := encoder.transform(rows)) is None:
         return None
     mixture, n_threads = model._mixture, count_threads(model._options.n_jobs)
-    X = mixture.costliest.prepare(X, None)
-    return Batch(mixture, model._constrained(), X, None, None, None, n_threads)
+    X = mixture.costliest.prepare(X, None) if stack is None else _viewed(model, stack, rows, X)
+    return (
+        None if X is None else Batch(mixture, model._constrained(), X, None, None, None, n_threads)
+    )
+
+
+def _viewed(model: Any, stack: Stack, rows: list[Any], others: Any) -> Viewed | None:
+    """Add the numbers and the texts, which a stack reads in its own ways."""
+    (table, *texts), names = stack.views, getattr(model, "feature_names_in_", None)
+    if names is None:
+        return None
+    numbers = [[row.get(names[at]) for at in table.numeric] for row in rows]
+    if not all(is_plain_number(cell) for cells in numbers for cell in cells):
+        return None
+    joined = ["\n".join(filter(None, map(row.get, table.text_columns))) for row in rows]
+    main = table.joined(np.array(numbers, float), others)
+    return Viewed([main, *(view.encoder.transform(joined) for view in texts)])
 
 
 def _converted(model: Any, rows: Any) -> Any:

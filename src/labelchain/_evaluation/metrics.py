@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.metrics import average_precision_score
 
 from labelchain._decisions.losses.base import outcomes
-from labelchain._evaluation.predictions import NO_CLASS, Answers, Predictions
+from labelchain._evaluation.predictions import Answers, Predictions
 
 N_BINS = 10
 # What each row adds, by name: a vector, or a sparse matrix with a column a label or a bin.
@@ -97,8 +97,10 @@ def target_accuracy(predictions: Predictions, predicted: np.ndarray) -> dict[str
     """Return each target's share of right classes, among the rows that state one."""
     accuracy = {}
     for target in predictions.targets:
+        # A class that training lacked is stated too, though it has no column.
+        stated = ~np.isnan(predictions.truth[:, predictions.targets[target][0]])
         true = predictions.classes(target, predictions.truth)
-        right = (true == predictions.classes(target, predicted))[true != NO_CLASS]
+        right = (true == predictions.classes(target, predicted))[stated]
         accuracy[target] = float(right.mean()) if len(right) else np.nan
     return accuracy
 

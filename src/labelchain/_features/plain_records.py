@@ -18,6 +18,10 @@ from labelchain._features.table import TableFeatures
 _LARGEST_NUMBER = 2**53
 
 
+def is_plain_number(cell: Any) -> bool:
+    return type(cell) in (int, float) and abs(cell) < _LARGEST_NUMBER
+
+
 class PlainRecords:
     """Encodes records as one fitted `TableFeatures` does."""
 
@@ -41,9 +45,7 @@ class PlainRecords:
         starts = [0]
         for record in records:
             for column, (name, (mean, scale)) in enumerate(self._numeric):
-                if type(cell := record.get(name)) not in (int, float):
-                    return None
-                if not abs(cell) < _LARGEST_NUMBER:  # type: ignore[arg-type]
+                if not is_plain_number(cell := record.get(name)):
                     return None
                 columns.append(column)
                 values.append((cell - mean) / scale)

@@ -9,8 +9,9 @@ from scipy import sparse
 
 from labelchain._base.errors import InputError
 from labelchain._base.state import damaged, stored_as
-from labelchain._features.characters import unit_rows
+from labelchain._features.characters import CharacterGrams, unit_rows
 from labelchain._features.coercion import as_numbers, as_rows, is_ready
+from labelchain._features.embedding import Embedding
 from labelchain._features.table import TableFeatures
 from labelchain._io.columns.features import TEXT_COLUMNS
 
@@ -122,12 +123,12 @@ class TableView:
         return [name for name, kind in self.others.kinds_.items() if kind == "text"]
 
     def transform(self, X: Any) -> Any:
-        others = self.others.transform(X)
+        return self.joined(_table_numbers(X, self.numeric), self.others.transform(X))
+
+    def joined(self, numbers: np.ndarray, others: Any) -> Any:
         if self.numbers is None:
             return others
-        numbers = self.numbers.transform(
-            X.iloc[:, self.numeric].to_numpy(np.float64, na_value=np.nan)
-        )
+        numbers = self.numbers.transform(numbers)
         if not sparse.issparse(others):
             return np.hstack([numbers, others])
         # Together the numbers weigh as much as one text.
@@ -140,14 +141,10 @@ class TextView:
     """The text columns of each row as one text, through character n-grams or an embedding."""
 
     columns: list[str]
-    encoder: Any
+    encoder: CharacterGrams | Embedding
 
     def transform(self, X: Any) -> Any:
         return self.encoder.transform(joined_texts(X, self.columns))
-
-    def training_matrix(self, X: Any, n_threads: int) -> Any:
-        """An embedding is slow enough to want threads; in prediction, the blocks have them."""
-        return self.encoder.transform(joined_texts(X, self.columns), n_threads)
 
 
 def as_raw_table(X: Any) -> Any:
@@ -170,7 +167,7 @@ def fit_main_view(X: Any) -> ScaledNumbers | WeightedCounts | TableView:
     """Return the view of all the columns of an array, a CSR matrix or a DataFrame."""
     if isinstance(X, pd.DataFrame):
         numeric = [at for at, kind in enumerate(X.dtypes) if pd.api.types.is_numeric_dtype(kind)]
-        numbers = X.iloc[:, numeric].to_numpy(np.float64, na_value=np.nan)
+        numbers = _table_numbers(X, numeric)
         if len(numeric) < X.shape[1]:
             others = TableFeatures().fit(X.iloc[:, np.delete(np.arange(X.shape[1]), numeric)])
             return TableView(numeric, ScaledNumbers.fit(numbers) if numeric else None, others)
@@ -186,7 +183,9 @@ def fit_main_view(X: Any) -> ScaledNumbers | WeightedCounts | TableView:
 
 
 def joined_texts(X: pd.DataFrame, columns: list[str]) -> list[str]:
-    places = {str(name): place for place, name in enumerate(X.columns)}
+    places = {str(name): place for place, name in enumerate(getattr(X, "columns", ()))}
+    if missing := [name for name in columns if name not in places]:
+        raise InputError(f"X lacks the text column {missing[0]!r}.")
     cells = zip(*(X.iloc[:, places[name]].tolist() for name in columns), strict=True)
     return ["\n".join(filter(None, map(_text, row))) for row in cells]
 
@@ -195,6 +194,17 @@ def _text(cell: Any) -> str:
     if isinstance(cell, list | tuple | np.ndarray):
         return " ".join(map(str, cell))
     return "" if not isinstance(cell, str) and pd.isna(cell) else str(cell)
+
+
+def _table_numbers(X: Any, places: list[int]) -> np.ndarray:
+    if not isinstance(X, pd.DataFrame):
+        raise InputError("The model was fitted on a table or on texts, and X is neither.")
+    try:
+        return X.iloc[:, places].to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError, IndexError) as error:
+        raise InputError(
+            f"A column of X that held numbers in training does not: {error}."
+        ) from None
 
 
 def _numbers(X: Any) -> Any:

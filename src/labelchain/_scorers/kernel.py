@@ -28,7 +28,7 @@ _SHARPNESS = 2.0
 class Landmarks:
     """Training rows to compare with. Two rows are as alike as exp(-gamma * their distance²)."""
 
-    rows: Any
+    rows: np.ndarray | sparse.csr_array
     gamma: float
 
     def __post_init__(self) -> None:

@@ -17,6 +17,20 @@ _ROW_COST = 2**12
 _LARGEST_LOGIT = 50.0
 
 
+@dataclass(frozen=True)
+class Viewed:
+    """Rows that a stack need not transform: a matrix for each of its views."""
+
+    matrices: list[Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrices[0].shape
+
+    def __getitem__(self, rows: Any) -> "Viewed":
+        return Viewed([matrix[rows] for matrix in self.matrices])
+
+
 @stored_as("stack")
 @dataclass(frozen=True, eq=False)
 class Stack:
@@ -34,7 +48,7 @@ class Stack:
             raise damaged("weights")
         if len(self.reads) != shape[0] or not set(self.reads) <= set(range(len(self.views))):
             raise damaged("reads")
-        if not all(hasattr(view, "transform") for view in self.views):
+        if not self.views or not all(hasattr(view, "transform") for view in self.views):
             raise damaged("views")
         if not all(hasattr(scorer, "score") for scorer in self.scorers):
             raise damaged("scorers")
@@ -48,7 +62,10 @@ class Stack:
     def score(self, X: Any, rows: slice) -> np.ndarray:
         n_rows = rows.stop - rows.start
         X, everything = X if n_rows == X.shape[0] else take_rows(X, rows), slice(0, n_rows)
-        matrices = {view: self.views[view].transform(X) for view in set(self.reads)}
+        matrices = {
+            view: X.matrices[view] if isinstance(X, Viewed) else self.views[view].transform(X)
+            for view in set(self.reads)
+        }
         logits = np.tile(self.intercept.astype(np.float64), (n_rows, 1))
         for scorer, view, weights in zip(self.scorers, self.reads, self.weights, strict=True):
             lifts = scorer.score(matrices[view], everything)

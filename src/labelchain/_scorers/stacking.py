@@ -80,10 +80,7 @@ def fit_stack(X: Any, task: FoldTask, scorers: Sequence[Any] | None, embedding: 
         chosen = [(name, kind) for name, kind in SCORERS.items() if kind.view in views]
     else:
         chosen = [_named_kind(scorer, views) for scorer in scorers]
-    matrices = {
-        name: view.training_matrix(X, task.n_threads) if name == "embedding" else view.transform(X)
-        for name, view in views.items()
-    }
+    matrices = {name: _matrix(view, X, task.n_threads) for name, view in views.items()}
     chosen = [(name, kind) for name, kind in chosen if scorers or kind.suits(matrices[kind.view])]
     jobs, results = [(kind.train, kind.view) for _, kind in chosen], dict[int, Trained | None]()
     report_progress(f"Training {chosen[0][0]}", 0)
@@ -98,10 +95,12 @@ def fit_stack(X: Any, task: FoldTask, scorers: Sequence[Any] | None, embedding: 
     with single_threaded_blas():
         blend = fit_blend(list(trained.values()), task)
     weights = {at: own for at, own in zip(trained, blend.weights, strict=True) if own.any()}
-    reads = [list(views).index(chosen[at][1].view) for at in weights]
+    # A view that no scorer reads would cost time, or an embedding model, for nothing.
+    used = [name for name in views if name in {"columns", *(chosen[at][1].view for at in weights)}]
+    reads = [used.index(chosen[at][1].view) for at in weights]
     kept = np.reshape(list(weights.values()), (len(weights), task.n_labels))
     scored = [trained[at].scorer for at in weights]
-    stack = Stack(list(views.values()), scored, reads, kept, blend.intercept)
+    stack = Stack([views[name] for name in used], scored, reads, kept, blend.intercept)
     pulls = {at: float(own @ trained[at].lifts.std(axis=0)) for at, own in weights.items()}
     note = _note([name for name, _ in chosen], pulls)
     return Stacked(stack, bounded(blend.logits(list(trained.values()))), note)
@@ -122,6 +121,13 @@ def _fit_views(X: Any, scorers: Sequence[Any] | None, embedding: Any) -> dict[st
     if texts and "characters" in wanted:
         views["characters"] = TextView(texts, CharacterGrams.fit(joined_texts(X, texts)))
     return views
+
+
+def _matrix(view: Any, X: Any, n_threads: int) -> Any:
+    """An embedding is slow enough to want threads; in prediction, the blocks have them."""
+    if isinstance(view, TextView) and isinstance(view.encoder, Embedding):
+        return view.encoder.transform(joined_texts(X, view.columns), n_threads)
+    return view.transform(X)
 
 
 def _named_kind(scorer: Any, views: dict[str, Any]) -> tuple[str, Kind]:

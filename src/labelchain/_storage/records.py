@@ -32,6 +32,7 @@ from labelchain._estimators.targets import Targets
 from labelchain._inference.member import Member
 from labelchain._inference.mixture import Mixture
 from labelchain._io.schema import Schema
+from labelchain._storage.field_types import check_field_types
 
 Fields = dict[str, Any]
 
@@ -77,7 +78,10 @@ def _state_of(part: Any) -> Fields:
 
 
 def _restore_value(kind: Any, /, **state: Any) -> Any:
-    return kind.from_state(state) if hasattr(kind, "from_state") else kind(**state)
+    if hasattr(kind, "from_state"):
+        return kind.from_state(state)
+    check_field_types(kind, state)
+    return kind(**state)
 
 
 def _restore_estimator(unfitted: Any, /, **state: Any) -> Any:

@@ -1,7 +1,6 @@
 """The chain on top of a stack: it turns each label's own logit into a link."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -64,7 +63,7 @@ class StackedLinks(ScoredLinks):
     """The scorer gives logits in column order, so that all the chains of an ensemble share it."""
 
     order: np.ndarray
-    head: Any
+    head: Head
 
     def __post_init__(self) -> None:
         super().__post_init__()

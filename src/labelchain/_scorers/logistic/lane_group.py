@@ -58,8 +58,10 @@ class LaneGroup:
         test_rows, test = self.pose(np.flatnonzero(held_out))
         weights, lanes, logit = self.start(problem), new_table(1), new_table(len(test.target))
         work = new_workspace(len(rows.chosen), len(weights))
-        scores = np.empty((len(grid), self.n_links))
+        scores = np.zeros((len(grid), self.n_links))
         for place, C in enumerate(grid):
+            if stop_flag()[0]:
+                break
             self.penalise(problem, C)
             minimise(rows, problem, weights, work, tolerance, max_steps, lanes, stop_flag())
             multiply(test_rows, weights, logit)
