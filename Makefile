@@ -17,13 +17,13 @@ test-bounds: $(VENV)/.test
 		tests/search tests/scorers tests/inference tests/decisions tests/storage \
 		tests/estimators/test_hierarchy.py tests/estimators/test_multi_target.py
 
-promises: $(VENV)/.package build/$(RELEASE)
-	$(BIN)/python tests/release/check.py build/$(RELEASE)
+promises: $(VENV)/.package build/release/src
+	$(BIN)/python tests/release/check.py build/release
 
-build/$(RELEASE):
+build/release/src:
 	mkdir -p build
-	git archive --prefix=$@/ --output=$@.tar $(RELEASE)
-	tar -xf $@.tar
+	git archive --prefix=build/release/ --output=build/release.tar $(RELEASE)
+	tar -xf build/release.tar
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check
@@ -34,7 +34,7 @@ lint: $(VENV)/.lint
 wheel-check:
 	PYTHON=$(PYTHON) bash .ci/check-wheel
 
-bench: $(VENV)/.package
+bench: $(VENV)/.package build/release/src
 	$(BIN)/python -m benchmarks $(ARGS)
 
 accuracy: $(VENV)/.package

@@ -1,12 +1,10 @@
 """Speed beside the first release. Each side has its own process, and the same saved model."""
 
-import io
 import os
 import pickle
 import statistics
 import subprocess
 import sys
-import tarfile
 import time
 from functools import cache
 from pathlib import Path
@@ -17,7 +15,7 @@ import numpy as np
 import labelchain as lc
 from benchmarks.harness import OUT, SETS, Rows, require, seconds, split, times
 
-COMMIT = "1785195"
+# The Makefile unpacks it from the history.
 _FOLDER = OUT.parent / "release"
 _WORKER = Path(__file__).parent / "peers" / "worker.py"
 # The release takes up to ten milliseconds a row for marginals.
@@ -39,19 +37,9 @@ class _Side:
         return pickle.load(self._process.stdout)
 
 
-def source() -> Path:
-    """Unpack the release from the repository's history, once."""
-    if not (_FOLDER / "src").exists():
-        command = ["git", "archive", COMMIT, "src"]
-        packed = subprocess.run(command, cwd=OUT.parents[1], check=True, stdout=subprocess.PIPE)
-        with tarfile.open(fileobj=io.BytesIO(packed.stdout)) as archive:
-            archive.extractall(_FOLDER, filter="data")
-    return _FOLDER / "src"
-
-
 @cache
 def _sides() -> tuple[_Side, _Side]:
-    release = _Side(source(), NUMBA_CACHE_DIR=str(_FOLDER / "kernels"))
+    release = _Side(_FOLDER / "src", NUMBA_CACHE_DIR=str(_FOLDER / "kernels"))
     return release, _Side(Path(lc.__file__).parents[1])
 
 

@@ -38,7 +38,7 @@ class Landmarks:
 
     @cached_property
     def _terms(self) -> tuple[Any, np.ndarray]:
-        rows = self.rows.astype(np.float64)
+        rows: Any = self.rows.astype(np.float64)
         pulls = (2 * self.gamma) * rows.T
         return pulls.tocsr() if sparse.issparse(rows) else pulls, self.gamma * _squared_lengths(
             rows
