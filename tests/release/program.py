@@ -71,13 +71,14 @@ COMMANDS = {
 
 def command(*words):
     (main,) = entry_points(group="console_scripts", name="labelchain")
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")) as printed:
         try:
             main.load()(list(map(str, words)))
         except SystemExit as ended:
             if ended.code:
                 raise
-    return printed.getvalue()
+    printed.seek(0)
+    return printed.read()
 
 
 def write_files():
