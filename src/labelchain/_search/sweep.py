@@ -16,7 +16,7 @@ from labelchain._search.kernels.sampling import uniforms
 from labelchain._search.kernels.thinning import NO_FAMILY, thin
 from labelchain._search.sets import all_sets
 from labelchain._search.sums import Thinned
-from labelchain._search.trees import Draws, Leaves, ProbabilityTrees, best_distinct
+from labelchain._search.trees import Draws, Leaves, LevelledTrees
 
 _MAX_FRONTIER_BYTES = 2**26
 _FLIPS_TRIED = 16
@@ -30,7 +30,7 @@ class NodeOracle(Protocol):
         """Return log P(label = 0) and log P(label = 1) after each prefix, shape (len(rows), 2)."""
 
 
-class SweptTrees(ProbabilityTrees):
+class SweptTrees(LevelledTrees):
     """`ProbabilityTrees` that ask a classifier for every node."""
 
     def __init__(self, links: NodeOracle, X: Any, conditions: RowConditions) -> None:
@@ -50,9 +50,6 @@ class SweptTrees(ProbabilityTrees):
         first, levels = np.zeros(1, int), range(self.n_labels)
         return np.vstack([self._links.log_proba(self._X, j, first, path[None]) for j in levels])
 
-    def greedy(self) -> Leaves:
-        return self.beam(1, 1)
-
     def beam(self, width: int, k: int) -> Leaves:
         leaves, frontier = self._begin(k)
         for level in range(self.n_labels):
@@ -65,21 +62,6 @@ class SweptTrees(ProbabilityTrees):
             frontier = frontier.descend(self.conditions, level, kept, scores)
             leaves.nodes[:] += self._count(frontier.rows)
         return _with_best(leaves, frontier)
-
-    def branch_and_bound(self, k: int, max_nodes: int, prune: bool = True) -> Leaves:
-        """A beam gives a bound; a second pass keeps every prefix above it."""
-        if not prune:
-            return self._keep_above(np.full(self.n_rows, -np.inf), k, max_nodes)
-        leaves = self.beam(k, k)
-        rows = np.flatnonzero(~leaves.optimal)
-        if len(rows):
-            first = leaves.take(rows)
-            second = self.take(rows)._keep_above(first.log_proba[:, -1], k, max_nodes)
-            sets = np.concatenate([first.sets, second.sets], axis=1)
-            best = best_distinct(sets, np.hstack([first.log_proba, second.log_proba]), k)
-            unexplored = np.maximum(second.unexplored, best[1][:, -1])
-            leaves.put(rows, Leaves(*best, first.nodes + second.nodes, unexplored))
-        return leaves
 
     def best_first(self, epsilon: float, max_nodes: int) -> tuple[Leaves, np.ndarray]:
         """A queue would take exactly the nodes that reach both epsilon and the best leaf."""

@@ -1,5 +1,6 @@
 """What a back end offers: the probability trees of a block of rows, and walks over them."""
 
+from abc import abstractmethod
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -120,6 +121,32 @@ class ProbabilityTrees(Protocol):
         Nodes that hold less than 1 / resolution of a level's mass need not all be kept.
         """
         return _as_thinned(self.draw(width, seeds))
+
+
+class LevelledTrees(ProbabilityTrees):
+    """A back end that takes all rows down together, and so cannot search depth first."""
+
+    @abstractmethod
+    def _keep_above(self, bounds: np.ndarray, k: int, max_nodes: int) -> Leaves:
+        """Return the k best leaves under the prefixes that are above their row's bound."""
+
+    def greedy(self) -> Leaves:
+        return self.beam(1, 1)
+
+    def branch_and_bound(self, k: int, max_nodes: int, prune: bool = True) -> Leaves:
+        """A beam gives a bound; a second pass keeps every prefix above it."""
+        if not prune:
+            return self._keep_above(np.full(self.n_rows, -np.inf), k, max_nodes)
+        leaves = self.beam(k, k)
+        rows = np.flatnonzero(~leaves.optimal)
+        if len(rows):
+            first = leaves.take(rows)
+            second = self.take(rows)._keep_above(first.log_proba[:, -1], k, max_nodes)
+            sets = np.concatenate([first.sets, second.sets], axis=1)
+            best = best_distinct(sets, np.hstack([first.log_proba, second.log_proba]), k)
+            unexplored = np.maximum(second.unexplored, best[1][:, -1])
+            leaves.put(rows, Leaves(*best, first.nodes + second.nodes, unexplored))
+        return leaves
 
 
 def _as_thinned(draws: Draws) -> Thinned:

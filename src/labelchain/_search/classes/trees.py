@@ -14,7 +14,7 @@ from labelchain._search.kernels.best_first import ROUNDING
 from labelchain._search.kernels.sampling import uniforms
 from labelchain._search.kernels.thinning import NO_FAMILY
 from labelchain._search.sums import Sums, Thinned
-from labelchain._search.trees import Draws, Leaves, ProbabilityTrees, best_distinct
+from labelchain._search.trees import Draws, Leaves, LevelledTrees
 
 _FRONTIER_CELLS = 2**23
 
@@ -37,7 +37,7 @@ class Nodes(NamedTuple):
         return Nodes(self.rows[parents], codes, scores.ravel()[chosen])
 
 
-class ClassTrees(ProbabilityTrees):
+class ClassTrees(LevelledTrees):
     """`ProbabilityTrees` whose sets are the columns of a `Layout`. They take no constraints."""
 
     def __init__(self, layout: Layout, conditions: RowConditions) -> None:
@@ -92,9 +92,6 @@ class ClassTrees(ProbabilityTrees):
         """Flipping one column never gives another set of classes."""
         return self.score(sets)
 
-    def greedy(self) -> Leaves:
-        return self.beam(1, 1)
-
     def beam(self, width: int, k: int) -> Leaves:
         leaves, nodes = self._begin(k)
         for level, size in enumerate(self.layout.sizes):
@@ -105,20 +102,6 @@ class ClassTrees(ProbabilityTrees):
             nodes = nodes.descend(level, kept[flat[kept] > -np.inf], scores)
             leaves.nodes[:] += self._count(nodes.rows)
         return self._with_best(leaves, nodes)
-
-    def branch_and_bound(self, k: int, max_nodes: int, prune: bool = True) -> Leaves:
-        """A beam gives a bound; a second pass keeps every prefix above it."""
-        if not prune:
-            return self._keep_above(np.full(self.n_rows, -np.inf), k, max_nodes)
-        leaves = self.beam(k, k)
-        if len(rows := np.flatnonzero(~leaves.optimal)):
-            first = leaves.take(rows)
-            second = self.take(rows)._keep_above(first.log_proba[:, -1], k, max_nodes)
-            sets = np.concatenate([first.sets, second.sets], axis=1)
-            best = best_distinct(sets, np.hstack([first.log_proba, second.log_proba]), k)
-            unexplored = np.maximum(second.unexplored, best[1][:, -1])
-            leaves.put(rows, Leaves(*best, first.nodes + second.nodes, unexplored))
-        return leaves
 
     def best_first(self, epsilon: float, max_nodes: int) -> tuple[Leaves, np.ndarray]:
         """A queue would take just the nodes that reach both epsilon and the best leaf."""
