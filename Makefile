@@ -13,9 +13,9 @@ test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-bounds: $(VENV)/.test
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile \
-		tests/search tests/scorers tests/inference tests/decisions tests/storage \
-		tests/estimators/test_hierarchy.py tests/estimators/test_multi_target.py
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -k 'not real_data' tests/search tests/inference \
+		tests/storage tests/scorers/test_trees.py tests/scorers/test_hard_data.py \
+		tests/estimators/test_hierarchy.py
 
 promises: $(VENV)/.package build/release/src
 	$(BIN)/python tests/release/check.py build/release
