@@ -43,17 +43,15 @@ def intents() -> Rows:
 
 def diagnoses() -> Rows:
     X, Y = thyroid()
-    trees = make_pipeline(
-        SimpleImputer(add_indicator=True), ExtraTreesClassifier(200, random_state=0)
-    )
+    # scikit-learn's chain refuses missing values, so the rivals get them filled in and flagged.
+    filled = partial(make_pipeline, SimpleImputer(add_indicator=True))
+    boosted = partial(LGBMClassifier, n_jobs=1, verbose=-1)
+    trees = ExtraTreesClassifier(200, random_state=0)
     models = {
         "auto": _auto(),
-        "LightGBM chain": ClassifierChain(LGBMClassifier(n_jobs=1, verbose=-1)),
-        # At its defaults LightGBM diverges on classes of a few rows.
-        "LightGBM chain, `reg_lambda=1`": ClassifierChain(
-            LGBMClassifier(n_jobs=1, verbose=-1, reg_lambda=1)
-        ),
-        "extra trees on combinations": Powerset(lambda X: trees),
+        "LightGBM chain": filled(ClassifierChain(boosted())),
+        "LightGBM chain, `reg_lambda=1`": filled(ClassifierChain(boosted(reg_lambda=1))),
+        "extra trees on combinations": Powerset(lambda X: filled(trees)),
     }
     for name, model in models.items():
         n_wrong = sum(
