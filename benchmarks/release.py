@@ -1,4 +1,4 @@
-"""Speed beside the first release. Each side has its own process, and the same saved model."""
+"""Speed beside version 1.0. Each side has its own process, and the same saved model."""
 
 import os
 import pickle
@@ -14,6 +14,7 @@ import numpy as np
 
 import labelchain as lc
 from benchmarks.harness import OUT, SETS, Rows, require, seconds, split, times
+from labelchain._base.limits import MAX_ROW_CELLS
 
 # The Makefile unpacks it from the history.
 _FOLDER = OUT.parent / "release"
@@ -67,12 +68,13 @@ def _cell(taken: list[float], n_rows: int = 1) -> str:
 
 
 def marginals() -> Rows:
-    """Time a row. Errors are against a walk with a hundred times the samples and another seed."""
+    """Time a row. Errors are against a walk with far more samples and another seed."""
     for name in SETS:
         path, X = _model(name), split(name)[2][:_MARGINAL_ROWS]
         answers, proba = _race(path, {}, "predict_proba", X, rounds=2)
         _, f1 = _race(path, {"loss": "f1"}, "predict", X, rounds=2)
-        reference = lc.load(path).set_params(n_samples=_REFERENCE_SAMPLES)
+        n_samples = min(_REFERENCE_SAMPLES, MAX_ROW_CELLS // answers[0].shape[1])
+        reference = lc.load(path).set_params(n_samples=n_samples)
         reference._mixture.seed += 1
         truth = reference.predict_proba(X[:_REFERENCE_ROWS])
         errors = [np.sqrt(np.mean((own[: len(truth)] - truth) ** 2)) for own in answers]
