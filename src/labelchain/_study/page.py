@@ -31,8 +31,8 @@ small { color: #66707a; font-size: 12px; }
 _DIFFERENCES = [
     "The paper's folds are not published; ours are shuffled from the seed.",
     "All links share their inner folds, which are balanced over the labels.",
-    "Links are solved to convergence, with no penalty on the intercept. That is the likely cause of "
-    "our lower loss on the unscaled sets, flags and image.",
+    "Links are solved to convergence, with no penalty on the intercept. That is the likely "
+    "cause of our lower loss on the unscaled sets, flags and image.",
     "Nominal features enter as their codes.",
     "mediamill is another sample, of 2,500 rows, so its figures are not comparable.",
     "reuters has one row a passage, so a document can fall into several folds.",
