@@ -13,11 +13,19 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from oracle import RandomChain, dependent_labels
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import labelchain as lc
 
 
+@pytest.fixture
+def two_blas_threads():
+    """With the one thread that tests otherwise have, a limit left in place would not show."""
+    with threadpool_limits(2, "blas"):
+        yield
+
+
+@pytest.mark.usefixtures("two_blas_threads")
 def test_concurrent_calls_on_one_chain():
     chain = RandomChain(0, n_labels=12, n_rows=4000)
     model = chain.model("compiled", n_jobs=2)
