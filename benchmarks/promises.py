@@ -13,7 +13,8 @@ from benchmarks.data import goemotions, hoc
 from benchmarks.harness import Rows
 from labelchain._base.arrays import take_rows
 from labelchain._decisions.promises import acceptance_threshold, coverage_threshold
-from labelchain._estimators import interface
+from labelchain._estimators.fitting import fit_plan
+from labelchain._estimators.predictor import plan_of, settings_of, with_fit
 from labelchain._estimators.promises import MAX_SETS
 
 N_SPLITS, N_CALIBRATION_ROWS, N_POOLED_ROWS = 200, 2000, 12_000
@@ -122,7 +123,10 @@ def confidence() -> Rows:
         X, Y, chain = load(name)
         columns = np.empty((3, len(Y)))
         for train, test in KFold(5, shuffle=True, random_state=1).split(Y):
-            interface.fit(chain, take_rows(X, train), Y[train], calibrate=True)
+            fitted = fit_plan(
+                plan_of(chain), settings_of(chain), take_rows(X, train), Y[train], calibrate=True
+            )
+            with_fit(chain, fitted)
             found = chain.search(take_rows(X, test))
             right = (found.labels == Y[test]).all(axis=1)
             columns[:, test] = right, np.exp(found.log_proba), chain.confidence(take_rows(X, test))

@@ -38,7 +38,7 @@ __all__ = [
 _HOMES = {
     "AutoLinks": "_links.auto.learner",
     "MultiTargetChain": "_estimators.multi_target",
-    "evaluate": "_report.report",
+    "evaluate": "_api.evaluate",
     "Report": "_report.report",
     "Beam": "_search.strategies",
     "ChainEnsemble": "_estimators.ensemble",
@@ -57,7 +57,7 @@ _HOMES = {
     "SearchBudgetWarning": "_base.budget",
     "SearchResult": "_inference.results",
     "TableFeatures": "_features.table",
-    "explain": "_report.explanation",
+    "explain": "_api.explain",
     "fetch_dataset": "_datasets.catalogue",
     "load": "_storage.model_file",
     "read_dataset": "_io.read",
@@ -65,6 +65,8 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from labelchain._api.evaluate import evaluate
+    from labelchain._api.explain import explain
     from labelchain._base.budget import SearchBudgetWarning
     from labelchain._datasets.catalogue import fetch_dataset
     from labelchain._estimators.chain import ProbabilisticClassifierChain
@@ -77,8 +79,8 @@ if TYPE_CHECKING:
     from labelchain._io.read import read_dataset
     from labelchain._links.auto.learner import AutoLinks
     from labelchain._links.logistic import LogisticLinks
-    from labelchain._report.explanation import Explanation, explain
-    from labelchain._report.report import Report, evaluate
+    from labelchain._report.explanation import Explanation
+    from labelchain._report.report import Report
     from labelchain._search.constraints import Constraints
     from labelchain._search.strategies import (
         Beam,

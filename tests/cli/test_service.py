@@ -14,7 +14,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import labelchain as lc
-from labelchain._features.plain_records import PlainRecords
+from labelchain._features.table import record_features
 
 TICKET = {"message": "My parcel has not arrived.", "plan": "team", "earlier_tickets": 3}
 
@@ -59,7 +59,7 @@ def test_plain_records_have_the_features_of_a_table(model):
     frame = pd.read_csv("tickets.csv")[:4].assign(message=texts, plan=" Team")
     for table in (model.transformer_, lc.TableFeatures().fit(frame[["plan", "earlier_tickets"]])):
         quick, usual = (
-            PlainRecords(table).transform(frame.to_dict("records")),
+            record_features(table, frame.to_dict("records")),
             table.transform(frame),
         )
         assert type(quick) is type(usual) and abs(quick - usual).max() < 1e-12

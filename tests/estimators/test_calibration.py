@@ -10,7 +10,8 @@ from sklearn.metrics import f1_score
 from sklearn.naive_bayes import GaussianNB
 
 import labelchain as lc
-from labelchain._estimators import interface
+from labelchain._estimators.fitting import fit_plan
+from labelchain._estimators.predictor import plan_of, settings_of, with_fit
 
 Chain = lc.ProbabilisticClassifierChain
 rng = np.random.default_rng(0)
@@ -136,8 +137,11 @@ def test_cross_fitting_keeps_groups_whole_and_leaves_the_links_as_they_were(mode
     noise = np.random.default_rng(1).integers(2, size=(40, 2)).repeat(10, axis=0)
     rows, groups = X[:40].repeat(10, axis=0), np.arange(40).repeat(10)
     model = clone(model).set_params(random_state=0)
-    interface.fit(model, rows, noise, groups=groups, calibrate=True)
-    assert interface.findings_of(model).scores["subset"] > 0.55
+    fitted = fit_plan(
+        plan_of(model), settings_of(model), rows, noise, groups=groups, calibrate=True
+    )
+    with_fit(model, fitted)
+    assert fitted.findings.scores["subset"] > 0.55
     np.testing.assert_array_equal(
         model.predict_proba(X[:9]), clone(model).fit(rows, noise).predict_proba(X[:9])
     )

@@ -61,6 +61,8 @@ def test_estimator_checks_whose_labels_need_recoding(name):
         Chain(lc.LogisticLinks(C=1.0)),
         Chain(RandomForestClassifier(3, min_samples_leaf=2), random_state=0),
         lc.ChainEnsemble(Chain(lc.LogisticLinks(C=1.0)), 2),
+        Chain(lc.AutoLinks(["logistic"])),
+        lc.MultiTargetChain(lc.LogisticLinks(C=1.0)),
         lc.LogisticLinks(),
         lc.RbfFeatures(10),
     ],

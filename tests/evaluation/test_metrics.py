@@ -4,7 +4,7 @@ from scipy import stats
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from labelchain._evaluation.predictions import Answers, Predictions, Probabilities, Setting
+from labelchain._evaluation.predictions import Answers, Predictions, Probabilities, Variant
 from labelchain._evaluation.results import Evaluation
 from labelchain._workflows.evaluation_file import predictions_frame
 
@@ -18,7 +18,7 @@ def evaluation(truth, *marginals, names=None, **more):
     answers = {}
     for number, proba in enumerate(marginals):
         log_proba, ones = np.log(np.maximum(proba, 1 - proba)).sum(axis=1), np.ones(len(truth))
-        answers[Setting(f"learner {number}", "subset", "exact")] = Answers(
+        answers[Variant(f"learner {number}", "subset", "exact")] = Answers(
             (proba > 0.5).astype(np.int8),
             log_proba,
             ones,

@@ -8,7 +8,7 @@ from sklearn.metrics import confusion_matrix
 
 import labelchain as lc
 from labelchain._evaluation.diagnostics import Ranking, class_confusions, confusions
-from labelchain._evaluation.predictions import Answers, Predictions, Setting
+from labelchain._evaluation.predictions import Answers, Predictions, Variant
 from labelchain._evaluation.results import Evaluation
 
 CHAIN = lc.ProbabilisticClassifierChain(lc.LogisticLinks(10.0), transformer=lc.TableFeatures())
@@ -103,7 +103,7 @@ def test_targets_of_few_and_of_many_classes(tmp_path):
         rows,
         truth,
         [f"{name}=c{number}" for name, k in sizes.items() for number in range(k)],
-        {Setting("logistic", "subset", "exact"): Answers(labels, zeros, zeros, zeros, 1.0)},
+        {Variant("logistic", "subset", "exact"): Answers(labels, zeros, zeros, zeros, 1.0)},
         targets={"team": [0, 1, 2], "intent": list(range(3, 23))},
     )
     expected = {name: confusion_matrix(true[name], found[name]) for name in sizes}

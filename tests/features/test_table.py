@@ -14,7 +14,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from labelchain import read_dataset
 from labelchain._base.errors import InputError
-from labelchain._features.table import NumberFeatures, TableFeatures
+from labelchain._features.numbers import NumberFeatures
+from labelchain._features.table import TableFeatures
 
 FRAME = pd.DataFrame(
     {

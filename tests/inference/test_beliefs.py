@@ -7,6 +7,7 @@ import pytest
 from oracle import BACK_ENDS, RandomChain, dependent_labels
 
 import labelchain as lc
+from labelchain._estimators.predictor import fitted_of
 from labelchain._inference import conditioning
 from labelchain._search.kernels.thinning import thin
 
@@ -162,7 +163,7 @@ def test_the_walk_is_unbiased_and_within_its_bound(n_samples):
     chain = RandomChain(5, 17, n_rows=1, scale=0.8, bias=-1)
     model, sets, errors = chain.model("compiled", n_samples=n_samples), every_set(17), []
     truth = shares(log_table(model, chain.X[0], sets)) @ sets
-    for model._mixture.seed in range(400):
+    for fitted_of(model).mixture.seed in range(400):
         errors.append((model.predict_proba(chain.X)[0] - truth) * np.sqrt(n_samples))
     assert np.abs(np.mean(errors, axis=0)).max() < 4 * 0.5 / np.sqrt(400)
     assert np.std(errors, axis=0).max() < 0.5

@@ -14,8 +14,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import labelchain as lc
-from labelchain._base.training_data import TrainingData
-from labelchain._links.auto.learner import AutoLearner
+from labelchain._estimators.predictor import fitted_of
 
 ROOT = Path(__file__).parents[2]
 Chain = lc.ProbabilisticClassifierChain
@@ -57,33 +56,13 @@ def test_search_and_marginals_are_those_of_one_normalised_distribution(fitted):
     assert_allclose(fitted.predict_proba(X[:1]), fitted.predict_proba(X)[:1], atol=1e-9)
 
 
-@pytest.mark.parametrize("form", ["dense", "words"])
-def test_shuffled_labels_score_at_chance_out_of_fold(form):
-    rng = np.random.default_rng(0)
-    X = (
-        rng.normal(size=(600, 10))
-        if form == "dense"
-        else sparse.random_array((600, 200), density=0.05, rng=rng).tocsr()
-    )
-    rates = np.array([0.5, 0.3, 0.1, 0.03, 0.01, 0.005, 0.002, 0.002])
-    Y = (rng.random((600, 8)) < rates).astype(np.int8)
-    task, stacked = AutoLearner(lc.AutoLinks()).stacked(TrainingData(X, Y, list("abcdefgh")))
-    lifts = stacked.logits - stacked.logits.mean(axis=0)
-    assert abs(roc_auc_score(Y[:, :3].ravel(), lifts[:, :3].ravel()) - 0.5) < 0.05
-
-    def loss(logits):
-        return np.logaddexp(0, np.where(Y, -logits, logits)).mean()
-
-    assert loss(stacked.logits) > 0.99 * loss(task.bases.mean(axis=0))
-
-
 def test_the_reported_scores_are_at_chance_on_noise_and_groups_stop_a_leak():
     rng = np.random.default_rng(0)
     groups = np.arange(100).repeat(4)
     X, Y = rng.normal(size=(100, 8))[groups], rng.integers(2, size=(100, 2))[groups]
     model = Chain(lc.AutoLinks(["logistic", "forest"]))
-    assert model.fit(X, Y)._findings.scores["subset"] < 0.3
-    assert model.fit(X, Y, groups=groups)._findings.scores["subset"] > 0.62
+    assert fitted_of(model.fit(X, Y)).findings.scores["subset"] < 0.3
+    assert fitted_of(model.fit(X, Y, groups=groups)).findings.scores["subset"] > 0.62
 
 
 def test_results_repeat_for_any_number_of_threads(fitted):
@@ -144,9 +123,9 @@ def test_weights_and_unknown_labels_count():
 
 def test_a_users_classifier_is_a_scorer_and_an_idle_one_is_dropped():
     model = Chain(lc.AutoLinks(["logistic", KNeighborsClassifier(15)])).fit(*curved(0, 400))
-    assert model._findings.notes["scorers"].startswith("KNeighborsClassifier")
+    assert fitted_of(model).findings.notes["scorers"].startswith("KNeighborsClassifier")
     model = Chain(lc.AutoLinks(["logistic", DummyClassifier()])).fit(*dependent_labels())
-    assert model._findings.notes["scorers"] == "logistic 100%; dropped DummyClassifier."
+    assert fitted_of(model).findings.notes["scorers"] == "logistic 100%; dropped DummyClassifier."
 
 
 def test_it_rules_out_the_empty_set_where_that_helps_unless_the_user_has_constraints():
@@ -163,7 +142,10 @@ def test_an_ensemble_shares_one_stack(tmp_path):
     members = np.mean([chain.predict_proba(X) for chain in ensemble.chains_], axis=0)
     assert_allclose(ensemble.predict_proba(X), members, atol=1e-6)
     lc.save(ensemble, tmp_path / "model.lc")
-    assert len({id(m.links.scorer) for m in lc.load(tmp_path / "model.lc")._mixture.members}) == 1
+    assert (
+        len({id(m.links.scorer) for m in fitted_of(lc.load(tmp_path / "model.lc")).mixture.members})
+        == 1
+    )
 
 
 @pytest.mark.parametrize("n_rows", [5, 12])

@@ -7,6 +7,9 @@ import pytest
 from oracle import obeys
 
 import labelchain as lc
+from labelchain._estimators.fitted import FittedChain
+from labelchain._estimators.predictor import with_fit
+from labelchain._estimators.reader import Reader
 from labelchain._inference.member import Member
 from labelchain._inference.mixture import Mixture
 from labelchain._links.scored import ScoredLinks
@@ -38,8 +41,7 @@ def test_a_scorer_of_its_own_gets_every_method(monkeypatch, n_labels, error, rul
     member = Member(ScoredLinks(WaveScorer(n_labels), coupling), np.arange(n_labels))
     names, seen = list(map(str, range(n_labels))), np.empty((0, (n_labels + 7) // 8), np.uint8)
     model = lc.ProbabilisticClassifierChain(constraints=constraints)
-    model._adopt(Mixture([member], names, seen, 0), None)
-    model.n_features_in_ = 1
+    with_fit(model, FittedChain(Reader("Waves", n_features=1), Mixture([member], names, seen, 0)))
 
     sets = np.array(
         [y for y in itertools.product((0, 1), repeat=n_labels) if obeys(y, constraints)]

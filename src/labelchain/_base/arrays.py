@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import check_array
 
 from labelchain._base.errors import InputError
+from labelchain._base.types import Table
 
 
 def check_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
@@ -23,6 +25,13 @@ def check_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
     return weight
 
 
+def check_groups(groups: ArrayLike, n_rows: int) -> np.ndarray:
+    groups = np.asarray(groups)
+    if groups.shape != (n_rows,):
+        raise InputError(f"groups must have shape ({n_rows},), not {groups.shape}.")
+    return groups
+
+
 def check_sparse_structure(X: Any) -> None:
     """Refuse a CSR matrix whose indices point outside it: SciPy does not check by itself."""
     if sparse.issparse(X):
@@ -32,6 +41,6 @@ def check_sparse_structure(X: Any) -> None:
             raise InputError(f"X is a malformed sparse matrix: {fault}.") from None
 
 
-def take_rows(X: Any, rows: np.ndarray | slice) -> Any:
+def take_rows(X: Table, rows: np.ndarray | slice) -> Table:
     """Index the rows of an array, a CSR matrix or a DataFrame."""
     return X.iloc[rows].reset_index(drop=True) if hasattr(X, "iloc") else X[rows]

@@ -31,14 +31,14 @@ def explain(
     dialect: Values,
 ) -> None:
     """Show one row's likeliest sets, marginals, reasons and search tree."""
-    from labelchain._report import explanation
+    from labelchain._api.explain import explain as explain_row
     from labelchain._report.terminal import explanation_tables, reasons_table
     from labelchain._workflows.recipe import Decision
     from labelchain._workflows.saved_model import SavedModel
 
     saved = SavedModel(model, trust or (), Decision(**decision))
     X, known = saved.row(data, row, given=given, **dialect)
-    explained = explanation.explain(saved.model, X, k=top_k, given=known)
+    explained = explain_row(saved.model, X, k=top_k, given=known)
     if output is not None:
         explained.save(output)
         remark(f"Drew the tree in {output}.")

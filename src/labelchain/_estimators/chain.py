@@ -1,9 +1,10 @@
 """The probabilistic classifier chain."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.multioutput import ClassifierChain
 from sklearn.utils.validation import check_is_fitted
 
@@ -11,24 +12,34 @@ from labelchain._base.errors import InputError
 from labelchain._base.label_names import default_names
 from labelchain._base.label_values import NOT_CONSTANT
 from labelchain._base.seeds import fixed_seed
-from labelchain._base.training_data import TrainingData
-from labelchain._estimators.fitting import fit_model, pack_seen
+from labelchain._base.types import RandomState, TableLike
+from labelchain._estimators.fitted import FittedChain
 from labelchain._estimators.labels import read_labels
-from labelchain._estimators.order import choose_order
-from labelchain._estimators.promises import CalibratedPredictor
+from labelchain._estimators.plan import Order, Parents, Plan
+from labelchain._estimators.predictor import (
+    Model,
+    Predictor,
+    fitted_of,
+    settings_of,
+    with_fit,
+)
+from labelchain._estimators.reader import Reader
+from labelchain._estimators.settings import Settings
+from labelchain._estimators.targets import Targets
 from labelchain._inference.member import Member
-from labelchain._inference.mixture import Mixture
+from labelchain._inference.mixture import Mixture, pack_seen
 from labelchain._links.conversion import simplify
 from labelchain._links.gated import ungated
 from labelchain._links.generic import GenericLinks
 from labelchain._links.logistic import LogisticLinks
-from labelchain._links.protocol import Learner, Links
 from labelchain._links.scored import LinearLinks
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Strategy
 
+Kind = TypeVar("Kind", LinearLinks, GenericLinks)
 
-class ProbabilisticClassifierChain(CalibratedPredictor):
+
+class ProbabilisticClassifierChain(Predictor):
     """A model of P(label set | x), with fast exact search for the best set.
 
     Link j predicts label j from the features and the earlier labels. `inference`, `loss`,
@@ -73,22 +84,29 @@ class ProbabilisticClassifierChain(CalibratedPredictor):
         `coef_[j] @ x + label_coef_[j] @ y + intercept_[j]`. `C_` is set by `LogisticLinks`.
     estimators_ : list
         For other links, the fitted classifiers in chain order; None for a constant label.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 1], [0, 1], [1, 0], [1, 1]] * 5
+    >>> lc.ProbabilisticClassifierChain().fit(X, Y).predict([[0], [3]]).tolist()
+    [[0, 1], [1, 1]]
     """
 
     def __init__(
         self,
-        estimator: Any = None,
-        order: Any = None,
+        estimator: BaseEstimator | None = None,
+        order: Order = None,
         inference: Strategy | str | None = None,
         loss: str = "subset",
         constraints: Constraints | None = None,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
         *,
-        transformer: Any = None,
+        transformer: BaseEstimator | None = None,
         n_samples: int = 2000,
         order_budget: int = 20,
-        hierarchy: Mapping[Any, Any] | None = None,
+        hierarchy: Parents | None = None,
     ) -> None:
         self.estimator = estimator
         self.order = order
@@ -102,29 +120,44 @@ class ProbabilisticClassifierChain(CalibratedPredictor):
         self.order_budget = order_budget
         self.hierarchy = hierarchy
 
-    def fit(self, X: Any, Y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Fit one link a label, on the features and the true earlier labels.
+    def _plan(self) -> Plan:
+        parts = self.estimator, self.transformer, self.order, self.n_jobs, self.random_state
+        return Plan(type(self).__name__, *parts, self.order_budget, self.hierarchy)
 
-        Y holds 0, 1, or NaN for unknown. A row is left out of the link of an unknown label, and
-        later links see that label's training rate in its place. Rows that share a value of
-        `groups` stay together in inner folds.
+    def _settings(self) -> Settings:
+        decision = self.loss, self.inference, self.constraints
+        return Settings.of(*decision, self.n_samples, self.n_jobs, self.random_state)
+
+    def set_params(self, **params: object) -> Self:
+        """Set parameters.
+
+        Parameters
+        ----------
+        **params : values by name
+            `estimator__…` ones also reach the default learner.
+
+        Returns
+        -------
+        self
         """
-        fit_model(self, X, Y, sample_weight, groups)
-        return self
-
-    def _orders(self, learner: Learner, data: TrainingData) -> list[np.ndarray]:
-        return [choose_order(self.order, self.order_budget, learner, data, self.random_state)]
-
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. `estimator__…` ones also reach the default learner."""
         return super().set_params(**with_default_learner(params, self.estimator))
 
     @classmethod
-    def from_sklearn(cls, chain: ClassifierChain, *, Y: Any = None, **params: Any) -> Self:
-        """Wrap a fitted scikit-learn `ClassifierChain`, with no refit.
+    def from_sklearn(
+        cls, chain: ClassifierChain, *, Y: TableLike | None = None, **params: Any
+    ) -> Self:
+        """Wrap scikit-learn's chain, with no refit.
 
-        `Y`, the training labels, gives label names and makes `seen_only` possible. `params` are
-        this class's own, such as `loss`.
+        Parameters
+        ----------
+        chain : fitted ClassifierChain
+        Y : the training labels, optional
+            They give the labels names, and make `seen_only` possible.
+        **params : this class's own, such as `loss`
+
+        Returns
+        -------
+        ProbabilisticClassifierChain
         """
         learner = check_sklearn_chain(chain, params)
         fitted, order = list(chain.estimators_), np.array(chain.order_, int)
@@ -139,32 +172,8 @@ class ProbabilisticClassifierChain(CalibratedPredictor):
         if Y is not None:
             labels, names = read_labels(Y)
         links = GenericLinks(fitted, np.full(n_labels, NOT_CONSTANT), np.zeros(n_labels), None)
-        model = cls(learner, order.tolist(), **params)
-        model._wrap(chain, simplify(links, chain.n_features_in_), order, labels, names)
-        return model
-
-    def _wrap(
-        self,
-        chain: ClassifierChain,
-        links: Links,
-        order: np.ndarray,
-        Y: np.ndarray,
-        names: list[str],
-    ) -> None:
-        self._check_options()
-        self.n_features_in_ = chain.n_features_in_
-        if hasattr(chain, "feature_names_in_"):
-            self.feature_names_in_ = chain.feature_names_in_
-        seed = fixed_seed(self.random_state)
-        self._adopt(Mixture([Member(links, order)], names, pack_seen(Y), seed), None)
-
-    def _independent(self, **changes: Any) -> "ProbabilisticClassifierChain":
-        """Return an unfitted model with these parameters, whose links see the features alone."""
-        return IndependentLabels(**self.get_params(deep=False) | changes)
-
-    @property
-    def _options(self) -> Self:
-        return self
+        member = Member(simplify(links, chain.n_features_in_), order)
+        return wrapping(cls(learner, order.tolist(), **params), chain, member, labels, names)
 
     @property
     def order_(self) -> np.ndarray:
@@ -189,15 +198,14 @@ class ProbabilisticClassifierChain(CalibratedPredictor):
         return self._member.to_columns(C)
 
     @property
-    def estimators_(self) -> list[Any]:
+    def estimators_(self) -> list[BaseEstimator | None]:
         return self._links(GenericLinks).estimators
 
     @property
     def _member(self) -> Member:
-        check_is_fitted(self)
-        return self._mixture.members[0]
+        return fitted_of(self).mixture.members[0]
 
-    def _links(self, kind: type) -> Any:
+    def _links(self, kind: type[Kind]) -> Kind:
         if not isinstance(links := ungated(self._member.links), kind):
             raise AttributeError(
                 "Linear links have coef_, and links of other classifiers have estimators_."
@@ -205,20 +213,16 @@ class ProbabilisticClassifierChain(CalibratedPredictor):
         return links
 
 
-class IndependentLabels(ProbabilisticClassifierChain):
-    """The baseline of binary relevance: links that see the features alone."""
-
-    _chained = False
-
-
-def with_default_learner(params: dict[str, Any], estimator: Any) -> dict[str, Any]:
+def with_default_learner(
+    params: dict[str, object], estimator: BaseEstimator | None
+) -> dict[str, object]:
     """Make the default learner explicit, if some of `params` are meant for it."""
     nested = any(name.startswith("estimator__") for name in params)
     is_default = params.get("estimator", estimator) is None
     return params | {"estimator": LogisticLinks()} if nested and is_default else params
 
 
-def check_sklearn_chain(chain: Any, params: dict[str, Any]) -> Any:
+def check_sklearn_chain(chain: ClassifierChain, params: Mapping[str, object]) -> BaseEstimator:
     """Refuse what `from_sklearn` cannot wrap, and return the chain's learner."""
     if not isinstance(chain, ClassifierChain):
         raise InputError(f"from_sklearn takes a ClassifierChain, not {type(chain).__name__}.")
@@ -230,3 +234,19 @@ def check_sklearn_chain(chain: Any, params: dict[str, Any]) -> Any:
     # The parameter was called base_estimator before scikit-learn 1.7.
     learner = getattr(chain, "estimator", None)
     return chain.base_estimator if learner is None else learner
+
+
+def wrapping(
+    model: Model,
+    chain: ClassifierChain,
+    member: Member,
+    Y: np.ndarray,
+    names: list[str],
+    targets: Targets | None = None,
+) -> Model:
+    """Give a model the links of scikit-learn's `chain`, which was trained on Y."""
+    settings = settings_of(model)
+    settings.checked_loss(targets)
+    mixture = Mixture([member], names, pack_seen(Y), fixed_seed(settings.random_state))
+    reader = Reader.like(type(model).__name__, chain)
+    return with_fit(model, FittedChain(reader, mixture, targets=targets))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from labelchain._base.state import damaged, stored_as
+from labelchain._base.types import Table
 from labelchain._decisions.calibration import Calibration
 from labelchain._search.constraints import Constraints
 
@@ -47,7 +48,7 @@ class Findings:
         return self
 
 
-def typical_row(X: Any) -> np.ndarray | dict[str, Any] | None:
+def typical_row(X: Table) -> np.ndarray | dict[str, Any] | None:
     """Return what explanations compare a row with: each column's median or commonest value.
 
     A table gives a dict, with None where no value repeats. Sparse X and plain texts give None.
@@ -70,7 +71,7 @@ def _medians(values: np.ndarray) -> np.ndarray:
     return np.sort(values, axis=0)[middles, np.arange(values.shape[1])]
 
 
-def _mode(column: Any) -> Any:
+def _mode(column: pd.Series) -> str | float | None:
     cells = [
         cell for cell in column.tolist() if isinstance(cell, str | int | float) and cell == cell
     ]

@@ -1,19 +1,28 @@
 """Learning from answers to rows that a model has not seen: a rule, thresholds and calibration."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from labelchain._base.arrays import take_rows
+from labelchain._base.budget import one_budget_warning
+from labelchain._base.errors import InputError
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.progress import report_progress
+from labelchain._base.types import Table
 from labelchain._decisions.calibration import Calibration, TrackRecord
-from labelchain._decisions.losses import LOSSES, Loss
+from labelchain._decisions.losses import LOSSES, Loss, ThresholdedLoss
+from labelchain._decisions.losses.by_target import TARGET_LOSSES
 from labelchain._estimators.findings import Findings
+from labelchain._estimators.fitted import FittedChain
+from labelchain._estimators.promises import answer_scores, way_of_deciding
+from labelchain._estimators.query import Query
+from labelchain._estimators.settings import Settings
 from labelchain._inference import queries
-from labelchain._inference.batch import Batch
+from labelchain._inference.batch import TRANSFORMED_ROWS
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Exact
 
@@ -24,10 +33,9 @@ _MOST_SEARCHED_LABELS = 50
 
 
 class Part(NamedTuple):
-    """Some rows, and a fitted model that did not learn from them."""
+    """Some rows with their true labels, put to a model that did not learn from them."""
 
-    model: Any
-    batch: Batch
+    query: Query
     Y: np.ndarray
     weight: np.ndarray
 
@@ -35,7 +43,7 @@ class Part(NamedTuple):
 def learn_from(
     parts: Sequence[Part], findings: Findings, *, choose_rule: bool, calibrate: bool
 ) -> Findings:
-    """Add to `findings` what out-of-fold answers teach. The parts' models are used up."""
+    """Add to `findings` what out-of-fold answers teach."""
     # Inner searches that stop short are part of the method, and no answer to the user.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         report_progress("Learning from out-of-fold answers", 0)
@@ -43,54 +51,79 @@ def learn_from(
         findings = replace(findings, search_rule=rule, thresholds=_thresholds(parts))
         if not (calibrate and any(_complete(part.Y).any() for part in parts)):
             return findings
-        for part in parts:
-            part.model._findings = findings
-        calibration, scores = calibration_from(parts)
+        calibration, scores = _calibration(parts, findings)
     return replace(findings, calibration=calibration, scores=scores)
 
 
-def calibration_from(parts: Sequence[Part]) -> tuple[Calibration, dict[str, float]]:
+def calibrated(fitted: FittedChain, settings: Settings, X: Table, truth: np.ndarray) -> FittedChain:
+    """Return the model, calibrated on rows that it was not trained on."""
+    if not len(complete := np.flatnonzero(_complete(truth))):
+        raise InputError("calibrate needs rows whose labels are all known, and Y has none.")
+    parts = [
+        Part(Query.of(fitted, settings, take_rows(X, rows)), truth[rows], np.ones(len(rows)))
+        for rows in np.array_split(complete, -(-len(complete) // TRANSFORMED_ROWS))
+    ]
+    with one_budget_warning():
+        calibration, _ = _calibration(parts, fitted.findings)
+    return replace(fitted, findings=replace(fitted.findings, calibration=calibration))
+
+
+def _calibration(parts: Sequence[Part], findings: Findings) -> tuple[Calibration, dict[str, float]]:
     """Record how each loss does on the fully labelled rows; also return its score on all."""
-    model, records, scores = parts[0].model, {}, {}
-    Y, weight = np.vstack([part.Y for part in parts]), np.concatenate([p.weight for p in parts])
-    complete, losses = _complete(Y), list(_affordable_losses(model))
+    asked = [replace(p.query, fitted=replace(p.query.fitted, findings=findings)) for p in parts]
+    fitted, own, records, scores = asked[0].fitted, asked[0].settings, {}, {}
+    Y, weight = _joined(parts)
+    complete, losses = _complete(Y), _affordable_losses(fitted, own.loss)
     for number, loss in enumerate(losses):
         report_progress("Calibrating", number / len(losses))
-        answers = [part.model._scored_answer(part.batch, loss) for part in parts]
+        settings = replace(own, loss=loss, strategy=own.strategy if loss.searches else Exact())
+        answers = [_scored_answer(replace(query, settings=settings)) for query in asked]
         labels, log_proba = map(np.concatenate, zip(*answers, strict=True))
         right = (labels == Y).all(axis=1)
-        constraints, method = model._way_of_deciding(loss)
-        records[loss.name] = TrackRecord.of(
-            constraints, method, log_proba[complete], right[complete]
-        )
-        scores[loss.name] = loss.score(Y, labels, weight)
+        way = way_of_deciding(fitted, settings)
+        records[loss.name] = TrackRecord.of(*way, log_proba[complete], right[complete])
+        scores[loss.name] = fitted.loss(settings).score(Y, labels, weight)
     truth_scores = np.concatenate([_truth_scores(part) for part in parts])[complete]
-    return Calibration(records, model._stated_constraints(), -np.sort(-truth_scores)), scores
+    return Calibration(records, own.rules, -np.sort(-truth_scores)), scores
+
+
+def _scored_answer(query: Query) -> tuple[np.ndarray, np.ndarray]:
+    found = query.answer()
+    return found.labels, answer_scores(query, found)
+
+
+def _joined(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
+    return np.vstack([part.Y for part in parts]), np.concatenate([part.weight for part in parts])
 
 
 def _complete(Y: np.ndarray) -> np.ndarray:
     return (Y != UNKNOWN).all(axis=1)
 
 
-def _affordable_losses(model: Any) -> Iterator[Loss]:
+def _losses(fitted: FittedChain) -> list[Loss]:
+    return [LOSSES[name] for name in (LOSSES if fitted.targets is None else TARGET_LOSSES)]
+
+
+def _affordable_losses(fitted: FittedChain, own: Loss) -> list[Loss]:
     """Every loss where nodes are cheap, so that users can switch; otherwise the model's own."""
-    names = model._loss_names if model._mixture.costs.threaded else ["subset"]
-    own = model._loss(model._options.loss).name
-    if model._hierarchy is not None and model._mixture.n_labels > _MOST_SEARCHED_LABELS:
-        names = [name for name in names if not LOSSES[name].needs_sizes]
-    for name in dict.fromkeys([own, *names]):
-        loss = model._loss(name)
-        if name == own or not loss.needs_thresholds or name in model._findings.thresholds:
-            yield model._with_thresholds(loss)
+    is_large_tree = fitted.hierarchy and fitted.mixture.n_labels > _MOST_SEARCHED_LABELS
+    return [own] + [
+        loss
+        for loss in _losses(fitted)
+        if loss.name != own.name
+        and (loss.searches or fitted.mixture.costs.threaded)
+        and not (is_large_tree and getattr(loss, "needs_sizes", False))
+        and (loss.name in fitted.findings.thresholds or not isinstance(loss, ThresholdedLoss))
+    ]
 
 
 def _truth_scores(part: Part) -> np.ndarray:
-    truth = np.maximum(part.Y, 0)
-    allowed_sets = part.batch.constrained.allowed_sets
+    truth, batch = np.maximum(part.Y, 0), part.query.batch()
+    allowed_sets = batch.constrained.allowed_sets
     allowed = allowed_sets.allows(truth)
     if allowed_sets.seen is not None:
         allowed &= _among(truth, np.packbits(allowed_sets.seen, axis=1))
-    return np.where(allowed, queries.log_probabilities(part.batch, truth), -np.inf)
+    return np.where(allowed, queries.log_probabilities(batch, truth), -np.inf)
 
 
 def _among(sets: np.ndarray, packed: np.ndarray) -> np.ndarray:
@@ -99,35 +132,27 @@ def _among(sets: np.ndarray, packed: np.ndarray) -> np.ndarray:
 
 
 def _thresholds(parts: Sequence[Part]) -> dict[str, np.ndarray]:
-    names = [name for name in parts[0].model._loss_names if LOSSES[name].needs_thresholds]
-    if not names:
+    losses = [loss for loss in _losses(parts[0].query.fitted) if isinstance(loss, ThresholdedLoss)]
+    if not losses:
         return {}
-    marginals = np.vstack([part.model._marginals(part.batch) for part in parts])
-    Y, weight = np.vstack([part.Y for part in parts]), np.concatenate([p.weight for p in parts])
-    return {name: LOSSES[name].learn_thresholds(Y, marginals, weight) for name in names}
+    (Y, weight), marginals = _joined(parts), np.vstack([part.query.marginals() for part in parts])
+    return {loss.name: loss.learn_thresholds(Y, marginals, weight) for loss in losses}
 
 
 def _best_rule(parts: Sequence[Part]) -> Constraints | None:
     """Choose among any set, no empty set and seen sets by subset loss; the earlier wins a tie."""
     rules = [None, Constraints(min_labels=1), Constraints(seen_only=True)]
-    if any(not len(part.batch.mixture.seen) for part in parts):
+    if any(not len(part.query.fitted.mixture.seen) for part in parts):
         rules.pop()
-    wrong = np.zeros(len(rules))
-    for part in parts:
-        modes = _modes(part, part.batch, None)
-        ruled_out = [
-            np.zeros(len(modes), bool),
-            ~modes.any(axis=1),
-            ~_among(modes, part.batch.mixture.seen),
-        ]
+    wrong, strategy = np.zeros(len(rules)), Exact(_RULE_NODES)
+    for query, Y, weight in parts:
+        modes = queries.modes(query.under(None), strategy)
+        is_new = ~_among(modes, query.fitted.mixture.seen)
+        ruled_out = [np.zeros(len(modes), bool), ~modes.any(axis=1), is_new]
         for number, rule in enumerate(rules):
             labels = modes.copy()
             # A rule changes only the answers that it rules out.
             if (rows := np.flatnonzero(ruled_out[number])).size:
-                labels[rows] = _modes(part, part.batch.take(rows), rule)
-            wrong[number] += part.weight @ (labels == 1 - part.Y).any(axis=1)
+                labels[rows] = queries.modes(query.take(rows).under(rule), strategy)
+            wrong[number] += weight @ (labels == 1 - Y).any(axis=1)
     return rules[int(wrong.argmin())]
-
-
-def _modes(part: Part, batch: Batch, rule: Constraints | None) -> np.ndarray:
-    return queries.modes(part.model._under(batch, rule), Exact(_RULE_NODES))

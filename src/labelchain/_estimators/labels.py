@@ -1,5 +1,6 @@
 """Label matrices and label names, as users hand them in."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,31 @@ from labelchain._base.errors import InputError
 from labelchain._base.label_names import columns_of, default_names
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.limits import MAX_LABELS
+from labelchain._base.types import TableLike
 from labelchain._features.coercion import as_pandas
 
 _NOT_A_MATRIX = "must be a 0/1 matrix. For lists of tags, use MultiLabelBinarizer."
 
 
-def _holds_tags(row: Any) -> bool:
-    return isinstance(row, set) or (is_list_like(row) and any(isinstance(tag, str) for tag in row))
+def _holds_tags(row: object) -> bool:
+    return isinstance(row, set) or (
+        isinstance(row, Iterable)
+        and not isinstance(row, str)
+        and any(isinstance(tag, str) for tag in row)
+    )
 
 
-def read_labels(Y: Any, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
+def column_names(Y: TableLike, width: int, argument: str) -> list[str]:
+    """Return a DataFrame's names; columns that have none, or only their numbers, get ours."""
+    columns = list(getattr(Y, "columns", []))
+    names = default_names(width) if columns == [*range(len(columns))] else list(map(str, columns))
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"{argument} has two columns named {repeated!r}.")
+    return names
+
+
+def read_labels(Y: TableLike, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
     """Return Y as int8 (0, 1 or UNKNOWN), and its column names. A vector is one label."""
     Y = as_pandas(Y)
     if Y is None:
@@ -31,7 +47,6 @@ def read_labels(Y: Any, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
         raise InputError(f"{argument} {_NOT_A_MATRIX}")
     if isinstance(Y, pd.Series):
         Y = Y.to_frame(0 if Y.name is None else Y.name)
-    columns = list(getattr(Y, "columns", []))
     try:
         values: Any = Y if sparse.issparse(Y) else np.asarray(Y)
     except ValueError:
@@ -42,11 +57,7 @@ def read_labels(Y: Any, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
         raise InputError(f"{argument} must have shape (rows, labels), not {values.shape}.")
     if values.shape[1] > MAX_LABELS:
         raise InputError(f"{argument} has {values.shape[1]:,} labels; the limit is {MAX_LABELS:,}.")
-    numbered = columns == list(range(len(columns)))
-    names = default_names(values.shape[1]) if numbered else [str(column) for column in columns]
-    if len(set(names)) < len(names):
-        repeated = next(name for name in names if names.count(name) > 1)
-        raise InputError(f"{argument} has two columns named {repeated!r}.")
+    names = column_names(Y, values.shape[1], argument)
 
     values = values.toarray() if sparse.issparse(values) else values
     missing = pd.isna(values)
@@ -55,7 +66,7 @@ def read_labels(Y: Any, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
     labels = np.ascontiguousarray(values == 1).view(np.int8)
     if (wrong := (labels == 0) & (values != 0)).any():
         row, column = np.argwhere(wrong)[0]
-        name = column if numbered else repr(names[column])
+        name = column if names == default_names(len(names)) else repr(names[column])
         value = values[row, column : column + 1].tolist()[0]
         raise InputError(
             f"Column {name} of {argument} has the value {value!r} in row {row}. "
@@ -66,7 +77,7 @@ def read_labels(Y: Any, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
     return labels, names
 
 
-def align_labels(Y: Any, names: list[str], n_rows: int, argument: str = "Y") -> np.ndarray:
+def align_labels(Y: TableLike, names: list[str], n_rows: int, argument: str = "Y") -> np.ndarray:
     """Read labels for a fitted model. Named columns may come in any order."""
     labels, found = read_labels(Y, argument)
     if labels.shape != (n_rows, len(names)):
@@ -86,7 +97,7 @@ def align_labels(Y: Any, names: list[str], n_rows: int, argument: str = "Y") -> 
     return np.ascontiguousarray(labels[:, np.argsort(order)])
 
 
-def align_given(given: Any, names: list[str], n_rows: int) -> np.ndarray:
+def align_given(given: TableLike, names: list[str], n_rows: int) -> np.ndarray:
     """Read the labels that are known at prediction. A DataFrame may name only some of them."""
     given = as_pandas(given)
     if isinstance(given, pd.DataFrame) and given.shape[1] < len(names):

@@ -1,8 +1,9 @@
 """Choosing the order of a chain's labels."""
 
+import math
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
-from typing import Any
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -11,12 +12,14 @@ from labelchain._base.folds import balanced_folds
 from labelchain._base.hierarchy import Hierarchy
 from labelchain._base.label_names import columns_of
 from labelchain._base.label_values import UNKNOWN
+from labelchain._base.limits import MAX_CHAINS
 from labelchain._base.seeds import random_seed
 from labelchain._base.threads import count_threads
 from labelchain._base.training_data import TrainingData
-from labelchain._estimators.fitting import mixture_of
+from labelchain._estimators.plan import Plan
 from labelchain._inference import queries
 from labelchain._inference.batch import Batch
+from labelchain._inference.mixture import Mixture
 from labelchain._links.protocol import Learner
 
 _FOLDS = 3
@@ -24,33 +27,41 @@ _FOLDS = 3
 _WORST_LOG_PROBA_A_LABEL = -5.0
 
 
-def choose_order(
-    order: Any, budget: int, learner: Learner, training: TrainingData, random_state: Any
-) -> np.ndarray:
-    """Turn the `order` parameter into column indices, with parents before their children."""
-    return parents_first(_stated_order(order, budget, learner, training, random_state), training)
+def choose_orders(plan: Plan, training: TrainingData) -> list[np.ndarray]:
+    """Return the columns in each chain's order: first as the plan says, then at random."""
+    n_chains = check_count("n_chains", plan.n_chains, 1, MAX_CHAINS)
+    if (targets := plan.targets) is not None:
+        if isinstance(plan.order, str) and plan.order == "search":
+            raise InputError("The order of multi-class targets is a list of them, or 'random'.")
+        by_target = replace(training, Y=targets.layout.codes(training.Y), label_names=targets.names)
+        return [targets.layout.column_order(_stated_order(plan, by_target))]
+    first = _parents_first(_stated_order(plan, training), training)
+    orders = {tuple(first): first}
+    if n_chains > 1:
+        rng = np.random.default_rng(random_seed(plan.random_state))
+        while len(orders) < min(n_chains, math.factorial(min(len(first), 10))):
+            order = rng.permutation(len(first))
+            orders.setdefault(tuple(order), _parents_first(order, training))
+    return list(islice(cycle(orders.values()), n_chains))
 
 
-def parents_first(order: np.ndarray, training: TrainingData) -> np.ndarray:
-    """Make an order fit the hierarchy, if there is one."""
+def _parents_first(order: np.ndarray, training: TrainingData) -> np.ndarray:
     if not training.parents:
         return order
     return Hierarchy(training.parents, training.label_names).parents_first(order)
 
 
-def _stated_order(
-    order: Any, budget: int, learner: Learner, training: TrainingData, random_state: Any
-) -> np.ndarray:
-    n_labels = len(training.label_names)
-    budget = check_count("order_budget", budget, 1, 100_000)
+def _stated_order(plan: Plan, training: TrainingData) -> np.ndarray:
+    order, n_labels = plan.order, len(training.label_names)
+    budget = check_count("order_budget", plan.order_budget, 1, 100_000)
     if order is None:
         return np.arange(n_labels)
     if isinstance(order, str) and order == "random":
-        return np.random.default_rng(random_seed(random_state)).permutation(n_labels)
+        return np.random.default_rng(random_seed(plan.random_state)).permutation(n_labels)
     if isinstance(order, str) and order == "least-known":
         return np.argsort((training.Y != UNKNOWN).sum(axis=0), kind="stable")
     if isinstance(order, str) and order == "search":
-        return _search_order(learner.for_order_search(), training, budget)
+        return _search_order(plan.learner.for_order_search(), training, budget)
     if isinstance(order, str | Set) or not isinstance(order, Iterable):
         raise InputError(
             f"order must be a list of labels, 'random', 'search' or 'least-known', not {order!r}."
@@ -114,8 +125,8 @@ def _held_out_score(
     fitting, held_out = (
         training.take(np.flatnonzero(rows)) for rows in (fold != part, fold == part)
     )
-    orders = [parents_first(order, training)]
-    mixture = mixture_of(learner.learn(fitting, orders, True).links, orders, fitting)
+    orders = [_parents_first(order, training)]
+    mixture = Mixture.learned(learner.learn(fitting, orders, True).links, orders, fitting)
     X = mixture.costliest.prepare(held_out.X, None)
     batch = Batch(mixture, mixture.under(None), X, None, None, None, count_threads(training.n_jobs))
     log_proba = queries.log_probabilities(batch, held_out.Y)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from labelchain._base.errors import InputError
 from labelchain._base.label_names import columns_of, default_names
@@ -16,6 +15,8 @@ from labelchain._base.layout import NO_CLASS, Layout
 from labelchain._base.limits import MAX_ALL_CLASSES, MAX_CLASSES, MAX_LABEL_CELLS, MAX_TARGETS
 from labelchain._base.messages import shown
 from labelchain._base.state import are_names, damaged, stored_as
+from labelchain._base.types import TableLike, is_sparse
+from labelchain._estimators.labels import column_names
 from labelchain._features.coercion import as_pandas
 
 # So few classes are never taken for an id, however few the rows.
@@ -41,7 +42,7 @@ class Targets:
                 raise damaged("classes")
 
     @classmethod
-    def of(cls, Y: Any) -> "Targets":
+    def of(cls, Y: TableLike) -> "Targets":
         table, names = _table(Y, "Y")
         if len(names) > MAX_TARGETS:
             raise InputError(f"Y has {len(names):,} targets; the limit is {MAX_TARGETS:,}.")
@@ -102,7 +103,7 @@ class Targets:
             return codes.astype(self._by_slot.dtype, copy=False)
         return self._by_slot.take(codes + self.layout.starts[:-1], mode="clip")
 
-    def columns(self, Y: Any, argument: str = "Y", *, partial: bool = False) -> np.ndarray:
+    def columns(self, Y: TableLike, argument: str = "Y", *, partial: bool = False) -> np.ndarray:
         """Return classes as columns of 0, 1 or NaN. A class that is not known sets no column.
 
         With `partial`, a DataFrame may name only some targets, and every class must be known.
@@ -129,11 +130,14 @@ class Targets:
         sets = self.layout.indicators(codes)
         return np.where(sets == UNKNOWN, np.float32("nan"), sets)
 
+    def named_columns(self, Y: TableLike) -> pd.DataFrame:
+        return pd.DataFrame(self.columns(Y), columns=self.column_names)
 
-def _table(Y: Any, argument: str) -> tuple[pd.DataFrame, list[str]]:
+
+def _table(Y: TableLike, argument: str) -> tuple[pd.DataFrame, list[str]]:
     if Y is None:
         raise InputError("A chain requires y to be passed, but the target y is None.")
-    Y = Y.toarray() if sparse.issparse(Y) else as_pandas(Y)
+    Y = Y.toarray() if is_sparse(Y) else as_pandas(Y)
     if isinstance(Y, pd.Series):
         Y = Y.to_frame(0 if Y.name is None else Y.name)
     if not isinstance(Y, pd.DataFrame):
@@ -142,12 +146,7 @@ def _table(Y: Any, argument: str) -> tuple[pd.DataFrame, list[str]]:
         Y = pd.DataFrame(Y) if Y.ndim in (1, 2) else Y
     if Y.ndim != 2 or not Y.size:
         raise InputError(f"{argument} must have shape (rows, targets), not {Y.shape}.")
-    is_numbered = list(Y.columns) == list(range(Y.shape[1]))
-    names = default_names(Y.shape[1]) if is_numbered else [str(name) for name in Y.columns]
-    if len(set(names)) < len(names):
-        repeated = next(name for name in names if names.count(name) > 1)
-        raise InputError(f"{argument} has two columns named {repeated!r}.")
-    return Y, names
+    return Y, column_names(Y, Y.shape[1], argument)
 
 
 def _factorized(column: pd.Series, name: str) -> tuple[np.ndarray, list[Any]]:

@@ -1,4 +1,4 @@
-"""Intervals for the differences between settings, by a paired bootstrap of the test rows."""
+"""Intervals for the differences between variants, by a paired bootstrap of the test rows."""
 
 from collections.abc import Sequence
 
@@ -7,25 +7,25 @@ import pandas as pd
 from scipy import sparse
 
 from labelchain._evaluation.metrics import Terms, from_terms, row_terms, share, stated_labels
-from labelchain._evaluation.predictions import Answers, Predictions, Setting
+from labelchain._evaluation.predictions import Answers, Predictions, Variant
 
 _RESAMPLES, _WEIGHTS_AT_ONCE = 1000, 2**22
 _RANK_BINS = 200
 
 
 def paired_margins(
-    predictions: Predictions, settings: Sequence[Setting]
-) -> dict[Setting, dict[str, tuple[float, float]]]:
+    predictions: Predictions, variants: Sequence[Variant]
+) -> dict[Variant, dict[str, tuple[float, float]]]:
     """Return how far the 95% interval reaches below and above each difference from the first.
 
-    Every setting is scored on the same resamples. Rows of one group are drawn together.
+    Every variant is scored on the same resamples. Rows of one group are drawn together.
     """
     truth, groups = predictions.truth, predictions.groups
     units = np.arange(len(truth)) if groups is None else pd.factorize(groups, False, False)[0]
-    first, *others = (_resampled(truth, predictions.answers[s], units) for s in settings)
+    first, *others = (_resampled(truth, predictions.answers[s], units) for s in variants)
     return {
-        setting: {name: _margins(draws[name] - first[name]) for name in first if name in draws}
-        for setting, draws in zip(settings[1:], others, strict=True)
+        variant: {name: _margins(draws[name] - first[name]) for name in first if name in draws}
+        for variant, draws in zip(variants[1:], others, strict=True)
     }
 
 

@@ -14,59 +14,76 @@ from labelchain._base.arrays import take_rows
 from labelchain._base.budget import SearchBudgetWarning, one_budget_warning
 from labelchain._base.cluster import run_jobs
 from labelchain._base.errors import InputError
+from labelchain._base.hierarchy import Hierarchy
+from labelchain._base.label_values import UNKNOWN
 from labelchain._base.progress import Progress, listening
-from labelchain._decisions.losses import as_loss
-from labelchain._estimators import interface
+from labelchain._base.types import Table
+from labelchain._decisions.losses import ThresholdedLoss, as_loss
+from labelchain._estimators import promises
+from labelchain._estimators.fitted import FittedChain
+from labelchain._estimators.fitting import fit_plan
+from labelchain._estimators.plan import Plan
+from labelchain._estimators.predictor import (
+    Predictor,
+    fitted_of,
+    plan_of,
+    settings_of,
+)
+from labelchain._estimators.query import Query
+from labelchain._estimators.settings import Settings
+from labelchain._estimators.targets import Targets
 from labelchain._evaluation.predictions import (
     INDEPENDENT,
     Answers,
     Predictions,
     Probabilities,
-    Setting,
+    Variant,
 )
 from labelchain._evaluation.splits import Split
-from labelchain._search.constraints import stated
 from labelchain._search.parsing import as_strategy
+from labelchain._search.strategies import Exact, Strategy
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
     """Models by their learner's name, the ways in which each is to decide, and the data.
 
-    With no `losses` or no `methods`, each model keeps its own.
+    With no `losses` or no `methods`, each model keeps its own. With `targets`, Y has their columns.
     """
 
-    models: Mapping[str, Any]
-    X: Any
+    models: Mapping[str, Predictor]
+    X: Table
     Y: np.ndarray
     label_names: list[str]
+    targets: Targets | None = None
     losses: Sequence[str] = ()
-    methods: Sequence[Any] = ()
+    methods: Sequence[Strategy | str] = ()
     groups: np.ndarray | None = None
     calibrate: bool = False
     # Marginals cost far more than a search, so a study of searches goes without.
     with_probabilities: bool = True
 
-    def settings(self, learner: str) -> dict[Setting, Any]:
-        """Map a learner's settings to their `inference`. Only the subset loss takes any method."""
-        own = interface.settings_of(self.models[learner])
-        losses = [as_loss(loss) for loss in self.losses or [own.loss]]
+    def variants(self, learner: str) -> dict[Variant, Settings]:
+        """Return a learner's ways to decide. Only the subset loss takes any method."""
+        own = settings_of(self.models[learner])
+        losses = list(map(as_loss, self.losses)) or [own.loss]
         some_search = any(loss.searches for loss in losses)
-        settings: dict[Setting, Any] = {}
+        variants = {}
         for loss in losses:
-            default = own.inference if loss.searches or not self.losses else None
+            default = own.strategy if loss.searches or not self.losses else Exact()
             methods = {method_name(method): method for method in self.methods or [default]}
             if some_search and not loss.searches:
                 usable = methods.keys() & {INDEPENDENT, "exact"}
-                methods = {name: None for name in methods if name in usable} or methods
-            settings |= {
-                Setting(learner, loss.name, name): None if name == INDEPENDENT else method
-                for name, method in methods.items()
-            }
-        return settings
+                methods = {name: Exact() for name in methods if name in usable} or methods
+            for name, method in methods.items():
+                strategy = Exact() if name == INDEPENDENT else as_strategy(method)
+                variants[Variant(learner, loss.name, name)] = replace(
+                    own, loss=loss, strategy=strategy
+                )
+        return variants
 
 
-def method_name(method: Any) -> str:
+def method_name(method: Strategy | str) -> str:
     """Check a method, and return its usual spelling."""
     is_baseline = isinstance(method, str) and method.strip().lower() == INDEPENDENT
     return INDEPENDENT if is_baseline else str(as_strategy(method))
@@ -79,7 +96,7 @@ def cross_predict(
     _refuse_unsupported(comparison)
     tests = [test for _, test in splits]
     truth = _truth(comparison, np.concatenate(tests))
-    folds: dict[int, dict[Setting, Answers]] = {}
+    folds: dict[int, dict[Variant, Answers]] = {}
 
     def within_a_fold(title: str, done: float) -> None:
         progress(f"Fold {len(folds) + 1} of {len(splits)}: {title}", len(folds) / len(splits))
@@ -95,99 +112,106 @@ def predict_fitted(comparison: Comparison) -> Predictions:
     """Answer every row, with models that are fitted already."""
     _refuse_unsupported(comparison)
     rows = np.arange(len(comparison.Y))
-    answers: dict[Setting, Answers] = {}
+    answers: dict[Variant, Answers] = {}
     truth = _truth(comparison, rows)
     with one_budget_warning():
         for learner, model in comparison.models.items():
-            settings = comparison.settings(learner)
-            if any(setting.method == INDEPENDENT for setting in settings):
+            variants = comparison.variants(learner)
+            if any(variant.method == INDEPENDENT for variant in variants):
                 raise InputError("independent is another model, so only evaluating can train it.")
-            answers |= _ask(comparison, model, settings, rows)
+            answers |= _ask(comparison, fitted_of(model), variants, rows)
     return _pooled(comparison, truth, [rows], [answers])
 
 
-def answer_split(comparison: Comparison, split: Split) -> dict[Setting, Answers]:
+def answer_split(comparison: Comparison, split: Split) -> dict[Variant, Answers]:
     """Fit each learner on one split, and its baseline if that is asked for."""
     train, test = split
-    answers: dict[Setting, Answers] = {}
+    answers: dict[Variant, Answers] = {}
     for learner, model in comparison.models.items():
-        settings = comparison.settings(learner)
-        found: dict[Setting, Answers] = {}
-        for baseline in dict.fromkeys(setting.method == INDEPENDENT for setting in settings):
-            asked = {s: how for s, how in settings.items() if (s.method == INDEPENDENT) == baseline}
-            template = interface.independent_baseline(model) if baseline else clone(model)
-            found |= _ask(comparison, _fitted(comparison, template, asked, train), asked, test)
-        answers |= {setting: found[setting] for setting in settings}
+        variants = comparison.variants(learner)
+        found: dict[Variant, Answers] = {}
+        for baseline in dict.fromkeys(variant.method == INDEPENDENT for variant in variants):
+            asked = {v: how for v, how in variants.items() if (v.method == INDEPENDENT) == baseline}
+            # A clone has its own copy of a RandomState, so that every fold starts from the same.
+            plan = replace(plan_of(clone(model)), targets=comparison.targets)
+            plan = replace(plan, chained=False, order=None, n_chains=1) if baseline else plan
+            found |= _ask(comparison, _fitted(comparison, plan, asked, train), asked, test)
+        answers |= {variant: found[variant] for variant in variants}
     return answers
 
 
-def _fitted(comparison: Comparison, model: Any, asked: dict[Setting, Any], rows: np.ndarray) -> Any:
-    # Thresholds are learned, and a rare loss is calibrated, only if the model is set to it.
-    lead = max(asked, key=lambda s: (as_loss(s.loss).needs_thresholds, s.method == "exact"))
-    model = interface.deciding_by(model, lead.loss, asked[lead])
-    interface.fit(
-        model,
+def _fitted(
+    comparison: Comparison, plan: Plan, asked: dict[Variant, Settings], rows: np.ndarray
+) -> FittedChain:
+    # Thresholds are learned, and a rare loss is calibrated, only if the fit is for that loss.
+    lead = max(
+        asked, key=lambda v: (isinstance(asked[v].loss, ThresholdedLoss), v.method == "exact")
+    )
+    return fit_plan(
+        plan,
+        asked[lead],
         take_rows(comparison.X, rows),
         pd.DataFrame(comparison.Y[rows], columns=comparison.label_names),
         groups=None if comparison.groups is None else comparison.groups[rows],
         calibrate=comparison.calibrate,
     )
-    return model
 
 
 def _ask(
-    comparison: Comparison, model: Any, asked: dict[Setting, Any], rows: np.ndarray
-) -> dict[Setting, Answers]:
+    comparison: Comparison, fitted: FittedChain, asked: dict[Variant, Settings], rows: np.ndarray
+) -> dict[Variant, Answers]:
     X, answers = take_rows(comparison.X, rows), {}
-    for setting, inference in asked.items():
-        found = _timed_answers(interface.deciding_by(model, setting.loss, inference), X)
-        if setting.method == INDEPENDENT:
+    for variant, settings in asked.items():
+        found = _timed_answers(fitted, settings, X)
+        if variant.method == INDEPENDENT:
             # What the baseline proves holds for its own model, not for the chain.
-            targets = interface.targets_of(model)
-            nodes = np.full(len(rows), len(targets.names if targets else comparison.label_names))
-            found = replace(found, nodes=nodes, optimal=np.zeros(len(rows), bool))
-        answers[setting] = found
+            n_links = len(fitted.targets.names if fitted.targets else fitted.label_names)
+            found = replace(found, nodes=np.full(len(rows), n_links), optimal=found.optimal & False)
+        answers[variant] = found
     if not comparison.with_probabilities:
         return answers
-    truth = interface.with_ancestors(model, comparison.Y[rows], comparison.label_names)
-    shared = _probabilities(model, X, truth)
-    return {setting: replace(found, probabilities=shared) for setting, found in answers.items()}
+    truth = np.nan_to_num(comparison.Y[rows], nan=UNKNOWN).astype(np.int8)
+    shared = _probabilities(Query.of(fitted, settings, X), fitted.completed(truth))
+    return {variant: replace(found, probabilities=shared) for variant, found in answers.items()}
 
 
-def _timed_answers(model: Any, X: Any) -> Answers:
+def _timed_answers(fitted: FittedChain, settings: Settings, X: Table) -> Answers:
     with warnings.catch_warnings(action="ignore", category=SearchBudgetWarning):
         # One row first, so that compiling a kernel is not timed.
-        interface.answer(model, take_rows(X, slice(1)))
-        confidence = model.confidence(X) if interface.is_calibrated(model) else None
+        Query.of(fitted, settings, take_rows(X, slice(1))).answer()
     start = time.perf_counter()
-    found = interface.answer(model, X)
-    seconds = time.perf_counter() - start
+    found = (query := Query.of(fitted, settings, X)).answer()
+    seconds, confidence = time.perf_counter() - start, None
+    if promises.is_calibrated(fitted, settings):
+        with warnings.catch_warnings(action="ignore", category=SearchBudgetWarning):
+            confidence = promises.confidence(query, promises.answer_scores(query, found))
     labels = found.labels.astype(np.int8)
     return Answers(labels, found.log_proba, found.nodes, found.optimal, seconds, confidence)
 
 
-def _probabilities(model: Any, X: Any, truth: np.ndarray) -> Probabilities | None:
+def _probabilities(query: Query, truth: np.ndarray) -> Probabilities | None:
     """A search can obey constraints that sampling cannot, and its figures are still wanted."""
     try:
-        return Probabilities(model.predict_proba(X), model.joint_log_proba(X, truth))
+        return Probabilities(query.marginals(), query.log_proba(truth))
     except InputError as error:
         warnings.warn(f"Average precision and log loss are left out. {error}", stacklevel=1)
         return None
 
 
 def _truth(comparison: Comparison, rows: np.ndarray) -> np.ndarray:
-    model = next(iter(comparison.models.values()))
     truth = comparison.Y[rows].astype(np.float32)
     if np.isnan(truth).all():
         raise InputError("The test rows have no known label to score.")
-    return interface.with_ancestors(model, truth, comparison.label_names)
+    parents = plan_of(next(iter(comparison.models.values()))).hierarchy
+    hierarchy = Hierarchy.stated(parents, comparison.label_names)
+    return truth if hierarchy is None else hierarchy.with_ancestors(truth)
 
 
 def _pooled(
     comparison: Comparison,
     truth: np.ndarray,
     tests: Sequence[np.ndarray],
-    folds: Sequence[dict[Setting, Answers]],
+    folds: Sequence[dict[Variant, Answers]],
 ) -> Predictions:
     """Join the folds, in the order of the data's rows."""
     rows = np.concatenate(tests)
@@ -196,12 +220,11 @@ def _pooled(
     def joined(parts: Sequence[Any]) -> Any:
         return None if any(part is None for part in parts) else np.concatenate(parts)[order]
 
-    answers, shared = {}, {}
-    targets = interface.targets_of(next(iter(comparison.models.values())))
-    for setting in folds[0]:
-        parts = [fold[setting] for fold in folds]
+    answers, shared, targets = {}, {}, comparison.targets
+    for variant in folds[0]:
+        parts = [fold[variant] for fold in folds]
         beliefs = [part.probabilities for part in parts if part.probabilities]
-        model = (setting.learner, setting.method == INDEPENDENT)
+        model = (variant.learner, variant.method == INDEPENDENT)
         if model not in shared and len(beliefs) == len(parts):
             shared[model] = Probabilities(*map(joined, zip(*beliefs, strict=True)))
         arrays = {
@@ -209,7 +232,7 @@ def _pooled(
             for name in ("labels", "log_proba", "nodes", "optimal", "confidence")
         }
         seconds = sum(part.seconds for part in parts)
-        answers[setting] = Answers(**arrays, seconds=seconds, probabilities=shared.get(model))
+        answers[variant] = Answers(**arrays, seconds=seconds, probabilities=shared.get(model))
     return Predictions(
         rows[order],
         np.repeat(np.arange(len(tests)), list(map(len, tests)))[order],
@@ -223,9 +246,8 @@ def _pooled(
 
 def _refuse_unsupported(comparison: Comparison) -> None:
     """Say so before any training, not after the first fold."""
-    for learner, model in comparison.models.items():
-        constraints = interface.settings_of(model).constraints
-        for setting, inference in comparison.settings(learner).items():
-            interface.check_settings(interface.deciding_by(model, setting.loss, inference))
-            if constraints is not None and stated(constraints):
-                as_strategy(inference)._refuse_restrictions("constraints")
+    for learner in comparison.models:
+        for settings in comparison.variants(learner).values():
+            settings.checked_loss(comparison.targets)
+            if settings.rules:
+                settings.strategy._refuse_restrictions("constraints")

@@ -9,7 +9,7 @@ INDEPENDENT = "independent"
 NO_CLASS = -1
 
 
-class Setting(NamedTuple):
+class Variant(NamedTuple):
     """One way to predict."""
 
     learner: str
@@ -27,7 +27,7 @@ class Probabilities(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """One setting's label sets. `confidence` is None unless the model is calibrated for it."""
+    """One variant's label sets. `confidence` is None unless the model is calibrated for it."""
 
     labels: np.ndarray
     log_proba: np.ndarray
@@ -45,7 +45,7 @@ class Answers:
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """Each setting's answers to the same rows. `truth` holds 0, 1, or NaN for unknown.
+    """Each variant's answers to the same rows. `truth` holds 0, 1, or NaN for unknown.
 
     `rows` are places in the data that was tested. `targets` maps each multi-class target to its
     columns, which are named `target=class`, and of which one is on.
@@ -55,16 +55,16 @@ class Predictions:
     folds: np.ndarray
     truth: np.ndarray
     label_names: list[str]
-    answers: dict[Setting, Answers]
+    answers: dict[Variant, Answers]
     groups: np.ndarray | None = None
     targets: dict[str, list[int]] = field(default_factory=dict)
 
     @property
-    def featured(self) -> list[Setting]:
-        """One setting for each learner and loss: exact, or else the last method of the chain."""
+    def featured(self) -> list[Variant]:
+        """One variant for each learner and loss: exact, or else the last method of the chain."""
         ranked = sorted(self.answers, key=lambda s: (s.method == "exact", s.method != INDEPENDENT))
-        chosen = {setting[:2]: setting for setting in ranked}
-        return [chosen[pair] for pair in dict.fromkeys(setting[:2] for setting in self.answers)]
+        chosen = {variant[:2]: variant for variant in ranked}
+        return [chosen[pair] for pair in dict.fromkeys(variant[:2] for variant in self.answers)]
 
     @property
     def plain_labels(self) -> list[int]:
@@ -72,10 +72,10 @@ class Predictions:
         coded = {column for columns in self.targets.values() for column in columns}
         return [column for column in range(len(self.label_names)) if column not in coded]
 
-    def title(self, setting: Setting) -> str:
-        """Name a setting by the learner and the loss, where those vary."""
-        varying = [setting[at] for at in (0, 1) if len({s[at] for s in self.answers}) > 1]
-        return ", ".join(varying) or setting.method
+    def title(self, variant: Variant) -> str:
+        """Name a variant by the learner and the loss, where those vary."""
+        varying = [variant[at] for at in (0, 1) if len({s[at] for s in self.answers}) > 1]
+        return ", ".join(varying) or variant.method
 
     def class_names(self, target: str) -> list[str]:
         return [self.label_names[at].removeprefix(f"{target}=") for at in self.targets[target]]

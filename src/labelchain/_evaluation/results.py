@@ -7,9 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from labelchain._base.types import Table
 from labelchain._evaluation import metrics
 from labelchain._evaluation.intervals import paired_margins
-from labelchain._evaluation.predictions import Predictions, Setting
+from labelchain._evaluation.predictions import Predictions, Variant
 
 Result = dict[str, Any]
 
@@ -19,15 +20,15 @@ class Evaluation:
     """Predictions, and how they came about. `X` holds the tested rows, to quote from."""
 
     predictions: Predictions
-    X: Any
+    X: Table
     n_rows: int
     n_features: int
     protocol: str
 
     @cached_property
-    def results(self) -> dict[Setting, Result]:
-        """Each setting's figures. One that the rows cannot give is None."""
-        return {setting: _plain(result) for setting, result in _results(self.predictions).items()}
+    def results(self) -> dict[Variant, Result]:
+        """Each variant's figures. One that the rows cannot give is None."""
+        return {variant: _plain(result) for variant, result in _results(self.predictions).items()}
 
     def to_json(self) -> dict[str, Any]:
         """Return the object that `--json` prints."""
@@ -39,35 +40,35 @@ class Evaluation:
         }
 
 
-def _results(predictions: Predictions) -> dict[Setting, Result]:
+def _results(predictions: Predictions) -> dict[Variant, Result]:
     truth, results, precisions = predictions.truth, {}, {}
-    for setting, answers in predictions.answers.items():
-        # Settings of one fitted model share their marginals, which are slow to sort.
+    for variant, answers in predictions.answers.items():
+        # Variants of one fitted model share their marginals, which are slow to sort.
         if (beliefs := answers.probabilities) and id(beliefs) not in precisions:
             precisions[id(beliefs)] = metrics.average_precision(truth, beliefs.marginals)
         measured = metrics.measure(truth, answers)
         labels = pd.DataFrame(
             {"label": predictions.label_names} | metrics.per_label(truth, answers.labels)
         )
-        results[setting] = {
-            "method": setting.method,
+        results[variant] = {
+            "method": variant.method,
             **{name: measured.pop(name) for name in ("subset_loss", "hamming_loss", "f1")},
             "nodes": float(answers.nodes.mean()),
             "seconds_per_row": answers.seconds / len(truth),
             "optimal_share": float(answers.optimal.mean()),
-            "learner": setting.learner,
-            "loss": setting.loss,
+            "learner": variant.learner,
+            "loss": variant.loss,
             "average_precision": precisions.get(id(beliefs), math.nan),
             **measured,
             "never_predicted": labels["label"][labels["predicted"] == 0].tolist(),
             "per_label": labels.to_dict("records"),
         }
         if predictions.targets:
-            results[setting]["accuracy"] = metrics.target_accuracy(predictions, answers.labels)
+            results[variant]["accuracy"] = metrics.target_accuracy(predictions, answers.labels)
     if len(featured := predictions.featured) > 1:
-        for setting, margins in paired_margins(predictions, featured).items():
-            results[setting]["differences"] = {
-                name: _interval(results[setting][name] - results[featured[0]][name], *reach)
+        for variant, margins in paired_margins(predictions, featured).items():
+            results[variant]["differences"] = {
+                name: _interval(results[variant][name] - results[featured[0]][name], *reach)
                 for name, reach in margins.items()
             }
     return results
@@ -79,7 +80,10 @@ def _interval(difference: float, below: float, above: float) -> dict[str, float]
     return {"difference": difference, "low": difference + below, "high": difference + above}
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return None if isinstance(value, float) and math.isnan(value) else value
+def _plain(result: Result) -> Result:
+    def plain(value: object) -> object:
+        if isinstance(value, dict):
+            return _plain(value)
+        return None if isinstance(value, float) and math.isnan(value) else value
+
+    return {key: plain(value) for key, value in result.items()}

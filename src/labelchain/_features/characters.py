@@ -42,7 +42,7 @@ class CharacterGrams:
         kept = np.sort(kept[n_texts[kept] >= (3 if len(texts) >= 500 else 2)])
         return cls(codes[kept], np.log((len(texts) + 3) / n_texts[kept]) + 1)
 
-    def transform(self, texts: list[str]) -> sparse.csr_array:
+    def transform(self, texts: list[str], n_threads: int = 1) -> sparse.csr_array:
         parts = []
         for rows, codes, counts in _counted(texts):
             columns = np.minimum(np.searchsorted(self.codes, codes), len(self.codes) - 1)

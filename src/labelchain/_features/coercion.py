@@ -2,27 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeGuard
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy import sparse
 from sklearn.utils import check_array
 
 from labelchain._base.arrays import check_sparse_structure
 from labelchain._base.errors import InputError, NonFiniteLogits
+from labelchain._base.types import Matrix, Table, TableLike, is_sparse
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_FILL_IT = "Fill it in, for example with transformer=SimpleImputer()."
 
 
-def is_ready(X: Any) -> bool:
+def is_ready(X: object) -> TypeGuard[Matrix]:
     """Tell whether linear links can take X as it is. scikit-learn's checks outlast a search."""
-    is_matrix = type(X) is np.ndarray or (sparse.issparse(X) and X.format == "csr")
-    return is_matrix and X.ndim == 2 and X.dtype in _FLOATS and X.shape[0] > 0 and X.shape[1] > 0
+    if type(X) is np.ndarray or (is_sparse(X) and X.format == "csr"):
+        return X.ndim == 2 and X.dtype in _FLOATS and X.shape[0] > 0 and X.shape[1] > 0
+    return False
 
 
-def as_pandas(table: Any) -> Any:
+def as_pandas(table: TableLike) -> TableLike:
     """Convert a Polars or Arrow table, keeping its names and types."""
     if not isinstance(table, pd.DataFrame):
         return table.to_pandas() if hasattr(table, "to_pandas") else table
@@ -38,13 +40,13 @@ def as_pandas(table: Any) -> Any:
     return table
 
 
-def _needs_numpy(dtype: Any) -> bool:
+def _needs_numpy(dtype: object) -> bool:
     """pandas and scikit-learn do not see Arrow's booleans and dictionaries for what they are."""
     arrow = getattr(dtype, "pyarrow_dtype", None)
     return arrow is not None and (pa.types.is_boolean(arrow) or pa.types.is_dictionary(arrow))
 
 
-def as_numbers(X: Any) -> Any:
+def as_numbers(X: TableLike) -> Matrix:
     """Return X as a float array or CSR matrix. NaN is let through, for the links to notice."""
     if is_ready(X):
         return X
@@ -61,7 +63,7 @@ def as_numbers(X: Any) -> Any:
     return check_array(X, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False)
 
 
-def as_table(X: Any) -> Any:
+def as_table(X: TableLike) -> Table:
     """Return X as an array, CSR matrix or DataFrame, with its types untouched."""
     if isinstance(X, pd.DataFrame) and X.size:
         return X
@@ -70,7 +72,7 @@ def as_table(X: Any) -> Any:
     return X
 
 
-def as_rows(X: Any) -> Any:
+def as_rows(X: TableLike) -> Table:
     """Return a transformer's input, which may be a list of texts, in a form that can be sliced."""
     X = as_pandas(X)
     if isinstance(X, str):
@@ -82,7 +84,7 @@ def as_rows(X: Any) -> Any:
     return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, ensure_2d=False)
 
 
-def check_transformed(features: Any, n_rows: int) -> Any:
+def check_transformed(features: Table, n_rows: int) -> Table:
     """Return a transformer's output, which must have a row for each row of its input."""
     if features.shape[0] != n_rows:
         raise InputError(
@@ -92,30 +94,41 @@ def check_transformed(features: Any, n_rows: int) -> Any:
     return features
 
 
-def refuse_non_finite(X: Any, names: Any = None) -> None:
+def refuse_non_finite(X: Table, names: np.ndarray | None = None) -> None:
     """Raise an error that names the first column of X with NaN or infinity, if there is one."""
-    if isinstance(X, pd.DataFrame):
-        names = X.columns
-        columns = np.flatnonzero((X.isna() | X.isin([np.inf, -np.inf])).any())
-    elif sparse.issparse(X):
-        columns = X.indices[~np.isfinite(X.data)]
-    else:
-        faulty = ~np.isfinite(X) if X.dtype.kind == "f" else pd.isna(X)
-        columns = np.flatnonzero(faulty.reshape(len(X), -1).any(axis=0))
-    if len(columns):
-        name = columns.min() if names is None else repr(names[columns.min()])
-        raise InputError(
-            f"Column {name} of X contains NaN or infinity, which this learner does not accept. "
-            "Fill it in, for example with transformer=SimpleImputer()."
-        )
+    if fault := _first_non_finite(X, names):
+        raise InputError(f"{fault}, which this learner does not accept. {_FILL_IT}")
 
 
 @contextmanager
-def naming_bad_columns(X: Any, names: Any) -> Iterator[None]:
-    """Add the column to a learner's complaint about NaN. Tags cannot say if a pipeline minds."""
+def naming_bad_columns(X: Table, names: np.ndarray | None) -> Iterator[None]:
+    """If a learner fails on an X with NaN, name the column. Tags cannot say if a pipeline minds."""
     try:
         yield
-    except ValueError as error:
-        if isinstance(error, NonFiniteLogits) or "NaN" in str(error) or "infinity" in str(error):
-            refuse_non_finite(X, names)
+    except NonFiniteLogits:
+        refuse_non_finite(X, names)
         raise
+    except ValueError as error:
+        # Our own errors, and those about a parameter, are subclasses and name their cause.
+        if type(error) is ValueError and (fault := _first_non_finite(X, names)):
+            raise InputError(
+                f"{fault}, which this learner may not accept. {_FILL_IT} It failed with: {error}"
+            ) from error
+        raise
+
+
+def _first_non_finite(X: Table, names: np.ndarray | None) -> str | None:
+    if isinstance(X, pd.DataFrame):
+        names = X.columns
+        columns = np.flatnonzero((X.isna() | X.isin([np.inf, -np.inf])).any())
+    elif is_sparse(X):
+        columns = X.indices[~np.isfinite(X.data)]
+    elif isinstance(X, np.ndarray):
+        faulty = ~np.isfinite(X) if X.dtype.kind == "f" else pd.isna(X)
+        columns = np.flatnonzero(faulty.reshape(len(X), -1).any(axis=0))
+    else:
+        return None
+    if not len(columns):
+        return None
+    name = columns.min() if names is None else repr(names[columns.min()])
+    return f"Column {name} of X contains NaN or infinity"

@@ -7,7 +7,6 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ class Embedding:
             raise damaged("embedding")
 
     @classmethod
-    def fetch(cls, model: Any) -> "Embedding":
+    def fetch(cls, model: object) -> "Embedding":
         """Find the model, downloading it if it is a hub name."""
         if not isinstance(model, str | os.PathLike):
             raise InputError(f"embedding must be a hub name or a folder, not {model!r}.")
@@ -112,7 +111,7 @@ class _Encoder:
             for size in [_BATCH_TOKENS // (length + 2)]
             for start in range(0, len(pieces), size)
         ]
-        sums: list[Any] = [None] * len(batches)
+        sums = [np.empty((0, 0))] * len(batches)
 
         def run(number: int) -> None:
             sums[number] = self._summed(np.array([ids for _, ids in batches[number]], np.int64))

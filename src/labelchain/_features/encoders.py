@@ -1,9 +1,11 @@
 """Turning one column of categories, text or vectors into features."""
 
+import math
 import unicodedata
+from array import array
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from labelchain._base.errors import InputError
 from labelchain._base.messages import shown
 from labelchain._base.state import stored_names, stored_vector
+from labelchain._base.types import State
 from labelchain._features.numbers import NumberFeatures
 from labelchain._io.columns.features import category_name
 from labelchain._io.columns.vectors import read_vectors
@@ -28,8 +31,9 @@ _LETTER = rf"(?:[^\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])"
 _TFIDF = {
     "token_pattern": rf"[{_UNSPACED}]|(?<!{_LETTER}){_LETTER}{{2,7}}",
     "strip_accents": "unicode",
-    "sublinear_tf": True,
 }
+# The places of one cell's features, rising, and their values.
+Entries = tuple[list[int], list[float]]
 
 
 class OneHot:
@@ -54,16 +58,21 @@ class OneHot:
         parts = (np.ones(seen.sum()), positions[seen], np.append(0, seen.cumsum()))
         return sparse.csr_matrix(parts, shape=(len(column), len(self.terms)))
 
+    def entries(self, cell: str) -> Entries | None:
+        """Return one cell's features, or None for an unseen category, which needs a warning."""
+        place = self._position.get(_folded(cell))
+        return None if place is None else ([place], [1.0])
+
     def unseen(self, column: pd.Series) -> list[str]:
         """Return the column's values that are no training category."""
         values = column.dropna().unique()
         return [str(v) for v in values if (name := _folded(v)) and name not in self._position]
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return {"terms": self.terms}
 
     @classmethod
-    def from_state(cls, state: Any) -> "OneHot":
+    def from_state(cls, state: State) -> "OneHot":
         return cls(stored_names(state, "terms"))
 
 
@@ -72,9 +81,8 @@ class Tfidf:
 
     def __init__(self, terms: list[str], idf: np.ndarray) -> None:
         self.terms, self.idf = terms, idf
-        self._vectorizer = TfidfVectorizer(vocabulary=terms, **_TFIDF)
-        if terms:
-            self._vectorizer.idf_ = idf
+        self._words = TfidfVectorizer(**_TFIDF).build_analyzer()
+        self._position, self._weights = {term: at for at, term in enumerate(terms)}, idf.tolist()
 
     @classmethod
     def fit(cls, column: pd.Series) -> "Tfidf":
@@ -88,15 +96,24 @@ class Tfidf:
         return cls(vectorizer.get_feature_names_out().tolist(), vectorizer.idf_)
 
     def transform(self, column: pd.Series) -> sparse.csr_matrix:
-        if not self.terms or not len(column):
-            return sparse.csr_matrix((len(column), len(self.terms)))
-        return self._vectorizer.transform(_documents(column))
+        return as_matrix(map(self.entries, _documents(column)), len(self.terms))
 
-    def to_state(self) -> dict[str, Any]:
+    def entries(self, cell: str) -> Entries:
+        """Return one text's features. A repeated word counts as 1 + log(repeats)."""
+        counts: dict[int, int] = {}
+        for place in map(self._position.get, self._words(cell)):
+            if place is not None:
+                counts[place] = counts.get(place, 0) + 1
+        places, idf = sorted(counts), self._weights
+        weights = [(1 + math.log(n)) * idf[p] if (n := counts[p]) > 1 else idf[p] for p in places]
+        length = math.hypot(*weights) or 1.0
+        return places, [weight / length for weight in weights]
+
+    def to_state(self) -> State:
         return {"terms": self.terms, "idf": self.idf}
 
     @classmethod
-    def from_state(cls, state: Any) -> "Tfidf":
+    def from_state(cls, state: State) -> "Tfidf":
         terms = stored_names(state, "terms")
         return cls(terms, stored_vector(state, "idf", len(terms)))
 
@@ -115,12 +132,25 @@ class Vectors:
     def transform(self, column: pd.Series) -> np.ndarray:
         return self._numbers.transform(_vectors(column, len(self.terms)))
 
-    def to_state(self) -> dict[str, Any]:
+    def entries(self, cell: str) -> None:
+        """A vector that is written as text must first be parsed."""
+
+    def to_state(self) -> State:
         return self._numbers.to_state()
 
     @classmethod
-    def from_state(cls, state: Any) -> "Vectors":
+    def from_state(cls, state: State) -> "Vectors":
         return cls(NumberFeatures.from_state(state))
+
+
+def as_matrix(rows: Iterable[Entries], width: int) -> sparse.csr_matrix:
+    columns, values, starts = array("i"), array("d"), array("i", [0])
+    for places, weights in rows:
+        columns.fromlist(places)
+        values.fromlist(weights)
+        starts.append(len(columns))
+    parts = tuple(map(np.asarray, (values, columns, starts)))
+    return sparse.csr_matrix(parts, shape=(len(starts) - 1, width))
 
 
 def holds_lists(column: pd.Series) -> bool:
@@ -146,6 +176,7 @@ def _folded(category: object) -> str:
 
 
 def _documents(column: pd.Series) -> list[str]:
+    """Return a column's cells as texts. A list of words is joined, and a missing cell is empty."""
     if holds_lists(column):
         column = pd.Series(
             [" ".join(map(str, c)) if is_list_like(c) else c for c in column], dtype=object

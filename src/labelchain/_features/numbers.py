@@ -1,17 +1,17 @@
 """Imputing and scaling a matrix of numbers."""
 
 import warnings
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from labelchain._base.errors import InputError
 from labelchain._base.outliers import outlying_cells
 from labelchain._base.state import damaged, stored, stored_as, stored_vector
+from labelchain._base.types import Matrix, State, TableLike, is_sparse
 
 # In typical distances from the median.
 _WILD = 1000.0
@@ -28,13 +28,13 @@ class NumberFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def __init__(self, scale: bool = False) -> None:
         self.scale = scale
 
-    def fit(self, X: Any, y: Any = None) -> "NumberFeatures":
+    def fit(self, X: TableLike, y: object = None) -> "NumberFeatures":
         X = self._checked(X, reset=True)
         self.mean_, self.scale_ = np.zeros(X.shape[1]), np.ones(X.shape[1])
         # A short sparse file can name millions of columns, and fill three.
-        used = np.union1d(X.indices, [0]) if sparse.issparse(X) else np.arange(X.shape[1])
+        used = np.union1d(X.indices, [0]) if is_sparse(X) else np.arange(X.shape[1])
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            cells = X[:, used] if sparse.issparse(X) else _without_wild_cells(X)
+            cells = X[:, used] if is_sparse(X) else _without_wild_cells(X)
             scaler = StandardScaler(with_mean=False).fit(cells)
         empty = np.broadcast_to(scaler.n_samples_seen_ == 0, len(used))
         self.mean_[used] = np.where(empty, 0.0, scaler.mean_)
@@ -42,23 +42,22 @@ class NumberFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if not (finite := empty | np.isfinite(scaler.var_)).all():
             name = self.get_feature_names_out()[used[finite.argmin()]]
             raise InputError(f"Feature {name!r} has numbers too large to work with.")
-        self.centred_ = bool(self.scale) and not sparse.issparse(X)
+        self.centred_ = bool(self.scale) and not is_sparse(X)
         self.n_features_out_ = X.shape[1]
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: TableLike) -> Matrix:
         check_is_fitted(self)
         X = self._checked(X, reset=False)
-        if sparse.issparse(X) and self.centred_:
+        if is_sparse(X) and self.centred_:
             X = X.toarray()
-        is_sparse = sparse.issparse(X)
         # Most matrices are complete, and a sum finds that out without a mask.
         with np.errstate(all="ignore"):
-            complete = not np.isnan((X.data if is_sparse else X).sum())
+            complete = not np.isnan((X.data if is_sparse(X) else X).sum())
         if complete and not self.scale:
             return X
-        X = X.copy() if is_sparse else X.copy(order="K")
-        cells, columns = (X.data, X.indices) if is_sparse else (X, slice(None))
+        X = X.copy() if is_sparse(X) else X.copy(order="K")
+        cells, columns = (X.data, X.indices) if is_sparse(X) else (X, slice(None))
         if not complete:
             np.copyto(cells, self.mean_[columns], where=np.isnan(cells))
         if self.centred_:
@@ -67,7 +66,7 @@ class NumberFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             cells /= self.scale_[columns]
         return X
 
-    def _checked(self, X: Any, reset: bool) -> Any:
+    def _checked(self, X: TableLike, reset: bool) -> Matrix:
         return validate_data(
             self,
             X,
@@ -77,7 +76,7 @@ class NumberFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             ensure_all_finite="allow-nan",
         )
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         """Everything that `transform` needs, as JSON values and arrays of numbers."""
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
@@ -90,7 +89,7 @@ class NumberFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         }
 
     @classmethod
-    def from_state(cls, state: Any) -> "NumberFeatures":
+    def from_state(cls, state: State) -> "NumberFeatures":
         features = cls(stored(state, "scale", bool))
         features.centred_ = stored(state, "centred", bool)
         features.mean_ = stored_vector(state, "means")
@@ -104,7 +103,7 @@ class NumberFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             features.feature_names_in_ = np.array(names, object)
         return features
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]

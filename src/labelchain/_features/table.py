@@ -1,6 +1,7 @@
 """From a DataFrame of numbers, categories and text to a matrix of features."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -8,23 +9,31 @@ import pyarrow as pa
 from pandas.api.types import is_list_like
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed, shown
 from labelchain._base.state import damaged, stored, stored_as, stored_names
+from labelchain._base.types import (
+    Matrix,
+    Records,
+    State,
+    TableLike,
+    is_sparse,
+)
 from labelchain._features.coercion import as_pandas
-from labelchain._features.encoders import OneHot, Tfidf, Vectors, holds_lists
+from labelchain._features.encoders import OneHot, Tfidf, Vectors, as_matrix, holds_lists
 from labelchain._features.numbers import NumberFeatures
 from labelchain._io.columns.features import TEXT_COLUMNS
 from labelchain._io.columns.kinds import holds_numbers, is_free_text
 from labelchain._io.rows import trimmed
 from labelchain._io.schema import KINDS
 
-__all__ = ["NumberFeatures", "TableFeatures"]
-
-_ENCODERS: dict[str, Any] = {"categorical": OneHot, "text": Tfidf, "vector": Vectors}
+Encoder = OneHot | Tfidf | Vectors
+_ENCODERS: dict[str, type[Encoder]] = {"categorical": OneHot, "text": Tfidf, "vector": Vectors}
 _MOST_DENSE_CATEGORIES = 100
+_LARGEST_PLAIN_NUMBER = 2**53
 
 
 @stored_as("table_features")
@@ -42,12 +51,30 @@ class TableFeatures(TransformerMixin, BaseEstimator):
     kinds_ : dict
         "numeric", "categorical", "text" or "vector" for each column.
     n_features_out_ : int
+
+    Examples
+    --------
+    >>> import labelchain as lc, pandas as pd
+    >>> table = pd.DataFrame({"age": [30, 50], "plan": ["free", "team"]})
+    >>> lc.TableFeatures().fit_transform(table).tolist()
+    [[-1.0, 1.0, 0.0], [1.0, 0.0, 1.0]]
     """
 
     # Stored models name the class by this path, which outlives any move.
     __module__ = "labelchain"
 
-    def fit(self, X: pd.DataFrame, y: Any = None) -> "TableFeatures":
+    def fit(self, X: pd.DataFrame, y: object = None) -> Self:
+        """Learn each column's kind, and its scale, categories or words.
+
+        Parameters
+        ----------
+        X : DataFrame
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         X = _with_names(X)
         if X.empty:
             raise InputError("TableFeatures needs at least one row and one column.")
@@ -59,8 +86,8 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         return self._assemble(kinds, numbers, encoders)
 
     def _assemble(
-        self, kinds: dict[str, str], numbers: NumberFeatures | None, encoders: dict[str, Any]
-    ) -> "TableFeatures":
+        self, kinds: dict[str, str], numbers: NumberFeatures | None, encoders: dict[str, Encoder]
+    ) -> Self:
         self.kinds_, self._numbers, self._encoders = kinds, numbers, encoders
         self._numeric = [name for name, kind in kinds.items() if kind == "numeric"]
         encoded = sum(len(encoder.terms) for encoder in encoders.values())
@@ -73,7 +100,18 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         self.n_features_out_ = len(self._numeric) + encoded + self._blank
         return self
 
-    def transform(self, X: pd.DataFrame) -> Any:
+    def transform(self, X: pd.DataFrame) -> Matrix:
+        """Turn a table into features.
+
+        Parameters
+        ----------
+        X : DataFrame
+            It has the training columns, in any order, and may have others.
+
+        Returns
+        -------
+        ndarray or CSR matrix of shape (n, n_features_out_)
+        """
         check_is_fitted(self)
         X = _with_names(X)
         if missing := [name for name in self.kinds_ if name not in X.columns]:
@@ -83,17 +121,32 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         parts += [np.zeros((len(X), 1))] if self._blank else []
         if self._sparse:
             return sparse.hstack(list(map(sparse.csr_matrix, parts)), format="csr")
-        parts = [part.toarray() if sparse.issparse(part) else part for part in parts]
+        parts = [part.toarray() if is_sparse(part) else part for part in parts]
         return np.hstack(parts) if len(parts) > 1 else parts[0]
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Numeric columns keep their names; the other features are `column=category or word`."""
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
+        """Name the features.
+
+        Parameters
+        ----------
+        input_features : ignored
+
+        Returns
+        -------
+        ndarray of str
+            Numeric columns keep their names; the others are `column=category or word`.
+        """
         check_is_fitted(self)
         terms = [f"{name}={t}" for name, encoder in self._encoders.items() for t in encoder.terms]
         return np.array(self._numeric + terms + ["blank"] * self._blank, object)
 
-    def to_state(self) -> dict[str, Any]:
-        """Everything that `transform` needs, as JSON values and arrays of numbers."""
+    def to_state(self) -> State:
+        """Describe the fit, for the model file.
+
+        Returns
+        -------
+        dict of JSON values and arrays of numbers
+        """
         check_is_fitted(self)
         return {
             "names": list(self.kinds_),
@@ -103,7 +156,17 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         }
 
     @classmethod
-    def from_state(cls, state: Any) -> "TableFeatures":
+    def from_state(cls, state: State) -> Self:
+        """Rebuild a fitted transformer.
+
+        Parameters
+        ----------
+        state : dict from `to_state`
+
+        Returns
+        -------
+        TableFeatures
+        """
         names, kinds = stored_names(state, "names"), stored(state, "kinds", list)
         if not names or len(kinds) != len(names) or not all(kind in KINDS for kind in kinds):
             raise damaged("kinds")
@@ -122,23 +185,55 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         }
         return cls()._assemble(kind_of, numbers, encoders)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         """Pickle and skops keep the plain state too, and so no private class."""
         settings = {
             name: value for name, value in vars(self).items() if name.startswith("_sklearn")
         }
         return {"state": self.to_state() if hasattr(self, "kinds_") else None, **settings}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         fitted = {} if state["state"] is None else dict(vars(self.from_state(state["state"])))
         for name, value in (state | fitted).items():
             if name != "state":
                 setattr(self, name, value)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
+
+
+def plain_numbers(records: Records, names: Sequence[str]) -> list[list[float]] | None:
+    """Return the records' numbers, or None if some cell needs a conversion or a check."""
+    rows: list[list[Any]] = [[record.get(name) for name in names] for record in records]
+    are_plain = (
+        type(c) in (int, float) and abs(c) < _LARGEST_PLAIN_NUMBER for r in rows for c in r
+    )
+    return rows if all(are_plain) else None
+
+
+def record_features(features: TableFeatures, records: Records) -> Matrix | None:
+    """Do as `transform` does, or return None if some cell needs a conversion or a warning.
+
+    For one row, pandas and scikit-learn's checks take a hundred times as long as the arithmetic.
+    """
+    if (numbers := plain_numbers(records, features._numeric)) is None:
+        return None
+    if scaler := features._numbers:
+        numbers = ((np.array(numbers, float) - scaler.mean_) / scaler.scale_).tolist()
+    rows = []
+    for record, values in zip(records, numbers, strict=True):
+        places, first = list(range(len(values))), len(values)
+        for name, encoder in features._encoders.items():
+            if type(cell := record.get(name)) is not str or not (found := encoder.entries(cell)):
+                return None
+            places += [first + place for place in found[0]]
+            values += found[1]
+            first += len(encoder.terms)
+        rows.append((places, values))
+    X = as_matrix(rows, features.n_features_out_)
+    return X if features._sparse else X.toarray()
 
 
 def unseen_categories(features: TableFeatures, X: pd.DataFrame) -> dict[str, list[str]]:
@@ -147,7 +242,7 @@ def unseen_categories(features: TableFeatures, X: pd.DataFrame) -> dict[str, lis
     return {name: e.unseen(X[name]) for name, e in encoders if isinstance(e, OneHot)}
 
 
-def _with_names(X: Any) -> pd.DataFrame:
+def _with_names(X: TableLike) -> pd.DataFrame:
     if not isinstance(X := as_pandas(X), pd.DataFrame):
         raise InputError(
             f"TableFeatures takes a pandas or polars DataFrame, not {type(X).__name__}."

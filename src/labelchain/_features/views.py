@@ -1,7 +1,8 @@
 """Raw X as the matrices that a stack's scorers read."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,17 @@ from scipy import sparse
 
 from labelchain._base.errors import InputError
 from labelchain._base.state import damaged, stored_as
+from labelchain._base.types import (
+    Matrix,
+    Records,
+    Table,
+    TableLike,
+    is_sparse,
+)
 from labelchain._features.characters import CharacterGrams, unit_rows
 from labelchain._features.coercion import as_numbers, as_rows, is_ready
 from labelchain._features.embedding import Embedding
-from labelchain._features.table import TableFeatures
+from labelchain._features.table import TableFeatures, plain_numbers, record_features
 from labelchain._io.columns.features import TEXT_COLUMNS
 
 # Wide data with fewer nonzero cells than this is read as counts of words.
@@ -23,9 +31,47 @@ _SAMPLED_ROWS = 10_000
 _LARGEST = np.float64(1e100)
 
 
+class View(Protocol):
+    """One way to read X. It has a path for whole columns, and a quicker one for a few records."""
+
+    # What it knows of columns that are not numbers. If it has this, it finds columns by name.
+    @property
+    def table(self) -> TableFeatures | None:
+        return None
+
+    def transform(self, X: Table, n_threads: int = 1) -> Matrix:
+        """Return what a scorer reads, with a row for each row of X."""
+
+    def from_records(self, records: Records, names: Sequence[str]) -> Matrix | None:
+        """Do as `transform`, or return None unless each cell is plain. `names` are X's columns."""
+        numbers = plain_numbers(records, names)
+        return None if numbers is None else self.transform(np.array(numbers, float))
+
+
+@dataclass(frozen=True)
+class Viewed:
+    """Rows that have been read already: a matrix for each of a stack's views."""
+
+    matrices: list[Matrix]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrices[0].shape
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Viewed":
+        return Viewed([matrix[rows] for matrix in self.matrices])
+
+    @classmethod
+    def of(cls, views: Sequence[View], records: Records, names: Sequence[str]) -> "Viewed | None":
+        """Read plain records. The first view reads every column, so it alone can refuse them."""
+        if (first := views[0].from_records(records, names)) is None:
+            return None
+        return cls([first, *(view.from_records(records, names) for view in views[1:])])
+
+
 @stored_as("scaled_numbers")
 @dataclass(frozen=True, eq=False)
-class ScaledNumbers:
+class ScaledNumbers(View):
     """Standardised columns with their tails drawn in, then a flag for each column in `gaps`."""
 
     centre: np.ndarray
@@ -45,7 +91,7 @@ class ScaledNumbers:
             raise damaged("gaps")
 
     @classmethod
-    def fit(cls, X: Any) -> "ScaledNumbers":
+    def fit(cls, X: Table) -> "ScaledNumbers":
         X = _dense(X)
         sample = np.sort(X[:: -(-len(X) // _SAMPLED_ROWS)].astype(np.float64), axis=0)
         counts, columns = np.count_nonzero(~np.isnan(sample), axis=0), np.arange(X.shape[1])
@@ -58,7 +104,7 @@ class ScaledNumbers:
         scale = np.where(spread > 1e-12 * np.abs(centre), spread, 1)
         return cls(centre, scale, np.flatnonzero(np.isnan(X).any(axis=0)).astype(np.int64))
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Table, n_threads: int = 1) -> np.ndarray:
         X = _dense(X)
         if X.shape[1] != len(self.centre):
             raise InputError(
@@ -76,7 +122,7 @@ class ScaledNumbers:
 
 @stored_as("weighted_counts")
 @dataclass(frozen=True, eq=False)
-class WeightedCounts:
+class WeightedCounts(View):
     """TF-IDF of the `used` columns of a sparse matrix, each in the `unit` of its usual value."""
 
     used: np.ndarray
@@ -89,7 +135,7 @@ class WeightedCounts:
             raise damaged("idf")
 
     @classmethod
-    def fit(cls, X: Any) -> "WeightedCounts":
+    def fit(cls, X: Table) -> "WeightedCounts":
         _, columns, values = _entries(X)
         used, places = np.unique(np.append(columns, 0), return_inverse=True)
         counts = np.bincount(places[:-1], minlength=len(used))
@@ -98,7 +144,7 @@ class WeightedCounts:
         )
         return cls(used, unit, np.log((X.shape[0] + 1) / (counts + 1)) + 1)
 
-    def transform(self, X: Any) -> sparse.csr_array:
+    def transform(self, X: Table, n_threads: int = 1) -> sparse.csr_array:
         rows, columns, values = _entries(X)
         places = np.minimum(np.searchsorted(self.used, columns), len(self.used) - 1)
         known = self.used[places] == columns
@@ -111,7 +157,7 @@ class WeightedCounts:
 
 @stored_as("table_view")
 @dataclass(frozen=True, eq=False)
-class TableView:
+class TableView(View):
     """A table's `numeric` columns, by position, beside the categories and words of its others."""
 
     numeric: list[int]
@@ -119,17 +165,23 @@ class TableView:
     others: TableFeatures
 
     @property
-    def text_columns(self) -> list[str]:
-        return [name for name, kind in self.others.kinds_.items() if kind == "text"]
+    def table(self) -> TableFeatures:
+        return self.others
 
-    def transform(self, X: Any) -> Any:
-        return self.joined(_table_numbers(X, self.numeric), self.others.transform(X))
+    def transform(self, X: Table, n_threads: int = 1) -> Matrix:
+        return self._joined(_table_numbers(X, self.numeric), self.others.transform(X))
 
-    def joined(self, numbers: np.ndarray, others: Any) -> Any:
+    def from_records(self, records: Records, names: Sequence[str]) -> Matrix | None:
+        numbers = plain_numbers(records, [names[at] for at in self.numeric])
+        if numbers is None or (others := record_features(self.others, records)) is None:
+            return None
+        return self._joined(np.array(numbers, float), others)
+
+    def _joined(self, numbers: np.ndarray, others: Matrix) -> Matrix:
         if self.numbers is None:
             return others
         numbers = self.numbers.transform(numbers)
-        if not sparse.issparse(others):
+        if not is_sparse(others):
             return np.hstack([numbers, others])
         # Together the numbers weigh as much as one text.
         return sparse.hstack([sparse.csr_array(numbers / np.sqrt(numbers.shape[1])), others], "csr")
@@ -137,17 +189,23 @@ class TableView:
 
 @stored_as("text_view")
 @dataclass(frozen=True, eq=False)
-class TextView:
-    """The text columns of each row as one text, through character n-grams or an embedding."""
+class TextView(View):
+    """The text columns of each row as one text. With no `encoder`, a scorer gets it as it is."""
 
     columns: list[str]
-    encoder: CharacterGrams | Embedding
+    encoder: CharacterGrams | Embedding | None
 
-    def transform(self, X: Any) -> Any:
-        return self.encoder.transform(joined_texts(X, self.columns))
+    def transform(self, X: Table, n_threads: int = 1) -> Matrix:
+        return self._encoded(joined_texts(X, self.columns), n_threads)
+
+    def from_records(self, records: Records, names: Sequence[str]) -> Matrix:
+        return self._encoded([_joined(map(record.get, self.columns)) for record in records], 1)
+
+    def _encoded(self, texts: list[str], n_threads: int) -> Matrix:
+        return self.encoder.transform(texts, n_threads) if self.encoder else np.array(texts, object)
 
 
-def as_raw_table(X: Any) -> Any:
+def as_raw_table(X: TableLike) -> Table:
     """Return X as a DataFrame, or as numbers. A list or Series of texts becomes one column."""
     if is_ready(X):
         return X
@@ -163,7 +221,7 @@ def as_raw_table(X: Any) -> Any:
     return as_numbers(X)
 
 
-def fit_main_view(X: Any) -> ScaledNumbers | WeightedCounts | TableView:
+def fit_main_view(X: Table) -> View:
     """Return the view of all the columns of an array, a CSR matrix or a DataFrame."""
     if isinstance(X, pd.DataFrame):
         numeric = [at for at, kind in enumerate(X.dtypes) if pd.api.types.is_numeric_dtype(kind)]
@@ -173,13 +231,16 @@ def fit_main_view(X: Any) -> ScaledNumbers | WeightedCounts | TableView:
             return TableView(numeric, ScaledNumbers.fit(numbers) if numeric else None, others)
         X = numbers
     X = as_numbers(X)
-    n_cells = X.shape[0] * X.shape[1]
-    if sparse.issparse(X):
-        is_wide_and_empty = X.nnz < _MOSTLY_ZERO * n_cells
-    else:
-        is_wide_and_empty = np.count_nonzero(X) < _MOSTLY_ZERO * n_cells
-    is_counts = is_wide_and_empty and X.shape[1] >= _FEWEST_COUNT_COLUMNS
+    n_filled = X.nnz if is_sparse(X) else np.count_nonzero(X)
+    is_counts = (
+        n_filled < _MOSTLY_ZERO * X.shape[0] * X.shape[1] and X.shape[1] >= _FEWEST_COUNT_COLUMNS
+    )
     return WeightedCounts.fit(X) if is_counts else ScaledNumbers.fit(X)
+
+
+def text_columns(view: View) -> list[str]:
+    kinds = view.table.kinds_ if view.table else {}
+    return [name for name, kind in kinds.items() if kind == "text"]
 
 
 def joined_texts(X: pd.DataFrame, columns: list[str]) -> list[str]:
@@ -187,16 +248,20 @@ def joined_texts(X: pd.DataFrame, columns: list[str]) -> list[str]:
     if missing := [name for name in columns if name not in places]:
         raise InputError(f"X lacks the text column {missing[0]!r}.")
     cells = zip(*(X.iloc[:, places[name]].tolist() for name in columns), strict=True)
-    return ["\n".join(filter(None, map(_text, row))) for row in cells]
+    return list(map(_joined, cells))
 
 
-def _text(cell: Any) -> str:
+def _joined(cells: Iterable[object]) -> str:
+    return "\n".join(filter(None, map(_text, cells)))
+
+
+def _text(cell: object) -> str:
     if isinstance(cell, list | tuple | np.ndarray):
         return " ".join(map(str, cell))
     return "" if not isinstance(cell, str) and pd.isna(cell) else str(cell)
 
 
-def _table_numbers(X: Any, places: list[int]) -> np.ndarray:
+def _table_numbers(X: Table, places: list[int]) -> np.ndarray:
     if not isinstance(X, pd.DataFrame):
         raise InputError("The model was fitted on a table or on texts, and X is neither.")
     try:
@@ -207,24 +272,24 @@ def _table_numbers(X: Any, places: list[int]) -> np.ndarray:
         ) from None
 
 
-def _numbers(X: Any) -> Any:
+def _numbers(X: Table) -> Matrix:
     if isinstance(X, pd.DataFrame) and all(map(pd.api.types.is_numeric_dtype, X.dtypes)):
         return X.to_numpy(np.float64, na_value=np.nan)
     return as_numbers(X)
 
 
-def _dense(X: Any) -> np.ndarray:
+def _dense(X: Table) -> np.ndarray:
     X = _numbers(X)
-    X = X.toarray() if sparse.issparse(X) else X
+    X = X.toarray() if is_sparse(X) else X
     if (huge := np.abs(X) > _LARGEST).any():
         raise _too_large(int(huge.any(axis=0).argmax()))
     return X
 
 
-def _entries(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _entries(X: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the rows, columns and values of the cells that are neither 0 nor missing."""
     X = _numbers(X)
-    X = X if sparse.issparse(X) else sparse.csr_array(X)
+    X = X if is_sparse(X) else sparse.csr_array(X)
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()

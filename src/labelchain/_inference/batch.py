@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from labelchain._base.arrays import take_rows
 from labelchain._base.errors import InputError
 from labelchain._base.limits import MAX_ROW_CELLS
 from labelchain._base.threads import run_each, single_threaded_blas
+from labelchain._base.types import Table
 from labelchain._features.coercion import naming_bad_columns
 from labelchain._inference.joint import Joint
 from labelchain._inference.mixture import ConstrainedMixture, Mixture
@@ -22,7 +22,7 @@ TRANSFORMED_ROWS = 8192
 _BRIEF_NODES = 10**7
 _SMALL_PRODUCT = 2**18
 
-BlockTask = Callable[[Any, slice, slice], None]
+BlockTask = Callable[[Table, slice, slice], None]
 
 
 @dataclass
@@ -31,10 +31,10 @@ class Batch:
 
     mixture: Mixture
     constrained: ConstrainedMixture
-    X: Any
+    X: Table
     given: np.ndarray | None
-    transform: Callable[[Any], Any] | None
-    feature_names: Any
+    transform: Callable[[Table], Table] | None
+    feature_names: np.ndarray | None
     n_threads: int
     # Stricter rules for a decision, where the links already give the other sets no probability.
     decided_within: ConstrainedMixture | None = None
@@ -50,7 +50,7 @@ class Batch:
     def run(self, effort: Effort, answer: Callable[[Joint, slice], None]) -> None:
         """Call `answer` on each block of rows. `effort` is that of one row in one member."""
 
-        def with_trees(X: Any, rows: slice, overall: slice) -> None:
+        def with_trees(X: Table, rows: slice, overall: slice) -> None:
             given = None if self.given is None else self.given[overall]
             try:
                 answer(Joint.of(self.constrained, X, rows, given), overall)
@@ -76,7 +76,9 @@ class Batch:
                 f"row; the limit on their product is {MAX_ROW_CELLS:,}."
             )
 
-    def _run_part(self, X: Any, offset: int, names: Any, effort: Effort, task: BlockTask) -> None:
+    def _run_part(
+        self, X: Table, offset: int, names: np.ndarray | None, effort: Effort, task: BlockTask
+    ) -> None:
         mixture, n_rows, n_members = self.mixture, X.shape[0], len(self.mixture.members)
         step = mixture.costliest.block_rows(X, effort.sets, n_members) if n_rows > 1 else 1
         step = max(step, effort.rows)
@@ -99,6 +101,6 @@ class Batch:
                 raise
 
 
-def _may_use_blas_threads(X: Any, n_labels: int) -> bool:
+def _may_use_blas_threads(X: Table, n_labels: int) -> bool:
     """Holding BLAS to one thread takes longer than a small product, which it never splits."""
     return isinstance(X, np.ndarray) and len(X) > 1 and X.size * n_labels > _SMALL_PRODUCT

@@ -1,9 +1,8 @@
 """Questions about the joint distribution of a block of rows, answered in column order."""
 
-from typing import Any
-
 import numpy as np
 
+from labelchain._base.types import Table
 from labelchain._inference.mixture import ConstrainedMixture
 from labelchain._search.allowed import Unsatisfiable
 from labelchain._search.sums import Listing, Sums, mixed
@@ -34,10 +33,10 @@ class Joint:
 
     @classmethod
     def of(
-        cls, constrained: ConstrainedMixture, X: Any, rows: slice, given: np.ndarray | None
+        cls, constrained: ConstrainedMixture, X: Table, rows: slice, given: np.ndarray | None
     ) -> "Joint":
         pairs = zip(constrained.members, constrained.by_member, strict=True)
-        shared: dict[int, Any] = {}
+        shared: dict[int, np.ndarray] = {}
         return cls(
             constrained,
             [member.trees(X, rows, allowed_sets, given, shared) for member, allowed_sets in pairs],

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from labelchain._base.errors import InputError
+from labelchain._base.types import Table
 from labelchain._links.protocol import Links
 from labelchain._search.allowed import AllowedSets
 from labelchain._search.sets import distinct_sets
@@ -53,11 +53,11 @@ class Member:
 
     def trees(
         self,
-        X: Any,
+        X: Table,
         rows: slice,
         allowed_sets: AllowedSets,
         given: np.ndarray | None,
-        shared: dict[int, Any],
+        shared: dict[int, np.ndarray],
     ) -> ProbabilityTrees:
         """Return the trees of some rows."""
         conditions = allowed_sets.conditions(

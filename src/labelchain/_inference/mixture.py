@@ -8,11 +8,15 @@ import numpy as np
 
 from labelchain._base.errors import InputError
 from labelchain._base.label_names import columns_of
+from labelchain._base.label_values import UNKNOWN
+from labelchain._base.training_data import TrainingData
 from labelchain._inference.member import Member
+from labelchain._links.gated import gated
+from labelchain._links.protocol import Links
 from labelchain._search.allowed import AllowedSets
 from labelchain._search.constraints import Constraints
 from labelchain._search.frontier import list_allowed
-from labelchain._search.sets import all_sets
+from labelchain._search.sets import all_sets, distinct_sets
 from labelchain._search.sums import Listing, full_listing
 
 _CACHED_CONSTRAINTS = 8
@@ -31,12 +35,8 @@ class Mixture:
     def __init__(
         self, members: Sequence[Member], label_names: list[str], seen: np.ndarray, seed: int
     ) -> None:
-        self.members, self.label_names, self.seen, self.seed = (
-            list(members),
-            label_names,
-            seen,
-            seed,
-        )
+        self.members, self.label_names = list(members), label_names
+        self.seen, self.seed = seen, seed
         self.n_labels = len(label_names)
         # Every member can work within the limits of the costliest.
         self.costliest = min((member.links for member in members), key=lambda links: links.costs)
@@ -47,12 +47,27 @@ class Mixture:
         ):
             raise InputError("The chains, label names and training label sets do not match.")
 
+    @classmethod
+    def learned(
+        cls, links: Sequence[Links], orders: Sequence[np.ndarray], data: TrainingData
+    ) -> "Mixture":
+        """Return the distribution of links that were learned from `data`."""
+        members = list(map(Member, links, orders))
+        for at, member in enumerate(members if data.parents else ()):
+            parents = [member.position[list(data.parents[c])].tolist() for c in member.order]
+            members[at] = Member(gated(member.links, parents), member.order)
+        return cls(members, data.label_names, pack_seen(data.Y), data.seed)
+
+    @property
+    def orders(self) -> list[np.ndarray]:
+        return [member.order for member in self.members]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Mixture, (self.members, self.label_names, self.seen, self.seed)
 
     def under(self, constraints: Constraints | None) -> "ConstrainedMixture":
         """Apply constraints. They are parameters, so they may change after `fit`."""
-        constrained = self._constrained.get(check_constraints(constraints))
+        constrained = self._constrained.get(constraints)
         if constrained is None:
             if len(self._constrained) >= _CACHED_CONSTRAINTS:
                 self._constrained.clear()
@@ -92,7 +107,12 @@ class ConstrainedMixture:
         return [sets @ member.to_columns(powers) for member in self.members]
 
 
-def check_constraints(constraints: Any) -> Constraints | None:
+def pack_seen(Y: np.ndarray) -> np.ndarray:
+    """Return the distinct complete rows of Y, eight labels to a byte."""
+    return np.packbits(distinct_sets(Y[(Y != UNKNOWN).all(axis=1)]), axis=1)
+
+
+def check_constraints(constraints: object) -> Constraints | None:
     """Refuse anything but Constraints or None."""
     if constraints is not None and not isinstance(constraints, Constraints):
         raise InputError(f"constraints must be a Constraints object or None, not {constraints!r}.")

@@ -3,27 +3,31 @@
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from labelchain._base.budget import ErrorBoundWarning, SearchBudgetWarning
 from labelchain._base.errors import InputError, NonFiniteLogits
+from labelchain._base.layout import Layout
 from labelchain._base.limits import MAX_RESULT_BYTES
+from labelchain._base.types import Table
 from labelchain._decisions.belief import Belief
 from labelchain._decisions.choices import Choices
-from labelchain._decisions.losses import Loss
+from labelchain._decisions.losses.base import DecidingLoss
 from labelchain._inference import beliefs, mixture_search
 from labelchain._inference.batch import Batch
 from labelchain._inference.conditioning import MOST_GROWTH
 from labelchain._inference.joint import Joint
 from labelchain._inference.results import SearchResult
-from labelchain._search.strategies import Effort, SearchRequest, Strategy
+from labelchain._search.classes.trees import ClassTrees
+from labelchain._search.strategies import Effort, Exact, SearchRequest, Strategy
 from labelchain._search.trees import NO_SET
 
 _USUAL_SIZES, _NODES_A_BLOCK, _MOST_ROWS = 16, 2**23, 1024
-# A quick search is always brief.
+# A quick search has a small budget, so it counts as no nodes when blocks are scheduled.
 _QUICK, _FIRST_ROW = Effort(0, 1), slice(0, 1)
+# Most rows of classes are proved within this many nodes; the rest take the general route.
+_QUICK_CLASS_NODES = 2000
 
 
 def best_sets(
@@ -79,7 +83,7 @@ def modes(batch: Batch, strategy: Strategy) -> np.ndarray:
         except NonFiniteLogits:
             pass
 
-    def write(X: Any, rows: slice, overall: slice) -> None:
+    def write(X: Table, rows: slice, overall: slice) -> None:
         if (left := links.write_modes(X, rows, order, budget, labels[overall])) is not None:
             unproved.append(overall.start + left)
 
@@ -89,13 +93,32 @@ def modes(batch: Batch, strategy: Strategy) -> np.ndarray:
     return labels[:, 0]
 
 
+def class_modes(batch: Batch, strategy: Exact, layout: Layout) -> np.ndarray:
+    """Do as `modes` for multi-class targets, but return each one's code and build no columns."""
+    budget = min(strategy.max_nodes or _QUICK_CLASS_NODES, _QUICK_CLASS_NODES)
+    codes, proved = np.empty((batch.n_rows, len(layout)), np.int64), np.empty(batch.n_rows, bool)
+    order = layout.target_order(batch.mixture.members[0].order)
+    places = slice(None) if (np.diff(order) > 0).all() else order
+
+    def answer(joint: Joint, rows: slice) -> None:
+        trees = joint.trees[0]
+        assert isinstance(trees, ClassTrees)
+        codes[rows, places], proved[rows] = trees.mode_codes(budget)
+
+    batch.run(Effort(budget, 1), answer)
+    if (rest := np.flatnonzero(~proved)).size:
+        found = best_sets(batch.take(rest), strategy, 1, rows_asked=batch.n_rows)
+        codes[rest] = layout.codes(found.labels[:, 0])
+    return codes
+
+
 def _sets_to_find(batch: Batch, k: int) -> int:
     """Search for no more sets than there are."""
     seen = batch.constrained.allowed_sets.seen
     return min(k, 2 ** min(batch.mixture.n_labels, 60) if seen is None else len(seen))
 
 
-def decisions(batch: Batch, loss: Loss, n_samples: int) -> np.ndarray:
+def decisions(batch: Batch, loss: DecidingLoss, n_samples: int) -> np.ndarray:
     """Return the best prediction for a loss that weighs the whole distribution."""
     within = batch.decided_within or batch.constrained
     labels = np.empty((batch.n_rows, batch.mixture.n_labels), np.int64)
@@ -108,7 +131,7 @@ def decisions(batch: Batch, loss: Loss, n_samples: int) -> np.ndarray:
     return labels
 
 
-def judged_decisions(batch: Batch, loss: Loss, n_samples: int) -> SearchResult:
+def judged_decisions(batch: Batch, loss: DecidingLoss, n_samples: int) -> SearchResult:
     """Return `decisions` with their probabilities, their cost, and whether each is proved best."""
     labels = decisions(batch, loss, n_samples)
     nodes = _belief_effort(batch, n_samples, loss.needs_sizes).nodes * len(batch.mixture.members)

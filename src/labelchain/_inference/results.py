@@ -20,6 +20,13 @@ class SearchResult:
         Nodes of the probability tree that the search visited.
     optimal : ndarray of shape (n,)
         True only where the answer is proved to be the most probable one allowed.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> chain = lc.ProbabilisticClassifierChain().fit([[0], [1]], [[0, 1], [1, 0]])
+    >>> chain.search([[1]]).optimal.tolist()
+    [True]
     """
 
     labels: np.ndarray

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from sklearn.base import BaseEstimator
+
 from labelchain._base.errors import InputError
 from labelchain._links.any_classifier import ClassifierLearner
 from labelchain._links.auto.learner import AutoLearner, AutoLinks
@@ -22,7 +24,7 @@ LEARNERS: dict[type, Learners] = {
 }
 
 
-def learner_for(estimator: Any, *, multi_class: bool = False) -> Learner:
+def learner_for(estimator: BaseEstimator | None, *, multi_class: bool = False) -> Learner:
     """Return the learner of an `estimator` parameter. None is `LogisticLinks()`."""
     estimator = LogisticLinks() if estimator is None else estimator
     if type(estimator) in LEARNERS:

@@ -6,8 +6,10 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -18,6 +20,7 @@ from labelchain._base.label_values import as_inputs
 from labelchain._base.seeds import fixed_seed
 from labelchain._base.state import stored_as
 from labelchain._base.training_data import TrainingData
+from labelchain._base.types import Matrix, RandomState, TableLike
 from labelchain._features.coercion import as_numbers, refuse_non_finite
 from labelchain._links.protocol import Learned
 from labelchain._links.scored import LinearLinks
@@ -45,6 +48,13 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
         Warn, and stop, after this many Newton steps.
     random_state : int, RandomState or None
         Seeds the inner folds. None takes the chain's seed, or 0.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(C=10.0))
+    >>> chain.fit([[0], [1], [2], [3]], [[0, 1], [0, 1], [1, 0], [1, 0]]).C_.tolist()
+    [10.0, 10.0]
     """
 
     # Stored models name the class by this path, which outlives any move.
@@ -58,7 +68,7 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
         n_repeats: int = 5,
         tol: float = 1e-5,
         max_iter: int = 100,
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.C = C
         self.n_folds = n_folds
@@ -67,8 +77,19 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
         self.max_iter = max_iter
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit one binary classifier."""
+    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit one binary classifier.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n, features)
+        y : array of shape (n,), with two classes
+        sample_weight : array of shape (n,), optional
+
+        Returns
+        -------
+        self
+        """
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
         check_sparse_structure(X)
         if (kind := type_of_target(y, "y", raise_unknown=True)) != "binary":
@@ -76,7 +97,7 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("y has only one class.")
-        weight = check_sample_weight(sample_weight, len(y))
+        weight = check_sample_weight(sample_weight, len(codes))
         data = TrainingData(X, codes.astype(np.int8)[:, None], ["y"], weight)
         data = data if weight.all() else data.take(np.flatnonzero(weight))
         fit = fit_chain(solver_settings(self, 0), data, np.arange(1), None)
@@ -84,22 +105,49 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
         self.C_, self.n_iter_ = fit.C, fit.n_steps
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return the logit of the second class."""
+    def decision_function(self, X: TableLike) -> np.ndarray:
+        """Return the logit of the second class.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n, features)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", reset=False)
         return X @ self.coef_[0] + self.intercept_[0]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Return the probabilities of both classes."""
+    def predict_proba(self, X: TableLike) -> np.ndarray:
+        """Return the probabilities of both classes.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n, features)
+
+        Returns
+        -------
+        ndarray of shape (n, 2)
+        """
         return expit(self.decision_function(X)[:, None] * [-1, 1])
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the likelier class."""
+    def predict(self, X: TableLike) -> np.ndarray:
+        """Return the likelier class.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n, features)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         is_second = self.decision_function(X) > 0
         return self.classes_[is_second.astype(int)]
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.classifier_tags.multi_class = False
@@ -112,7 +160,7 @@ class LogisticLearner:
 
     estimator: LogisticLinks
 
-    def prepare(self, X: Any, names: Any) -> Any:
+    def prepare(self, X: TableLike, names: np.ndarray | None) -> Matrix:
         X = as_numbers(X)
         check_sparse_structure(X)
         return X

@@ -1,11 +1,13 @@
 """What fitted links offer, and what a learner of links does."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from labelchain._base.training_data import TrainingData
+from labelchain._base.types import Table, TableLike
+from labelchain._features.views import View
 from labelchain._search.allowed import RowConditions
 from labelchain._search.costs import Costs
 from labelchain._search.trees import ProbabilityTrees
@@ -20,22 +22,27 @@ class Links(Protocol):
     @property
     def costs(self) -> Costs: ...
 
-    def prepare(self, X: Any, names: Any) -> Any:
+    @property
+    def views(self) -> Sequence[View]:
+        """How the links read X, if they take more than a matrix and do so themselves."""
+        return ()
+
+    def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         """Return X in the form that `trees` takes. `names` are the training columns, or None."""
 
-    def block_rows(self, X: Any, n_sets: int, n_chains: int) -> int:
+    def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
         """Say how many rows to take at once, with `n_sets` held for each in each chain.
 
         It depends on the job alone, so that results cannot depend on the number of threads.
         """
 
     def trees(
-        self, X: Any, rows: slice, conditions: RowConditions, shared: dict[int, Any]
+        self, X: Table, rows: slice, conditions: RowConditions, shared: dict[int, np.ndarray]
     ) -> ProbabilityTrees:
         """Return some rows' trees. The chains of a mixture may keep common work in `shared`."""
 
     def write_modes(
-        self, X: Any, rows: slice, columns: np.ndarray, max_nodes: int, out: np.ndarray
+        self, X: Table, rows: slice, columns: np.ndarray, max_nodes: int, out: np.ndarray
     ) -> np.ndarray | None:
         """Answer the commonest call without building trees, which costs more than a search does.
 
@@ -50,7 +57,7 @@ class HeldOut(NamedTuple):
 
     rows: np.ndarray
     links: Sequence[Links]
-    X: Any
+    X: Table
 
 
 class Learned(NamedTuple):
@@ -68,7 +75,7 @@ class Learned(NamedTuple):
 class Learner(Protocol):
     """Fits links. Link j of an order predicts column `order[j]` of Y."""
 
-    def prepare(self, X: Any, names: Any) -> Any:
+    def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         """Return X in the form that `learn` takes, or refuse it."""
 
     def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:

@@ -1,13 +1,15 @@
 """Links for the compiled search: logit_j = scorer(x)_j + y @ coupling[:, j]."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from labelchain._base.errors import InputError
 from labelchain._base.state import stored_as
+from labelchain._base.types import State, Table, TableLike
+from labelchain._features.views import View
 from labelchain._scorers.linear import LinearScorer, finite_weights
 from labelchain._scorers.protocol import Scorer
 from labelchain._search.allowed import RowConditions
@@ -40,10 +42,10 @@ class ScoredLinks:
             raise InputError("The links' weights do not form a chain.")
         object.__setattr__(self, "coupling", coupling)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         return {name: value for name, value in vars(self).items() if name != "searchable"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         # Arrays that were sent to another process can arrive read-only, which kernels refuse.
         vars(self).update(state)
         self.__post_init__()
@@ -60,23 +62,27 @@ class ScoredLinks:
     def searchable(self) -> Coupling:
         return Coupling(self.coupling)
 
-    def prepare(self, X: Any, names: Any) -> Any:
+    @property
+    def views(self) -> Sequence[View]:
+        return self.scorer.views
+
+    def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         return self.scorer.prepare(X)
 
-    def block_rows(self, X: Any, n_sets: int, n_chains: int) -> int:
+    def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
         return cached_block_rows(self.scorer, X, self.n_labels, n_sets, n_chains)
 
     def trees(
-        self, X: Any, rows: slice, conditions: RowConditions, shared: dict[int, Any]
+        self, X: Table, rows: slice, conditions: RowConditions, shared: dict[int, np.ndarray]
     ) -> CompiledTrees:
         return CompiledTrees(self.searchable, self.logits(X, rows, shared), conditions)
 
     def write_modes(
-        self, X: Any, rows: slice, columns: np.ndarray, max_nodes: int, out: np.ndarray
+        self, X: Table, rows: slice, columns: np.ndarray, max_nodes: int, out: np.ndarray
     ) -> np.ndarray | None:
         return self.searchable.write_modes(self.logits(X, rows, {}), columns, max_nodes, out)
 
-    def logits(self, X: Any, rows: slice, shared: dict[int, Any]) -> np.ndarray:
+    def logits(self, X: Table, rows: slice, shared: dict[int, np.ndarray]) -> np.ndarray:
         """Return every link's logit with all labels at 0."""
         if (scores := shared.get(id(self.scorer))) is None:
             scores = shared[id(self.scorer)] = self.scorer.score(X, rows)
@@ -104,18 +110,18 @@ class LinearLinks(ScoredLinks):
         if self.scorer.intercept.shape != shape or (self.C is not None and self.C.shape != shape):
             raise InputError("The links' weights do not form a chain.")
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return vars(self.scorer) | {"coupling": self.coupling, "C": self.C}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "LinearLinks":
+    def from_state(cls, state: State) -> "LinearLinks":
         scorer = LinearScorer(state["weights"], state["intercept"])
         return cls(scorer, state["coupling"], state["C"])
 
 
 def cached_block_rows(
     scorer: Scorer,
-    X: Any,
+    X: Table,
     n_logits: int,
     n_sets: int,
     n_chains: int,

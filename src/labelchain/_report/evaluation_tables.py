@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.table import Table
 
 from labelchain._base.messages import listed
-from labelchain._evaluation.predictions import INDEPENDENT, Setting
+from labelchain._evaluation.predictions import INDEPENDENT, Variant
 from labelchain._evaluation.results import Evaluation
 from labelchain._report.terminal import plain_table
 from labelchain._report.text import duration, printable
@@ -22,22 +22,22 @@ def evaluation_output(evaluation: Evaluation) -> Iterator[str | Table]:
     yield printable(heading(evaluation))
     yield methods_table(evaluation)
     yield _more_metrics(evaluation)
-    for setting in others:
-        yield f"{predictions.title(setting)} against {predictions.title(first)}:"
-        yield _differences(evaluation, setting)
+    for variant in others:
+        yield f"{predictions.title(variant)} against {predictions.title(first)}:"
+        yield _differences(evaluation, variant)
     yield _labels(evaluation)
     if (n_labels := len(predictions.label_names)) > _MOST_LABELS:
         yield f"Those are the {_MOST_LABELS} weakest of {n_labels:,}. --report and --json have all."
-    for setting in predictions.featured:
-        if never := evaluation.results[setting]["never_predicted"]:
-            who = f" by {predictions.title(setting)}" if others else ""
+    for variant in predictions.featured:
+        if never := evaluation.results[variant]["never_predicted"]:
+            who = f" by {predictions.title(variant)}" if others else ""
             yield printable(
                 f"Never predicted{who}, {len(never):,} of {n_labels:,}: {listed(never)}."
             )
 
 
 def methods_table(evaluation: Evaluation) -> Table:
-    """Show every setting's losses and cost."""
+    """Show every variant's losses and cost."""
     results = list(evaluation.results.values())
     varying = [key for key in ("learner", "loss") if len({result[key] for result in results}) > 1]
     numeric = [*(METRICS[key].title for key in _IN_METHODS_TABLE), "nodes", "time a row", "proved"]
@@ -56,7 +56,7 @@ def methods_table(evaluation: Evaluation) -> Table:
 
 def _more_metrics(evaluation: Evaluation) -> Table:
     predictions = evaluation.predictions
-    results = [evaluation.results[setting] for setting in predictions.featured]
+    results = [evaluation.results[variant] for variant in predictions.featured]
     rows = [
         [f"accuracy of {target}", *(percent(result["accuracy"][target]) for result in results)]
         for target in predictions.targets
@@ -70,8 +70,8 @@ def _more_metrics(evaluation: Evaluation) -> Table:
     return plain_table(["metric", *titles], rows, titles)
 
 
-def _differences(evaluation: Evaluation, setting: Setting) -> Table:
-    found, header = evaluation.results[setting]["differences"], "difference (95% interval)"
+def _differences(evaluation: Evaluation, variant: Variant) -> Table:
+    found, header = evaluation.results[variant]["differences"], "difference (95% interval)"
     rows = [
         [metric.title, metric.change(found.get(key)), metric.verdict(found.get(key))]
         for key, metric in METRICS.items()
@@ -81,15 +81,15 @@ def _differences(evaluation: Evaluation, setting: Setting) -> Table:
 
 def _labels(evaluation: Evaluation) -> Table:
     predictions = evaluation.predictions
-    results = [evaluation.results[setting] for setting in predictions.featured]
+    results = [evaluation.results[variant] for variant in predictions.featured]
     labels = results[0]["per_label"]
     if len(results) == 1:
         columns = {"precision": (labels, "precision"), "recall": (labels, "recall")}
         columns["F1"] = labels, "f1"
     else:
         columns = {
-            f"F1 of {predictions.title(setting)}": (result["per_label"], "f1")
-            for setting, result in zip(predictions.featured, results, strict=True)
+            f"F1 of {predictions.title(variant)}": (result["per_label"], "f1")
+            for variant, result in zip(predictions.featured, results, strict=True)
         }
     rows = [
         [

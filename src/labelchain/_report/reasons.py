@@ -12,8 +12,10 @@ import numpy as np
 import pandas as pd
 
 from labelchain._base.budget import SearchBudgetWarning
+from labelchain._base.label_values import UNKNOWN
+from labelchain._base.types import Table
 from labelchain._estimators.columns import InputColumns
-from labelchain._estimators.interface import typical_row
+from labelchain._estimators.query import Query
 from labelchain._report.alterations import alterations, altered
 
 _MOST_ALTERATIONS, _ROWS_AT_ONCE = 2000, 250
@@ -30,22 +32,24 @@ class Reason(NamedTuple):
     is_word: bool
 
 
-def reasons(model: Any, X: Any, given: np.ndarray | None) -> dict[str, list[Reason]]:
+def reasons(query: Query, X: Table) -> dict[str, list[Reason]]:
     """Return the reasons of each predicted label, or else of the likeliest; from raising down."""
-    schema = InputColumns(model).schema
+    fitted, given = query.fitted, query.given
+    schema, typical = InputColumns(fitted, fitted.reader).schema, fitted.findings.typical_row
     kinds = (
         dict(zip(schema.feature_names or (), schema.kinds or (), strict=False)) if schema else {}
     )
-    changes = list(islice(alterations(X, typical_row(model), kinds), _MOST_ALTERATIONS + 1))
+    changes = list(islice(alterations(X, typical, kinds), _MOST_ALTERATIONS + 1))
     if len(changes) > _MOST_ALTERATIONS:
         changes.pop()
         warnings.warn(f"Only the first {len(changes):,} words and columns are tried.", stacklevel=1)
-    marginals = model.predict_proba(X, given=given)[0]
+    marginals = query.marginals()[0]
     effects = np.empty((len(changes), len(marginals)))
     for start in range(0, len(changes), _ROWS_AT_ONCE):
         rows = altered(X, changes[start : start + _ROWS_AT_ONCE])
         known = None if given is None else given.repeat(rows.shape[0], axis=0)
-        effects[start : start + _ROWS_AT_ONCE] = marginals - model.predict_proba(rows, given=known)
+        without = Query.of(fitted, query.settings, rows).knowing(known).marginals()
+        effects[start : start + _ROWS_AT_ONCE] = marginals - without
     names: Any = X.columns if isinstance(X, pd.DataFrame) else schema and schema.feature_names
     # LIBSVM files name their features by number, from 0 or from 1.
     first = (schema and schema.first_index) or 0
@@ -54,18 +58,18 @@ def reasons(model: Any, X: Any, given: np.ndarray | None) -> dict[str, list[Reas
         for c in changes
     ]
     return {
-        model.label_names_[label]: [
+        fitted.label_names[label]: [
             Reason(columns[at], changes[at].value, float(effects[at, label]), changes[at].is_word)
             for at in np.argsort(-effects[:, label], kind="stable")
             if abs(effects[at, label]) >= _SMALLEST_EFFECT
         ]
-        for label in _worth_explaining(model, X, given, marginals)
+        for label in _worth_explaining(query, marginals)
     }
 
 
-def _worth_explaining(model: Any, X: Any, given: Any, marginals: np.ndarray) -> np.ndarray:
+def _worth_explaining(query: Query, marginals: np.ndarray) -> np.ndarray:
     with warnings.catch_warnings(action="ignore", category=SearchBudgetWarning):
-        predicted = model.predict(X, given=given)[0] == 1
-    is_open = np.ones(len(marginals), bool) if given is None else np.isnan(given[0])
+        predicted = query.labels()[0] == 1
+    is_open = np.ones(len(marginals), bool) if query.given is None else query.given[0] == UNKNOWN
     ranked = np.flatnonzero(is_open)[np.argsort(-marginals[is_open], kind="stable")]
     return ranked[predicted[ranked]] if predicted[ranked].any() else ranked[:1]

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 from scipy.special import logit
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import has_fit_parameter
 
 from labelchain._base.errors import InputError
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.seeds import seed_unseeded
 from labelchain._base.state import stored_as
+from labelchain._base.types import Matrix
 from labelchain._scorers.task import FoldTask, Trained
 
 _LEAST_PROBABILITY, _LARGEST_SCORE = 1e-3, 30.0
@@ -25,19 +26,19 @@ class ClassifierScorer:
     classifiers: list[list[Any]]
     bases: np.ndarray
 
-    def score(self, X: Any, rows: slice) -> np.ndarray:
+    def score(self, X: Matrix, rows: slice) -> np.ndarray:
         folds = zip(self.classifiers, self.bases, strict=True)
         return np.mean(
             [_lifts(classifiers, bases, X[rows]) for classifiers, bases in folds], axis=0
         )
 
 
-def train_classifiers(template: Any, X: Any, task: FoldTask) -> Trained:
+def train_classifiers(template: BaseEstimator, X: Matrix, task: FoldTask) -> Trained:
     is_weighted = np.ptp(task.weight) > 0
     if is_weighted and not has_fit_parameter(template, "sample_weight"):
         raise InputError(f"The scorer {type(template).__name__} does not take sample_weight.")
 
-    def fitted(rows: np.ndarray, label: int) -> Any:
+    def fitted(rows: np.ndarray, label: int) -> BaseEstimator | None:
         rows = rows[task.Y[rows, label] != UNKNOWN]
         y, classifier = task.Y[rows, label].astype(int), clone(template)
         if len(np.unique(y)) < 2:
@@ -54,7 +55,7 @@ def train_classifiers(template: Any, X: Any, task: FoldTask) -> Trained:
     return Trained(ClassifierScorer(folds, task.bases), lifts)
 
 
-def _lifts(classifiers: list[Any], bases: np.ndarray, X: Any) -> np.ndarray:
+def _lifts(classifiers: list[Any], bases: np.ndarray, X: Matrix) -> np.ndarray:
     lifts = np.zeros((X.shape[0], len(bases)))
     for label, classifier in enumerate(classifiers):
         if hasattr(classifier, "predict_proba"):

@@ -29,6 +29,7 @@ class LinearScorer:
 
     weights: np.ndarray
     intercept: np.ndarray
+    views = ()
 
     def __post_init__(self) -> None:
         # Kernels trust these shapes, and they may come from a file.

@@ -1,12 +1,11 @@
 """Logistic scorers: plain, and with each label's penalty eased on the columns that bear on it."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from labelchain._base.threads import single_threaded_blas
+from labelchain._base.types import Matrix, Sparse, is_sparse
 from labelchain._scorers.logistic.chain import check_size
 from labelchain._scorers.logistic.design import build_design
 from labelchain._scorers.logistic.folds import fit_on_folds, relevance
@@ -16,22 +15,22 @@ from labelchain._scorers.task import FoldTask, Trained, log_loss
 _PROBED_ENTRIES, _FEWEST_PROBED_ROWS = 1_000_000, 500
 
 
-def train_logistic(X: Any, task: FoldTask, *, by_relevance: bool = False) -> Trained:
+def train_logistic(X: Matrix, task: FoldTask, *, by_relevance: bool = False) -> Trained:
     check_size(X.shape[1], task.n_labels)
     n_rows = X.shape[0]
     with single_threaded_blas():
         no_labels = np.zeros((n_rows, 1), np.int8)
         design = build_design(X, no_labels, task.weight, np.arange(n_rows), turn=not by_relevance)
-    row_energy = np.square(X.data).sum() / n_rows if sparse.issparse(X) else X.var(axis=0).sum()
+    row_energy = np.square(X.data).sum() / n_rows if is_sparse(X) else X.var(axis=0).sum()
     first_C = (0.03 if by_relevance else 0.3) / max(row_energy, 1e-3)
     return Trained(*fit_on_folds(design, task, first_C, relevance if by_relevance else None))
 
 
-def train_relevance(X: Any, task: FoldTask) -> Trained:
+def train_relevance(X: Matrix, task: FoldTask) -> Trained:
     return train_logistic(X, task, by_relevance=True)
 
 
-def train_either(X: Any, task: FoldTask) -> Trained:
+def train_either(X: Sparse, task: FoldTask) -> Trained:
     """Relevance suits labels that a few columns decide. Try both ways on a part of the data."""
     labels = np.argsort(-task.positives, kind="stable")[:: -(-task.n_labels // WIDTH)]
     rows = np.random.default_rng(task.seed).permutation(len(task.Y))

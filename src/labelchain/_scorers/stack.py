@@ -1,34 +1,20 @@
 """The stack: several scorers, each on its view of X, blended into one logit a label."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from labelchain._base.arrays import take_rows
 from labelchain._base.errors import InputError
 from labelchain._base.state import damaged, stored_as
-from labelchain._features.views import as_raw_table
+from labelchain._base.types import Table, TableLike
+from labelchain._features.views import View, Viewed, as_raw_table
 from labelchain._scorers.task import LiftScorer
 
-# This makes blocks of up to 256 rows, which pay for the calls that each scorer costs.
+# Each scorer costs a few Python calls a block. This gives blocks of 256 rows, which repay them.
 _ROW_COST = 2**12
 # Past here a probability is 0 or 1 for every purpose.
 _LARGEST_LOGIT = 50.0
-
-
-@dataclass(frozen=True)
-class Viewed:
-    """Rows that a stack need not transform: a matrix for each of its views."""
-
-    matrices: list[Any]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.matrices[0].shape
-
-    def __getitem__(self, rows: Any) -> "Viewed":
-        return Viewed([matrix[rows] for matrix in self.matrices])
 
 
 @stored_as("stack")
@@ -36,7 +22,7 @@ class Viewed:
 class Stack:
     """Scorer s reads `views[reads[s]]`, and its lifts count `weights[s]` times."""
 
-    views: list[Any]
+    views: list[View]
     scorers: list[LiftScorer]
     reads: list[int]
     weights: np.ndarray
@@ -48,18 +34,16 @@ class Stack:
             raise damaged("weights")
         if len(self.reads) != shape[0] or not set(self.reads) <= set(range(len(self.views))):
             raise damaged("reads")
-        if not self.views or not all(hasattr(view, "transform") for view in self.views):
+        if not self.views:
             raise damaged("views")
-        if not all(hasattr(scorer, "score") for scorer in self.scorers):
-            raise damaged("scorers")
 
-    def prepare(self, X: Any) -> Any:
+    def prepare(self, X: TableLike) -> Table:
         return as_raw_table(X)
 
-    def row_cost(self, X: Any) -> int:
+    def row_cost(self, X: Table) -> int:
         return _ROW_COST
 
-    def score(self, X: Any, rows: slice) -> np.ndarray:
+    def score(self, X: Table | Viewed, rows: slice) -> np.ndarray:
         n_rows = rows.stop - rows.start
         X, everything = X if n_rows == X.shape[0] else take_rows(X, rows), slice(0, n_rows)
         matrices = {

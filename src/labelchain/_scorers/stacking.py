@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from labelchain._base.cluster import run_jobs
 from labelchain._base.errors import InputError
 from labelchain._base.progress import report_progress
 from labelchain._base.threads import single_threaded_blas
+from labelchain._base.training_data import TrainingData
+from labelchain._base.types import Matrix, Table
 from labelchain._features.characters import CharacterGrams
 from labelchain._features.embedding import Embedding
-from labelchain._features.views import TextView, fit_main_view, joined_texts
+from labelchain._features.views import TextView, View, fit_main_view, joined_texts, text_columns
 from labelchain._scorers.blend import fit_blend
 from labelchain._scorers.classifiers import train_classifiers
 from labelchain._scorers.kernel import train_kernel
@@ -24,40 +28,81 @@ from labelchain._scorers.trees.boosting import train_boosting
 from labelchain._scorers.trees.forest import train_forest
 
 
-class Kind(NamedTuple):
+class StackOptions(NamedTuple):
+    """The parameters of `AutoLinks`. Without `scorers`, all that suit the data are tried."""
+
+    scorers: Sequence[str | BaseEstimator] | None = None
+    embedding: str | PathLike[str] | None = None
+
+
+class ViewKind(NamedTuple):
+    """How to fit a view, from X and its text columns. It gives None without what it `needs`."""
+
+    fit: Callable[[Table, list[str], StackOptions], View | None]
+    needs: str
+
+
+class ScorerKind(NamedTuple):
     """How to train a scorer, the view that it reads, and whether it suits that view's matrix.
 
     `train` returns None if the data gives it nothing to learn.
     """
 
-    train: Callable[[Any, FoldTask], Trained | None]
+    train: Callable[[Matrix, FoldTask], Trained | None]
     view: str = "columns"
-    suits: Callable[[Any], bool] = lambda matrix: True
+    suits: Callable[[Matrix], bool] = lambda matrix: True
 
 
-SCORERS = {
-    "logistic": Kind(train_logistic),
-    "relevance": Kind(train_relevance, suits=sparse.issparse),
-    "characters": Kind(train_either, "characters"),
-    # On many rows of words, the landmarks that it can afford are too few to matter.
-    "rbf": Kind(train_kernel, suits=lambda X: not sparse.issparse(X) or X.shape[0] <= 5000),
-    "forest": Kind(train_forest),
-    "boosting": Kind(train_boosting),
-    "embedding": Kind(train_logistic, "embedding"),
-    "embedding-rbf": Kind(train_kernel, "embedding"),
+def _raw_text(X: Table, texts: list[str], options: StackOptions) -> View | None:
+    return TextView(texts, None) if texts else None
+
+
+def _characters(X: Table, texts: list[str], options: StackOptions) -> View | None:
+    return TextView(texts, CharacterGrams.fit(joined_texts(X, texts))) if texts else None
+
+
+def _embedded(X: Table, texts: list[str], options: StackOptions) -> View | None:
+    if options.embedding is None:
+        return None
+    if not texts:
+        raise InputError("An embedding model needs a column of text, and there is none.")
+    return TextView(texts, Embedding.fetch(options.embedding))
+
+
+# Beside these there is always "columns". A view is fitted only if some scorer reads it.
+VIEWS = {
+    "embedding": ViewKind(_embedded, "an embedding model"),
+    "characters": ViewKind(_characters, "a column of text"),
+    "text": ViewKind(_raw_text, "a column of text"),
 }
-_NEEDS = {"characters": "a column of text", "embedding": "an embedding model"}
+SCORERS = {
+    "logistic": ScorerKind(train_logistic),
+    "relevance": ScorerKind(train_relevance, suits=sparse.issparse),
+    "characters": ScorerKind(train_either, "characters"),
+    # On many rows of words, the landmarks that it can afford are too few to matter.
+    "rbf": ScorerKind(train_kernel, suits=lambda X: not sparse.issparse(X) or X.shape[0] <= 5000),
+    "forest": ScorerKind(train_forest),
+    "boosting": ScorerKind(train_boosting),
+    "embedding": ScorerKind(train_logistic, "embedding"),
+    "embedding-rbf": ScorerKind(train_kernel, "embedding"),
+}
 
 
 class Stacked(NamedTuple):
-    """A stack, its out-of-fold logits, and a line that says what is in it."""
+    """A stack, and a line that says what is in it.
+
+    Its out-of-fold `logits` are of the training `rows` that every scorer held out, which `task`
+    deals into folds. All that is learned from them must keep to those rows.
+    """
 
     stack: Stack
-    logits: np.ndarray
     note: str
+    rows: np.ndarray
+    task: FoldTask
+    logits: np.ndarray
 
 
-def check_scorers(scorers: Any) -> None:
+def check_scorers(scorers: object) -> None:
     if scorers is None:
         return
     if not isinstance(scorers, list | tuple) or not scorers:
@@ -73,25 +118,22 @@ def check_scorers(scorers: Any) -> None:
             )
 
 
-def fit_stack(X: Any, task: FoldTask, scorers: Sequence[Any] | None, embedding: Any) -> Stacked:
-    """Without `scorers`, try all that suit the data."""
-    views = _fit_views(X, scorers, embedding)
-    if scorers is None:
-        chosen = [(name, kind) for name, kind in SCORERS.items() if kind.view in views]
-    else:
-        chosen = [_named_kind(scorer, views) for scorer in scorers]
-    matrices = {name: _matrix(view, X, task.n_threads) for name, view in views.items()}
-    chosen = [(name, kind) for name, kind in chosen if scorers or kind.suits(matrices[kind.view])]
-    jobs, results = [(kind.train, kind.view) for _, kind in chosen], dict[int, Trained | None]()
-    report_progress(f"Training {chosen[0][0]}", 0)
-    for number, result in run_jobs(_train, (matrices, task), jobs):
-        results[number] = result
-        waiting = [name for at, (name, _) in enumerate(chosen) if at not in results]
-        report_progress(f"Training {[*waiting, 'the blend'][0]}", len(results) / (len(jobs) + 1))
+def fit_stack(data: TrainingData, options: StackOptions) -> Stacked:
+    """Train each scorer on inner folds, and blend them on their out-of-fold lifts."""
+    task, chosen = FoldTask.of(data), list(map(_named_kind, options.scorers or SCORERS))
+    views = _fit_views(data.X, {kind.view for _, kind in chosen}, options)
+    for name, kind in chosen:
+        if options.scorers and kind.view not in views:
+            raise InputError(f"The scorer {name!r} needs {VIEWS[kind.view].needs}.")
+    matrices = {name: view.transform(data.X, task.n_threads) for name, view in views.items()}
+    if not options.scorers:
+        chosen = [(n, k) for n, k in chosen if k.view in views and k.suits(matrices[k.view])]
+    trained, rows = _train_all(chosen, matrices, task), np.arange(len(data.Y))
     del matrices
-    trained = {number: one for number, one in sorted(results.items()) if one is not None}
-    if not trained:
-        raise InputError(f"There are too few rows of each label for {chosen[0][0]} alone.")
+    if any(one.one_fold for one in trained.values()):
+        rows = task.within(0)
+        task = FoldTask.of(data.take(rows))
+        trained = {at: one._replace(lifts=one.lifts[rows]) for at, one in trained.items()}
     with single_threaded_blas():
         blend = fit_blend(list(trained.values()), task)
     weights = {at: own for at, own in zip(trained, blend.weights, strict=True) if own.any()}
@@ -103,42 +145,41 @@ def fit_stack(X: Any, task: FoldTask, scorers: Sequence[Any] | None, embedding: 
     stack = Stack([views[name] for name in used], scored, reads, kept, blend.intercept)
     pulls = {at: float(own @ trained[at].lifts.std(axis=0)) for at, own in weights.items()}
     note = _note([name for name, _ in chosen], pulls)
-    return Stacked(stack, bounded(blend.logits(list(trained.values()))), note)
+    return Stacked(stack, note, rows, task, bounded(blend.logits(list(trained.values()))))
 
 
-def _fit_views(X: Any, scorers: Sequence[Any] | None, embedding: Any) -> dict[str, Any]:
-    main = fit_main_view(X)
-    views: dict[str, Any] = {"columns": main}
-    texts = getattr(main, "text_columns", [])
-    names = SCORERS if scorers is None else [name for name in scorers if isinstance(name, str)]
-    wanted = {SCORERS[name].view for name in names}
-    if embedding is not None:
-        if not texts:
-            raise InputError("An embedding model needs a column of text, and there is none.")
-        if "embedding" not in wanted:
-            raise InputError("An embedding model needs 'embedding' among the scorers.")
-        views["embedding"] = TextView(texts, Embedding.fetch(embedding))
-    if texts and "characters" in wanted:
-        views["characters"] = TextView(texts, CharacterGrams.fit(joined_texts(X, texts)))
+def _fit_views(X: Table, wanted: set[str], options: StackOptions) -> dict[str, View]:
+    if options.embedding is not None and "embedding" not in wanted:
+        raise InputError("An embedding model needs 'embedding' among the scorers.")
+    views = {"columns": fit_main_view(X)}
+    for name, kind in VIEWS.items():
+        if name in wanted and (view := kind.fit(X, text_columns(views["columns"]), options)):
+            views[name] = view
     return views
 
 
-def _matrix(view: Any, X: Any, n_threads: int) -> Any:
-    """An embedding is slow enough to want threads; in prediction, the blocks have them."""
-    if isinstance(view, TextView) and isinstance(view.encoder, Embedding):
-        return view.encoder.transform(joined_texts(X, view.columns), n_threads)
-    return view.transform(X)
+def _named_kind(scorer: str | BaseEstimator) -> tuple[str, ScorerKind]:
+    if isinstance(scorer, str):
+        return scorer, SCORERS[scorer]
+    return type(scorer).__name__, ScorerKind(partial(train_classifiers, scorer))
 
 
-def _named_kind(scorer: Any, views: dict[str, Any]) -> tuple[str, Kind]:
-    if not isinstance(scorer, str):
-        return type(scorer).__name__, Kind(partial(train_classifiers, scorer))
-    if (view := SCORERS[scorer].view) not in views:
-        raise InputError(f"The scorer {scorer!r} needs {_NEEDS[view]}.")
-    return scorer, SCORERS[scorer]
+def _train_all(
+    chosen: list[tuple[str, ScorerKind]], matrices: dict[str, Matrix], task: FoldTask
+) -> dict[int, Trained]:
+    """Return the scorers that learned something, by their places in `chosen`."""
+    jobs, results = [(kind.train, kind.view) for _, kind in chosen], dict[int, Trained | None]()
+    report_progress(f"Training {chosen[0][0]}", 0)
+    for number, result in run_jobs(_train, (matrices, task), jobs):
+        results[number] = result
+        waiting = [name for at, (name, _) in enumerate(chosen) if at not in results]
+        report_progress(f"Training {[*waiting, 'the blend'][0]}", len(results) / (len(jobs) + 1))
+    if not any(results.values()):
+        raise InputError(f"There are too few rows of each label for {chosen[0][0]} alone.")
+    return {number: one for number, one in sorted(results.items()) if one is not None}
 
 
-def _train(shared: tuple[dict[str, Any], FoldTask], job: tuple[Any, str]) -> Trained | None:
+def _train(shared: tuple[dict[str, Matrix], FoldTask], job: tuple[Any, str]) -> Trained | None:
     (matrices, task), (train, view) = shared, job
     return train(matrices[view], task)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from labelchain._base.folds import balanced_folds
 from labelchain._base.label_values import class_weights, constant_logit
 from labelchain._base.threads import count_threads
 from labelchain._base.training_data import TrainingData
+from labelchain._base.types import Matrix
 
 _N_FOLDS = 5
 
@@ -51,8 +52,8 @@ class FoldTask:
     def bases(self) -> np.ndarray:
         """Each label's logit with no features, (folds, labels), without each fold.
 
-        Scorers are measured from these. A fold that holds more of a label leaves less of it to
-        learn from, so a score that included its base would give the held-out labels away.
+        A lift is measured from these. If a fold happens to hold many of a label's rows, the other
+        folds hold few, so a logit that included their rate would hint at the held-out labels.
         """
         parts = (self.fold != number for number in range(self.n_folds))
         return np.array([constant_logit(*class_weights(self.Y[p], self.weight[p])) for p in parts])
@@ -67,19 +68,21 @@ class FoldTask:
 class LiftScorer(Protocol):
     """A scorer inside a stack. It must be safe to call from several threads at once."""
 
-    def score(self, X: Any, rows: slice) -> np.ndarray:
+    def score(self, X: Matrix, rows: slice) -> np.ndarray:
         """Return the lifts of some rows of a view's matrix: logits less the base logits."""
 
 
 class Trained(NamedTuple):
     """A scorer, and its out-of-fold lifts.
 
-    `covers` marks the labels that it scores, if not all; the others have a lift of 0.
+    `covers` marks the labels that it scores, if not all; the others have a lift of 0. A scorer
+    that is too dear to train for each fold holds out the first alone, and sets `one_fold`.
     """
 
     scorer: LiftScorer
     lifts: np.ndarray
     covers: np.ndarray | None = None
+    one_fold: bool = False
 
 
 def log_loss(logits: np.ndarray, Y: np.ndarray, weight: np.ndarray) -> float:

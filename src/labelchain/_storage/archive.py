@@ -64,9 +64,10 @@ def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
     return archive.read(member)
 
 
-def _checked_version(document: Any, path: Path) -> dict[str, Any]:
-    version = document.get("format_version") if isinstance(document, dict) else None
-    if type(version) is not int or version < 1:
+def _checked_version(document: object, path: Path) -> dict[str, Any]:
+    if not isinstance(document, dict):
+        raise zipfile.BadZipFile
+    if type(version := document.get("format_version")) is not int or version < 1:
         raise zipfile.BadZipFile
     if version > FORMAT_VERSION:
         raise InputError(

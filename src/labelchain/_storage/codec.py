@@ -29,7 +29,7 @@ class Encoder:
         # Records by identity, each with its number, and kept alive so that the identity holds.
         self._written: dict[int, tuple[int, Any]] = {}
 
-    def encode(self, value: Any) -> Any:
+    def encode(self, value: Any) -> object:
         if isinstance(value, np.generic):
             value = value.item()
         elif isinstance(value, PurePath):
@@ -54,7 +54,7 @@ class Encoder:
             return self.encode(value.tolist())
         return {"skops": self._add(_dump_foreign(value))}
 
-    def _record(self, value: Any) -> Any:
+    def _record(self, value: object) -> object:
         """A part that several chains share is written once."""
         if id(value) in self._written:
             return {"same": self._written[id(value)][0]}
@@ -71,7 +71,7 @@ class Encoder:
         return len(self.blobs) - 1
 
 
-def _dump_foreign(value: Any) -> bytes:
+def _dump_foreign(value: object) -> bytes:
     import skops.io  # Slow to import, and the built-in learners never need it.
 
     try:
@@ -132,7 +132,7 @@ class Decoder:
             raise InputError("An array is malformed.")
         return np.frombuffer(self._blobs.pop(blob), dtype).reshape(shape).copy()
 
-    def _foreign(self, blob: bytes) -> Any:
+    def _foreign(self, blob: bytes) -> object:
         if not _is_skops(blob):
             raise InputError("A stored estimator is malformed.")
         import skops.io

@@ -13,7 +13,7 @@ def check_field_types(kind: type, state: dict[str, Any]) -> None:
             raise damaged(name)
 
 
-def _fits(value: Any, hint: Any) -> bool:
+def _fits(value: object, hint: Any) -> bool:
     origin, arguments = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
         return any(_fits(value, option) for option in arguments)

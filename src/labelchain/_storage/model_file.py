@@ -3,7 +3,6 @@
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -13,17 +12,25 @@ from labelchain._base.errors import InputError
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.ensemble import ChainEnsemble
 from labelchain._estimators.multi_target import MultiTargetChain
+from labelchain._estimators.predictor import Predictor
 from labelchain._storage.archive import read_archive, write_archive
 from labelchain._storage.codec import Decoder, Encoder, UntrustedTypes
 
 _MODELS = (ProbabilisticClassifierChain, ChainEnsemble, MultiTargetChain)
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted chain or ensemble, or a Pipeline that ends in one, to one file.
+def save(model: Predictor | Pipeline, path: str | os.PathLike[str]) -> None:
+    """Write a model to one file: ours as plain arrays and JSON, and other estimators by skops.
 
-    The file is replaced only once it is complete. Built-in learners and features are stored as
-    plain arrays and JSON, and other estimators by skops.
+    Parameters
+    ----------
+    model : a fitted chain or ensemble, or a Pipeline that ends in one
+    path : str or path
+        An earlier file is replaced only once the new one is complete.
+
+    Returns
+    -------
+    None
     """
     if (last := _last_step(model)) is None:
         raise InputError(f"save takes a chain or an ensemble, not {type(model).__name__}.")
@@ -33,11 +40,18 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     write_archive(Path(path).expanduser(), document, encoder.blobs)
 
 
-def load(path: str | os.PathLike[str], *, trusted: Collection[str] = ()) -> Any:
+def load(path: str | os.PathLike[str], *, trusted: Collection[str] = ()) -> Predictor | Pipeline:
     """Read a model that `save` or `labelchain train` wrote. No code in the file is run.
 
-    `trusted` names the types, beyond those that skops trusts by default, that may be rebuilt.
-    If any is missing, the error lists them.
+    Parameters
+    ----------
+    path : str or path
+    trusted : list of type names
+        Those that may be rebuilt, beyond what skops trusts. If any is missing, the error lists it.
+
+    Returns
+    -------
+    the chain, ensemble or Pipeline that was saved
     """
     path = Path(path).expanduser()
     if isinstance(trusted, str | bool):
@@ -59,6 +73,6 @@ def load(path: str | os.PathLike[str], *, trusted: Collection[str] = ()) -> Any:
     return model
 
 
-def _last_step(model: Any) -> Any:
+def _last_step(model: Predictor | Pipeline) -> Predictor | None:
     last = model[-1] if type(model) is Pipeline else model
     return last if type(last) in _MODELS else None

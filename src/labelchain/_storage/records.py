@@ -24,22 +24,24 @@ from labelchain._base.errors import InputError, check_count
 from labelchain._base.hierarchy import Hierarchy
 from labelchain._base.limits import MAX_CHAINS, MAX_LABELS
 from labelchain._base.state import PARTS, are_names
+from labelchain._base.types import State
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.ensemble import ChainEnsemble
 from labelchain._estimators.findings import Findings
+from labelchain._estimators.fitted import FittedChain
 from labelchain._estimators.multi_target import MultiTargetChain
+from labelchain._estimators.predictor import Predictor, fitted_of, plan_of, with_fit
+from labelchain._estimators.reader import Reader
 from labelchain._estimators.targets import Targets
 from labelchain._inference.member import Member
 from labelchain._inference.mixture import Mixture
 from labelchain._io.schema import Schema
 from labelchain._storage.field_types import check_field_types
 
-Fields = dict[str, Any]
-
 
 class Record(NamedTuple):
     kind: type
-    fields: Callable[[Any], Fields]
+    fields: Callable[[Any], State]
     build: Callable[..., Any]
 
 
@@ -47,29 +49,31 @@ def _attributes(kind: type, *names: str, build: Callable[..., Any]) -> Record:
     return Record(kind, lambda value: {name: getattr(value, name) for name in names}, build)
 
 
-def _estimator(kind: Any, state: Callable[[Any], Fields], restore: Callable[..., Any]) -> Record:
+def _estimator(
+    kind: type[Any], state: Callable[[Any], State], restore: Callable[..., Any]
+) -> Record:
     """An estimator is its parameters and, once fitted, its state."""
 
-    def fields(estimator: Any) -> Fields:
+    def fields(estimator: BaseEstimator) -> State:
         fitted = any(name.endswith("_") for name in vars(estimator))
         return {
             "params": estimator.get_params(False),
             "state": state(estimator) if fitted else None,
         }
 
-    def build(params: Fields, state: Fields | None) -> Any:
+    def build(params: State, state: State | None) -> object:
         return kind(**params) if state is None else restore(kind(**params), **state)
 
     return Record(kind, fields, build)
 
 
-def _part(kind: Any) -> Record:
+def _part(kind: type[Any]) -> Record:
     if issubclass(kind, BaseEstimator):
         return _estimator(kind, _state_of, _restore_estimator)
     return Record(kind, _state_of, partial(_restore_value, kind))
 
 
-def _state_of(part: Any) -> Fields:
+def _state_of(part: object) -> State:
     if hasattr(part, "to_state"):
         return part.to_state()
     if dataclasses.is_dataclass(part):
@@ -77,14 +81,14 @@ def _state_of(part: Any) -> Fields:
     return {name: value for name, value in vars(part).items() if _is_fitted_attribute(name)}
 
 
-def _restore_value(kind: Any, /, **state: Any) -> Any:
+def _restore_value(kind: type[Any], /, **state: object) -> object:
     if hasattr(kind, "from_state"):
         return kind.from_state(state)
     check_field_types(kind, state)
     return kind(**state)
 
 
-def _restore_estimator(unfitted: Any, /, **state: Any) -> Any:
+def _restore_estimator(unfitted: BaseEstimator, /, **state: object) -> object:
     if hasattr(unfitted, "from_state"):
         return unfitted.from_state(state).set_params(**unfitted.get_params(False))
     vars(unfitted).update({name: state[name] for name in filter(_is_fitted_attribute, state)})
@@ -95,70 +99,68 @@ def _is_fitted_attribute(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def _model_state(model: Any) -> Fields:
-    mixture, names = model._mixture, getattr(model, "feature_names_in_", None)
-    schema = model._schema
-    return {
+def _model_state(model: Predictor) -> State:
+    fitted = fitted_of(model)
+    mixture, reader = fitted.mixture, fitted.reader
+    return ({} if fitted.targets is None else {"targets": fitted.targets}) | {
         "chains": [{"links": member.links, "order": member.order} for member in mixture.members],
         "label_names": mixture.label_names,
         "seen": mixture.seen,
         "seed": mixture.seed,
-        "n_features": getattr(model, "n_features_in_", None),
-        "feature_names": None if names is None else list(names),
-        "transformer": model.transformer_,
-        "schema": None if schema is None else schema.to_state(),
-        "parents": None if model._hierarchy is None else model._hierarchy.parents,
-        "findings": model._findings,
+        "n_features": reader.n_features,
+        "feature_names": None if reader.feature_names is None else list(reader.feature_names),
+        "transformer": reader.transformer,
+        "schema": None if fitted.schema is None else fitted.schema.to_state(),
+        "parents": None if fitted.hierarchy is None else fitted.hierarchy.parents,
+        "findings": fitted.findings,
     }
 
 
-def _restore_model(model: Any, **state: Any) -> Any:
-    label_names, seen, names = state["label_names"], state["seen"], state["feature_names"]
+def _restore_model(model: Predictor, **state: Any) -> Predictor:
+    label_names, seen = state["label_names"], state["seen"]
     check_count("the number of chains", len(state["chains"]), 1, MAX_CHAINS)
     check_count("the number of labels", len(label_names), 1, MAX_LABELS)
     if not are_names(label_names) or seen.dtype != np.uint8:
         raise InputError("The labels are malformed.")
-    if not isinstance(model._options, ProbabilisticClassifierChain):
-        raise InputError("The ensemble has no chain.")
-    _require_method([state["transformer"]], "transform")
     members = [Member(**chain) for chain in state["chains"]]
-    seed = check_count("the seed", state["seed"], 0, 2**32)
-    # Format 1 has neither of these.
-    hierarchy = _hierarchy(state.get("parents"), label_names)
-    findings = Findings.check(state.get("findings", Findings()), len(label_names))
-    model._adopt(
-        Mixture(members, label_names, seen, seed), state["transformer"], hierarchy, findings
+    mixture = Mixture(members, label_names, seen, check_count("the seed", state["seed"], 0, 2**32))
+    fitted = FittedChain(
+        _reader(plan_of(model).owner, state),
+        mixture,
+        # Format 1 has no parents and no findings.
+        _hierarchy(state.get("parents"), label_names),
+        _targets(state["targets"], mixture) if isinstance(model, MultiTargetChain) else None,
+        Findings.check(state.get("findings", Findings()), len(label_names)),
+        None if state["schema"] is None else Schema.from_state(state["schema"]),
     )
-    if state["n_features"] is not None or state["transformer"] is None:
-        model.n_features_in_ = check_count("n_features", state["n_features"], 1, sys.maxsize)
-    if names is not None:
-        if not are_names(names) or len(names) != model.n_features_in_:
-            raise InputError("The feature names are malformed.")
-        model.feature_names_in_ = np.array(names, object)
-    if state["schema"] is not None:
-        model._schema = Schema.from_state(state["schema"])
-    return model
+    return with_fit(model, fitted)
 
 
-def _targets_state(model: MultiTargetChain) -> Fields:
-    return {"targets": model._chain.targets, **_model_state(model._chain)}
+def _reader(owner: str, state: State) -> Reader:
+    transformer, count, names = state["transformer"], state["n_features"], state["feature_names"]
+    _require_method([transformer], "transform")
+    if count is not None or transformer is None:
+        count = check_count("n_features", count, 1, sys.maxsize)
+    if names is not None and not (are_names(names) and len(names) == count):
+        raise InputError("The feature names are malformed.")
+    return Reader(owner, transformer, count, None if names is None else np.array(names, object))
 
 
-def _restore_targets(model: MultiTargetChain, targets: Targets, **state: Any) -> MultiTargetChain:
-    chain = _restore_model(model._unfitted(targets), **state)
-    (member,), layout = chain._mixture.members, targets.layout
+def _targets(targets: Targets, mixture: Mixture) -> Targets:
+    (member,), layout = mixture.members, targets.layout
+    found, wanted = vars(member.links)["layout"], layout.reordered(member.order)
     fits = (
-        chain.label_names_ == targets.column_names
+        mixture.label_names == targets.column_names
         and np.array_equal(layout.column_order(layout.target_order(member.order)), member.order)
-        and np.array_equal(member.links.layout.owners, layout.reordered(member.order).owners)
-        and np.array_equal(member.links.layout.sizes, layout.reordered(member.order).sizes)
+        and np.array_equal(found.owners, wanted.owners)
+        and np.array_equal(found.sizes, wanted.sizes)
     )
     if not fits:
         raise InputError("The links do not fit the targets.")
-    return model._adopt(chain)
+    return targets
 
 
-def _hierarchy(parents: Any, names: list[str]) -> Hierarchy | None:
+def _hierarchy(parents: list[list[int]] | None, names: list[str]) -> Hierarchy | None:
     if parents is None:
         return None
     check_count("the number of parent lists", len(parents), len(names), len(names))
@@ -179,7 +181,9 @@ def _build_pipeline(steps: list[tuple[str, Any]]) -> Pipeline:
     return Pipeline([(str(name), step) for name, step in steps])
 
 
-def _build_csr(data: Any, indices: Any, indptr: Any, shape: Any) -> sparse.csr_array:
+def _build_csr(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: tuple[int, int]
+) -> sparse.csr_array:
     matrix = sparse.csr_array((data, indices, indptr), shape)
     check_sparse_structure(matrix)
     return matrix
@@ -190,7 +194,7 @@ def records() -> dict[str, Record]:
     return {
         "chain": _estimator(ProbabilisticClassifierChain, _model_state, _restore_model),
         "ensemble": _estimator(ChainEnsemble, _model_state, _restore_model),
-        "multi_target": _estimator(MultiTargetChain, _targets_state, _restore_targets),
+        "multi_target": _estimator(MultiTargetChain, _model_state, _restore_model),
         "pipeline": _attributes(Pipeline, "steps", build=_build_pipeline),
         "csr": _attributes(
             sparse.csr_array, "data", "indices", "indptr", "shape", build=_build_csr

@@ -12,7 +12,7 @@ Tally = dict[str, float]
 def tally_split(comparison: Comparison, split: Split) -> dict[str, Tally]:
     """Score every method on one split. With `exact` among them, also count who found its mode."""
     truth, tallies = comparison.Y[split[1]].astype(float), {}
-    answers = {setting.method: found for setting, found in answer_split(comparison, split).items()}
+    answers = {variant.method: found for variant, found in answer_split(comparison, split).items()}
     for method, found in answers.items():
         terms = set_terms(truth, found.labels)
         tallies[method] = {name: float(term.sum()) for name, term in terms.items()} | {

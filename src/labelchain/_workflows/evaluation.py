@@ -10,8 +10,8 @@ import pandas as pd
 from labelchain._base.errors import InputError
 from labelchain._base.progress import Progress
 from labelchain._decisions.losses import as_loss
-from labelchain._estimators.interface import settings_of, targets_of
-from labelchain._estimators.multi_target import MultiTargetChain
+from labelchain._estimators.predictor import Predictor, plan_of, planned
+from labelchain._estimators.targets import Targets
 from labelchain._evaluation.out_of_fold import (
     Comparison,
     cross_predict,
@@ -62,10 +62,12 @@ def evaluate(
         own.learner: own.build(data, replace(decision, loss=losses[0]), impute=has_gaps)
         for own in _recipes(recipe, learners)
     }
+    plan, _ = planned(models[learners[0]], pd.DataFrame(data.Y, columns=data.label_names))
     comparison = Comparison(
         models,
         X,
-        *_truth(next(iter(models.values())), Y, data.label_names),
+        *_truth(plan.targets, Y, data.label_names),
+        plan.targets,
         losses,
         names,
         groups=data.groups if test is None else None,
@@ -86,7 +88,8 @@ def score(
     comparison = Comparison(
         {learner_name(saved.model): saved.model},
         features,
-        *_truth(saved.model, dataset.Y, saved.model.label_names_),
+        *_truth(saved.fitted.targets, dataset.Y, saved.fitted.label_names),
+        saved.fitted.targets,
         _listed(loss) if loss else (),
         methods,
     )
@@ -94,20 +97,23 @@ def score(
     return Evaluation(predict_fitted(comparison), dataset.X, *size, f"a saved model on {data}")
 
 
-def learner_name(model: Any) -> str:
+def learner_name(model: Predictor) -> str:
     """Return the value of `--learner` that gives such a model, or else its classifier's name."""
-    chain = model if isinstance(model, MultiTargetChain) else settings_of(model)
+    chain = plan_of(model)
     if isinstance(chain.estimator, TreeClassifier):
         return str(chain.estimator.kind)
     name = "LogisticLinks" if chain.estimator is None else type(chain.estimator).__name__
-    steps = getattr(chain.transformer, "steps", [("only", chain.transformer)])
+    steps: list[tuple[str, object]] = getattr(
+        chain.transformer, "steps", [("only", chain.transformer)]
+    )
     linear = "rbf" if isinstance(steps[-1][1], RbfFeatures) else "logistic"
     return {"LogisticLinks": linear, "AutoLinks": "auto"}.get(name, name)
 
 
-def _truth(model: Any, Y: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:
+def _truth(
+    targets: Targets | None, Y: np.ndarray, names: list[str]
+) -> tuple[np.ndarray, list[str]]:
     """Return a data set's Y as the model's columns, with their names."""
-    targets = targets_of(model)
     return (Y, names) if targets is None else (targets.columns(Y), targets.column_names)
 
 

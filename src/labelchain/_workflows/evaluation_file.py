@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from labelchain._evaluation.predictions import Predictions, Setting
+from labelchain._evaluation.predictions import Predictions, Variant
 from labelchain._io.write import write_blocks
 
 
 def write_predictions(predictions: Predictions, path: Path) -> None:
     """Write the rows once for each learner and loss."""
     write_blocks(
-        path, (predictions_frame(predictions, setting) for setting in predictions.featured)
+        path, (predictions_frame(predictions, variant) for variant in predictions.featured)
     )
 
 
-def predictions_frame(predictions: Predictions, setting: Setting) -> pd.DataFrame:
-    """Return one setting's rows."""
-    answers, truth, names = predictions.answers[setting], predictions.truth, predictions.label_names
+def predictions_frame(predictions: Predictions, variant: Variant) -> pd.DataFrame:
+    """Return one variant's rows."""
+    answers, truth, names = predictions.answers[variant], predictions.truth, predictions.label_names
     predicted, stated = _columns(predictions, answers.labels), _columns(predictions, truth)
     before: dict[str, Any] = {"row": predictions.rows, "fold": predictions.folds}
     if len(predictions.featured) > 1:
-        before |= {"learner": setting.learner, "loss": setting.loss}
+        before |= {"learner": variant.learner, "loss": variant.loss}
     right = pd.array((answers.labels != 1 - truth).all(axis=1), "boolean")
     right[np.isnan(truth).all(axis=1)] = pd.NA
     after: dict[str, Any] = {"right": right, "probability": np.exp(answers.log_proba)}

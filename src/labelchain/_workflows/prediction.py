@@ -32,7 +32,7 @@ class Prediction:
     extras: Extras
 
     def __post_init__(self) -> None:
-        check_promises(self.saved.model, self.extras, bool(self.reading.get("given")))
+        check_promises(self.saved, self.extras, bool(self.reading.get("given")))
 
     def run(
         self, data: str, output: Path | None, scheduler: str | None, progress: Progress
@@ -83,12 +83,11 @@ class Prediction:
 
     def frames_of(self, block: InputBlock, first_row: int) -> Iterator[pd.DataFrame]:
         """Answer a block, which begins at `first_row` of its file."""
-        model, n_rows = self.saved.model, block.X.shape[0]
-        step = max(1, _TOP_CELLS // (len(model.label_names_) * (self.extras.top_k or 1)))
+        n_labels, n_rows = len(self.saved.fitted.label_names), block.X.shape[0]
+        step = max(1, _TOP_CELLS // (n_labels * (self.extras.top_k or 1)))
         for start in range(0, n_rows, step):
             part, row = block.part(start, min(start + step, n_rows)), first_row + start
-            X, given = self.saved.features(part), self.saved.given(part)
             try:
-                yield prediction_frame(model, X, given, part.kept, self.extras, row)
+                yield prediction_frame(self.saved.query(part), part.kept, self.extras, row)
             except Unsatisfiable as clash:
                 raise Unsatisfiable(row + clash.row) from None

@@ -10,18 +10,13 @@ import pandas as pd
 import pyarrow as pa
 
 from labelchain._base.errors import InputError
-from labelchain._decisions.losses import as_loss
-from labelchain._estimators.interface import (
-    answer,
-    check_promised,
-    cover,
-    is_calibrated,
-    judge,
-    settings_of,
-    targets_of,
-)
+from labelchain._estimators import promises
+from labelchain._estimators.fitted import FittedChain
 from labelchain._estimators.promises import MAX_SETS
+from labelchain._estimators.query import Query
+from labelchain._inference.results import SearchResult
 from labelchain._io.write import as_table
+from labelchain._workflows.saved_model import SavedModel
 
 
 @dataclass(frozen=True)
@@ -36,35 +31,37 @@ class Extras:
     cover: float | None = None
 
 
-def check_promises(model: Any, extras: Extras, has_given: bool) -> None:
+def check_promises(saved: SavedModel, extras: Extras, has_given: bool) -> None:
     """Refuse --accept and --cover now, if no row could be answered with them."""
     if has_given and (extras.accept is not None or extras.cover is not None):
         raise InputError("--accept and --cover are calibrated without --given, so cannot take it.")
-    check_promised(model, extras.accept, extras.cover)
+    if extras.accept is not None:
+        promises.lowest_accepted(saved.fitted, saved.settings, extras.accept)
+    if extras.cover is not None:
+        promises.lowest_covered(saved.fitted, saved.settings, extras.cover)
 
 
 def prediction_frame(
-    model: Any, X: Any, given: np.ndarray | None, kept: pd.DataFrame, extras: Extras, first_row: int
+    query: Query, kept: pd.DataFrame, extras: Extras, first_row: int
 ) -> pd.DataFrame | pa.Table:
     """Return the kept columns, the labels, and then the extras."""
-    names, more = model.label_names_, []
-    found = answer(model, X, given=given, first_row=first_row)
+    names, found, more = query.fitted.label_names, query.answer(first_row), []
     labels, certainty = found.labels, {"probability": np.exp(found.log_proba)}
-    if as_loss(settings_of(model).loss).searches:
+    if query.settings.loss.searches:
         certainty["optimal"] = found.optimal
     if extras.tags is not None:
         more.append({extras.tags: _tags(labels, names)})
     if extras.probability:
         more.append(certainty)
-    more += _promises(model, X, given, extras)
+    more += _promises(query, found, extras)
     if extras.marginals:
-        proba = model.predict_proba(X, given=given)
+        proba = query.marginals()
         more.append({f"p({name})": column for name, column in zip(names, proba.T, strict=True)})
     if extras.top_k is not None:
-        more.append(_top_sets(model, X, given, extras.top_k))
+        more.append(_top_sets(query, extras.top_k))
     parts = [
         kept.reset_index(drop=True),
-        _answer_columns(model, labels),
+        _answer_columns(query.fitted, labels),
         *map(pd.DataFrame, more),
     ]
     frame = pd.concat(parts, axis=1)
@@ -84,10 +81,10 @@ def _padded(frame: pd.DataFrame, n_ranks: int, k: int) -> pa.Table:
     return pa.table(columns, names=names)
 
 
-def _answer_columns(model: Any, labels: np.ndarray) -> pd.DataFrame:
+def _answer_columns(fitted: FittedChain, labels: np.ndarray) -> pd.DataFrame:
     """A label's column holds 0 or 1, and a target's the class."""
-    if (targets := targets_of(model)) is None:
-        return pd.DataFrame(labels, columns=model.label_names_)
+    if (targets := fitted.targets) is None:
+        return pd.DataFrame(labels, columns=fitted.label_names)
     parts = zip(targets.names, targets.arrays, targets.layout.codes(labels).T, strict=True)
     return pd.DataFrame(
         {
@@ -97,16 +94,20 @@ def _answer_columns(model: Any, labels: np.ndarray) -> pd.DataFrame:
     )
 
 
-def _promises(model: Any, X: Any, given: np.ndarray | None, extras: Extras) -> list[dict[str, Any]]:
-    if given is not None:
+def _promises(query: Query, found: SearchResult, extras: Extras) -> list[dict[str, Any]]:
+    if query.given is not None:
         return []
+    model = query.fitted, query.settings
     columns: dict[str, Any] = {}
-    if extras.accept is not None or (extras.probability and is_calibrated(model)):
-        columns["confidence"], accepted = judge(model, X, extras.accept)
-        columns |= {} if accepted is None else {"accepted": accepted}
+    if extras.accept is not None or (extras.probability and promises.is_calibrated(*model)):
+        scores = promises.answer_scores(query, found)
+        columns["confidence"] = promises.confidence(query, scores)
+        if extras.accept is not None:
+            columns["accepted"] = scores >= promises.lowest_accepted(*model, extras.accept)
     if extras.cover is not None:
-        lists, cut = cover(model, X, extras.cover)
-        names = np.array(model.label_names_, object)
+        lowest = promises.lowest_covered(*model, extras.cover)
+        lists, cut = promises.covering_sets(query, lowest, MAX_SETS)
+        names = np.array(query.fitted.label_names, object)
         texts = [
             json.dumps([names[row == 1].tolist() for row in sets], ensure_ascii=False)
             for sets in lists
@@ -121,9 +122,9 @@ def _promises(model: Any, X: Any, given: np.ndarray | None, extras: Extras) -> l
     return [columns] if columns else []
 
 
-def _top_sets(model: Any, X: Any, given: np.ndarray | None, k: int) -> dict[str, Any]:
-    names = model.label_names_
-    top = model.top_k(X, min(k, 2 ** len(names)), given=given)
+def _top_sets(query: Query, k: int) -> dict[str, Any]:
+    names = query.fitted.label_names
+    top = query.top_k(min(k, 2 ** len(names)))
     n_rows, n_found = len(top.labels), int(np.isfinite(top.log_proba).sum(axis=1).max())
     tags = _tags(top.labels[:, :n_found].swapaxes(0, 1).reshape(-1, len(names)), names).array
     columns: dict[str, Any] = {}

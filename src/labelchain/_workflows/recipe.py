@@ -6,22 +6,27 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import make_pipeline
 
 from labelchain._base.errors import InputError
 from labelchain._base.label_names import columns_of
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.ensemble import ChainEnsemble
-from labelchain._estimators.interface import check_settings, settings_of, unfitted_in_columns
 from labelchain._estimators.multi_target import MultiTargetChain
+from labelchain._estimators.predictor import (
+    Predictor,
+    settings_of,
+)
+from labelchain._features.numbers import NumberFeatures
 from labelchain._features.rbf import RbfFeatures
-from labelchain._features.table import NumberFeatures, TableFeatures
+from labelchain._features.table import TableFeatures
 from labelchain._io.dataset import Dataset
 from labelchain._links.auto.learner import AutoLinks
 from labelchain._links.logistic import LogisticLinks
 from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._scorers.logistic.chain import check_size
-from labelchain._search.constraints import Constraints
+from labelchain._search.constraints import Constraints, stated
 
 
 @dataclass(frozen=True)
@@ -38,9 +43,9 @@ class Decision:
     no_constraints: bool = False
     jobs: int | None = None
 
-    def apply(self, model: Any, label_names: list[str]) -> None:
-        """Set the parameters of a chain or an ensemble."""
-        chain = settings_of(model)
+    def apply(self, model: Predictor, label_names: list[str]) -> None:
+        """Set the model's parameters."""
+        own = settings_of(model)
         rules = Constraints(
             min_labels=self.min_labels,
             max_labels=self.max_labels,
@@ -53,19 +58,25 @@ class Decision:
             for name, rule in vars(rules).items()
             if getattr(self, name) not in (None, [])
         }
-        kept = None if self.no_constraints else chain.constraints
+        kept = None if self.no_constraints else own.constraints
         merged = replace(kept or Constraints(), **changes)
-        # Constraints that state nothing still overrule the rule that `auto` chose.
-        overruled = self.no_constraints or changes or kept is not None
-        chain.constraints = merged if overruled else None
-        if self.loss not in (None, "subset", chain.loss):
+        params: dict[str, object] = {}
+        if not isinstance(model, MultiTargetChain):
+            # Constraints that state nothing still overrule the rule that `auto` chose.
+            params["constraints"] = merged if self.no_constraints or changes or kept else None
+        elif stated(merged):
+            raise InputError("Constraints are for sets of labels, and not for multi-class targets.")
+        if self.loss not in (None, "subset", own.loss.name):
             # A stored search method belongs to the stored loss.
-            chain.inference = None
-        stated_params = {"inference": self.method, "loss": self.loss, "n_jobs": self.jobs}
-        chain.set_params(
-            **{name: value for name, value in stated_params.items() if value is not None}
-        )
-        check_settings(model)
+            params["inference"] = None
+        options = {"inference": self.method, "loss": self.loss, "n_jobs": self.jobs}
+        set_chain_params(model, **params | {k: v for k, v in options.items() if v is not None})
+
+
+def set_chain_params(model: Predictor, **params: object) -> None:
+    """Set the parameters of a chain, or of an ensemble's template."""
+    prefix = "chain__" if isinstance(model, ChainEnsemble) else ""
+    model.set_params(**{prefix + name: value for name, value in params.items()})
 
 
 @dataclass(frozen=True)
@@ -86,12 +97,12 @@ class Recipe:
         is_growing = options.get("unknown_if_absent") and self.order is None
         return replace(self, order="least-known") if is_growing else self
 
-    def build(self, data: Dataset, decision: Decision, *, impute: bool = True) -> Any:
+    def build(self, data: Dataset, decision: Decision, *, impute: bool = True) -> Predictor:
         """Return the unfitted model. Without `impute`, numbers go straight to the links."""
         if self.learner == "logistic" and not isinstance(data.X, pd.DataFrame):
             # Before the transformer, which spends memory on each feature.
             check_size(data.X.shape[1], len(data.label_names))
-        steps: list[Any] = []
+        steps: list[BaseEstimator] = []
         if self.learner == "auto":
             pass  # It reads tables and missing values itself, and scales as each scorer needs.
         elif isinstance(data.X, pd.DataFrame):
@@ -103,7 +114,7 @@ class Recipe:
         order: Any = self.order
         if order not in (None, "random", "search", "least-known"):
             order = _columns(order, data.label_names, "--order")
-        params = {
+        params: dict[str, Any] = {
             "estimator": self._estimator(),
             "order": order,
             "n_jobs": -1 if self.learner in ("forest", "boosting") else None,
@@ -117,12 +128,11 @@ class Recipe:
             clash = "--chains" if self.chains > 1 else "A hierarchy"
             raise InputError(f"{clash} is for sets of labels, and not for multi-class targets.")
         else:
-            Y = pd.DataFrame(data.Y, columns=data.label_names)
-            model = unfitted_in_columns(MultiTargetChain(**params), Y)
+            model = MultiTargetChain(**params)
         decision.apply(model, data.label_names)
         return model
 
-    def _estimator(self) -> Any:
+    def _estimator(self) -> BaseEstimator | None:
         if self.embed is not None and self.learner != "auto":
             raise InputError("--embed needs --learner auto.")
         if self.C is not None and self.learner not in ("logistic", "rbf"):

@@ -9,9 +9,16 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from labelchain._base.errors import InputError
+from labelchain._base.types import Table
 from labelchain._datasets.catalogue import fetch_dataset
 from labelchain._estimators.columns import InputColumns
-from labelchain._estimators.interface import as_columns, in_columns, schema_of
+from labelchain._estimators.predictor import (
+    Predictor,
+    fitted_of,
+    settings_of,
+)
+from labelchain._estimators.query import Query
+from labelchain._estimators.reader import Reader
 from labelchain._io.blocks import InputBlock, read_blocks, read_like
 from labelchain._io.dataset import Dataset
 from labelchain._storage.model_file import load
@@ -25,10 +32,14 @@ class SavedModel:
     def __init__(self, path: Path, trusted: Collection[str], decision: Decision) -> None:
         loaded = load(path, trusted=trusted)
         is_pipeline = isinstance(loaded, Pipeline)
-        self.model = in_columns(loaded[-1] if is_pipeline else loaded)
+        self.model: Predictor = loaded[-1] if is_pipeline else loaded
         self._steps = loaded[:-1] if is_pipeline and len(loaded) > 1 else None
-        self._columns = InputColumns(self.model, None if self._steps is None else loaded[0])
-        decision.apply(self.model, self.model.label_names_)
+        self.fitted = fitted_of(self.model)
+        decision.apply(self.model, self.fitted.label_names)
+        self.settings = settings_of(self.model)
+        self.settings.checked_loss(self.fitted.targets)
+        entry = self.fitted.reader if self._steps is None else Reader.like("", loaded[0], loaded[0])
+        self._columns = InputColumns(self.fitted, entry)
         if (schema := self._columns.schema) is None:
             raise InputError(f"{path} was not fitted on a table, so use it from Python.")
         self.schema = schema
@@ -40,7 +51,7 @@ class SavedModel:
         dataset = self._catalogued(data)
         return iter([InputBlock(dataset.X, pd.DataFrame(index=range(len(dataset.Y))), None, 1.0)])
 
-    def labelled(self, data: str, **options: Any) -> tuple[Dataset, Any]:
+    def labelled(self, data: str, **options: Any) -> tuple[Dataset, Table]:
         """Read DATA with its labels; also return its rows as the chain takes them."""
         if is_catalogue_name(data, options):
             dataset = self._catalogued(data)
@@ -50,23 +61,21 @@ class SavedModel:
             dataset = read_like(data, self.schema, **options)
         return dataset, self.features(InputBlock(dataset.X, pd.DataFrame(), None, 1.0))
 
-    def features(self, block: InputBlock) -> Any:
+    def features(self, block: InputBlock) -> Table:
         """Return a block's rows as the chain takes them."""
         X = self._columns.as_fitted(block.X)
         return X if self._steps is None else self._steps.transform(X)
 
-    def given(self, block: InputBlock) -> np.ndarray | None:
-        """Return a block's known labels as the chain takes them."""
-        given = as_columns(self.model, block.given, given=True)
-        return None if given is None else np.asarray(given)
+    def query(self, block: InputBlock) -> Query:
+        return Query.of(self.fitted, self.settings, self.features(block), block.given)
 
-    def row(self, data: str, row: int, **options: Any) -> tuple[Any, np.ndarray | None]:
+    def row(self, data: str, row: int, **options: Any) -> tuple[Table, np.ndarray | None]:
         """Return the features and given labels of one row, counted from 0."""
         before = 0
         for block in self.blocks(data, **options):
             if row < before + block.X.shape[0]:
                 found = block.part(row - before, row - before + 1)
-                return self.features(found), self.given(found)
+                return self.features(found), found.given
             before += block.X.shape[0]
         raise InputError(f"{data} has {before:,} rows, counted from 0, so there is no row {row}.")
 
@@ -81,7 +90,7 @@ class SavedModel:
             yield from read_blocks(path, self.schema, **options)
         except InputError as error:
             if (
-                schema_of(self.model) is None
+                self.fitted.schema is None
                 and not self.schema.kinds
                 and "not a number" in str(error)
             ):

@@ -1,53 +1,47 @@
 """Training a model on a data set, and saving it."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from labelchain._base.cluster import connected
 from labelchain._base.errors import InputError
-from labelchain._decisions.losses import as_loss
-from labelchain._estimators.interface import (
-    as_columns,
-    findings_of,
-    fit,
-    public_form,
-    remember_schema,
-    settings_of,
-)
+from labelchain._decisions.losses import ThresholdedLoss, as_loss
+from labelchain._estimators.fitting import fit_plan
+from labelchain._estimators.predictor import Predictor, fitted_of, planned, settings_of, with_fit
 from labelchain._io.dataset import Dataset
 from labelchain._io.schema import Schema
 from labelchain._storage.model_file import save
-from labelchain._workflows.recipe import Decision, Recipe
+from labelchain._workflows.recipe import Decision, Recipe, set_chain_params
 
 
 def train(
     data: Dataset, recipe: Recipe, decision: Decision, path: Path, scheduler: str | None
-) -> Any:
+) -> Predictor:
     """Fit on every row, and store with the model how to read more files like this one."""
     model = recipe.build(data, decision)
-    has_folds = recipe.calibrate or as_loss(settings_of(model).loss).needs_thresholds
+    settings = settings_of(model)
+    has_folds = recipe.calibrate or isinstance(settings.loss, ThresholdedLoss)
     if scheduler is not None and not (recipe.chains > 1 or recipe.learner == "auto" or has_folds):
         raise InputError(
             "--scheduler spreads the members of an ensemble or inner folds, so it needs --chains, "
             "--learner auto or --calibrate."
         )
     with connected(scheduler):
-        Y = as_columns(model, pd.DataFrame(data.Y, columns=data.label_names))
-        fit(model, data.X, Y, groups=data.groups, calibrate=recipe.calibrate)
+        plan, Y = planned(model, pd.DataFrame(data.Y, columns=data.label_names))
+        fitted = fit_plan(plan, settings, data.X, Y, None, data.groups, calibrate=recipe.calibrate)
     # --jobs is about this run, not about the machines that will predict.
-    settings_of(model).n_jobs = None
-    remember_schema(model, Schema.of(data))
-    save(public_form(model), path)
+    set_chain_params(model, n_jobs=None)
+    save(with_fit(model, replace(fitted, schema=Schema.of(data))), path)
     return model
 
 
-def summary(model: Any, recipe: Recipe) -> list[str]:
+def summary(model: Predictor, recipe: Recipe) -> list[str]:
     """Return what the user should know of a model that was just trained."""
     if recipe.learner == "logistic" and not recipe.calibrate:
         return ["--learner auto takes longer, and is usually more accurate."]
-    findings = findings_of(model)
+    findings = fitted_of(model).findings
     lines = [f"{topic.capitalize()}: {note}" for topic, note in findings.notes.items()]
     if (rule := findings.search_rule) is not None and settings_of(model).constraints is None:
         among = "those seen in training" if rule.seen_only else "those with at least one label"

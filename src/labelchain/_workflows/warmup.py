@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +9,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from labelchain._base.errors import InputError
 from labelchain._base.jit import cache_folder
+from labelchain._base.types import Matrix
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.ensemble import ChainEnsemble
 from labelchain._estimators.multi_target import MultiTargetChain
@@ -37,7 +37,7 @@ def warm_up(progress: Callable[[str, float], None]) -> str:
     return folder
 
 
-def _forms(X: np.ndarray) -> Iterator[Any]:
+def _forms(X: np.ndarray) -> Iterator[Matrix]:
     for dtype in (np.float64, np.float32):
         yield X.astype(dtype)
         # Mostly empty, so that training keeps it sparse.

@@ -1,21 +1,22 @@
 """The losses that `predict` can optimise: one object each, found in one table."""
 
 from functools import lru_cache
-from typing import Any
 
 from labelchain._base.errors import InputError
-from labelchain._decisions.losses.base import Loss
+from labelchain._decisions.losses.base import DecidingLoss, Loss
 from labelchain._decisions.losses.f_measure import ExampleF
 from labelchain._decisions.losses.hamming import Hamming
 from labelchain._decisions.losses.subset import Subset
-from labelchain._decisions.losses.thresholded import MacroF1, MicroF1
+from labelchain._decisions.losses.thresholded import MacroF1, MicroF1, ThresholdedLoss
+
+__all__ = ["LOSSES", "DecidingLoss", "Loss", "ThresholdedLoss", "as_loss"]
 
 LOSSES: dict[str, Loss] = {
     loss.name: loss for loss in (Subset(), Hamming(), ExampleF(), MacroF1(), MicroF1())
 }
 
 
-def as_loss(name: Any) -> Loss:
+def as_loss(name: object) -> Loss:
     """Return the loss that a `loss` parameter names."""
     if isinstance(name, str) and (loss := LOSSES.get(name) or _with_parameter(name)):
         return loss

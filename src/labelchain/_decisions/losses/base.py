@@ -1,7 +1,7 @@
 """What every loss does."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,14 +10,10 @@ from labelchain._decisions.choices import Choices
 
 
 class Loss(ABC):
-    """Decides on the best prediction, and scores predictions against the truth."""
+    """Scores predictions against the truth."""
 
     # Whether the best prediction is the most probable set, which `inference` looks for.
-    searches: ClassVar[bool] = False
-    # Whether it decides by thresholds, which must first be learned.
-    needs_thresholds: ClassVar[bool] = False
-    # Whether it reads `Belief.by_size`.
-    needs_sizes: ClassVar[bool] = False
+    searches: ClassVar[bool] = True
     higher_is_better: ClassVar[bool] = True
 
     @property
@@ -26,24 +22,22 @@ class Loss(ABC):
         """The value of the `loss` parameter."""
 
     @abstractmethod
-    def decide(self, belief: Belief, choices: Choices) -> np.ndarray:
-        """Return each row's best allowed set."""
-
-    @abstractmethod
     def score(
         self, truth: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None = None
     ) -> float:
         """Measure 0/1 predictions. Cells of `truth` that are neither 0 nor 1 are left out."""
 
-    def learn_thresholds(
-        self, truth: np.ndarray, marginals: np.ndarray, weight: np.ndarray
-    ) -> np.ndarray:
-        """Return each label's threshold, from marginals of rows that the model has not seen."""
-        raise NotImplementedError
 
-    def with_thresholds(self, thresholds: np.ndarray) -> Self:
-        """Return this loss, ready to decide."""
-        raise NotImplementedError
+class DecidingLoss(Loss):
+    """A loss whose best prediction is decided from the whole distribution, with no search."""
+
+    searches = False
+    # Whether it reads `Belief.by_size`.
+    needs_sizes: ClassVar[bool] = False
+
+    @abstractmethod
+    def decide(self, belief: Belief, choices: Choices) -> np.ndarray:
+        """Return each row's best allowed set."""
 
 
 def outcomes(truth: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -10,6 +10,8 @@ from labelchain._decisions.belief import Belief
 from labelchain._decisions.choices import Choices
 from labelchain._decisions.losses.hamming import Hamming
 
+TARGET_LOSSES = ("subset", "hamming")
+
 
 @dataclass(frozen=True)
 class TargetHamming(Hamming):

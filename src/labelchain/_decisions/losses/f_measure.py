@@ -7,11 +7,11 @@ import numpy as np
 from labelchain._base.errors import InputError
 from labelchain._decisions.belief import Belief
 from labelchain._decisions.choices import Choices
-from labelchain._decisions.losses.base import Loss, mean_of_rows, outcomes
+from labelchain._decisions.losses.base import DecidingLoss, mean_of_rows, outcomes
 
 
 @dataclass(frozen=True)
-class ExampleF(Loss):
+class ExampleF(DecidingLoss):
     """Recall counts `beta` times as much as precision. Two empty sets score 1."""
 
     needs_sizes = True

@@ -4,10 +4,10 @@ import numpy as np
 
 from labelchain._decisions.belief import Belief
 from labelchain._decisions.choices import Choices
-from labelchain._decisions.losses.base import Loss, known_cells, outcomes
+from labelchain._decisions.losses.base import DecidingLoss, known_cells, outcomes
 
 
-class Hamming(Loss):
+class Hamming(DecidingLoss):
     """Picks the labels with marginals above one half, or the nearest allowed set."""
 
     name = "hamming"

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from labelchain._decisions.belief import Belief
-from labelchain._decisions.choices import Choices
 from labelchain._decisions.losses.base import Loss, mean_of_rows, outcomes
 
 
@@ -11,11 +9,7 @@ class Subset(Loss):
     """The best prediction is the most probable set."""
 
     name = "subset"
-    searches = True
     higher_is_better = False
-
-    def decide(self, belief: Belief, choices: Choices) -> np.ndarray:
-        raise NotImplementedError("The most probable set is found by a search.")
 
     def score(
         self, truth: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None = None

@@ -5,30 +5,33 @@ Elkan and Naryanaswamy, 2014). The F1 used is the one that the marginals expect,
 search over the few true positives of a rare label.
 """
 
-from dataclasses import dataclass, replace
-from typing import Self
+from abc import abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 
 from labelchain._decisions.belief import Belief
 from labelchain._decisions.choices import Choices
-from labelchain._decisions.losses.base import Loss, outcomes
+from labelchain._decisions.losses.base import DecidingLoss, outcomes
 
 
 @dataclass(frozen=True, eq=False)
-class _Thresholded(Loss):
-    needs_thresholds = True
+class ThresholdedLoss(DecidingLoss):
+    """Decides by a threshold for each label, which must first be learned."""
 
     thresholds: np.ndarray | None = None
 
-    def with_thresholds(self, thresholds: np.ndarray) -> Self:
-        return replace(self, thresholds=thresholds)
+    @abstractmethod
+    def learn_thresholds(
+        self, truth: np.ndarray, marginals: np.ndarray, weight: np.ndarray
+    ) -> np.ndarray:
+        """Return each label's threshold, from marginals of rows that the model has not seen."""
 
     def decide(self, belief: Belief, choices: Choices) -> np.ndarray:
         return choices.best(belief.marginals - self.thresholds)
 
 
-class MacroF1(_Thresholded):
+class MacroF1(ThresholdedLoss):
     """The mean of the labels' F1. A label that is neither true nor predicted counts as 0."""
 
     name = "macro-f1"
@@ -46,7 +49,7 @@ class MacroF1(_Thresholded):
         return np.array([_half_best_f1(p, weight) if occurs else 0.5 for p, occurs in columns])
 
 
-class MicroF1(_Thresholded):
+class MicroF1(ThresholdedLoss):
     """The F1 of all cells together."""
 
     name = "micro-f1"

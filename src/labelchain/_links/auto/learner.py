@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from os import PathLike
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 
 from labelchain._base.arrays import check_sparse_structure
 from labelchain._base.cluster import map_jobs
@@ -16,11 +17,13 @@ from labelchain._base.progress import report_progress
 from labelchain._base.state import stored_as
 from labelchain._base.threads import single_threaded_blas
 from labelchain._base.training_data import TrainingData
+from labelchain._base.types import Table, TableLike
 from labelchain._features.views import as_raw_table
 from labelchain._links.auto.head import StackedLinks
 from labelchain._links.auto.head_fit import HeadFit, fit_heads, held_out_folds
 from labelchain._links.protocol import HeldOut, Learned
-from labelchain._scorers.stacking import Stacked, check_scorers, fit_stack
+from labelchain._scorers.protocol import Scorer
+from labelchain._scorers.stacking import Stacked, StackOptions, check_scorers, fit_stack
 from labelchain._scorers.task import FoldTask
 
 _FEWEST_ROWS = 5
@@ -43,16 +46,28 @@ class AutoLinks(BaseEstimator):
     embedding : str or path, optional
         A text encoder in ONNX form, by its name on the Hugging Face hub or its folder. It needs
         the `embed` extra. `fit` downloads it; nothing else does.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> data = lc.read_dataset("examples/tickets.csv", tags="tags")
+    >>> chain = lc.ProbabilisticClassifierChain(lc.AutoLinks()).fit(data.X, data.Y)
+    >>> chain.confidence(data.X[:3]).shape
+    (3,)
     """
 
     # Stored models name the class by this path, which outlives any move.
     __module__ = "labelchain"
 
-    def __init__(self, scorers: Sequence[Any] | None = None, embedding: Any = None) -> None:
+    def __init__(
+        self,
+        scorers: Sequence[str | BaseEstimator] | None = None,
+        embedding: str | PathLike[str] | None = None,
+    ) -> None:
         self.scorers = scorers
         self.embedding = embedding
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
@@ -61,13 +76,15 @@ class AutoLinks(BaseEstimator):
 class GivenLogits:
     """The scorer of held-out rows, whose X is their out-of-fold logits."""
 
-    def prepare(self, X: Any) -> Any:
-        return X
+    views = ()
 
-    def row_cost(self, X: Any) -> int:
+    def prepare(self, X: TableLike) -> Table:
+        return np.asarray(X)
+
+    def row_cost(self, X: Table) -> int:
         return X.shape[1]
 
-    def score(self, X: Any, rows: slice) -> np.ndarray:
+    def score(self, X: Table, rows: slice) -> np.ndarray:
         return X[rows].astype(np.float64)
 
 
@@ -77,32 +94,30 @@ class AutoLearner:
 
     estimator: AutoLinks
 
-    def prepare(self, X: Any, names: Any) -> Any:
+    def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         check_scorers(self.estimator.scorers)
         X = as_raw_table(X)
         check_sparse_structure(X)
         return X
 
     def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
-        task, (stack, logits, note) = self.stacked(data)
+        stack, note, rows, task, logits = self.stacked(data)
         report_progress("Training the chain", 0.9)
-        fits = map_jobs(_fit_order, (logits, replace(data, X=None), task, chained), orders)
+        fits = map_jobs(_fit_order, (logits, data.Y[rows], data.parents, task, chained), orders)
 
-        def links(scorer: Any, number: int) -> list[StackedLinks]:
+        def links(scorer: Scorer, number: int) -> list[StackedLinks]:
             chosen = zip((fit[number] for fit in fits), orders, strict=True)
             return [StackedLinks(scorer, fit.coupling, order, fit.head) for fit, order in chosen]
 
         held_out = [
-            HeldOut(rows, links(GivenLogits(), number), logits[rows])
-            for number in held_out_folds(task)
-            for rows in [task.within(number)]
+            HeldOut(rows[task.within(n)], links(GivenLogits(), n), logits[task.within(n)])
+            for n in held_out_folds(task)
         ]
         return Learned(links(stack, -1), held_out, {"scorers": note})
 
-    def stacked(self, data: TrainingData) -> tuple[FoldTask, Stacked]:
+    def stacked(self, data: TrainingData) -> Stacked:
         _check_size(data)
-        task = FoldTask.of(data)
-        return task, fit_stack(data.X, task, self.estimator.scorers, self.estimator.embedding)
+        return fit_stack(data, StackOptions(**self.estimator.get_params(deep=False)))
 
     def for_order_search(self) -> "AutoLearner":
         return AutoLearner(AutoLinks(["logistic"]))
@@ -121,13 +136,14 @@ def _check_size(data: TrainingData) -> None:
 
 
 def _fit_order(
-    shared: tuple[np.ndarray, TrainingData, FoldTask, bool], order: np.ndarray
+    shared: tuple[np.ndarray, np.ndarray, Sequence[Sequence[int]], FoldTask, bool],
+    order: np.ndarray,
 ) -> list[HeadFit]:
-    logits, data, task, chained = shared
-    ancestors = _ancestors(data.parents, order) if data.parents else None
+    logits, Y, parents, task, chained = shared
+    ancestors = _ancestors(parents, order) if parents else None
     task = replace(task, Y=task.Y[:, order])
     with single_threaded_blas():
-        return fit_heads(logits[:, order], data.Y[:, order], task, ancestors, chained)
+        return fit_heads(logits[:, order], Y[:, order], task, ancestors, chained)
 
 
 def _ancestors(parents: Sequence[Sequence[int]], order: np.ndarray) -> sparse.csr_array:

@@ -14,6 +14,8 @@ from labelchain._base.progress import report_progress
 from labelchain._base.state import damaged, stored_as
 from labelchain._base.threads import run_each, single_threaded_blas
 from labelchain._base.training_data import TrainingData
+from labelchain._base.types import Table, TableLike
+from labelchain._features.views import View
 from labelchain._links.auto.head import above
 from labelchain._links.auto.head_fit import held_out_folds, sparse_floor
 from labelchain._links.auto.learner import AutoLearner, GivenLogits
@@ -69,13 +71,17 @@ class ClassHead:
         if self.implying.min() < 0:
             raise damaged("implying")
 
-    def prepare(self, X: Any) -> Any:
+    @property
+    def views(self) -> Sequence[View]:
+        return self.scorer.views
+
+    def prepare(self, X: TableLike) -> Table:
         return self.scorer.prepare(X)
 
-    def row_cost(self, X: Any) -> int:
+    def row_cost(self, X: Table) -> int:
         return self.scorer.row_cost(X)
 
-    def score(self, X: Any, rows: slice) -> np.ndarray:
+    def score(self, X: Table, rows: slice) -> np.ndarray:
         z = self.scorer.score(X, rows)
         if z.shape[1] != len(self.order):
             raise damaged("scorer")
@@ -98,15 +104,14 @@ class AutoClassLearner(AutoLearner):
     """The stack scores each class against the rest; the chain makes them compete."""
 
     def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
-        task, (stack, logits, note) = self.stacked(data)
+        stack, note, rows, task, logits = self.stacked(data)
         report_progress("Training the chain", 0.9)
         assert data.layout is not None
         with single_threaded_blas():
             fits = [_fit_links(logits, data.layout, task, order, chained) for order in orders]
         held_out = [
-            HeldOut(rows, [fit[number] for fit in fits], logits[rows])
-            for number in held_out_folds(task)
-            for rows in [task.within(number)]
+            HeldOut(rows[task.within(n)], [fit[n] for fit in fits], logits[task.within(n)])
+            for n in held_out_folds(task)
         ]
         final = [replace(fit[-1], scorer=replace(fit[-1].scorer, scorer=stack)) for fit in fits]
         return Learned(final, held_out, {"scorers": note})

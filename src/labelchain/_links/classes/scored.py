@@ -1,5 +1,6 @@
 """Softmax links for the compiled search: a scorer of every slot, and a coupling between slots."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,8 @@ from labelchain._base.errors import InputError
 from labelchain._base.layout import Layout
 from labelchain._base.limits import MAX_LABELS
 from labelchain._base.state import stored_as
+from labelchain._base.types import Table, TableLike
+from labelchain._features.views import View
 from labelchain._links.protocol import Links
 from labelchain._links.scored import cached_block_rows
 from labelchain._scorers.linear import finite_weights
@@ -47,15 +50,19 @@ class ScoredClassLinks(Links):
     def costs(self) -> Costs:
         return _COSTS
 
-    def prepare(self, X: Any, names: Any) -> Any:
+    @property
+    def views(self) -> Sequence[View]:
+        return self.scorer.views
+
+    def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         return self.scorer.prepare(X)
 
-    def block_rows(self, X: Any, n_sets: int, n_chains: int) -> int:
+    def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
         # A class costs far less than a binary node does, so it takes more rows to repay a thread.
         return cached_block_rows(self.scorer, X, len(self.coupling), n_sets, n_chains, node_cost=4)
 
     def trees(
-        self, X: Any, rows: slice, conditions: RowConditions, shared: dict[int, Any]
+        self, X: Table, rows: slice, conditions: RowConditions, shared: dict[int, np.ndarray]
     ) -> CompiledClassTrees:
         logits = self.scorer.score(X, rows)
         if logits.shape != (rows.stop - rows.start, len(self.coupling)):

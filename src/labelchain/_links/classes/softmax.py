@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -39,7 +38,9 @@ class SoftmaxLearner(LogisticLearner):
 
 
 @single_threaded_blas()
-def _learn_one(shared: tuple[SolverSettings, TrainingData, bool], order: np.ndarray) -> Any:
+def _learn_one(
+    shared: tuple[SolverSettings, TrainingData, bool], order: np.ndarray
+) -> ScoredClassLinks:
     settings, data, chained = shared
     assert data.layout is not None
     layout, Y, weight = data.layout.reordered(order), data.Y[:, order], data.row_weights

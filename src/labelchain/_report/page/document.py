@@ -5,7 +5,7 @@ import hashlib
 from importlib import resources
 
 from labelchain import __version__
-from labelchain._evaluation.predictions import Setting
+from labelchain._evaluation.predictions import Variant
 from labelchain._evaluation.results import Evaluation
 from labelchain._report.page.doubtful import doubtful_section
 from labelchain._report.page.labels import confusions_section, labels_section, target_section
@@ -47,12 +47,12 @@ def _body(evaluation: Evaluation) -> list[Html]:
         parts += [
             tag(
                 "details",
-                tag("summary", predictions.title(setting)),
-                headlines(evaluation, setting),
-                _details(evaluation, setting),
-                open="" if setting == first else None,
+                tag("summary", predictions.title(variant)),
+                headlines(evaluation, variant),
+                _details(evaluation, variant),
+                open="" if variant == first else None,
             )
-            for setting in predictions.featured
+            for variant in predictions.featured
         ]
     else:
         parts += [
@@ -68,14 +68,14 @@ def _body(evaluation: Evaluation) -> list[Html]:
     return [*parts, tag("footer", f"labelchain {__version__}")]
 
 
-def _details(evaluation: Evaluation, setting: Setting) -> Html:
+def _details(evaluation: Evaluation, variant: Variant) -> Html:
     predictions = evaluation.predictions
-    labels = labels_section(evaluation, setting), confusions_section(evaluation, setting)
+    labels = labels_section(evaluation, variant), confusions_section(evaluation, variant)
     return joined(
         [
-            *(target_section(evaluation, setting, target) for target in predictions.targets),
+            *(target_section(evaluation, variant, target) for target in predictions.targets),
             tag("div", *labels, class_="pair"),
-            trust_sections(predictions.truth, predictions.answers[setting]),
-            doubtful_section(evaluation, setting),
+            trust_sections(predictions.truth, predictions.answers[variant]),
+            doubtful_section(evaluation, variant),
         ]
     )

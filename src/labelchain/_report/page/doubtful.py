@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from labelchain._evaluation.diagnostics import doubtful_rows
-from labelchain._evaluation.predictions import Setting
+from labelchain._evaluation.predictions import Variant
 from labelchain._evaluation.results import Evaluation
 from labelchain._report.page.markup import Html, Number, Rows, chips, joined, table, tag
 from labelchain._report.text import shortened
@@ -16,9 +16,9 @@ _MOST_ROWS, _MOST_CHIPS = 20, 12
 _LONGEST_TEXT, _MOST_CELLS, _LONGEST_CELL = 280, 5, 40
 
 
-def doubtful_section(evaluation: Evaluation, setting: Setting) -> Html:
+def doubtful_section(evaluation: Evaluation, variant: Variant) -> Html:
     """List likely labelling mistakes, with the model's own answer beside each."""
-    predictions, answers = evaluation.predictions, evaluation.predictions.answers[setting]
+    predictions, answers = evaluation.predictions, evaluation.predictions.answers[variant]
     places = doubtful_rows(predictions.truth, answers, _MOST_ROWS)
     if answers.probabilities is None or not len(places):
         return Html()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from labelchain._evaluation.diagnostics import class_confusions, confusions
-from labelchain._evaluation.predictions import Setting
+from labelchain._evaluation.predictions import Variant
 from labelchain._evaluation.results import Evaluation
 from labelchain._report.page.markup import Html, Number, Rows, chips, joined, table, tag
 from labelchain._report.wording import percent, weakest_first
@@ -14,9 +14,9 @@ _LARGEST_SQUARE, _MISTAKES_A_CLASS = 12, 3
 _SCORES = ("precision", "recall", "f1")
 
 
-def labels_section(evaluation: Evaluation, setting: Setting) -> Html:
+def labels_section(evaluation: Evaluation, variant: Variant) -> Html:
     """Show a table of the labels that belong to no target, weakest first."""
-    result, plain = evaluation.results[setting], set(evaluation.predictions.plain_labels)
+    result, plain = evaluation.results[variant], set(evaluation.predictions.plain_labels)
     labels = [result["per_label"][at] for at in weakest_first(result) if at in plain]
     if not labels:
         return Html()
@@ -39,13 +39,13 @@ def labels_section(evaluation: Evaluation, setting: Setting) -> Html:
     )
 
 
-def confusions_section(evaluation: Evaluation, setting: Setting) -> Html:
+def confusions_section(evaluation: Evaluation, variant: Variant) -> Html:
     """Show the labels that are most often given in another's place."""
     predictions = evaluation.predictions
     if len(plain := predictions.plain_labels) < 2:
         return Html()
-    labels = [evaluation.results[setting]["per_label"][at] for at in plain]
-    truth, predicted = predictions.truth[:, plain], predictions.answers[setting].labels[:, plain]
+    labels = [evaluation.results[variant]["per_label"][at] for at in plain]
+    truth, predicted = predictions.truth[:, plain], predictions.answers[variant].labels[:, plain]
     rows: Rows = [
         [
             labels[missed]["label"],
@@ -65,10 +65,10 @@ def confusions_section(evaluation: Evaluation, setting: Setting) -> Html:
     )
 
 
-def target_section(evaluation: Evaluation, setting: Setting, target: str) -> Html:
+def target_section(evaluation: Evaluation, variant: Variant, target: str) -> Html:
     """Show what each class of a target is predicted as."""
-    predictions, result = evaluation.predictions, evaluation.results[setting]
-    counts = class_confusions(predictions, target, predictions.answers[setting].labels)
+    predictions, result = evaluation.predictions, evaluation.results[variant]
+    counts = class_confusions(predictions, target, predictions.answers[variant].labels)
     names = [*predictions.class_names(target), "(none)"]
     scores = [result["per_label"][at] for at in predictions.targets[target]]
     is_small = len(counts) <= _LARGEST_SQUARE

@@ -1,7 +1,7 @@
 """The figures of the whole data set: headlines, every metric, and differences."""
 
 from labelchain._evaluation.diagnostics import Ranking
-from labelchain._evaluation.predictions import Setting
+from labelchain._evaluation.predictions import Variant
 from labelchain._evaluation.results import Evaluation
 from labelchain._report.page.markup import Html, Number, Rows, joined, table, tag
 from labelchain._report.text import duration
@@ -11,10 +11,10 @@ from labelchain._report.wording import METRICS, percent
 _HEADLINE_PRECISIONS = (0.9, 0.8, 0.7)
 
 
-def headlines(evaluation: Evaluation, setting: Setting) -> Html:
+def headlines(evaluation: Evaluation, variant: Variant) -> Html:
     """Show the few figures that settle whether to read on."""
-    predictions, result = evaluation.predictions, evaluation.results[setting]
-    ranking = Ranking.of(predictions.truth, predictions.answers[setting])
+    predictions, result = evaluation.predictions, evaluation.results[variant]
+    ranking = Ranking.of(predictions.truth, predictions.answers[variant])
     never = f"{len(result['never_predicted']):,} of {len(predictions.label_names):,}"
     cards = [
         (percent(1 - result["subset_loss"]), "of rows are wholly right"),
@@ -33,20 +33,20 @@ def headlines(evaluation: Evaluation, setting: Setting) -> Html:
 
 
 def metrics_section(evaluation: Evaluation) -> Html:
-    """Show each metric for each setting, and then the paired differences."""
+    """Show each metric for each variant, and then the paired differences."""
     predictions, results = evaluation.predictions, evaluation.results
     # The featured ones first, where a narrow screen shows them.
-    settings = list(dict.fromkeys([*predictions.featured, *results]))
-    varying = [at for at in range(3) if len({setting[at] for setting in settings}) > 1] or [2]
-    titles = [", ".join(setting[at] for at in varying) for setting in settings]
+    variants = list(dict.fromkeys([*predictions.featured, *results]))
+    varying = [at for at in range(3) if len({variant[at] for variant in variants}) > 1] or [2]
+    titles = [", ".join(variant[at] for at in varying) for variant in variants]
     rows: Rows = [
         [
             joined([metric.title, tag("small", metric.meaning)]),
-            *(Number(results[s][key], metric.value(results[s][key])) for s in settings),
+            *(Number(results[s][key], metric.value(results[s][key])) for s in variants),
         ]
         for key, metric in METRICS.items()
     ]
-    times = (results[setting]["seconds_per_row"] for setting in settings)
+    times = (results[variant]["seconds_per_row"] for variant in variants)
     rows.append([joined(["time a row"]), *(Number(time, duration(time)) for time in times)])
     parts = [tag("h2", "Summary"), table(["metric", *titles], rows, "metrics")]
     return tag("section", *parts, *(_differences(evaluation) if predictions.featured[1:] else ()))
@@ -57,7 +57,7 @@ def _differences(evaluation: Evaluation) -> list[Html]:
     title = evaluation.predictions.title
     rows: Rows = []
     for key, metric in METRICS.items():
-        intervals = [evaluation.results[setting]["differences"].get(key) for setting in others]
+        intervals = [evaluation.results[variant]["differences"].get(key) for variant in others]
         cells = [
             Number(None, joined([metric.change(i), tag("small", verdict)]), verdict)
             for i, verdict in zip(intervals, map(metric.verdict, intervals), strict=True)

@@ -1,0 +1,166 @@
+"""Some rows, read once, and all that a fitted model can say about them."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from labelchain._base.arrays import take_rows
+from labelchain._base.budget import one_budget_warning
+from labelchain._base.errors import InputError
+from labelchain._base.label_values import UNKNOWN
+from labelchain._base.layout import NO_CLASS, Layout
+from labelchain._base.types import TableLike
+from labelchain._decisions.losses import DecidingLoss
+from labelchain._estimators.fitted import FittedChain
+from labelchain._estimators.reader import Inputs
+from labelchain._estimators.settings import Settings
+from labelchain._inference import queries
+from labelchain._inference.batch import Batch
+from labelchain._inference.mixture import ConstrainedMixture
+from labelchain._inference.results import SearchResult
+from labelchain._search.constraints import Constraints
+from labelchain._search.strategies import Exact, Exhaustive, Strategy
+
+# The most combinations of classes that exhaustive search takes, with compiled links and without.
+_COMPILED_LEAVES, _OTHER_LEAVES = 2**25, 2**16
+_LISTED_CELLS = 2**22
+
+
+@dataclass(slots=True)
+class Query:
+    """Labels go in and come out as 0/1 columns, also for multi-class targets."""
+
+    fitted: FittedChain
+    settings: Settings
+    inputs: Inputs
+    given: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls, fitted: FittedChain, settings: Settings, X: TableLike, given: TableLike | None = None
+    ) -> "Query":
+        query = cls(fitted, settings, fitted.reader.read(X, fitted.mixture.costliest))
+        return query if given is None else query.knowing(fitted.read_given(given, query.n_rows))
+
+    @property
+    def n_rows(self) -> int:
+        return self.inputs.X.shape[0]
+
+    def knowing(self, given: np.ndarray | None) -> "Query":
+        """Fix the labels that are not UNKNOWN in `given`."""
+        if given is not None and self.fitted.hierarchy is not None:
+            given = self.fitted.hierarchy.complete_given(given)
+        return replace(self, given=given)
+
+    def take(self, rows: np.ndarray) -> "Query":
+        inputs = self.inputs._replace(X=take_rows(self.inputs.X, rows))
+        return replace(self, inputs=inputs, given=None if self.given is None else self.given[rows])
+
+    def labels(self) -> np.ndarray:
+        """Return the best set of each row for the loss."""
+        loss, strategy = self.fitted.loss(self.settings), self.settings.strategy
+        if isinstance(loss, DecidingLoss):
+            return queries.decisions(self._for_decision(), loss, self.settings.n_samples)
+        return queries.modes(self.for_search(strategy), strategy)
+
+    def codes(self, layout: Layout) -> np.ndarray:
+        """Return `labels` as the code of each target's class."""
+        strategy = self.settings.strategy
+        if self.settings.loss.searches and type(strategy) is Exact:
+            return queries.class_modes(self.for_search(strategy), strategy, layout)
+        return layout.codes(self.labels())
+
+    def answer(self, first_row: int = 0) -> SearchResult:
+        """Return `labels` with their probability, cost and proof.
+
+        Where the rows are part of a larger job, `first_row` keeps the random draws the same.
+        """
+        if isinstance(loss := self.fitted.loss(self.settings), DecidingLoss):
+            return queries.judged_decisions(self._for_decision(), loss, self.settings.n_samples)
+        return self.search(self.settings.strategy, first_row)
+
+    def search(self, strategy: Strategy, first_row: int = 0) -> SearchResult:
+        found = queries.best_sets(self.for_search(strategy), strategy, 1, first_row=first_row)
+        return SearchResult(found.labels[:, 0], found.log_proba[:, 0], found.nodes, found.optimal)
+
+    def top_k(self, k: int) -> SearchResult:
+        strategy = self.settings.exact_strategy
+        return queries.best_sets(self.for_search(strategy), strategy, k)
+
+    def marginals(self) -> np.ndarray:
+        marginals = queries.marginals(self.batch(), self.settings.n_samples)
+        return marginals if self.fitted.hierarchy is None else self.fitted.hierarchy.cap(marginals)
+
+    def samples(self, n_draws: int, seed: int) -> np.ndarray:
+        return queries.samples(self.batch(), n_draws, self.settings.n_samples, seed)
+
+    def log_proba(self, labels: np.ndarray) -> np.ndarray:
+        """Return the log-probability of each row's known labels, regardless of constraints."""
+        fitted, impossible = self.fitted, np.zeros(len(labels), bool)
+        if fitted.hierarchy is not None:
+            impossible, labels = fitted.hierarchy.breaks(labels), fitted.completed(labels)
+        if fitted.targets is not None:
+            codes = fitted.targets.layout.codes(labels)
+            impossible = (codes == NO_CLASS).any(axis=1)
+            labels = fitted.targets.layout.indicators(np.where(codes == NO_CLASS, 0, codes))
+        batch = self._batch(fitted.mixture.under(None))
+        log_proba = queries.log_probabilities(batch, np.maximum(labels, 0))
+        if (partial := np.flatnonzero((labels == UNKNOWN).any(axis=1))).size:
+            batch = replace(batch, given=labels).take(partial)
+            log_proba[partial] = queries.log_evidence(batch, self.settings.n_samples)
+        log_proba[impossible] = -np.inf
+        return log_proba
+
+    def log_mass(self, rules: Constraints) -> np.ndarray:
+        """Return the log-probability that the rules hold."""
+        return queries.log_evidence(self.under(rules), self.settings.n_samples)
+
+    def sets_above(self, threshold: float, most: int) -> list[np.ndarray]:
+        """Return each row's best set, and up to `most` in all that are above a log-probability."""
+        batch, strategy = self.under(self.settings.rules), self.settings.exact_strategy
+        lists = [np.empty(0)] * batch.n_rows
+        waiting, k = np.arange(batch.n_rows), min(4, most)
+        with one_budget_warning():
+            # A row whose last set is still above the threshold is searched again, for more.
+            while len(waiting):
+                step, longer = max(1, _LISTED_CELLS // (k * batch.mixture.n_labels)), []
+                for rows in np.split(waiting, range(step, len(waiting), step)):
+                    found = queries.best_sets(batch.take(rows), strategy, k)
+                    counts = np.maximum((found.log_proba > threshold).sum(axis=1), 1)
+                    for row, sets, count in zip(rows, found.labels, counts, strict=True):
+                        lists[row] = sets[:count].astype(np.int8)
+                    longer.append(rows[counts == k])
+                waiting, k = np.concatenate(longer) if k < most else waiting[:0], min(4 * k, most)
+        return lists
+
+    def batch(self) -> Batch:
+        """The rows under the user's constraints. With none, the links alone keep a hierarchy."""
+        rules = self.settings.rules
+        return self.under(rules) if rules else self._batch(self.fitted.mixture.under(None))
+
+    def under(self, rules: Constraints | None) -> Batch:
+        return self._batch(self.fitted.under(rules))
+
+    def for_search(self, strategy: Strategy) -> Batch:
+        fitted, settings = self.fitted, self.settings
+        if fitted.targets is not None and isinstance(strategy, Exhaustive):
+            most = _COMPILED_LEAVES if fitted.mixture.costs.threaded else _OTHER_LEAVES
+            if math.prod(fitted.targets.layout.sizes.tolist()) > most:
+                raise InputError(
+                    "exhaustive cannot finish these targets; its limit with these links is "
+                    f"{most:,} combinations of classes. Use exact, which finds the same answer."
+                )
+        if not strategy._obeys_constraints:
+            return self.batch()
+        is_ours = settings.constraints is None and self.given is None
+        return self.under(fitted.findings.search_rule if is_ours else settings.rules)
+
+    def _for_decision(self) -> Batch:
+        batch = self.batch()
+        batch.decided_within = self.fitted.under(self.settings.rules)
+        return batch
+
+    def _batch(self, constrained: ConstrainedMixture) -> Batch:
+        (X, transform, names), n_threads = self.inputs, self.settings.n_threads
+        return Batch(self.fitted.mixture, constrained, X, self.given, transform, names, n_threads)

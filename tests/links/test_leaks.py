@@ -1,0 +1,107 @@
+"""No scorer's out-of-fold lifts may know anything of the labels that were held out."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import KNeighborsClassifier
+
+import labelchain as lc
+from labelchain._base.training_data import TrainingData
+from labelchain._estimators.predictor import fitted_of
+from labelchain._features.embedding import Embedding
+from labelchain._features.views import as_raw_table
+from labelchain._scorers import stacking
+from labelchain._scorers.classifiers import train_classifiers
+from labelchain._scorers.stacking import SCORERS, ScorerKind, StackOptions, fit_stack
+from labelchain._scorers.task import Trained
+
+RATES = np.array([0.5, 0.3, 0.1, 0.03, 0.01, 0.005, 0.002, 0.002])
+
+
+def noise(form):
+    rng = np.random.default_rng(0)
+    X = {
+        "dense": rng.normal(size=(600, 10)),
+        "words": sparse.random_array((600, 200), density=0.05, rng=rng).tocsr(),
+        "text": [" ".join(f"w{word}x" for word in rng.integers(0, 300, 9)) for _ in range(600)],
+    }[form]
+    return TrainingData(
+        as_raw_table(X), (rng.random((600, 8)) < RATES).astype(np.int8), [*"abcdefgh"]
+    )
+
+
+def assert_at_chance(lifts, Y):
+    """The mean over three labels has a standard error of 0.017."""
+    assert abs(roc_auc_score(Y[:, :3], lifts[:, :3]) - 0.5) < 0.05
+
+
+@pytest.fixture
+def random_embedding(monkeypatch):
+    def transform(self, texts, n_threads=1):
+        return np.array([np.random.default_rng([*t.encode()]).normal(size=16) / 4 for t in texts])
+
+    monkeypatch.setattr(Embedding, "fetch", lambda name: Embedding(name, ""))
+    monkeypatch.setattr(Embedding, "transform", transform)
+
+
+def kinds():
+    own = ScorerKind(partial(train_classifiers, KNeighborsClassifier(1)))
+    for name, kind in (SCORERS | {"classifier": own}).items():
+        for form in ("dense", "words", "text") if kind.view == "columns" else ("text",):
+            yield pytest.param(kind, form, id=f"{name}-{form}")
+
+
+@pytest.mark.parametrize(("kind", "form"), list(kinds()))
+@pytest.mark.usefixtures("random_embedding")
+def test_each_scorer_alone_is_at_chance_on_shuffled_labels(monkeypatch, kind, form):
+    """The blend gives a useless scorer no weight, so look at its own lifts."""
+    data, trained = noise(form), []
+
+    def watched(X, task):
+        trained.append(kind.train(X, task))
+        return trained[-1]
+
+    monkeypatch.setitem(stacking.SCORERS, "watched", kind._replace(train=watched))
+    fit_stack(data, StackOptions(["watched"], "any" if kind.view == "embedding" else None))
+    assert trained[0].lifts[:, :3].std(axis=0).all()
+    assert_at_chance(trained[0].lifts, data.Y)
+
+
+@pytest.mark.parametrize("form", ["dense", "words", "text"])
+def test_the_blend_is_no_better_than_the_base_rates_on_shuffled_labels(form):
+    data = noise(form)
+    stacked = fit_stack(data, StackOptions())
+    assert_at_chance(stacked.logits, data.Y)
+
+    def loss(logits):
+        return np.logaddexp(0, np.where(data.Y, -logits, logits)).mean()
+
+    assert loss(stacked.logits) > 0.99 * loss(stacked.task.bases.mean(axis=0))
+
+
+class Lookup:
+    """Knows its training texts by heart, and otherwise only that "!" means the first label."""
+
+    def __init__(self, texts, Y):
+        self.known = dict(zip(texts, 8.0 * Y - 4, strict=True))
+
+    def score(self, X, rows):
+        return np.array([self.known.get(text, [8 * ("!" in text) - 4, 0]) for text in X[rows]])
+
+
+def test_a_scorer_may_read_raw_text_and_hold_out_one_fold(monkeypatch):
+    def train(texts, task):
+        scorer = Lookup(texts[task.without(0)], task.Y[task.without(0)])
+        return Trained(scorer, scorer.score(texts, slice(None)), one_fold=True)
+
+    monkeypatch.setitem(stacking.SCORERS, "lookup", ScorerKind(train, "text"))
+    Y = np.random.default_rng(0).integers(2, size=(800, 2))
+    texts = [f"{row * 7919} {'!' * first}" for row, first in enumerate(Y[:, 0])]
+    model = lc.ProbabilisticClassifierChain(lc.AutoLinks(["logistic", "lookup"]))
+    model.fit(texts[:500], Y[:500])
+    assert len(fitted_of(model).findings.calibration.truth_scores) == 100
+    assert (model.predict(texts[500:])[:, 0] == Y[500:, 0]).all()
+    assert model.confidence(texts[500:]).mean() < 0.65
