@@ -1,8 +1,10 @@
 """Released names, signatures and flags. Lines may be added to interface.txt, never changed."""
 
+import doctest
 import inspect
 from pathlib import Path
 
+import pytest
 import typer
 
 import labelchain as lc
@@ -48,3 +50,37 @@ def test_the_public_interface_is_the_pinned_one():
 
 def test_every_other_module_is_private():
     assert [path.name for path in Path(lc.__file__).parent.glob("[!_]*")] == ["py.typed"]
+
+
+def routines():
+    for name in lc.__all__:
+        if not inspect.isclass(value := getattr(lc, name)):
+            yield name, value
+            continue
+        for member, found in inspect.getmembers(value, inspect.isroutine):
+            if not member.startswith("_") and "labelchain" in (
+                getattr(found, "__module__", "") or ""
+            ):
+                yield f"{name}.{member}", found
+
+
+@pytest.mark.parametrize(("name", "routine"), list(routines()), ids=dict(routines()).keys())
+def test_a_docstring_names_the_parameters_and_the_result(name, routine):
+    text = inspect.getdoc(routine) or ""
+    assert "\nReturns\n---" in text
+    described = text.partition("\nParameters\n---")[2].partition("\nReturns\n")[0]
+    listed = {
+        word.strip(" *")
+        for line in described.splitlines()
+        if not line.startswith(" ")
+        for word in line.partition(":")[0].split(",")
+    }
+    assert set(inspect.signature(routine).parameters) - {"self"} <= listed
+
+
+@pytest.mark.parametrize("name", [name for name in lc.__all__ if name[0].isupper()])
+def test_each_class_has_an_example_that_runs(name, monkeypatch):
+    monkeypatch.chdir(PINNED.parents[1])
+    example = doctest.DocTestParser().get_doctest(getattr(lc, name).__doc__, {}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed

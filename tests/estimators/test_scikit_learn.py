@@ -30,20 +30,23 @@ NEEDS_OTHER_LABELS = [
 
 
 def not_applicable(estimator):
-    reasons = {
-        f"sample_weight_equivalence_on_{kind}_data": "needs 7 digits; test_inputs checks 5"
-        for kind in ("dense", "sparse")
-    }
+    equivalence = [f"sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+    if isinstance(estimator, lc.RbfFeatures):
+        return {}
+    reasons = dict.fromkeys(equivalence, "needs 7 digits; test_inputs checks 5")
     if not isinstance(estimator, lc.LogisticLinks):
         one_output = [*NEEDS_ONE_OUTPUT, "estimator_sparse_array", "estimator_sparse_matrix"]
+        reasons = dict.fromkeys(equivalence, "passes y by name, and ours is Y; see test_inputs")
         reasons |= dict.fromkeys(one_output, "expects the output shapes of a single label")
+    if isinstance(estimator, lc.MultiTargetChain):
+        reasons["complex_data"] = "complex classes are refused, in other words"
+        reasons["methods_sample_order_invariance"] = "takes predict_proba's list for rows"
+    elif not isinstance(estimator, lc.LogisticLinks):
         reasons |= dict.fromkeys(NEEDS_OTHER_LABELS, "has a 2 in y; runs recoded below")
         reasons["classifier_multioutput"] = "expects the mode to equal the rounded marginals"
-    return (
-        {}
-        if isinstance(estimator, lc.RbfFeatures)
-        else {f"check_{k}": v for k, v in reasons.items()}
-    )
+    if isinstance(getattr(estimator, "estimator", None), lc.AutoLinks):
+        reasons["fit2d_1sample"] = "one row is refused, in other words"
+    return {f"check_{name}": reason for name, reason in reasons.items()}
 
 
 class Recoding(Chain):
@@ -52,8 +55,9 @@ class Recoding(Chain):
 
 
 @pytest.mark.parametrize("name", NEEDS_OTHER_LABELS)
-def test_estimator_checks_whose_labels_need_recoding(name):
-    getattr(estimator_checks, f"check_{name}")("Recoding", Recoding(lc.LogisticLinks(C=1.0)))
+@pytest.mark.parametrize("learner", [lc.LogisticLinks(C=1.0), lc.AutoLinks(["logistic"])])
+def test_estimator_checks_whose_labels_need_recoding(name, learner):
+    getattr(estimator_checks, f"check_{name}")("Recoding", Recoding(learner))
 
 
 @estimator_checks.parametrize_with_checks(
@@ -61,7 +65,7 @@ def test_estimator_checks_whose_labels_need_recoding(name):
         Chain(lc.LogisticLinks(C=1.0)),
         Chain(RandomForestClassifier(3, min_samples_leaf=2), random_state=0),
         lc.ChainEnsemble(Chain(lc.LogisticLinks(C=1.0)), 2),
-        Chain(lc.AutoLinks(["logistic"])),
+        Chain(lc.AutoLinks()),
         lc.MultiTargetChain(lc.LogisticLinks(C=1.0)),
         lc.LogisticLinks(),
         lc.RbfFeatures(10),
