@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-RELEASE := 1785195
+# Versions 1.0 and 1.1. The benchmarks compare with the first.
+RELEASES := 1785195 83358c8
 
 .PHONY: demo test test-bounds promises lint wheel-check bench accuracy
 
@@ -17,13 +18,13 @@ test-bounds: $(VENV)/.test
 		tests/storage tests/scorers/test_trees.py tests/scorers/test_hard_data.py \
 		tests/estimators/test_hierarchy.py
 
-promises: $(VENV)/.package build/release/src
-	$(BIN)/python tests/release/check.py build/release
+promises: $(VENV)/.package $(RELEASES:%=build/releases/%/src)
+	$(BIN)/python tests/release/check.py $(RELEASES:%=build/releases/%) $(ARGS)
 
-build/release/src:
-	mkdir -p build
-	git archive --prefix=build/release/ --output=build/release.tar $(RELEASE)
-	tar -xf build/release.tar
+build/releases/%/src:
+	mkdir -p build/releases
+	git archive --prefix=build/releases/$*/ --output=build/releases/$*.tar $*
+	tar -xf build/releases/$*.tar
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check
@@ -34,7 +35,7 @@ lint: $(VENV)/.lint
 wheel-check:
 	PYTHON=$(PYTHON) bash .ci/check-wheel
 
-bench: $(VENV)/.package build/release/src
+bench: $(VENV)/.package build/releases/$(firstword $(RELEASES))/src
 	$(BIN)/python -m benchmarks $(ARGS)
 
 accuracy: $(VENV)/.package

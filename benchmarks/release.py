@@ -17,7 +17,7 @@ from benchmarks.harness import OUT, SETS, Rows, require, seconds, split, times
 from labelchain._base.limits import MAX_ROW_CELLS
 
 # The Makefile unpacks it from the history.
-_FOLDER = OUT.parent / "release"
+_FOLDER = OUT.parent / "releases" / "1785195"
 _WORKER = Path(__file__).parent / "peers" / "worker.py"
 # The release takes up to ten milliseconds a row for marginals.
 _MARGINAL_ROWS, _REFERENCE_ROWS, _REFERENCE_SAMPLES = 400, 100, 200_000

@@ -1,5 +1,6 @@
-"""Check both promises against the released source, whose folder is the one argument."""
+"""Check both promises against the source of each release."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -7,11 +8,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
 HERE = Path(__file__).resolve().parent
-TODAY, RELEASE = HERE.parents[1], Path(sys.argv[1]).resolve()
-# Marginals of many labels are estimates, and the release's standard error there is up to 0.004.
+TODAY = HERE.parents[1]
+# Each program, and the first version that can run it.
+PROGRAMS = {"program.py": (1, 0), "second_program.py": (1, 1)}
+# Marginals of many labels are estimates, and version 1.0's standard error there is up to 0.004.
 SAMPLED = 0.015
 # Two solvers that both converge differ by this much in a probability.
 REFITTED = 2e-3
@@ -19,35 +20,79 @@ REFITTED = 2e-3
 
 def run(source, *words):
     environment = os.environ | {"PYTHONPATH": str(source / "src")}
-    where = "import labelchain; print(labelchain.__file__)"
-    found = subprocess.check_output([sys.executable, "-c", where], env=environment, text=True)
-    assert Path(found.strip()).is_relative_to(source / "src"), found
-    return subprocess.check_output([sys.executable, HERE / "program.py", *words], env=environment)
+    return subprocess.check_output([sys.executable, *words], env=environment, text=True)
+
+
+def version(source):
+    """Also make sure that this source is the one that runs, and not an installed one."""
+    asked = "import labelchain as lc; print(lc.__file__); print(lc.__version__)"
+    file, number = run(source, "-c", asked).splitlines()
+    assert Path(file).is_relative_to(source / "src"), file
+    return tuple(map(int, number.split(".")[:2]))
+
+
+def differences(expected, found, slack):
+    """Compare JSON values. An object may have gained keys."""
+    if isinstance(expected, dict) and isinstance(found, dict):
+        for key, value in expected.items():
+            inner = differences(value, found[key], slack) if key in found else ["missing"]
+            yield from (f"{key}: {difference}" for difference in inner)
+    elif isinstance(expected, list) and isinstance(found, list):
+        if len(found) != len(expected):
+            yield f"{len(found)} items, not {len(expected)}"
+        for pair in zip(expected, found, strict=False):
+            yield from differences(*pair, slack)
+    elif found != expected:
+        are_numbers = isinstance(expected, int | float) and isinstance(found, int | float)
+        if not (are_numbers and abs(found - expected) <= slack):
+            yield f"{found!r:.60}, not {expected!r:.60}"
 
 
 def faults(promise, released, today, tolerance):
     for name, expected in released.items():
-        found, slack = today.get(name), SAMPLED if name.endswith("sampled") else tolerance
-        if np.shape(found) != np.shape(expected):
-            yield f"{promise}, {name}: missing, or of another shape"
-        elif not np.allclose(found, expected, rtol=0, atol=slack):
-            yield f"{promise}, {name}: off by {np.abs(np.subtract(found, expected)).max():.2g}"
+        slack = SAMPLED if name.endswith("sampled") else tolerance
+        if first := next(differences({name: expected}, today, slack), None):
+            yield f"{promise}, {first}"
 
 
 def pinned(source):
     return set((source / "tests" / "interface.txt").read_text().splitlines())
 
 
-with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as new:
-    run(RELEASE, "train", old)
-    run(TODAY, "train", new)
-    released, opened, rerun = (
-        json.loads(run(source, "answer", folder))
-        for source, folder in [(RELEASE, old), (TODAY, old), (TODAY, new)]
+def check_program(release, program, same):
+    with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as new:
+        run(release, program, "train", old)
+        run(TODAY, program, "train", new)
+        released, opened, rerun = (
+            json.loads(run(source, program, "answer", folder))
+            for source, folder in [(release, old), (TODAY, old), (TODAY, new)]
+        )
+    fixed = {name: one for name, one in released.items() if same or not name.endswith("learned")}
+    print(f"{release.name}, {program.name}: {len(released)} answers, {len(fixed)} after retraining")
+    yield from faults("Saved models", released, opened, 1e-6)
+    yield from faults("Programs", fixed, rerun, REFITTED)
+
+
+def check(release, same):
+    for line in sorted(pinned(release) - pinned(TODAY)):
+        yield f"No longer in the interface: {line}"
+    released = version(release)
+    assert released <= version(TODAY)
+    for program, since in PROGRAMS.items():
+        if since <= released:
+            yield from check_program(release, HERE / program, same)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("releases", nargs="+", type=Path, help="folders of released source")
+    parser.add_argument(
+        "--same", action="store_true", help="also compare what a later release may learn better"
     )
-broken = [
-    *(f"No longer in the interface: {line}" for line in sorted(pinned(RELEASE) - pinned(TODAY))),
-    *faults("Saved models", released, opened, 1e-6),
-    *faults("Programs", released, rerun, REFITTED),
-]
-sys.exit("\n".join(broken) or print(f"Both promises hold, over {len(released)} answers."))
+    options = parser.parse_args()
+    broken = [
+        f"{release.name}: {fault}"
+        for release in options.releases
+        for fault in check(release.resolve(), options.same)
+    ]
+    sys.exit("\n".join(broken) or print("Both promises hold."))
