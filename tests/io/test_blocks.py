@@ -7,9 +7,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from labelchain._base.errors import InputError
-from labelchain._io.blocks import Schema, read_blocks, read_like
+from labelchain._io.blocks import read_blocks, read_like
+from labelchain._io.dataset import schema_of
 from labelchain._io.formats.delimited import rows as csv_rows
 from labelchain._io.read import read_dataset
+from labelchain._io.schema import Schema
 
 TABLE = "size,colour,tags\n1.5,red,a;b\n2,blue,\n3,red,b\n"
 ARFF = "@relation 'r -C -2'\n@attribute size real\n@attribute colour {%s}\n"
@@ -18,17 +20,17 @@ ARFF += "@attribute a {0,1}\n@attribute b {0,1}\n@data\n"
 
 @pytest.fixture
 def table(save):
-    return Schema.of(read_dataset(save("train.csv", TABLE), tags="tags"))
+    return schema_of(read_dataset(save("train.csv", TABLE), tags="tags"))
 
 
 @pytest.fixture
 def arff(save):
-    return Schema.of(read_dataset(save("train.arff", ARFF % "red,blue" + "1,red,0,1\n")))
+    return schema_of(read_dataset(save("train.arff", ARFF % "red,blue" + "1,red,0,1\n")))
 
 
 @pytest.fixture
 def libsvm(save):
-    return Schema.of(read_dataset(save("train.svm", "3,7 1:1 3:2\n")))
+    return schema_of(read_dataset(save("train.svm", "3,7 1:1 3:2\n")))
 
 
 def test_schemas_survive_json(table, arff, libsvm):
@@ -173,6 +175,6 @@ def test_total_may_be_data(save, table, monkeypatch, rows):
 def test_unlabelled_twin(published):
     data = read_dataset(published("music/Music.arff"))
     twin = published("music/Music_missing_classes.arff")
-    (block,) = read_blocks(twin, Schema.of(data), given=True)
+    (block,) = read_blocks(twin, schema_of(data), given=True)
     assert_array_equal(block.X, data.X)
     assert np.isnan(block.given).all()

@@ -5,9 +5,11 @@ import warnings
 import pytest
 
 from labelchain._base.errors import InputError
-from labelchain._io.blocks import Schema, read_blocks
+from labelchain._io.blocks import read_blocks
+from labelchain._io.dataset import schema_of
 from labelchain._io.formats.delimited import rows as csv_rows
 from labelchain._io.read import read_dataset
+from labelchain._io.schema import Schema
 
 
 @pytest.fixture
@@ -33,7 +35,7 @@ def remarks(save):
     ],
 )
 def test_another_unit(save, remarks, trained, new, difference):
-    schema = Schema.of(read_dataset(save("t.csv", f"x,a\n{trained},1\n"), labels="a"))
+    schema = schema_of(read_dataset(save("t.csv", f"x,a\n{trained},1\n"), labels="a"))
     expected = [f"has 'X' {difference}"] if difference else []
     assert remarks(schema, f"X,k\n{new},u\n") == expected
     assert remarks(Schema.of_frame({"x": "numeric"}, ["a"]), f"x,k\n{new},u\n") == []
@@ -65,13 +67,13 @@ def test_libsvm_that_could_count_from_0_or_1(save, remarks):
 
 
 def test_a_decimal_comma_is_not_presumed_between_commas(save):
-    schema = Schema.of(read_dataset(save("t.csv", "x;a\n1,5;1\n"), labels="a"))
+    schema = schema_of(read_dataset(save("t.csv", "x;a\n1,5;1\n"), labels="a"))
     assert next(read_blocks(save("a.csv", "x;k\n1,200;u\n"), schema)).X["x"][0] == 1.2
     with pytest.raises(InputError, match="--decimal"):
         list(read_blocks(save("b.csv", 'x,k\n"1,200",u\n'), schema))
 
 
 def test_single_angled_tags_match_the_training_tags(save):
-    schema = Schema.of(read_dataset(save("t.csv", "x,t\n1.5,<a><b>\n"), tags="t"))
+    schema = schema_of(read_dataset(save("t.csv", "x,t\n1.5,<a><b>\n"), tags="t"))
     (block,) = read_blocks(save("new.csv", "x,t\n1,<b>\n"), schema, given=True)
     assert (block.given == 1).tolist() == [[False, True]]

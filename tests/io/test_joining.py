@@ -9,7 +9,8 @@ from numpy.testing import assert_array_equal
 
 from labelchain import read_dataset
 from labelchain._base.errors import InputError
-from labelchain._io.blocks import Schema, read_like
+from labelchain._io.blocks import read_like
+from labelchain._io.dataset import schema_of
 
 NAN = np.nan
 LONG = "item_id,x,t\n7,1.5,a\n8,2.5,b\n7,1.5,b\n9,3.5,c\n9,3.5,a\n"
@@ -22,7 +23,7 @@ def test_long_format(save):
     data = read_dataset(path, tags="t", id="item_id")
     assert_array_equal(data.X, [[1.5], [2.5], [3.5]])
     assert_array_equal(data.Y, [[1, 1, 0], [0, 1, 0], [1, 0, 1]])
-    assert_array_equal(read_like(path, Schema.of(data)).Y, data.Y)
+    assert_array_equal(read_like(path, schema_of(data)).Y, data.Y)
     with pytest.raises(InputError, match=r"line 7: .* also on line 3, with another 'x'"):
         read_dataset(save("t.csv", LONG + "8,9.5,a\n"), tags="t", id="item_id")
 
@@ -47,7 +48,7 @@ def test_labels_are_joined_by_id(join, tmp_path):
     data = join("k,a,who\n2.0,1,u\n1,0,v\n")
     assert data.feature_names == ["x"]
     assert_array_equal(data.Y, [[0], [1]])
-    test = read_like(tmp_path / "f.csv", Schema.of(data), labels_file=tmp_path / "l.csv")
+    test = read_like(tmp_path / "f.csv", schema_of(data), labels_file=tmp_path / "l.csv")
     assert_array_equal(test.Y, data.Y)
 
 

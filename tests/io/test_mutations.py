@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from labelchain._base.errors import InputError
-from labelchain._io.blocks import Schema, read_blocks
+from labelchain._io.blocks import read_blocks
+from labelchain._io.dataset import schema_of
 from labelchain._io.read import read_dataset
 
 HEADER = (
@@ -63,7 +64,7 @@ def test_mutations(save, name):
     text, options = SAMPLES[name]
     rng, read = random.Random(0), 0
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        schema = Schema.of(trained := read_dataset(save(name, text), **options))
+        schema = schema_of(trained := read_dataset(save(name, text), **options))
         for _ in range(rounds):
             path = save(name, mutated(text, rng))
             try:

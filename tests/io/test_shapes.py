@@ -11,7 +11,9 @@ from numpy.testing import assert_array_equal
 from labelchain import read_dataset
 from labelchain._base import limits
 from labelchain._base.errors import InputError
-from labelchain._io.blocks import Schema, read_blocks, read_like
+from labelchain._io.blocks import read_blocks, read_like
+from labelchain._io.dataset import schema_of
+from labelchain._io.schema import Schema
 
 Y = np.array([[1, 0, 1], [0, 1, 0], [1, 1, 0], [0, 0, 0]])
 NAMES = ["heat", "leak", "lock"]
@@ -20,7 +22,7 @@ NAN = np.nan
 
 
 def stored(data):
-    return Schema.from_state(json.loads(json.dumps(Schema.of(data).to_state())))
+    return Schema.from_state(json.loads(json.dumps(schema_of(data).to_state())))
 
 
 def written(save, name, **columns):

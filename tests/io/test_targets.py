@@ -6,14 +6,16 @@ from numpy.testing import assert_array_equal
 
 from labelchain import read_dataset
 from labelchain._base.errors import InputError
-from labelchain._io.blocks import Schema, read_blocks, read_like
+from labelchain._io.blocks import read_blocks, read_like
+from labelchain._io.dataset import schema_of
+from labelchain._io.schema import Schema
 
 CLUS = "@relation r\n@attribute x numeric\n@attribute class hierarchical %s\n@data\n"
 
 
 def read_twice(path, **options):
     data = read_dataset(path, **options)
-    again = read_like(path, Schema.from_state(Schema.of(data).to_state()))
+    again = read_like(path, Schema.from_state(schema_of(data).to_state()))
     assert (again.targets, again.hierarchy) == (data.targets, data.hierarchy)
     assert_array_equal(again.Y, data.Y)
     return data
@@ -26,8 +28,8 @@ def test_targets_beside_labels(save, labels):
     assert (data.label_names, data.targets) == (["team", "n", "a"], ["team", "n"])
     assert data.Y.tolist() == [["R&D; lab", "1", 1], [None, "2", 0], ["None", "2", None]]
     with pytest.raises(InputError, match="lacks the label column 'team'"):
-        read_like(save("n.csv", "x,a,t,n\n1,1,a,2\n"), Schema.of(data))
-    (block,) = read_blocks(save("n.csv", "x,n\n1,2\n"), Schema.of(data), given=True)
+        read_like(save("n.csv", "x,a,t,n\n1,1,a,2\n"), schema_of(data))
+    (block,) = read_blocks(save("n.csv", "x,n\n1,2\n"), schema_of(data), given=True)
     assert block.given.tolist() == [[None, "2", None]]
 
 
@@ -45,7 +47,7 @@ def test_a_hierarchy_in_tags(save):
     assert_array_equal(data.Y, [[1, 1, 1, 1], [1, 0, 0, 0], [np.nan] * 4])
     with pytest.warns(UserWarning, match="'a/new'"):
         assert_array_equal(
-            read_like(save("n.csv", "x,t\n1,a/new\n"), Schema.of(data)).Y, [[1, 0, 0, 0]]
+            read_like(save("n.csv", "x,t\n1,a/new\n"), schema_of(data)).Y, [[1, 0, 0, 0]]
         )
 
 

@@ -35,7 +35,7 @@ def parents_by_path(names: Iterable[str], mark: str, path: Path) -> Parents:
     return parents
 
 
-def with_ancestors(
+def laid_out(
     Y: np.ndarray, names: list[str], wanted: list[str], parents: Parents | None, path: Path
 ) -> np.ndarray:
     """Lay Y out as the `wanted` labels, and turn on the ancestors of each label that is on.
@@ -68,4 +68,4 @@ def completed(
         for label in (*(up for up in lineage(name, mark, path)[:-1] if up not in stated), name)
     ]
     wanted = list(dict.fromkeys(wanted))
-    return with_ancestors(Y, names, wanted, parents, path), wanted, parents
+    return laid_out(Y, names, wanted, parents, path), wanted, parents

@@ -18,8 +18,6 @@ from labelchain._io.options import Columns, Dialect, select_columns
 from labelchain._io.schema import Schema
 from labelchain._io.table import LabelsFile, joined_labels
 
-__all__ = ["InputBlock", "Schema", "read_blocks", "read_like"]
-
 _BLOCK_CELLS = 2**21
 
 

@@ -50,6 +50,12 @@ class Dataset:
         return f"<Dataset: {rows:,} rows, {len(self.feature_names):,} features, {labels:,} labels>"
 
 
+def schema_of(dataset: Dataset) -> Schema:
+    """Return how a data set was read. One that no reader made has only its names."""
+    names = dataset.feature_names
+    return dataset._schema or Schema.bare(names, len(names), dataset.label_names)
+
+
 def described_dataset(schema: Schema, X: Any, Y: np.ndarray, **more: Any) -> Dataset:
     """Return a reader's result, with the names that its schema gives."""
     names: Sequence[str]

@@ -12,7 +12,7 @@ import pandas as pd
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed
-from labelchain._io.ancestors import with_ancestors
+from labelchain._io.ancestors import laid_out
 from labelchain._io.columns.features import categories, category_name, feature_frame
 from labelchain._io.columns.labels import check_blank_for_no, class_column, label_columns
 from labelchain._io.columns.numbers import NumberReader
@@ -261,7 +261,7 @@ class Matcher:
         """Spread some labels over all of the model's, and set their ancestors."""
         schema = self.schema
         if self.labels == "all":
-            return with_ancestors(Y, names, schema.binary_labels, schema.hierarchy, self.path)
+            return laid_out(Y, names, schema.binary_labels, schema.hierarchy, self.path)
         check_label_count(self.path, len(Y), len(schema.binary_labels))
         full = np.full((len(Y), len(schema.binary_labels)), np.nan)
         full[:, np.isin(schema.binary_labels, names)] = Y

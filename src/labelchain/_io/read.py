@@ -8,13 +8,12 @@ from typing import Any
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
-from labelchain._io.dataset import Dataset
+from labelchain._io.dataset import Dataset, schema_of
 from labelchain._io.formats import format_of, labels_table
 from labelchain._io.formats.base import Format, TableFormat
 from labelchain._io.matching import Matcher
 from labelchain._io.options import Columns, Dialect, Roles
-from labelchain._io.schema import Schema
-from labelchain._io.stacking import stacked
+from labelchain._io.several_files import stacked
 from labelchain._io.table import LabelsFile, table_datasets
 
 
@@ -133,7 +132,7 @@ def read_dataset(
     return (
         parts[0]
         if len(parts) == 1
-        else stacked(parts, paths, Schema.of(parts[0]), unknown_if_absent)
+        else stacked(parts, paths, schema_of(parts[0]), unknown_if_absent)
     )
 
 
@@ -166,9 +165,9 @@ def _read_each(
     if len(parts) == 1:
         return parts[0]
     # A sparse file shows only the features that it uses.
-    lead = max(map(Schema.of, parts), key=lambda own: (own.first_index == 0, own.n_features))
+    lead = max(map(schema_of, parts), key=lambda own: (own.first_index == 0, own.n_features))
     for at, (part, path, known) in enumerate(zip(parts, paths, formats, strict=True)):
-        if Schema.of(part) is not lead:
+        if schema_of(part) is not lead:
             (block,) = known.blocks(Matcher(path, lead, dialect, None, None), None)
             parts[at] = replace(part, X=block.X)
     return stacked(parts, paths, lead, unknown_if_absent)

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
 from labelchain._base.state import are_names
-
-if TYPE_CHECKING:
-    from labelchain._io.dataset import Dataset
 
 KINDS = ("numeric", "categorical", "text", "vector")
 # Every stored schema has these. The others are stored only where they say something.
@@ -61,11 +58,6 @@ class Schema:
     headerless_separator: str | None = None
     # The format of a later file that shows none, such as fastText's lines without labels.
     plain_format: str | None = None
-
-    @classmethod
-    def of(cls, dataset: "Dataset") -> "Schema":
-        names = dataset.feature_names
-        return dataset._schema or cls.bare(names, len(names), dataset.label_names)
 
     @classmethod
     def bare(

@@ -13,7 +13,7 @@ from labelchain._base.errors import InputError
 from labelchain._base.messages import listed, shown
 from labelchain._io.columns.features import categories, feature_frame
 from labelchain._io.columns.ids import Items, matched, warn_of_long_format
-from labelchain._io.columns.kinds import judge
+from labelchain._io.columns.kinds import guess_kind
 from labelchain._io.columns.numbers import NumberReader
 from labelchain._io.columns.stated_labels import StatedLabels, stated_labels
 from labelchain._io.columns.vectors import list_kind, read_vectors
@@ -105,7 +105,7 @@ def _plan(tables: Sequence[Rows], role_of: dict[str, str], id_column: str | None
             notes[name] = _NOTES.get(role, "label")
             continue
         cells = _all_cells(tables, name)
-        kind, reason = (role, "") if role else judge(cells, name)
+        kind, reason = (role, "") if role else guess_kind(cells, name)
         if role == "numeric" and list_kind(cells[name]) == "vector":
             kind = "vector"
         if kind is None:

@@ -23,7 +23,7 @@ from labelchain._evaluation.results import Evaluation
 from labelchain._evaluation.splits import make_splits
 from labelchain._features.rbf import RbfFeatures
 from labelchain._io.dataset import Dataset
-from labelchain._io.stacking import stacked_features
+from labelchain._io.several_files import stacked_features
 from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._workflows.recipe import Decision, Recipe
 from labelchain._workflows.saved_model import SavedModel

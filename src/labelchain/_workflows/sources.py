@@ -11,10 +11,9 @@ from labelchain._base.errors import InputError
 from labelchain._datasets.catalogue import NAMES, fetch_dataset
 from labelchain._features.encoders import OneHot
 from labelchain._io.blocks import read_like
-from labelchain._io.dataset import Dataset
+from labelchain._io.dataset import Dataset, schema_of
 from labelchain._io.differences import warn_of_unseen_categories
 from labelchain._io.read import read_dataset
-from labelchain._io.schema import Schema
 
 
 def is_catalogue_name(data: str, options: dict[str, Any]) -> bool:
@@ -46,7 +45,7 @@ def read_labelled(data: str | Sequence[str], options: dict[str, Any]) -> Dataset
 
 def read_test(path: Path, training: Dataset, dialect: dict[str, Any]) -> Dataset:
     """Read a file to test on, with the warnings that `predict` and `score` would give for it."""
-    schema = Schema.of(training)
+    schema = schema_of(training)
     test = read_like(path, schema, **dialect)
     for name in schema.of_kind("categorical"):
         if unseen := OneHot.fit(training.X[name]).unseen(test.X[name]):

@@ -16,8 +16,7 @@ from labelchain._estimators.interface import (
     remember_schema,
     settings_of,
 )
-from labelchain._io.dataset import Dataset
-from labelchain._io.schema import Schema
+from labelchain._io.dataset import Dataset, schema_of
 from labelchain._storage.model_file import save
 from labelchain._workflows.recipe import Decision, Recipe
 
@@ -38,7 +37,7 @@ def train(
         fit(model, data.X, Y, groups=data.groups, calibrate=recipe.calibrate)
     # --jobs is about this run, not about the machines that will predict.
     settings_of(model).n_jobs = None
-    remember_schema(model, Schema.of(data))
+    remember_schema(model, schema_of(data))
     save(public_form(model), path)
     return model
 

@@ -59,7 +59,7 @@ def is_id_name(name: str) -> bool:
     return bool(_ID_NAME.search(name) or _SERIAL_NAME.search(name))
 
 
-def judge(rows: Rows, name: str) -> tuple[str | None, str]:
+def guess_kind(rows: Rows, name: str) -> tuple[str | None, str]:
     """Return the column's kind, or None and the reason to leave it out."""
     rows = with_narrow_digits(rows, [name])
     column = rows[name]

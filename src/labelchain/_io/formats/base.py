@@ -7,11 +7,10 @@ from pathlib import Path
 from labelchain._base.errors import InputError
 from labelchain._io.columns.totals import refusing_totals
 from labelchain._io.columns.units_row import refusing_units
-from labelchain._io.dataset import Dataset
+from labelchain._io.dataset import Dataset, described_dataset, schema_of
 from labelchain._io.matching import InputBlock, Matcher
 from labelchain._io.options import Dialect, Roles
 from labelchain._io.rows import Request, Rows, joined
-from labelchain._io.schema import Schema
 from labelchain._io.table import table_datasets
 
 _TABLE_OPTIONS = {*vars(Roles()), "keep", "decimal", "tag_separator", "label_map", "labels_file"}
@@ -70,9 +69,9 @@ class TableFormat(Format):
 
     def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
         roles = replace(roles, **self.own_roles)
-        (dataset,) = table_datasets([self.whole(path, dialect)], roles, dialect)
-        plain = self.name if self.own_roles else None
-        return replace(dataset, _schema=replace(Schema.of(dataset), plain_format=plain))
+        (data,) = table_datasets([self.whole(path, dialect)], roles, dialect)
+        schema = replace(schema_of(data), plain_format=self.name if self.own_roles else None)
+        return described_dataset(schema, data.X, data.Y, groups=data.groups, notes=data.notes)
 
     def blocks(self, matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
         runs = refusing_totals(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from labelchain._base.messages import shown
-from labelchain._io.ancestors import Parents, lineage, parents_by_path, with_ancestors
+from labelchain._io.ancestors import Parents, laid_out, lineage, parents_by_path
 from labelchain._io.columns.tags import TagStyle, read_tags
 from labelchain._io.formats.arff.rows import Arff
 from labelchain._io.label_matrix import check_label_count
@@ -42,7 +42,7 @@ def tree_labels(arff: Arff, column: int) -> tuple[np.ndarray, list[str], dict[st
     Y = tags.matrix(rows, names)
     style = {"tags_column": attribute.name, "tag_separator": _SEVERAL, "hierarchy_mark": mark}
     return (
-        with_ancestors(Y, names, names, parents, arff.path),
+        laid_out(Y, names, names, parents, arff.path),
         names,
         style | {"hierarchy": parents or None},
     )

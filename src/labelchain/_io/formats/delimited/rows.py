@@ -17,25 +17,25 @@ import pyarrow.csv
 from labelchain._base import limits
 from labelchain._base.messages import line_error
 from labelchain._io.files import open_text
-from labelchain._io.formats.delimited.layout import Layout, find_layout
+from labelchain._io.formats.delimited.shape import Shape, find_shape
 from labelchain._io.rows import Request, Rows, without_filler
 
 CHUNK_CHARACTERS = 2**22
 
 
 def csv_rows(request: Request) -> Iterator[Rows]:
-    path, dialect, layout = request.path, request.dialect, find_layout(request)
+    path, dialect, shape = request.path, request.dialect, find_shape(request)
     with open_text(path, dialect.encoding) as (text, unpacked):
         lines = _Lines(text, path)
-        for _ in range(layout.header_lines):
+        for _ in range(shape.header_lines):
             lines.read()
         while chunk := lines.read(min(CHUNK_CHARACTERS, limits.MAX_LINE_BYTES // 2)):
             first = lines.count - chunk.count("\n") + 1
             places = np.arange(first, lines.count + 1)
-            table = _parse_regular(chunk, len(places), layout)
+            table = _parse_regular(chunk, len(places), shape)
             if table is None:
-                table, places = _parse_irregular(chunk, first, lines, layout)
-            rows = Rows(path, layout.names, table, places, "line", unpacked.done, layout.separator)
+                table, places = _parse_irregular(chunk, first, lines, shape)
+            rows = Rows(path, shape.names, table, places, "line", unpacked.done, shape.separator)
             yield without_filler(rows, dialect.header is not False)
 
 
@@ -64,20 +64,20 @@ def _has_padded_quotes(chunk: str, separator: str) -> bool:
     return '"' in chunk and f'{separator} "' in chunk.replace('  "', ' "')
 
 
-def _parse_regular(chunk: str, line_count: int, layout: Layout) -> pa.Table | None:
-    if layout.width != len(layout.names) or _has_padded_quotes(chunk, layout.separator):
+def _parse_regular(chunk: str, line_count: int, shape: Shape) -> pa.Table | None:
+    if shape.width != len(shape.names) or _has_padded_quotes(chunk, shape.separator):
         return None
     # A quote left open swallows this last row, and so shows in the count.
-    data = (chunk + layout.separator.join("." * layout.width) + "\n").encode()
+    data = (chunk + shape.separator.join("." * shape.width) + "\n").encode()
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(
-                column_names=layout.names, use_threads=False, block_size=len(data) + 1
+                column_names=shape.names, use_threads=False, block_size=len(data) + 1
             ),
-            pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(delimiter=shape.separator, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(layout.names, pa.large_string()),
+                column_types=dict.fromkeys(shape.names, pa.large_string()),
                 null_values=[""],
                 strings_can_be_null=True,
                 check_utf8=False,
@@ -89,31 +89,29 @@ def _parse_regular(chunk: str, line_count: int, layout: Layout) -> pa.Table | No
 
 
 def _parse_irregular(
-    chunk: str, first: int, more: _Lines, layout: Layout
+    chunk: str, first: int, more: _Lines, shape: Shape
 ) -> tuple[pa.Table, np.ndarray]:
-    named, records, places = len(layout.names), [], []
-    for line, cells in _records(chunk, first, more, layout.separator):
+    named, records, places = len(shape.names), [], []
+    for line, cells in _records(chunk, first, more, shape.separator):
         if named == 1 and not cells:
             cells = [""]
-        if len(cells) in (named, layout.width) and not "".join(cells[named:]).strip():
+        if len(cells) in (named, shape.width) and not "".join(cells[named:]).strip():
             records.append(cells[:named])
             places.append(line)
         elif "".join(cells).strip():
             model = (
-                f"the header on line {layout.header_lines}"
-                if layout.has_header
-                else "the first row"
+                f"the header on line {shape.header_lines}" if shape.has_header else "the first row"
             )
             raise line_error(
                 more.path,
                 line,
                 f"{len(cells):,} cells, but {model} has "
-                f"{named:,}. Quote any cell that holds {layout.separator!r} and remove notes "
+                f"{named:,}. Quote any cell that holds {shape.separator!r} and remove notes "
                 "among the rows, or settle the layout with --separator or --skip-rows.",
             )
     columns = zip(*records, strict=True) if records else [()] * named
     arrays = [pa.array([cell or None for cell in cells], pa.large_string()) for cells in columns]
-    return pa.table(arrays, names=layout.names), np.array(places, np.int64)
+    return pa.table(arrays, names=shape.names), np.array(places, np.int64)
 
 
 def _records(

@@ -28,7 +28,7 @@ _EXCEL_HINT = re.compile(r'"?sep=([\t -~])"?\s*', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Layout:
+class Shape:
     separator: str
     names: list[str]
     # The lines up to and including the header.
@@ -38,7 +38,7 @@ class Layout:
     has_header: bool = True
 
 
-def find_layout(request: Request) -> Layout:
+def find_shape(request: Request) -> Shape:
     path, dialect = request.path, request.dialect
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_BYTES))
     lines, skipped = _head(path, dialect)
@@ -58,7 +58,7 @@ def find_layout(request: Request) -> Layout:
     if dialect.header is False:
         # No row may be taken for a title, and a blank or short one is judged with the rest.
         width = len(records[bool(hint)][0]) if len(records) > bool(hint) else width
-        return Layout(separator, numbered_names(width), skipped + bool(hint), width, False)
+        return Shape(separator, numbered_names(width), skipped + bool(hint), width, False)
     at = 0
     if dialect.skip_rows is None:
         while at < len(records) - 1 and _is_remark(records[at][0], width):
@@ -67,7 +67,7 @@ def find_layout(request: Request) -> Layout:
     header, end = records[at]
     named = max((n + 1 for n, cell in enumerate(header) if cell.strip()), default=0)
     width = width if width >= named else len(header)
-    return Layout(separator, column_names(header[:width], path), skipped + end, width)
+    return Shape(separator, column_names(header[:width], path), skipped + end, width)
 
 
 def _as_in_training(request: Request) -> str | None:

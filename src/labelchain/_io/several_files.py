@@ -12,8 +12,8 @@ from scipy import sparse
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed, shown
-from labelchain._io.ancestors import with_ancestors
-from labelchain._io.dataset import Dataset, described_dataset
+from labelchain._io.ancestors import laid_out
+from labelchain._io.dataset import Dataset, described_dataset, schema_of
 from labelchain._io.label_matrix import check_label_count, with_classes, without_classes
 from labelchain._io.schema import Schema
 from labelchain._io.table import feature_notes
@@ -23,7 +23,7 @@ def stacked(
     parts: Sequence[Dataset], paths: Sequence[Path], lead: Schema, unknown_if_absent: bool
 ) -> Dataset:
     """Stack data sets whose features are all those of the `lead` schema."""
-    schemas = list(map(Schema.of, parts))
+    schemas = list(map(schema_of, parts))
     _refuse_other_units(schemas, paths)
     targets = list(dict.fromkeys(name for own in schemas for name in own.targets))
     names = list(dict.fromkeys(name for own in schemas for name in own.binary_labels))
@@ -51,7 +51,7 @@ def stacked(
     hierarchy = {child: up for own in schemas for child, up in (own.hierarchy or {}).items()}
     blocks = []
     for part, own, path in zip(parts, schemas, paths, strict=True):
-        Y = with_ancestors(
+        Y = laid_out(
             without_classes(part.Y, len(own.targets)), own.binary_labels, names, None, path
         )
         absent = ~np.isin(names, own.binary_labels)
