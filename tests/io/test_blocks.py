@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from labelchain._base.errors import InputError
+from labelchain._base.errors import InputError, NotANumber
 from labelchain._io.blocks import read_blocks, read_like
 from labelchain._io.dataset import schema_of
 from labelchain._io.formats.delimited import rows as csv_rows
@@ -178,3 +178,16 @@ def test_unlabelled_twin(published):
     (block,) = read_blocks(twin, schema_of(data), given=True)
     assert_array_equal(block.X, data.X)
     assert np.isnan(block.given).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "schema"),
+    [
+        ("new.csv", "x,z\nred,1\n", Schema.bare(["x"], 1, ["a"])),
+        ("new.arff", ARFF % "red" + "1,red,0,1\n", Schema.bare(["colour"], 1, ["a"])),
+        ("new.svm", "0 1:1\n", Schema.of_frame({"x": "text"}, ["a"])),
+    ],
+)
+def test_words_in_place_of_numbers_have_their_own_error(save, name, content, schema):
+    with pytest.raises(NotANumber, match="is not a number"):
+        list(read_blocks(save(name, content), schema))

@@ -1,4 +1,4 @@
-"""The error that labelchain raises for bad input."""
+"""The errors that labelchain raises for bad input."""
 
 from numbers import Integral
 
@@ -9,6 +9,10 @@ class InputError(ValueError):
 
 class NonFiniteLogits(InputError):
     """X holds NaN or infinity, or values so large that the scores overflow."""
+
+
+class NotANumber(InputError):
+    """A feature is not a number, where the model or the file's format allows nothing else."""
 
 
 def check_count(name: str, value: object, lowest: int, highest: int) -> int:

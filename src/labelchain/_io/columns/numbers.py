@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from labelchain._base.errors import NotANumber
 from labelchain._base.messages import shown
 from labelchain._io.rows import Rows, distinct, is_string, matches
 
@@ -143,7 +144,8 @@ class NumberReader:
             if (other := wrong & matches(strings, _NUMBER["," if decimal == "." else "."])).any():
                 cause = f"does not fit the decimal mark {decimal!r}. Use one mark in the whole "
                 raise rows.cell_error(name, other, cause + "file, and name it with --decimal.")
-            raise rows.cell_error(name, wrong, f"is not a number. Correct it{self._advice}.")
+            cause = f"is not a number. Correct it{self._advice}."
+            raise NotANumber(*rows.cell_error(name, wrong, cause).args)
         numbers, unit = _undress(rows, name, pc.if_else(present, strings, None), decimal)
         if unit:
             self.units[name] = unit

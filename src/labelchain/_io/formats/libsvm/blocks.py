@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from labelchain._base.errors import InputError
+from labelchain._base.errors import InputError, NotANumber
 from labelchain._base.messages import shown
 from labelchain._io.formats.libsvm.rows import Libsvm
 from labelchain._io.matching import InputBlock, Matcher, spans
@@ -35,7 +35,7 @@ def _features_like(matcher: Matcher, file: Libsvm) -> sparse.csr_matrix:
     schema, count = matcher.schema, matcher.schema.n_features
     kinds = zip(schema.feature_names or (), schema.kinds or (), strict=False)
     if words := [*schema.codings, *(name for name, kind in kinds if kind != "numeric")]:
-        raise InputError(
+        raise NotANumber(
             f"{matcher.path} is LIBSVM text, which cannot hold the model's feature "
             f"{shown(words[0])}: that is not a number."
         )
