@@ -9,28 +9,27 @@ from typing import Any
 class SearchBudgetWarning(UserWarning):
     """Some rows used up the node budget, so their answers are not proved best."""
 
+    _outcome = (
+        "used up the search budget of {}. They have the best set found, which is not proved best."
+    )
+
     def __init__(self, method: str, n_unproved: int, n_rows: int | None = None) -> None:
         super().__init__(method, n_unproved, n_rows)
         self.method, self.n_unproved, self.n_rows = method, n_unproved, n_rows
 
     def __str__(self) -> str:
         among = "" if self.n_rows is None else f" of {self.n_rows:,}"
-        return (
-            f"{self.n_unproved:,}{among} rows used up the search budget of {self.method}. "
-            "They have the best set found, which is not proved best."
-        )
+        return f"{self.n_unproved:,}{among} rows {self._outcome.format(self.method)}"
 
 
 class ErrorBoundWarning(SearchBudgetWarning):
     """Under their conditions, some rows' probabilities are rougher than `n_samples` promises."""
 
-    def __str__(self) -> str:
-        among = "" if self.n_rows is None else f" of {self.n_rows:,}"
-        return (
-            f"{self.n_unproved:,}{among} rows did not reach the error bound of {self.method}: "
-            "their constraints or given labels are too unlikely. Their probabilities, and what "
-            "is decided or drawn from them, may be far off. A larger n_samples may help."
-        )
+    _outcome = (
+        "did not reach the error bound of {}: their constraints or given labels are too unlikely. "
+        "Their probabilities, and what is decided or drawn from them, may be far off. "
+        "A larger n_samples may help."
+    )
 
 
 @contextmanager

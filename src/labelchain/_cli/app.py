@@ -12,7 +12,14 @@ from typing import Annotated, Any
 import typer
 
 from labelchain import __version__
-from labelchain._cli.commands import COMMANDS
+from labelchain._cli.demo import demo
+from labelchain._cli.evaluate import evaluate
+from labelchain._cli.explain import explain
+from labelchain._cli.predict import predict
+from labelchain._cli.reproduce import reproduce
+from labelchain._cli.score import score
+from labelchain._cli.train import train
+from labelchain._cli.warmup import warmup
 
 _INTERRUPTED, _TERMINATED = 130, 143
 _ALLOCATIONS_A_COLLECTION = 100_000
@@ -24,7 +31,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in COMMANDS:
+# In the order of the help.
+for _command in (demo, train, predict, explain, evaluate, score, reproduce, warmup):
     app.command()(_command)
 
 

@@ -38,10 +38,8 @@ def read_blocks(
     of a folder.
     """
     if block_rows is None:
-        width = min(schema.n_features + sum(schema.vector_lengths.values()), 2000) + len(
-            schema.label_names
-        )
-        block_rows = min(2**16, _BLOCK_CELLS // width)
+        n_columns = min(schema.n_features + sum(schema.vector_lengths.values()), 2000)
+        block_rows = min(2**16, _BLOCK_CELLS // (n_columns + len(schema.label_names)))
     check_count("block_rows", block_rows, 1, sys.maxsize)
     labels = "some" if given else None
     matcher = Matcher(Path(path).expanduser(), schema, Dialect(**dialect), keep or None, labels)

@@ -7,14 +7,14 @@ import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
-from labelchain._base.messages import line_error
+from labelchain._base.messages import Malformed, line_error
 
 # zipfile reports a compression method that it lacks as not implemented.
 _READ_ERRORS = (
@@ -125,11 +125,23 @@ def checked_lines(text: IO[str], path: Path, encoding: str | None) -> Iterator[s
         yield line
 
 
+@contextmanager
 def numbered_lines(
     path: Path, encoding: str | None, blanks: str | None = None
-) -> Generator[tuple[int, str], None, None]:
-    """Yield each line, stripped of `blanks` or all white space, with its number from 1."""
+) -> Iterator[Iterator[tuple[int, str]]]:
+    """Yield the lines, stripped of `blanks` or all white space, each with its number from 1.
+
+    A `Malformed` from the block becomes an error about the line that was read last.
+    """
+    number = 0
+
+    def lines(text: IO[str]) -> Iterator[tuple[int, str]]:
+        nonlocal number
+        for number, line in enumerate(checked_lines(text, path, encoding), 1):
+            yield number, line.strip(blanks)
+
     with open_text(path, encoding) as (text, _):
-        yield from enumerate(
-            (line.strip(blanks) for line in checked_lines(text, path, encoding)), 1
-        )
+        try:
+            yield lines(text)
+        except Malformed as cause:
+            raise line_error(path, number, cause) from None

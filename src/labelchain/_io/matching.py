@@ -79,7 +79,7 @@ class Matcher:
         keep: Columns,
         labels: str | None,
     ) -> None:
-        # The schema speaks where the options do not.
+        # An option that is not given is as it was for the training file.
         header = dialect.header if dialect.header is not None else not schema.headerless_width
         self.dialect = replace(
             dialect, header=header, label_map=dialect.label_map or schema.label_map
@@ -291,10 +291,6 @@ class Matcher:
             return np.fmax.reduce([tags.matrix(rows, names, np.nan) for tags in read])
         Y = united([tags.matrix(rows, names) for tags in read])
         return self.in_model_order(Y, names) if schema.hierarchy else Y
-
-    def from_listed(self, Y: np.ndarray) -> np.ndarray:
-        """Labels from a format that lists only those that apply."""
-        return Y if self.labels == "all" else np.where(Y == 1, 1.0, np.nan)
 
 
 def spans(count: int, size: int) -> Iterator[tuple[int, int, float]]:

@@ -113,34 +113,24 @@ def read_dataset(
     second = [] if labels_file is None else [format_of(Path(labels_file).expanduser(), encoding)]
     for option, value in options.items():
         # An option such as --sheet is for those of the files that have sheets.
-        if not (
-            hasattr(dialect, option) and any(known.takes(option) for known in formats + second)
-        ):
+        is_taken = any(known.takes(option) for known in formats + second)
+        if not (is_taken and hasattr(dialect, option)):
             for path, known in zip(paths, formats, strict=True):
                 known.refuse_inapplicable(path, **{option: value})
     tables = [known for known in formats if isinstance(known, TableFormat) and not known.own_roles]
     if len(tables) < len(formats) or (len(paths) == 1 and labels_file is None):
         return _read_each(paths, formats, roles, dialect, unknown_if_absent)
-    parts = table_datasets(
-        [known.whole(path, dialect) for path, known in zip(paths, tables, strict=True)],
-        roles,
-        dialect,
-        None
-        if labels_file is None
-        else LabelsFile(labels_table(labels_file, dialect), unknown_if_absent),
-    )
-    return (
-        parts[0]
-        if len(parts) == 1
-        else stacked(parts, paths, schema_of(parts[0]), unknown_if_absent)
-    )
+    rows = [known.whole(path, dialect) for path, known in zip(paths, tables, strict=True)]
+    if labels_file is not None:
+        second_table = LabelsFile(labels_table(labels_file, dialect), unknown_if_absent)
+        return table_datasets(rows, roles, dialect, second_table)[0]
+    parts = table_datasets(rows, roles, dialect)
+    return stacked(parts, paths, schema_of(parts[0]), unknown_if_absent)
 
 
 def _paths(stated: Any) -> list[Path]:
-    paths = [
-        Path(path).expanduser()
-        for path in ([stated] if isinstance(stated, str | os.PathLike) else stated)
-    ]
+    several = [stated] if isinstance(stated, str | os.PathLike) else stated
+    paths = [Path(path).expanduser() for path in several]
     if not 0 < len(paths) <= limits.MAX_FILES:
         raise InputError(f"Give from 1 to {limits.MAX_FILES:,} files, not {len(paths):,}.")
     seen = set()

@@ -68,6 +68,13 @@ class Rows:
     def take(self, positions: np.ndarray) -> "Rows":
         return replace(self, table=self.table.take(positions), places=self.places[positions])
 
+    def is_faulty(self, name: str) -> np.ndarray:
+        return np.isin(self.places, self.faulty.get(name, []))
+
+    def require(self, name: str, option: str) -> None:
+        if name not in self.names:
+            raise InputError(f"--{option}: {self.path} has no column {shown(name)}.")
+
     def error(self, row: int, cause: str) -> InputError:
         return InputError(f"{self.path}, {self.unit} {self.places[row]}: {cause}")
 

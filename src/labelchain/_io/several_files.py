@@ -31,15 +31,7 @@ def stacked(
         raise InputError(
             f"{listed(clash)} is a label in one file and has classes in another. Use --targets."
         )
-    if (
-        len(
-            {
-                (own.tags_by_position, own.tags_by_position and len(own.label_names))
-                for own in schemas
-            }
-        )
-        > 1
-    ):
+    if len({own.tags_by_position and len(own.label_names) for own in schemas}) > 1:
         raise InputError(
             "The files give their labels by position, but not the same number of them."
         )
@@ -51,9 +43,8 @@ def stacked(
     hierarchy = {child: up for own in schemas for child, up in (own.hierarchy or {}).items()}
     blocks = []
     for part, own, path in zip(parts, schemas, paths, strict=True):
-        Y = laid_out(
-            without_classes(part.Y, len(own.targets)), own.binary_labels, names, None, path
-        )
+        stated = without_classes(part.Y, len(own.targets))
+        Y = laid_out(stated, own.binary_labels, names, None, path)
         absent = ~np.isin(names, own.binary_labels)
         if unknown_if_absent:
             Y[:, absent] = np.nan
@@ -68,17 +59,7 @@ def stacked(
                 f"{path} has no column {listed(lacking)}, which is unknown there.", stacklevel=3
             )
         blocks.append(Y)
-    classes = [
-        np.concatenate(
-            [
-                part.Y[:, part.targets.index(name)]
-                if name in part.targets
-                else np.full(len(part.Y), None)
-                for part in parts
-            ]
-        )
-        for name in targets
-    ]
+    classes = [np.concatenate([_classes(part, name) for part in parts]) for name in targets]
     schema = replace(
         lead,
         label_names=targets + names,
@@ -91,14 +72,19 @@ def stacked(
     notes = {name: note for part in parts for name, note in part.notes.items()}
     if schema.kinds:
         # Counts of one file's cells would be wrong for all of them.
-        notes = {name: note.partition(" (")[0] for name, note in notes.items()} | feature_notes(
-            X, schema
-        )
+        notes = {name: note.partition(" (")[0] for name, note in notes.items()}
+        notes |= feature_notes(X, schema)
     groups = [part.groups for part in parts if part.groups is not None]
     Y = with_classes(classes, np.vstack(blocks))
     return described_dataset(
         schema, X, Y, groups=np.concatenate(groups) if groups else None, notes=notes
     )
+
+
+def _classes(part: Dataset, target: str) -> np.ndarray:
+    if target in part.targets:
+        return part.Y[:, part.targets.index(target)]
+    return np.full(len(part.Y), None)
 
 
 def stacked_features(parts: Sequence[Any]) -> Any:

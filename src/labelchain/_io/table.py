@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed, shown
-from labelchain._io.columns.features import categories, feature_frame
-from labelchain._io.columns.ids import Items, matched, warn_of_long_format
+from labelchain._io.columns.features import feature_frame
+from labelchain._io.columns.ids import Items, key_column, matched, warn_of_long_format
 from labelchain._io.columns.kinds import guess_kind
 from labelchain._io.columns.numbers import NumberReader
 from labelchain._io.columns.stated_labels import StatedLabels, stated_labels
@@ -56,8 +56,8 @@ def table_datasets(
     role_of, id_column = roles.assign(names, tables[0].path), roles.id_column(names, tables[0].path)
     for rows in every:
         refuse_unchosen_repeats(rows.names, role_of, rows.path)
-        if id_column and id_column not in rows.names:
-            raise InputError(f"--id: {rows.path} has no column {shown(id_column)}.")
+        if id_column:
+            rows.require(id_column, "id")
     if labels_file:
         _check_labels_file(labels_file.rows, role_of, id_column)
     sources = [labels_file.rows] if labels_file else tables
@@ -73,8 +73,8 @@ def _check_labels_file(labels: Rows, role_of: dict[str, str], id_column: str | N
     if id_column is None:
         raise InputError("--labels-file needs --id, the column that both files have.")
     for name, role in role_of.items():
-        if role in _LABEL_ROLES and name not in labels.names:
-            raise InputError(f"--{role}: {labels.path} has no column {shown(name)}.")
+        if role in _LABEL_ROLES:
+            labels.require(name, role)
 
 
 def joined_labels(
@@ -119,9 +119,8 @@ def _plan(tables: Sequence[Rows], role_of: dict[str, str], id_column: str | None
         if kind == "vector":
             lengths[name] = read_vectors(cells, name).shape[1]
     if not kinds:
-        unused = "".join(
-            f" {shown(n)} is {notes[n]}." for n in [n for n in names if n not in role_of][:5]
-        )
+        unassigned = [name for name in names if name not in role_of]
+        unused = "".join(f" {shown(name)} is {notes[name]}." for name in unassigned[:5])
         advice = " Use --numeric, --categorical or --text to keep a column." if unused else ""
         raise InputError(f"{tables[0].path} has no feature columns.{unused}{advice}")
     return _Plan(role_of, id_column, kinds, lengths, notes)
@@ -150,7 +149,7 @@ def _dataset(
     numbers = NumberReader(dialect.decimal, advice=_ADVICE)
     X = feature_frame(rows, plan.kinds, numbers, lengths=plan.vector_lengths)
     group = next((name for name, role in plan.role_of.items() if role == "group"), None)
-    groups = _groups(rows, group) if group else None
+    groups = key_column(rows, group, "group") if group else None
     if plan.id_column:
         items = Items.by(rows, plan.id_column)
         stated = (
@@ -166,9 +165,8 @@ def _dataset(
         warn_of_long_format(
             rows, X, stated.Y[:, leaves], [n for n in rows.names if n not in plan.role_of]
         )
-    if dialect.header is not False:
+    if not (headerless := dialect.header is False):
         _warn_of_no_header(rows, stated)
-    headerless = dialect.header is False
     schema = Schema(
         len(plan.kinds),
         list(map(str, [*stated.classes, *stated.names])),
@@ -201,15 +199,6 @@ def _warn_of_no_header(rows: Rows, stated: StatedLabels) -> None:
             "If the first row is data, use --no-header.",
             stacklevel=2,
         )
-
-
-def _groups(rows: Rows, name: str) -> np.ndarray:
-    if name not in rows.names:
-        raise InputError(f"--group: {rows.path} has no column {shown(name)}.")
-    groups = categories(rows, name)
-    if (missing := groups.isna()).any():
-        raise rows.error(int(missing.argmax()), f"the --group column {shown(name)} is empty.")
-    return np.asarray(groups, object)
 
 
 def feature_notes(X: pd.DataFrame, schema: Schema) -> dict[str, str]:

@@ -45,7 +45,6 @@ def altered(X: Any, changes: Sequence[Alteration]) -> Any:
     """Return a copy of X's one row for each change."""
     copies = take_rows(X, np.zeros(len(changes), np.intp))
     if isinstance(X, pd.DataFrame):
-        copies = copies.reset_index(drop=True)
         for place in {change.place for change in changes}:
             cells = [c.cell if c.place == place else X.iat[0, place] for c in changes]
             copies.isetitem(place, _column_like(X.iloc[:, place], cells))

@@ -11,14 +11,8 @@ from matplotlib.figure import Figure
 from labelchain._base.atomic import check_writable, replacing
 from labelchain._base.errors import InputError
 
-BLUE, ORANGE, GREEN, PURPLE, GREY, INK = (
-    "#0b63b6",
-    "#dd7a00",
-    "#12875f",
-    "#a04a9c",
-    "#98a1ab",
-    "#222831",
-)
+BLUE, ORANGE, GREEN, PURPLE = "#0b63b6", "#dd7a00", "#12875f", "#a04a9c"
+GREY, INK = "#98a1ab", "#222831"
 # Text stays text in SVG, where the viewer's fonts cover more scripts than ours.
 _SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "labelchain"}
 _METADATA: dict[str, Any] = {

@@ -14,11 +14,8 @@ def counted(**counts: int) -> str:
 def duration(seconds: float) -> str:
     """Write a time in the unit that suits it."""
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return (
-        f"{seconds * scale:.3g} {unit}"
-        if seconds * scale < 999
-        else f"{seconds * scale:.0f} {unit}"
-    )
+    number = seconds * scale
+    return f"{number:.3g} {unit}" if number < 999 else f"{number:.0f} {unit}"
 
 
 def shortened(text: str, most: int) -> str:

@@ -87,10 +87,8 @@ def _lines(names: list[str], notable: set[int]) -> tuple[dict[int, int], dict[in
             captions[y[levels[-1]]] = f"({len(levels)} labels at 0)"
             continue
         for level in levels:
-            name, y[level] = printable(names[level - 1]), len(y)
-            captions[y[level]] = (
-                name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
-            )
+            y[level] = len(y)
+            captions[y[level]] = shortened(printable(names[level - 1]), _LONGEST_NAME)
     return y, captions
 
 

@@ -120,10 +120,8 @@ def _cells(table: Paired, show: Callable[[float], str]) -> Paired:
 def _orders_table(study: Study, tables: dict[str, Paired]) -> str:
     if not study.orders:
         return "Not run. It takes image, emotions, scene or reuters, and --orders above 0."
-    means, sds = (
-        _cells(tables["order_mean"], "{:.2f}".format),
-        _cells(tables["order_sd"], " ± {:.2f}".format),
-    )
+    means = _cells(tables["order_mean"], "{:.2f}".format)
+    sds = _cells(tables["order_sd"], " ± {:.2f}".format)
     ours, paper = means.ours + sds.ours, means.paper + sds.paper
     ours.insert(0, "orders", [str(len(runs)) for runs in study.orders.values()])
     paper.insert(0, "orders", [str(PAPER["orders"][name]) for name in study.orders])

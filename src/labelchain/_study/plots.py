@@ -21,6 +21,7 @@ _COLOURS = {
     "emc": "#d13c4b",
     "independent": GREY,
 }
+_HOLLOW: dict[str, Any] = {"marker": "o", "markerfacecolor": "white", "linestyle": ":"}
 
 
 def loss_against(cost: Paired, loss: Paired, cost_label: str) -> Figure:
@@ -29,25 +30,11 @@ def loss_against(cost: Paired, loss: Paired, cost_label: str) -> Figure:
     for name, axes in _panels(figure, list(loss.ours.index)):
         for family, colour in _COLOURS.items():
             methods = [method for method in METHODS if method.partition(":")[0] == family]
-            marker = "*" if family == "exact" else "o"
-            axes.plot(
-                cost.paper.loc[name, methods],
-                loss.paper.loc[name, methods],
-                "o:",
-                color=colour,
-                markerfacecolor="white",
-                markersize=4.5,
-                linewidth=0.8,
-            )
-            axes.plot(
-                cost.ours.loc[name, methods],
-                loss.ours.loc[name, methods],
-                marker=marker,
-                color=colour,
-                markersize=9 if family == "exact" else 4.5,
-                zorder=3 if family == "exact" else 2,
-                linewidth=1.2,
-            )
+            paper = cost.paper.loc[name, methods], loss.paper.loc[name, methods]
+            axes.plot(*paper, color=colour, markersize=4.5, linewidth=0.8, **_HOLLOW)
+            ours = cost.ours.loc[name, methods], loss.ours.loc[name, methods]
+            marker, size, layer = ("*", 9, 3) if family == "exact" else ("o", 4.5, 2)
+            axes.plot(*ours, marker=marker, color=colour, markersize=size, zorder=layer, lw=1.2)
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(numticks=5))
         axes.xaxis.set_minor_formatter(NullFormatter())
@@ -55,9 +42,7 @@ def loss_against(cost: Paired, loss: Paired, cost_label: str) -> Figure:
         Line2D([], [], color=colour, marker="*" if family == "exact" else "o", label=family)
         for family, colour in _COLOURS.items()
     ]
-    keys.append(
-        Line2D([], [], color=INK, marker="o", markerfacecolor="white", linestyle=":", label="paper")
-    )
+    keys.append(Line2D([], [], color=INK, label="paper", **_HOLLOW))
     figure.legend(handles=keys, loc="outside upper center", ncols=len(keys), frameon=False)
     figure.supxlabel(cost_label, fontsize=10)
     return figure
@@ -71,19 +56,9 @@ def fold_spread(study: Study, loss: Paired) -> Figure:
             losses = [subset_loss([fold], method) for fold in study.folds[name]]
             colour = _COLOURS[method.partition(":")[0]]
             axes.plot([place] * len(losses), losses, ".", color=colour, alpha=0.45)
-        places = range(len(METHODS))
-        ours = axes.plot(
-            places, loss.ours.loc[name], "_", color=INK, markersize=9, label="all folds"
-        )
-        paper = axes.plot(
-            places,
-            loss.paper.loc[name],
-            "o",
-            color=INK,
-            fillstyle="none",
-            markersize=4,
-            label="paper",
-        )
+        places, means, published = range(len(METHODS)), loss.ours.loc[name], loss.paper.loc[name]
+        ours = axes.plot(places, means, "_", color=INK, ms=9, label="all folds")
+        paper = axes.plot(places, published, "o", color=INK, ms=4, fillstyle="none", label="paper")
         axes.set_xticks(places, METHODS, rotation=90, fontsize=7.5)
     figure.legend(handles=[*ours, *paper], loc="outside upper center", ncols=2, frameon=False)
     return figure

@@ -14,6 +14,15 @@ from labelchain._io.columns.kinds import is_id_name
 from labelchain._io.rows import Rows
 
 
+def key_column(rows: Rows, name: str, option: str) -> np.ndarray:
+    """The cells of the `--id` or `--group` column, none of which may be empty."""
+    rows.require(name, option)
+    cells = categories(rows, name)
+    if (missing := cells.isna()).any():
+        raise rows.error(int(missing.argmax()), f"the --{option} column {shown(name)} is empty.")
+    return np.asarray(cells, object)
+
+
 @dataclass(frozen=True)
 class Items:
     """Row i belongs to the item `ids[codes[i]]`, and item k first appears in row `first[k]`."""
@@ -26,10 +35,7 @@ class Items:
 
     @classmethod
     def by(cls, rows: Rows, column: str) -> "Items":
-        cells = categories(rows, column)
-        if (missing := cells.isna()).any():
-            raise rows.error(int(missing.argmax()), f"the --id column {shown(column)} is empty.")
-        codes, ids = pd.factorize(np.asarray(cells, object))
+        codes, ids = pd.factorize(key_column(rows, column, "id"))
         return cls(rows, column, pd.Index(ids), codes, np.unique(codes, return_index=True)[1])
 
     @property
@@ -96,10 +102,8 @@ def warn_of_long_format(rows: Rows, X: pd.DataFrame, Y: np.ndarray, unassigned: 
     # Among many features, the first few tell rows apart.
     keys.append((None, pd.util.hash_pandas_object(X.iloc[:, :500], index=False).to_numpy()))
     for name, key in keys:
-        n_items, n_pairs = (
-            len(set(key.tolist())),
-            len(set(zip(key.tolist(), tag.tolist(), strict=True))),
-        )
+        n_items = len(set(key.tolist()))
+        n_pairs = len(set(zip(key.tolist(), tag.tolist(), strict=True)))
         # Rows that are alike by chance often have the same tag too; an item's rows never do.
         n_extra, n_copies = n_pairs - n_items, len(rows) - n_pairs
         if n_extra >= max(2, len(rows) / 50) and n_copies <= n_extra / 4:

@@ -31,22 +31,18 @@ def label_column(rows: Rows, name: str, label_map: LabelMap | None = None) -> np
         if meaning is None or SHEET_ERROR.fullmatch(value):
             meaning = np.nan if _UNKNOWN.fullmatch(value) else NO_LABEL
         meanings.append(meaning)
-    return np.where(
-        np.isin(rows.places, rows.faulty.get(name, [])), np.nan, np.array(meanings)[codes]
-    )
+    return np.where(rows.is_faulty(name), np.nan, np.array(meanings)[codes])
 
 
 def label_columns(rows: Rows, names: list[str], label_map: LabelMap | None) -> np.ndarray:
-    """The named columns as 0, 1 and NaN. One that the table lacks is all NaN."""
+    """The named columns as 0, 1 and NaN."""
     check_label_count(rows.path, len(rows), len(names))
-    Y = np.full((len(rows), len(names)), np.nan)
-    present = set(rows.names)
+    Y = np.empty((len(rows), len(names)))
     for at, name in enumerate(names):
-        if name in present:
-            Y[:, at] = cells = label_column(rows, name, label_map)
-            if (wrong := (cells != 0) & (cells != 1) & ~np.isnan(cells)).any():
-                advice = "For one column that lists each row's labels, use --tags."
-                raise rows.cell_error(name, wrong, f"is not a label. {LABEL_RULE} {advice}")
+        Y[:, at] = cells = label_column(rows, name, label_map)
+        if (wrong := (cells != 0) & (cells != 1) & ~np.isnan(cells)).any():
+            advice = "For one column that lists each row's labels, use --tags."
+            raise rows.cell_error(name, wrong, f"is not a label. {LABEL_RULE} {advice}")
     return Y
 
 

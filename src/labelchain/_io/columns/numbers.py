@@ -65,7 +65,7 @@ def plain_numbers(column: pa.Array) -> np.ndarray | None:
     """The column as floats, if it is typed so or written as programs write numbers."""
     if is_typed_number(column) or is_string(column):
         with suppress(pa.ArrowInvalid):
-            column[:16].cast(pa.float64(), safe=False)  # Failing costs much for each cell.
+            column[:16].cast(pa.float64(), safe=False)  # Fail early: each bad cell is slow.
             return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return None
 
@@ -132,7 +132,7 @@ class NumberReader:
         column = rows[name]
         decimal = self.decimal or self._usual or "."
         if decimal == "," and is_string(column):
-            # A point becomes a letter, so that it fails here and is judged below.
+            # A point becomes a letter, so that "1.200" is not taken for 1.2 by the fast cast.
             column = pc.replace_substring(pc.replace_substring(column, ".", "p"), ",", ".")
         if (numbers := plain_numbers(column)) is not None:
             return numbers

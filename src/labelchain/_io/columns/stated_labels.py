@@ -115,20 +115,14 @@ def _from_tags(rows: Rows, columns: list[str], style: TagStyle) -> StatedLabels:
                 f"{shown(column)} names its labels by position, so --tags takes no other column."
             )
     warn_of_case(names, "tags", rows.path)
-    return StatedLabels(
-        names,
-        united([tags.matrix(rows, names) for tags in read.values()]),
-        {},
-        notes,
-        {
-            "tags_column": columns[0],
-            "more_tags_columns": columns[1:],
-            "tag_separator": next(
-                (tags.separator for tags in read.values() if tags.separator), None
-            ),
-            "tags_by_position": first.by_position,
-        },
-    )
+    fields = {
+        "tags_column": columns[0],
+        "more_tags_columns": columns[1:],
+        "tag_separator": next((tags.separator for tags in read.values() if tags.separator), None),
+        "tags_by_position": first.by_position,
+    }
+    Y = united([tags.matrix(rows, names) for tags in read.values()])
+    return StatedLabels(names, Y, {}, notes, fields)
 
 
 def _check_label_options(

@@ -84,8 +84,5 @@ def _combination(values: dict[int, str], mark: str) -> tuple[int, bool] | None:
         # In names such as `low risk` and `high cost`, each word keeps to its place.
         return next(iter(split)), mark not in "/:" and bool(firsts & laters)
     recurring = n_uses > 2 * n_parts and firsts & laters and len(split) > len(values) / 2
-    return (
-        (next(iter(split)), False)
-        if recurring or (mark in _RARE_IN_NAMES and firsts & laters)
-        else None
-    )
+    is_doubtful = recurring or (mark in _RARE_IN_NAMES and firsts & laters)
+    return (next(iter(split)), False) if is_doubtful else None

@@ -98,7 +98,7 @@ def read_tags(rows: Rows, name: str, style: TagStyle) -> Tags:
             sets.append(None if cell is None else _as_set(cell, has_no, meaning_for))
         except Malformed as cause:
             raise rows.cell_error(name, codes == code, str(cause)) from None
-    codes = np.where(np.isin(rows.places, rows.faulty.get(name, [])), len(sets), codes)
+    codes = np.where(rows.is_faulty(name), len(sets), codes)
     tags = Tags([*sets, None, {}], codes, separator, by_position)
     return _with_lineages(tags, style.hierarchy, rows) if style.hierarchy else tags
 
@@ -145,7 +145,7 @@ def _cells(
     if separator is None and not bare_names:
         separator = find_separator(rows, name, plain, codes, style.hierarchy)
     for code, value in plain.items():
-        # A model whose tags were split inside brackets has those pieces for labels.
+        # Split inside brackets too, if that gives the labels that the model was trained on.
         pieces = [_tag_name(piece) for piece in value.split(separator)] if separator else []
         as_trained = pieces and all(piece in known for piece in pieces)
         cells[code] = pieces if as_trained else split_tags(value, separator)

@@ -1,6 +1,5 @@
 """The file formats, and finding which one a file has."""
 
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
@@ -38,7 +37,7 @@ def format_of(path: Path, encoding: str | None, plain: str | None = None) -> For
     refuse_foreign(path, suffix)
     if named := next((known for known in FORMATS if suffix in known.suffixes), None):
         return named
-    with closing(numbered_lines(path, encoding)) as lines:
+    with numbered_lines(path, encoding) as lines:
         head = list(islice((line for _, line in lines if line and line[0] not in "%#"), 20))
     fallback = next((known for known in FORMATS if known.name == plain), CSV)
     return next((known for known in FORMATS if head and known.recognises(head)), fallback)

@@ -1,23 +1,29 @@
 """What a file format provides."""
 
+import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from labelchain._base.errors import InputError
 from labelchain._io.columns.totals import refusing_totals
 from labelchain._io.columns.units_row import refusing_units
 from labelchain._io.dataset import Dataset, described_dataset, schema_of
-from labelchain._io.matching import InputBlock, Matcher
+from labelchain._io.label_map import LabelMap
+from labelchain._io.matching import InputBlock, Matcher, spans
 from labelchain._io.options import Dialect, Roles
 from labelchain._io.rows import Request, Rows, joined
 from labelchain._io.table import table_datasets
+
+Parsed = TypeVar("Parsed")
 
 _TABLE_OPTIONS = {*vars(Roles()), "keep", "decimal", "tag_separator", "label_map", "labels_file"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Format:
+class Format(ABC):
     """`recognises` sees the first lines of a file whose extension names no format."""
 
     name: str
@@ -25,13 +31,13 @@ class Format:
     options: tuple[str, ...] = ()
     recognises: Callable[[list[str]], bool] = lambda head: False
 
+    @abstractmethod
     def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
         """Read a file to learn from."""
-        raise NotImplementedError
 
+    @abstractmethod
     def blocks(self, matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
         """Read a file for a trained model, at most `size` rows at a time or else whole."""
-        raise NotImplementedError
 
     def takes(self, option: str) -> bool:
         return option in self.options
@@ -42,6 +48,22 @@ class Format:
             if not is_default and not self.takes(option):
                 flag = "--no-header" if option == "header" else "--" + option.replace("_", "-")
                 raise InputError(f"{flag} does not apply to {self.name} files such as {path}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatrixFormat(Format, Generic[Parsed]):
+    """A format that is no table, and is parsed whole. `parse` takes the path and the encoding."""
+
+    parse: Callable[[Path, str | None], Parsed]
+    to_dataset: Callable[[Parsed, Roles, LabelMap | None], Dataset]
+    to_blocks: Callable[[Matcher, Parsed, int], Iterator[InputBlock]]
+
+    def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
+        return self.to_dataset(self.parse(path, dialect.encoding), roles, dialect.label_map)
+
+    def blocks(self, matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
+        parsed = self.parse(matcher.path, matcher.dialect.encoding)
+        yield from self.to_blocks(matcher, parsed, size or sys.maxsize)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,8 +111,7 @@ def _table_blocks(matcher: Matcher, runs: Iterator[Rows], size: int) -> Iterator
     for rows in runs:
         # The whole run is parsed at once, so that all of it has a say in the decimal mark.
         block = matcher.table_block(rows)
-        for start in range(0, len(rows), size):
-            stop = min(len(rows), start + size)
-            done = rows.done - (rows.done - before) * (1 - stop / len(rows))
+        for start, stop, share in spans(len(rows), size):
+            done = rows.done - (rows.done - before) * (1 - share)
             yield replace(block.part(start, stop), done=done)
         before = rows.done

@@ -6,6 +6,7 @@ import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 from xml.etree import ElementTree
@@ -61,7 +62,7 @@ def excel_rows(request: Request) -> Iterator[Rows]:
         column_of([None if cells[n] == "" else cells[n] for _, cells in body], dialect.decimal)
         for n in range(len(names))
     ]
-    with open_bytes(path):  # It words the errors of a damaged archive.
+    with open_bytes(path):  # Only to turn a damaged archive's errors into ours.
         errors = _error_cells(content, sheet.name)
     faulty = {name: errors[at] for at, name in enumerate(names) if at in errors}
     places = np.array([number for number, _ in body], np.int64)
@@ -76,11 +77,8 @@ def _error_cells(content: io.BytesIO, sheet: str) -> dict[int, list[int]]:
     archive = zipfile.ZipFile(content) if zipfile.is_zipfile(content) else None
     if archive and (member := _member_of(archive, sheet)):
         with archive.open(member) as xml:
-            tail = b""
-            while chunk := xml.read(2**22):
-                for letters, row in _ERROR_CELL.findall(tail + chunk):
-                    found[_column_number(letters) - 1].append(int(row))
-                tail = chunk[-200:]
+            for letters, row in chain.from_iterable(_scan(xml, _ERROR_CELL)):
+                found[_column_number(letters) - 1].append(int(row))
     return found
 
 
@@ -100,6 +98,14 @@ def _member_of(archive: zipfile.ZipFile, sheet: str) -> str | None:
     return next((member for member in members if member in archive.namelist()), None)
 
 
+def _scan(xml: IO[bytes], cell: re.Pattern[bytes]) -> Iterator[list[tuple[bytes, bytes]]]:
+    """Yield the matching cells' columns and rows. Chunks overlap, so as to cut no cell in two."""
+    tail = b""
+    while chunk := xml.read(2**22):
+        yield cell.findall(tail + chunk)
+        tail = chunk[-200:]
+
+
 def _column_number(letters: bytes) -> int:
     return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(letters[::-1]))
 
@@ -116,13 +122,11 @@ def _check_size(content: io.BytesIO, path: Path) -> None:
 
 
 def _check_extent(sheet: IO[bytes], path: Path) -> None:
-    column, row, tail = b"A", 1, b""
-    while chunk := sheet.read(2**22):
-        if cells := _FILLED_CELL.findall(tail + chunk):
-            letters, numbers = map(set, zip(*cells, strict=True))
-            column = max(column, *letters, key=lambda name: (len(name), name))
-            row = max(row, *map(int, numbers))
-        tail = chunk[-200:]
+    column, row = b"A", 1
+    for cells in filter(None, _scan(sheet, _FILLED_CELL)):
+        letters, numbers = map(set, zip(*cells, strict=True))
+        column = max(column, *letters, key=lambda name: (len(name), name))
+        row = max(row, *map(int, numbers))
     if row * _column_number(column) > limits.MAX_SHEET_CELLS:
         raise InputError(
             f"A sheet of {path} reaches row {row:,} and column {column.decode()}, past the limit "

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
 
-from labelchain._base.messages import line_error
+from labelchain._base.messages import Malformed
 from labelchain._io.files import numbered_lines
 from labelchain._io.formats.base import TableFormat
 from labelchain._io.rows import Request, Rows
@@ -17,11 +16,11 @@ _LABEL = re.compile(r"(?<!\S)__label__(\S*)")
 
 def fasttext_rows(request: Request) -> Iterator[Rows]:
     path, cells = request.path, []
-    with closing(numbered_lines(path, request.dialect.encoding)) as lines:
+    with numbered_lines(path, request.dialect.encoding) as lines:
         for number, line in lines:
             labels = _LABEL.findall(line)
             if any(not label or "__label__" in label or label[-1] in ",;" for label in labels):
-                raise line_error(path, number, "labels are written __label__name, between spaces.")
+                raise Malformed("labels are written __label__name, between spaces.")
             cells.append((number, _LABEL.sub("", line).strip() or None, labels))
     # Among texts to predict, dropping a blank line would shift the output.
     if has_labels := any(labels for *_, labels in cells):

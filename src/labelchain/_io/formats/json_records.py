@@ -4,7 +4,6 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -55,13 +54,8 @@ def json_rows(request: Request) -> Iterator[Rows]:
 
 
 def _lines(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
-    with closing(numbered_lines(path, encoding)) as lines:
-        for number, line in lines:
-            try:
-                if line:
-                    yield number, parse_record(line)
-            except Malformed as cause:
-                raise line_error(path, number, cause) from None
+    with numbered_lines(path, encoding) as lines:
+        yield from ((number, parse_record(line)) for number, line in lines if line)
 
 
 def _array(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:

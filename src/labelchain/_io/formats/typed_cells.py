@@ -15,11 +15,8 @@ from labelchain._io.nesting import nested_in
 def column_of(cells: Sequence[Any], decimal: str | None) -> pa.Array:
     """A typed column if the cells agree on a type, and otherwise their text."""
     types = set(map(type, cells)) - {type(None)}
-    if (
-        types <= {int, float}
-        or types == {bool}
-        or (types in ({list}, {dict}) and _share_keys(cells))
-    ):
+    is_nested_alike = types in ({list}, {dict}) and _share_keys(cells)
+    if types <= {int, float} or types == {bool} or is_nested_alike:
         with suppress(pa.ArrowException, OverflowError):
             column = pa.array(cells)
             return column.cast(pa.large_string()) if not types else column
@@ -33,11 +30,7 @@ def _share_keys(cells: Sequence[Any]) -> bool:
     while level and len(keys) <= 1:
         objects = [item for item in level if isinstance(item, dict)]
         keys = set(map(frozenset, objects))
-        containers = [
-            *map(dict.values, objects),
-            *(item for item in level if isinstance(item, list)),
-        ]
-        level = [item for container in containers for item in nested_in(container)]
+        level = [item for one in level if isinstance(one, dict | list) for item in nested_in(one)]
     return len(keys) <= 1
 
 
@@ -47,9 +40,8 @@ def cell_text(cell: Any, decimal: str | None = None) -> str:
     if isinstance(cell, float):
         text = "" if math.isnan(cell) else repr(cell).removesuffix(".0")
         # A fourth decimal keeps 1.234 from being taken for thousands among cells of text.
-        return (text + "0" if text[-4:-3] == "." and "e" not in text else text).replace(
-            ".", decimal or "."
-        )
+        padding = "0" if text[-4:-3] == "." and "e" not in text else ""
+        return (text + padding).replace(".", decimal or ".")
     if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
         return str(cell)
     return json.dumps(cell, ensure_ascii=False)

@@ -55,12 +55,9 @@ def _body(evaluation: Evaluation) -> list[Html]:
             for setting in predictions.featured
         ]
     else:
+        way = f"learner {first.learner}, loss {first.loss}, method {first.method}"
         parts += [
-            tag(
-                "p",
-                f"learner {first.learner}, loss {first.loss}, method {first.method}",
-                class_="lead",
-            ),
+            tag("p", way, class_="lead"),
             headlines(evaluation, first),
             metrics_section(evaluation),
             _details(evaluation, first),

@@ -9,7 +9,7 @@ import pandas as pd
 from labelchain._evaluation.diagnostics import doubtful_rows
 from labelchain._evaluation.predictions import Setting
 from labelchain._evaluation.results import Evaluation
-from labelchain._report.page.markup import Html, Number, Rows, chips, joined, table, tag
+from labelchain._report.page.markup import Html, Number, Rows, chips, joined, section, table, tag
 from labelchain._report.text import shortened
 
 _MOST_ROWS, _MOST_CHIPS = 20, 12
@@ -37,14 +37,10 @@ def doubtful_section(evaluation: Evaluation, setting: Setting) -> Html:
     headers = ["row", "input", "stated", "suggested"]
     if not any(row[1] for row in rows):
         headers, rows = headers[:1] + headers[2:], [row[:1] + row[2:] for row in rows]
-    return tag(
-        "section",
-        tag("h2", "Rows to check"),
-        tag(
-            "p",
-            "The stated labels of these rows are the least probable, so labelling mistakes gather "
-            "here. Colour marks where the two sets differ. Rows count from 0.",
-        ),
+    return section(
+        "Rows to check",
+        "The stated labels of these rows are the least probable, so labelling mistakes gather "
+        "here. Colour marks where the two sets differ. Rows count from 0.",
         table(headers, rows, "stacking"),
     )
 
@@ -59,9 +55,7 @@ def _set(
         f" and {n_on - _MOST_CHIPS:,} more" if n_on > _MOST_CHIPS else "" if n_on else "no labels"
     )
     chance = math.exp(log_proba)
-    note = tag(
-        "small", f"probability {chance:.2g}" if chance >= 1e-4 else f"probability {chance:.0e}"
-    )
+    note = tag("small", f"probability {chance:{'.2g' if chance >= 1e-4 else '.0e'}}")
     return joined([chips(differing, style), chips(agreeing), rest, note])
 
 
@@ -74,9 +68,7 @@ def _excerpt(X: Any, row: int) -> Html:
     texts = [name for name, cell in cells.items() if isinstance(cell, str)]
     text = cells.pop(max(texts, key=lambda name: len(cells[name]))) if texts else ""
     others = [
-        shortened(
-            f"{name}: {cell:g}" if isinstance(cell, float) else f"{name}: {cell}", _LONGEST_CELL
-        )
+        shortened(f"{name}: {f'{cell:g}' if isinstance(cell, float) else cell}", _LONGEST_CELL)
         for name, cell in list(cells.items())[:_MOST_CELLS]
     ]
     return joined([tag("bdi", shortened(text, _LONGEST_TEXT)), tag("small", " · ".join(others))])

@@ -5,7 +5,7 @@ import numpy as np
 from labelchain._evaluation.diagnostics import class_confusions, confusions
 from labelchain._evaluation.predictions import Setting
 from labelchain._evaluation.results import Evaluation
-from labelchain._report.page.markup import Html, Number, Rows, chips, joined, table, tag
+from labelchain._report.page.markup import Html, Number, Rows, chips, joined, section, table, tag
 from labelchain._report.wording import percent, weakest_first
 
 _MOST_CONFUSIONS, _MOST_NAMED = 12, 20
@@ -23,17 +23,16 @@ def labels_section(evaluation: Evaluation, setting: Setting) -> Html:
     rows: Rows = [
         [
             label["label"],
-            *(_count(label[key]) for key in ("support", "predicted")),
-            *(_share(label[key]) for key in _SCORES),
+            *(Number.count(label[key]) for key in ("support", "predicted")),
+            *(Number.share(label[key]) for key in _SCORES),
         ]
         for label in labels
     ]
     never = [label["label"] for label in labels if not label["predicted"]]
     rest = f" and {len(never) - _MOST_NAMED:,} more" * (len(never) > _MOST_NAMED)
-    return tag(
-        "section",
-        tag("h2", "Labels"),
-        tag("p", "Weakest first. Support is the number of rows that have the label."),
+    return section(
+        "Labels",
+        "Weakest first. Support is the number of rows that have the label.",
         tag("p", "Never predicted: ", chips(never[:_MOST_NAMED], "missed"), rest) if never else "",
         table(["label", "support", "predicted", "precision", "recall", "F1"], rows, "sortable"),
     )
@@ -50,19 +49,15 @@ def confusions_section(evaluation: Evaluation, setting: Setting) -> Html:
         [
             labels[missed]["label"],
             labels[given]["label"],
-            _count(count),
-            _share(count / labels[missed]["support"]),
+            Number.count(count),
+            Number.share(count / labels[missed]["support"]),
         ]
         for missed, given, count in confusions(truth, predicted, _MOST_CONFUSIONS)
     ]
     if not rows:
-        return tag("section", tag("h2", "Confusions"), tag("p", "No label took another's place."))
-    return tag(
-        "section",
-        tag("h2", "Confusions"),
-        tag("p", "One label was missed, and another wrongly given."),
-        table(["missed", "given instead", "rows", "of its support"], rows),
-    )
+        return section("Confusions", "No label took another's place.")
+    found = table(["missed", "given instead", "rows", "of its support"], rows)
+    return section("Confusions", "One label was missed, and another wrongly given.", found)
 
 
 def target_section(evaluation: Evaluation, setting: Setting, target: str) -> Html:
@@ -71,14 +66,12 @@ def target_section(evaluation: Evaluation, setting: Setting, target: str) -> Htm
     counts = class_confusions(predictions, target, predictions.answers[setting].labels)
     names = [*predictions.class_names(target), "(none)"]
     scores = [result["per_label"][at] for at in predictions.targets[target]]
-    is_small = len(counts) <= _LARGEST_SQUARE
-    layout = "Each row is a stated class, each column a predicted one." if is_small else ""
-    return tag(
-        "section",
-        tag("h2", "Target ", tag("bdi", target)),
-        tag("p", f"Accuracy {percent(result['accuracy'][target])}. {layout or 'Weakest first.'}"),
-        _square(counts, names, scores) if is_small else _by_class(counts, names, scores),
-    )
+    if len(counts) <= _LARGEST_SQUARE:
+        note, layout = "Each row is a stated class, each column a predicted one.", _square
+    else:
+        note, layout = "Weakest first.", _by_class
+    note = f"Accuracy {percent(result['accuracy'][target])}. {note}"
+    return section(joined(["Target ", tag("bdi", target)]), note, layout(counts, names, scores))
 
 
 def _square(counts: np.ndarray, names: list[str], scores: list[dict]) -> Html:
@@ -104,8 +97,8 @@ def _by_class(counts: np.ndarray, names: list[str], scores: list[dict]) -> Html:
     rows: Rows = [
         [
             names[true],
-            _count(scores[true]["support"]),
-            *(_share(scores[true][key]) for key in _SCORES),
+            Number.count(scores[true]["support"]),
+            *(Number.share(scores[true][key]) for key in _SCORES),
             joined(
                 tag("span", tag("bdi", names[at]), f" ×{mistakes[true, at]:,}", class_="chip")
                 for at in np.argsort(-mistakes[true], kind="stable")[:_MISTAKES_A_CLASS]
@@ -116,11 +109,3 @@ def _by_class(counts: np.ndarray, names: list[str], scores: list[dict]) -> Html:
     ]
     headers = ["class", "support", "precision", "recall", "F1", "most often taken for"]
     return table(headers, rows, "sortable classes")
-
-
-def _count(count: int) -> Number:
-    return Number(count, f"{count:,}")
-
-
-def _share(share: float) -> Number:
-    return Number(share, percent(share), bar=share)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from html import escape
 
 from labelchain._report.text import printable
+from labelchain._report.wording import percent
 
 
 class Html(str):
@@ -20,6 +21,14 @@ class Number:
     style: str = ""
     # The share of the cell to fill with colour.
     bar: float | None = None
+
+    @classmethod
+    def count(cls, count: int) -> "Number":
+        return cls(count, f"{count:,}")
+
+    @classmethod
+    def share(cls, share: float) -> "Number":
+        return cls(share, percent(share), bar=share)
 
 
 Rows = list[list[str | Number]]
@@ -38,6 +47,11 @@ def tag(name: str, *children: str, **attributes: str | None) -> Html:
         if value is not None
     )
     return Html(f"<{name}{written}>{joined(children)}</{name}>")
+
+
+def section(title: str, note: str, *children: str) -> Html:
+    """Return a part of the page: a heading, a paragraph, and what they introduce."""
+    return tag("section", tag("h2", title), tag("p", note), *children)
 
 
 def chips(names: Iterable[str], style: str = "") -> Html:

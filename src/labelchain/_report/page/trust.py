@@ -4,7 +4,7 @@ import numpy as np
 
 from labelchain._evaluation.diagnostics import Ranking, reliability
 from labelchain._evaluation.predictions import Answers
-from labelchain._report.page.markup import Html, Number, Rows, table, tag
+from labelchain._report.page.markup import Html, Number, Rows, joined, section, table, tag
 from labelchain._report.page.plots import acceptance_plot, reliability_plot
 from labelchain._report.wording import percent
 
@@ -16,7 +16,7 @@ def trust_sections(truth: np.ndarray, answers: Answers) -> Html:
     ranking = Ranking.of(truth, answers)
     if not len(ranking.right):
         note = "No row has all its labels known, so no whole answer can be judged."
-        return tag("section", tag("h2", "Reliability"), tag("p", note))
+        return section("Reliability", note)
     return tag("div", _reliability(truth, answers, ranking), _acceptance(ranking), class_="pair")
 
 
@@ -25,42 +25,22 @@ def _reliability(truth: np.ndarray, answers: Answers, ranking: Ranking) -> Html:
     if answers.probabilities is not None:
         labels = reliability(answers.probabilities.marginals[known], truth[known])
     name = "probability" if answers.confidence is None else "confidence"
-    return tag(
-        "section",
-        tag("h2", "Reliability"),
-        tag(
-            "p",
-            f"The mean {name} is {percent(ranking.certainty.mean())}, and "
-            f"{percent(ranking.right.mean())} of the {len(ranking.right):,} fully labelled rows "
-            "are right. Below the diagonal, the model is too sure.",
-        ),
+    return section(
+        "Reliability",
+        f"The mean {name} is {percent(ranking.certainty.mean())}, and "
+        f"{percent(ranking.right.mean())} of the {len(ranking.right):,} fully labelled rows "
+        "are right. Below the diagonal, the model is too sure.",
         reliability_plot(reliability(ranking.certainty, ranking.right), labels),
     )
 
 
 def _acceptance(ranking: Ranking) -> Html:
-    rows: Rows = [
-        [
-            f"{precision:.0%}",
-            *(
-                Number(share, percent(share), bar=share)
-                for share in (
-                    ranking.share_promised(precision),
-                    ranking.share_in_hindsight(precision),
-                )
-            ),
-        ]
-        for precision in _PRECISIONS
+    ways = ranking.share_promised, ranking.share_in_hindsight
+    rows: Rows = [[f"{p:.0%}", *(Number.share(share(p)) for share in ways)] for p in _PRECISIONS]
+    note = [
+        "A promised share keeps its precision on new rows with 95% confidence, as ",
+        tag("code", "predict --accept"),
+        " does. The best share in hindsight has no such margin.",
     ]
-    return tag(
-        "section",
-        tag("h2", "Accepting rows unchecked"),
-        tag(
-            "p",
-            "A promised share keeps its precision on new rows with 95% confidence, as ",
-            tag("code", "predict --accept"),
-            " does. The best share in hindsight has no such margin.",
-        ),
-        acceptance_plot(ranking),
-        table(["precision", "promised", "in hindsight"], rows),
-    )
+    shares = table(["precision", "promised", "in hindsight"], rows)
+    return section("Accepting rows unchecked", joined(note), acceptance_plot(ranking), shares)

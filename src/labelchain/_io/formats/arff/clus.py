@@ -40,12 +40,9 @@ def tree_labels(arff: Arff, column: int) -> tuple[np.ndarray, list[str], dict[st
             cause = f"has {shown(undeclared[0])}, which the attribute does not declare."
             raise rows.cell_error(attribute.name, tags.codes == code, cause)
     Y = tags.matrix(rows, names)
-    style = {"tags_column": attribute.name, "tag_separator": _SEVERAL, "hierarchy_mark": mark}
-    return (
-        laid_out(Y, names, names, parents, arff.path),
-        names,
-        style | {"hierarchy": parents or None},
-    )
+    style: dict[str, Any] = {"tags_column": attribute.name, "tag_separator": _SEVERAL}
+    style |= {"hierarchy": parents or None, "hierarchy_mark": mark}
+    return laid_out(Y, names, names, parents, arff.path), names, style
 
 
 def _graph(edges: list[list[str]]) -> tuple[list[str], Parents]:

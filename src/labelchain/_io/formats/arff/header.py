@@ -8,7 +8,7 @@ from pathlib import Path
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
-from labelchain._base.messages import Malformed, line_error, shown
+from labelchain._base.messages import Malformed, shown
 
 # As in Weka, commas and white space both separate words, and % starts a comment.
 _WORD = re.compile(
@@ -60,37 +60,34 @@ def read_header(lines: Iterator[tuple[int, str]], path: Path) -> tuple[str, list
     attributes: list[Attribute] = []
     names: set[str] = set()
     bag: Attribute | None = None
-    for number, line in lines:
-        try:
-            if not (words := split_words(line)):
-                continue
-            keyword = words[0].lower()
-            if relation is None:
-                if keyword != "@relation":
-                    raise Malformed(f"an ARFF file starts with @relation, not {shown(line)}.")
-                relation = " ".join(map(unquote, words[1:]))
-            elif keyword == "@attribute" and bag:
-                bag.inner.append(_attribute(words))
-            elif keyword == "@attribute":
-                attribute = _attribute(words)
-                if attribute.name in names:
-                    raise Malformed(f"attribute {shown(attribute.name)} is declared twice.")
-                if len(names) >= limits.MAX_FEATURES:
-                    raise Malformed(f"more than {limits.MAX_FEATURES:,} attributes.")
-                names.add(attribute.name)
-                attributes.append(attribute)
-                bag = attribute if attribute.kind == "relational" else None
-            elif bag:
-                if keyword != "@end":
-                    raise Malformed(f"relational attribute {shown(bag.name)} has no @end.")
-                bag = None
-            elif keyword == "@data" and attributes and len(words) == 1:
-                return relation, attributes
-            else:
-                expected = "@attribute, or @data on a line alone" if attributes else "@attribute"
-                raise Malformed(f"expected {expected}, not {shown(line)}.")
-        except Malformed as cause:
-            raise line_error(path, number, cause) from None
+    for _, line in lines:
+        if not (words := split_words(line)):
+            continue
+        keyword = words[0].lower()
+        if relation is None:
+            if keyword != "@relation":
+                raise Malformed(f"an ARFF file starts with @relation, not {shown(line)}.")
+            relation = " ".join(map(unquote, words[1:]))
+        elif keyword == "@attribute" and bag:
+            bag.inner.append(_attribute(words))
+        elif keyword == "@attribute":
+            attribute = _attribute(words)
+            if attribute.name in names:
+                raise Malformed(f"attribute {shown(attribute.name)} is declared twice.")
+            if len(names) >= limits.MAX_FEATURES:
+                raise Malformed(f"more than {limits.MAX_FEATURES:,} attributes.")
+            names.add(attribute.name)
+            attributes.append(attribute)
+            bag = attribute if attribute.kind == "relational" else None
+        elif bag:
+            if keyword != "@end":
+                raise Malformed(f"relational attribute {shown(bag.name)} has no @end.")
+            bag = None
+        elif keyword == "@data" and attributes and len(words) == 1:
+            return relation, attributes
+        else:
+            expected = "@attribute, or @data on a line alone" if attributes else "@attribute"
+            raise Malformed(f"expected {expected}, not {shown(line)}.")
     raise InputError(f"{path} ends before its @data line.")
 
 

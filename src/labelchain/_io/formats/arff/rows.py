@@ -6,7 +6,6 @@ import string
 import warnings
 from array import array
 from collections.abc import Callable, Iterable
-from contextlib import closing
 from dataclasses import dataclass
 from operator import call, lt
 from pathlib import Path
@@ -17,7 +16,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from labelchain._base.errors import InputError
-from labelchain._base.messages import Malformed, line_error, listed, shown
+from labelchain._base.messages import Malformed, listed, shown
 from labelchain._io.files import numbered_lines
 from labelchain._io.formats.arff.header import Attribute, read_header, split_words, unquote
 from labelchain._io.rows import Rows
@@ -60,7 +59,7 @@ class Arff:
 
 
 def parse_arff(path: Path, encoding: str | None = None) -> Arff:
-    with closing(numbered_lines(path, encoding, string.whitespace)) as lines:
+    with numbered_lines(path, encoding, string.whitespace) as lines:
         relation, attributes = read_header(lines, path)
         return Arff(path, relation, attributes, *parse_rows(lines, attributes, path))
 
@@ -68,15 +67,9 @@ def parse_arff(path: Path, encoding: str | None = None) -> Arff:
 def parse_rows(
     lines: Iterable[tuple[int, str]], attributes: list[Attribute], path: Path
 ) -> tuple[Any, np.ndarray]:
-    """Return the matrix, and the line that each of its rows came from."""
+    """Return the matrix, and the line of each of its rows. A bad line raises `Malformed`."""
     rows = _Rows(attributes)
-    numbers = array("q")
-    for number, line in lines:
-        try:
-            if rows.add(line):
-                numbers.append(number)
-        except Malformed as cause:
-            raise line_error(path, number, cause) from None
+    numbers = array("q", (number for number, line in lines if rows.add(line)))
     if not numbers:
         raise InputError(f"{path} has no rows after @data.")
     if rows.weighted:

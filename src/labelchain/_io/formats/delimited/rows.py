@@ -99,9 +99,8 @@ def _parse_irregular(
             records.append(cells[:named])
             places.append(line)
         elif "".join(cells).strip():
-            model = (
-                f"the header on line {shape.header_lines}" if shape.has_header else "the first row"
-            )
+            header = f"the header on line {shape.header_lines}"
+            model = header if shape.has_header else "the first row"
             raise line_error(
                 more.path,
                 line,

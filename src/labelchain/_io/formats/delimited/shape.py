@@ -56,7 +56,7 @@ def find_shape(request: Request) -> Shape:
     records = _records(lines, separator)
     width, _ = _usual_width(records)
     if dialect.header is False:
-        # No row may be taken for a title, and a blank or short one is judged with the rest.
+        # Without a header there are no titles to skip, so the first row sets the width.
         width = len(records[bool(hint)][0]) if len(records) > bool(hint) else width
         return Shape(separator, numbered_names(width), skipped + bool(hint), width, False)
     at = 0

@@ -1,19 +1,16 @@
 """LIBSVM multi-label text."""
 
 import re
-import sys
-from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 from labelchain._base.errors import InputError
 from labelchain._io.dataset import Dataset, described_dataset
-from labelchain._io.formats.base import Format
+from labelchain._io.formats.base import MatrixFormat
 from labelchain._io.formats.libsvm.blocks import libsvm_blocks
 from labelchain._io.formats.libsvm.rows import Libsvm, parse_libsvm
-from labelchain._io.matching import InputBlock, Matcher
-from labelchain._io.options import Dialect, Roles
+from labelchain._io.label_map import LabelMap
+from labelchain._io.options import Roles
 from labelchain._io.schema import Schema
 
 _LINE = re.compile(
@@ -21,16 +18,7 @@ _LINE = re.compile(
 )
 
 
-class _LibsvmFormat(Format):
-    def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
-        return _dataset(parse_libsvm(path, dialect.encoding))
-
-    def blocks(self, matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
-        file = parse_libsvm(matcher.path, matcher.dialect.encoding)
-        yield from libsvm_blocks(matcher, file, size or sys.maxsize)
-
-
-def _dataset(file: Libsvm) -> Dataset:
+def _dataset(file: Libsvm, roles: Roles, label_map: LabelMap | None) -> Dataset:
     first = file.first_index
     count = file.counts[1] if file.counts else file.cells.shape[1] - first
     numbers = np.unique(file.label_numbers)
@@ -47,9 +35,12 @@ def _dataset(file: Libsvm) -> Dataset:
     return described_dataset(schema, file.features(first, count), file.labels(numbers))
 
 
-LIBSVM = _LibsvmFormat(
+LIBSVM = MatrixFormat(
     name="LIBSVM",
     suffixes=(".svm", ".libsvm", ".svmlight"),
     options=("encoding",),
     recognises=lambda head: any(map(_LINE.fullmatch, head)),
+    parse=parse_libsvm,
+    to_dataset=_dataset,
+    to_blocks=libsvm_blocks,
 )

@@ -22,7 +22,8 @@ def libsvm_blocks(matcher: Matcher, file: Libsvm, size: int) -> Iterator[InputBl
         numbers = list(map(int, schema.label_names)) if numbered else None
         numbers = numbers or list(range(len(schema.label_names)))
         matcher.differences.unseen_labels(set(file.label_numbers.tolist()) - set(numbers))
-        Y = matcher.from_listed(file.labels(np.array(numbers)))
+        listed = file.labels(np.array(numbers))
+        Y = listed if matcher.labels == "all" else np.where(listed == 1, 1.0, np.nan)
     for start, stop, done in spans(X.shape[0], size):
         block = X[start:stop]
         if schema.kinds:

@@ -3,7 +3,6 @@
 import math
 import re
 from array import array
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from scipy import sparse
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
-from labelchain._base.messages import Malformed, line_error, shown
+from labelchain._base.messages import Malformed, shown
 from labelchain._io.files import numbered_lines
 from labelchain._io.label_matrix import check_label_count
 
@@ -63,20 +62,17 @@ def parse_libsvm(path: Path, encoding: str | None = None) -> Libsvm:
     label_rows, label_numbers = array("q"), array("q")
     counts = None
     blanks: list[int] = []
-    with closing(numbered_lines(path, encoding)) as lines:
-        for number, line in lines:
+    with numbered_lines(path, encoding) as lines:
+        for _, line in lines:
             row = len(starts) - 1
             if not line:
                 blanks += [row] if counts else []
             if not (line := line.partition("#")[0].strip()):
                 continue
-            try:
-                if not row and not counts and (stated := _COUNTS.fullmatch(line)):
-                    counts = _checked_counts(stated)
-                    continue
-                labels, features = _parse_row(line)
-            except Malformed as cause:
-                raise line_error(path, number, cause) from None
+            if not row and not counts and (stated := _COUNTS.fullmatch(line)):
+                counts = _checked_counts(stated)
+                continue
+            labels, features = _parse_row(line)
             label_rows.extend([row] * len(labels))
             label_numbers.extend(labels)
             indices.extend(features)
