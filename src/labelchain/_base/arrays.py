@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import check_array
 
 from labelchain._base.errors import InputError
 
 
-def check_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
+def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
     """Return one finite, non-negative weight a row."""
     if sample_weight is None:
         return np.ones(n_rows)

@@ -7,7 +7,20 @@ from typing import Any
 
 
 class SearchBudgetWarning(UserWarning):
-    """Some rows used up the node budget, so their answers are not proved best."""
+    """Some rows used up the node budget, so their answers are not proved best.
+
+    Parameters
+    ----------
+    method : str
+    n_unproved, n_rows : int
+        How many rows ran out, and of how many if that is known.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> lc.SearchBudgetWarning("exact", 2, 100).n_unproved
+    2
+    """
 
     _outcome = (
         "used up the search budget of {}. They have the best set found, which is not proved best."
@@ -38,7 +51,7 @@ def one_budget_warning() -> Iterator[None]:
     totals: dict[tuple[type[SearchBudgetWarning], str], int] = {}
     show = warnings.showwarning
 
-    def collect(message: Any, *details: Any) -> None:
+    def collect(message: Warning | str, *details: Any) -> None:
         if isinstance(message, SearchBudgetWarning):
             key = type(message), message.method
             totals[key] = totals.get(key, 0) + message.n_unproved

@@ -4,9 +4,13 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from labelchain._base.errors import InputError
+
+Shared = TypeVar("Shared")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
 _client: ContextVar[Any] = ContextVar("labelchain_dask_client", default=None)
@@ -39,8 +43,8 @@ def connected(address: str | None) -> Iterator[None]:
 
 
 def run_jobs(
-    function: Callable[[Any, Any], Any], shared: Any, jobs: Sequence[Any]
-) -> Iterator[tuple[int, Any]]:
+    function: Callable[[Shared, Job], Result], shared: Shared, jobs: Sequence[Job]
+) -> Iterator[tuple[int, Result]]:
     """Yield `(index, function(shared, job))` for each job, as it finishes."""
     client = _client.get()
     if client is None:
@@ -64,23 +68,27 @@ def run_jobs(
         yield futures.pop(future), result
 
 
-def map_jobs(function: Callable[[Any, Any], Any], shared: Any, jobs: Sequence[Any]) -> list[Any]:
+def map_jobs(
+    function: Callable[[Shared, Job], Result], shared: Shared, jobs: Sequence[Job]
+) -> list[Result]:
     """Return `function(shared, job)` for each job, in order."""
     results = dict(run_jobs(function, shared, jobs))
     return [results[index] for index in range(len(jobs))]
 
 
-class _Parcel:
+class _Parcel(Generic[Job]):
     """Hides a value from Dask, which would look for tasks inside tuples and dataclasses."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Job) -> None:
         self._value = value
 
-    def open(self) -> Any:
+    def open(self) -> Job:
         return self._value
 
 
-def _run(function: Callable[[Any, Any], Any], shared: Any, job: _Parcel) -> tuple[Any, list[Any]]:
+def _run(
+    function: Callable[[Shared, Job], Result], shared: Shared, job: _Parcel[Job]
+) -> tuple[Result, list[Any]]:
     """Run a job, and bring its warnings home: nobody reads a worker's log."""
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         result = function(shared, job.open())

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ class Hierarchy:
         self.named_pairs = [(names[child], names[up]) for child, up in self.pairs]
 
     @classmethod
-    def stated(cls, hierarchy: Any, names: list[str]) -> "Hierarchy | None":
+    def stated(cls, hierarchy: object, names: list[str]) -> "Hierarchy | None":
         """Read the `hierarchy` parameter. None stands for one with no parent in it."""
         if hierarchy is None:
             return None
@@ -86,7 +85,7 @@ class Hierarchy:
         return np.array(list(placed))
 
 
-def _as_list(parents: Any) -> list[Any]:
+def _as_list(parents: object) -> list[object]:
     if isinstance(parents, Iterable) and not isinstance(parents, str):
         return list(parents)
     return [] if parents is None else [parents]

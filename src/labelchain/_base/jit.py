@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.dispatcher import Dispatcher
 
 # Reordering sums lets loops vectorise. Infinities are ordinary here, so they stay honoured.
 _REORDERED_SUMS = {"reassoc", "contract", "nsz"}
 
 
-def _compile(function: Callable[..., Any], **options: Any) -> Any:
+def _compile(function: Callable[..., Any], **options: object) -> Dispatcher:
     options.update(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     try:
         return numba.njit(cache=True, **options)(function)
@@ -18,22 +19,22 @@ def _compile(function: Callable[..., Any], **options: Any) -> Any:
         return numba.njit(**options)(function)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any]) -> Dispatcher:
     """Compile a function of arrays and scalars, with arithmetic exactly as written."""
     return _compile(function)
 
 
-def summing_kernel(function: Callable[..., Any]) -> Any:
+def summing_kernel(function: Callable[..., Any]) -> Dispatcher:
     """Compile a function whose sums and products may be taken in any order."""
     return _compile(function, fastmath=_REORDERED_SUMS)
 
 
-def lean_kernel(function: Callable[..., Any]) -> Any:
+def lean_kernel(function: Callable[..., Any]) -> Dispatcher:
     """Compile a kernel that allocates nothing, and so need not count references to arrays."""
     return _compile(function, _nrt=False)
 
 
-def inner_kernel(function: Callable[..., Any]) -> Any:
+def inner_kernel(function: Callable[..., Any]) -> Dispatcher:
     """Compile a small step that only kernels call, to be merged into their loops.
 
     It cannot allocate. In return it counts no references to arrays, which would cost several

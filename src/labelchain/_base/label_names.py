@@ -3,7 +3,6 @@
 import difflib
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
 
 from labelchain._base.errors import InputError
 
@@ -13,11 +12,11 @@ def default_names(n_labels: int) -> list[str]:
     return [f"y{column}" for column in range(n_labels)]
 
 
-def columns_of(labels: Sequence[Any], names: list[str], argument: str) -> list[int]:
+def columns_of(labels: Sequence[object], names: list[str], argument: str) -> list[int]:
     """Turn label names or indices into column indices."""
     by_name = {name: column for column, name in enumerate(names)}
 
-    def column_of(label: Any) -> int:
+    def column_of(label: object) -> int:
         if isinstance(label, str) and label in by_name:
             return by_name[label]
         if isinstance(label, Integral) and not isinstance(label, bool):

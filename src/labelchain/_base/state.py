@@ -1,6 +1,7 @@
 """How a part goes into the model file, and taking checked values out of its stored state."""
 
 from collections.abc import Callable
+from types import UnionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,20 +32,20 @@ def damaged(key: str) -> InputError:
     return InputError(f"A part of the model is damaged: {key!r} is missing or malformed.")
 
 
-def stored(state: Any, key: str, kind: Any) -> Any:
+def stored(state: object, key: str, kind: type | UnionType) -> Any:
     if not isinstance(state, dict) or key not in state or not isinstance(state[key], kind):
         raise damaged(key)
     return state[key]
 
 
-def stored_names(state: Any, key: str) -> list[str]:
+def stored_names(state: object, key: str) -> list[str]:
     names = stored(state, key, list)
     if not are_names(names):
         raise damaged(key)
     return names
 
 
-def stored_vector(state: Any, key: str, length: int | None = None) -> np.ndarray:
+def stored_vector(state: object, key: str, length: int | None = None) -> np.ndarray:
     vector = stored(state, key, np.ndarray)
     shaped = vector.ndim == 1 and length in (None, len(vector))
     if not (shaped and vector.dtype.kind in "fiu" and np.isfinite(vector).all()):
@@ -52,7 +53,7 @@ def stored_vector(state: Any, key: str, length: int | None = None) -> np.ndarray
     return vector.astype(np.float64)
 
 
-def are_names(values: Any) -> bool:
+def are_names(values: object) -> bool:
     """Whether a stored value is a list of distinct strings."""
     return (
         isinstance(values, list)

@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import warnings
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -65,7 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
                 stream.reconfigure(errors="backslashreplace")
     shown = set()
 
-    def show_once(message: Any, *details: Any) -> None:
+    def show_once(message: Warning | str, *details: object) -> None:
         if str(message) not in shown:
             shown.add(str(message))
             print(f"Warning: {message}", file=sys.stderr)
@@ -87,7 +87,7 @@ def main(arguments: list[str] | None = None) -> None:
         raise SystemExit(1) from None
 
 
-def _terminate(*details: Any) -> None:
+def _terminate(*details: object) -> None:
     """Unwind as Ctrl-C does, so that drafts are removed."""
     raise SystemExit(_TERMINATED)
 

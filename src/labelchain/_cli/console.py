@@ -3,12 +3,11 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from labelchain._base.progress import listening
 
 
-def show(*tables: Any) -> None:
+def show(*tables: object) -> None:
     """Print result tables."""
     from rich.console import Console
 

@@ -8,18 +8,20 @@ from typing import Annotated, Any
 from typer import Option
 
 Values = dict[str, Any]
-Group = dict[str, tuple[Any, Any]]
+# An option's annotation for Typer, and its default.
+Declared = tuple[Any, object]
+Group = dict[str, Declared]
 
 
-def option(kind: Any, help: str, *flags: str, default: Any = None, **more: Any) -> tuple[Any, Any]:
+def option(kind: object, help: str, *flags: str, default: object = None, **more: Any) -> Declared:
     return Annotated[kind, Option(*flags, help=help, **more)], default
 
 
-def text_option(metavar: str, help: str, *flags: str) -> tuple[Any, Any]:
+def text_option(metavar: str, help: str, *flags: str) -> Declared:
     return option(str | None, help, *flags, metavar=metavar)
 
 
-def switch(flag: str, help: str) -> tuple[Any, Any]:
+def switch(flag: str, help: str) -> Declared:
     return option(bool, help, flag, default=False)
 
 
@@ -28,7 +30,7 @@ def with_options(**groups: Group) -> Callable[[Callable[..., None]], Callable[..
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
-        def run(**values: Any) -> None:
+        def run(**values: object) -> None:
             grouped = {
                 key: {name: values.pop(name) for name in group} for key, group in groups.items()
             }

@@ -1,11 +1,9 @@
 """The options that say how to read a file."""
 
-from typing import Any
-
-from labelchain._cli.option_groups import Group, option, switch, text_option
+from labelchain._cli.option_groups import Declared, Group, option, switch, text_option
 
 
-def _repeatable(metavar: str, help: str) -> tuple[Any, Any]:
+def _repeatable(metavar: str, help: str) -> Declared:
     """Were only the last use to count, a column meant to be ignored would become a feature."""
     return option(list[str] | None, f"{help} Repeatable.", metavar=metavar)
 

@@ -16,10 +16,19 @@ CREDITS: dict[str, str] = {name: source["credit"] for name, source in SOURCES.it
 
 
 def fetch_dataset(name: str) -> "Dataset":
-    """Return a benchmark data set, such as "yeast", downloading it on first use.
+    """Return a benchmark data set, downloading it on first use.
 
     Files are kept as NAME/FILE in the folder `$LABELCHAIN_DATA` if that is set, and otherwise
     in the user's cache folder.
+
+    Parameters
+    ----------
+    name : str
+        Such as "yeast", in any letter case. The error for an unknown name lists them all.
+
+    Returns
+    -------
+    Dataset
     """
     # Imported here so that listing the names does not load NumPy and SciPy.
     from labelchain._datasets.layouts import assemble

@@ -25,7 +25,7 @@ def fetch_file(name: str, file: str, url: str, sha256: str) -> Path:
                 f"{path} does not match the checksum of the published file. "
                 f"Delete it, or replace it with {url}"
             )
-        _download(pooch, url, sha256, path)
+        _download(url, sha256, path)
     except OSError as error:
         raise InputError(
             f"Cannot download {name} ({error.strerror or type(error).__name__}). Save {url} as "
@@ -34,7 +34,8 @@ def fetch_file(name: str, file: str, url: str, sha256: str) -> Path:
     return path
 
 
-def _download(pooch: Any, url: str, sha256: str, path: Path) -> None:
+def _download(url: str, sha256: str, path: Path) -> None:
+    import pooch
     from rich.console import Console
     from rich.progress import DownloadColumn, Progress
 

@@ -6,7 +6,9 @@ from operator import eq
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from labelchain._base.types import Table
 from labelchain._io.schema import Schema
 
 _MOST_LISTED = 1_000_000
@@ -33,6 +35,13 @@ class Dataset:
         Each label's parent, or a list of its parents.
     targets : sequence of str
         The multi-class columns, which come first in `Y` and `label_names`.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> data = lc.read_dataset("examples/tickets.csv", tags="tags")
+    >>> data.feature_names
+    ['message', 'plan', 'earlier_tickets']
     """
 
     X: Any
@@ -56,10 +65,10 @@ def schema_of(dataset: Dataset) -> Schema:
     return dataset._schema or Schema.bare(names, len(names), dataset.label_names)
 
 
-def described_dataset(schema: Schema, X: Any, Y: np.ndarray, **more: Any) -> Dataset:
+def described_dataset(schema: Schema, X: Table, Y: np.ndarray, **more: Any) -> Dataset:
     """Return a reader's result, with the names that its schema gives."""
     names: Sequence[str]
-    if schema.kinds:
+    if isinstance(X, pd.DataFrame) and schema.kinds:
         names = list(X.columns)
     elif schema.feature_names:
         names = list(schema.feature_names)
@@ -88,7 +97,7 @@ class _Numbered(Sequence[str]):
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, at: Any) -> Any:
+    def __getitem__(self, at: int | slice) -> Any:
         return list(map(str, self.numbers[at])) if isinstance(at, slice) else str(self.numbers[at])
 
     def __eq__(self, other: object) -> bool:

@@ -5,7 +5,6 @@ import unicodedata
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ _MEANINGS = {"0": 0, "false": 0, "1": 1, "true": 1, "?": None, "none": None, "na
 _EXAMPLE = "such as 'blank=0,-1=?,*=1'"
 
 
-def parse_label_map(stated: Any) -> LabelMap:
+def parse_label_map(stated: object) -> LabelMap:
     """Take a dict, or text such as `blank=0,-1=?`, or several such texts."""
     if isinstance(stated, Mapping):
         pairs = list(stated.items())

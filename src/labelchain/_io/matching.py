@@ -12,6 +12,7 @@ import pandas as pd
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed
+from labelchain._base.types import Table
 from labelchain._io.ancestors import laid_out
 from labelchain._io.columns.features import categories, category_name, feature_frame
 from labelchain._io.columns.labels import check_blank_for_no, class_column, label_columns
@@ -199,7 +200,7 @@ class Matcher:
             self.table_features(rows), self.kept_columns(rows), self.table_labels(rows), None
         )
 
-    def table_features(self, rows: Rows) -> Any:
+    def table_features(self, rows: Rows) -> Table:
         schema = self.schema
         if schema.kinds:
             kinds = dict(zip(self.features, schema.kinds, strict=True))

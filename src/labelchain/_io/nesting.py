@@ -1,11 +1,11 @@
 """How deep a parsed JSON value is."""
 
-from typing import Any
+from collections.abc import Iterable
 
 _CONTAINERS = (list, tuple, set, dict)
 
 
-def depth_of(value: Any) -> int:
+def depth_of(value: object) -> int:
     """0 for a number or text, 1 for a flat list or object, and so on."""
     depth, level = 0, [value]
     while level := [item for item in level if isinstance(item, _CONTAINERS)]:
@@ -14,7 +14,7 @@ def depth_of(value: Any) -> int:
     return depth
 
 
-def nested_in(container: Any) -> Any:
+def nested_in(container: Iterable[object]) -> Iterable[object]:
     """The items of a list or object, unless none of them is a list or object."""
     items = container.values() if isinstance(container, dict) else container
     # Vectors are long and flat, and this passes over them at C's speed.

@@ -85,6 +85,10 @@ def read_dataset(
         Whether a label that one of several files never mentions is unknown there, and not 0.
         Also lets `labels_file` lack ids.
 
+    Returns
+    -------
+    Dataset
+
     Raises
     ------
     InputError
@@ -128,7 +132,7 @@ def read_dataset(
     return stacked(parts, paths, schema_of(parts[0]), unknown_if_absent)
 
 
-def _paths(stated: Any) -> list[Path]:
+def _paths(stated: str | Path | Sequence[str | Path]) -> list[Path]:
     several = [stated] if isinstance(stated, str | os.PathLike) else stated
     paths = [Path(path).expanduser() for path in several]
     if not 0 < len(paths) <= limits.MAX_FILES:

@@ -57,7 +57,7 @@ def _rows(
     return Rows(source, names, pa.table(columns), np.arange(n_rows), "row")
 
 
-def _plain(cell: Any) -> Any:
+def _plain(cell: object) -> object:
     """Turn the scalars of NumPy, pandas and databases into those that JSON has."""
     if cell is pd.NA or cell is pd.NaT:
         return None

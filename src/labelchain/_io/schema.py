@@ -90,7 +90,7 @@ class Schema:
         return {name: value for name, value in asdict(self).items() if value or name in always}
 
     @classmethod
-    def from_state(cls, stored: Any) -> "Schema":
+    def from_state(cls, stored: object) -> "Schema":
         known = {f.name for f in fields(cls)}
         if not isinstance(stored, dict) or not _ALWAYS_STORED <= {*stored} <= known:
             raise InputError("The model's description of its columns is damaged.")
@@ -140,9 +140,9 @@ class Schema:
         }
 
 
-def _maps(mapping: Any, is_valid: Callable[[Any], bool]) -> bool:
+def _maps(mapping: object, is_valid: Callable[[object], bool]) -> bool:
     return isinstance(mapping, dict) and all(map(is_valid, mapping.values()))
 
 
-def _is_length(length: Any) -> bool:
+def _is_length(length: object) -> bool:
     return type(length) is int and 0 < length <= limits.MAX_VECTOR_LENGTH

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed, shown
+from labelchain._base.types import Table
 from labelchain._io.ancestors import laid_out
 from labelchain._io.dataset import Dataset, described_dataset, schema_of
 from labelchain._io.label_matrix import check_label_count, with_classes, without_classes
@@ -87,7 +88,7 @@ def _classes(part: Dataset, target: str) -> np.ndarray:
     return np.full(len(part.Y), None)
 
 
-def stacked_features(parts: Sequence[Any]) -> Any:
+def stacked_features(parts: Sequence[Any]) -> Table:
     """Put rows under rows, in the first part's form."""
     first = parts[0]
     if isinstance(first, pd.DataFrame):

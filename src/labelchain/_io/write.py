@@ -146,7 +146,7 @@ def _is_binary(kind: pa.DataType) -> bool:
     return any(is_kind(kind) for is_kind in kinds)
 
 
-def _plain_text(cell: Any) -> str:
+def _plain_text(cell: object) -> str:
     """Bytes are their UTF-8 text, with \\x escapes for what is none."""
     return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
 
@@ -177,7 +177,7 @@ def _dumped(column: pa.Array) -> pa.Array:
     return pa.array([None if cell is None else dump(cell) for cell in column.to_pylist()], _TEXT)
 
 
-def _join(*parts: Any, between: str = "") -> pa.Array:
+def _join(*parts: str | pa.Array, between: str = "") -> pa.Array:
     typed = [pa.scalar(p, _TEXT) if isinstance(p, str) else p for p in (*parts, between)]
     return pc.binary_join_element_wise(*typed)
 

@@ -9,6 +9,10 @@ import pandas as pd
 from scipy import sparse
 
 from labelchain._base.arrays import take_rows
+from labelchain._base.types import Table
+
+# The usual value of each column: in order, or by name.
+TypicalRow = np.ndarray | dict[str, Any]
 
 _UNSPACED = "\u3040-\u30ff\u4e00-\u9fff"
 # Chinese and Japanese go by characters. Accents and Indic vowel signs stay with their words.
@@ -26,7 +30,9 @@ class Alteration(NamedTuple):
     is_word: bool = False
 
 
-def alterations(X: Any, typical: Any, kinds: dict[str, str]) -> Iterator[Alteration]:
+def alterations(
+    X: Table, typical: TypicalRow | None, kinds: dict[str, str]
+) -> Iterator[Alteration]:
     """List the changes to the one row of X. With no `typical` row, cells become empty or 0."""
     if isinstance(X, pd.DataFrame):
         yield from _of_table(X, typical, kinds)
@@ -34,14 +40,14 @@ def alterations(X: Any, typical: Any, kinds: dict[str, str]) -> Iterator[Alterat
         if isinstance(text := next(iter(X)), str):
             yield from _without_words(0, text)
     else:
-        row = X.toarray()[0] if sparse.issparse(X) else X[0]
+        row = X[0] if isinstance(X, np.ndarray) else X.toarray()[0]
         usual = np.zeros(len(row)) if typical is None else _in_order(typical)
         if sparse.issparse(X) or row.dtype.kind in "biuf":
             for place in np.flatnonzero((row != usual) & ~(np.isnan(row) & pd.isna(usual))):
                 yield Alteration(int(place), usual[place], row[place].item())
 
 
-def altered(X: Any, changes: Sequence[Alteration]) -> Any:
+def altered(X: Table, changes: Sequence[Alteration]) -> Table:
     """Return a copy of X's one row for each change."""
     copies = take_rows(X, np.zeros(len(changes), np.intp))
     if isinstance(X, pd.DataFrame):
@@ -60,11 +66,13 @@ def altered(X: Any, changes: Sequence[Alteration]) -> Any:
     return copies.tocsr() if sparse.issparse(X) else copies
 
 
-def _in_order(typical: Any) -> np.ndarray:
+def _in_order(typical: TypicalRow) -> np.ndarray:
     return np.array(list(typical.values())) if isinstance(typical, dict) else typical
 
 
-def _of_table(X: pd.DataFrame, typical: Any, kinds: dict[str, str]) -> Iterator[Alteration]:
+def _of_table(
+    X: pd.DataFrame, typical: TypicalRow | None, kinds: dict[str, str]
+) -> Iterator[Alteration]:
     names = list(map(str, X.columns))
     if isinstance(typical, np.ndarray):
         typical = dict(zip(names, typical, strict=False))

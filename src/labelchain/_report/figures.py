@@ -3,7 +3,7 @@
 import io
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -44,7 +44,7 @@ def as_svg(figure: Figure) -> str:
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-def _render(figure: Figure, target: Any, kind: str) -> None:
+def _render(figure: Figure, target: Path | IO[str], kind: str) -> None:
     with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
         if kind == "svg":
             warnings.filterwarnings("ignore", "Glyph .* missing")

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from labelchain._report.explanation import Explanation
+from labelchain._report.reasons import Reason
 from labelchain._report.text import printable, shortened
 
 _LONGEST_RUN = 6
@@ -26,7 +27,7 @@ def columns_table(notes: dict[str, str]) -> Table:
     return plain_table(["column", "read as"], rows)
 
 
-def explanation_tables(explanation: Any) -> list[Table]:
+def explanation_tables(explanation: Explanation) -> list[Table]:
     """Show the likeliest sets beside greedy's, and the labels' marginals."""
 
     def row(name: str, found: tuple[Sequence[str], float]) -> list[str]:
@@ -55,7 +56,7 @@ def explanation_tables(explanation: Any) -> list[Table]:
     ]
 
 
-def reasons_table(explanation: Any, most: int) -> Table:
+def reasons_table(explanation: Explanation, most: int) -> Table:
     """Show the words and columns that most raise and lower each label's marginal."""
     rows: list[Sequence[str]] = []
     for label, reasons in explanation.reasons.items():
@@ -67,7 +68,7 @@ def reasons_table(explanation: Any, most: int) -> Table:
     return plain_table(["why", "raised by (points)", "lowered by (points)"], rows)
 
 
-def _reason(reason: Any) -> str:
+def _reason(reason: Reason) -> str:
     value = f"{reason.value:g}" if isinstance(reason.value, float) else str(reason.value)
     what = f'"{value}" in {reason.column}' if reason.is_word else f"{reason.column} = {value}"
     return f"{100 * reason.effect:+5.1f} {shortened(what, _LONGEST_REASON)}"

@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -93,7 +94,7 @@ def _lines(names: list[str], notable: set[int]) -> tuple[dict[int, int], dict[in
 
 
 def _mark(
-    axes: Any,
+    axes: Axes,
     tree: ExploredTree,
     prefix: Prefix,
     place: tuple[float, int],
@@ -124,7 +125,7 @@ def _mark(
     )
 
 
-def _describe(axes: Any, title: str, tree: ExploredTree) -> None:
+def _describe(axes: Axes, title: str, tree: ExploredTree) -> None:
     note = "A number is the probability of all the choices down to its node."
     if tree.n_hidden_branches:
         note += f"\n{tree.n_hidden_branches} more explored branches are not drawn."

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
@@ -64,7 +65,9 @@ def fold_spread(study: Study, loss: Paired) -> Figure:
     return figure
 
 
-def _panels(figure: Figure, names: Sequence[str], height: float = 2.4) -> Iterator[tuple[str, Any]]:
+def _panels(
+    figure: Figure, names: Sequence[str], height: float = 2.4
+) -> Iterator[tuple[str, Axes]]:
     n_rows = math.ceil(len(names) / 4)
     figure.set_size_inches(11.5, height * n_rows + 0.7)
     figure.supylabel("subset loss, %", fontsize=10)

@@ -51,7 +51,7 @@ def parse_cell(value: str, angled: bool) -> Cell | None:
     return list(value[1:-1].split(",")) if bare else None
 
 
-def _python_literal(value: str) -> Any:
+def _python_literal(value: str) -> object:
     # NumPy prints no commas, and Python would join such strings into one.
     return ast.literal_eval(re.sub(r"""(['"])\s+(['"])""", r"\1,\2", value))
 
@@ -61,7 +61,7 @@ def is_choices(value: str) -> bool:
     return bool(re.match(r"""\{\s*["']choices["']\s*:\s*\[""", value))
 
 
-def _unwrapped(parsed: Any) -> Cell:
+def _unwrapped(parsed: list | tuple | set | dict) -> Cell:
     if isinstance(parsed, dict):
         if list(parsed) == ["choices"] and isinstance(parsed["choices"], list):
             return _unwrapped(parsed["choices"])
@@ -69,13 +69,13 @@ def _unwrapped(parsed: Any) -> Cell:
     return [_scalar(_name_in(item) if isinstance(item, dict) else item) for item in parsed]
 
 
-def _name_in(item: dict[str, Any]) -> Any:
+def _name_in(item: dict[str, object]) -> object:
     if item.get("name") is None:
         raise Malformed(_SHAPES)
     return item["name"]
 
 
-def _scalar(value: Any) -> Any:
+def _scalar(value: object) -> str | float | None:
     if not isinstance(value, _SCALARS):
         raise Malformed(_SHAPES)
     return None if value != value else value

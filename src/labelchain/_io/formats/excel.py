@@ -8,12 +8,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
@@ -134,7 +140,7 @@ def _check_extent(sheet: IO[bytes], path: Path) -> None:
         )
 
 
-def _sheet(book: CalamineWorkbook, wanted: str | int | None, path: Path) -> Any:
+def _sheet(book: CalamineWorkbook, wanted: str | int | None, path: Path) -> CalamineSheet:
     names = book.sheet_names
     if wanted is None:
         sheets = [

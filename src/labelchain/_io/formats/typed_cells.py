@@ -5,14 +5,13 @@ import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import pyarrow as pa
 
 from labelchain._io.nesting import nested_in
 
 
-def column_of(cells: Sequence[Any], decimal: str | None) -> pa.Array:
+def column_of(cells: Sequence[object], decimal: str | None) -> pa.Array:
     """A typed column if the cells agree on a type, and otherwise their text."""
     types = set(map(type, cells)) - {type(None)}
     is_nested_alike = types in ({list}, {dict}) and _share_keys(cells)
@@ -23,7 +22,7 @@ def column_of(cells: Sequence[Any], decimal: str | None) -> pa.Array:
     return pa.array([cell_text(cell, decimal) or None for cell in cells], pa.large_string())
 
 
-def _share_keys(cells: Sequence[Any]) -> bool:
+def _share_keys(cells: Sequence[object]) -> bool:
     """Arrow gives every object the keys of all, which loses what was left out and can be huge."""
     keys: set[frozenset[str]] = set()
     level = list(cells)
@@ -34,7 +33,7 @@ def _share_keys(cells: Sequence[Any]) -> bool:
     return len(keys) <= 1
 
 
-def cell_text(cell: Any, decimal: str | None = None) -> str:
+def cell_text(cell: object, decimal: str | None = None) -> str:
     if cell is None or isinstance(cell, str):
         return cell or ""
     if isinstance(cell, float):

@@ -1,11 +1,11 @@
 """The rows whose stated labels the model can least believe."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from labelchain._base.types import Table
 from labelchain._evaluation.diagnostics import doubtful_rows
 from labelchain._evaluation.predictions import Setting
 from labelchain._evaluation.results import Evaluation
@@ -59,7 +59,7 @@ def _set(
     return joined([chips(differing, style), chips(agreeing), rest, note])
 
 
-def _excerpt(X: Any, row: int) -> Html:
+def _excerpt(X: Table, row: int) -> Html:
     """Quote a row's longest text, and a few of its other cells. Bare numbers would say little."""
     if not isinstance(X, pd.DataFrame):
         cell = X.iloc[row] if isinstance(X, pd.Series) else X[row] if X.ndim == 1 else None

@@ -1,8 +1,7 @@
 """The page's two plots. They hold no text of the user's."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
@@ -36,7 +35,7 @@ def acceptance_plot(ranking: Ranking) -> Html:
     return Html(as_svg(figure))
 
 
-def _unit_square(across: str, up: str) -> tuple[Figure, Any]:
+def _unit_square(across: str, up: str) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(4.4, 3.5))
     axes = figure.add_subplot(xlim=(0, 1), ylim=(0, 1), xlabel=across, ylabel=up)
     for axis in (axes.xaxis, axes.yaxis):

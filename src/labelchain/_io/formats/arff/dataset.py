@@ -8,6 +8,7 @@ from scipy import sparse
 from labelchain._base.errors import InputError
 from labelchain._base.limits import MAX_LABEL_CELLS
 from labelchain._base.messages import line_error, shown
+from labelchain._base.types import Matrix
 from labelchain._io.ancestors import completed
 from labelchain._io.columns.labels import class_column
 from labelchain._io.dataset import Dataset, described_dataset
@@ -104,7 +105,7 @@ def _groups(arff: Arff, column: int) -> np.ndarray:
     return np.array(attribute.values, object)[cells.astype(int)] if attribute.values else cells
 
 
-def recoded(arff: Arff, columns: list[int], lookups: dict[int, np.ndarray]) -> Any:
+def recoded(arff: Arff, columns: list[int], lookups: dict[int, np.ndarray]) -> Matrix:
     """Some columns, with the codes at each position in `lookups` replaced through its table."""
     X = arff.cells[:, columns] if sparse.issparse(arff.cells) else arff.cells.take(columns, axis=1)
     changed = [at for at, table in lookups.items() if (table != np.arange(len(table))).any()]

@@ -17,6 +17,7 @@ from scipy import sparse
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import Malformed, listed, shown
+from labelchain._base.types import Matrix
 from labelchain._io.files import numbered_lines
 from labelchain._io.formats.arff.header import Attribute, read_header, split_words, unquote
 from labelchain._io.rows import Rows
@@ -66,7 +67,7 @@ def parse_arff(path: Path, encoding: str | None = None) -> Arff:
 
 def parse_rows(
     lines: Iterable[tuple[int, str]], attributes: list[Attribute], path: Path
-) -> tuple[Any, np.ndarray]:
+) -> tuple[Matrix, np.ndarray]:
     """Return the matrix, and the line of each of its rows. A bad line raises `Malformed`."""
     rows = _Rows(attributes)
     numbers = array("q", (number for number, line in lines if rows.add(line)))
@@ -132,7 +133,7 @@ class _Rows:
         self.indices.extend(indices)
         self.values.extend(map(call, map(self.readers.__getitem__, indices), words[2:-1:2]))
 
-    def matrix(self) -> Any:
+    def matrix(self) -> Matrix:
         shape = (len(self.starts) - 1, self.width)
         if self.indices is None:
             return np.asarray(self.values).reshape(shape)
