@@ -1,10 +1,10 @@
 """Results go to standard output; progress and remarks go to standard error."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from labelchain._base.progress import listening
+from labelchain._base.progress import Progress, listening
 
 
 def show(*tables: object) -> None:
@@ -21,16 +21,15 @@ def remark(text: str) -> None:
 
 
 @contextmanager
-def progress_bar(
-    first_title: str, *, visible: bool = True
-) -> Iterator[Callable[[str, float], None]]:
+def progress_bar(first_title: str, *, visible: bool = True) -> Iterator[Progress]:
     """Yield a function that takes a title and the fraction done. Only terminals see the bar."""
     from rich.console import Console
-    from rich.progress import Progress, TimeElapsedColumn
+    from rich.progress import Progress as Bar
+    from rich.progress import TimeElapsedColumn
 
     console = Console(stderr=True)
-    with Progress(
-        *Progress.get_default_columns()[:-1],
+    with Bar(
+        *Bar.get_default_columns()[:-1],
         TimeElapsedColumn(),
         console=console,
         transient=True,

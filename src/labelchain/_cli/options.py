@@ -30,9 +30,7 @@ Learner = Literal["logistic", "auto", "rbf", "forest", "boosting"]
 
 RECIPE: Group = {
     "learner": option(
-        Learner,
-        "What reads the features. auto is the most accurate.",
-        default="logistic",
+        Learner, "What reads the features. auto is the most accurate.", default="logistic"
     ),
     "embed": text_option(
         "MODEL", "With auto, also read text by this pretrained model: a hub name or a folder."

@@ -17,14 +17,7 @@ from labelchain._base.errors import InputError
 from labelchain._base.messages import Malformed, line_error
 
 # zipfile reports a compression method that it lacks as not implemented.
-_READ_ERRORS = (
-    OSError,
-    EOFError,
-    zlib.error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    NotImplementedError,
-)
+_UNPACKING_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError)
 
 
 def _only_member(packed: IO[bytes]) -> IO[bytes]:
@@ -86,7 +79,7 @@ def open_bytes(path: Path) -> Iterator[Unpacked]:
     try:
         with path.open("rb") as packed:
             yield Unpacked(path, packed)
-    except _READ_ERRORS as error:
+    except (OSError, *_UNPACKING_ERRORS) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {path}: {cause}.") from error
 

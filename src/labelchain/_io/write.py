@@ -21,6 +21,7 @@ from labelchain._base.messages import shown
 from labelchain._io.rows import is_string, matches
 
 _TEXT = pa.large_string()
+_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 # What a spreadsheet would run. A signed number, or a dash alone, is harmless.
 _FORMULA = r"(?s:\s*[-=+@].*|[\t\r].*)"
 _HARMLESS = r"\s*[-+]\p{Sc}?[\d.,' ]*(?:e[-+]?\d+)?[%\p{Sc}]?\s*"
@@ -130,20 +131,11 @@ def _csv_cells(column: pa.Array, separator: str, alone: bool) -> pa.Array:
 
 def _as_text(column: pa.Array) -> pa.Array:
     kind = column.type
-    if isinstance(kind, pa.BaseExtensionType) or _is_binary(kind):
+    is_bytes = kind in _BYTES or pa.types.is_fixed_size_binary(kind)
+    if is_bytes or isinstance(kind, pa.BaseExtensionType):
         cells = [cell if cell is None else _plain_text(cell) for cell in column.to_pylist()]
         return pa.array(cells, _TEXT)
     return _dumped(column) if pa.types.is_nested(kind) else column.cast(_TEXT)
-
-
-def _is_binary(kind: pa.DataType) -> bool:
-    kinds = (
-        pa.types.is_binary,
-        pa.types.is_large_binary,
-        pa.types.is_fixed_size_binary,
-        pa.types.is_binary_view,
-    )
-    return any(is_kind(kind) for is_kind in kinds)
 
 
 def _plain_text(cell: object) -> str:

@@ -17,6 +17,7 @@ _LONGEST_NAME, _LONGEST_CLASS = 40, 18
 # A class's name needs this much more room than a number.
 _ROOM_FOR_CLASSES = 1.9
 _MOST_LINES = 400
+_UNDER_A_LEAF: dict[str, Any] = {"ha": "center", "va": "top", "weight": "bold", "fontsize": 9}
 
 
 def draw_tree(tree: ExploredTree, title: str) -> Figure:
@@ -64,16 +65,7 @@ def draw_tree(tree: ExploredTree, title: str) -> Figure:
         words = [f"#{tree.ranked.index(leaf) + 1}"] if leaf in tree.ranked else []
         words += ["greedy"] * (leaf == tree.greedy)
         colour = BLUE if leaf == tree.ranked[0] else ORANGE if leaf == tree.greedy else INK
-        axes.text(
-            x[leaf],
-            n_lines + 0.6,
-            "\n".join(words),
-            ha="center",
-            va="top",
-            color=colour,
-            weight="bold",
-            fontsize=9,
-        )
+        axes.text(x[leaf], n_lines + 0.6, "\n".join(words), color=colour, **_UNDER_A_LEAF)
     _describe(axes, title, tree)
     return figure
 

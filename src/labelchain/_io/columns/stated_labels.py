@@ -102,9 +102,7 @@ def _from_columns(rows: Rows, names: list[str], dialect: Dialect) -> StatedLabel
 def _from_tags(rows: Rows, columns: list[str], style: TagStyle) -> StatedLabels:
     read = {column: read_tags(rows, column, style) for column in columns}
     first, notes = read[columns[0]], {}
-    names = (
-        first.names if len(read) == 1 else sorted({n for tags in read.values() for n in tags.names})
-    )
+    names = first.names if len(read) == 1 else sorted({n for t in read.values() for n in t.names})
     if not names:
         raise InputError(f"{rows.path}: the --tags column {shown(columns[0])} has no tags.")
     for column, tags in read.items():
