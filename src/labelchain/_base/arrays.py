@@ -11,7 +11,7 @@ from labelchain._base.errors import InputError
 from labelchain._base.types import Table
 
 
-def check_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
+def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
     """Return one finite, non-negative weight a row."""
     if sample_weight is None:
         return np.ones(n_rows)

@@ -7,7 +7,24 @@ from typing import Any
 
 
 class SearchBudgetWarning(UserWarning):
-    """Some rows used up the node budget, so their answers are not proved best."""
+    """Some rows used up the node budget, so their answers are not proved best.
+
+    Parameters
+    ----------
+    method : str
+    n_unproved, n_rows : int
+        How many rows ran out, and of how many if that is known.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> lc.SearchBudgetWarning("exact", 2, 100).n_unproved
+    2
+    """
+
+    _outcome = (
+        "used up the search budget of {}. They have the best set found, which is not proved best."
+    )
 
     def __init__(self, method: str, n_unproved: int, n_rows: int | None = None) -> None:
         super().__init__(method, n_unproved, n_rows)
@@ -15,22 +32,17 @@ class SearchBudgetWarning(UserWarning):
 
     def __str__(self) -> str:
         among = "" if self.n_rows is None else f" of {self.n_rows:,}"
-        return (
-            f"{self.n_unproved:,}{among} rows used up the search budget of {self.method}. "
-            "They have the best set found, which is not proved best."
-        )
+        return f"{self.n_unproved:,}{among} rows {self._outcome.format(self.method)}"
 
 
 class ErrorBoundWarning(SearchBudgetWarning):
     """Under their conditions, some rows' probabilities are rougher than `n_samples` promises."""
 
-    def __str__(self) -> str:
-        among = "" if self.n_rows is None else f" of {self.n_rows:,}"
-        return (
-            f"{self.n_unproved:,}{among} rows did not reach the error bound of {self.method}: "
-            "their constraints or given labels are too unlikely. Their probabilities, and what "
-            "is decided or drawn from them, may be far off. A larger n_samples may help."
-        )
+    _outcome = (
+        "did not reach the error bound of {}: their constraints or given labels are too unlikely. "
+        "Their probabilities, and what is decided or drawn from them, may be far off. "
+        "A larger n_samples may help."
+    )
 
 
 @contextmanager
@@ -39,7 +51,7 @@ def one_budget_warning() -> Iterator[None]:
     totals: dict[tuple[type[SearchBudgetWarning], str], int] = {}
     show = warnings.showwarning
 
-    def collect(message: Any, *details: Any) -> None:
+    def collect(message: Warning | str, *details: Any) -> None:
         if isinstance(message, SearchBudgetWarning):
             key = type(message), message.method
             totals[key] = totals.get(key, 0) + message.n_unproved

@@ -7,12 +7,19 @@ import os
 import signal
 import sys
 import warnings
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from labelchain import __version__
-from labelchain._cli.commands import COMMANDS
+from labelchain._cli.demo import demo
+from labelchain._cli.evaluate import evaluate
+from labelchain._cli.explain import explain
+from labelchain._cli.predict import predict
+from labelchain._cli.reproduce import reproduce
+from labelchain._cli.score import score
+from labelchain._cli.train import train
+from labelchain._cli.warmup import warmup
 
 _INTERRUPTED, _TERMINATED = 130, 143
 _ALLOCATIONS_A_COLLECTION = 100_000
@@ -24,7 +31,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in COMMANDS:
+# In the order of the help.
+for _command in (demo, train, predict, explain, evaluate, score, reproduce, warmup):
     app.command()(_command)
 
 
@@ -57,7 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
                 stream.reconfigure(errors="backslashreplace")
     shown = set()
 
-    def show_once(message: Any, *details: Any) -> None:
+    def show_once(message: Warning | str, *details: object) -> None:
         if str(message) not in shown:
             shown.add(str(message))
             print(f"Warning: {message}", file=sys.stderr)
@@ -79,7 +87,7 @@ def main(arguments: list[str] | None = None) -> None:
         raise SystemExit(1) from None
 
 
-def _terminate(*details: Any) -> None:
+def _terminate(*details: object) -> None:
     """Unwind as Ctrl-C does, so that drafts are removed."""
     raise SystemExit(_TERMINATED)
 

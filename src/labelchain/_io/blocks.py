@@ -18,8 +18,6 @@ from labelchain._io.options import Columns, Dialect, select_columns
 from labelchain._io.schema import Schema
 from labelchain._io.table import LabelsFile, joined_labels
 
-__all__ = ["InputBlock", "Schema", "read_blocks", "read_like"]
-
 _BLOCK_CELLS = 2**21
 
 
@@ -40,10 +38,8 @@ def read_blocks(
     of a folder.
     """
     if block_rows is None:
-        width = min(schema.n_features + sum(schema.vector_lengths.values()), 2000) + len(
-            schema.label_names
-        )
-        block_rows = min(2**16, _BLOCK_CELLS // width)
+        n_columns = min(schema.n_features + sum(schema.vector_lengths.values()), 2000)
+        block_rows = min(2**16, _BLOCK_CELLS // (n_columns + len(schema.label_names)))
     check_count("block_rows", block_rows, 1, sys.maxsize)
     labels = "some" if given else None
     matcher = Matcher(Path(path).expanduser(), schema, Dialect(**dialect), keep or None, labels)

@@ -12,7 +12,8 @@ import pandas as pd
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed
-from labelchain._io.ancestors import with_ancestors
+from labelchain._base.types import Table
+from labelchain._io.ancestors import laid_out
 from labelchain._io.columns.features import categories, category_name, feature_frame
 from labelchain._io.columns.labels import check_blank_for_no, class_column, label_columns
 from labelchain._io.columns.numbers import NumberReader
@@ -79,7 +80,7 @@ class Matcher:
         keep: Columns,
         labels: str | None,
     ) -> None:
-        # The schema speaks where the options do not.
+        # An option that is not given is as it was for the training file.
         header = dialect.header if dialect.header is not None else not schema.headerless_width
         self.dialect = replace(
             dialect, header=header, label_map=dialect.label_map or schema.label_map
@@ -199,7 +200,7 @@ class Matcher:
             self.table_features(rows), self.kept_columns(rows), self.table_labels(rows), None
         )
 
-    def table_features(self, rows: Rows) -> Any:
+    def table_features(self, rows: Rows) -> Table:
         schema = self.schema
         if schema.kinds:
             kinds = dict(zip(self.features, schema.kinds, strict=True))
@@ -261,7 +262,7 @@ class Matcher:
         """Spread some labels over all of the model's, and set their ancestors."""
         schema = self.schema
         if self.labels == "all":
-            return with_ancestors(Y, names, schema.binary_labels, schema.hierarchy, self.path)
+            return laid_out(Y, names, schema.binary_labels, schema.hierarchy, self.path)
         check_label_count(self.path, len(Y), len(schema.binary_labels))
         full = np.full((len(Y), len(schema.binary_labels)), np.nan)
         full[:, np.isin(schema.binary_labels, names)] = Y
@@ -291,10 +292,6 @@ class Matcher:
             return np.fmax.reduce([tags.matrix(rows, names, np.nan) for tags in read])
         Y = united([tags.matrix(rows, names) for tags in read])
         return self.in_model_order(Y, names) if schema.hierarchy else Y
-
-    def from_listed(self, Y: np.ndarray) -> np.ndarray:
-        """Labels from a format that lists only those that apply."""
-        return Y if self.labels == "all" else np.where(Y == 1, 1.0, np.nan)
 
 
 def spans(count: int, size: int) -> Iterator[tuple[int, int, float]]:

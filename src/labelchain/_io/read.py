@@ -8,13 +8,12 @@ from typing import Any
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
-from labelchain._io.dataset import Dataset
+from labelchain._io.dataset import Dataset, schema_of
 from labelchain._io.formats import format_of, labels_table
 from labelchain._io.formats.base import Format, TableFormat
 from labelchain._io.matching import Matcher
 from labelchain._io.options import Columns, Dialect, Roles
-from labelchain._io.schema import Schema
-from labelchain._io.stacking import stacked
+from labelchain._io.several_files import stacked
 from labelchain._io.table import LabelsFile, table_datasets
 
 
@@ -86,6 +85,10 @@ def read_dataset(
         Whether a label that one of several files never mentions is unknown there, and not 0.
         Also lets `labels_file` lack ids.
 
+    Returns
+    -------
+    Dataset
+
     Raises
     ------
     InputError
@@ -114,34 +117,24 @@ def read_dataset(
     second = [] if labels_file is None else [format_of(Path(labels_file).expanduser(), encoding)]
     for option, value in options.items():
         # An option such as --sheet is for those of the files that have sheets.
-        if not (
-            hasattr(dialect, option) and any(known.takes(option) for known in formats + second)
-        ):
+        is_taken = any(known.takes(option) for known in formats + second)
+        if not (is_taken and hasattr(dialect, option)):
             for path, known in zip(paths, formats, strict=True):
                 known.refuse_inapplicable(path, **{option: value})
     tables = [known for known in formats if isinstance(known, TableFormat) and not known.own_roles]
     if len(tables) < len(formats) or (len(paths) == 1 and labels_file is None):
         return _read_each(paths, formats, roles, dialect, unknown_if_absent)
-    parts = table_datasets(
-        [known.whole(path, dialect) for path, known in zip(paths, tables, strict=True)],
-        roles,
-        dialect,
-        None
-        if labels_file is None
-        else LabelsFile(labels_table(labels_file, dialect), unknown_if_absent),
-    )
-    return (
-        parts[0]
-        if len(parts) == 1
-        else stacked(parts, paths, Schema.of(parts[0]), unknown_if_absent)
-    )
+    rows = [known.whole(path, dialect) for path, known in zip(paths, tables, strict=True)]
+    if labels_file is not None:
+        second_table = LabelsFile(labels_table(labels_file, dialect), unknown_if_absent)
+        return table_datasets(rows, roles, dialect, second_table)[0]
+    parts = table_datasets(rows, roles, dialect)
+    return stacked(parts, paths, schema_of(parts[0]), unknown_if_absent)
 
 
-def _paths(stated: Any) -> list[Path]:
-    paths = [
-        Path(path).expanduser()
-        for path in ([stated] if isinstance(stated, str | os.PathLike) else stated)
-    ]
+def _paths(stated: str | Path | Sequence[str | Path]) -> list[Path]:
+    several = [stated] if isinstance(stated, str | os.PathLike) else stated
+    paths = [Path(path).expanduser() for path in several]
     if not 0 < len(paths) <= limits.MAX_FILES:
         raise InputError(f"Give from 1 to {limits.MAX_FILES:,} files, not {len(paths):,}.")
     seen = set()
@@ -166,9 +159,9 @@ def _read_each(
     if len(parts) == 1:
         return parts[0]
     # A sparse file shows only the features that it uses.
-    lead = max(map(Schema.of, parts), key=lambda own: (own.first_index == 0, own.n_features))
+    lead = max(map(schema_of, parts), key=lambda own: (own.first_index == 0, own.n_features))
     for at, (part, path, known) in enumerate(zip(parts, paths, formats, strict=True)):
-        if Schema.of(part) is not lead:
+        if schema_of(part) is not lead:
             (block,) = known.blocks(Matcher(path, lead, dialect, None, None), None)
             parts[at] = replace(part, X=block.X)
     return stacked(parts, paths, lead, unknown_if_absent)

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
 from labelchain._base.state import are_names
-
-if TYPE_CHECKING:
-    from labelchain._io.dataset import Dataset
 
 KINDS = ("numeric", "categorical", "text", "vector")
 # Every stored schema has these. The others are stored only where they say something.
@@ -63,11 +60,6 @@ class Schema:
     plain_format: str | None = None
 
     @classmethod
-    def of(cls, dataset: "Dataset") -> "Schema":
-        names = dataset.feature_names
-        return dataset._schema or cls.bare(names, len(names), dataset.label_names)
-
-    @classmethod
     def bare(
         cls, feature_names: Sequence[str] | None, n_features: int, label_names: Sequence[str]
     ) -> "Schema":
@@ -98,7 +90,7 @@ class Schema:
         return {name: value for name, value in asdict(self).items() if value or name in always}
 
     @classmethod
-    def from_state(cls, stored: Any) -> "Schema":
+    def from_state(cls, stored: object) -> "Schema":
         known = {f.name for f in fields(cls)}
         if not isinstance(stored, dict) or not _ALWAYS_STORED <= {*stored} <= known:
             raise InputError("The model's description of its columns is damaged.")
@@ -148,9 +140,9 @@ class Schema:
         }
 
 
-def _maps(mapping: Any, is_valid: Callable[[Any], bool]) -> bool:
+def _maps(mapping: object, is_valid: Callable[[object], bool]) -> bool:
     return isinstance(mapping, dict) and all(map(is_valid, mapping.values()))
 
 
-def _is_length(length: Any) -> bool:
+def _is_length(length: object) -> bool:
     return type(length) is int and 0 < length <= limits.MAX_VECTOR_LENGTH

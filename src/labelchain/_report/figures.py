@@ -3,7 +3,7 @@
 import io
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -11,14 +11,8 @@ from matplotlib.figure import Figure
 from labelchain._base.atomic import check_writable, replacing
 from labelchain._base.errors import InputError
 
-BLUE, ORANGE, GREEN, PURPLE, GREY, INK = (
-    "#0b63b6",
-    "#dd7a00",
-    "#12875f",
-    "#a04a9c",
-    "#98a1ab",
-    "#222831",
-)
+BLUE, ORANGE, GREEN, PURPLE = "#0b63b6", "#dd7a00", "#12875f", "#a04a9c"
+GREY, INK = "#98a1ab", "#222831"
 # Text stays text in SVG, where the viewer's fonts cover more scripts than ours.
 _SETTINGS: Any = {"svg.fonttype": "none", "svg.hashsalt": "labelchain"}
 _METADATA: dict[str, Any] = {
@@ -50,7 +44,7 @@ def as_svg(figure: Figure) -> str:
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-def _render(figure: Figure, target: Any, kind: str) -> None:
+def _render(figure: Figure, target: Path | IO[str], kind: str) -> None:
     with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
         if kind == "svg":
             warnings.filterwarnings("ignore", "Glyph .* missing")

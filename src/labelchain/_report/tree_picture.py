@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -16,6 +17,7 @@ _LONGEST_NAME, _LONGEST_CLASS = 40, 18
 # A class's name needs this much more room than a number.
 _ROOM_FOR_CLASSES = 1.9
 _MOST_LINES = 400
+_UNDER_A_LEAF: dict[str, Any] = {"ha": "center", "va": "top", "weight": "bold", "fontsize": 9}
 
 
 def draw_tree(tree: ExploredTree, title: str) -> Figure:
@@ -63,16 +65,7 @@ def draw_tree(tree: ExploredTree, title: str) -> Figure:
         words = [f"#{tree.ranked.index(leaf) + 1}"] if leaf in tree.ranked else []
         words += ["greedy"] * (leaf == tree.greedy)
         colour = BLUE if leaf == tree.ranked[0] else ORANGE if leaf == tree.greedy else INK
-        axes.text(
-            x[leaf],
-            n_lines + 0.6,
-            "\n".join(words),
-            ha="center",
-            va="top",
-            color=colour,
-            weight="bold",
-            fontsize=9,
-        )
+        axes.text(x[leaf], n_lines + 0.6, "\n".join(words), color=colour, **_UNDER_A_LEAF)
     _describe(axes, title, tree)
     return figure
 
@@ -87,15 +80,13 @@ def _lines(names: list[str], notable: set[int]) -> tuple[dict[int, int], dict[in
             captions[y[levels[-1]]] = f"({len(levels)} labels at 0)"
             continue
         for level in levels:
-            name, y[level] = printable(names[level - 1]), len(y)
-            captions[y[level]] = (
-                name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
-            )
+            y[level] = len(y)
+            captions[y[level]] = shortened(printable(names[level - 1]), _LONGEST_NAME)
     return y, captions
 
 
 def _mark(
-    axes: Any,
+    axes: Axes,
     tree: ExploredTree,
     prefix: Prefix,
     place: tuple[float, int],
@@ -126,7 +117,7 @@ def _mark(
     )
 
 
-def _describe(axes: Any, title: str, tree: ExploredTree) -> None:
+def _describe(axes: Axes, title: str, tree: ExploredTree) -> None:
     note = "A number is the probability of all the choices down to its node."
     if tree.n_hidden_branches:
         note += f"\n{tree.n_hidden_branches} more explored branches are not drawn."

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from labelchain._base.errors import InputError
+from labelchain._base.errors import InputError, NotANumber
 from labelchain._base.types import Table
 from labelchain._datasets.catalogue import fetch_dataset
 from labelchain._estimators.columns import InputColumns
@@ -88,12 +88,8 @@ class SavedModel:
     def _read(self, path: str, options: dict[str, Any]) -> Iterator[InputBlock]:
         try:
             yield from read_blocks(path, self.schema, **options)
-        except InputError as error:
-            if (
-                self.fitted.schema is None
-                and not self.schema.kinds
-                and "not a number" in str(error)
-            ):
+        except NotANumber as error:
+            if self.fitted.schema is None and not self.schema.kinds:
                 raise InputError(
                     f"{error} A model fitted in Python without TableFeatures is given numbers "
                     "only; if it takes other columns, use it from Python."

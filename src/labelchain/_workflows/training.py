@@ -10,8 +10,7 @@ from labelchain._base.errors import InputError
 from labelchain._decisions.losses import ThresholdedLoss, as_loss
 from labelchain._estimators.fitting import fit_plan
 from labelchain._estimators.predictor import Predictor, fitted_of, planned, settings_of, with_fit
-from labelchain._io.dataset import Dataset
-from labelchain._io.schema import Schema
+from labelchain._io.dataset import Dataset, schema_of
 from labelchain._storage.model_file import save
 from labelchain._workflows.recipe import Decision, Recipe, set_chain_params
 
@@ -33,7 +32,7 @@ def train(
         fitted = fit_plan(plan, settings, data.X, Y, None, data.groups, calibrate=recipe.calibrate)
     # --jobs is about this run, not about the machines that will predict.
     set_chain_params(model, n_jobs=None)
-    save(with_fit(model, replace(fitted, schema=Schema.of(data))), path)
+    save(with_fit(model, replace(fitted, schema=schema_of(data))), path)
     return model
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from labelchain._base.errors import NotANumber
 from labelchain._base.messages import shown
 from labelchain._io.rows import Rows, distinct, is_string, matches
 
@@ -64,7 +65,7 @@ def plain_numbers(column: pa.Array) -> np.ndarray | None:
     """The column as floats, if it is typed so or written as programs write numbers."""
     if is_typed_number(column) or is_string(column):
         with suppress(pa.ArrowInvalid):
-            column[:16].cast(pa.float64(), safe=False)  # Failing costs much for each cell.
+            column[:16].cast(pa.float64(), safe=False)  # Fail early: each bad cell is slow.
             return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return None
 
@@ -131,7 +132,7 @@ class NumberReader:
         column = rows[name]
         decimal = self.decimal or self._usual or "."
         if decimal == "," and is_string(column):
-            # A point becomes a letter, so that it fails here and is judged below.
+            # A point becomes a letter, so that "1.200" is not taken for 1.2 by the fast cast.
             column = pc.replace_substring(pc.replace_substring(column, ".", "p"), ",", ".")
         if (numbers := plain_numbers(column)) is not None:
             return numbers
@@ -143,7 +144,8 @@ class NumberReader:
             if (other := wrong & matches(strings, _NUMBER["," if decimal == "." else "."])).any():
                 cause = f"does not fit the decimal mark {decimal!r}. Use one mark in the whole "
                 raise rows.cell_error(name, other, cause + "file, and name it with --decimal.")
-            raise rows.cell_error(name, wrong, f"is not a number. Correct it{self._advice}.")
+            cause = f"is not a number. Correct it{self._advice}."
+            raise NotANumber(*rows.cell_error(name, wrong, cause).args)
         numbers, unit = _undress(rows, name, pc.if_else(present, strings, None), decimal)
         if unit:
             self.units[name] = unit

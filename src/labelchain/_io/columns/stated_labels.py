@@ -102,9 +102,7 @@ def _from_columns(rows: Rows, names: list[str], dialect: Dialect) -> StatedLabel
 def _from_tags(rows: Rows, columns: list[str], style: TagStyle) -> StatedLabels:
     read = {column: read_tags(rows, column, style) for column in columns}
     first, notes = read[columns[0]], {}
-    names = (
-        first.names if len(read) == 1 else sorted({n for tags in read.values() for n in tags.names})
-    )
+    names = first.names if len(read) == 1 else sorted({n for t in read.values() for n in t.names})
     if not names:
         raise InputError(f"{rows.path}: the --tags column {shown(columns[0])} has no tags.")
     for column, tags in read.items():
@@ -115,20 +113,14 @@ def _from_tags(rows: Rows, columns: list[str], style: TagStyle) -> StatedLabels:
                 f"{shown(column)} names its labels by position, so --tags takes no other column."
             )
     warn_of_case(names, "tags", rows.path)
-    return StatedLabels(
-        names,
-        united([tags.matrix(rows, names) for tags in read.values()]),
-        {},
-        notes,
-        {
-            "tags_column": columns[0],
-            "more_tags_columns": columns[1:],
-            "tag_separator": next(
-                (tags.separator for tags in read.values() if tags.separator), None
-            ),
-            "tags_by_position": first.by_position,
-        },
-    )
+    fields = {
+        "tags_column": columns[0],
+        "more_tags_columns": columns[1:],
+        "tag_separator": next((tags.separator for tags in read.values() if tags.separator), None),
+        "tags_by_position": first.by_position,
+    }
+    Y = united([tags.matrix(rows, names) for tags in read.values()])
+    return StatedLabels(names, Y, {}, notes, fields)
 
 
 def _check_label_options(

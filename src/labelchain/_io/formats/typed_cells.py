@@ -5,51 +5,42 @@ import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import pyarrow as pa
 
 from labelchain._io.nesting import nested_in
 
 
-def column_of(cells: Sequence[Any], decimal: str | None) -> pa.Array:
+def column_of(cells: Sequence[object], decimal: str | None) -> pa.Array:
     """A typed column if the cells agree on a type, and otherwise their text."""
     types = set(map(type, cells)) - {type(None)}
-    if (
-        types <= {int, float}
-        or types == {bool}
-        or (types in ({list}, {dict}) and _share_keys(cells))
-    ):
+    is_nested_alike = types in ({list}, {dict}) and _share_keys(cells)
+    if types <= {int, float} or types == {bool} or is_nested_alike:
         with suppress(pa.ArrowException, OverflowError):
             column = pa.array(cells)
             return column.cast(pa.large_string()) if not types else column
     return pa.array([cell_text(cell, decimal) or None for cell in cells], pa.large_string())
 
 
-def _share_keys(cells: Sequence[Any]) -> bool:
+def _share_keys(cells: Sequence[object]) -> bool:
     """Arrow gives every object the keys of all, which loses what was left out and can be huge."""
     keys: set[frozenset[str]] = set()
     level = list(cells)
     while level and len(keys) <= 1:
         objects = [item for item in level if isinstance(item, dict)]
         keys = set(map(frozenset, objects))
-        containers = [
-            *map(dict.values, objects),
-            *(item for item in level if isinstance(item, list)),
-        ]
-        level = [item for container in containers for item in nested_in(container)]
+        level = [item for one in level if isinstance(one, dict | list) for item in nested_in(one)]
     return len(keys) <= 1
 
 
-def cell_text(cell: Any, decimal: str | None = None) -> str:
+def cell_text(cell: object, decimal: str | None = None) -> str:
     if cell is None or isinstance(cell, str):
         return cell or ""
     if isinstance(cell, float):
         text = "" if math.isnan(cell) else repr(cell).removesuffix(".0")
         # A fourth decimal keeps 1.234 from being taken for thousands among cells of text.
-        return (text + "0" if text[-4:-3] == "." and "e" not in text else text).replace(
-            ".", decimal or "."
-        )
+        padding = "0" if text[-4:-3] == "." and "e" not in text else ""
+        return (text + padding).replace(".", decimal or ".")
     if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
         return str(cell)
     return json.dumps(cell, ensure_ascii=False)

@@ -12,8 +12,9 @@ from scipy import sparse
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed, shown
-from labelchain._io.ancestors import with_ancestors
-from labelchain._io.dataset import Dataset, described_dataset
+from labelchain._base.types import Table
+from labelchain._io.ancestors import laid_out
+from labelchain._io.dataset import Dataset, described_dataset, schema_of
 from labelchain._io.label_matrix import check_label_count, with_classes, without_classes
 from labelchain._io.schema import Schema
 from labelchain._io.table import feature_notes
@@ -23,7 +24,7 @@ def stacked(
     parts: Sequence[Dataset], paths: Sequence[Path], lead: Schema, unknown_if_absent: bool
 ) -> Dataset:
     """Stack data sets whose features are all those of the `lead` schema."""
-    schemas = list(map(Schema.of, parts))
+    schemas = list(map(schema_of, parts))
     _refuse_other_units(schemas, paths)
     targets = list(dict.fromkeys(name for own in schemas for name in own.targets))
     names = list(dict.fromkeys(name for own in schemas for name in own.binary_labels))
@@ -31,15 +32,7 @@ def stacked(
         raise InputError(
             f"{listed(clash)} is a label in one file and has classes in another. Use --targets."
         )
-    if (
-        len(
-            {
-                (own.tags_by_position, own.tags_by_position and len(own.label_names))
-                for own in schemas
-            }
-        )
-        > 1
-    ):
+    if len({own.tags_by_position and len(own.label_names) for own in schemas}) > 1:
         raise InputError(
             "The files give their labels by position, but not the same number of them."
         )
@@ -51,9 +44,8 @@ def stacked(
     hierarchy = {child: up for own in schemas for child, up in (own.hierarchy or {}).items()}
     blocks = []
     for part, own, path in zip(parts, schemas, paths, strict=True):
-        Y = with_ancestors(
-            without_classes(part.Y, len(own.targets)), own.binary_labels, names, None, path
-        )
+        stated = without_classes(part.Y, len(own.targets))
+        Y = laid_out(stated, own.binary_labels, names, None, path)
         absent = ~np.isin(names, own.binary_labels)
         if unknown_if_absent:
             Y[:, absent] = np.nan
@@ -68,17 +60,7 @@ def stacked(
                 f"{path} has no column {listed(lacking)}, which is unknown there.", stacklevel=3
             )
         blocks.append(Y)
-    classes = [
-        np.concatenate(
-            [
-                part.Y[:, part.targets.index(name)]
-                if name in part.targets
-                else np.full(len(part.Y), None)
-                for part in parts
-            ]
-        )
-        for name in targets
-    ]
+    classes = [np.concatenate([_classes(part, name) for part in parts]) for name in targets]
     schema = replace(
         lead,
         label_names=targets + names,
@@ -91,9 +73,8 @@ def stacked(
     notes = {name: note for part in parts for name, note in part.notes.items()}
     if schema.kinds:
         # Counts of one file's cells would be wrong for all of them.
-        notes = {name: note.partition(" (")[0] for name, note in notes.items()} | feature_notes(
-            X, schema
-        )
+        notes = {name: note.partition(" (")[0] for name, note in notes.items()}
+        notes |= feature_notes(X, schema)
     groups = [part.groups for part in parts if part.groups is not None]
     Y = with_classes(classes, np.vstack(blocks))
     return described_dataset(
@@ -101,7 +82,13 @@ def stacked(
     )
 
 
-def stacked_features(parts: Sequence[Any]) -> Any:
+def _classes(part: Dataset, target: str) -> np.ndarray:
+    if target in part.targets:
+        return part.Y[:, part.targets.index(target)]
+    return np.full(len(part.Y), None)
+
+
+def stacked_features(parts: Sequence[Any]) -> Table:
     """Put rows under rows, in the first part's form."""
     first = parts[0]
     if isinstance(first, pd.DataFrame):
