@@ -56,8 +56,6 @@ class Calibration:
 
     def __post_init__(self) -> None:
         _check_falling(self.truth_scores)
-        if not all(isinstance(record, TrackRecord) for record in self.records.values()):
-            raise damaged("records")
 
 
 def _check_falling(scores: np.ndarray) -> None:

@@ -1,37 +1,27 @@
 """The probabilistic classifier chain."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.multioutput import ClassifierChain
-from sklearn.utils.validation import check_is_fitted
 
 from labelchain._base.errors import InputError
 from labelchain._base.label_names import default_names
 from labelchain._base.label_values import NOT_CONSTANT
-from labelchain._base.seeds import fixed_seed
 from labelchain._base.types import RandomState, TableLike
-from labelchain._estimators.fitted import FittedChain
 from labelchain._estimators.labels import read_labels
 from labelchain._estimators.plan import Order, Parents, Plan
 from labelchain._estimators.predictor import (
-    Model,
-    Predictor,
     fitted_of,
-    settings_of,
-    with_fit,
 )
-from labelchain._estimators.reader import Reader
 from labelchain._estimators.settings import Settings
-from labelchain._estimators.targets import Targets
+from labelchain._estimators.single_chain import SingleChain, check_sklearn_chain, wrapping
 from labelchain._inference.member import Member
-from labelchain._inference.mixture import Mixture, pack_seen
 from labelchain._links.conversion import simplify
 from labelchain._links.gated import ungated
 from labelchain._links.generic import GenericLinks
-from labelchain._links.logistic import LogisticLinks
 from labelchain._links.scored import LinearLinks
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Strategy
@@ -39,7 +29,7 @@ from labelchain._search.strategies import Strategy
 Kind = TypeVar("Kind", LinearLinks, GenericLinks)
 
 
-class ProbabilisticClassifierChain(Predictor):
+class ProbabilisticClassifierChain(SingleChain):
     """A model of P(label set | x), with fast exact search for the best set.
 
     Link j predicts label j from the features and the earlier labels. `inference`, `loss`,
@@ -121,26 +111,11 @@ class ProbabilisticClassifierChain(Predictor):
         self.hierarchy = hierarchy
 
     def _plan(self) -> Plan:
-        parts = self.estimator, self.transformer, self.order, self.n_jobs, self.random_state
-        return Plan(type(self).__name__, *parts, self.order_budget, self.hierarchy)
+        return replace(super()._plan(), order_budget=self.order_budget, hierarchy=self.hierarchy)
 
     def _settings(self) -> Settings:
         decision = self.loss, self.inference, self.constraints
         return Settings.of(*decision, self.n_samples, self.n_jobs, self.random_state)
-
-    def set_params(self, **params: object) -> Self:
-        """Set parameters.
-
-        Parameters
-        ----------
-        **params : values by name
-            `estimator__…` ones also reach the default learner.
-
-        Returns
-        -------
-        self
-        """
-        return super().set_params(**with_default_learner(params, self.estimator))
 
     @classmethod
     def from_sklearn(
@@ -211,42 +186,3 @@ class ProbabilisticClassifierChain(Predictor):
                 "Linear links have coef_, and links of other classifiers have estimators_."
             )
         return links
-
-
-def with_default_learner(
-    params: dict[str, object], estimator: BaseEstimator | None
-) -> dict[str, object]:
-    """Make the default learner explicit, if some of `params` are meant for it."""
-    nested = any(name.startswith("estimator__") for name in params)
-    is_default = params.get("estimator", estimator) is None
-    return params | {"estimator": LogisticLinks()} if nested and is_default else params
-
-
-def check_sklearn_chain(chain: ClassifierChain, params: Mapping[str, object]) -> BaseEstimator:
-    """Refuse what `from_sklearn` cannot wrap, and return the chain's learner."""
-    if not isinstance(chain, ClassifierChain):
-        raise InputError(f"from_sklearn takes a ClassifierChain, not {type(chain).__name__}.")
-    check_is_fitted(chain)
-    if needs_refit := sorted({"estimator", "hierarchy", "order", "transformer"} & set(params)):
-        raise InputError(f"from_sklearn does not refit, so it cannot change {needs_refit[0]}.")
-    if chain.cv is not None and getattr(chain, "chain_method_", "predict") != "predict":
-        raise InputError("This chain's links were trained on scores, not on 0/1 labels.")
-    # The parameter was called base_estimator before scikit-learn 1.7.
-    learner = getattr(chain, "estimator", None)
-    return chain.base_estimator if learner is None else learner
-
-
-def wrapping(
-    model: Model,
-    chain: ClassifierChain,
-    member: Member,
-    Y: np.ndarray,
-    names: list[str],
-    targets: Targets | None = None,
-) -> Model:
-    """Give a model the links of scikit-learn's `chain`, which was trained on Y."""
-    settings = settings_of(model)
-    settings.checked_loss(targets)
-    mixture = Mixture([member], names, pack_seen(Y), fixed_seed(settings.random_state))
-    reader = Reader.like(type(model).__name__, chain)
-    return with_fit(model, FittedChain(reader, mixture, targets=targets))

@@ -32,19 +32,9 @@ class Findings:
 
     def check(self, n_labels: int) -> "Findings":
         """Refuse findings from a damaged file."""
-        valid = {
-            "search_rule": isinstance(self.search_rule, Constraints | None),
-            "thresholds": all(
-                values.shape == (n_labels,) and ((values >= 0) & (values <= 1)).all()
-                for values in self.thresholds.values()
-            ),
-            "scores": all(isinstance(score, float) for score in self.scores.values()),
-            "calibration": isinstance(self.calibration, Calibration | None),
-            "notes": all(isinstance(note, str) for note in self.notes.values()),
-            "typical_row": isinstance(self.typical_row, np.ndarray | dict | None),
-        }
-        if wrong := [name for name, sound in valid.items() if not sound]:
-            raise damaged(wrong[0])
+        for values in self.thresholds.values():
+            if values.shape != (n_labels,) or not ((values >= 0) & (values <= 1)).all():
+                raise damaged("thresholds")
         return self
 
 

@@ -11,18 +11,17 @@ from sklearn.utils import Tags
 from labelchain._base.errors import InputError
 from labelchain._base.label_names import default_names
 from labelchain._base.types import RandomState, TableLike
-from labelchain._estimators.chain import check_sklearn_chain, with_default_learner, wrapping
 from labelchain._estimators.fitted import FittedChain
-from labelchain._estimators.plan import Order, Plan
-from labelchain._estimators.predictor import Predictor
+from labelchain._estimators.plan import Order
 from labelchain._estimators.settings import Settings
+from labelchain._estimators.single_chain import SingleChain, check_sklearn_chain, wrapping
 from labelchain._estimators.targets import Targets
 from labelchain._inference.member import Member
 from labelchain._links.classes.generic import GenericClassLinks
 from labelchain._search.strategies import Strategy
 
 
-class MultiTargetChain(Predictor):
+class MultiTargetChain(SingleChain):
     """A model of P(one class for each target | x), with exact search for the likeliest row.
 
     Each column of Y is one target, whose classes are strings, numbers or categories; a blank is
@@ -76,10 +75,6 @@ class MultiTargetChain(Predictor):
         self.transformer = transformer
         self.n_samples = n_samples
 
-    def _plan(self) -> Plan:
-        parts = self.estimator, self.transformer, self.order, self.n_jobs, self.random_state
-        return Plan(type(self).__name__, *parts)
-
     def _settings(self) -> Settings:
         decision = self.loss, self.inference, None
         return Settings.of(*decision, self.n_samples, self.n_jobs, self.random_state)
@@ -92,20 +87,6 @@ class MultiTargetChain(Predictor):
         assert targets is not None
         order = targets.layout.target_order(fitted.mixture.orders[0])
         return {"classes_": targets.arrays, "target_names_": targets.names, "order_": order}
-
-    def set_params(self, **params: object) -> Self:
-        """Set parameters.
-
-        Parameters
-        ----------
-        **params : values by name
-            `estimator__…` ones also reach the default learner.
-
-        Returns
-        -------
-        self
-        """
-        return super().set_params(**with_default_learner(params, self.estimator))
 
     @classmethod
     def from_sklearn(

@@ -32,14 +32,11 @@ class Targets:
     """
 
     names: list[str]
-    classes: list[list[Any]]
+    classes: list[list[str | int | float]]
 
     def __post_init__(self) -> None:
         if not are_names(self.names) or len(self.names) != len(self.classes):
             raise damaged("names")
-        for own in self.classes:
-            if not all(isinstance(one, str | int | float) for one in own):
-                raise damaged("classes")
 
     @classmethod
     def of(cls, Y: TableLike) -> "Targets":
@@ -47,9 +44,8 @@ class Targets:
         if len(names) > MAX_TARGETS:
             raise InputError(f"Y has {len(names):,} targets; the limit is {MAX_TARGETS:,}.")
         classes = [_classes(table.iloc[:, at], name) for at, name in enumerate(names)]
-        if (total := sum(map(len, classes))) > MAX_ALL_CLASSES or total * len(
-            table
-        ) > MAX_LABEL_CELLS:
+        total = sum(map(len, classes))
+        if total > MAX_ALL_CLASSES or total * len(table) > MAX_LABEL_CELLS:
             raise InputError(
                 f"The targets have {total:,} classes in all. The limit is {MAX_ALL_CLASSES:,}, "
                 f"and {MAX_LABEL_CELLS:,} for rows times classes."

@@ -12,7 +12,7 @@ import numpy as np
 
 from labelchain._base.errors import InputError
 from labelchain._base.progress import report_progress
-from labelchain._base.state import damaged, stored_as
+from labelchain._base.state import stored_as
 from labelchain._base.threads import run_each
 
 FOLDER_VARIABLE = "LABELCHAIN_EMBEDDING"
@@ -29,10 +29,6 @@ class Embedding:
 
     name: str
     digest: str
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.name, str) and isinstance(self.digest, str)):
-            raise damaged("embedding")
 
     @classmethod
     def fetch(cls, model: object) -> "Embedding":

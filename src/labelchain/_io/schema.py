@@ -1,11 +1,12 @@
 """What a model remembers of its training file, so as to read other files the same way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
+from labelchain._base.field_types import check_field_types
 from labelchain._base.state import are_names
 
 KINDS = ("numeric", "categorical", "text", "vector")
@@ -41,7 +42,7 @@ class Schema:
     # The multi-class columns, with which `label_names` starts.
     targets: list[str] = field(default_factory=list)
     # Each label's parent or parents, and the mark between the levels of a name.
-    hierarchy: dict[str, Any] | None = None
+    hierarchy: dict[str, str | list[str]] | None = None
     hierarchy_mark: str | None = None
     # Ancestors that had no label column of their own.
     implied_labels: list[str] = field(default_factory=list)
@@ -94,6 +95,7 @@ class Schema:
         known = {f.name for f in fields(cls)}
         if not isinstance(stored, dict) or not _ALWAYS_STORED <= {*stored} <= known:
             raise InputError("The model's description of its columns is damaged.")
+        check_field_types(cls, stored)
         schema = cls(**stored)
         if wrong := [name for name, valid in schema._validity().items() if not valid]:
             raise InputError(f"The model's description of its columns has a damaged {wrong[0]}.")
@@ -101,48 +103,19 @@ class Schema:
 
     def _validity(self) -> dict[str, bool]:
         count, names, kinds = self.n_features, self.feature_names, self.kinds
+        marks = ("hierarchy_mark", "id_column", "headerless_separator", "plain_format")
         return {
-            "n_features": type(count) is int and count > 0,
-            "label_names": are_names(self.label_names)
-            and 0 < len(self.label_names) <= limits.MAX_LABELS,
+            "n_features": count > 0,
+            "label_names": 0 < len(self.label_names) <= limits.MAX_LABELS
+            and are_names(self.label_names),
             "feature_names": names is None or (are_names(names) and len(names) == count),
-            "kinds": kinds is None
-            or (
-                names is not None
-                and isinstance(kinds, list)
-                and len(kinds) == count
-                and all(kind in KINDS for kind in kinds)
-            ),
-            "codings": isinstance(self.codings, dict)
-            and all(map(are_names, self.codings.values()))
-            and (not self.codings or names is not None),
-            "tags_column": isinstance(self.tags_column, str | None),
-            "tag_separator": isinstance(self.tag_separator, str | None),
+            "kinds": kinds is None or (len(kinds) == len(names or ()) > 0 and {*kinds} <= {*KINDS}),
+            "codings": all(names and are_names(values) for values in self.codings.values()),
             "decimal": self.decimal in (None, ".", ","),
-            "first_index": self.first_index is None
-            or (type(self.first_index) is int and self.first_index in (0, 1)),
-            "units": self.units is None or _maps(self.units, lambda unit: isinstance(unit, str)),
-            "targets": isinstance(self.label_names, list)
-            and are_names(self.targets)
-            and self.label_names[: len(self.targets)] == self.targets,
-            "hierarchy": self.hierarchy is None
-            or _maps(self.hierarchy, lambda up: isinstance(up, str) or are_names(up)),
-            "implied_labels": are_names(self.implied_labels),
-            "label_map": self.label_map is None
-            or _maps(self.label_map, lambda meaning: meaning in (0, 1, None)),
-            "more_tags_columns": are_names(self.more_tags_columns),
-            "tags_by_position": isinstance(self.tags_by_position, bool),
-            "vector_lengths": _maps(self.vector_lengths, _is_length),
-            "headerless_width": self.headerless_width is None or type(self.headerless_width) is int,
-        } | {
-            name: isinstance(getattr(self, name), str | None) and getattr(self, name) != ""
-            for name in ("hierarchy_mark", "id_column", "headerless_separator", "plain_format")
-        }
-
-
-def _maps(mapping: object, is_valid: Callable[[object], bool]) -> bool:
-    return isinstance(mapping, dict) and all(map(is_valid, mapping.values()))
-
-
-def _is_length(length: object) -> bool:
-    return type(length) is int and 0 < length <= limits.MAX_VECTOR_LENGTH
+            "first_index": self.first_index in (None, 0, 1),
+            "targets": self.label_names[: len(self.targets)] == self.targets,
+            "label_map": {*(self.label_map or {}).values()} <= {0, 1, None},
+            "vector_lengths": all(
+                0 < length <= limits.MAX_VECTOR_LENGTH for length in self.vector_lengths.values()
+            ),
+        } | {name: getattr(self, name) != "" for name in marks}

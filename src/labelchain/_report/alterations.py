@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from labelchain._base.arrays import take_rows
-from labelchain._base.types import Table
+from labelchain._base.types import Table, is_sparse
 
 # The usual value of each column: in order, or by name.
 TypicalRow = np.ndarray | dict[str, Any]
@@ -50,7 +50,7 @@ def alterations(
 def altered(X: Table, changes: Sequence[Alteration]) -> Table:
     """Return a copy of X's one row for each change."""
     copies = take_rows(X, np.zeros(len(changes), np.intp))
-    if isinstance(X, pd.DataFrame):
+    if isinstance(copies, pd.DataFrame) and isinstance(X, pd.DataFrame):
         for place in {change.place for change in changes}:
             cells = [c.cell if c.place == place else X.iat[0, place] for c in changes]
             copies.isetitem(place, _column_like(X.iloc[:, place], cells))
@@ -60,10 +60,9 @@ def altered(X: Table, changes: Sequence[Alteration]) -> Table:
         return (
             pd.Series(texts, name=X.name) if isinstance(X, pd.Series) else np.array(texts, object)
         )
-    copies = copies.astype(np.float64)
-    copies = copies.tolil() if sparse.issparse(X) else copies
-    copies[np.arange(len(changes)), [c.place for c in changes]] = [c.cell for c in changes]
-    return copies.tocsr() if sparse.issparse(X) else copies
+    rows = copies.astype(np.float64).tolil() if is_sparse(copies) else copies.astype(np.float64)
+    rows[np.arange(len(changes)), [c.place for c in changes]] = [c.cell for c in changes]
+    return rows.tocsr() if is_sparse(rows) else rows
 
 
 def _in_order(typical: TypicalRow) -> np.ndarray:

@@ -21,6 +21,7 @@ import labelchain._features.table
 import labelchain._links.tree_classifier  # noqa: F401
 from labelchain._base.arrays import check_sparse_structure
 from labelchain._base.errors import InputError, check_count
+from labelchain._base.field_types import check_field_types
 from labelchain._base.hierarchy import Hierarchy
 from labelchain._base.limits import MAX_CHAINS, MAX_LABELS
 from labelchain._base.state import PARTS, are_names
@@ -36,7 +37,6 @@ from labelchain._estimators.targets import Targets
 from labelchain._inference.member import Member
 from labelchain._inference.mixture import Mixture
 from labelchain._io.schema import Schema
-from labelchain._storage.field_types import check_field_types
 
 
 class Record(NamedTuple):

@@ -35,7 +35,7 @@ class ScoredClassLinks(Links):
     def __post_init__(self) -> None:
         # Kernels trust these shapes, and they may come from a file.
         coupling = finite_weights(self.coupling, "coupling")
-        if type(self.layout) is not Layout or coupling.shape != (self.layout.starts[-1],) * 2:
+        if coupling.shape != (self.layout.starts[-1],) * 2:
             raise InputError("The links' weights do not form a chain.")
         object.__setattr__(self, "coupling", coupling)
 

@@ -19,8 +19,12 @@ def _fits(value: object, hint: Any) -> bool:
         return any(_fits(value, option) for option in arguments)
     if origin is list:
         return isinstance(value, list) and all(_fits(item, arguments[0]) for item in value)
+    if origin is dict:
+        return isinstance(value, dict) and all(_fits(item, arguments[1]) for item in value.values())
     if hint is Any or origin is not None:
         return True
     if Protocol in hint.__bases__:
         return all(hasattr(value, name) for name in vars(hint) if not name.startswith("_"))
+    if hint is int and isinstance(value, bool):
+        return False
     return isinstance(value, int | float if hint is float else hint)
