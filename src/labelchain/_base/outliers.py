@@ -3,7 +3,7 @@
 import numpy as np
 
 # In typical distances from the column's median.
-FAR = 100.0
+FAR, _WILD = 100.0, 1000.0
 _SAMPLED_ROWS = 501
 
 
@@ -27,3 +27,13 @@ def outlying_cells(X: np.ndarray, *, floor: float = 0.0, far: float = FAR) -> di
         int(column): np.flatnonzero(np.abs(X[:, column] - median[column]) > limit[column])
         for column in np.flatnonzero(reach > limit)
     }
+
+
+def without_wild_cells(X: np.ndarray) -> np.ndarray:
+    """Blank the rare cells, such as a 999999, that would squash the rest of their column to 0."""
+    wild = outlying_cells(X, far=_WILD)
+    wild = {column: rows for column, rows in wild.items() if len(rows) <= max(1, len(X) // 50)}
+    X = X.copy() if wild else X
+    for column, rows in wild.items():
+        X[rows, column] = np.nan
+    return X

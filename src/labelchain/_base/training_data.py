@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from labelchain._base.arrays import take_rows
+from labelchain._base.folds import balanced_folds
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.layout import Layout
+
+N_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class TrainingData:
     Y is int8 in column order, and no `weight` is 0. Rows that share a value of `groups` belong in
     one fold. `parents` lists each label's parents in a hierarchy, and is empty without one.
     `seeded` tells whether the user chose the `seed`. With a `layout`, Y codes multi-class targets.
+    With `first_fold_only`, X was made with the labels of all of `inner_folds` but the first.
     """
 
     X: Any
@@ -32,6 +36,7 @@ class TrainingData:
     seeded: bool = False
     n_jobs: int | None = None
     layout: Layout | None = None
+    first_fold_only: bool = False
 
     @cached_property
     def responses(self) -> np.ndarray:
@@ -47,6 +52,11 @@ class TrainingData:
     @property
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self.Y)) if self.weight is None else self.weight
+
+    def inner_folds(self) -> np.ndarray:
+        """Return each row's fold, from 0. The same data always gives the same folds."""
+        fold = balanced_folds(self.Y, N_FOLDS, np.random.default_rng(self.seed), self.groups)
+        return np.unique(fold, return_inverse=True)[1]
 
     def take(self, rows: np.ndarray) -> "TrainingData":
         weight, groups = (None if by is None else by[rows] for by in (self.weight, self.groups))

@@ -37,8 +37,10 @@ class TrackRecord:
         method: str | None,
         scores: np.ndarray,
         right: np.ndarray,
+        tested: np.ndarray,
     ) -> "TrackRecord":
-        order = np.argsort(-scores, kind="stable")
+        """All the rows shape the curve, and only the `tested` ones are evidence for a promise."""
+        order = tested[np.argsort(-scores[tested], kind="stable")]
         return cls(constraints, method, scores[order], right[order], fit_curve(scores, right))
 
 
@@ -47,7 +49,7 @@ class TrackRecord:
 class Calibration:
     """A track record for each loss, and the true sets' log-probabilities, falling.
 
-    A true set that `constraints` rule out has -inf.
+    A true set that `constraints` rule out, or that has a tag which training lacked, has -inf.
     """
 
     records: dict[str, TrackRecord]
@@ -59,6 +61,6 @@ class Calibration:
 
 
 def _check_falling(scores: np.ndarray) -> None:
-    shaped = scores.ndim == 1 and len(scores) and scores.dtype == np.float64
-    if not (shaped and scores[0] < np.inf and (scores[1:] <= scores[:-1]).all()):
+    shaped = scores.ndim == 1 and scores.dtype == np.float64
+    if not (shaped and (scores < np.inf).all() and (scores[1:] <= scores[:-1]).all()):
         raise damaged("scores")

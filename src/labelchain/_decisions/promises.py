@@ -6,6 +6,8 @@ import numpy as np
 from scipy.special import bdtr
 
 RISK = 0.05
+# A set's log-probability rounds differently in a search and when it is scored alone.
+ROUNDING = 1e-9
 # Where runs of tests start, as a share of the rows, and the share of the risk that each gets.
 _STARTS = {1 / 64: 0.03, 1 / 32: 0.05, 1 / 16: 0.12, 1 / 8: 0.72, 1 / 4: 0.04, 1 / 2: 0.04}
 # A few rows are noisy, and every test of them may break the run. So steps are long at first.
@@ -20,13 +22,15 @@ def acceptance_threshold(scores: np.ndarray, right: np.ndarray, precision: float
     passes hands its share of the risk to the next.
     """
     errors, threshold, level = np.cumsum(~right), math.inf, 0.0
-    for count, share in _tests(len(scores)).items():
+    for count, share in _tests(len(scores)).items() if len(scores) else ():
         level += RISK * share
         if precision**count > level:
             continue  # Not even a clean record could pass, so the share is not spent.
-        with_ties = int(np.searchsorted(-scores, -scores[count - 1], "right"))
+        # The test must count every row that the threshold would take, rounding included.
+        lowest = float(scores[count - 1]) - ROUNDING
+        with_ties = int(np.searchsorted(-scores, -lowest, "right"))
         if bdtr(errors[with_ties - 1], with_ties, 1 - precision) <= level:
-            threshold = float(scores[count - 1])
+            threshold = lowest
         else:
             level = 0.0
     return threshold

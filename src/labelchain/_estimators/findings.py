@@ -10,6 +10,7 @@ import pandas as pd
 from labelchain._base.state import damaged, stored_as
 from labelchain._base.types import Table
 from labelchain._decisions.calibration import Calibration
+from labelchain._likeness.memory import Memory
 from labelchain._search.constraints import Constraints
 
 _TYPICAL_OF_ROWS = 101
@@ -29,6 +30,8 @@ class Findings:
     # What the learner chose, by topic.
     notes: dict[str, str] = field(default_factory=dict)
     typical_row: np.ndarray | dict[str, Any] | None = None
+    # None in a model from from_sklearn, or from before format 3.
+    memory: Memory | None = None
 
     def check(self, n_labels: int) -> "Findings":
         """Refuse findings from a damaged file."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from labelchain._base.errors import InputError
 from labelchain._base.hierarchy import Hierarchy
+from labelchain._base.layout import NO_CLASS
 from labelchain._base.types import TableLike
 from labelchain._decisions.losses import Loss, ThresholdedLoss
 from labelchain._estimators.findings import Findings
@@ -66,8 +67,14 @@ class FittedChain:
 
     def read_labels(self, Y: TableLike, n_rows: int) -> np.ndarray:
         """Return a user's Y as int8, in the model's columns."""
-        columns = Y if self.targets is None else self.targets.columns(Y)
+        columns = Y if self.targets is None else self.targets.columns(Y, lenient=True)
         return align_labels(columns, self.label_names, n_rows)
+
+    def has_new_class(self, Y: TableLike, n_rows: int) -> np.ndarray:
+        """Tell which rows of a user's Y state a class that training did not have."""
+        if self.targets is None:
+            return np.zeros(n_rows, bool)
+        return (self.targets.codes(Y) == NO_CLASS).any(axis=1)
 
     def read_given(self, given: TableLike, n_rows: int) -> np.ndarray:
         """Do the same for `given`, which may name only some labels."""

@@ -7,8 +7,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, clone
-from sklearn.utils.validation import has_fit_parameter
 
 from labelchain._base.arrays import (
     check_groups,
@@ -18,30 +16,34 @@ from labelchain._base.arrays import (
 )
 from labelchain._base.cluster import run_jobs
 from labelchain._base.errors import InputError
-from labelchain._base.folds import balanced_folds
 from labelchain._base.hierarchy import Hierarchy
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.progress import report_progress
-from labelchain._base.seeds import fixed_seed, seed_unseeded
-from labelchain._base.training_data import TrainingData
-from labelchain._base.types import Table, TableLike
+from labelchain._base.seeds import fixed_seed
+from labelchain._base.training_data import N_FOLDS, TrainingData
+from labelchain._base.types import TableLike
 from labelchain._decisions.losses import ThresholdedLoss
 from labelchain._estimators.findings import Findings, typical_row
 from labelchain._estimators.fitted import FittedChain, with_hierarchy
-from labelchain._estimators.held_out import Part, learn_from
+from labelchain._estimators.held_out import Evidence, Part, learn_from
 from labelchain._estimators.labels import read_labels
 from labelchain._estimators.order import choose_orders
 from labelchain._estimators.plan import Plan
 from labelchain._estimators.query import Query
 from labelchain._estimators.reader import Inputs, Reader
 from labelchain._estimators.settings import Settings
-from labelchain._features.coercion import as_pandas, as_rows, check_transformed
+from labelchain._estimators.transformer import transformed
+from labelchain._features.coercion import as_pandas, as_rows
 from labelchain._inference.mixture import Mixture, pack_seen, resolve
+from labelchain._likeness.memory import Survey
 from labelchain._links.protocol import HeldOut
 
-_CROSS_FIT_FOLDS = 5
 # Past this many rows times labels, more out-of-fold answers cost more than they teach.
 _HELD_OUT_CELLS, _FEWEST_HELD_OUT_ROWS = 1_500_000, 1000
+# Fewer exact copies than this share of the rows hardly move the choice of a penalty or an order.
+_MANY_COPIES = 0.25
+# So few distinct rows, each repeated so often, may be all the cases there are.
+_FEW_CASES, _ROWS_A_CASE = 100, 10
 
 
 def fit_plan(
@@ -64,14 +66,20 @@ def fit_plan(
     if data.X.ndim == 2:
         reader = Reader.of_columns(plan.owner, X if hasattr(X, "columns") else data.X)
     data = replace(data, feature_names=reader.feature_names)
-    fitted, held_out = _fit_links(plan, data, reader, hierarchy, None)
-    findings = replace(fitted.findings, typical_row=typical_row(data.X))
-    if held_out:
-        parts = [_learners_part(fitted, settings, data, one) for one in held_out if len(one.rows)]
-        findings = learn_from(parts, findings, choose_rule=plan.targets is None, calibrate=True)
-    elif cross_fit:
-        parts = _cross_fit(plan, fitted, settings, data)
-        findings = learn_from(parts, findings, choose_rule=False, calibrate=calibrate)
+    survey = Survey.of(
+        data.X, data.groups, replace(reader, transformer=plan.transformer).first_step
+    )
+    honest = replace(data, groups=survey.units) if survey.n_units >= N_FOLDS else data
+    learning = honest if _learns_in_units(plan, survey) else data
+    fitted, held_out = _fit_links(plan, learning, reader, hierarchy, None)
+    findings = replace(fitted.findings, typical_row=typical_row(data.X), memory=survey.memory)
+    if held_out or cross_fit:
+        if held_out and learning is honest:
+            parts = [_learners_part(fitted, settings, data, survey, one) for one in held_out]
+        else:
+            parts = _cross_fit(plan, fitted, settings, learning, survey, honest.inner_folds())
+        has_rule, calibrate_now = bool(held_out) and not plan.targets, bool(held_out) or calibrate
+        findings = learn_from(parts, findings, choose_rule=has_rule, calibrate=calibrate_now)
     if calibrate and findings.calibration is None:
         raise InputError("Calibration needs rows whose labels are all known, and there are none.")
     return replace(fitted, findings=findings)
@@ -123,6 +131,16 @@ def _checked(
     return data, hierarchy
 
 
+def _learns_in_units(plan: Plan, survey: Survey) -> bool:
+    """Tell whether the learner's own folds keep copies together. Calibration's always do.
+
+    A few cases are best learned by heart, which folds that hide each case would count as useless.
+    """
+    if survey.n_units < _FEW_CASES and survey.memory.n_rows >= _ROWS_A_CASE * survey.n_distinct:
+        return False
+    return plan.learner.holds_out or survey.n_distinct <= (1 - _MANY_COPIES) * len(survey.units)
+
+
 def _fit_links(
     plan: Plan,
     data: TrainingData,
@@ -130,28 +148,13 @@ def _fit_links(
     hierarchy: Hierarchy | None,
     orders: Sequence[np.ndarray] | None,
 ) -> tuple[FittedChain, Sequence[HeldOut]]:
-    learner = plan.learner
     if plan.transformer is not None:
-        transformer, features = _fit_transformer(plan.transformer, data)
-        features = check_transformed(learner.prepare(features, None), len(data.Y))
-        data = replace(data, X=features, feature_names=None)
+        transformer, data = transformed(plan.transformer, plan.learner, data)
         reader = replace(reader, transformer=transformer)
     orders = choose_orders(plan, data) if orders is None else orders
-    links, held_out, notes = learner.learn(data, orders, plan.chained)
+    links, held_out, notes = plan.learner.learn(data, orders, plan.chained)
     mixture, findings = Mixture.learned(links, orders, data), Findings(notes=notes or {})
     return FittedChain(reader, mixture, hierarchy, plan.targets, findings), held_out
-
-
-def _fit_transformer(template: BaseEstimator, data: TrainingData) -> tuple[BaseEstimator, Table]:
-    if isinstance(template, type) or not hasattr(template, "fit_transform"):
-        raise InputError(f"transformer must be a scikit-learn transformer, not {template!r}.")
-    transformer = clone(template)
-    if data.seeded:
-        seed_unseeded(transformer, data.seed)
-    weighted = data.weight is not None and has_fit_parameter(transformer, "sample_weight")
-    Y = np.where(data.Y == UNKNOWN, np.float32("nan"), data.Y)
-    weighting = {"sample_weight": data.weight} if weighted else {}
-    return transformer, transformer.fit_transform(data.X, Y, **weighting)
 
 
 def _affordable(rows: np.ndarray, data: TrainingData) -> np.ndarray:
@@ -162,31 +165,49 @@ def _affordable(rows: np.ndarray, data: TrainingData) -> np.ndarray:
     return np.sort(chosen[: int(share * len(rows)) + 1])
 
 
+def _part(
+    query: Query, rows: np.ndarray, others: np.ndarray, data: TrainingData, survey: Survey
+) -> Part:
+    """`others` are the labels that the model of this fold learned from."""
+    # A tag that only this fold has is like one that new rows have and training lacked.
+    has_new_tag = (data.Y[rows][:, ~(others == 1).any(axis=0)] == 1).any(axis=1)
+    # With so few units, the folds had to part some copies, and so are no evidence.
+    is_flattered = survey.n_units < N_FOLDS and survey.memory.n_copies > 0
+    units = np.full(len(rows), -1) if is_flattered else survey.units[rows]
+    evidence = Evidence(units, survey.familiar[rows], has_new_tag)
+    return Part(query, data.Y[rows], data.row_weights[rows], evidence)
+
+
 def _learners_part(
-    fitted: FittedChain, settings: Settings, data: TrainingData, held_out: HeldOut
+    fitted: FittedChain, settings: Settings, data: TrainingData, survey: Survey, held_out: HeldOut
 ) -> Part:
     others = replace(data, Y=np.delete(data.Y, held_out.rows, axis=0))
     mixture = Mixture.learned(held_out.links, fitted.mixture.orders, others)
     if not len(mixture.seen):
         mixture.seen = fitted.mixture.seen
     places = _affordable(held_out.rows, data)
-    inputs, rows = Inputs(take_rows(held_out.X, places)), held_out.rows[places]
+    inputs = Inputs(take_rows(held_out.X, places))
     query = Query(replace(fitted, mixture=mixture), settings, inputs)
-    return Part(query, data.Y[rows], data.row_weights[rows])
+    return _part(query, held_out.rows[places], others.Y, data, survey)
 
 
 def _cross_fit(
-    plan: Plan, fitted: FittedChain, settings: Settings, data: TrainingData
+    plan: Plan,
+    fitted: FittedChain,
+    settings: Settings,
+    data: TrainingData,
+    survey: Survey,
+    fold: np.ndarray,
 ) -> list[Part]:
-    fold = balanced_folds(data.Y, _CROSS_FIT_FOLDS, np.random.default_rng(data.seed), data.groups)
-    held_out = [np.flatnonzero(fold == number) for number in np.unique(fold)]
+    held_out = [np.flatnonzero(fold == number) for number in range(fold.max() + 1)]
     parts: dict[int, Part] = {}
     for number, model in run_jobs(_fit_without, (plan, fitted, data), held_out):
         rows = held_out[number][_affordable(held_out[number], data)]
         X = take_rows(data.X, rows)
         if data.feature_names is not None and isinstance(X, np.ndarray):
             X = pd.DataFrame(X, columns=data.feature_names)
-        parts[number] = Part(Query.of(model, settings, X), data.Y[rows], data.row_weights[rows])
+        query = Query.of(model, settings, X)
+        parts[number] = _part(query, rows, data.Y[fold != number], data, survey)
         report_progress("Cross-fitting", len(parts) / len(held_out))
     return [parts[number] for number in range(len(held_out))]
 

@@ -12,17 +12,23 @@ from labelchain._base.budget import one_budget_warning
 from labelchain._base.errors import InputError
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.progress import report_progress
-from labelchain._base.types import Table
+from labelchain._base.types import Table, TableLike
 from labelchain._decisions.calibration import Calibration, TrackRecord
 from labelchain._decisions.losses import LOSSES, Loss, ThresholdedLoss
 from labelchain._decisions.losses.by_target import TARGET_LOSSES
 from labelchain._estimators.findings import Findings
 from labelchain._estimators.fitted import FittedChain
-from labelchain._estimators.promises import answer_scores, way_of_deciding
+from labelchain._estimators.promises import (
+    answer_scores,
+    familiar_rows,
+    warn_of_training_rows,
+    way_of_deciding,
+)
 from labelchain._estimators.query import Query
 from labelchain._estimators.settings import Settings
 from labelchain._inference import queries
 from labelchain._inference.batch import TRANSFORMED_ROWS
+from labelchain._likeness.memory import units_of
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Exact
 
@@ -32,12 +38,28 @@ _RULE_NODES = 20_000
 _MOST_SEARCHED_LABELS = 50
 
 
+class Evidence(NamedTuple):
+    """What held-out rows are worth to a promise. Rows that share one of `units` count once."""
+
+    # -1 for a row that does not count at all.
+    units: np.ndarray
+    familiar: np.ndarray
+    # Whether the truth is something that the model had no way to learn, and so counts as missed.
+    is_new: np.ndarray
+
+    def counted(self, among: np.ndarray) -> np.ndarray:
+        """Return the place of one random row of each unit, from a mask of rows."""
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(among & (self.units >= 0)))
+        return np.sort(rows[np.unique(self.units[rows], return_index=True)[1]])
+
+
 class Part(NamedTuple):
     """Some rows with their true labels, put to a model that did not learn from them."""
 
     query: Query
     Y: np.ndarray
     weight: np.ndarray
+    evidence: Evidence
 
 
 def learn_from(
@@ -55,13 +77,21 @@ def learn_from(
     return replace(findings, calibration=calibration, scores=scores)
 
 
-def calibrated(fitted: FittedChain, settings: Settings, X: Table, truth: np.ndarray) -> FittedChain:
+def calibrated(
+    fitted: FittedChain, settings: Settings, X: Table, Y: TableLike, groups: np.ndarray | None
+) -> FittedChain:
     """Return the model, calibrated on rows that it was not trained on."""
+    truth, memory = fitted.completed(fitted.read_labels(Y, X.shape[0])), fitted.findings.memory
     if not len(complete := np.flatnonzero(_complete(truth))):
         raise InputError("calibrate needs rows whose labels are all known, and Y has none.")
+    pieces = np.array_split(complete, -(-len(complete) // TRANSFORMED_ROWS))
+    asked = [Query.of(fitted, settings, take_rows(X, rows)) for rows in pieces]
+    warn_of_training_rows(fitted, X, "The promises will be too high.")
+    units = units_of(X, groups, memory and memory.roles)
+    evidence = units, familiar_rows(fitted, X), fitted.has_new_class(Y, len(truth))
     parts = [
-        Part(Query.of(fitted, settings, take_rows(X, rows)), truth[rows], np.ones(len(rows)))
-        for rows in np.array_split(complete, -(-len(complete) // TRANSFORMED_ROWS))
+        Part(query, truth[rows], np.ones(len(rows)), Evidence(*(part[rows] for part in evidence)))
+        for query, rows in zip(asked, pieces, strict=True)
     ]
     with one_budget_warning():
         calibration, _ = _calibration(parts, fitted.findings)
@@ -74,16 +104,20 @@ def _calibration(parts: Sequence[Part], findings: Findings) -> tuple[Calibration
     fitted, own, records, scores = asked[0].fitted, asked[0].settings, {}, {}
     Y, weight = _joined(parts)
     complete, losses = _complete(Y), _affordable_losses(fitted, own.loss)
+    evidence = Evidence(*map(np.concatenate, zip(*(part.evidence for part in parts), strict=True)))
+    counted = evidence.counted(complete)
+    # An unfamiliar row is never accepted, so it says nothing of those that are.
+    tested = np.searchsorted(np.flatnonzero(complete), counted[evidence.familiar[counted]])
     for number, loss in enumerate(losses):
         report_progress("Calibrating", number / len(losses))
         settings = replace(own, loss=loss, strategy=own.strategy if loss.searches else Exact())
         answers = [_scored_answer(replace(query, settings=settings)) for query in asked]
         labels, log_proba = map(np.concatenate, zip(*answers, strict=True))
-        right = (labels == Y).all(axis=1)
+        right = (labels == Y).all(axis=1) & ~evidence.is_new
         way = way_of_deciding(fitted, settings)
-        records[loss.name] = TrackRecord.of(*way, log_proba[complete], right[complete])
+        records[loss.name] = TrackRecord.of(*way, log_proba[complete], right[complete], tested)
         scores[loss.name] = fitted.loss(settings).score(Y, labels, weight)
-    truth_scores = np.concatenate([_truth_scores(part) for part in parts])[complete]
+    truth_scores = np.concatenate([_truth_scores(part) for part in parts])[counted]
     return Calibration(records, own.rules, -np.sort(-truth_scores)), scores
 
 
@@ -120,7 +154,7 @@ def _affordable_losses(fitted: FittedChain, own: Loss) -> list[Loss]:
 def _truth_scores(part: Part) -> np.ndarray:
     truth, batch = np.maximum(part.Y, 0), part.query.batch()
     allowed_sets = batch.constrained.allowed_sets
-    allowed = allowed_sets.allows(truth)
+    allowed = allowed_sets.allows(truth) & ~part.evidence.is_new
     if allowed_sets.seen is not None:
         allowed &= _among(truth, np.packbits(allowed_sets.seen, axis=1))
     return np.where(allowed, queries.log_probabilities(batch, truth), -np.inf)
@@ -145,7 +179,7 @@ def _best_rule(parts: Sequence[Part]) -> Constraints | None:
     if any(not len(part.query.fitted.mixture.seen) for part in parts):
         rules.pop()
     wrong, strategy = np.zeros(len(rules)), Exact(_RULE_NODES)
-    for query, Y, weight in parts:
+    for query, Y, weight, _ in parts:
         modes = queries.modes(query.under(None), strategy)
         is_new = ~_among(modes, query.fitted.mixture.seen)
         ruled_out = [np.zeros(len(modes), bool), ~modes.any(axis=1), is_new]

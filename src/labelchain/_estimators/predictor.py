@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, get_tags
 
 from labelchain._base import limits
-from labelchain._base.arrays import check_sample_weight
+from labelchain._base.arrays import check_groups, check_sample_weight
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.seeds import random_seed
@@ -73,7 +73,8 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
             and later links see that label's training rate in its place.
         sample_weight : array of shape (n,), optional
         groups : array of shape (n,), optional
-            Rows that share a value stay together in inner folds.
+            Rows that share a value stay together in inner folds, and count once in a promise.
+            Copies of a row are found unasked.
 
         Returns
         -------
@@ -190,7 +191,8 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         ndarray of shape (n,)
         """
         query = ask(self, X)
-        return query.log_proba(query.fitted.read_labels(Y, query.n_rows))
+        log_proba = query.log_proba(query.fitted.read_labels(Y, query.n_rows))
+        return np.where(query.fitted.has_new_class(Y, query.n_rows), -np.inf, log_proba)
 
     def sample(
         self, X: TableLike, n_samples: int = 1, *, random_state: RandomState = None
@@ -230,9 +232,10 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         weight = check_sample_weight(sample_weight, len(truth)) * (truth != UNKNOWN).any(axis=1)
         if not weight.any():
             raise InputError("Y has no known label to score.")
-        return float(np.average((truth != 1 - predicted).all(axis=1), weights=weight))
+        right = (truth != 1 - predicted).all(axis=1) & ~fitted.has_new_class(y, len(truth))
+        return float(np.average(right, weights=weight))
 
-    def calibrate(self, X: TableLike, Y: TableLike) -> Self:
+    def calibrate(self, X: TableLike, Y: TableLike, groups: ArrayLike | None = None) -> Self:
         """Learn how often answers are right. Do it again if `constraints` or `inference` change.
 
         Parameters
@@ -240,6 +243,8 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         X, Y : as in `fit`
             Rows that the model was not trained on, drawn like those to come. A row with an unknown
             label is left out.
+        groups : array of shape (n,), optional
+            Rows that share a value count once, as copies of a row do.
 
         Returns
         -------
@@ -247,8 +252,27 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
             Its predictions and probabilities are as they were.
         """
         fitted, X = fitted_of(self), as_rows(X)
-        truth = fitted.completed(fitted.read_labels(Y, X.shape[0]))
-        return with_fit(self, calibrated(fitted, self._settings(), X, truth))
+        groups = None if groups is None else check_groups(groups, X.shape[0])
+        return with_fit(self, calibrated(fitted, self._settings(), X, Y, groups))
+
+    def familiar(self, X: TableLike) -> np.ndarray:
+        """Tell which rows are like the training rows. Up to 2% of ordinary rows are not.
+
+        Parameters
+        ----------
+        X : as in `fit`
+
+        Returns
+        -------
+        ndarray of n booleans
+            False for an empty text, unknown words, or numbers far outside those of training.
+        """
+        if ask(self, X).fitted.findings.memory is None:
+            raise InputError(
+                "This model knows nothing of its training rows: it came from from_sklearn, or was "
+                "saved by labelchain 1.1 or earlier. Fit it again."
+            )
+        return promises.familiar_rows(self._fitted, X)
 
     def confidence(self, X: TableLike) -> np.ndarray:
         """Return the calibrated chance that each row of `predict` is wholly right.
@@ -277,11 +301,14 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         Returns
         -------
         ndarray of n booleans
-            If the calibration rows cannot support the precision, none is true, with a warning.
+            False for a row that is not `familiar`. If the calibration rows cannot support the
+            precision, all are false, with a warning.
         """
         lowest = promises.lowest_accepted(fitted_of(self), self._settings(), precision)
         query = ask(self, X)
-        return promises.answer_scores(query, query.answer()) >= lowest
+        familiar = promises.familiar_rows(query.fitted, X)
+        promises.warn_of_unfamiliar_rows(np.count_nonzero(~familiar), len(familiar))
+        return familiar & (promises.answer_scores(query, query.answer()) >= lowest)
 
     def cover(
         self, X: TableLike, coverage: float = 0.9, *, max_sets: int = promises.MAX_SETS

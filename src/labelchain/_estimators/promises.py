@@ -5,12 +5,15 @@ import warnings
 from numbers import Real
 
 import numpy as np
+from scipy.special import bdtrc
 
 from labelchain._base.errors import InputError
+from labelchain._base.types import TableLike
 from labelchain._decisions.calibration import Calibration, TrackRecord
 from labelchain._decisions.confidence import apply_curve
 from labelchain._decisions.promises import (
     RISK,
+    ROUNDING,
     acceptance_threshold,
     coverage_threshold,
     highest_precision,
@@ -18,14 +21,20 @@ from labelchain._decisions.promises import (
 from labelchain._estimators.fitted import FittedChain
 from labelchain._estimators.query import Query
 from labelchain._estimators.settings import Settings
+from labelchain._features.coercion import as_rows
 from labelchain._inference.results import SearchResult
+from labelchain._likeness.familiarity import FLAGGED
 from labelchain._search.constraints import Constraints
 
 _HOW_TO_CALIBRATE = (
     "Call calibrate(X, Y) with rows that it was not trained on, or use train --calibrate."
 )
-# A set's log-probability rounds differently in a search and when it is scored alone.
-_ROUNDING = 1e-9
+# With fewer calibration rows, one model's coverage is often 5 points or more from what was asked.
+_STEADY_COVERAGE = 100
+# A batch has clearly more unfamiliar rows than usual if chance would give so many this rarely.
+_CLEARLY = 1e-3
+# A smaller share of training rows moves no figure by a point.
+_FEW_REPEATS = 0.01
 MAX_SETS = 1000
 
 
@@ -88,13 +97,13 @@ def lowest_accepted(fitted: FittedChain, settings: Settings, precision: float) -
     if threshold == math.inf:
         most = highest_precision(record.scores, record.right, precision)
         warnings.warn(
-            f"No row is accepted: {len(record.right):,} calibration rows cannot show a "
+            f"No row is accepted: {len(record.right):,} independent calibration rows cannot show a "
             f"precision of {precision:g} with {1 - RISK:.0%} confidence. "
             + (f"They can support {most:g}." if most else "They can support none."),
             PromiseWarning,
             stacklevel=3,
         )
-    return threshold - _ROUNDING
+    return threshold
 
 
 def lowest_covered(fitted: FittedChain, settings: Settings, coverage: float) -> float:
@@ -104,15 +113,52 @@ def lowest_covered(fitted: FittedChain, settings: Settings, coverage: float) -> 
     _refuse_changed(calibration.constraints, settings.rules)
     scores = calibration.truth_scores
     threshold = coverage_threshold(scores, coverage)
-    n_allowed = int(np.isfinite(scores).sum())
-    if threshold == -math.inf and n_allowed < len(scores):
+    if doubt := _doubt_of_coverage(calibration, coverage, threshold):
+        warnings.warn(doubt, PromiseWarning, stacklevel=3)
+    return threshold - ROUNDING
+
+
+def _doubt_of_coverage(calibration: Calibration, coverage: float, threshold: float) -> str | None:
+    n_rows, n_missed = len(calibration.truth_scores), np.isinf(calibration.truth_scores).sum()
+    no_list = f"so no list can promise a coverage of {coverage:g}."
+    if threshold > -math.inf:
+        spread = 200 * math.sqrt(coverage * (1 - coverage) / n_rows)
+        few = f"With only {n_rows} independent calibration rows, the coverage may be {spread:.0f} "
+        return f"{few}points above or below {coverage:g}." if n_rows < _STEADY_COVERAGE else None
+    if not n_missed or n_rows < coverage * (n_rows + 1):
+        return f"{n_rows:,} independent calibration rows are too few, {no_list}"
+    share = f"{n_missed / n_rows:.1%} of the calibration rows"
+    if calibration.constraints:
+        return f"The constraints rule out the true set of {share}, {no_list}"
+    return f"{share} have a label or class that training lacked, {no_list}"
+
+
+def familiar_rows(fitted: FittedChain, X: TableLike) -> np.ndarray:
+    """A model that has no memory of its training rows was calibrated on all rows, so takes all."""
+    if (memory := fitted.findings.memory) is None:
+        return np.ones(as_rows(X).shape[0], bool)
+    return memory.familiar(memory.roles.split(X))
+
+
+def warn_of_unfamiliar_rows(n_unfamiliar: int, n_rows: int) -> None:
+    """Twice the usual share is allowed for, since each model's limit is itself an estimate."""
+    if n_unfamiliar and bdtrc(n_unfamiliar - 1, n_rows, 2 * FLAGGED) < _CLEARLY:
         warnings.warn(
-            f"The constraints rule out the true set of {1 - n_allowed / len(scores):.1%} of "
-            f"the calibration rows, so no list can promise a coverage of {coverage:g}.",
+            f"{n_unfamiliar / n_rows:.0%} of the rows are unfamiliar: unlike the training rows in "
+            f"their words or numbers. Up to {FLAGGED:.0%} is usual. Such rows are never accepted, "
+            "and the promises may not hold for the others.",
             PromiseWarning,
             stacklevel=3,
         )
-    return threshold - _ROUNDING
+
+
+def warn_of_training_rows(fitted: FittedChain, X: TableLike, consequence: str) -> None:
+    if (memory := fitted.findings.memory) and (share := memory.trained_share(X)) >= _FEW_REPEATS:
+        warnings.warn(
+            f"About {share:.0%} of these rows were training rows. {consequence}",
+            PromiseWarning,
+            stacklevel=4,
+        )
 
 
 def covering_sets(query: Query, lowest: float, most: int) -> tuple[list[np.ndarray], np.ndarray]:

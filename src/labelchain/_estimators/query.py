@@ -62,6 +62,8 @@ class Query:
         loss, strategy = self.fitted.loss(self.settings), self.settings.strategy
         if isinstance(loss, DecidingLoss):
             return queries.decisions(self._for_decision(), loss, self.settings.n_samples)
+        if self._is_partly_ruled():
+            return self.search(strategy).labels
         return queries.modes(self.for_search(strategy), strategy)
 
     def codes(self, layout: Layout) -> np.ndarray:
@@ -81,12 +83,11 @@ class Query:
         return self.search(self.settings.strategy, first_row)
 
     def search(self, strategy: Strategy, first_row: int = 0) -> SearchResult:
-        found = queries.best_sets(self.for_search(strategy), strategy, 1, first_row=first_row)
+        found = self._best_sets(strategy, 1, first_row)
         return SearchResult(found.labels[:, 0], found.log_proba[:, 0], found.nodes, found.optimal)
 
     def top_k(self, k: int) -> SearchResult:
-        strategy = self.settings.exact_strategy
-        return queries.best_sets(self.for_search(strategy), strategy, k)
+        return self._best_sets(self.settings.exact_strategy, k, 0)
 
     def marginals(self) -> np.ndarray:
         marginals = queries.marginals(self.batch(), self.settings.n_samples)
@@ -153,8 +154,24 @@ class Query:
                 )
         if not strategy._obeys_constraints:
             return self.batch()
-        is_ours = settings.constraints is None and self.given is None
+        is_ours = settings.constraints is None and (self.given is None or self.given.max() < 0)
         return self.under(fitted.findings.search_rule if is_ours else settings.rules)
+
+    def _is_partly_ruled(self) -> bool:
+        """The rule that training chose gives way to given labels, but only in their own rows."""
+        if self.given is None or self.settings.constraints or not self.fitted.findings.search_rule:
+            return False
+        return bool(self.given.max() > UNKNOWN == self.given.max(axis=1).min())
+
+    def _best_sets(self, strategy: Strategy, k: int, first_row: int) -> SearchResult:
+        if self.given is None or not self._is_partly_ruled():
+            return queries.best_sets(self.for_search(strategy), strategy, k, first_row=first_row)
+        is_blank = self.given.max(axis=1) == UNKNOWN
+        halves = np.flatnonzero(is_blank), np.flatnonzero(~is_blank)
+        with one_budget_warning():
+            found = [vars(self.take(rows)._best_sets(strategy, k, 0)).values() for rows in halves]
+        back = np.argsort(np.concatenate(halves))
+        return SearchResult(*(np.concatenate(pair)[back] for pair in zip(*found, strict=True)))
 
     def _for_decision(self) -> Batch:
         batch = self.batch()

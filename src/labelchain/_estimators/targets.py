@@ -1,7 +1,10 @@
 """Multi-class targets as users hand them in, and as the 0/1 columns that a chain works on."""
 
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +24,7 @@ from labelchain._features.coercion import as_pandas
 
 # So few classes are never taken for an id, however few the rows.
 _ALWAYS_CLASSES = 20
+Class = str | int | float
 
 
 @stored_as("targets")
@@ -32,7 +36,7 @@ class Targets:
     """
 
     names: list[str]
-    classes: list[list[str | int | float]]
+    classes: list[list[Class]]
 
     def __post_init__(self) -> None:
         if not are_names(self.names) or len(self.names) != len(self.classes):
@@ -99,11 +103,27 @@ class Targets:
             return codes.astype(self._by_slot.dtype, copy=False)
         return self._by_slot.take(codes + self.layout.starts[:-1], mode="clip")
 
-    def columns(self, Y: TableLike, argument: str = "Y", *, partial: bool = False) -> np.ndarray:
+    def columns(
+        self, Y: TableLike, argument: str = "Y", *, partial: bool = False, lenient: bool = False
+    ) -> np.ndarray:
         """Return classes as columns of 0, 1 or NaN. A class that is not known sets no column.
 
-        With `partial`, a DataFrame may name only some targets, and every class must be known.
+        A yes/no label's one column cannot tell that from "no", so there it must be `lenient`, and
+        the caller must look at `codes`. With `partial`, a DataFrame may name only some targets,
+        and every class must be known.
         """
+        strict = np.full(len(self.names), partial) | (self.layout.is_label & (not lenient))
+        sets = self.layout.indicators(self.codes(Y, argument, partial, strict))
+        return np.where(sets == UNKNOWN, np.float32("nan"), sets)
+
+    def codes(
+        self,
+        Y: TableLike,
+        argument: str = "Y",
+        partial: bool = False,
+        strict: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Return each cell's code, or NO_CLASS. That is an error in the `strict` targets."""
         table, names = _table(Y, argument)
         places: Sequence[int] = range(len(names))
         if names != default_names(len(names)) and self.names != default_names(len(self.names)):
@@ -112,22 +132,38 @@ class Targets:
             raise InputError(f"{argument} must have {len(self.names)} targets, not {len(names)}.")
         codes = np.full((len(table), len(self.names)), UNKNOWN, np.int32)
         for at, target in enumerate(places):
-            code_of = {one: code for code, one in enumerate(self.classes[target])}
-            # A file gives every class as text, though the model's may be numbers.
-            code_of = {str(one): code for one, code in code_of.items()} | code_of
             cells, values = _factorized(table.iloc[:, at], self.names[target])
-            own = [UNKNOWN if one is None else code_of.get(one, NO_CLASS) for one in values]
-            if NO_CLASS in own and (partial or self.layout.is_label[target]):
+            own = _codes_of(values, self.classes[target])
+            if NO_CLASS in own and strict is not None and strict[target]:
                 raise InputError(
                     f"{argument} has {shown(values[own.index(NO_CLASS)])} for the target "
                     f"{shown(self.names[target])}, which has no such class."
                 )
             codes[:, target] = np.array([*own, UNKNOWN])[cells]
-        sets = self.layout.indicators(codes)
-        return np.where(sets == UNKNOWN, np.float32("nan"), sets)
+        return codes
 
     def named_columns(self, Y: TableLike) -> pd.DataFrame:
         return pd.DataFrame(self.columns(Y), columns=self.column_names)
+
+
+def _codes_of(values: Sequence[Class | None], classes: Sequence[Class]) -> list[int]:
+    """A file gives every class as text, and Python may give numbers. So 2, "2" and "2.0" match."""
+    exact = {one: code for code, one in enumerate(classes)}
+    uses = Counter(map(_meaning, classes))
+    alike = {_meaning(one): code for one, code in exact.items() if uses[_meaning(one)] == 1}
+    return [
+        UNKNOWN if one is None else exact.get(one, alike.get(_meaning(one), NO_CLASS))
+        for one in values
+    ]
+
+
+def _meaning(one: Class) -> Class | Decimal:
+    if isinstance(one, bool) or str(one).lower() in ("true", "false"):
+        return str(one).lower()
+    with suppress(InvalidOperation):
+        if (number := Decimal(str(one))).is_finite():
+            return number
+    return one
 
 
 def _table(Y: TableLike, argument: str) -> tuple[pd.DataFrame, list[str]]:

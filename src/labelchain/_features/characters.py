@@ -53,6 +53,11 @@ class CharacterGrams:
         return unit_rows(rows, columns, values, (len(texts), len(self.codes)))
 
 
+def normalised(text: str) -> str:
+    """Fold letter case and width, and put one space around each word."""
+    return f" {' '.join(unicodedata.normalize('NFKC', text).casefold().split())} "
+
+
 def unit_rows(
     rows: np.ndarray, columns: np.ndarray, values: np.ndarray, shape: tuple[int, int]
 ) -> sparse.csr_array:
@@ -65,9 +70,7 @@ def unit_rows(
 
 def _counted(texts: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield the distinct pairs of text and code, with their counts, some texts at a time."""
-    padded = [
-        f" {' '.join(unicodedata.normalize('NFKC', text).casefold().split())} " for text in texts
-    ]
+    padded = list(map(normalised, texts))
     lengths = np.fromiter(map(len, padded), np.int64, len(padded))
     chunks = (np.cumsum(lengths) - lengths) // _CHUNK_CHARACTERS
     firsts = [0, *(np.flatnonzero(np.diff(chunks)) + 1).tolist(), len(texts)]

@@ -9,12 +9,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from labelchain._base.errors import InputError
-from labelchain._base.outliers import outlying_cells
+from labelchain._base.outliers import without_wild_cells
 from labelchain._base.state import damaged, stored, stored_as, stored_vector
 from labelchain._base.types import Matrix, State, TableLike, is_sparse
-
-# In typical distances from the median.
-_WILD = 1000.0
 
 
 @stored_as("number_features")
@@ -34,7 +31,7 @@ class NumberFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         # A short sparse file can name millions of columns, and fill three.
         used = np.union1d(X.indices, [0]) if is_sparse(X) else np.arange(X.shape[1])
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            cells = X[:, used] if is_sparse(X) else _without_wild_cells(X)
+            cells = X[:, used] if is_sparse(X) else without_wild_cells(X)
             scaler = StandardScaler(with_mean=False).fit(cells)
         empty = np.broadcast_to(scaler.n_samples_seen_ == 0, len(used))
         self.mean_[used] = np.where(empty, 0.0, scaler.mean_)
@@ -108,13 +105,3 @@ class NumberFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _without_wild_cells(X: np.ndarray) -> np.ndarray:
-    """Blank the rare cells, such as a 999999, that would squash the rest of their column to 0."""
-    wild = outlying_cells(X, far=_WILD)
-    wild = {column: rows for column, rows in wild.items() if len(rows) <= max(1, len(X) // 50)}
-    X = X.copy() if wild else X
-    for column, rows in wild.items():
-        X[rows, column] = np.nan
-    return X

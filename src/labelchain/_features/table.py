@@ -78,8 +78,7 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         X = _with_names(X)
         if X.empty:
             raise InputError("TableFeatures needs at least one row and one column.")
-        read_as_text = set(map(str, X.attrs.get(TEXT_COLUMNS, ())))
-        kinds = {name: _kind(column, name in read_as_text) for name, column in X.items()}
+        kinds = {name: column_kind(X, place) for place, name in enumerate(X.columns)}
         numeric = [name for name, kind in kinds.items() if kind == "numeric"]
         numbers = NumberFeatures(scale=True).fit(_numbers(X, numeric)) if numeric else None
         encoders = {n: _ENCODERS[kind].fit(X[n]) for n, kind in kinds.items() if kind != "numeric"}
@@ -253,7 +252,8 @@ def _with_names(X: TableLike) -> pd.DataFrame:
     return X
 
 
-def _kind(column: pd.Series, read_as_text: bool) -> str:
+def column_kind(X: pd.DataFrame, place: int) -> str:
+    column = X.iloc[:, place]
     dtype, name = column.dtype, shown(column.name)
     if isinstance(dtype, pd.CategoricalDtype):
         return "categorical"
@@ -263,7 +263,7 @@ def _kind(column: pd.Series, read_as_text: bool) -> str:
         items = next((cell for cell in column.dropna() if is_list_like(cell) and len(cell)), [""])
         return "text" if any(isinstance(item, str) for item in items) else "vector"
     is_declared_string = isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA
-    if is_declared_string and read_as_text:
+    if is_declared_string and str(column.name) in map(str, X.attrs.get(TEXT_COLUMNS, ())):
         return "text"
     held = pd.api.types.infer_dtype(column, skipna=True)
     if held in ("floating", "integer", "mixed-integer-float", "decimal", "boolean"):

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from labelchain._base.errors import InputError
+from labelchain._base.outliers import without_wild_cells
 from labelchain._base.state import damaged, stored_as
 from labelchain._base.types import (
     Matrix,
@@ -93,7 +94,8 @@ class ScaledNumbers(View):
     @classmethod
     def fit(cls, X: Table) -> "ScaledNumbers":
         X = _dense(X)
-        sample = np.sort(X[:: -(-len(X) // _SAMPLED_ROWS)].astype(np.float64), axis=0)
+        sample = without_wild_cells(X[:: -(-len(X) // _SAMPLED_ROWS)].astype(np.float64))
+        sample.sort(axis=0)
         counts, columns = np.count_nonzero(~np.isnan(sample), axis=0), np.arange(X.shape[1])
         last = np.maximum(counts - 1, 0)
         low, high = (sample[places, columns] for places in (counts // 100, last - counts // 100))
@@ -163,13 +165,19 @@ class TableView(View):
     numeric: list[int]
     numbers: ScaledNumbers | None
     others: TableFeatures
+    # The numeric columns' names. Models in format 2 have none.
+    names: list[str] | None = None
 
     @property
     def table(self) -> TableFeatures:
         return self.others
 
     def transform(self, X: Table, n_threads: int = 1) -> Matrix:
-        return self._joined(_table_numbers(X, self.numeric), self.others.transform(X))
+        found = {str(name): place for place, name in enumerate(getattr(X, "columns", ()))}
+        if missing := [name for name in self.names or () if found and name not in found]:
+            raise InputError(f"X lacks the feature column {missing[0]!r}.")
+        places = [found[name] for name in self.names] if self.names and found else self.numeric
+        return self._joined(table_numbers(X, places), self.others.transform(X))
 
     def from_records(self, records: Records, names: Sequence[str]) -> Matrix | None:
         numbers = plain_numbers(records, [names[at] for at in self.numeric])
@@ -225,10 +233,11 @@ def fit_main_view(X: Table) -> View:
     """Return the view of all the columns of an array, a CSR matrix or a DataFrame."""
     if isinstance(X, pd.DataFrame):
         numeric = [at for at, kind in enumerate(X.dtypes) if pd.api.types.is_numeric_dtype(kind)]
-        numbers = _table_numbers(X, numeric)
+        numbers = table_numbers(X, numeric)
         if len(numeric) < X.shape[1]:
             others = TableFeatures().fit(X.iloc[:, np.delete(np.arange(X.shape[1]), numeric)])
-            return TableView(numeric, ScaledNumbers.fit(numbers) if numeric else None, others)
+            scaled = ScaledNumbers.fit(numbers) if numeric else None
+            return TableView(numeric, scaled, others, [str(X.columns[at]) for at in numeric])
         X = numbers
     X = as_numbers(X)
     n_filled = X.nnz if is_sparse(X) else np.count_nonzero(X)
@@ -261,7 +270,7 @@ def _text(cell: object) -> str:
     return "" if not isinstance(cell, str) and pd.isna(cell) else str(cell)
 
 
-def _table_numbers(X: Table, places: list[int]) -> np.ndarray:
+def table_numbers(X: Table, places: list[int] | slice) -> np.ndarray:
     if not isinstance(X, pd.DataFrame):
         raise InputError("The model was fitted on a table or on texts, and X is neither.")
     try:

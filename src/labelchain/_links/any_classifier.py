@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class ClassifierLearner:
     """Fits a clone of `estimator` for each label."""
 
     estimator: Any
+    holds_out: ClassVar[bool] = False
 
     def prepare(self, X: Any, names: Any) -> Any:
         return as_table(X)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -159,6 +159,7 @@ class LogisticLearner:
     """Fits all the links of a chain with our own solver."""
 
     estimator: LogisticLinks
+    holds_out: ClassVar[bool] = False
 
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Matrix:
         X = as_numbers(X)

@@ -1,7 +1,7 @@
 """What fitted links offer, and what a learner of links does."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -74,6 +74,9 @@ class Learned(NamedTuple):
 
 class Learner(Protocol):
     """Fits links. Link j of an order predicts column `order[j]` of Y."""
+
+    # Whether `learn` hands over out-of-fold answers.
+    holds_out: ClassVar[bool]
 
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         """Return X in the form that `learn` takes, or refuse it."""

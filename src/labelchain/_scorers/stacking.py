@@ -130,9 +130,14 @@ def fit_stack(data: TrainingData, options: StackOptions) -> Stacked:
         chosen = [(n, k) for n, k in chosen if k.view in views and k.suits(matrices[k.view])]
     trained, rows = _train_all(chosen, matrices, task), np.arange(len(data.Y))
     del matrices
-    if any(one.one_fold for one in trained.values()):
+    if data.first_fold_only or any(one.one_fold for one in trained.values()):
         rows = task.within(0)
         task = FoldTask.of(data.take(rows))
+        if task.n_folds < 2:
+            raise InputError(
+                "There are too few rows, or groups, to hold out a fifth of them and learn from it. "
+                "That is needed with a transformer that learns from the labels."
+            )
         trained = {at: one._replace(lifts=one.lifts[rows]) for at, one in trained.items()}
     with single_threaded_blas():
         blend = fit_blend(list(trained.values()), task)

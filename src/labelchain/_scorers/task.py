@@ -6,13 +6,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from labelchain._base.folds import balanced_folds
 from labelchain._base.label_values import class_weights, constant_logit
 from labelchain._base.threads import count_threads
 from labelchain._base.training_data import TrainingData
 from labelchain._base.types import Matrix
-
-_N_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -27,9 +24,8 @@ class FoldTask:
 
     @classmethod
     def of(cls, data: TrainingData) -> "FoldTask":
-        fold = balanced_folds(data.Y, _N_FOLDS, np.random.default_rng(data.seed), data.groups)
-        fold, weight = np.unique(fold, return_inverse=True)[1], data.row_weights
-        return cls(data.responses, weight / weight.mean(), fold, data.seed, data.n_jobs)
+        weight = data.row_weights / data.row_weights.mean()
+        return cls(data.responses, weight, data.inner_folds(), data.seed, data.n_jobs)
 
     @property
     def n_labels(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 from labelchain._base.atomic import replacing
 from labelchain._base.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DOCUMENT = "labelchain.json"
 # A zip starts with the name of its first member, after a header of this length.
 _NAME_OFFSET = 30

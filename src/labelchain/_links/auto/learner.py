@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
+from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -93,6 +94,7 @@ class AutoLearner:
     """Fits one stack, and on it a chain in each order."""
 
     estimator: AutoLinks
+    holds_out: ClassVar[bool] = True
 
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         check_scorers(self.estimator.scorers)

@@ -1,0 +1,78 @@
+"""The little that a model remembers of its training rows."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from labelchain._base.state import damaged, stored_as
+from labelchain._base.types import Table, TableLike
+from labelchain._likeness.cells import Cells, Roles
+from labelchain._likeness.copies import find_copies, merged
+from labelchain._likeness.familiarity import KnownNumbers, KnownText, fit_tests
+
+_SKETCHED_ROWS = 4096
+
+
+@stored_as("memory")
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """Tests of familiarity, and a `sketch`: the smallest hashes of the training rows, rising."""
+
+    roles: Roles
+    tests: list[KnownText | KnownNumbers]
+    sketch: np.ndarray
+    n_rows: int
+    # Rows that are a copy of an earlier one.
+    n_copies: int
+
+    def __post_init__(self) -> None:
+        if self.sketch.dtype != np.uint64 or self.sketch.ndim != 1 or not len(self.sketch):
+            raise damaged("sketch")
+
+    def familiar(self, cells: Cells) -> np.ndarray:
+        familiar = np.ones(cells.numbers.shape[0], bool)
+        for test in self.tests:
+            familiar &= test.passes(cells)
+        return familiar
+
+    def trained_share(self, X: TableLike) -> float:
+        """Estimate the share of rows that equal a training row.
+
+        The sketch has every training hash up to its last, so rows that hash that low are a sample.
+        """
+        codes = self.roles.split(X).codes()
+        if len(self.sketch) == _SKETCHED_ROWS:
+            codes = codes[codes <= self.sketch[-1]]
+        return float(np.isin(codes, self.sketch).mean()) if len(codes) else 0.0
+
+
+class Survey(NamedTuple):
+    """What the training rows are like. Copies, and rows of one group, share a number in `units`."""
+
+    memory: Memory
+    units: np.ndarray
+    # Whether each row would be familiar if it were new.
+    familiar: np.ndarray
+    # The number of rows once exact copies are left out.
+    n_distinct: int
+
+    @property
+    def n_units(self) -> int:
+        return int(self.units.max()) + 1
+
+    @classmethod
+    def of(cls, X: Table, groups: np.ndarray | None, first_step: object) -> "Survey":
+        roles = Roles.of(X, first_step)
+        codes = (cells := roles.split(X)).codes()
+        copies = find_copies(cells, codes)
+        tests, familiar = fit_tests(cells, units := merged(copies, groups))
+        distinct, n_copies = np.unique(codes), int(len(copies) - copies.max() - 1)
+        memory = Memory(roles, tests, distinct[:_SKETCHED_ROWS].copy(), len(codes), n_copies)
+        return cls(memory, units, familiar, max(len(distinct), len(codes) - n_copies))
+
+
+def units_of(X: Table, groups: np.ndarray | None = None, roles: Roles | None = None) -> np.ndarray:
+    """Number the rows so that copies, and rows of one group, share a number."""
+    cells = (roles or Roles.of(X, None)).split(X)
+    return merged(find_copies(cells, cells.codes()), groups)
