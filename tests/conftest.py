@@ -12,7 +12,8 @@ def _kernel_cache():
     """numba notices edits only in a kernel's own file, so key its cache by all kernel sources."""
     digest = hashlib.sha256(os.environ.get("NUMBA_BOUNDSCHECK", "").encode())
     for path in sorted((ROOT / "src").rglob("*.py")):
-        if b"kernel" in (source := path.read_bytes()) and b"_base.jit" in source:
+        source = path.read_bytes()
+        if b"kernel" in source and (b"_base.jit" in source or b"llvmlite" in source):
             digest.update(source)
     return ROOT / "build" / "kernels" / digest.hexdigest()[:16]
 

@@ -17,7 +17,7 @@ from labelchain._estimators.multi_target import MultiTargetChain
 from labelchain._estimators.promises import MAX_SETS
 from labelchain._estimators.target_chain import TargetChain
 from labelchain._estimators.targets import Targets
-from labelchain._inference.explored import ExploredTree, explored_classes, explored_tree
+from labelchain._inference.explored import ExploredTree, explored_tree
 from labelchain._inference.results import SearchResult
 from labelchain._search.strategies import Exact
 
@@ -78,7 +78,7 @@ def explore(
         return explored_tree(batch, ranked, greedy, max_tips)
     order = targets.layout.target_order(chain.order_)
     classes = {targets.names[at]: list(map(str, targets.classes[at])) for at in order}
-    return explored_classes(batch, classes, ranked, greedy, max_tips)
+    return explored_tree(batch, ranked, greedy, max_tips, classes)
 
 
 def fit(model: Any, X: Any, Y: Any, *, groups: Any = None, calibrate: bool = False) -> None:

@@ -75,6 +75,6 @@ def _walks(joint: Joint, picks: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         owned = owners == number
         counts = owned.sum(axis=1)
         if counts.any():
-            drawn = trees.draw(int(counts.max()), seeds + np.uint64(number)).sets
+            drawn = trees.draw(int(counts.max()), seeds + np.uint64(number))[0]
             sets[owned] = member.to_columns(drawn[np.arange(counts.max()) < counts[:, None]])
     return sets

@@ -1,9 +1,8 @@
 """Recognising fitted scikit-learn links that are linear, so that the kernels can search them."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, SGDClassifier
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
@@ -35,7 +34,7 @@ def simplify(links: GenericLinks, n_features: int) -> Links:
     return LinearLinks(LinearScorer(weights, intercept), coupling)
 
 
-def linear_form(link: Any) -> tuple[np.ndarray, np.ndarray] | None:
+def linear_form(link: BaseEstimator) -> tuple[np.ndarray, np.ndarray] | None:
     """Return a link's slopes and intercepts: one row for two classes, and else one a class.
 
     Types match exactly: a subclass may not be linear.
@@ -58,7 +57,7 @@ def linear_form(link: Any) -> tuple[np.ndarray, np.ndarray] | None:
     return slopes.astype(np.float64), np.zeros(len(slopes)) + link.intercept_
 
 
-def _scaled_form(steps: list[Any]) -> tuple[np.ndarray, np.ndarray] | None:
+def _scaled_form(steps: list[BaseEstimator]) -> tuple[np.ndarray, np.ndarray] | None:
     form = linear_form(steps[-1])
     if form is None or any(type(step) is not StandardScaler for step in steps[:-1]):
         return None

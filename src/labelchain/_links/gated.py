@@ -13,6 +13,7 @@ import numpy as np
 from labelchain._base.arrays import take_rows
 from labelchain._base.errors import InputError
 from labelchain._base.state import stored_as
+from labelchain._base.types import State, Table, TableLike
 from labelchain._links.generic import GenericLinks
 from labelchain._links.protocol import Links
 from labelchain._links.scored import ScoredLinks
@@ -20,7 +21,7 @@ from labelchain._search.allowed import RowConditions
 from labelchain._search.costs import Costs
 from labelchain._search.sweep import SweptTrees
 
-# e^-1000 is 0 in float64, so a shut gate is exact for any logit that is held below the rest.
+# A child's logit is capped, so behind a shut gate it is below -1000, where exp is 0 in float64.
 GATE, _LARGEST_CHILD_LOGIT = 2000.0, 500.0
 
 
@@ -49,14 +50,14 @@ def ungated(links: Links) -> Links:
 
 
 class _Gated:
-    learned: Any
+    learned: Links
     parents: list[list[int]]
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         return {"links": self.learned, "parents": self.parents}
 
     @staticmethod
-    def from_state(state: dict[str, Any]) -> Links:
+    def from_state(state: State) -> Links:
         return gated(state["links"], state["parents"])
 
 
@@ -67,7 +68,7 @@ class _GatedScored(_Gated, ScoredLinks):
     parents: list[list[int]]
     shut: np.ndarray
 
-    def logits(self, X: Any, rows: slice, shared: dict[int, Any]) -> np.ndarray:
+    def logits(self, X: Table, rows: slice, shared: dict[int, Any]) -> np.ndarray:
         logits = self.learned.logits(X, rows, shared)
         return np.minimum(logits, np.where(self.shut, _LARGEST_CHILD_LOGIT, np.inf)) - self.shut
 
@@ -86,18 +87,18 @@ class _GatedGeneric(_Gated, Links):
     def costs(self) -> Costs:
         return self.learned.costs
 
-    def prepare(self, X: Any, names: Any) -> Any:
+    def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         return self.learned.prepare(X, names)
 
-    def block_rows(self, X: Any, n_sets: int, n_chains: int) -> int:
+    def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
         return self.learned.block_rows(X, n_sets, n_chains)
 
     def trees(
-        self, X: Any, rows: slice, conditions: RowConditions, shared: dict[int, Any]
+        self, X: Table, rows: slice, conditions: RowConditions, shared: dict[int, Any]
     ) -> SweptTrees:
-        return SweptTrees(self, take_rows(X, rows), conditions)
+        return SweptTrees(self.log_proba, take_rows(X, rows), conditions)
 
-    def log_proba(self, X: Any, level: int, rows: np.ndarray, prefixes: np.ndarray) -> np.ndarray:
+    def log_proba(self, X: Table, level: int, rows: np.ndarray, prefixes: np.ndarray) -> np.ndarray:
         steps = np.tile([0.0, -GATE], (len(rows), 1))
         if (is_open := (prefixes[:, self.parents[level]] == 1).all(axis=1)).any():
             steps[is_open] = self.learned.log_proba(X, level, rows[is_open], prefixes[is_open])

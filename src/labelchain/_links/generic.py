@@ -1,7 +1,7 @@
 """Links that are any scikit-learn probabilistic classifiers, one fitted copy a label."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn import config_context, get_config
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -27,21 +27,60 @@ from labelchain._base.label_values import (
 from labelchain._base.seeds import SEED_RANGE, seed_unseeded
 from labelchain._base.state import are_names, stored_as
 from labelchain._base.training_data import TrainingData
-from labelchain._features.coercion import as_table
+from labelchain._base.types import State, Table, TableLike
+from labelchain._features.coercion import as_table, naming_bad_columns
 from labelchain._links.protocol import Links
 from labelchain._search.allowed import RowConditions
 from labelchain._search.costs import Costs
 from labelchain._search.sweep import SweptTrees
 
 # A probability of 0 counts as the smallest normal float, so that impossible sets still rank.
-_SMALLEST = np.finfo(np.float64).tiny
+SMALLEST = np.finfo(np.float64).tiny
 # Classifiers prefer few, large calls.
 CELLS_A_CALL = 2**23
 
 
+class ClassifierLinks(Links):
+    """What links of labels and of classes share: each link is a classifier to ask."""
+
+    input_names: list[str] | None
+
+    def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
+        """An array gets the column names of training, which the classifiers expect."""
+        table = as_table(X)
+        if names is not None and isinstance(table, np.ndarray) and table.shape[1] == len(names):
+            return pd.DataFrame(table, columns=names)
+        return table
+
+    def _ask(
+        self,
+        link: BaseEstimator,
+        X: Table,
+        rows: np.ndarray,
+        earlier: Callable[[slice], np.ndarray],
+        codes: np.ndarray,
+        size: int,
+    ) -> np.ndarray:
+        """Return log-probabilities (len(rows), size), of which `link` gives those of `codes`.
+
+        `earlier` makes the label columns for a stretch of `rows`, so that few are held at once.
+        """
+        width = X.size // X.shape[0] + self.n_labels
+        proba, step = np.zeros((len(rows), size)), max(1, CELLS_A_CALL // width)
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            inputs = _with_labels(take_rows(X, rows[part]), earlier(part), self.input_names)
+            proba[part, codes] = link.predict_proba(inputs)
+        total = proba.sum(axis=1, keepdims=True)
+        if not ((proba >= 0).all() and (np.abs(total - 1) < 1e-3).all()):
+            raise InputError(f"{type(link).__name__}.predict_proba gave no probabilities.")
+        # Learners that work in float32 give rows whose sum is only nearly 1.
+        return np.log(np.maximum(proba / total, SMALLEST))
+
+
 @stored_as("generic_links")
 @dataclass(frozen=True, eq=False)
-class GenericLinks(Links):
+class GenericLinks(ClassifierLinks):
     """Fitted classifiers in chain order.
 
     A label that was constant in training has no classifier but a fixed `logits` entry, and later
@@ -70,7 +109,7 @@ class GenericLinks(Links):
         return Costs(max(20_000, 10 * self.n_labels), 16, 10, copies_listing=True, threaded=False)
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "GenericLinks":
+    def from_state(cls, state: State) -> "GenericLinks":
         links = cls(**state)
         fitted, names = [link for link in links.estimators if link is not None], links.input_names
         if not all(
@@ -81,18 +120,15 @@ class GenericLinks(Links):
             raise InputError("The links' input names are malformed.")
         return links
 
-    def prepare(self, X: Any, names: Any) -> Any:
-        return as_fitted_table(X, names)
-
-    def block_rows(self, X: Any, n_sets: int, n_chains: int) -> int:
+    def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
         return max(1, CELLS_A_CALL // (8 * n_chains * n_sets * (self.n_labels + 8)))
 
     def trees(
-        self, X: Any, rows: slice, conditions: RowConditions, shared: dict[int, Any]
+        self, X: Table, rows: slice, conditions: RowConditions, shared: dict[int, Any]
     ) -> SweptTrees:
-        return SweptTrees(self, take_rows(X, rows), conditions)
+        return SweptTrees(self.log_proba, take_rows(X, rows), conditions)
 
-    def log_proba(self, X: Any, level: int, rows: np.ndarray, prefixes: np.ndarray) -> np.ndarray:
+    def log_proba(self, X: Table, level: int, rows: np.ndarray, prefixes: np.ndarray) -> np.ndarray:
         """Return log P(label = 0) and log P(label = 1) after each prefix, shape (len(rows), 2)."""
         estimator = self.estimators[level]
         if estimator is None:
@@ -100,84 +136,64 @@ class GenericLinks(Links):
             return np.broadcast_to(constant, (len(rows), 2))
         n_earlier = level if self.chained else 0
         constants = self.constants[:n_earlier]
-        width = X.nnz // X.shape[0] + 1 if sparse.issparse(X) else X.shape[1]
-        step = max(1, CELLS_A_CALL // (width + n_earlier))
-        proba = np.zeros((len(rows), 2))
-        for start in range(0, len(rows), step):
-            part = slice(start, start + step)
-            earlier = np.where(constants == NOT_CONSTANT, prefixes[part, :n_earlier], constants)
-            inputs = with_labels(take_rows(X, rows[part]), earlier, self.input_names)
-            proba[part, np.asarray(estimator.classes_, int)] = estimator.predict_proba(inputs)
-        return checked_log(proba, estimator)
 
+        def earlier(part: slice) -> np.ndarray:
+            return np.where(constants == NOT_CONSTANT, prefixes[part, :n_earlier], constants)
 
-def as_fitted_table(X: Any, names: Any) -> Any:
-    """An array gets the column names of training, which the classifiers expect."""
-    X = as_table(X)
-    unnamed = names is not None and isinstance(X, np.ndarray) and X.shape[1] == len(names)
-    return pd.DataFrame(X, columns=names) if unnamed else X
-
-
-def checked_log(proba: np.ndarray, estimator: Any) -> np.ndarray:
-    total = proba.sum(axis=1, keepdims=True)
-    if not ((proba >= 0).all() and (np.abs(total - 1) < 1e-3).all()):
-        raise InputError(f"{type(estimator).__name__}.predict_proba gave no probabilities.")
-    # Learners that work in float32 give rows whose sum is only nearly 1.
-    return np.log(np.maximum(proba / total, _SMALLEST))
+        return self._ask(estimator, X, rows, earlier, np.asarray(estimator.classes_, int), 2)
 
 
 def fit_generic(
-    estimator: Any, data: TrainingData, order: np.ndarray, chained: bool
+    estimator: BaseEstimator, data: TrainingData, order: np.ndarray, chained: bool
 ) -> GenericLinks:
     """Fit a clone of `estimator` for each label, on the rows where that label is known."""
-    X, Y, row_weight = data.X, data.responses[:, order], data.row_weights
-    names = [data.label_names[column] for column in order]
-    seen = data.Y[:, order]
+    Y, seen, row_weight = data.responses[:, order], data.Y[:, order], data.row_weights
     constants, earlier = constant_values(seen, row_weight), as_inputs(seen, row_weight)
     earlier = np.where(constants == NOT_CONSTANT, earlier, constants)
     varies = constant_values(Y, row_weight) == NOT_CONSTANT
-    input_names = unused_names(names, X) if isinstance(X, pd.DataFrame) else None
-
-    def fit(level: int, seed: int | None) -> Any:
-        if not varies[level]:
-            return None
-        inputs = earlier[:, : level * chained]
-        return fit_link(estimator, data, Y[:, level], inputs, input_names, seed)
-
-    fitted, logits = fit_links(fit, len(order), data), constant_logits(Y, row_weight)
-    return GenericLinks(fitted, constants, logits, input_names, chained)
+    lessons = [
+        (Y[:, level], earlier[:, : level * chained]) if varies[level] else None
+        for level in range(len(order))
+    ]
+    fitted, input_names = fit_links(estimator, data, order, lessons)
+    return GenericLinks(fitted, constants, constant_logits(Y, row_weight), input_names, chained)
 
 
-def fit_links(fit: Callable[[int, int | None], Any], n_links: int, data: TrainingData) -> list[Any]:
-    """Call `fit` on threads with each level and, if the user chose one, a seed of its own."""
-    seeds = np.random.default_rng(data.seed).integers(SEED_RANGE, size=(n_links,)).tolist()
-    return Parallel(data.n_jobs, prefer="threads")(
-        delayed(fit)(level, seed if data.seeded else None) for level, seed in enumerate(seeds)
-    )
-
-
-def fit_link(
-    estimator: Any,
+def fit_links(
+    estimator: BaseEstimator,
     data: TrainingData,
-    y: np.ndarray,
-    earlier: np.ndarray,
-    input_names: list[str] | None,
-    seed: int | None,
-) -> Any:
-    """Fit a clone on X and the `earlier` labels, on the rows where y is known."""
-    link, X, n_earlier = clone(estimator), data.X, earlier.shape[1]
-    if seed is not None:
-        seed_unseeded(link, seed)
-    if n_earlier:
-        _pass_labels_through(link, list(range(X.shape[1], X.shape[1] + n_earlier)))
-    known = np.flatnonzero(y != UNKNOWN)
-    features = X if len(known) == len(y) else take_rows(X, known)
-    inputs = with_labels(features, earlier[known], input_names)
-    _fit(link, inputs, y[known].astype(int), None if data.weight is None else data.weight[known])
-    return link
+    order: np.ndarray,
+    lessons: Sequence[tuple[np.ndarray, np.ndarray] | None],
+) -> tuple[list[BaseEstimator | None], list[str] | None]:
+    """Fit a clone for each lesson: a y, and the earlier labels that it sees beside X.
+
+    Also returns the names of the label columns, if X is a DataFrame.
+    """
+    X, names = data.X, [data.label_names[column] for column in order]
+    input_names = _unused_names(names, X) if isinstance(X, pd.DataFrame) else None
+
+    def fit(lesson: tuple[np.ndarray, np.ndarray] | None, seed: int) -> BaseEstimator | None:
+        if lesson is None:
+            return None
+        link, (y, earlier) = clone(estimator), lesson
+        if data.seeded:
+            seed_unseeded(link, seed)
+        if n_earlier := earlier.shape[1]:
+            _pass_labels_through(link, list(range(X.shape[1], X.shape[1] + n_earlier)))
+        known = np.flatnonzero(y != UNKNOWN)
+        features = X if len(known) == len(y) else take_rows(X, known)
+        inputs = _with_labels(features, earlier[known], input_names)
+        weight = None if data.weight is None else data.weight[known]
+        _fit(link, inputs, y[known].astype(int), weight)
+        return link
+
+    seeds = np.random.default_rng(data.seed).integers(SEED_RANGE, size=len(lessons)).tolist()
+    with naming_bad_columns(X, data.feature_names):
+        fitted = Parallel(data.n_jobs, prefer="threads")(map(delayed(fit), lessons, seeds))
+    return fitted, input_names
 
 
-def with_labels(X: Any, labels: np.ndarray, names: list[str] | None) -> Any:
+def _with_labels(X: Table, labels: np.ndarray, names: list[str] | None) -> Table:
     if names is None and isinstance(X, pd.DataFrame):
         X = X.to_numpy()
     if not labels.shape[1]:
@@ -197,7 +213,7 @@ def with_labels(X: Any, labels: np.ndarray, names: list[str] | None) -> Any:
     return np.hstack([X, labels])
 
 
-def unused_names(names: list[str], X: Any) -> list[str]:
+def _unused_names(names: list[str], X: pd.DataFrame) -> list[str]:
     # LightGBM, for one, refuses punctuation in a column's name.
     if not all(name.isidentifier() for name in names):
         names = [f"label_{level}" for level in range(len(names))]
@@ -212,7 +228,7 @@ def _unused_numbers(taken: pd.Index, count: int) -> list[int]:
     return list(itertools.islice(free, count))
 
 
-def _fit(link: Any, X: Any, y: np.ndarray, weight: np.ndarray | None) -> None:
+def _fit(link: BaseEstimator, X: Table, y: np.ndarray, weight: np.ndarray | None) -> None:
     """Weights go where metadata routing sends them or, if nothing asks, to the last step."""
     if weight is None:
         link.fit(X, y)
@@ -225,7 +241,7 @@ def _fit(link: Any, X: Any, y: np.ndarray, weight: np.ndarray | None) -> None:
             link.fit(X, y, **{_weight_argument(link): weight})
 
 
-def _weight_argument(link: Any) -> str:
+def _weight_argument(link: BaseEstimator) -> str:
     if isinstance(link, Pipeline):
         name, last = link.steps[-1]
         return f"{name}__{_weight_argument(last)}"
@@ -233,7 +249,7 @@ def _weight_argument(link: Any) -> str:
 
 
 def _from_the_start(columns: Any, n_features: int) -> Any:
-    """Restate positions that count from X's end, or reach it, since the labels come after it."""
+    """List the columns of X by position, since -1 or an open slice would now reach the labels."""
     bounds = [columns.start, columns.stop] if isinstance(columns, slice) else columns
     if (
         callable(columns)
@@ -244,7 +260,7 @@ def _from_the_start(columns: Any, n_features: int) -> Any:
     return np.arange(n_features)[columns].tolist()
 
 
-def _pass_labels_through(step: Any, positions: list[int] | None) -> None:
+def _pass_labels_through(step: BaseEstimator, positions: list[int] | None) -> None:
     """Stop a ColumnTransformer from dropping the earlier labels, which it cannot know about.
 
     `positions` is None once an earlier step may have moved the columns.

@@ -2,12 +2,12 @@
 
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from labelchain._base.threads import stop_flag
 from labelchain._search.allowed import RowConditions
+from labelchain._search.frontier import LabelBranching
 from labelchain._search.kernels import positives, thinning
 from labelchain._search.kernels.beam import fill_beams
 from labelchain._search.kernels.best_first import fill_best_first
@@ -17,9 +17,10 @@ from labelchain._search.kernels.mode import OUT_OF_RANGE, SAFE_EXPONENT, fill_mo
 from labelchain._search.kernels.ranking import fill_ranking
 from labelchain._search.kernels.sampling import fill_draws
 from labelchain._search.kernels.scoring import fill_all_scores, fill_scores, fill_shared_scores
+from labelchain._search.kernels.steps import Rules
 from labelchain._search.kernels.tilt import fill_tilts
 from labelchain._search.sums import Sums, Thinned
-from labelchain._search.trees import Draws, Leaves, ProbabilityTrees, best_distinct, likeliest
+from labelchain._search.trees import Leaves, ProbabilityTrees, best_distinct, likeliest
 
 # Room for sets of up to this size; it doubles when a row has a larger one.
 _USUAL_SIZES = 16
@@ -65,6 +66,7 @@ class CompiledTrees(ProbabilityTrees):
     def __init__(self, coupling: Coupling, logits: np.ndarray, conditions: RowConditions) -> None:
         self._coupling, self._logits, self.conditions = coupling, logits, conditions
         self.n_rows, self.n_labels = logits.shape
+        self.branching = LabelBranching(conditions)
 
     def take(self, rows: np.ndarray) -> "CompiledTrees":
         return CompiledTrees(self._coupling, self._logits[rows], self.conditions.take(rows))
@@ -83,8 +85,9 @@ class CompiledTrees(ProbabilityTrees):
         fill_all_scores(*self._model, scores)
         return scores
 
-    def steps_along(self, path: np.ndarray) -> np.ndarray:
-        logits = self._logits[0] + path @ self._coupling.weights
+    def steps(self, level: int, rows: np.ndarray, prefixes: np.ndarray) -> np.ndarray:
+        shifts = prefixes[:, :level] @ self._coupling.weights[:level, level]
+        logits = self._logits[rows, level] + shifts
         return -np.logaddexp(0, logits[:, None] * [1, -1])
 
     def greedy(self) -> Leaves:
@@ -114,13 +117,11 @@ class CompiledTrees(ProbabilityTrees):
         fill_best_first(*self._model, floor, max_nodes, *leaves, exhausted, stop_flag())
         return leaves, exhausted
 
-    def draw(self, n_samples: int, seeds: np.ndarray) -> Draws:
-        shape = (self.n_rows, n_samples)
-        sets = np.zeros((*shape, self.n_labels), np.int8)
-        draws = Draws(sets, np.zeros(shape), np.zeros(shape), np.zeros(self._logits.shape))
-        restricted = self.conditions.restricted
-        fill_draws(*self._model, restricted, *self._constraints, seeds, *draws, stop_flag())
-        return draws
+    def draw(self, n_samples: int, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sets = np.zeros((self.n_rows, n_samples, self.n_labels), np.int8)
+        log_proba = np.zeros(sets.shape[:2])
+        fill_draws(*self._model, seeds, sets, log_proba, stop_flag())
+        return sets, log_proba
 
     def climb(self, sets: np.ndarray) -> np.ndarray:
         scores = np.empty(sets.shape[:2])
@@ -143,7 +144,7 @@ class CompiledTrees(ProbabilityTrees):
     def estimate(self, n_samples: int, seed: np.uint64, by_size: bool) -> Sums:
         shifts, done = self._coupling.by_positive, 0
         noise = positives.logistic_noise(int(seed), n_samples)
-        walk = shifts, n_samples, seed, noise, positives.Scratch.of(shifts, n_samples)
+        walk = shifts, n_samples, seed, noise, positives.WalkRoom.of(shifts, n_samples)
         sums = Sums.zeros(self.n_rows, by_size * _USUAL_SIZES, self.n_labels)
         while True:
             rest = (part[done:] for part in sums[:3])
@@ -158,7 +159,7 @@ class CompiledTrees(ProbabilityTrees):
         rules, states, tallies = self._constraints
         tilts = np.empty((2, self.n_rows, self.n_labels))
         fill_tilts(*self._model, states, rules.min_labels, rules.max_labels, *tilts)
-        walk = log_resolution, seeds, thinning.Scratch.of(width, self.n_labels, tallies.shape[1])
+        walk = log_resolution, seeds, thinning.BeamRoom.of(width, self.n_labels, tallies.shape[1])
         thinning.fill_thinned(*self._model, *self._constraints, *tilts, *walk, *out, stop_flag())
         return out
 
@@ -174,5 +175,5 @@ class CompiledTrees(ProbabilityTrees):
         return self._logits, self._coupling.weights
 
     @property
-    def _constraints(self) -> tuple[Any, ...]:
+    def _constraints(self) -> tuple[Rules, np.ndarray, np.ndarray]:
         return self.conditions.allowed_sets.rules, self.conditions.states, self.conditions.tallies

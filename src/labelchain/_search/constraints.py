@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
 
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.limits import MAX_LABELS
@@ -27,6 +26,14 @@ class Constraints:
         A set has at most one label of each group.
     seen_only : bool
         Allow only the label sets of fully labelled training rows.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 0], [1, 0], [1, 1]] * 5
+    >>> chain = lc.ProbabilisticClassifierChain(constraints=lc.Constraints(min_labels=1))
+    >>> chain.fit(X, Y).predict([[1]]).tolist()
+    [[1, 0]]
     """
 
     min_labels: int | None = None
@@ -58,7 +65,7 @@ class Constraints:
         return f"Constraints({', '.join(f'{k}={v!r}' for k, v in stated(self).items())})"
 
 
-def stated(constraints: Constraints) -> dict[str, Any]:
+def stated(constraints: Constraints) -> dict[str, object]:
     """Return the rules that restrict anything, by name."""
     return {
         name: value
@@ -67,20 +74,20 @@ def stated(constraints: Constraints) -> dict[str, Any]:
     }
 
 
-def _groups(name: str, groups: Any) -> tuple[tuple[Label, ...], ...] | None:
-    def items(value: Any) -> tuple[Any, ...]:
+def _groups(name: str, groups: object) -> tuple[tuple[Label, ...], ...] | None:
+    def items(value: object) -> tuple[object, ...]:
         if isinstance(value, str) or not isinstance(value, Iterable):
             raise InputError(f"{name} takes a list such as [('a', 'b')], not {groups!r}.")
         return tuple(value)
 
-    def label(value: Any) -> Label:
+    def label(value: object) -> Label:
         if isinstance(value, bool) or not isinstance(value, str | Integral):
             raise InputError(f"{name} takes label names or indices, not {value!r}.")
         return str(value) if isinstance(value, str) else int(value)
 
     if groups is None:
         return None
-    groups = items(groups)
-    if name == "implies" and any(isinstance(pair, Set) for pair in groups):
+    listed = items(groups)
+    if name == "implies" and any(isinstance(pair, Set) for pair in listed):
         raise InputError("implies takes ordered pairs such as ('a', 'b'), not sets.")
-    return tuple(tuple(map(label, items(group))) for group in groups) or None
+    return tuple(tuple(map(label, items(group))) for group in listed) or None

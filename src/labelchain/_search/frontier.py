@@ -1,5 +1,6 @@
-"""The nodes of many rows' trees at one level, as parallel arrays."""
+"""The nodes of many rows' trees at one level, and the children that each may have."""
 
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -16,48 +17,95 @@ class Frontier(NamedTuple):
     states: np.ndarray
     tallies: np.ndarray
 
-    @classmethod
-    def roots(cls, conditions: RowConditions) -> "Frontier":
-        n_rows = len(conditions.states)
-        return cls(np.arange(n_rows), np.zeros(n_rows), conditions.states, conditions.tallies)
-
     def take(self, nodes: np.ndarray) -> "Frontier":
         return Frontier(*(part[nodes] for part in self))
 
-    def allowed(self, conditions: RowConditions, level: int) -> np.ndarray:
-        """Tell which children (nodes, 2) meet the constraints."""
-        allowed = np.ones((len(self.rows), 2), bool)
-        if conditions.restricted:
-            fill_allowed(conditions.allowed_sets.rules, self.states, self.tallies, level, allowed)
-        return allowed
+
+class Branching(ABC):
+    """The shape of some rows' trees: a node at level j has `sizes[j]` children.
+
+    A child's code is its place among them: a label's value, or the number of a target's class.
+    """
+
+    conditions: RowConditions
+    sizes: list[int]
+
+    @abstractmethod
+    def under(self, conditions: RowConditions) -> "Branching":
+        """Return the same shape for other rows."""
+
+    @abstractmethod
+    def sets(self, codes: np.ndarray) -> np.ndarray:
+        """Turn whole paths (..., levels) into sets (..., labels)."""
+
+    @abstractmethod
+    def codes(self, sets: np.ndarray) -> np.ndarray:
+        """Turn sets into paths."""
+
+    @abstractmethod
+    def allowed(self, frontier: Frontier, level: int) -> np.ndarray:
+        """Tell which children (nodes, children) meet the conditions."""
+
+    @abstractmethod
+    def roots(self) -> Frontier:
+        """Return one node a row, with no prefix."""
 
     def descend(
-        self, conditions: RowConditions, level: int, chosen: np.ndarray, scores: np.ndarray
-    ) -> "Frontier":
-        """Return the `chosen` children, each numbered 2 * node + value; `scores` is (nodes, 2)."""
-        children = self.take(chosen >> 1)._replace(scores=scores.ravel()[chosen])
-        if conditions.restricted:
-            assign_all(
-                conditions.allowed_sets.rules, children.states, children.tallies, level, chosen & 1
-            )
-        else:
-            children.states[:, level] = chosen & 1
+        self, frontier: Frontier, level: int, chosen: np.ndarray, scores: np.ndarray
+    ) -> Frontier:
+        """Return the children that are `chosen` from the flattened `scores` (nodes, children)."""
+        parents = chosen // self.sizes[level]
+        rows, _, states, tallies = frontier
+        states, tallies = states.take(parents, axis=0), tallies.take(parents, axis=0)
+        children = Frontier(rows[parents], scores.ravel()[chosen], states, tallies)
+        self._assign(children, level, chosen - self.sizes[level] * parents)
         return children
 
+    def _assign(self, nodes: Frontier, level: int, codes: np.ndarray) -> None:
+        nodes.states[:, level] = codes
 
-def rank_in_rows(rows: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sort by row and falling score, stably; also return each sorted entry's place in its row."""
-    order = np.lexsort((-scores, rows))
-    return order, np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
+
+class LabelBranching(Branching):
+    """Two children a node, under constraints. A path is its own set."""
+
+    def __init__(self, conditions: RowConditions) -> None:
+        self.conditions, self.sizes = conditions, [2] * conditions.allowed_sets.n_labels
+
+    def under(self, conditions: RowConditions) -> "LabelBranching":
+        return LabelBranching(conditions)
+
+    def sets(self, codes: np.ndarray) -> np.ndarray:
+        return codes
+
+    def codes(self, sets: np.ndarray) -> np.ndarray:
+        return sets
+
+    def allowed(self, frontier: Frontier, level: int) -> np.ndarray:
+        allowed = np.empty((len(frontier.rows), 2), bool)
+        rules = self.conditions.allowed_sets.rules
+        fill_allowed(rules, frontier.states, frontier.tallies, level, allowed)
+        return allowed
+
+    def roots(self) -> Frontier:
+        _, states, tallies, _ = self.conditions
+        return Frontier(np.arange(len(states)), np.zeros(len(states)), states, tallies)
+
+    def _assign(self, nodes: Frontier, level: int, codes: np.ndarray) -> None:
+        """Under constraints, a value also sets the later labels that it forces."""
+        if self.conditions.restricted:
+            rules = self.conditions.allowed_sets.rules
+            assign_all(rules, nodes.states, nodes.tallies, level, codes)
+        else:
+            super()._assign(nodes, level, codes)
 
 
 def list_allowed(allowed_sets: AllowedSets, most: int) -> np.ndarray | None:
     """Return the allowed sets in ascending order, or None if a level has over `most` prefixes."""
-    conditions = allowed_sets.conditions(1)
-    frontier = Frontier.roots(conditions)
+    branching = LabelBranching(allowed_sets.conditions(1))
+    frontier = branching.roots()
     for level in range(allowed_sets.n_labels):
-        allowed = frontier.allowed(conditions, level)
+        allowed = branching.allowed(frontier, level)
         if allowed.sum() > most:
             return None
-        frontier = frontier.descend(conditions, level, np.flatnonzero(allowed), allowed)
+        frontier = branching.descend(frontier, level, np.flatnonzero(allowed), allowed)
     return frontier.states

@@ -32,7 +32,7 @@ for _kind in _KINDS:
 _EXAMPLES = "exact, exact:100000, greedy, exhaustive, epsilon:0.25, beam:3, mc:50 or emc:50"
 
 
-def as_strategy(inference: Any) -> Strategy:
+def as_strategy(inference: object) -> Strategy:
     """Accept a strategy, its string, or None for `Exact()`."""
     if inference is None or isinstance(inference, str):
         return _parse("exact" if inference is None else inference)

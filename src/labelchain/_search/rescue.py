@@ -35,7 +35,8 @@ def escape_dead_ends(trees: ProbabilityTrees, leaves: Leaves) -> None:
     for row in rows:
         tree = trees.take(np.array([row]))
         state = tree.conditions.states[0]
-        off, on = tree.steps_along((state == 1).astype(np.int8)).T
+        first, fewest = np.zeros(1, int), (state == 1).astype(np.int8)[None]
+        off, on = np.vstack([tree.steps(level, first, fewest) for level in range(len(state))]).T
         member = tree.conditions.allowed_sets.any_member(state, gains=on - off)
         if member is None:
             raise Unsatisfiable(int(row))

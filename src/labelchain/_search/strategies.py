@@ -88,7 +88,20 @@ class Exact(Strategy):
     """Branch and bound: the most probable label set, proved, within `max_nodes` nodes a row.
 
     A row that needs more gets the best set found by a beam and single-label flips, and is not
-    marked `optimal`. None means 1,000,000 nodes for linear links and 20,000 for others.
+    marked `optimal`.
+
+    Parameters
+    ----------
+    max_nodes : int, optional
+        None means 1,000,000 for linear links and 20,000 for others.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 1], [1, 0], [1, 1]] * 5
+    >>> chain = lc.ProbabilisticClassifierChain(inference=lc.Exact())
+    >>> chain.fit(X, Y).predict([[3]]).tolist()
+    [[1, 1]]
     """
 
     name = "exact"
@@ -117,7 +130,16 @@ class Exact(Strategy):
 
 @dataclass(frozen=True)
 class Greedy(Strategy):
-    """Take the likelier value of each label in turn, as scikit-learn's chain does."""
+    """Take the likelier value of each label in turn, as scikit-learn's chain does.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 1], [1, 0], [1, 1]] * 5
+    >>> chain = lc.ProbabilisticClassifierChain(inference=lc.Greedy())
+    >>> chain.fit(X, Y).predict([[3]]).tolist()
+    [[1, 1]]
+    """
 
     name = "greedy"
 
@@ -130,7 +152,16 @@ class Greedy(Strategy):
 
 @dataclass(frozen=True)
 class Exhaustive(Strategy):
-    """Score all 2^m label sets. It takes at most 25 labels, or 16 with non-linear links."""
+    """Score all 2^m label sets. It takes at most 25 labels, or 16 with non-linear links.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 1], [1, 0], [1, 1]] * 5
+    >>> chain = lc.ProbabilisticClassifierChain(inference=lc.Exhaustive())
+    >>> chain.fit(X, Y).predict([[3]]).tolist()
+    [[1, 1]]
+    """
 
     name = "exhaustive"
 
@@ -152,7 +183,21 @@ class EpsilonApproximate(Strategy):
     """Best-first search of the nodes whose probability is at least `epsilon`.
 
     If no leaf is that probable, the nodes where the search ended are finished greedily.
-    `max_nodes` works as in `Exact`.
+
+    Parameters
+    ----------
+    epsilon : float
+        From 0, which is exact, to 1. From 0.5 on, the answer is that of `Greedy`.
+    max_nodes : int, optional
+        As in `Exact`.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 1], [1, 0], [1, 1]] * 5
+    >>> chain = lc.ProbabilisticClassifierChain(inference=lc.EpsilonApproximate(0.25))
+    >>> chain.fit(X, Y).predict([[3]]).tolist()
+    [[1, 1]]
     """
 
     name = "epsilon"
@@ -174,6 +219,7 @@ class EpsilonApproximate(Strategy):
     def _walk(self, trees: ProbabilityTrees, request: SearchRequest) -> Leaves:
         budget = self.max_nodes or request.costs.default_nodes
         leaves, exhausted = trees.best_first(self.epsilon, budget)
+        leaves.unexplored[exhausted] = 0
         improve(trees, leaves, exhausted)
         return leaves
 
@@ -184,7 +230,21 @@ class EpsilonApproximate(Strategy):
 
 @dataclass(frozen=True)
 class Beam(Strategy):
-    """Keep the `width` likeliest prefixes at each level."""
+    """Keep the `width` likeliest prefixes at each level.
+
+    Parameters
+    ----------
+    width : int
+        A width of 1 is `Greedy`.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 1], [1, 0], [1, 1]] * 5
+    >>> chain = lc.ProbabilisticClassifierChain(inference=lc.Beam(3))
+    >>> chain.fit(X, Y).predict([[3]]).tolist()
+    [[1, 1]]
+    """
 
     name = "beam"
     width: int
@@ -216,20 +276,35 @@ class _Sampler(Strategy):
         return Effort(self.n_samples * request.n_labels, self.n_samples)
 
     def _walk(self, trees: ProbabilityTrees, request: SearchRequest) -> Leaves:
-        draws = trees.draw(self.n_samples, row_seeds(request.seed, request.first_row, trees.n_rows))
-        counts = count_copies(draws.sets)
+        seeds = row_seeds(request.seed, request.first_row, trees.n_rows)
+        sets, log_proba = trees.draw(self.n_samples, seeds)
+        counts = count_copies(sets)
         rows = np.arange(trees.n_rows)[:, None]
-        winner = self._merit(counts, draws.log_proba).argmax(axis=1)[:, None]
+        winner = self._merit(counts, log_proba).argmax(axis=1)[:, None]
         # No set that was never drawn can have more than the mass that the drawn ones leave.
-        undrawn = 1 - (np.exp(draws.log_proba) * (counts > 0)).sum(axis=1)
-        rivals = np.maximum(draws.log_proba.max(axis=1), np.log(np.maximum(undrawn, 0) + 1e-9))
-        nodes = np.full(trees.n_rows, self.n_samples * trees.n_levels)
-        return Leaves(draws.sets[rows, winner], draws.log_proba[rows, winner], nodes, rivals)
+        undrawn = 1 - (np.exp(log_proba) * (counts > 0)).sum(axis=1)
+        rivals = np.maximum(log_proba.max(axis=1), np.log(np.maximum(undrawn, 0) + 1e-9))
+        nodes = np.full(trees.n_rows, self.n_samples * len(trees.branching.sizes))
+        return Leaves(sets[rows, winner], log_proba[rows, winner], nodes, rivals)
 
 
 @dataclass(frozen=True)
 class MonteCarlo(_Sampler):
-    """Draw `n_samples` label sets, and return the most frequent."""
+    """Draw `n_samples` label sets, and return the most frequent.
+
+    Parameters
+    ----------
+    n_samples : int
+        Draws for each row.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 1], [1, 0], [1, 1]] * 5
+    >>> chain = lc.ProbabilisticClassifierChain(inference=lc.MonteCarlo(50))
+    >>> chain.fit(X, Y).predict([[3]]).tolist()
+    [[1, 1]]
+    """
 
     name = "mc"
 
@@ -239,7 +314,21 @@ class MonteCarlo(_Sampler):
 
 @dataclass(frozen=True)
 class EfficientMonteCarlo(_Sampler):
-    """Draw `n_samples` label sets, and return the most probable."""
+    """Draw `n_samples` label sets, and return the most probable.
+
+    Parameters
+    ----------
+    n_samples : int
+        Draws for each row.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 1], [1, 0], [1, 1]] * 5
+    >>> chain = lc.ProbabilisticClassifierChain(inference=lc.EfficientMonteCarlo(50))
+    >>> chain.fit(X, Y).predict([[3]]).tolist()
+    [[1, 1]]
+    """
 
     name = "emc"
 

@@ -1,12 +1,12 @@
 """What a back end offers: the probability trees of a block of rows, and walks over them."""
 
-from abc import abstractmethod
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from labelchain._search.allowed import RowConditions
-from labelchain._search.sets import count_copies
+from labelchain._search.frontier import Branching, Frontier
+from labelchain._search.sets import all_sets, count_copies
 from labelchain._search.sums import Sums, Thinned, full_listing
 
 NO_SET = -1
@@ -43,20 +43,6 @@ class Leaves(NamedTuple):
             part[rows] = replacement
 
 
-class Draws(NamedTuple):
-    """Sampled leaves: `sets` (rows, samples, labels), and two arrays (rows, samples).
-
-    Under constraints a walk takes forced turns. `log_weight` sums their log-probabilities, which
-    makes it the importance weight; it is -inf after a dead end. `marginals` (rows, labels) is the
-    mean of each label's probability along the walks or, with weights, of its value.
-    """
-
-    sets: np.ndarray
-    log_proba: np.ndarray
-    log_weight: np.ndarray
-    marginals: np.ndarray
-
-
 class ProbabilityTrees(Protocol):
     """One tree a row, restricted to `conditions`. Labels are in chain order.
 
@@ -67,22 +53,16 @@ class ProbabilityTrees(Protocol):
     n_rows: int
     n_labels: int
     conditions: RowConditions
-
-    @property
-    def n_levels(self) -> int:
-        return self.n_labels
+    branching: Branching
 
     def take(self, rows: np.ndarray) -> Self:
         """Return the trees of some rows."""
 
+    def steps(self, level: int, rows: np.ndarray, prefixes: np.ndarray) -> np.ndarray:
+        """Return the log-probability of each child, given each prefix: (len(rows), children)."""
+
     def score(self, sets: np.ndarray) -> np.ndarray:
         """Return log-probabilities of sets (rows or 1, sets, labels), allowed or not."""
-
-    def score_all(self) -> np.ndarray:
-        """Return log-probabilities of all 2^m sets in ascending order, allowed or not."""
-
-    def steps_along(self, path: np.ndarray) -> np.ndarray:
-        """For the first row, return log P(0) and log P(1) of each label along one whole path."""
 
     def greedy(self) -> Leaves:
         """Take the likelier allowed child at each level."""
@@ -96,11 +76,32 @@ class ProbabilityTrees(Protocol):
     def best_first(self, epsilon: float, max_nodes: int) -> tuple[Leaves, np.ndarray]:
         """Run the epsilon-approximate search; also tell which rows ran out of nodes."""
 
-    def draw(self, n_samples: int, seeds: np.ndarray) -> Draws:
-        """Walk down at random, from one uint64 seed a row."""
+    def draw(self, n_samples: int, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Draw sets (rows, samples, labels) with no conditions; also return log-probabilities."""
 
     def climb(self, sets: np.ndarray) -> np.ndarray:
         """Improve allowed sets (rows, sets, labels) in place by flips; return log-probabilities."""
+
+    def estimate(self, n_samples: int, seed: np.uint64, by_size: bool) -> Sums:
+        """Estimate the sums with no conditions, at least as well as `n_samples` draws do."""
+
+    def thinned(self, log_resolution: np.ndarray, width: int, seeds: np.ndarray) -> Thinned:
+        """Return up to `width` weighted sets a row that meet the conditions.
+
+        Nodes that hold less than 1 / resolution of a level's mass need not all be kept.
+        """
+
+    def children(self, frontier: Frontier, level: int) -> np.ndarray:
+        """Return the scores of the nodes' children, with -inf for those that are not allowed."""
+        steps = self.steps(level, frontier.rows, frontier.states)
+        scores = np.add(frontier.scores[:, None], steps, order="C")
+        if self.conditions.restricted:
+            scores[~self.branching.allowed(frontier, level)] = -np.inf
+        return scores
+
+    def score_all(self) -> np.ndarray:
+        """Return log-probabilities of all 2^m sets in ascending order, allowed or not."""
+        return self.score(all_sets(self.n_labels)[None])
 
     def sum_all(self, by_size: bool) -> Sums:
         """Sum over every set that meets the conditions, which have no `seen`."""
@@ -109,51 +110,6 @@ class ProbabilityTrees(Protocol):
             allowed = self.conditions.allowed_sets.mask & listing.agreeing(self.conditions.states)
             scores[~allowed] = -np.inf
         return listing.sums(scores, by_size)
-
-    def estimate(self, n_samples: int, seed: np.uint64, by_size: bool) -> Sums:
-        """Estimate the sums with no conditions, at least as well as `n_samples` draws do."""
-        draws = self.draw(n_samples, np.full(self.n_rows, seed))
-        return _as_thinned(draws).sums(by_size)._replace(marginals=draws.marginals)
-
-    def thinned(self, log_resolution: np.ndarray, width: int, seeds: np.ndarray) -> Thinned:
-        """Return up to `width` weighted sets a row that meet the conditions.
-
-        Nodes that hold less than 1 / resolution of a level's mass need not all be kept.
-        """
-        return _as_thinned(self.draw(width, seeds))
-
-
-class LevelledTrees(ProbabilityTrees):
-    """A back end that takes all rows down together, and so cannot search depth first."""
-
-    @abstractmethod
-    def _keep_above(self, bounds: np.ndarray, k: int, max_nodes: int) -> Leaves:
-        """Return the k best leaves under the prefixes that are above their row's bound."""
-
-    def greedy(self) -> Leaves:
-        return self.beam(1, 1)
-
-    def branch_and_bound(self, k: int, max_nodes: int, prune: bool = True) -> Leaves:
-        """A beam gives a bound; a second pass keeps every prefix above it."""
-        if not prune:
-            return self._keep_above(np.full(self.n_rows, -np.inf), k, max_nodes)
-        leaves = self.beam(k, k)
-        rows = np.flatnonzero(~leaves.optimal)
-        if len(rows):
-            first = leaves.take(rows)
-            second = self.take(rows)._keep_above(first.log_proba[:, -1], k, max_nodes)
-            sets = np.concatenate([first.sets, second.sets], axis=1)
-            best = best_distinct(sets, np.hstack([first.log_proba, second.log_proba]), k)
-            unexplored = np.maximum(second.unexplored, best[1][:, -1])
-            leaves.put(rows, Leaves(*best, first.nodes + second.nodes, unexplored))
-        return leaves
-
-
-def _as_thinned(draws: Draws) -> Thinned:
-    n_rows, n_samples = draws.log_weight.shape
-    log_cut, families = -np.log(n_samples), np.tile(np.arange(n_samples), (n_rows, 1))
-    sets = np.ascontiguousarray(draws.sets)
-    return Thinned(sets, draws.log_weight + log_cut, families, np.full(n_rows, log_cut))
 
 
 def best_distinct(sets: np.ndarray, log_proba: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

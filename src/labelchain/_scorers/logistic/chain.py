@@ -1,7 +1,7 @@
 """Fitting all the logistic links of a chain, each with the C that suits it."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -110,7 +110,7 @@ def _tune(
     groups: list[LaneGroup],
     held_out: list[np.ndarray],
     n_threads: int,
-) -> Any:
+) -> np.ndarray:
     """Return each link's place in the grid. Of equal scores, the smallest C wins."""
     n_labels = sum(group.n_links for group in groups)
     if not held_out:

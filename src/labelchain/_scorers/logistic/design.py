@@ -1,13 +1,13 @@
 """The one design matrix [X, Y] that all logistic links of a chain are trained on."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from labelchain._base.errors import InputError
 from labelchain._base.outliers import outlying_cells
+from labelchain._base.types import Matrix, Sparse
 from labelchain._scorers.logistic.axes import Axes, fit_axes
 
 # A scattered entry costs as much as several dense ones.
@@ -73,13 +73,13 @@ class Design:
 
 
 def build_design(
-    X: Any, labels: np.ndarray, weight: np.ndarray, order: np.ndarray, *, turn: bool = True
+    X: Matrix, labels: np.ndarray, weight: np.ndarray, order: np.ndarray, *, turn: bool = True
 ) -> Design:
     """Lay X and the labels side by side, with rows in `order`. No other copy of X is kept.
 
     Without `turn`, each column of the design is one column of X.
     """
-    values = X.data if sparse.issparse(X) else X
+    values = X if isinstance(X, np.ndarray) else X.data
     largest = max(float(values.max()), -float(values.min())) if values.size else 0.0
     if largest > _LARGEST_VALUE:
         raise InputError(f"X has values beyond ±{_LARGEST_VALUE:g}; scale its columns first.")
@@ -114,7 +114,7 @@ def build_design(
     )
 
 
-def _without_empty_columns(X: Any) -> tuple[sparse.csr_array, np.ndarray]:
+def _without_empty_columns(X: Matrix) -> tuple[sparse.csr_array, np.ndarray]:
     """Hashed features are mostly empty columns, which would each cost the solver a row."""
     X = sparse.csr_array(X, dtype=np.float64)
     if not X.has_canonical_format:
@@ -143,7 +143,7 @@ def _large_columns(X: sparse.csr_array) -> np.ndarray:
     return large & (sizes > _LARGE_VALUE)
 
 
-def _scattered(X: sparse.csr_array, share: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+def _scattered(X: Sparse, share: np.ndarray) -> tuple[Sparse, np.ndarray, np.ndarray]:
     # Only a column with no zeros can be centred for free, and only such a column needs it.
     full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
     centre = np.where(full, share @ X, 0)

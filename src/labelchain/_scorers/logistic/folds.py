@@ -1,7 +1,7 @@
 """Logistic regressions on inner folds, for their out-of-fold logits."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ _LEAST_GAIN = 1e-3
 _LARGE_DESIGN = 500_000
 
 # Adjusts a fold's problem and starting weights in place; returns each weight's share of C.
-Prior = Callable[[DesignRows, Problem, np.ndarray], Any]
+Prior = Callable[[DesignRows, Problem, np.ndarray], np.ndarray | float]
 
 
 class FoldFits(NamedTuple):

@@ -4,11 +4,12 @@ Each lane minimises  sum_i weight_i * logloss(target_i, D_i w) + sum_k penalty_k
 over the columns that its `mask` leaves open. With penalty 1/C this is scikit-learn's objective.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from labelchain._base.jit import inner_kernel, kernel
+from labelchain._base.vectors import Vector, aligned_zeros
 from labelchain._scorers.logistic.lanes import (
     WIDTH,
     any_less,
@@ -65,9 +66,7 @@ class Workspace(NamedTuple):
 
 def new_table(n_rows: int) -> np.ndarray:
     """Return a zeroed table whose rows each fill one cache line."""
-    memory = np.zeros((n_rows + 1) * WIDTH, np.float32)
-    start = -memory.ctypes.data % 64 // memory.itemsize
-    return memory[start : start + n_rows * WIDTH].reshape(n_rows, WIDTH)
+    return aligned_zeros(n_rows, WIDTH, np.float32)
 
 
 def new_workspace(n_rows: int, n_columns: int) -> Workspace:
@@ -76,7 +75,7 @@ def new_workspace(n_rows: int, n_columns: int) -> Workspace:
 
 
 @inner_kernel
-def _error(target: Any, logit: Any) -> tuple[Any, Any]:
+def _error(target: Vector, logit: Vector) -> tuple[Vector, Vector]:
     """Return target - probability, and the slope. Near 1, float32 would round the error away."""
     sign = target * 2 - 1
     miss, slope = sigmoid(0 - sign * logit)
@@ -84,7 +83,7 @@ def _error(target: Any, logit: Any) -> tuple[Any, Any]:
 
 
 @inner_kernel
-def _far_rows_move(problem: Problem, work: Workspace) -> Any:
+def _far_rows_move(problem: Problem, work: Workspace) -> Vector:
     """Return 1 in the lanes where the step moves the logit of a far row that is not yet certain.
 
     Such a row bends the objective so much that a step promises almost nothing, until the row is
@@ -98,7 +97,7 @@ def _far_rows_move(problem: Problem, work: Workspace) -> Any:
 
 
 @inner_kernel
-def _linearise(rows: DesignRows, problem: Problem, weights: np.ndarray, work: Workspace) -> Any:
+def _linearise(rows: DesignRows, problem: Problem, weights: np.ndarray, work: Workspace) -> Vector:
     """Fill in the negative gradient and the preconditioner; return a floor on the objective."""
     floor = broadcast(0)
     for row in range(len(work.logit)):
@@ -129,7 +128,7 @@ def _linearise(rows: DesignRows, problem: Problem, weights: np.ndarray, work: Wo
 
 
 @inner_kernel
-def _precondition(work: Workspace) -> Any:
+def _precondition(work: Workspace) -> Vector:
     """Apply the preconditioner to the residual, and return their inner product."""
     last = len(work.residual) - 1
     at_intercept = load(work.residual, last)
@@ -151,9 +150,9 @@ def _newton_step(
     problem: Problem,
     work: Workspace,
     share: float,
-    negligible: Any,
+    negligible: Vector,
     stop: np.ndarray,
-) -> Any:
+) -> Vector:
     """Solve for the step by conjugate gradients; return the fall that the model predicts."""
     n_columns = len(work.step)
     gain = previous = broadcast(0)
@@ -189,8 +188,8 @@ def _newton_step(
 
 @inner_kernel
 def _line_search(
-    problem: Problem, weights: np.ndarray, work: Workspace, gain: Any, negligible: Any
-) -> Any:
+    problem: Problem, weights: np.ndarray, work: Workspace, gain: Vector, negligible: Vector
+) -> Vector:
     """Find where the slope along the step nearly vanishes. `by_row` holds D @ step."""
     penalty_slope = penalty_bend = broadcast(0)
     for column in range(len(weights)):

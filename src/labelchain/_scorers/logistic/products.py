@@ -4,7 +4,7 @@ A table of weights has one row for each design column, then one for the intercep
 for each link. Rows are taken TILE at a time, so that each weight is loaded once for all four.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -70,7 +70,7 @@ def _add_tile(
 
 
 @inner_kernel
-def _power(value: Any, squared: bool) -> Any:
+def _power(value: float, squared: bool) -> float:
     return value * value if squared else value
 
 

@@ -1,10 +1,13 @@
 """The compiled K-way back end, for softmax links that are linear in the earlier classes."""
 
+from functools import partial
+
 import numpy as np
 
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.layout import Layout
 from labelchain._base.threads import stop_flag
+from labelchain._base.types import Table
 from labelchain._search.allowed import RowConditions
 from labelchain._search.classes.kernels import fill_best, fill_steps, fill_sure_modes
 from labelchain._search.classes.trees import ClassTrees
@@ -12,30 +15,19 @@ from labelchain._search.trees import Leaves
 
 
 class CompiledClassTrees(ClassTrees):
-    """`logits` is (rows, slots), and `coupling` (slots, slots)."""
+    """`logits` (rows, slots) stand for X, and `coupling` is (slots, slots)."""
 
     def __init__(
         self, layout: Layout, coupling: np.ndarray, logits: np.ndarray, conditions: RowConditions
     ) -> None:
-        super().__init__(layout, conditions)
-        self._coupling, self._logits = coupling, logits
-
-    def take(self, rows: np.ndarray) -> "CompiledClassTrees":
-        conditions = self.conditions.take(rows)
-        return CompiledClassTrees(self.layout, self._coupling, self._logits[rows], conditions)
-
-    def steps(self, level: int, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        out = np.empty((len(rows), self.layout.sizes[level]))
-        fill_steps(self._logits, self._coupling, self.layout.starts, level, rows, codes, out)
-        return out
+        super().__init__(layout, partial(_steps, layout, coupling), logits, conditions)
+        self._coupling = coupling
 
     def mode_codes(self, max_nodes: int) -> tuple[np.ndarray, np.ndarray]:
-        codes, proved = (
-            np.empty((self.n_rows, self.n_levels), np.int32),
-            np.zeros(self.n_rows, bool),
-        )
-        if self._allowed is None:
-            fill_sure_modes(self._logits, self._coupling, self.layout.starts, codes, proved)
+        codes = np.empty((self.n_rows, len(self.layout)), np.int32)
+        proved = np.zeros(self.n_rows, bool)
+        if not self.conditions.restricted:
+            fill_sure_modes(self._X, self._coupling, self.layout.starts, codes, proved)
         if (rows := np.flatnonzero(~proved)).size:
             found, log_proba, _, unexplored = self._best(rows, 1, max_nodes, True)
             codes[rows], proved[rows] = found[:, 0], log_proba[:, 0] >= unexplored
@@ -52,10 +44,11 @@ class CompiledClassTrees(ClassTrees):
     def _best(
         self, rows: np.ndarray | slice, k: int, max_nodes: int, prune: bool
     ) -> tuple[np.ndarray, ...]:
-        logits = self._logits[rows]
-        allowed = np.zeros((0, 0), bool) if self._allowed is None else self._allowed[rows]
+        logits = self._X[rows]
+        allowed = self.branching.open_slots
+        allowed = allowed[rows] if len(allowed) else allowed
         found = (
-            np.full((len(logits), k, self.n_levels), UNKNOWN, np.int32),
+            np.full((len(logits), k, len(self.layout)), UNKNOWN, np.int32),
             np.full((len(logits), k), -np.inf),
             np.empty(len(logits), np.int64),
             np.empty(len(logits)),
@@ -63,3 +56,11 @@ class CompiledClassTrees(ClassTrees):
         model = logits, self._coupling, self.layout.starts, np.ascontiguousarray(allowed)
         fill_best(*model, max_nodes, prune, *found, stop_flag())
         return found
+
+
+def _steps(
+    layout: Layout, coupling: np.ndarray, X: Table, level: int, rows: np.ndarray, codes: np.ndarray
+) -> np.ndarray:
+    out = np.empty((len(rows), layout.sizes[level]))
+    fill_steps(X, coupling, layout.starts, level, rows, codes, out)
+    return out

@@ -7,7 +7,6 @@ import numpy as np
 from labelchain._base.jit import inner_kernel, kernel
 from labelchain._search.kernels.heap import pop, push
 from labelchain._search.kernels.numerics import exp
-from labelchain._search.kernels.thinning import thin
 
 
 @inner_kernel
@@ -142,20 +141,3 @@ def fill_best(
                 for step in range(n_levels):
                     codes[row, place, step] = path[step]
         nodes[row], unexplored[row] = n_nodes, unseen
-
-
-@kernel
-def thin_rows(
-    scores: np.ndarray,
-    ends: np.ndarray,
-    log_resolution: np.ndarray,
-    width: int,
-    numbers: np.ndarray,
-    chances: np.ndarray,
-    cuts: np.ndarray,
-) -> None:
-    """Thin each row's stretch of the log-weights."""
-    for row in range(len(cuts)):
-        first, end = ends[row], ends[row + 1]
-        own = scores[first:end]
-        cuts[row] = thin(own, log_resolution[row], width, numbers[row], chances[first:end])

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import logit
 
 from labelchain._base.jit import inner_kernel, lean_kernel
+from labelchain._base.vectors import aligned_zeros
 from labelchain._search.kernels.octets import (
     DEAD_LOGIT,
     WIDTH,
@@ -49,13 +50,13 @@ def logistic_noise(seed: int, n_samples: int) -> np.ndarray:
 def walk_shifts(coupling: np.ndarray) -> np.ndarray:
     """Pad each row to whole octets, with -inf for the labels that its own label has passed."""
     n_labels = len(coupling)
-    shifts = _aligned(n_labels, n_labels // WIDTH * WIDTH + WIDTH)
+    shifts = aligned_zeros(n_labels, n_labels // WIDTH * WIDTH + WIDTH, float)
     shifts[:, :n_labels] = coupling
     shifts[:, n_labels:] = shifts[np.tri(n_labels, shifts.shape[1], dtype=np.bool_)] = -np.inf
     return shifts
 
 
-class Scratch(NamedTuple):
+class WalkRoom(NamedTuple):
     """Logits for each depth, a stack of children, the positives so far, and running sums."""
 
     logits: np.ndarray
@@ -67,18 +68,12 @@ class Scratch(NamedTuple):
     sums: np.ndarray
 
     @classmethod
-    def of(cls, shifts: np.ndarray, n_samples: int) -> "Scratch":
+    def of(cls, shifts: np.ndarray, n_samples: int) -> "WalkRoom":
         n_labels, width = shifts.shape
-        room, rows = 2 * min(n_samples, n_labels**2) + 2 * WIDTH, _aligned(n_labels + 3, width)
+        room = 2 * min(n_samples, n_labels**2) + 2 * WIDTH
+        rows = aligned_zeros(n_labels + 3, width, float)
         stack = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
         return cls(rows[2:], *stack, np.empty(n_labels, np.int64), rows[1], rows[0])
-
-
-def _aligned(n_rows: int, width: int) -> np.ndarray:
-    """An octet that straddles two cache lines takes twice as long to move."""
-    room = np.empty(n_rows * width + WIDTH)
-    start = -room.ctypes.data // room.itemsize % WIDTH
-    return room[start : start + n_rows * width].reshape(n_rows, width)
 
 
 @inner_kernel
@@ -134,7 +129,7 @@ def fill_sums(
     n_samples: int,
     seed: np.uint64,
     noise: np.ndarray,
-    scratch: Scratch,
+    scratch: WalkRoom,
     marginals: np.ndarray,
     by_size: np.ndarray,
     empty: np.ndarray,

@@ -4,18 +4,11 @@ Each random number is a hash of the row's seed, the sample and the level, so dra
 on threads, block sizes or the back end.
 """
 
-import math
-
 import numpy as np
 
 from labelchain._base.jit import inner_kernel, kernel
-from labelchain._search.kernels.numerics import (
-    add_row_in_place,
-    log_probabilities,
-    path_log_proba,
-    sigmoid,
-)
-from labelchain._search.kernels.steps import Rules, allows, assign, copy
+from labelchain._search.kernels.numerics import add_row_in_place, path_log_proba, sigmoid
+from labelchain._search.kernels.steps import copy
 
 
 @inner_kernel
@@ -55,64 +48,24 @@ def uniforms(seeds: np.ndarray, n_samples: int, level: int) -> np.ndarray:
 def fill_draws(
     base: np.ndarray,
     coupling: np.ndarray,
-    restricted: bool,
-    rules: Rules,
-    starts: np.ndarray,
-    start_tallies: np.ndarray,
     seeds: np.ndarray,
     sets: np.ndarray,
     log_proba: np.ndarray,
-    log_weight: np.ndarray,
-    marginals: np.ndarray,
     stop: np.ndarray,
 ) -> None:
-    """Fill the arrays of a `Draws`. `marginals` starts at zero."""
+    """Draw `sets` (rows, samples, labels), and write their log-probabilities."""
     n_rows, n_samples, n_labels = sets.shape
     logits = np.empty(n_labels)
-    tally = np.empty(start_tallies.shape[1], np.int64)
     for row in range(n_rows):
-        heaviest, total_weight, mean = -np.inf, 0.0, marginals[row]
         for sample in range(n_samples):
             if stop[0]:
                 return
-            state, weight = sets[row, sample], 0.0
+            labels = sets[row, sample]
             copy(base[row], logits)
-            copy(starts[row], state)
-            copy(start_tallies[row], tally)
             for level in range(n_labels):
                 number, logit = uniform(seeds[row], sample, level), logits[level]
-                # Most labels are far too unlikely for their number, which needs no exp to see.
-                value = 0 if logit < -4 and number > 0.018 else int(number < sigmoid(logit))
-                if restricted:
-                    may_be_off = allows(rules, state, tally, level, 0)
-                    may_be_on = allows(rules, state, tally, level, 1)
-                    if not (may_be_off or may_be_on):
-                        weight = -np.inf
-                        break
-                    if not (may_be_off and may_be_on):
-                        value = int(may_be_on)
-                        off, on = log_probabilities(logits[level])
-                        weight += on if value else off
-                    assign(rules, state, tally, level, value)
-                state[level] = value
-                if value:
+                # sigmoid(-4) is under 0.018, which settles most rare labels without an exp.
+                labels[level] = 0 if logit < -4 and number > 0.018 else number < sigmoid(logit)
+                if labels[level]:
                     add_row_in_place(logits, coupling[level], level, 1.0)
-            log_weight[row, sample] = weight
-            if weight == -np.inf:
-                state.fill(0)
-                log_proba[row, sample] = -np.inf
-                continue
-            log_proba[row, sample] = path_log_proba(logits, state)
-            # A running mean, with weights relative to the heaviest so that none underflows.
-            if weight > heaviest:
-                total_weight, heaviest = total_weight * math.exp(heaviest - weight), weight
-            share = math.exp(weight - heaviest) if restricted else 1.0
-            total_weight += share
-            share /= total_weight
-            # A weight depends on the draws, so then a label's chance cannot stand in for it.
-            if restricted:
-                for label in range(n_labels):
-                    mean[label] += share * (state[label] - mean[label])
-            else:
-                for label in range(n_labels):
-                    mean[label] += share * (sigmoid(logits[label]) - mean[label])
+            log_proba[row, sample] = path_log_proba(logits, labels)

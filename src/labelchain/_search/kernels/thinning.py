@@ -103,6 +103,23 @@ def thin(
     return log_cut
 
 
+@lean_kernel
+def thin_rows(
+    scores: np.ndarray,
+    ends: np.ndarray,
+    log_resolution: np.ndarray,
+    width: int,
+    numbers: np.ndarray,
+    chances: np.ndarray,
+    cuts: np.ndarray,
+) -> None:
+    """Thin each row's stretch of the log-weights."""
+    for row in range(len(cuts)):
+        first, end = ends[row], ends[row + 1]
+        own = scores[first:end]
+        cuts[row] = thin(own, log_resolution[row], width, numbers[row], chances[first:end])
+
+
 @inner_kernel
 def _fill_children(logits: np.ndarray, scores: np.ndarray, children: np.ndarray) -> None:
     for node in range(len(scores)):
@@ -123,7 +140,7 @@ def _boost(
         scores[node] += boosts[node]
 
 
-class Scratch(NamedTuple):
+class BeamRoom(NamedTuple):
     """Slots that the kept nodes own, and vectors over those nodes or their children."""
 
     logits: np.ndarray
@@ -134,7 +151,7 @@ class Scratch(NamedTuple):
     by_child: np.ndarray
 
     @classmethod
-    def of(cls, width: int, n_labels: int, tally_size: int) -> "Scratch":
+    def of(cls, width: int, n_labels: int, tally_size: int) -> "BeamRoom":
         return cls(
             # An odd row length spreads one level's logits over the whole cache.
             np.empty((width, n_labels | 1)),
@@ -157,7 +174,7 @@ def fill_thinned(
     slopes: np.ndarray,
     log_resolution: np.ndarray,
     seeds: np.ndarray,
-    scratch: Scratch,
+    scratch: BeamRoom,
     sets: np.ndarray,
     log_weight: np.ndarray,
     families: np.ndarray,
