@@ -1,7 +1,7 @@
 """Scaled Nyström features, which give linear links the reach of an RBF kernel."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import linalg, sparse
@@ -9,12 +9,14 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.seeds import fixed_seed
 from labelchain._base.state import damaged, stored, stored_as, stored_names, stored_vector
 from labelchain._base.threads import count_threads, run_each, single_threaded_blas
+from labelchain._base.types import Matrix, RandomState, State, TableLike
 
 _TUNING_ROWS, _BLOCK_ROWS = 1000, 512
 _RIDGES = (0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
@@ -35,6 +37,13 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
         lowest leave-one-out error on the landmarks, or the median if `fit` has no y.
     random_state : int or RandomState, optional
         Picks the landmarks. None is 0.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> X = [[0.0, 1.0], [1.0, 0.0], [2.0, 2.0], [3.0, 1.0]]
+    >>> lc.RbfFeatures(n_components=3).fit_transform(X).shape
+    (4, 3)
     """
 
     # Stored models name the class by this path, which outlives any move.
@@ -42,7 +51,7 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
 
     _stretch: np.ndarray
     _centre: np.ndarray
-    _landmarks: Any
+    _landmarks: Matrix
     _normalisation: np.ndarray
 
     def __init__(
@@ -50,15 +59,26 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
         n_components: int = 1000,
         *,
         gamma: float | Sequence[float] = (0.25, 0.5, 1.0, 2.0, 4.0),
-        random_state: Any = None,
+        random_state: RandomState = None,
     ) -> None:
         self.n_components = n_components
         self.gamma = gamma
         self.random_state = random_state
 
     @single_threaded_blas()
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the scale of each column, pick the landmarks, and choose gamma if y is given."""
+    def fit(self, X: TableLike, y: TableLike | None = None) -> Self:
+        """Learn the scale of each column, pick the landmarks, and choose gamma if y is given.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame of shape (n_rows, n_features)
+        y : array of shape (n_rows, n_labels) or (n_rows,), optional
+            Labels, with NaN where unknown, or one class a row.
+
+        Returns
+        -------
+        self
+        """
         n_components = check_count("n_components", self.n_components, 1, 20_000)
         grid = np.ravel(self.gamma)
         if grid.dtype.kind not in "iuf" or not grid.size or not ((grid > 0) & (grid < 1e9)).all():
@@ -87,8 +107,17 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
         self._normalisation = np.ascontiguousarray(nystroem.normalization_.T)
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
-        """Return one column a landmark."""
+    def transform(self, X: TableLike) -> np.ndarray:
+        """Map rows to features whose inner products approximate the kernel.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame of shape (n_rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_landmarks)
+        """
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
         features = np.empty((X.shape[0], len(self._normalisation)))
@@ -103,8 +132,14 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
             run_each(fill, range(0, X.shape[0], _BLOCK_ROWS), count_threads(None), brief=True)
         return features
 
-    def to_state(self) -> dict[str, Any]:
-        """Everything that `transform` needs, as arrays of numbers."""
+    def to_state(self) -> State:
+        """Return everything that `transform` needs, for the model file.
+
+        Returns
+        -------
+        dict
+            Numbers, arrays of numbers, and the column names.
+        """
         names = getattr(self, "feature_names_in_", None)
         return {
             "gamma": self.gamma_,
@@ -116,7 +151,18 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
         }
 
     @classmethod
-    def from_state(cls, state: Any) -> Self:
+    def from_state(cls, state: State) -> Self:
+        """Check a stored state, and rebuild the fitted features from it.
+
+        Parameters
+        ----------
+        state : dict
+            As `to_state` returns it.
+
+        Returns
+        -------
+        RbfFeatures
+        """
         features = cls()
         features.gamma_ = stored(state, "gamma", float)
         features._stretch = stored_vector(state, "stretch")
@@ -125,38 +171,36 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
         features._landmarks = stored(state, "landmarks", np.ndarray | sparse.csr_array)
         features._normalisation = stored(state, "normalisation", np.ndarray)
         count = features._landmarks.shape[0]
-        if (*features._landmarks.shape, *features._normalisation.shape) != (
-            count,
-            width,
-            count,
-            count,
-        ):
+        shapes = features._landmarks.shape, features._normalisation.shape
+        if shapes != ((count, width), (count, count)):
             raise damaged("landmarks")
         if state["names"] is not None:
             features.feature_names_in_ = np.array(stored_names(state, "names"), object)
         return features
 
-    def _scaled(self, X: Any) -> Any:
-        if sparse.issparse(X) and not self._centre.any():
-            return sparse.csr_array(X.multiply(self._stretch))
-        return ((X.toarray() if sparse.issparse(X) else X) - self._centre) * self._stretch
+    def _scaled(self, X: Matrix) -> Matrix:
+        if isinstance(X, np.ndarray):
+            return (X - self._centre) * self._stretch
+        if self._centre.any():
+            return self._scaled(X.toarray())
+        return sparse.csr_array(X.multiply(self._stretch))
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
 
-def _targets(y: Any) -> np.ndarray:
+def _targets(y: TableLike) -> np.ndarray:
     """Return y as centred columns, with 0 for an unknown label."""
-    y = np.asarray(y.toarray() if sparse.issparse(y) else y)
+    y = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
     columns = (y[:, None] == np.unique(y) if y.ndim == 1 else y).astype(np.float64)
     known = ~np.isnan(columns)
     mean = np.nansum(columns, axis=0) / np.maximum(known.sum(axis=0), 1)
     return np.where(known, columns - mean, 0)
 
 
-def _best_gamma(X: Any, targets: np.ndarray, grid: np.ndarray) -> float:
+def _best_gamma(X: Matrix, targets: np.ndarray, grid: np.ndarray) -> float:
     """Score each gamma by kernel ridge regression, whose leave-one-out error has a closed form."""
     distances = euclidean_distances(X, squared=True)
 

@@ -1,22 +1,24 @@
 """scikit-learn's forests and boosting, kept as plain arrays that any later version can load."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from labelchain._base.errors import InputError
-from labelchain._base.jit import kernel
 from labelchain._base.state import stored_as
+from labelchain._base.types import RandomState, State, TableLike
+from labelchain._scorers.trees.table import Tree, Walker, paired
 
 _LEAF = -1
-_DENSE_CELLS = 2**22
 
 
-class Nodes(NamedTuple):
+class StoredTrees(NamedTuple):
     """The nodes of all trees. `value` is a split's threshold, or what a leaf adds to the sum."""
 
     roots: np.ndarray
@@ -35,11 +37,11 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
 
     n_features_in_: int
 
-    def __init__(self, kind: str = "forest", random_state: Any = None) -> None:
+    def __init__(self, kind: str = "forest", random_state: RandomState = None) -> None:
         self.kind = kind
         self.random_state = random_state
 
-    def learner(self) -> Any:
+    def learner(self) -> BaseEstimator:
         """Return the scikit-learn estimator that grows the trees."""
         # Imported here because predicting does not need them.
         from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
@@ -54,7 +56,7 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
             random_state=self.random_state,
         )
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
         if (n_classes := int(np.max(y)) + 1) > 2:
             return self._adopt_classes(
                 [clone(self).fit(X, y == one, sample_weight) for one in range(n_classes)]
@@ -74,7 +76,7 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
             for name in ("children_left", "children_right", "feature", "threshold")
         )
         is_leaf, shift = left == _LEAF, np.repeat(roots, sizes)
-        nodes = Nodes(
+        nodes = StoredTrees(
             roots,
             np.where(is_leaf, _LEAF, left + shift),
             np.where(is_leaf, _LEAF, right + shift),
@@ -83,16 +85,16 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
         )
         return self._adopt(nodes, offset, fitted.n_features_in_)
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> State:
         if len(self.classes_) > 2:
             return {"by_class": self.by_class_}
         return {**self.nodes_._asdict(), "offset": self.offset_, "n_features": self.n_features_in_}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "TreeClassifier":
+    def from_state(cls, state: State) -> "TreeClassifier":
         if "by_class" in state:
             return cls()._adopt_classes(state["by_class"])
-        nodes = Nodes(*(state[name] for name in Nodes._fields))
+        nodes = StoredTrees(*(state[name] for name in StoredTrees._fields))
         return cls()._adopt(nodes, state["offset"], state["n_features"])
 
     def _adopt_classes(self, by_class: list["TreeClassifier"]) -> Self:
@@ -100,7 +102,7 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
         self.n_features_in_ = by_class[2].n_features_in_
         return self
 
-    def _adopt(self, nodes: Nodes, offset: float, n_features: int) -> Self:
+    def _adopt(self, nodes: StoredTrees, offset: float, n_features: int) -> Self:
         """Take on fitted trees, after making sure that no walk can loop or leave the arrays."""
         roots, left, right, feature = (np.array(part, np.int32) for part in nodes[:4])
         value, count = np.array(nodes.value, np.float64), len(left)
@@ -116,44 +118,31 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
             )
         ):
             raise InputError("The trees are malformed.")
-        self.nodes_, self.offset_ = Nodes(roots, left, right, feature, value), float(offset)
+        self.nodes_, self.offset_ = StoredTrees(roots, left, right, feature, value), float(offset)
         self.n_features_in_, self.classes_ = n_features, np.array([0, 1])
-        self._used, self._used_place = np.unique(feature, return_inverse=True)
+        self._walker = _walker(self.nodes_)
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: TableLike) -> np.ndarray:
         if len(self.classes_) > 2:
             votes = np.column_stack([one.predict_proba(X)[:, 1] for one in self.by_class_]) + 1e-12
             return votes / votes.sum(axis=1, keepdims=True)
-        X = validate_data(self, X, accept_sparse="csr", dtype=np.float32, reset=False)
-        X, sums = X[:, self._used], np.full(X.shape[0], self.offset_)
-        nodes, step = self.nodes_._replace(feature=self._used_place), _DENSE_CELLS // X.shape[1] + 1
-        for start in range(0, len(sums), step):
-            part = X[start : start + step]
-            part = part.toarray() if sparse.issparse(part) else part
-            _add_leaves(*nodes, np.ascontiguousarray(part), sums[start : start + step])
-        proba = sums / len(nodes.roots) if self.kind == "forest" else expit(sums)
+        cells = validate_data(self, X, accept_sparse="csr", dtype=np.float32, reset=False)
+        sums = self._walker.sums(cells, self.offset_)[:, 0]
+        proba = sums / len(self.nodes_.roots) if self.kind == "forest" else expit(sums)
         return np.column_stack([1 - proba, proba])
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
 
-@kernel
-def _add_leaves(
-    roots: np.ndarray,
-    left: np.ndarray,
-    right: np.ndarray,
-    feature: np.ndarray,
-    value: np.ndarray,
-    X: np.ndarray,
-    sums: np.ndarray,
-) -> None:
-    for root in roots:
-        for row in range(len(X)):
-            node = root
-            while left[node] != _LEAF:
-                node = left[node] if X[row, feature[node]] <= value[node] else right[node]
-            sums[row] += value[node]
+def _walker(trees: StoredTrees) -> Walker:
+    """Leaves stay in float64, so that the probabilities are scikit-learn's."""
+    old, left = paired(trees.roots, trees.left, trees.right)
+    (feature, used), value = pd.factorize(trees.feature[old], sort=True), trees.value[old]
+    adds = (trees.left[old] == _LEAF) & (value != 0)
+    entries = value[adds], np.zeros(adds.sum(), int), np.append(0, adds.cumsum())
+    values = sparse.csr_array(entries, (len(old), 1))
+    return Walker(Tree(feature, value, left, values, np.arange(len(trees.roots))), used)

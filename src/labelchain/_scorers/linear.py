@@ -1,20 +1,21 @@
 """The linear scorer: Z = X @ weights + intercept."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from labelchain._base.errors import InputError, NonFiniteLogits
 from labelchain._base.jit import kernel
 from labelchain._base.state import stored_as
+from labelchain._base.types import Matrix, TableLike
 from labelchain._features.coercion import as_numbers
 
 # Sums of thousands of such logits still fit a float64.
 LARGEST_LOGIT = 1e290
 
 
-def finite_weights(array: Any, name: str) -> np.ndarray:
+def finite_weights(array: ArrayLike, name: str) -> np.ndarray:
     """Return weights as kernels take them, or refuse them by name."""
     array = np.require(array, np.float64, ["C", "A", "W"])
     if array.size and not -LARGEST_LOGIT < array.min() <= array.max() < LARGEST_LOGIT:
@@ -37,16 +38,16 @@ class LinearScorer:
         if self.weights.ndim != 2 or self.weights.shape[1:] != self.intercept.shape:
             raise InputError("The links' weights do not form a chain.")
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return LinearScorer, (self.weights, self.intercept)
 
-    def prepare(self, X: Any) -> Any:
+    def prepare(self, X: TableLike) -> Matrix:
         return as_numbers(X)
 
-    def row_cost(self, X: Any) -> int:
+    def row_cost(self, X: Matrix) -> int:
         return X.shape[1] if isinstance(X, np.ndarray) else 1
 
-    def score(self, X: Any, rows: slice) -> np.ndarray:
+    def score(self, X: Matrix, rows: slice) -> np.ndarray:
         if X.shape[1] != len(self.weights):
             raise InputError(f"The links need {len(self.weights)} features, not {X.shape[1]}.")
         if isinstance(X, np.ndarray):

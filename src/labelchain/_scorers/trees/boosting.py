@@ -11,6 +11,7 @@ from labelchain._base.label_values import UNKNOWN
 from labelchain._base.seeds import SEED_RANGE
 from labelchain._base.state import stored_as
 from labelchain._base.threads import run_each, stop_flag
+from labelchain._base.types import Matrix
 from labelchain._scorers.task import FoldTask, Trained, log_loss
 from labelchain._scorers.trees.table import Tree, TreeTable
 
@@ -33,12 +34,12 @@ _SMOOTH = {"learning_rate": 0.1, "max_bin": 63, "extra_trees": True, "force_col_
 # Labels that follow rules need the very threshold, and several columns at once.
 _SHARP = {"learning_rate": 0.1, "max_bin": 255, "feature_fraction": 0.7, "force_col_wise": True}
 _WORDS = {"learning_rate": 0.2, "force_row_wise": True}
-# The number of rounds times the learning rate.
+# Rounds times the learning rate: a lower rate gets more rounds.
 _PATH = 10
-# The sharp settings cost more and blend worse, so their loss must be below this share.
+# The sharp settings cost more and blend worse, so they must cut the smooth ones' loss to this.
 _CLEARLY_LOWER = 0.85
 _FEWEST_POSITIVES, _MOST_COLUMNS, _PROBED_LABELS = 10, 5000, 3
-# In cells of X times labels. The commonest labels are boosted until this is spent.
+# A label costs the cells of X plus _CELLS_A_MODEL. The commonest are boosted, up to the budget.
 _BUDGET, _CELLS_A_MODEL, _FEWEST_LABELS = 15_000_000, 150_000, 8
 
 
@@ -49,13 +50,13 @@ class BoostedScorer:
 
     trees: TreeTable
 
-    def score(self, X: Any, rows: slice) -> np.ndarray:
+    def score(self, X: Matrix, rows: slice) -> np.ndarray:
         return self.trees.sums(X[rows])
 
 
-def train_boosting(X: Any, task: FoldTask) -> Trained | None:
+def train_boosting(X: Matrix, task: FoldTask) -> Trained | None:
     columns, n_cells = np.arange(X.shape[1]), X.size
-    if sparse.issparse(X):
+    if not isinstance(X, np.ndarray):
         counts = np.bincount(X.indices, minlength=X.shape[1])
         columns = np.sort(np.argsort(-counts, kind="stable")[:_MOST_COLUMNS])
         n_cells = 2 * counts[columns].sum() + 100 * len(columns)
@@ -82,9 +83,9 @@ def train_boosting(X: Any, task: FoldTask) -> Trained | None:
     return Trained(BoostedScorer(table), lifts, np.isin(np.arange(task.n_labels), labels))
 
 
-def _settings(cells: Any, task: FoldTask, labels: np.ndarray) -> dict[str, Any]:
+def _settings(cells: Matrix, task: FoldTask, labels: np.ndarray) -> dict[str, Any]:
     """Words have their settings. For numbers, try both kinds on one fold of a few labels."""
-    if sparse.issparse(cells):
+    if not isinstance(cells, np.ndarray):
         is_full = 2 * np.bincount(cells.indices, minlength=cells.shape[1]) > cells.shape[0]
         return _WORDS | {"max_bin_by_feature": np.where(is_full, 63, 7).tolist()}
     probed, rows = labels[:: -(-len(labels) // _PROBED_LABELS)], task.within(0)
@@ -101,7 +102,7 @@ def _settings(cells: Any, task: FoldTask, labels: np.ndarray) -> dict[str, Any]:
 
 def _grow(
     settings: dict[str, Any],
-    cells: Any,
+    cells: Matrix,
     columns: np.ndarray,
     task: FoldTask,
     number: int,

@@ -1,7 +1,6 @@
 """One forest of extremely randomised trees (Geurts, Ernst and Wehenkel, 2006) for all labels."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,8 +9,9 @@ from scipy.special import expit
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.state import damaged, stored_as
 from labelchain._base.threads import run_each, single_threaded_blas, stop_flag
+from labelchain._base.types import Matrix, Sparse
 from labelchain._scorers.task import FoldTask, Trained
-from labelchain._scorers.trees.table import Tree, TreeTable
+from labelchain._scorers.trees.table import Tree, TreeTable, paired
 
 # On words, a tree costs several times more and adds less.
 _TREES_A_JOB, _WORD_TREES_A_JOB = 25, 5
@@ -42,7 +42,7 @@ class ForestScorer:
         if self.rates.ndim != 1 or not ((self.rates > 0) & (self.rates < 1)).all():
             raise damaged("rates")
 
-    def score(self, X: Any, rows: slice) -> np.ndarray:
+    def score(self, X: Matrix, rows: slice) -> np.ndarray:
         votes, rates = self.trees.sums(X[rows]) / len(self.trees.roots), self.rates
         positive = votes[:, : len(rates)]
         known = np.ones_like(positive)
@@ -51,9 +51,9 @@ class ForestScorer:
         return np.log((positive / rates + _SMOOTHING) / (negative / (1 - rates) + _SMOOTHING))
 
 
-def train_forest(X: Any, task: FoldTask) -> Trained:
+def train_forest(X: Matrix, task: FoldTask) -> Trained:
     columns = np.arange(X.shape[1])
-    if sparse.issparse(X):
+    if not isinstance(X, np.ndarray):
         counts = np.bincount(X.indices, minlength=X.shape[1])
         columns = np.sort(np.argsort(-counts, kind="stable")[:_MOST_COLUMNS])
     cells = X[:, columns].astype(np.float32)
@@ -72,10 +72,8 @@ def train_forest(X: Any, task: FoldTask) -> Trained:
     # Two jobs a fold keep two cores equally busy.
     run_each(grow, range(2 * task.n_folds), task.n_threads)
     for number in range(task.n_folds):
-        table, rows = (
-            TreeTable.of(grown[number] + grown[number + task.n_folds]),
-            task.within(number),
-        )
+        rows = task.within(number)
+        table = TreeTable.of(grown[number] + grown[number + task.n_folds])
         lifts[rows] = ForestScorer(table, rates[number], partly_known).score(X[rows], slice(None))
     table = TreeTable.of([tree for job in sorted(grown) for tree in grown[job]])
     return Trained(ForestScorer(table, rates.mean(axis=0), partly_known), lifts)
@@ -93,32 +91,33 @@ def _split_targets(task: FoldTask) -> np.ndarray:
 
 
 def _grow(
-    cells: Any, columns: np.ndarray, outputs: np.ndarray, votes: Any, weight: np.ndarray, rng: Any
+    cells: Matrix,
+    columns: np.ndarray,
+    outputs: np.ndarray,
+    votes: Sparse,
+    weight: np.ndarray,
+    rng: np.random.Generator,
 ) -> list[Tree]:
     # Imported here because predicting does not need it.
     from sklearn.tree import ExtraTreeRegressor
 
-    share: Any = 0.2 if not sparse.issparse(cells) and cells.shape[1] > 25 else "sqrt"
+    share = 0.2 if not sparse.issparse(cells) and cells.shape[1] > 25 else "sqrt"
     count = _WORD_TREES_A_JOB if sparse.issparse(cells) else _TREES_A_JOB
-    cells = np.asfortranarray(cells.toarray() if sparse.issparse(cells) else cells)
+    cells = np.asfortranarray(cells if isinstance(cells, np.ndarray) else cells.toarray())
     smallest_split, trees = max(2, 2 * len(cells) // _MOST_LEAVES), list[Tree]()
     while len(trees) < count and not (trees and stop_flag()[0]):
         grower = ExtraTreeRegressor(
             max_features=share, min_samples_split=smallest_split, random_state=rng.integers(2**31)
         )
         tree = grower.fit(cells, outputs, weight, check_input=False).tree_
-        # The children of the kth split become nodes 2k + 1 and 2k + 2.
-        splits, place = np.flatnonzero(tree.children_left >= 0), np.zeros(tree.node_count, np.int64)
-        place[tree.children_left[splits]] = 2 * np.arange(len(splits)) + 1
-        place[tree.children_right[splits]] = 2 * np.arange(len(splits)) + 2
-        feature, threshold, left = np.zeros_like(place), np.zeros(len(place)), np.arange(len(place))
-        feature[place[splits]] = columns[tree.feature[splits]]
-        threshold[place[splits]] = tree.threshold[splits]
-        left[place[splits]] = place[tree.children_left[splits]]
-        leaves = place[grower.apply(cells, check_input=False)]
+        old, left = paired(np.zeros(1, int), tree.children_left, tree.children_right)
+        is_split = tree.children_left[old] >= 0
+        feature = columns[tree.feature[old] * is_split] * is_split
+        threshold = np.where(is_split, tree.threshold[old], 0)
+        leaves = np.argsort(old)[grower.apply(cells, check_input=False)]
         shares = weight / np.bincount(leaves, weight)[leaves]
         members = sparse.csr_array(
-            (shares, (leaves, np.arange(len(cells)))), (len(place), len(cells))
+            (shares, (leaves, np.arange(len(cells)))), (len(old), len(cells))
         )
         trees.append(Tree(feature, threshold, left, members @ votes))
     return trees

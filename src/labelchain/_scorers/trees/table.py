@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +11,7 @@ from scipy import sparse
 from labelchain._base.errors import InputError
 from labelchain._base.jit import kernel
 from labelchain._base.state import stored_as
+from labelchain._base.types import Matrix
 
 # Rows walk a tree side by side, so that the processor need not wait for one row's next node.
 _TILE = 16
@@ -28,7 +29,18 @@ class Tree(NamedTuple):
     threshold: np.ndarray
     left: np.ndarray
     values: sparse.csr_array
-    roots: Sequence[int] = (0,)
+    roots: Sequence[int] | np.ndarray = (0,)
+
+
+def paired(roots: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Renumber scikit-learn's nodes: first the roots, then the two children of each split in turn.
+
+    Returns each node's old number, and its `left` as a `Tree` has it.
+    """
+    is_split = left >= 0
+    old = np.concatenate([roots, np.column_stack([left[is_split], right[is_split]]).ravel()])
+    first_child = len(roots) + 2 * (is_split.cumsum() - 1)
+    return old, np.where(is_split[old], first_child[old], np.arange(len(old)))
 
 
 @stored_as("tree_table")
@@ -60,8 +72,8 @@ class TreeTable:
         ):
             raise InputError("The trees are malformed.")
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_packed"}
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_walker"}
 
     @classmethod
     def of(cls, trees: Sequence[Tree]) -> "TreeTable":
@@ -74,51 +86,66 @@ class TreeTable:
             np.concatenate([tree.feature for tree in trees]), return_inverse=True
         )
         left = np.concatenate([tree.left for tree in trees]) + firsts.repeat(sizes)
-        exact = np.concatenate([tree.threshold for tree in trees])
-        # Rounded down, a threshold splits float32 values as it did before.
-        threshold = exact.astype(np.float32)
-        threshold = np.where(threshold > exact, np.nextafter(threshold, -np.inf), threshold)
+        threshold = _rounded_down(np.concatenate([tree.threshold for tree in trees]))
         values = sparse.csr_array(sparse.vstack([tree.values for tree in trees], "csr", np.float32))
         indices = [part.astype(np.int32) for part in (roots, used, feature)]
         return cls(indices[0], indices[1], indices[2], threshold, left.astype(np.int32), values)
 
     @cached_property
-    def _packed(self) -> tuple[np.ndarray, ...]:
-        """A node's fields share a cache line, and unsigned indices spare numba a sign test."""
-        nodes = np.zeros((len(self.left) + 1, 4), np.uint32)
-        nodes[:-1, _FEATURE], nodes[:-1, _LEFT] = self.feature, self.left
-        nodes[:, _FIRST_VALUE] = self.values.indptr
-        is_leaf = self.left == np.arange(len(self.left))
-        nodes.view(np.float32)[:-1, _THRESHOLD] = np.where(is_leaf, np.inf, self.threshold)
-        flat, values = nodes.ravel(), self.values
-        outputs = values.indices.astype(np.uint32), values.data.astype(np.float32)
-        return self.roots.astype(np.uint32), flat, flat.view(np.float32), *outputs
+    def _walker(self) -> "Walker":
+        values = self.values.astype(np.float32, copy=False)
+        return Walker(Tree(self.feature, self.threshold, self.left, values, self.roots), self.used)
 
-    def sums(self, X: Any) -> np.ndarray:
+    def sums(self, X: Matrix) -> np.ndarray:
         """Return the sum of each row's leaves, (rows, outputs)."""
-        if X.shape[1] <= self.used[-1]:
+        return self._walker.sums(X)
+
+
+class Walker:
+    """Sound trees, packed for the kernel. Their `feature` counts among the `used` columns."""
+
+    def __init__(self, trees: Tree, used: np.ndarray) -> None:
+        # A node's fields share a cache line, and unsigned indices spare numba a sign test.
+        nodes, values = np.zeros((len(trees.left) + 1, 4), np.uint32), trees.values
+        nodes[:-1, _FEATURE], nodes[:-1, _LEFT] = trees.feature, trees.left
+        nodes[:, _FIRST_VALUE] = values.indptr
+        is_leaf = trees.left == np.arange(len(trees.left))
+        threshold = _rounded_down(np.where(is_leaf, np.inf, trees.threshold))
+        nodes.view(np.float32)[:-1, _THRESHOLD] = threshold
+        self._roots, self._nodes = np.array(trees.roots, np.uint32), nodes.ravel()
+        self._outputs, self._values = values.indices.astype(np.uint32), values.data
+        self._used, self._n_outputs = used, values.shape[1]
+
+    def sums(self, X: Matrix, offset: float = 0.0) -> np.ndarray:
+        """Return `offset` plus each row's leaves, (rows, outputs)."""
+        if X.shape[1] <= self._used[-1]:
             raise InputError("The trees read columns that X does not have.")
-        sums = np.zeros((X.shape[0], self.values.shape[1]))
-        step = max(_TILE, _DENSE_CELLS // len(self.used))
+        trees = self._roots, self._nodes, self._nodes.view(np.float32), self._outputs, self._values
+        sums = np.full((X.shape[0], self._n_outputs), offset)
+        step = max(_TILE, _DENSE_CELLS // len(self._used))
         for start in range(0, len(sums), step):
-            _add_leaves(
-                *self._packed, self._cells(X, start, start + step), sums[start : start + step]
-            )
+            _add_leaves(*trees, self._cells(X, start, start + step), sums[start : start + step])
         return sums
 
-    def _cells(self, X: Any, start: int, stop: int) -> np.ndarray:
-        if not sparse.issparse(X):
-            return np.ascontiguousarray(X[start:stop, self.used], np.float32)
+    def _cells(self, X: Matrix, start: int, stop: int) -> np.ndarray:
+        used = self._used
+        if isinstance(X, np.ndarray):
+            return np.ascontiguousarray(X[start:stop, used], np.float32)
         starts = X.indptr[start : stop + 1]
-        columns, values = (part[starts[0] : starts[-1]] for part in (X.indices, X.data))
-        places = np.minimum(np.searchsorted(self.used, columns), len(self.used) - 1)
-        wanted, rows = (
-            self.used[places] == columns,
-            np.arange(len(starts) - 1).repeat(np.diff(starts)),
-        )
-        cells = np.zeros((len(starts) - 1, len(self.used)), np.float32)
-        cells[rows[wanted], places[wanted]] = values[wanted]
+        entries = slice(starts[0], starts[-1])
+        columns, values = X.indices[entries], X.data[entries].astype(np.float32)
+        rows = np.arange(len(starts) - 1).repeat(np.diff(starts))
+        places = np.minimum(np.searchsorted(used, columns), len(used) - 1)
+        cells, wanted = np.zeros((len(starts) - 1, len(used)), np.float32), used[places] == columns
+        # A matrix may list a cell twice, which means their sum.
+        np.add.at(cells.ravel(), (rows * len(used) + places)[wanted], values[wanted])
         return cells
+
+
+def _rounded_down(exact: np.ndarray) -> np.ndarray:
+    """Return float32 thresholds that split float32 values as the `exact` ones do."""
+    rounded = exact.astype(np.float32)
+    return np.nextafter(rounded, -np.inf, out=rounded, where=rounded > exact)
 
 
 @kernel
