@@ -25,3 +25,10 @@ def test_trees_that_loop_or_leave_their_arrays_are_refused(field, value):
     getattr(trees.nodes_, field)[0] = value
     with pytest.raises(ValueError, match="malformed"):
         TreeClassifier.from_state(trees.to_state())
+
+
+def test_a_cell_listed_twice_counts_as_its_sum():
+    trees, halves = TreeClassifier(random_state=0).fit(X, Y[:, 0]), sparse.csr_array(X / 2)
+    parts = halves.data.repeat(2).astype(np.float32), halves.indices.repeat(2), 2 * halves.indptr
+    twice = sparse.csr_array(parts, X.shape)
+    np.testing.assert_array_equal(trees.predict_proba(twice), trees.predict_proba(X))

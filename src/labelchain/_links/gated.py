@@ -10,16 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from labelchain._base.arrays import take_rows
 from labelchain._base.errors import InputError
 from labelchain._base.state import stored_as
-from labelchain._base.types import State, Table, TableLike
+from labelchain._base.types import State, Table
 from labelchain._links.generic import GenericLinks
 from labelchain._links.protocol import Links
 from labelchain._links.scored import ScoredLinks
-from labelchain._search.allowed import RowConditions
-from labelchain._search.costs import Costs
-from labelchain._search.sweep import SweptTrees
 
 # A child's logit is capped, so behind a shut gate it is below -1000, where exp is 0 in float64.
 GATE, _LARGEST_CHILD_LOGIT = 2000.0, 500.0
@@ -34,8 +30,8 @@ def gated(links: Links, parents: Sequence[Sequence[int]]) -> Links:
         for parent in own
     ):
         raise InputError("Each label's parents must come before it in the order.")
-    if isinstance(links, GenericLinks):
-        return _GatedGeneric(links, parents)
+    if type(links) is GenericLinks:
+        return _GatedGeneric(**vars(links), learned=links, parents=parents)
     if not isinstance(links, ScoredLinks):
         raise InputError("This learner does not support a hierarchy.")
     gates = np.zeros_like(links.coupling)
@@ -56,8 +52,8 @@ class _Gated:
     def to_state(self) -> State:
         return {"links": self.learned, "parents": self.parents}
 
-    @staticmethod
-    def from_state(state: State) -> Links:
+    @classmethod
+    def from_state(cls, state: State) -> Links:
         return gated(state["links"], state["parents"])
 
 
@@ -74,29 +70,10 @@ class _GatedScored(_Gated, ScoredLinks):
 
 
 @stored_as("gated_generic_links")
-@dataclass(frozen=True, eq=False)
-class _GatedGeneric(_Gated, Links):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _GatedGeneric(_Gated, GenericLinks):
     learned: GenericLinks
     parents: list[list[int]]
-
-    @property
-    def n_labels(self) -> int:
-        return self.learned.n_labels
-
-    @property
-    def costs(self) -> Costs:
-        return self.learned.costs
-
-    def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
-        return self.learned.prepare(X, names)
-
-    def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
-        return self.learned.block_rows(X, n_sets, n_chains)
-
-    def trees(
-        self, X: Table, rows: slice, conditions: RowConditions, shared: dict[int, Any]
-    ) -> SweptTrees:
-        return SweptTrees(self.log_proba, take_rows(X, rows), conditions)
 
     def log_proba(self, X: Table, level: int, rows: np.ndarray, prefixes: np.ndarray) -> np.ndarray:
         steps = np.tile([0.0, -GATE], (len(rows), 1))

@@ -109,7 +109,7 @@ class GenericLinks(ClassifierLinks):
         return Costs(max(20_000, 10 * self.n_labels), 16, 10, copies_listing=True, threaded=False)
 
     @classmethod
-    def from_state(cls, state: State) -> "GenericLinks":
+    def from_state(cls, state: State) -> Links:
         links = cls(**state)
         fitted, names = [link for link in links.estimators if link is not None], links.input_names
         if not all(

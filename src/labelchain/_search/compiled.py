@@ -90,9 +90,6 @@ class CompiledTrees(ProbabilityTrees):
         logits = self._logits[rows, level] + shifts
         return -np.logaddexp(0, logits[:, None] * [1, -1])
 
-    def greedy(self) -> Leaves:
-        return self.branch_and_bound(1, max_nodes=0)
-
     def beam(self, width: int, k: int) -> Leaves:
         leaves = Leaves.none(self.n_rows, k, self.n_labels)
         fill_beams(*self._model, *self._constraints, width, *leaves, stop_flag())

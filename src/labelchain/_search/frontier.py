@@ -25,39 +25,36 @@ class Branching(ABC):
     """The shape of some rows' trees: a node at level j has `sizes[j]` children.
 
     A child's code is its place among them: a label's value, or the number of a target's class.
+    A path has a code for each level. It is its own set, unless a subclass says otherwise.
     """
 
     conditions: RowConditions
     sizes: list[int]
 
     @abstractmethod
-    def under(self, conditions: RowConditions) -> "Branching":
-        """Return the same shape for other rows."""
-
-    @abstractmethod
-    def sets(self, codes: np.ndarray) -> np.ndarray:
-        """Turn whole paths (..., levels) into sets (..., labels)."""
-
-    @abstractmethod
-    def codes(self, sets: np.ndarray) -> np.ndarray:
-        """Turn sets into paths."""
+    def take(self, rows: np.ndarray) -> "Branching": ...
 
     @abstractmethod
     def allowed(self, frontier: Frontier, level: int) -> np.ndarray:
         """Tell which children (nodes, children) meet the conditions."""
 
-    @abstractmethod
+    def sets(self, codes: np.ndarray) -> np.ndarray:
+        return codes
+
+    def codes(self, sets: np.ndarray) -> np.ndarray:
+        return sets
+
     def roots(self) -> Frontier:
-        """Return one node a row, with no prefix."""
+        _, states, tallies, _ = self.conditions
+        return Frontier(np.arange(len(states)), np.zeros(len(states)), states, tallies)
 
     def descend(
         self, frontier: Frontier, level: int, chosen: np.ndarray, scores: np.ndarray
     ) -> Frontier:
         """Return the children that are `chosen` from the flattened `scores` (nodes, children)."""
         parents = chosen // self.sizes[level]
-        rows, _, states, tallies = frontier
-        states, tallies = states.take(parents, axis=0), tallies.take(parents, axis=0)
-        children = Frontier(rows[parents], scores.ravel()[chosen], states, tallies)
+        states, tallies = (part.take(parents, axis=0) for part in frontier[2:])
+        children = Frontier(frontier.rows[parents], scores.ravel()[chosen], states, tallies)
         self._assign(children, level, chosen - self.sizes[level] * parents)
         return children
 
@@ -66,32 +63,20 @@ class Branching(ABC):
 
 
 class LabelBranching(Branching):
-    """Two children a node, under constraints. A path is its own set."""
+    """Two children a node. Under constraints, a value also sets the labels that it forces."""
 
     def __init__(self, conditions: RowConditions) -> None:
         self.conditions, self.sizes = conditions, [2] * conditions.allowed_sets.n_labels
 
-    def under(self, conditions: RowConditions) -> "LabelBranching":
-        return LabelBranching(conditions)
-
-    def sets(self, codes: np.ndarray) -> np.ndarray:
-        return codes
-
-    def codes(self, sets: np.ndarray) -> np.ndarray:
-        return sets
+    def take(self, rows: np.ndarray) -> "LabelBranching":
+        return LabelBranching(self.conditions.take(rows))
 
     def allowed(self, frontier: Frontier, level: int) -> np.ndarray:
-        allowed = np.empty((len(frontier.rows), 2), bool)
-        rules = self.conditions.allowed_sets.rules
+        allowed, rules = np.empty((len(frontier.rows), 2), bool), self.conditions.allowed_sets.rules
         fill_allowed(rules, frontier.states, frontier.tallies, level, allowed)
         return allowed
 
-    def roots(self) -> Frontier:
-        _, states, tallies, _ = self.conditions
-        return Frontier(np.arange(len(states)), np.zeros(len(states)), states, tallies)
-
     def _assign(self, nodes: Frontier, level: int, codes: np.ndarray) -> None:
-        """Under constraints, a value also sets the later labels that it forces."""
         if self.conditions.restricted:
             rules = self.conditions.allowed_sets.rules
             assign_all(rules, nodes.states, nodes.tallies, level, codes)

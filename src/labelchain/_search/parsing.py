@@ -2,33 +2,10 @@
 
 from dataclasses import MISSING, fields
 from functools import lru_cache
-from typing import Any
 
 from labelchain._base.errors import InputError
-from labelchain._base.state import stored_as
-from labelchain._search.strategies import (
-    Beam,
-    EfficientMonteCarlo,
-    EpsilonApproximate,
-    Exact,
-    Exhaustive,
-    Greedy,
-    MonteCarlo,
-    Strategy,
-)
+from labelchain._search.strategies import STRATEGIES, Strategy
 
-_KINDS: list[Any] = [
-    Exact,
-    Greedy,
-    Exhaustive,
-    EpsilonApproximate,
-    Beam,
-    MonteCarlo,
-    EfficientMonteCarlo,
-]
-STRATEGIES = {kind.name: kind for kind in _KINDS}
-for _kind in _KINDS:
-    stored_as(_kind.name)(_kind)
 _EXAMPLES = "exact, exact:100000, greedy, exhaustive, epsilon:0.25, beam:3, mc:50 or emc:50"
 
 

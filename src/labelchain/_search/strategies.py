@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from numbers import Real
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError, check_count
+from labelchain._base.state import stored_as
 from labelchain._search.costs import Costs
 from labelchain._search.kernels.sampling import row_seeds
 from labelchain._search.rescue import BEAM_WIDTH, escape_dead_ends, improve
@@ -334,3 +335,7 @@ class EfficientMonteCarlo(_Sampler):
 
     def _merit(self, counts: np.ndarray, log_proba: np.ndarray) -> np.ndarray:
         return log_proba
+
+
+_KINDS = Exact, Greedy, Exhaustive, EpsilonApproximate, Beam, MonteCarlo, EfficientMonteCarlo
+STRATEGIES: dict[str, Any] = {kind.name: stored_as(kind.name)(kind) for kind in _KINDS}

@@ -47,8 +47,9 @@ class Sweep(ProbabilityTrees):
         """Turn each sample's uniform number into the code of a child of the node that it is at."""
 
     def take(self, rows: np.ndarray) -> Self:
-        taken, branching = copy.copy(self), self.branching.under(self.conditions.take(rows))
-        Sweep.__init__(taken, self._steps_of, take_rows(self._X, rows), branching)
+        taken = copy.copy(self)
+        taken._X, taken.branching = take_rows(self._X, rows), self.branching.take(rows)
+        taken.conditions, taken.n_rows = taken.branching.conditions, len(rows)
         return taken
 
     def steps(self, level: int, rows: np.ndarray, prefixes: np.ndarray) -> np.ndarray:
@@ -107,7 +108,7 @@ class Sweep(ProbabilityTrees):
         families, n_families = np.full(self.n_rows, NO_FAMILY), 0
         for level, size in enumerate(self.branching.sizes):
             scores, numbers = self.children(frontier, level), uniforms(seeds, 1, level)
-            chances, cuts = self._thin(frontier, scores, log_resolution, width, numbers)
+            chances, cuts = thin_rows(scores, frontier.rows, log_resolution, width, numbers)
             np.maximum(out.log_cut, cuts, out=out.log_cut)
             chosen = np.flatnonzero(scores > -np.inf)
             frontier = self.branching.descend(frontier, level, chosen, scores)
@@ -119,20 +120,6 @@ class Sweep(ProbabilityTrees):
         out.sets[places] = self.branching.sets(frontier.states)
         out.log_weight[places], out.families[places] = frontier.scores, families
         return out
-
-    def _thin(
-        self,
-        frontier: Frontier,
-        scores: np.ndarray,
-        resolution: np.ndarray,
-        width: int,
-        numbers: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Thin the children's `scores` in place; return their chances, and each row's cut."""
-        ends = np.append(0, scores.shape[1] * self._count(frontier.rows).cumsum())
-        chances, cuts = np.empty(scores.size), np.empty(self.n_rows)
-        thin_rows(scores.reshape(-1), ends, resolution, width, numbers.ravel(), chances, cuts)
-        return chances, cuts
 
     def _steps_along(self, paths: np.ndarray) -> np.ndarray:
         """Score each step of paths (rows or 1, paths, levels). Shared prefixes cost once."""

@@ -66,12 +66,13 @@ class ProbabilityTrees(Protocol):
 
     def greedy(self) -> Leaves:
         """Take the likelier allowed child at each level."""
+        return self.branch_and_bound(1, max_nodes=0)
 
     def beam(self, width: int, k: int) -> Leaves:
         """Keep the `width` likeliest nodes at each level; return the best k leaves."""
 
     def branch_and_bound(self, k: int, max_nodes: int, prune: bool = True) -> Leaves:
-        """Find the k best leaves, or stop near `max_nodes`."""
+        """Find the k best leaves, or stop near `max_nodes`. The first descent always finishes."""
 
     def best_first(self, epsilon: float, max_nodes: int) -> tuple[Leaves, np.ndarray]:
         """Run the epsilon-approximate search; also tell which rows ran out of nodes."""

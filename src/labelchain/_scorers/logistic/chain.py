@@ -10,12 +10,13 @@ from labelchain._base.errors import InputError
 from labelchain._base.folds import balanced_folds
 from labelchain._base.label_values import NOT_CONSTANT, constant_logits, constant_values
 from labelchain._base.limits import MAX_WEIGHTS
-from labelchain._base.threads import count_threads, run_each, single_threaded_blas
+from labelchain._base.threads import count_threads, run_each, single_threaded_blas, stop_flag
 from labelchain._base.training_data import TrainingData
 from labelchain._scorers.linear import LinearScorer
 from labelchain._scorers.logistic.design import build_design
-from labelchain._scorers.logistic.lane_group import LaneGroup
+from labelchain._scorers.logistic.lane_group import LaneFit, LaneGroup
 from labelchain._scorers.logistic.lanes import WIDTH
+from labelchain._scorers.logistic.newton import brier_scores, new_table
 
 # Ranking values of C needs less accuracy than the final fit.
 _TUNING_TOLERANCE = 3e-3
@@ -83,12 +84,12 @@ def fit_chain(
     unsettled, n_steps = np.zeros(n_labels, bool), []
 
     def fit(group: LaneGroup) -> None:
-        solution = group.fit(C[group.links] * unit, settings.tolerance, settings.max_steps)
-        weights[:, group.links] = solution.weights[:n_features]
-        coupling[: group.n_labels_seen, group.links] = solution.weights[n_features:-1]
-        intercept[group.links] = solution.weights[-1]
-        unsettled[group.links] = solution.unsettled
-        n_steps.append(solution.n_steps)
+        solver, links = LaneFit(group, np.zeros(len(Y), bool)), group.links
+        n_steps.append(solver.solve(C[links] * unit, settings.tolerance, settings.max_steps))
+        table = solver.weights[:, : group.n_links]
+        weights[:, links], intercept[links] = table[:n_features], table[-1]
+        coupling[: group.n_labels_seen, links] = table[n_features:-1]
+        unsettled[links] = solver.unsettled[0, : group.n_links] > 0
 
     run_each(fit, groups, n_threads)
     if unsettled.any():
@@ -111,17 +112,22 @@ def _tune(
     held_out: list[np.ndarray],
     n_threads: int,
 ) -> np.ndarray:
-    """Return each link's place in the grid. Of equal scores, the smallest C wins."""
+    """Return each link's place in the grid, by Brier score. In a tie, the smallest C wins."""
     n_labels = sum(group.n_links for group in groups)
     if not held_out:
         return np.zeros(n_labels, int)
-    scores = np.empty((len(held_out), len(grid), n_labels))
+    scores = np.zeros((len(held_out), len(grid), n_labels))
     tolerance = max(settings.tolerance, _TUNING_TOLERANCE)
 
     def score(job: tuple[LaneGroup, int]) -> None:
         group, split = job
-        path = group.score_path(held_out[split], grid, tolerance, settings.max_steps)
-        scores[split, :, group.links] = path
+        solver, sums = LaneFit(group, held_out[split]), new_table(1)
+        for place, C in enumerate(grid):
+            if stop_flag()[0]:
+                break
+            solver.solve(C, tolerance, settings.max_steps)
+            brier_scores(solver.test, solver.held_out_logits(), sums)
+            scores[split, place, group.links] = sums[0, : group.n_links]
 
     run_each(score, [(group, split) for group in groups for split in range(len(scores))], n_threads)
     return np.nan_to_num(scores.sum(axis=0), nan=np.inf).argmin(axis=0)

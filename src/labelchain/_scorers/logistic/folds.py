@@ -1,17 +1,14 @@
 """Logistic regressions on inner folds, for their out-of-fold logits."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
-
 import numpy as np
 
-from labelchain._base.threads import run_each, single_threaded_blas, stop_flag
+from labelchain._base.threads import run_each, single_threaded_blas
 from labelchain._scorers.linear import LinearScorer
 from labelchain._scorers.logistic.design import Design
-from labelchain._scorers.logistic.lane_group import LaneGroup
+from labelchain._scorers.logistic.lane_group import LaneFit, LaneGroup, Prior
 from labelchain._scorers.logistic.lanes import WIDTH
-from labelchain._scorers.logistic.newton import Problem, minimise, new_table, new_workspace
-from labelchain._scorers.logistic.products import DesignRows, multiply, multiply_transposed
+from labelchain._scorers.logistic.newton import Problem, new_table
+from labelchain._scorers.logistic.products import DesignRows, multiply_transposed
 from labelchain._scorers.task import FoldTask, log_loss
 
 # The folds' models are averaged, and judged by their held-out rows, so they need not be exact.
@@ -19,58 +16,28 @@ _TOLERANCE, _MAX_STEPS = 3e-3, 30
 _STEP_OF_C, _MOST_STEPS_OF_C = 10**0.5, 12
 # A weaker penalty costs more, so it has to lower the loss by this share.
 _LEAST_GAIN = 1e-3
-# In scattered entries. On more, one fold is enough to choose C.
+# Past this many scattered entries, or eight times as many dense ones, one fold chooses C.
 _LARGE_DESIGN = 500_000
 
-# Adjusts a fold's problem and starting weights in place; returns each weight's share of C.
-Prior = Callable[[DesignRows, Problem, np.ndarray], np.ndarray | float]
 
-
-class FoldFits(NamedTuple):
-    """For each fold, a table of weights (columns, lanes); and the held-out logits (rows, lanes)."""
-
-    weights: list[np.ndarray]
-    logits: np.ndarray
-
-
-class _Fit:
-    """Up to WIDTH labels on all folds but one."""
-
-    def __init__(self, group: LaneGroup, held_out: np.ndarray, prior: Prior | None) -> None:
-        self._group, self.held_out = group, np.flatnonzero(held_out)
-        self._rows, self._problem = group.pose(np.flatnonzero(~held_out))
-        self._test_rows = group.pose(self.held_out)[0]
-        self.weights = group.start(self._problem)
-        self._shares = 1 if prior is None else prior(self._rows, self._problem, self.weights)
-
-    def solve(self, C: float) -> np.ndarray:
-        """Move the weights to this C, and return the held-out logits."""
-        problem, weights = self._problem, self.weights
-        self._group.penalise(problem, np.full(self._group.n_links, C))
-        problem.penalty[:] /= self._shares
-        work = new_workspace(len(self._rows.chosen), len(weights))
-        minimise(
-            self._rows, problem, weights, work, _TOLERANCE, _MAX_STEPS, new_table(1), stop_flag()
-        )
-        logits = new_table(len(self._test_rows.chosen))
-        multiply(self._test_rows, weights, logits)
-        return logits[: len(self.held_out), : self._group.n_links]
-
-
-def fit_lanes(
+def _fit_lanes(
     design: Design, task: FoldTask, labels: np.ndarray, first_C: float, prior: Prior | None
-) -> FoldFits:
-    """Fit up to WIDTH labels on every fold, raising their C while the held-out loss falls."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit up to WIDTH labels on every fold, raising their C while the held-out loss falls.
+
+    Returns the mean of the folds' weights (columns, labels), and the held-out logits.
+    """
     Y = task.Y[:, labels]
     group = LaneGroup(design, Y, task.weight, 0, chained=False)
-    fits = [_Fit(group, task.fold == number, prior) for number in range(task.n_folds)]
+    fits = [LaneFit(group, task.fold == number, prior) for number in range(task.n_folds)]
     is_large = design.dense.size / 8 + design.scattered.nnz > _LARGE_DESIGN
     tuning, logits = fits[:1] if is_large else fits, np.empty(Y.shape, np.float32)
     rows = np.concatenate([fit.held_out for fit in tuning])
 
-    def solve(some: list[_Fit], C: float) -> None:
-        def one(fit: _Fit) -> None:
-            logits[fit.held_out] = fit.solve(C)
+    def solve(some: list[LaneFit], C: float) -> None:
+        def one(fit: LaneFit) -> None:
+            fit.solve(C, _TOLERANCE, _MAX_STEPS)
+            logits[fit.held_out] = fit.held_out_logits()[: len(fit.held_out), : len(labels)]
 
         run_each(one, some, task.n_threads)
 
@@ -87,12 +54,7 @@ def fit_lanes(
     # The other folds start afresh: the first one's weights have seen their held-out rows.
     solve(rest := fits[len(tuning) :], C)
     weights += [fit.weights for fit in rest]
-    return FoldFits([table[:, : len(labels)] for table in weights], logits)
-
-
-def lane_groups(labels: Sequence[int] | np.ndarray) -> list[np.ndarray]:
-    """Cut labels into as few equal groups as fit the lanes."""
-    return np.array_split(np.asarray(labels), -(-len(labels) // WIDTH))
+    return np.mean([table[:, : len(labels)] for table in weights], axis=0), logits
 
 
 def fit_on_folds(
@@ -101,10 +63,10 @@ def fit_on_folds(
     """Return the mean of the folds' models, and their held-out logits, less the base logits."""
     weights = np.empty((design.n_features + 1, task.n_labels))
     logits = np.empty(task.Y.shape, np.float32)
-    # Labels of like frequency want a like C.
-    for labels in lane_groups(np.argsort(-task.positives, kind="stable")):
-        fits = fit_lanes(design, task, labels, first_C, prior)
-        weights[:, labels], logits[:, labels] = np.mean(fits.weights, axis=0), fits.logits
+    # The labels of a group share one C, so they should be about equally common.
+    by_count = np.argsort(-task.positives, kind="stable")
+    for labels in np.array_split(by_count, -(-task.n_labels // WIDTH)):
+        weights[:, labels], logits[:, labels] = _fit_lanes(design, task, labels, first_C, prior)
     intercept = weights[-1] - task.bases.mean(axis=0)
     with single_threaded_blas():
         slopes = design.in_original_units(weights[:-1], intercept)

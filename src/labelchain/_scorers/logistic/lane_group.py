@@ -1,7 +1,7 @@
-"""Training and tuning one block of consecutive logistic links."""
+"""One block of consecutive logistic links, a link to a lane, and its fit on some rows."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,22 +9,11 @@ from labelchain._base.label_values import constant_logit
 from labelchain._base.threads import stop_flag
 from labelchain._scorers.logistic.design import TILE, Design
 from labelchain._scorers.logistic.lanes import WIDTH
-from labelchain._scorers.logistic.newton import (
-    Problem,
-    brier_scores,
-    minimise,
-    new_table,
-    new_workspace,
-)
+from labelchain._scorers.logistic.newton import Problem, minimise, new_table, new_workspace
 from labelchain._scorers.logistic.products import DesignRows, multiply
 
-
-class Solution(NamedTuple):
-    """One column a link. The rows of `weights` are the features, the labels and the intercept."""
-
-    weights: np.ndarray
-    unsettled: np.ndarray
-    n_steps: int
+# Adjusts a problem and its starting weights in place; returns each weight's share of C.
+Prior = Callable[[DesignRows, Problem, np.ndarray], np.ndarray | float]
 
 
 class LaneGroup:
@@ -38,36 +27,6 @@ class LaneGroup:
         self._design, self._Y, self._weight = design, Y[:, self.links], weight
         self.n_labels_seen = self.links.stop - 1 if chained else 0
         self._first = first
-
-    def fit(self, C: np.ndarray, tolerance: float, max_steps: int) -> Solution:
-        """Fit every link on all rows, each with its own C."""
-        rows, problem = self.pose(np.arange(len(self._Y)))
-        weights, unsettled = self.start(problem), new_table(1)
-        self.penalise(problem, C)
-        work = new_workspace(len(rows.chosen), len(weights))
-        n_steps = minimise(
-            rows, problem, weights, work, tolerance, max_steps, unsettled, stop_flag()
-        )
-        return Solution(weights[:, : self.n_links], unsettled[0, : self.n_links] > 0, n_steps)
-
-    def score_path(
-        self, held_out: np.ndarray, grid: np.ndarray, tolerance: float, max_steps: int
-    ) -> np.ndarray:
-        """Return held-out Brier scores (C, link), each fit starting from the one before."""
-        rows, problem = self.pose(np.flatnonzero(~held_out))
-        test_rows, test = self.pose(np.flatnonzero(held_out))
-        weights, lanes, logit = self.start(problem), new_table(1), new_table(len(test.target))
-        work = new_workspace(len(rows.chosen), len(weights))
-        scores = np.zeros((len(grid), self.n_links))
-        for place, C in enumerate(grid):
-            if stop_flag()[0]:
-                break
-            self.penalise(problem, C)
-            minimise(rows, problem, weights, work, tolerance, max_steps, lanes, stop_flag())
-            multiply(test_rows, weights, logit)
-            brier_scores(test, logit, lanes)
-            scores[place] = lanes[0, : self.n_links]
-        return scores
 
     @cached_property
     def _row_ends(self) -> np.ndarray:
@@ -107,9 +66,37 @@ class LaneGroup:
         weights[-1] = constant_logit(positive, negative)
         return weights
 
-    def penalise(self, problem: Problem, C: np.ndarray) -> None:
+    def penalise(self, problem: Problem, C: np.ndarray | float) -> None:
         strength = np.ones(WIDTH)
         strength[: self.n_links] = 1 / C
         scale = self._design.scale
         problem.penalty[: len(scale)] = np.maximum(strength / np.square(scale)[:, None], 1e-20)
         problem.penalty[len(scale) : -1] = strength
+
+
+class LaneFit:
+    """A group's links on the rows that are not `held_out`. Each solve starts from the last one.
+
+    The rows of `weights` are the features, the labels and the intercept.
+    """
+
+    def __init__(self, group: LaneGroup, held_out: np.ndarray, prior: Prior | None = None) -> None:
+        self._group, self.held_out = group, np.flatnonzero(held_out)
+        self._rows, self._problem = group.pose(np.flatnonzero(~held_out))
+        self._test_rows, self.test = group.pose(self.held_out)
+        self.weights, self.unsettled = group.start(self._problem), new_table(1)
+        self._shares = None if prior is None else prior(self._rows, self._problem, self.weights)
+
+    def solve(self, C: np.ndarray | float, tolerance: float, max_steps: int) -> int:
+        """Move the weights to one C, or to one for each link; return the number of steps."""
+        self._group.penalise(self._problem, C)
+        if self._shares is not None:
+            self._problem.penalty[:] /= self._shares
+        work = new_workspace(len(self._rows.chosen), len(self.weights))
+        limits = tolerance, max_steps, self.unsettled, stop_flag()
+        return minimise(self._rows, self._problem, self.weights, work, *limits)
+
+    def held_out_logits(self) -> np.ndarray:
+        logits = new_table(len(self._test_rows.chosen))
+        multiply(self._test_rows, self.weights, logits)
+        return logits

@@ -44,8 +44,7 @@ class CompiledClassTrees(ClassTrees):
     def _best(
         self, rows: np.ndarray | slice, k: int, max_nodes: int, prune: bool
     ) -> tuple[np.ndarray, ...]:
-        logits = self._X[rows]
-        allowed = self.branching.open_slots
+        logits, allowed = self._X[rows], self.branching.open_slots
         allowed = allowed[rows] if len(allowed) else allowed
         found = (
             np.full((len(logits), k, len(self.layout)), UNKNOWN, np.int32),

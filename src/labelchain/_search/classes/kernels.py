@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from labelchain._base.jit import inner_kernel, kernel
-from labelchain._search.kernels.heap import pop, push
+from labelchain._search.kernels.heap import keep
 from labelchain._search.kernels.numerics import exp
 
 
@@ -134,9 +134,7 @@ def fill_best(
                 continue
             unseen = max(unseen, min(score, worst))
             if score > worst:
-                place = places[0] if n_found == k else n_found
-                n_found = pop(keys, places, k) if n_found == k else n_found
-                n_found = push(keys, places, n_found, -score, place)
+                place, n_found = keep(keys, places, n_found, -score)
                 log_proba[row, place] = score
                 for step in range(n_levels):
                     codes[row, place, step] = path[step]

@@ -9,6 +9,7 @@ from labelchain._search.allowed import RowConditions, Unsatisfiable
 from labelchain._search.frontier import Branching, Frontier
 from labelchain._search.kernels.best_first import ROUNDING
 from labelchain._search.kernels.sampling import uniforms
+from labelchain._search.kernels.thinning import thin_rows
 from labelchain._search.sums import Sums
 from labelchain._search.sweep import StepsOf, Sweep
 from labelchain._search.trees import Leaves
@@ -29,8 +30,8 @@ class ClassBranching(Branching):
             if not possible.all():
                 raise Unsatisfiable(int(possible.argmin()))
 
-    def under(self, conditions: RowConditions) -> "ClassBranching":
-        return ClassBranching(self.layout, conditions)
+    def take(self, rows: np.ndarray) -> "ClassBranching":
+        return ClassBranching(self.layout, self.conditions.take(rows))
 
     def sets(self, codes: np.ndarray) -> np.ndarray:
         return self.layout.indicators(codes)
@@ -96,7 +97,7 @@ class ClassTrees(Sweep):
             mass = np.add.reduceat(np.exp(scores), firsts)
             proba[:, self.layout.slots(level)] = mass / mass.sum(axis=1, keepdims=True)
             if level + 1 < len(self.layout):
-                self._thin(frontier, scores, resolution, width, uniforms(seeds, 1, level))
+                thin_rows(scores, frontier.rows, resolution, width, uniforms(seeds, 1, level))
                 chosen = np.flatnonzero(scores > -np.inf)
                 frontier = self.branching.descend(frontier, level, chosen, scores)
         sums = Sums.zeros(self.n_rows, 0, self.n_labels)

@@ -39,3 +39,12 @@ def pop(keys: np.ndarray, items: np.ndarray, size: int) -> int:
         place = child
     keys[place], items[place] = key, item
     return size
+
+
+@inner_kernel
+def keep(keys: np.ndarray, slots: np.ndarray, size: int, key: float) -> tuple[int, int]:
+    """Add an entry, in place of the first if the heap is full; return its slot and the new size."""
+    slot = size
+    if size == len(slots):
+        slot, size = slots[0], pop(keys, slots, size)
+    return slot, push(keys, slots, size, key, slot)

@@ -11,23 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from labelchain._base.jit import inner_kernel, kernel
-from labelchain._search.kernels.heap import pop, push
+from labelchain._base.jit import kernel
+from labelchain._search.kernels.heap import keep
 from labelchain._search.kernels.numerics import exp
 
 # With a logit and its shifts each below this, odds times a rarity of e^300 stay finite.
 SAFE_EXPONENT = 200.0
 OUT_OF_RANGE = -1
 _MAX_RARITY = math.exp(300)
-
-
-@inner_kernel
-def _keep(rarities: np.ndarray, slots: np.ndarray, n_kept: int, rarity: float) -> tuple[int, int]:
-    """Add a leaf, in place of the rarest if the heap is full; return its slot and the new size."""
-    slot = n_kept
-    if n_kept == len(slots):
-        slot, n_kept = slots[0], pop(rarities, slots, n_kept)
-    return slot, push(rarities, slots, n_kept, rarity, slot)
 
 
 @kernel
@@ -103,7 +94,7 @@ def fill_modes(
                 if k == 1:
                     slot, n_kept, best, kept_rarity[0] = 0, 1, rarity, rarity
                 else:
-                    slot, n_kept = _keep(kept_rarity, kept, n_kept, rarity)
+                    slot, n_kept = keep(kept_rarity, kept, n_kept, rarity)
                     best = kept_rarity[0] if n_kept == k else best
                 kept_depths[slot] = depth
                 for place in range(depth):

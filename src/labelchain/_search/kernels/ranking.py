@@ -3,7 +3,7 @@
 import numpy as np
 
 from labelchain._base.jit import kernel
-from labelchain._search.kernels.heap import pop, push
+from labelchain._search.kernels.heap import keep
 from labelchain._search.kernels.numerics import add_row, log_probabilities
 from labelchain._search.kernels.steps import Rules, allows, assign, copy
 
@@ -64,11 +64,7 @@ def fill_ranking(
                 level, value, count = level + 1, -1, count + 1
 
             if score > kth_best and level == n_labels:
-                place = n_kept
-                if n_kept == k:
-                    place = worst_places[0]
-                    n_kept = pop(worst_keys, worst_places, n_kept)
-                n_kept = push(worst_keys, worst_places, n_kept, -score, place)
+                place, n_kept = keep(worst_keys, worst_places, n_kept, -score)
                 copy(state, sets[row, place])
                 log_proba[row, place] = score
                 kth_best = -worst_keys[0] if n_kept == k else -np.inf

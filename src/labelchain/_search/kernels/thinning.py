@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labelchain._base.jit import inner_kernel, lean_kernel, summing_kernel
+from labelchain._base.jit import inner_kernel, kernel, lean_kernel, summing_kernel
 from labelchain._search.kernels.numerics import add_row_in_place, exp, log_probabilities
 from labelchain._search.kernels.sampling import uniform
 from labelchain._search.kernels.steps import Rules, allows, assign, copy
@@ -103,21 +103,23 @@ def thin(
     return log_cut
 
 
-@lean_kernel
+@kernel
 def thin_rows(
-    scores: np.ndarray,
-    ends: np.ndarray,
-    log_resolution: np.ndarray,
-    width: int,
-    numbers: np.ndarray,
-    chances: np.ndarray,
-    cuts: np.ndarray,
-) -> None:
-    """Thin each row's stretch of the log-weights."""
+    scores: np.ndarray, rows: np.ndarray, log_resolution: np.ndarray, width: int, picks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Apply `thin` to the children's `scores` (nodes, children) of each row's nodes.
+
+    Returns the flattened chances, and each row's cut.
+    """
+    flat, chances, cuts = scores.reshape(-1), np.empty(scores.size), np.empty(len(picks))
+    end = 0
     for row in range(len(cuts)):
-        first, end = ends[row], ends[row + 1]
-        own = scores[first:end]
-        cuts[row] = thin(own, log_resolution[row], width, numbers[row], chances[first:end])
+        first = end
+        while end < len(rows) and rows[end] == row:
+            end += 1
+        own = slice(first * scores.shape[1], end * scores.shape[1])
+        cuts[row] = thin(flat[own], log_resolution[row], width, picks[row, 0], chances[own])
+    return chances, cuts
 
 
 @inner_kernel
