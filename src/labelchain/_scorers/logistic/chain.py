@@ -85,7 +85,8 @@ def fit_chain(
 
     def fit(group: LaneGroup) -> None:
         solver, links = LaneFit(group, np.zeros(len(Y), bool)), group.links
-        n_steps.append(solver.solve(C[links] * unit, settings.tolerance, settings.max_steps))
+        limits = settings.tolerance, settings.max_steps
+        n_steps.append(solver.solve(C[links] * unit, solver.workspace(), *limits))
         table = solver.weights[:, : group.n_links]
         weights[:, links], intercept[links] = table[:n_features], table[-1]
         coupling[: group.n_labels_seen, links] = table[n_features:-1]
@@ -121,11 +122,12 @@ def _tune(
 
     def score(job: tuple[LaneGroup, int]) -> None:
         group, split = job
-        solver, sums = LaneFit(group, held_out[split]), new_table(1)
+        solver = LaneFit(group, held_out[split])
+        work, sums = solver.workspace(), new_table(1)
         for place, C in enumerate(grid):
             if stop_flag()[0]:
                 break
-            solver.solve(C, tolerance, settings.max_steps)
+            solver.solve(C, work, tolerance, settings.max_steps)
             brier_scores(solver.test, solver.held_out_logits(), sums)
             scores[split, place, group.links] = sums[0, : group.n_links]
 

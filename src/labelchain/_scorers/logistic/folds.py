@@ -36,7 +36,7 @@ def _fit_lanes(
 
     def solve(some: list[LaneFit], C: float) -> None:
         def one(fit: LaneFit) -> None:
-            fit.solve(C, _TOLERANCE, _MAX_STEPS)
+            fit.solve(C, fit.workspace(), _TOLERANCE, _MAX_STEPS)
             logits[fit.held_out] = fit.held_out_logits()[: len(fit.held_out), : len(labels)]
 
         run_each(one, some, task.n_threads)

@@ -9,7 +9,13 @@ from labelchain._base.label_values import constant_logit
 from labelchain._base.threads import stop_flag
 from labelchain._scorers.logistic.design import TILE, Design
 from labelchain._scorers.logistic.lanes import WIDTH
-from labelchain._scorers.logistic.newton import Problem, minimise, new_table, new_workspace
+from labelchain._scorers.logistic.newton import (
+    Problem,
+    Workspace,
+    minimise,
+    new_table,
+    new_workspace,
+)
 from labelchain._scorers.logistic.products import DesignRows, multiply
 
 # Adjusts a problem and its starting weights in place; returns each weight's share of C.
@@ -87,12 +93,17 @@ class LaneFit:
         self.weights, self.unsettled = group.start(self._problem), new_table(1)
         self._shares = None if prior is None else prior(self._rows, self._problem, self.weights)
 
-    def solve(self, C: np.ndarray | float, tolerance: float, max_steps: int) -> int:
+    def workspace(self) -> Workspace:
+        """Not kept here, since the fits of all folds wait side by side."""
+        return new_workspace(len(self._rows.chosen), len(self.weights))
+
+    def solve(
+        self, C: np.ndarray | float, work: Workspace, tolerance: float, max_steps: int
+    ) -> int:
         """Move the weights to one C, or to one for each link; return the number of steps."""
         self._group.penalise(self._problem, C)
         if self._shares is not None:
             self._problem.penalty[:] /= self._shares
-        work = new_workspace(len(self._rows.chosen), len(self.weights))
         limits = tolerance, max_steps, self.unsettled, stop_flag()
         return minimise(self._rows, self._problem, self.weights, work, *limits)
 
