@@ -99,10 +99,9 @@ class Exact(Strategy):
     Examples
     --------
     >>> import labelchain as lc
-    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 1], [1, 0], [1, 1]] * 5
-    >>> chain = lc.ProbabilisticClassifierChain(inference=lc.Exact())
-    >>> chain.fit(X, Y).predict([[3]]).tolist()
-    [[1, 1]]
+    >>> chain = lc.ProbabilisticClassifierChain().fit([[0], [1]] * 9, [[0, 1], [1, 0]] * 9)
+    >>> chain.search([[1]], lc.Exact()).optimal.tolist()
+    [True]
     """
 
     name = "exact"
@@ -136,10 +135,9 @@ class Greedy(Strategy):
     Examples
     --------
     >>> import labelchain as lc
-    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 1], [1, 0], [1, 1]] * 5
-    >>> chain = lc.ProbabilisticClassifierChain(inference=lc.Greedy())
-    >>> chain.fit(X, Y).predict([[3]]).tolist()
-    [[1, 1]]
+    >>> chain = lc.ProbabilisticClassifierChain().fit([[0], [1]] * 9, [[0, 1], [1, 0]] * 9)
+    >>> chain.search([[1]], lc.Greedy()).nodes.tolist()
+    [3]
     """
 
     name = "greedy"
@@ -158,10 +156,9 @@ class Exhaustive(Strategy):
     Examples
     --------
     >>> import labelchain as lc
-    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 1], [1, 0], [1, 1]] * 5
-    >>> chain = lc.ProbabilisticClassifierChain(inference=lc.Exhaustive())
-    >>> chain.fit(X, Y).predict([[3]]).tolist()
-    [[1, 1]]
+    >>> chain = lc.ProbabilisticClassifierChain().fit([[0], [1]] * 9, [[0, 1], [1, 0]] * 9)
+    >>> chain.search([[1]], lc.Exhaustive()).nodes.tolist()
+    [7]
     """
 
     name = "exhaustive"
@@ -195,10 +192,9 @@ class EpsilonApproximate(Strategy):
     Examples
     --------
     >>> import labelchain as lc
-    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 1], [1, 0], [1, 1]] * 5
-    >>> chain = lc.ProbabilisticClassifierChain(inference=lc.EpsilonApproximate(0.25))
-    >>> chain.fit(X, Y).predict([[3]]).tolist()
-    [[1, 1]]
+    >>> chain = lc.ProbabilisticClassifierChain().fit([[0], [1]] * 9, [[0, 1], [1, 0]] * 9)
+    >>> chain.search([[1]], lc.EpsilonApproximate(0.25)).labels.tolist()
+    [[1, 0]]
     """
 
     name = "epsilon"
@@ -241,10 +237,9 @@ class Beam(Strategy):
     Examples
     --------
     >>> import labelchain as lc
-    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 1], [1, 0], [1, 1]] * 5
-    >>> chain = lc.ProbabilisticClassifierChain(inference=lc.Beam(3))
-    >>> chain.fit(X, Y).predict([[3]]).tolist()
-    [[1, 1]]
+    >>> chain = lc.ProbabilisticClassifierChain().fit([[0], [1]] * 9, [[0, 1], [1, 0]] * 9)
+    >>> chain.search([[1]], lc.Beam(2)).nodes.tolist()
+    [5]
     """
 
     name = "beam"
@@ -301,10 +296,9 @@ class MonteCarlo(_Sampler):
     Examples
     --------
     >>> import labelchain as lc
-    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 1], [1, 0], [1, 1]] * 5
-    >>> chain = lc.ProbabilisticClassifierChain(inference=lc.MonteCarlo(50))
-    >>> chain.fit(X, Y).predict([[3]]).tolist()
-    [[1, 1]]
+    >>> chain = lc.ProbabilisticClassifierChain().fit([[0], [1]] * 9, [[0, 1], [1, 0]] * 9)
+    >>> chain.search([[1]], lc.MonteCarlo(50)).labels.tolist()
+    [[1, 0]]
     """
 
     name = "mc"
@@ -325,10 +319,9 @@ class EfficientMonteCarlo(_Sampler):
     Examples
     --------
     >>> import labelchain as lc
-    >>> X, Y = [[0], [1], [2], [3]] * 5, [[0, 0], [0, 1], [1, 0], [1, 1]] * 5
-    >>> chain = lc.ProbabilisticClassifierChain(inference=lc.EfficientMonteCarlo(50))
-    >>> chain.fit(X, Y).predict([[3]]).tolist()
-    [[1, 1]]
+    >>> chain = lc.ProbabilisticClassifierChain().fit([[0], [1]] * 9, [[0, 1], [1, 0]] * 9)
+    >>> chain.search([[1]], lc.EfficientMonteCarlo(50)).labels.tolist()
+    [[1, 0]]
     """
 
     name = "emc"
