@@ -15,7 +15,7 @@ from labelchain._estimators.ensemble import ChainEnsemble
 from labelchain._estimators.predictor import Predictor, ask, fitted_of
 from labelchain._estimators.query import Query
 from labelchain._features.coercion import as_rows
-from labelchain._inference.explored import ExploredTree, explored_classes, explored_tree
+from labelchain._inference.explored import ExploredTree, explored_tree
 from labelchain._inference.results import SearchResult
 from labelchain._report.explanation import Explanation
 from labelchain._report.reasons import reasons
@@ -75,7 +75,7 @@ def _tree(query: Query, top: SearchResult) -> ExploredTree:
         return explored_tree(batch, ranked, greedy, _DRAWN_TIPS)
     order = targets.layout.target_order(batch.mixture.orders[0])
     classes = {targets.names[at]: list(map(str, targets.classes[at])) for at in order}
-    return explored_classes(batch, classes, ranked, greedy, _DRAWN_TIPS)
+    return explored_tree(batch, ranked, greedy, _DRAWN_TIPS, classes)
 
 
 def _named(found: SearchResult, names: list[str]) -> list[tuple[tuple[str, ...], float]]:
