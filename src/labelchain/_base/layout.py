@@ -34,9 +34,6 @@ class Layout:
         object.__setattr__(self, "sizes", sizes)
         object.__setattr__(self, "is_label", is_label)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return Layout, (self.sizes, self.is_label)
-
     def __len__(self) -> int:
         return len(self.sizes)
 

@@ -1,6 +1,8 @@
 """How a part goes into the model file, and taking checked values out of its stored state."""
 
 from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from functools import partial
 from types import UnionType
 from typing import Any, TypeVar
 
@@ -23,9 +25,23 @@ def stored_as(name: str) -> Callable[[Part], Part]:
 
     def register(kind: Part) -> Part:
         PARTS[name] = kind
+        if is_dataclass(kind):
+            kind.__reduce__ = _by_fields  # type: ignore[assignment, method-assign]
         return kind
 
     return register
+
+
+def _by_fields(part: Any) -> tuple[Callable[[], object], tuple[()]]:
+    """Unpickle by building anew, which leaves caches behind and makes arrays writable again."""
+    return partial(part.__class__, **{f.name: getattr(part, f.name) for f in fields(part)}), ()
+
+
+def check_shapes(part: object, **shapes: tuple[int, ...]) -> None:
+    """Refuse a part unless each named array has its shape and is finite."""
+    for name, shape in shapes.items():
+        if (values := getattr(part, name)).shape != shape or not (np.abs(values) < 1e290).all():
+            raise damaged(name)
 
 
 def damaged(key: str) -> InputError:

@@ -15,6 +15,7 @@ from labelchain._base.limits import MAX_LABELS
 from labelchain._base.types import TableLike
 from labelchain._features.coercion import as_pandas
 
+NO_Y = "A chain requires y to be passed, but the target y is None."
 _NOT_A_MATRIX = "must be a 0/1 matrix. For lists of tags, use MultiLabelBinarizer."
 
 
@@ -38,9 +39,8 @@ def column_names(Y: TableLike, width: int, argument: str) -> list[str]:
 
 def read_labels(Y: TableLike, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
     """Return Y as int8 (0, 1 or UNKNOWN), and its column names. A vector is one label."""
-    Y = as_pandas(Y)
-    if Y is None:
-        raise InputError("A chain requires y to be passed, but the target y is None.")
+    if (Y := as_pandas(Y)) is None:
+        raise InputError(NO_Y)
     if isinstance(Y, pd.Series | np.ndarray) and Y.ndim == 1 and any(map(is_list_like, Y[:100])):
         Y = [list(cell) if is_list_like(cell) else cell for cell in Y]
     if isinstance(Y, list | tuple) and any(map(_holds_tags, Y[:100])):
@@ -82,10 +82,7 @@ def align_labels(Y: TableLike, names: list[str], n_rows: int, argument: str = "Y
     labels, found = read_labels(Y, argument)
     if labels.shape != (n_rows, len(names)):
         raise InputError(f"{argument} must have shape {(n_rows, len(names))}, not {labels.shape}.")
-    columns, indices = (
-        [str(column) for column in getattr(Y, "columns", ())],
-        list(map(str, range(len(names)))),
-    )
+    columns, indices = list(map(str, getattr(Y, "columns", ()))), map(str, range(len(names)))
     if set(columns) == set(names):
         order = columns_of(columns, names, argument)
     elif set(columns) == set(indices):

@@ -16,7 +16,7 @@ from labelchain._base.limits import MAX_ALL_CLASSES, MAX_CLASSES, MAX_LABEL_CELL
 from labelchain._base.messages import shown
 from labelchain._base.state import are_names, damaged, stored_as
 from labelchain._base.types import TableLike, is_sparse
-from labelchain._estimators.labels import column_names
+from labelchain._estimators.labels import NO_Y, column_names
 from labelchain._features.coercion import as_pandas
 
 # So few classes are never taken for an id, however few the rows.
@@ -132,7 +132,7 @@ class Targets:
 
 def _table(Y: TableLike, argument: str) -> tuple[pd.DataFrame, list[str]]:
     if Y is None:
-        raise InputError("A chain requires y to be passed, but the target y is None.")
+        raise InputError(NO_Y)
     Y = Y.toarray() if is_sparse(Y) else as_pandas(Y)
     if isinstance(Y, pd.Series):
         Y = Y.to_frame(0 if Y.name is None else Y.name)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.kernel_approximation import Nystroem
-from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
+from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -15,10 +15,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.seeds import fixed_seed
 from labelchain._base.state import damaged, stored, stored_as, stored_names, stored_vector
-from labelchain._base.threads import count_threads, run_each, single_threaded_blas
+from labelchain._base.threads import count_threads, single_threaded_blas
 from labelchain._base.types import Matrix, RandomState, State, TableLike
+from labelchain._features.landmarks import Landmarks
 
-_TUNING_ROWS, _BLOCK_ROWS = 1000, 512
+_TUNING_ROWS = 1000
 _RIDGES = (0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 
 
@@ -97,13 +98,9 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
             tried = rows[:_TUNING_ROWS]
             self.gamma_ = _best_gamma(self._scaled(X[tried]), _targets(y)[tried], grid)
         self._stretch *= np.sqrt(self.gamma_)
-        nystroem = Nystroem(gamma=1, n_components=len(rows), random_state=0).fit(
-            self._scaled(X[rows])
-        )
-        landmarks = nystroem.components_
-        self._landmarks = (
-            sparse.csr_array(landmarks) if sparse.issparse(X) else np.array(landmarks, order="C")
-        )
+        nystroem = Nystroem(gamma=1, n_components=len(rows), random_state=0)
+        chosen = nystroem.fit(self._scaled(X[rows])).components_
+        self._landmarks = sparse.csr_array(chosen) if sparse.issparse(X) else chosen.copy("C")
         self._normalisation = np.ascontiguousarray(nystroem.normalization_.T)
         return self
 
@@ -120,17 +117,8 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
-        features = np.empty((X.shape[0], len(self._normalisation)))
-
-        def fill(start: int) -> None:
-            rows = slice(start, start + _BLOCK_ROWS)
-            similarity = rbf_kernel(self._scaled(X[rows]), self._landmarks, gamma=1)
-            features[rows] = similarity @ self._normalisation
-
-        # Our threads sleep while they wait. Those of BLAS spin, which a busy machine pays for.
-        with single_threaded_blas():
-            run_each(fill, range(0, X.shape[0], _BLOCK_ROWS), count_threads(None), brief=True)
-        return features
+        landmarks = Landmarks(self._landmarks, 1.0)
+        return landmarks.features(self._scaled(X), self._normalisation, count_threads(None))
 
     def to_state(self) -> State:
         """Return everything that `transform` needs, for the model file.

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from labelchain._decisions.belief import Belief
 from labelchain._inference.conditioning import settle
 from labelchain._inference.joint import Joint
 from labelchain._search.allowed import Unsatisfiable
@@ -13,8 +12,8 @@ from labelchain._search.kernels.steps import FREE
 from labelchain._search.sums import Sums, normalised
 
 
-def belief(joint: Joint, n_samples: int, seed: int, by_size: bool) -> Belief:
-    """Every row uses the same random numbers, so its result does not depend on its place."""
+def belief(joint: Joint, n_samples: int, seed: int, by_size: bool) -> tuple[Sums, np.ndarray]:
+    """Also tell which rows are within the error bound. All rows use the same random numbers."""
     constrained, within_bound = joint.constrained, np.ones(joint.n_rows, bool)
     seeds = row_seeds(seed, 0, len(joint.trees))
     if constrained.enumerated:
@@ -35,7 +34,7 @@ def belief(joint: Joint, n_samples: int, seed: int, by_size: bool) -> Belief:
     marginals = np.minimum(sums.marginals, 1)
     if joint.given is not None:
         marginals = np.where(joint.given == FREE, marginals, joint.given)
-    return Belief(marginals, *sums[1:], within_bound)
+    return sums._replace(marginals=marginals), within_bound
 
 
 def draws(

@@ -11,7 +11,6 @@ from labelchain._base.errors import InputError, NonFiniteLogits
 from labelchain._base.layout import Layout
 from labelchain._base.limits import MAX_RESULT_BYTES
 from labelchain._base.types import Table
-from labelchain._decisions.belief import Belief
 from labelchain._decisions.choices import Choices
 from labelchain._decisions.losses.base import DecidingLoss
 from labelchain._inference import beliefs, mixture_search
@@ -21,6 +20,7 @@ from labelchain._inference.joint import Joint
 from labelchain._inference.results import SearchResult
 from labelchain._search.classes.trees import ClassTrees
 from labelchain._search.strategies import Effort, Exact, SearchRequest, Strategy
+from labelchain._search.sums import Sums
 from labelchain._search.trees import NO_SET
 
 _USUAL_SIZES, _NODES_A_BLOCK, _MOST_ROWS = 16, 2**23, 1024
@@ -123,7 +123,7 @@ def decisions(batch: Batch, loss: DecidingLoss, n_samples: int) -> np.ndarray:
     within = batch.decided_within or batch.constrained
     labels = np.empty((batch.n_rows, batch.mixture.n_labels), np.int64)
 
-    def decide(belief: Belief, joint: Joint) -> np.ndarray:
+    def decide(belief: Sums, joint: Joint) -> np.ndarray:
         conditions = within.allowed_sets.conditions(joint.n_rows, joint.given)
         return loss.decide(belief, Choices(conditions, within.listing))
 
@@ -151,7 +151,7 @@ def marginals(batch: Batch, n_samples: int) -> np.ndarray:
 def log_evidence(batch: Batch, n_samples: int) -> np.ndarray:
     """Return the log-probability of the given labels, summed over the others."""
     log_proba = np.empty(batch.n_rows)
-    _from_beliefs(batch, n_samples, log_proba, lambda belief, joint: belief.log_evidence)
+    _from_beliefs(batch, n_samples, log_proba, lambda belief, joint: belief.log_total)
     return log_proba
 
 
@@ -214,14 +214,14 @@ def _from_beliefs(
     batch: Batch,
     n_samples: int,
     out: np.ndarray,
-    read: Callable[[Belief, Joint], np.ndarray],
+    read: Callable[[Sums, Joint], np.ndarray],
     by_size: bool = False,
 ) -> None:
     met = np.empty(batch.n_rows, bool)
 
     def answer(joint: Joint, rows: slice) -> None:
-        belief = beliefs.belief(joint, n_samples, batch.mixture.seed, by_size)
-        out[rows], met[rows] = read(belief, joint), belief.within_bound
+        belief, met[rows] = beliefs.belief(joint, n_samples, batch.mixture.seed, by_size)
+        out[rows] = read(belief, joint)
 
     batch.run(_belief_effort(batch, n_samples, by_size), answer)
     _warn_unless_met(met, n_samples)

@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
 from labelchain._base.errors import InputError
-from labelchain._links.any_classifier import ClassifierLearner
+from labelchain._base.training_data import TrainingData
 from labelchain._links.auto.learner import AutoLearner, AutoLinks
 from labelchain._links.classes.auto import AutoClassLearner
 from labelchain._links.classes.generic import ClassClassifierLearner
 from labelchain._links.classes.softmax import SoftmaxLearner
+from labelchain._links.conversion import simplify
+from labelchain._links.generic import fit_generic
 from labelchain._links.logistic import LogisticLearner, LogisticLinks
-from labelchain._links.protocol import Learner
+from labelchain._links.protocol import ChainLearner, Learner, Links
 
 Learners = tuple[Callable[[Any], Learner], Callable[[Any], Learner]]
 
@@ -22,6 +25,13 @@ LEARNERS: dict[type, Learners] = {
     LogisticLinks: (LogisticLearner, SoftmaxLearner),
     AutoLinks: (AutoLearner, AutoClassLearner),
 }
+
+
+class ClassifierLearner(ChainLearner):
+    """Fits a clone of `estimator` for each label."""
+
+    def learn_one(self, data: TrainingData, order: np.ndarray, chained: bool) -> Links:
+        return simplify(fit_generic(self.estimator, data, order, chained), data.X.shape[1])
 
 
 def learner_for(estimator: BaseEstimator | None, *, multi_class: bool = False) -> Learner:

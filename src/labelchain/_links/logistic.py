@@ -1,9 +1,8 @@
 """LogisticLinks, the default learner."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +13,6 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from labelchain._base.arrays import check_sample_weight, check_sparse_structure
-from labelchain._base.cluster import map_jobs
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.label_values import as_inputs
 from labelchain._base.seeds import fixed_seed
@@ -22,7 +20,7 @@ from labelchain._base.state import stored_as
 from labelchain._base.training_data import TrainingData
 from labelchain._base.types import Matrix, RandomState, TableLike
 from labelchain._features.coercion import as_numbers, refuse_non_finite
-from labelchain._links.protocol import Learned
+from labelchain._links.protocol import ChainLearner, Links
 from labelchain._links.scored import LinearLinks
 from labelchain._scorers.logistic.chain import SolverSettings, fit_chain
 
@@ -154,31 +152,22 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
         return tags
 
 
-@dataclass(frozen=True)
-class LogisticLearner:
+class LogisticLearner(ChainLearner):
     """Fits all the links of a chain with our own solver."""
-
-    estimator: LogisticLinks
 
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Matrix:
         X = as_numbers(X)
         check_sparse_structure(X)
         return X
 
-    def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
+    def learn_one(self, data: TrainingData, order: np.ndarray, chained: bool) -> Links:
         refuse_non_finite(data.X, data.feature_names)
         inputs = as_inputs(data.Y, data.row_weights) if chained else None
-        shared = solver_settings(self.estimator, data.seed), data, inputs
-        return Learned(map_jobs(_learn_one, shared, orders))
+        fit = fit_chain(solver_settings(self.estimator, data.seed), data, order, inputs)
+        return LinearLinks(fit.scorer, fit.coupling, fit.C)
 
     def for_order_search(self) -> "LogisticLearner":
         return LogisticLearner(clone(self.estimator).set_params(n_repeats=1))
-
-
-def _learn_one(shared: tuple[SolverSettings, TrainingData, Any], order: np.ndarray) -> LinearLinks:
-    settings, data, inputs = shared
-    fit = fit_chain(settings, data, order, inputs)
-    return LinearLinks(fit.scorer, fit.coupling, fit.C)
 
 
 def solver_settings(learner: LogisticLinks, chain_seed: int) -> SolverSettings:

@@ -1,12 +1,16 @@
 """What fitted links offer, and what a learner of links does."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from labelchain._base.cluster import map_jobs
 from labelchain._base.training_data import TrainingData
 from labelchain._base.types import Table, TableLike
+from labelchain._features.coercion import as_table
 from labelchain._features.views import View
 from labelchain._search.allowed import RowConditions
 from labelchain._search.costs import Costs
@@ -83,3 +87,27 @@ class Learner(Protocol):
 
     def for_order_search(self) -> "Learner":
         """Return a learner that is quick enough to try many orders with."""
+
+
+@dataclass(frozen=True)
+class ChainLearner(ABC):
+    """A learner whose chains share no work, so that each order is a job of its own."""
+
+    estimator: Any
+
+    def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
+        return as_table(X)
+
+    @abstractmethod
+    def learn_one(self, data: TrainingData, order: np.ndarray, chained: bool) -> Links: ...
+
+    def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
+        return Learned(map_jobs(_learn_one, (self, data, chained), orders))
+
+    def for_order_search(self) -> Learner:
+        return self
+
+
+def _learn_one(shared: tuple[ChainLearner, TrainingData, bool], order: np.ndarray) -> Links:
+    learner, data, chained = shared
+    return learner.learn_one(data, order, chained)

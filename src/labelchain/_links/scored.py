@@ -16,7 +16,6 @@ from labelchain._search.allowed import RowConditions
 from labelchain._search.compiled import CompiledTrees, Coupling
 from labelchain._search.costs import Costs
 
-_COSTS = Costs(1_000_000, 25, 14, copies_listing=False, threaded=True, quick_nodes=20_000)
 # Blocks fit the processor's cache.
 _CACHED_CELLS, _CACHED_LOGITS, _CACHED_FEATURES = 2**21, 2**16, 2**20
 # In multiplications: less work than this does not repay waking a thread.
@@ -34,6 +33,7 @@ class ScoredLinks:
 
     scorer: Scorer
     coupling: np.ndarray
+    costs = Costs(1_000_000, 25, 14, copies_listing=False, threaded=True, quick_nodes=20_000)
 
     def __post_init__(self) -> None:
         # Kernels trust this shape, and it may come from a file.
@@ -42,21 +42,9 @@ class ScoredLinks:
             raise InputError("The links' weights do not form a chain.")
         object.__setattr__(self, "coupling", coupling)
 
-    def __getstate__(self) -> State:
-        return {name: value for name, value in vars(self).items() if name != "searchable"}
-
-    def __setstate__(self, state: State) -> None:
-        # Arrays that were sent to another process can arrive read-only, which kernels refuse.
-        vars(self).update(state)
-        self.__post_init__()
-
     @property
     def n_labels(self) -> int:
         return len(self.coupling)
-
-    @property
-    def costs(self) -> Costs:
-        return _COSTS
 
     @cached_property
     def searchable(self) -> Coupling:

@@ -39,9 +39,6 @@ class LinearScorer:
         if self.weights.ndim != 2 or self.weights.shape[1:] != self.intercept.shape:
             raise InputError("The links' weights do not form a chain.")
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return LinearScorer, (self.weights, self.intercept)
-
     def prepare(self, X: TableLike) -> Matrix:
         return as_numbers(X)
 

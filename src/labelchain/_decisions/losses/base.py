@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from labelchain._decisions.belief import Belief
 from labelchain._decisions.choices import Choices
+from labelchain._search.sums import Sums
 
 
 class Loss(ABC):
@@ -32,11 +32,11 @@ class DecidingLoss(Loss):
     """A loss whose best prediction is decided from the whole distribution, with no search."""
 
     searches = False
-    # Whether it reads `Belief.by_size`.
+    # Whether it reads `Sums.by_size`.
     needs_sizes: ClassVar[bool] = False
 
     @abstractmethod
-    def decide(self, belief: Belief, choices: Choices) -> np.ndarray:
+    def decide(self, belief: Sums, choices: Choices) -> np.ndarray:
         """Return each row's best allowed set."""
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.layout import Layout
-from labelchain._decisions.belief import Belief
 from labelchain._decisions.choices import Choices
 from labelchain._decisions.losses.hamming import Hamming
+from labelchain._search.sums import Sums
 
 TARGET_LOSSES = ("subset", "hamming")
 
@@ -19,7 +19,7 @@ class TargetHamming(Hamming):
 
     layout: Layout
 
-    def decide(self, belief: Belief, choices: Choices) -> np.ndarray:
+    def decide(self, belief: Sums, choices: Choices) -> np.ndarray:
         proba, targets = self.layout.by_slot(belief.marginals), range(len(self.layout))
         codes = [proba[:, self.layout.slots(target)].argmax(axis=1) for target in targets]
         return self.layout.indicators(np.column_stack(codes))

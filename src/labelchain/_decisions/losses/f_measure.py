@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from labelchain._base.errors import InputError
-from labelchain._decisions.belief import Belief
 from labelchain._decisions.choices import Choices
 from labelchain._decisions.losses.base import DecidingLoss, mean_of_rows, outcomes
+from labelchain._search.sums import Sums
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class ExampleF(DecidingLoss):
     def name(self) -> str:
         return "f1" if self.beta == 1 else f"f:{self.beta:g}"
 
-    def decide(self, belief: Belief, choices: Choices) -> np.ndarray:
+    def decide(self, belief: Sums, choices: Choices) -> np.ndarray:
         return _maximise_f(belief, choices, self.beta**2)
 
     def score(
@@ -38,7 +38,7 @@ class ExampleF(DecidingLoss):
         return mean_of_rows(1 - shortfall, truth, weight)
 
 
-def _maximise_f(belief: Belief, choices: Choices, b2: float) -> np.ndarray:
+def _maximise_f(belief: Sums, choices: Choices, b2: float) -> np.ndarray:
     """Apply the general F-measure maximiser (Dembczyński, Waegeman, Cheng and Hüllermeier, 2011).
 
     The expected F1 of a set of k labels is a sum over them: label j adds

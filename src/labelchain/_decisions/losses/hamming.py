@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from labelchain._decisions.belief import Belief
 from labelchain._decisions.choices import Choices
 from labelchain._decisions.losses.base import DecidingLoss, known_cells, outcomes
+from labelchain._search.sums import Sums
 
 
 class Hamming(DecidingLoss):
@@ -13,7 +13,7 @@ class Hamming(DecidingLoss):
     name = "hamming"
     higher_is_better = False
 
-    def decide(self, belief: Belief, choices: Choices) -> np.ndarray:
+    def decide(self, belief: Sums, choices: Choices) -> np.ndarray:
         return choices.best(belief.marginals - 0.5)
 
     def score(

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from labelchain._decisions.belief import Belief
 from labelchain._decisions.choices import Choices
 from labelchain._decisions.losses.base import DecidingLoss, outcomes
+from labelchain._search.sums import Sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class ThresholdedLoss(DecidingLoss):
     ) -> np.ndarray:
         """Return each label's threshold, from marginals of rows that the model has not seen."""
 
-    def decide(self, belief: Belief, choices: Choices) -> np.ndarray:
+    def decide(self, belief: Sums, choices: Choices) -> np.ndarray:
         return choices.best(belief.marginals - self.thresholds)
 
 

@@ -6,9 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from labelchain._base.state import damaged, stored_as
+from labelchain._base.state import check_shapes, damaged, stored_as
 from labelchain._links.scored import ScoredLinks
-from labelchain._scorers.linear import finite_weights
 from labelchain._scorers.stack import bounded
 
 N_TERMS = 6
@@ -35,15 +34,8 @@ class Head:
 
     def __post_init__(self) -> None:
         n_labels = len(self.intercept)
-        shapes = {
-            "intercept": (n_labels,),
-            "own": (n_labels,),
-            "pooled": (N_TERMS,),
-            "from_expected": (n_labels, n_labels),
-        }
-        for name, shape in shapes.items():
-            if finite_weights(getattr(self, name), name).shape != shape:
-                raise damaged(name)
+        check_shapes(self, intercept=(n_labels,), own=(n_labels,), pooled=(N_TERMS,))
+        check_shapes(self, from_expected=(n_labels, n_labels))
         if not 0 <= self.floor < 1:
             raise damaged("floor")
         if self.ancestors is not None and self.ancestors.shape != (n_labels, n_labels):

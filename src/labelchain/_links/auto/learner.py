@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -20,10 +21,10 @@ from labelchain._base.training_data import TrainingData
 from labelchain._base.types import Table, TableLike
 from labelchain._features.views import as_raw_table
 from labelchain._links.auto.head import StackedLinks
-from labelchain._links.auto.head_fit import HeadFit, fit_heads, held_out_folds
-from labelchain._links.protocol import HeldOut, Learned
+from labelchain._links.auto.head_fit import fit_heads
+from labelchain._links.protocol import HeldOut, Learned, Links
 from labelchain._scorers.protocol import Scorer
-from labelchain._scorers.stacking import Stacked, StackOptions, check_scorers, fit_stack
+from labelchain._scorers.stacking import StackOptions, check_scorers, fit_stack
 from labelchain._scorers.task import FoldTask
 
 _FEWEST_ROWS = 5
@@ -101,23 +102,30 @@ class AutoLearner:
         return X
 
     def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
-        stack, note, rows, task, logits = self.stacked(data)
-        report_progress("Training the chain", 0.9)
-        fits = map_jobs(_fit_order, (logits, data.Y[rows], data.parents, task, chained), orders)
-
-        def links(scorer: Scorer, number: int) -> list[StackedLinks]:
-            chosen = zip((fit[number] for fit in fits), orders, strict=True)
-            return [StackedLinks(scorer, fit.coupling, order, fit.head) for fit, order in chosen]
-
-        held_out = [
-            HeldOut(rows[task.within(n)], links(GivenLogits(), n), logits[task.within(n)])
-            for n in held_out_folds(task)
-        ]
-        return Learned(links(stack, -1), held_out, {"scorers": note})
-
-    def stacked(self, data: TrainingData) -> Stacked:
         _check_size(data)
-        return fit_stack(data, StackOptions(**self.estimator.get_params(deep=False)))
+        options = StackOptions(**self.estimator.get_params(deep=False))
+        stack, note, rows, task, logits = fit_stack(data, options)
+        report_progress("Training the chain", 0.9)
+        shared = self, replace(data, X=logits, Y=data.Y[rows]), task, chained
+        *folds, final = zip(*map_jobs(_fit_order, shared, orders), strict=True)
+        held_out = [
+            HeldOut(rows[task.within(number)], links, logits[task.within(number)])
+            for number, links in enumerate(folds)
+        ]
+        return Learned([self.reading(links, stack) for links in final], held_out, {"scorers": note})
+
+    def fit_order(
+        self, data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool
+    ) -> list[Any]:
+        """With logits for X, return links without each of `held_out_folds`, then on all rows."""
+        ancestors = _ancestors(data.parents, order) if data.parents else None
+        task = replace(task, Y=task.Y[:, order])
+        fits = fit_heads(data.X[:, order], data.Y[:, order], task, ancestors, chained)
+        return [StackedLinks(GivenLogits(), fit.coupling, order, fit.head) for fit in fits]
+
+    def reading(self, links: Any, stack: Scorer) -> Links:
+        """Return links that get their logits from the stack."""
+        return replace(links, scorer=stack)
 
     def for_order_search(self) -> "AutoLearner":
         return AutoLearner(AutoLinks(["logistic"]))
@@ -135,15 +143,10 @@ def _check_size(data: TrainingData) -> None:
         raise InputError(f"The auto learner needs at least {_FEWEST_ROWS} {unit}, for its folds.")
 
 
-def _fit_order(
-    shared: tuple[np.ndarray, np.ndarray, Sequence[Sequence[int]], FoldTask, bool],
-    order: np.ndarray,
-) -> list[HeadFit]:
-    logits, Y, parents, task, chained = shared
-    ancestors = _ancestors(parents, order) if parents else None
-    task = replace(task, Y=task.Y[:, order])
-    with single_threaded_blas():
-        return fit_heads(logits[:, order], Y[:, order], task, ancestors, chained)
+@single_threaded_blas()
+def _fit_order(shared: tuple[Any, TrainingData, FoldTask, bool], order: np.ndarray) -> list[Links]:
+    learner, data, task, chained = shared
+    return learner.fit_order(data, task, order, chained)
 
 
 def _ancestors(parents: Sequence[Sequence[int]], order: np.ndarray) -> sparse.csr_array:

@@ -10,9 +10,8 @@ from scipy.special import expit, log_expit, log_softmax
 
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.layout import Layout
-from labelchain._base.progress import report_progress
-from labelchain._base.state import damaged, stored_as
-from labelchain._base.threads import run_each, single_threaded_blas
+from labelchain._base.state import check_shapes, damaged, stored_as
+from labelchain._base.threads import run_each
 from labelchain._base.training_data import TrainingData
 from labelchain._base.types import Table, TableLike
 from labelchain._features.views import View
@@ -21,8 +20,7 @@ from labelchain._links.auto.head_fit import held_out_folds, sparse_floor
 from labelchain._links.auto.learner import AutoLearner, GivenLogits
 from labelchain._links.classes.pairings import Pairings
 from labelchain._links.classes.scored import ScoredClassLinks
-from labelchain._links.protocol import HeldOut, Learned
-from labelchain._scorers.linear import finite_weights
+from labelchain._links.protocol import Links
 from labelchain._scorers.protocol import Scorer
 from labelchain._scorers.softmax import SoftmaxProblem, held_out_scores
 from labelchain._scorers.task import FoldTask
@@ -57,15 +55,8 @@ class ClassHead:
 
     def __post_init__(self) -> None:
         n_columns, n_slots = len(self.layout.owners), self.layout.starts[-1]
-        shapes: dict[str, tuple[int, ...]] = {
-            "stretches": (3, n_slots),
-            "implying": (n_columns, n_slots),
-            "from_expected": (n_columns, n_slots),
-            "intercept": (n_slots,),
-        }
-        for name, shape in shapes.items():
-            if finite_weights(getattr(self, name), name).shape != shape:
-                raise damaged(name)
+        check_shapes(self, stretches=(3, n_slots), intercept=(n_slots,))
+        check_shapes(self, implying=(n_columns, n_slots), from_expected=(n_columns, n_slots))
         if sorted(self.order.tolist()) != list(range(n_columns)) or not 0 <= self.floor < 1:
             raise damaged("order")
         if self.implying.min() < 0:
@@ -103,24 +94,19 @@ def _terms(z: np.ndarray, layout: Layout, implying: np.ndarray) -> np.ndarray:
 class AutoClassLearner(AutoLearner):
     """The stack scores each class against the rest; the chain makes them compete."""
 
-    def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
-        stack, note, rows, task, logits = self.stacked(data)
-        report_progress("Training the chain", 0.9)
+    def fit_order(
+        self, data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool
+    ) -> list[Any]:
         assert data.layout is not None
-        with single_threaded_blas():
-            fits = [_fit_links(logits, data.layout, task, order, chained) for order in orders]
-        held_out = [
-            HeldOut(rows[task.within(n)], [fit[n] for fit in fits], logits[task.within(n)])
-            for n in held_out_folds(task)
-        ]
-        final = [replace(fit[-1], scorer=replace(fit[-1].scorer, scorer=stack)) for fit in fits]
-        return Learned(final, held_out, {"scorers": note})
+        return _fit_links(data.X, data.layout, task, order, chained)
+
+    def reading(self, links: Any, stack: Scorer) -> Links:
+        return replace(links, scorer=replace(links.scorer, scorer=stack))
 
 
 def _fit_links(
     z: np.ndarray, layout: Layout, task: FoldTask, order: np.ndarray, chained: bool
 ) -> list[Any]:
-    """Return links without each of `held_out_folds`, then links on all the rows."""
     z, Y, layout = z[:, order].astype(np.float64), task.Y[:, order], layout.reordered(order)
     (n_rows, n_columns), n_slots, codes = Y.shape, layout.starts[-1], layout.codes(Y)
     floor = sparse_floor(expit(z), Y, _SPARE_ENTRIES)

@@ -6,18 +6,16 @@ from typing import Any
 import numpy as np
 
 from labelchain._base.arrays import take_rows
-from labelchain._base.errors import InputError
 from labelchain._base.label_values import UNKNOWN, as_inputs
 from labelchain._base.layout import Layout
 from labelchain._base.limits import MAX_LABELS
 from labelchain._base.state import are_names, damaged, stored_as
 from labelchain._base.training_data import TrainingData
 from labelchain._base.types import Table
-from labelchain._links.any_classifier import ClassifierLearner
 from labelchain._links.classes.scored import ScoredClassLinks
 from labelchain._links.conversion import linear_form
 from labelchain._links.generic import CELLS_A_CALL, SMALLEST, ClassifierLinks, fit_links
-from labelchain._links.protocol import Links
+from labelchain._links.protocol import ChainLearner, Links
 from labelchain._scorers.linear import LinearScorer
 from labelchain._search.allowed import RowConditions
 from labelchain._search.classes.trees import ClassTrees
@@ -43,6 +41,7 @@ class GenericClassLinks(ClassifierLinks):
     input_names: list[str] | None
     chained: bool = True
     values: np.ndarray | None = None
+    costs = Costs(20_000, MAX_LABELS, 0, copies_listing=True, threaded=False)
 
     def __post_init__(self) -> None:
         for link, codes, size in zip(self.estimators, self.known, self.layout.sizes, strict=True):
@@ -58,10 +57,6 @@ class GenericClassLinks(ClassifierLinks):
     @property
     def n_labels(self) -> int:
         return len(self.layout.owners)
-
-    @property
-    def costs(self) -> Costs:
-        return Costs(20_000, MAX_LABELS, 0, copies_listing=True, threaded=False)
 
     def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
         return max(1, CELLS_A_CALL // (2 * n_chains * n_sets * (self.n_labels + 8)))
@@ -109,13 +104,11 @@ class GenericClassLinks(ClassifierLinks):
         return ScoredClassLinks(layout, LinearScorer(weights, intercept), coupling)
 
 
-@dataclass(frozen=True)
-class ClassClassifierLearner(ClassifierLearner):
+class ClassClassifierLearner(ChainLearner):
     """Fits a clone of `estimator` for each target."""
 
     def learn_one(self, data: TrainingData, order: np.ndarray, chained: bool) -> Links:
-        if data.layout is None:
-            raise InputError("This learner needs multi-class targets.")
+        assert data.layout is not None
         layout, Y = data.layout.reordered(order), data.Y[:, order]
         earlier, known, lessons = as_inputs(Y, data.row_weights), [], []
         for codes, start in zip(layout.codes(Y).T, layout.column_starts[:-1], strict=True):

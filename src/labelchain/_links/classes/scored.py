@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -20,8 +19,6 @@ from labelchain._search.allowed import RowConditions
 from labelchain._search.classes.compiled import CompiledClassTrees
 from labelchain._search.costs import Costs
 
-_COSTS = Costs(1_000_000, MAX_LABELS, 0, copies_listing=True, threaded=True)
-
 
 @stored_as("scored_class_links")
 @dataclass(frozen=True, eq=False)
@@ -31,6 +28,7 @@ class ScoredClassLinks(Links):
     layout: Layout
     scorer: Scorer
     coupling: np.ndarray
+    costs = Costs(1_000_000, MAX_LABELS, 0, copies_listing=True, threaded=True)
 
     def __post_init__(self) -> None:
         # Kernels trust these shapes, and they may come from a file.
@@ -39,16 +37,9 @@ class ScoredClassLinks(Links):
             raise InputError("The links' weights do not form a chain.")
         object.__setattr__(self, "coupling", coupling)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ScoredClassLinks, (self.layout, self.scorer, self.coupling)
-
     @property
     def n_labels(self) -> int:
         return len(self.layout.owners)
-
-    @property
-    def costs(self) -> Costs:
-        return _COSTS
 
     @property
     def views(self) -> Sequence[View]:

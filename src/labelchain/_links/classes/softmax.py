@@ -1,13 +1,10 @@
 """The default learner for multi-class targets: a tuned softmax regression for each."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from labelchain._base.cluster import map_jobs
 from labelchain._base.folds import balanced_folds
 from labelchain._base.label_values import as_inputs
 from labelchain._base.progress import report_progress
@@ -16,7 +13,6 @@ from labelchain._base.training_data import TrainingData
 from labelchain._features.coercion import refuse_non_finite
 from labelchain._links.classes.scored import ScoredClassLinks
 from labelchain._links.logistic import LogisticLearner, solver_settings
-from labelchain._links.protocol import Learned
 from labelchain._scorers.linear import LinearScorer
 from labelchain._scorers.logistic.chain import SolverSettings, check_size
 from labelchain._scorers.logistic.design import build_design
@@ -27,21 +23,18 @@ _TUNING_TOLERANCE = 3e-3
 _REPEATED_CELLS = 100_000
 
 
-@dataclass(frozen=True)
 class SoftmaxLearner(LogisticLearner):
     """Takes the parameters of `LogisticLinks`."""
 
-    def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
+    def learn_one(self, data: TrainingData, order: np.ndarray, chained: bool) -> ScoredClassLinks:
         refuse_non_finite(data.X, data.feature_names)
-        shared = solver_settings(self.estimator, data.seed), data, chained
-        return Learned(map_jobs(_learn_one, shared, orders))
+        return _fit(solver_settings(self.estimator, data.seed), data, order, chained)
 
 
 @single_threaded_blas()
-def _learn_one(
-    shared: tuple[SolverSettings, TrainingData, bool], order: np.ndarray
+def _fit(
+    settings: SolverSettings, data: TrainingData, order: np.ndarray, chained: bool
 ) -> ScoredClassLinks:
-    settings, data, chained = shared
     assert data.layout is not None
     layout, Y, weight = data.layout.reordered(order), data.Y[:, order], data.row_weights
     n_rows, n_slots, codes = len(Y), layout.starts[-1], layout.codes(Y)

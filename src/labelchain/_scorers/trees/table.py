@@ -72,9 +72,6 @@ class TreeTable:
         ):
             raise InputError("The trees are malformed.")
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_walker"}
-
     @classmethod
     def of(cls, trees: Sequence[Tree]) -> "TreeTable":
         sizes = [len(tree.left) for tree in trees]
