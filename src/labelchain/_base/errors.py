@@ -17,7 +17,7 @@ class NotANumber(InputError):
 
 def check_count(name: str, value: object, lowest: int, highest: int) -> int:
     """Return `value` as an int, or refuse it by name."""
-    if isinstance(value, Integral) and not isinstance(value, bool):
+    if type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool)):
         count = int(value)
         if lowest <= count <= highest:
             return count

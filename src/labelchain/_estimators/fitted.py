@@ -44,7 +44,8 @@ class FittedChain:
 
     def loss(self, settings: Settings) -> Loss:
         """Return the loss of `settings`, ready to decide."""
-        if not isinstance(loss := settings.checked_loss(self.targets), ThresholdedLoss):
+        loss = settings.checked_loss(self.targets)
+        if loss.searches or not isinstance(loss, ThresholdedLoss):
             return loss
         if loss.name not in self.findings.thresholds:
             raise InputError(

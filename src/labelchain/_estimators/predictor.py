@@ -317,7 +317,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         return replace(found, labels=fitted.decoded(found.labels)) if fitted.targets else found
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_fitted" in vars(self)
+        return hasattr(self, "_fitted")
 
     def __sklearn_tags__(self) -> Tags:
         tags, plan = super().__sklearn_tags__(), self._plan()

@@ -54,13 +54,13 @@ class Query:
         return replace(self, given=given)
 
     def take(self, rows: np.ndarray) -> "Query":
-        inputs = self.inputs._replace(X=take_rows(self.inputs.X, rows))
+        inputs = replace(self.inputs, X=take_rows(self.inputs.X, rows))
         return replace(self, inputs=inputs, given=None if self.given is None else self.given[rows])
 
     def labels(self) -> np.ndarray:
         """Return the best set of each row for the loss."""
-        loss, strategy = self.fitted.loss(self.settings), self.settings.strategy
-        if isinstance(loss, DecidingLoss):
+        loss, strategy = self.settings.loss, self.settings.strategy
+        if not loss.searches and isinstance(loss := self.fitted.loss(self.settings), DecidingLoss):
             return queries.decisions(self._for_decision(), loss, self.settings.n_samples)
         return queries.modes(self.for_search(strategy), strategy)
 
@@ -162,5 +162,6 @@ class Query:
         return batch
 
     def _batch(self, constrained: ConstrainedMixture) -> Batch:
-        (X, transform, names), n_threads = self.inputs, self.settings.n_threads
-        return Batch(self.fitted.mixture, constrained, X, self.given, transform, names, n_threads)
+        inputs, mixture, n_threads = self.inputs, self.fitted.mixture, self.settings.n_threads
+        transform, names = inputs.transform, inputs.names
+        return Batch(mixture, constrained, inputs.X, self.given, transform, names, n_threads)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,8 @@ from labelchain._inference.batch import TRANSFORMED_ROWS
 from labelchain._links.protocol import Links
 
 
-class Inputs(NamedTuple):
+@dataclass(slots=True)
+class Inputs:
     """The links' input or, with a `transform`, rows that are too many to transform at once."""
 
     X: Table

@@ -1,10 +1,13 @@
 """Turning one column of categories, text or vectors into features."""
 
 import math
+import re
 import unicodedata
 from array import array
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
+from operator import mul
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import is_list_like
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import TfidfVectorizer, strip_accents_unicode
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import shown
@@ -81,7 +84,7 @@ class Tfidf:
 
     def __init__(self, terms: list[str], idf: np.ndarray) -> None:
         self.terms, self.idf = terms, idf
-        self._words = TfidfVectorizer(**_TFIDF).build_analyzer()
+        self._split = re.compile(_TFIDF["token_pattern"]).findall
         self._position, self._weights = {term: at for at, term in enumerate(terms)}, idf.tolist()
 
     @classmethod
@@ -100,13 +103,15 @@ class Tfidf:
 
     def entries(self, cell: str) -> Entries:
         """Return one text's features. A repeated word counts as 1 + log(repeats)."""
-        counts: dict[int, int] = {}
-        for place in map(self._position.get, self._words(cell)):
-            if place is not None:
-                counts[place] = counts.get(place, 0) + 1
-        places, idf = sorted(counts), self._weights
-        weights = [(1 + math.log(n)) * idf[p] if (n := counts[p]) > 1 else idf[p] for p in places]
-        length = math.hypot(*weights) or 1.0
+        words = self._split(strip_accents_unicode(cell.lower()))
+        found = [place for place in map(self._position.get, words) if place is not None]
+        places, idf = sorted(set(found)), self._weights
+        weights = [idf[place] for place in places]
+        if len(places) < len(found):
+            for place, count in Counter(found).items():
+                if count > 1:
+                    weights[bisect_left(places, place)] *= 1 + math.log(count)
+        length = math.sqrt(sum(map(mul, weights, weights))) or 1.0
         return places, [weight / length for weight in weights]
 
     def to_state(self) -> State:
