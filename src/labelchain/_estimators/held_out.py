@@ -87,7 +87,7 @@ def calibrated(
     pieces = np.array_split(complete, -(-len(complete) // TRANSFORMED_ROWS))
     asked = [Query.of(fitted, settings, take_rows(X, rows)) for rows in pieces]
     warn_of_training_rows(fitted, X, "The promises will be too high.")
-    units = units_of(X, groups, memory and memory.roles)
+    units = units_of(X, groups, memory.roles if memory else None)
     evidence = units, familiar_rows(fitted, X), fitted.has_new_class(Y, len(truth))
     parts = [
         Part(query, truth[rows], np.ones(len(rows)), Evidence(*(part[rows] for part in evidence)))

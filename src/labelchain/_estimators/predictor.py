@@ -307,7 +307,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         lowest = promises.lowest_accepted(fitted_of(self), self._settings(), precision)
         query = ask(self, X)
         familiar = promises.familiar_rows(query.fitted, X)
-        promises.warn_of_unfamiliar_rows(np.count_nonzero(~familiar), len(familiar))
+        promises.warn_of_unfamiliar_rows(int((~familiar).sum()), len(familiar))
         return familiar & (promises.answer_scores(query, query.answer()) >= lowest)
 
     def cover(
@@ -344,7 +344,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         return replace(found, labels=fitted.decoded(found.labels)) if fitted.targets else found
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_fitted" in vars(self)
+        return hasattr(self, "_fitted")
 
     def __sklearn_tags__(self) -> Tags:
         tags, plan = super().__sklearn_tags__(), self._plan()

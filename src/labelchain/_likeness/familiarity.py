@@ -70,9 +70,6 @@ class KnownText:
         )
         return known, known._passes(characters, counts)
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_table"}
-
     def passes(self, cells: Cells) -> np.ndarray:
         characters = characters_of(cells.texts or [])
         every = np.full(len(characters.starts) - 1, _EVERY_FOLD)

@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from labelchain._base.jit import inner_kernel, kernel
-from labelchain._search.kernels.heap import pop, push
+from labelchain._search.kernels.heap import keep
 from labelchain._search.kernels.numerics import exp
-from labelchain._search.kernels.thinning import thin
 
 
 @inner_kernel
@@ -135,27 +134,8 @@ def fill_best(
                 continue
             unseen = max(unseen, min(score, worst))
             if score > worst:
-                place = places[0] if n_found == k else n_found
-                n_found = pop(keys, places, k) if n_found == k else n_found
-                n_found = push(keys, places, n_found, -score, place)
+                place, n_found = keep(keys, places, n_found, -score)
                 log_proba[row, place] = score
                 for step in range(n_levels):
                     codes[row, place, step] = path[step]
         nodes[row], unexplored[row] = n_nodes, unseen
-
-
-@kernel
-def thin_rows(
-    scores: np.ndarray,
-    ends: np.ndarray,
-    log_resolution: np.ndarray,
-    width: int,
-    numbers: np.ndarray,
-    chances: np.ndarray,
-    cuts: np.ndarray,
-) -> None:
-    """Thin each row's stretch of the log-weights."""
-    for row in range(len(cuts)):
-        first, end = ends[row], ends[row + 1]
-        own = scores[first:end]
-        cuts[row] = thin(own, log_resolution[row], width, numbers[row], chances[first:end])

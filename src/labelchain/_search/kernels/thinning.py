@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labelchain._base.jit import inner_kernel, lean_kernel, summing_kernel
+from labelchain._base.jit import inner_kernel, kernel, lean_kernel, summing_kernel
 from labelchain._search.kernels.numerics import add_row_in_place, exp, log_probabilities
 from labelchain._search.kernels.sampling import uniform
 from labelchain._search.kernels.steps import Rules, allows, assign, copy
@@ -103,6 +103,25 @@ def thin(
     return log_cut
 
 
+@kernel
+def thin_rows(
+    scores: np.ndarray, rows: np.ndarray, log_resolution: np.ndarray, width: int, picks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Apply `thin` to the children's `scores` (nodes, children) of each row's nodes.
+
+    Returns the flattened chances, and each row's cut.
+    """
+    flat, chances, cuts = scores.reshape(-1), np.empty(scores.size), np.empty(len(picks))
+    end = 0
+    for row in range(len(cuts)):
+        first = end
+        while end < len(rows) and rows[end] == row:
+            end += 1
+        own = slice(first * scores.shape[1], end * scores.shape[1])
+        cuts[row] = thin(flat[own], log_resolution[row], width, picks[row, 0], chances[own])
+    return chances, cuts
+
+
 @inner_kernel
 def _fill_children(logits: np.ndarray, scores: np.ndarray, children: np.ndarray) -> None:
     for node in range(len(scores)):
@@ -123,7 +142,7 @@ def _boost(
         scores[node] += boosts[node]
 
 
-class Scratch(NamedTuple):
+class BeamRoom(NamedTuple):
     """Slots that the kept nodes own, and vectors over those nodes or their children."""
 
     logits: np.ndarray
@@ -134,7 +153,7 @@ class Scratch(NamedTuple):
     by_child: np.ndarray
 
     @classmethod
-    def of(cls, width: int, n_labels: int, tally_size: int) -> "Scratch":
+    def of(cls, width: int, n_labels: int, tally_size: int) -> "BeamRoom":
         return cls(
             # An odd row length spreads one level's logits over the whole cache.
             np.empty((width, n_labels | 1)),
@@ -157,7 +176,7 @@ def fill_thinned(
     slopes: np.ndarray,
     log_resolution: np.ndarray,
     seeds: np.ndarray,
-    scratch: Scratch,
+    scratch: BeamRoom,
     sets: np.ndarray,
     log_weight: np.ndarray,
     families: np.ndarray,
