@@ -23,8 +23,9 @@ from labelchain._estimators.predictor import (
 from labelchain._estimators.targets import Targets
 from labelchain._evaluation.out_of_fold import Comparison, cross_predict, predict_fitted
 from labelchain._evaluation.results import Evaluation
-from labelchain._evaluation.splits import Split, make_splits
+from labelchain._evaluation.splits import Split, make_splits, warn_of_crossing_copies
 from labelchain._features.coercion import as_rows
+from labelchain._likeness.memory import units_of
 from labelchain._report.report import Report
 from labelchain._search.strategies import Strategy
 from labelchain._workflows.evaluation import learner_name
@@ -54,8 +55,9 @@ def evaluate(
     X, Y : as for `fit`
     cv : int, scikit-learn splitter, iterable of (train, test) rows, or "prefit"
         A number of shuffled folds, seeded by `random_state`.
-    groups : array of shape (n,), optional
+    groups : array of shape (n,), or "copies", optional
         Rows that share a value stay in one fold, and are resampled together for intervals.
+        "copies" groups rows with equal features, and texts that differ by a few words.
     losses, methods : lists, optional
         Ways to decide, which share each fold's fit. By default, the model's own.
     calibrate : bool
@@ -75,6 +77,7 @@ def evaluate(
     truth, names = _aligned(models, Y, X.shape[0]) if is_prefit else read_labels(Y)
     if len(truth) != X.shape[0]:
         raise InputError(f"X has {X.shape[0]} rows, but Y has {len(truth)}.")
+    groups = units_of(X) if isinstance(groups, str) and groups == "copies" else groups
     groups = None if groups is None else check_groups(groups, len(truth))
     Y = np.where(truth == UNKNOWN, np.float32("nan"), truth)
     comparison = Comparison(
@@ -92,6 +95,7 @@ def evaluate(
         predictions, protocol = predict_fitted(comparison), "a fitted model"
     else:
         splits = _splits(cv, X, Y, groups, random_state)
+        warn_of_crossing_copies(X, splits, 'groups="copies" keeps them in one fold.')
         predictions = cross_predict(comparison, splits, lambda title, done: None)
         protocol = f"{len(splits)}-fold cross-validation" if splits[1:] else "one split"
     n_features = X.shape[1] if X.ndim > 1 else 1

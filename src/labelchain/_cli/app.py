@@ -16,6 +16,7 @@ from labelchain._cli.demo import demo
 from labelchain._cli.evaluate import evaluate
 from labelchain._cli.explain import explain
 from labelchain._cli.predict import predict
+from labelchain._cli.repeats import SingleValues
 from labelchain._cli.reproduce import reproduce
 from labelchain._cli.score import score
 from labelchain._cli.train import train
@@ -33,7 +34,7 @@ app = typer.Typer(
 )
 # In the order of the help.
 for _command in (demo, train, predict, explain, evaluate, score, reproduce, warmup):
-    app.command()(_command)
+    app.command(cls=SingleValues)(_command)
 
 
 def _show_version(asked: bool) -> None:

@@ -54,6 +54,9 @@ def evaluate(
     group: Annotated[
         str | None, Option(metavar="COLUMN", help="Keep rows that share this value in one fold.")
     ] = None,
+    group_copies: Annotated[
+        bool, Option("--group-copies", help="Keep equal rows, and near-equal texts, in one fold.")
+    ] = False,
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Test on this file, not on folds.")
     ] = None,
@@ -66,10 +69,13 @@ def evaluate(
     wanted: Values,
 ) -> None:
     """Measure how good a model would be, and compare learners, losses and methods."""
-    if test is not None and (folds or stratify or group):
+    if test is not None and (folds or stratify or group or group_copies):
         raise InputError(
-            "--test replaces the folds, so --folds, --stratify and --group do not apply."
+            "--test replaces the folds, so --folds, --stratify and --group do not apply, "
+            "nor does --group-copies."
         )
+    if stratify and group:
+        raise InputError("--stratify and --group cannot be combined.")
     outputs.check(wanted, *data, test, roles["labels_file"])
     from labelchain._report.text import printable
     from labelchain._workflows import evaluation
@@ -91,5 +97,6 @@ def evaluate(
             test_name=str(test),
             n_folds=folds or 10,
             stratify=stratify,
+            group_copies=group_copies,
         )
     outputs.deliver(result, **wanted)

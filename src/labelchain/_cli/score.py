@@ -22,6 +22,12 @@ def score(
         list[str] | None,
         Option("--method", metavar="METHOD", help="A method in place of the model's. Repeatable."),
     ] = None,
+    accept: Annotated[
+        float | None, Option(metavar="P", help="Check the rows that `predict --accept` takes.")
+    ] = None,
+    cover: Annotated[
+        float | None, Option(metavar="P", help="Check the lists of `predict --cover`.")
+    ] = None,
     trust: options.Trust = None,
     *,
     wanted: Values,
@@ -31,11 +37,13 @@ def score(
 ) -> None:
     """Measure a saved model on labelled rows that it was not trained on."""
     outputs.check(wanted, model, data, dialect["labels_file"])
+    from labelchain._evaluation.out_of_fold import Promised
     from labelchain._workflows import evaluation
     from labelchain._workflows.recipe import Decision
     from labelchain._workflows.saved_model import SavedModel
 
     saved = SavedModel(model, trust or (), Decision(**decision))
+    promised = Promised(accept, cover)
     with progress_bar("Scoring"):
-        result = evaluation.score(saved, data, dialect, losses["loss"], method or ())
+        result = evaluation.score(saved, data, dialect, losses["loss"], method or (), promised)
     outputs.deliver(result, **wanted)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from labelchain._base.state import damaged, stored_as
-from labelchain._decisions.confidence import fit_curve
+from labelchain._decisions.confidence import apply_curve, fit_curve
 from labelchain._search.constraints import Constraints
 
 
@@ -22,6 +22,8 @@ class TrackRecord:
     scores: np.ndarray
     right: np.ndarray
     curve: np.ndarray
+    # No row shows what a higher score is worth, so the curve is flat from here.
+    highest: float = 0.0
 
     def __post_init__(self) -> None:
         _check_falling(self.scores)
@@ -41,7 +43,11 @@ class TrackRecord:
     ) -> "TrackRecord":
         """All the rows shape the curve, and only the `tested` ones are evidence for a promise."""
         order = tested[np.argsort(-scores[tested], kind="stable")]
-        return cls(constraints, method, scores[order], right[order], fit_curve(scores, right))
+        curve, highest = fit_curve(scores, right), float(scores.max())
+        return cls(constraints, method, scores[order], right[order], curve, highest)
+
+    def confidence(self, scores: np.ndarray) -> np.ndarray:
+        return apply_curve(self.curve, np.minimum(scores, self.highest))
 
 
 @stored_as("calibration")

@@ -49,8 +49,12 @@ def coverage_threshold(truth_scores: np.ndarray, coverage: float) -> float:
     This is split conformal prediction. Keeping every set above one probability gives the shortest
     lists on average (Sadinle, Lei and Wasserman, 2019). `truth_scores` fall.
     """
-    rank = math.ceil((len(truth_scores) + 1) * coverage - 1e-9)
-    return float(truth_scores[max(rank, 1) - 1]) if rank <= len(truth_scores) else -math.inf
+    rank = coverage_rank(len(truth_scores), coverage)
+    return float(truth_scores[rank - 1]) if rank <= len(truth_scores) else -math.inf
+
+
+def coverage_rank(n_rows: int, coverage: float) -> int:
+    return max(math.ceil((n_rows + 1) * coverage - 1e-9), 1)
 
 
 def _tests(n_rows: int) -> dict[int, float]:

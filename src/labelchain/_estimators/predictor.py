@@ -306,9 +306,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         """
         lowest = promises.lowest_accepted(fitted_of(self), self._settings(), precision)
         query = ask(self, X)
-        familiar = promises.familiar_rows(query.fitted, X)
-        promises.warn_of_unfamiliar_rows(int((~familiar).sum()), len(familiar))
-        return familiar & (promises.answer_scores(query, query.answer()) >= lowest)
+        return promises.accepted(query, X, promises.answer_scores(query, query.answer()), lowest)
 
     def cover(
         self, X: TableLike, coverage: float = 0.9, *, max_sets: int = promises.MAX_SETS

@@ -10,7 +10,6 @@ from scipy.special import bdtrc
 from labelchain._base.errors import InputError
 from labelchain._base.types import TableLike
 from labelchain._decisions.calibration import Calibration, TrackRecord
-from labelchain._decisions.confidence import apply_curve
 from labelchain._decisions.promises import (
     RISK,
     ROUNDING,
@@ -60,7 +59,7 @@ def answer_scores(query: Query, found: SearchResult) -> np.ndarray:
 
 def track_record(fitted: FittedChain, settings: Settings) -> TrackRecord:
     """Return how this way of deciding did on held-out rows, or say why that is not known."""
-    records, loss = _calibration(fitted).records, fitted.loss(settings)
+    records, loss = calibration_of(fitted).records, fitted.loss(settings)
     if (record := records.get(loss.name)) is None:
         raise InputError(
             f"This model is not calibrated for loss={loss.name!r}. With that loss set: "
@@ -86,7 +85,7 @@ def is_calibrated(fitted: FittedChain, settings: Settings) -> bool:
 
 def confidence(query: Query, scores: np.ndarray) -> np.ndarray:
     """Turn `answer_scores` into the chance that each answer is wholly right."""
-    return apply_curve(track_record(query.fitted, query.settings).curve, scores)
+    return track_record(query.fitted, query.settings).confidence(scores)
 
 
 def lowest_accepted(fitted: FittedChain, settings: Settings, precision: float) -> float:
@@ -109,7 +108,7 @@ def lowest_accepted(fitted: FittedChain, settings: Settings, precision: float) -
 def lowest_covered(fitted: FittedChain, settings: Settings, coverage: float) -> float:
     """Return the log-probability down to which sets are listed; warn if no list will do."""
     _check_share("coverage", coverage)
-    calibration = _calibration(fitted)
+    calibration = calibration_of(fitted)
     _refuse_changed(calibration.constraints, settings.rules)
     scores = calibration.truth_scores
     threshold = coverage_threshold(scores, coverage)
@@ -140,6 +139,13 @@ def familiar_rows(fitted: FittedChain, X: TableLike) -> np.ndarray:
     return memory.familiar(memory.roles.split(X))
 
 
+def accepted(query: Query, X: TableLike, scores: np.ndarray, lowest: float) -> np.ndarray:
+    """Pick the familiar rows whose `answer_scores` are high enough."""
+    familiar = familiar_rows(query.fitted, X)
+    warn_of_unfamiliar_rows(int((~familiar).sum()), len(familiar))
+    return familiar & (scores >= lowest)
+
+
 def warn_of_unfamiliar_rows(n_unfamiliar: int, n_rows: int) -> None:
     """Twice the usual share is allowed for, since each model's limit is itself an estimate."""
     if n_unfamiliar and bdtrc(n_unfamiliar - 1, n_rows, 2 * FLAGGED) < _CLEARLY:
@@ -148,7 +154,7 @@ def warn_of_unfamiliar_rows(n_unfamiliar: int, n_rows: int) -> None:
             f"their words or numbers. Up to {FLAGGED:.0%} is usual. Such rows are never accepted, "
             "and the promises may not hold for the others.",
             PromiseWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 
@@ -167,7 +173,7 @@ def covering_sets(query: Query, lowest: float, most: int) -> tuple[list[np.ndarr
     return [sets[:most] for sets in lists], np.array([len(sets) > most for sets in lists])
 
 
-def _calibration(fitted: FittedChain) -> Calibration:
+def calibration_of(fitted: FittedChain) -> Calibration:
     if fitted.findings.calibration is None:
         raise InputError(f"This model is not calibrated. {_HOW_TO_CALIBRATE}")
     return fitted.findings.calibration

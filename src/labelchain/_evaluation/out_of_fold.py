@@ -4,7 +4,7 @@ import time
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,7 @@ from labelchain._estimators.predictor import (
 from labelchain._estimators.query import Query
 from labelchain._estimators.settings import Settings
 from labelchain._estimators.targets import Targets
+from labelchain._evaluation.audit import Audit
 from labelchain._evaluation.predictions import (
     INDEPENDENT,
     Answers,
@@ -40,8 +41,16 @@ from labelchain._evaluation.predictions import (
     Variant,
 )
 from labelchain._evaluation.splits import Split
+from labelchain._likeness.memory import units_of
 from labelchain._search.parsing import as_strategy
 from labelchain._search.strategies import Exact, Strategy
+
+
+class Promised(NamedTuple):
+    """The values of `--accept` and `--cover`."""
+
+    precision: float | None = None
+    coverage: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +71,9 @@ class Comparison:
     calibrate: bool = False
     # Marginals cost far more than a search, so a study of searches goes without.
     with_probabilities: bool = True
+    promised: Promised | None = None
+    # Which rows had a tag that Y has no column for.
+    has_new_tag: np.ndarray | None = None
 
     def variants(self, learner: str) -> dict[Variant, Settings]:
         """Return a learner's ways to decide. Only the subset loss takes any method."""
@@ -119,7 +131,12 @@ def predict_fitted(comparison: Comparison) -> Predictions:
             variants = comparison.variants(learner)
             if any(variant.method == INDEPENDENT for variant in variants):
                 raise InputError("independent is another model, so only evaluating can train it.")
-            answers |= _ask(comparison, fitted_of(model), variants, rows)
+            fitted = fitted_of(model)
+            found = _ask(comparison, fitted, variants, rows)
+            promises.warn_of_training_rows(fitted, comparison.X, "That flatters the figures.")
+            for variant, settings in variants.items():
+                audits = _audits(comparison, fitted, settings, truth)
+                answers[variant] = replace(found[variant], audits=audits)
     return _pooled(comparison, truth, [rows], [answers])
 
 
@@ -189,6 +206,32 @@ def _timed_answers(fitted: FittedChain, settings: Settings, X: Table) -> Answers
     return Answers(labels, found.log_proba, found.nodes, found.optimal, seconds, confidence)
 
 
+def _audits(
+    comparison: Comparison, fitted: FittedChain, settings: Settings, truth: np.ndarray
+) -> dict[str, Audit]:
+    """Judge the promises as calibration does: on fully labelled rows, with a new tag as a miss."""
+    precision, coverage = comparison.promised or Promised()
+    if precision is None and coverage is None:
+        return {}
+    if not (rows := np.flatnonzero(~np.isnan(truth).any(axis=1))).size:
+        raise InputError("--accept and --cover are checked on fully labelled rows. There are none.")
+    X, truth, audits = take_rows(comparison.X, rows), truth[rows], {}
+    is_known = True if comparison.has_new_tag is None else ~comparison.has_new_tag[rows]
+    query, units = Query.of(fitted, settings, X), units_of(X)
+    if precision is not None:
+        lowest, found = promises.lowest_accepted(fitted, settings, precision), query.answer()
+        taken = promises.accepted(query, X, promises.answer_scores(query, found), lowest)
+        right = (found.labels == truth).all(axis=1) & is_known
+        audits["accept"] = Audit.of(precision, right[taken], units[taken])
+    if coverage is not None:
+        lowest = promises.lowest_covered(fitted, settings, coverage)
+        lists = promises.covering_sets(query, lowest, promises.MAX_SETS)[0]
+        held = [(sets == row).all(axis=1).any() for sets, row in zip(lists, truth, strict=True)]
+        n_calibrated = len(promises.calibration_of(fitted).truth_scores)
+        audits["cover"] = Audit.of(coverage, np.array(held) & is_known, units, n_calibrated)
+    return audits
+
+
 def _probabilities(query: Query, truth: np.ndarray) -> Probabilities | None:
     """A search can obey constraints that sampling cannot, and its figures are still wanted."""
     try:
@@ -232,7 +275,9 @@ def _pooled(
             for name in ("labels", "log_proba", "nodes", "optimal", "confidence")
         }
         seconds = sum(part.seconds for part in parts)
-        answers[variant] = Answers(**arrays, seconds=seconds, probabilities=shared.get(model))
+        answers[variant] = Answers(
+            **arrays, seconds=seconds, probabilities=shared.get(model), audits=parts[0].audits
+        )
     return Predictions(
         rows[order],
         np.repeat(np.arange(len(tests)), list(map(len, tests)))[order],

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from labelchain._evaluation.audit import Audit
+
 INDEPENDENT = "independent"
 NO_CLASS = -1
 
@@ -36,6 +38,8 @@ class Answers:
     seconds: float
     confidence: np.ndarray | None = None
     probabilities: Probabilities | None = None
+    # How the promises did that were asked about: "accept", "cover" or both.
+    audits: dict[str, Audit] = field(default_factory=dict)
 
     @property
     def certainty(self) -> np.ndarray:

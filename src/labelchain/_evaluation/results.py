@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from labelchain._base.types import Table
 from labelchain._evaluation import metrics
+from labelchain._evaluation.audit import Audit
 from labelchain._evaluation.intervals import paired_margins
 from labelchain._evaluation.predictions import Predictions, Variant
 
@@ -65,6 +67,7 @@ def _results(predictions: Predictions) -> dict[Variant, Result]:
         }
         if predictions.targets:
             results[variant]["accuracy"] = metrics.target_accuracy(predictions, answers.labels)
+        results[variant] |= _audit_figures(answers.audits, truth)
     if len(featured := predictions.featured) > 1:
         for variant, margins in paired_margins(predictions, featured).items():
             results[variant]["differences"] = {
@@ -72,6 +75,18 @@ def _results(predictions: Predictions) -> dict[Variant, Result]:
                 for name, reach in margins.items()
             }
     return results
+
+
+def _audit_figures(audits: dict[str, Audit], truth: np.ndarray) -> Result:
+    figures: Result = {}
+    if "accept" in audits:
+        n_complete = int((~np.isnan(truth).any(axis=1)).sum())
+        figures["accepted_share"] = audits["accept"].n_rows / n_complete
+    for promise, name in (("accept", "accepted_right"), ("cover", "covered")):
+        if audit := audits.get(promise):
+            figures[name], figures[f"{name}_interval"] = audit.found, audit.interval
+            figures[f"{promise}_broken"] = audit.broken
+    return figures
 
 
 def _interval(difference: float, below: float, above: float) -> dict[str, float] | None:

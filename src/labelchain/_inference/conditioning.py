@@ -22,8 +22,8 @@ from labelchain._search.sums import Sums, Thinned
 from labelchain._search.trees import ProbabilityTrees
 
 _GROWTH, MOST_GROWTH, _NARROWEST = 4, 64, 64
-# With so few open labels every set is listed, or the bound is proved and not estimated.
-_LISTED_LABELS, _PROVED_LABELS = 10, 18
+# With so few open labels, the bound is proved and not estimated.
+_PROVED_LABELS = 18
 # A row's last round may take this many times the nodes of an exact search.
 _SEARCHES = 16
 _CELLS_A_STEP, _FLIPS_A_STEP = 2**22, 256
@@ -44,13 +44,13 @@ class Settled(NamedTuple):
 def settle(joint: Joint, n_samples: int, seeds: np.ndarray, by_size: bool) -> Iterator[Settled]:
     """Yield every row once, as it meets the bound or runs out of nodes. `seeds` has one a row."""
     n_members, n_labels = len(joint.trees), joint.trees[0].n_labels
-    n_open = (joint.trees[0].conditions.states == FREE).sum(axis=1)
+    n_open, is_listed = joint.trees[0].branching.open_sets(n_samples)
     width = max(math.ceil(1.5 * n_samples / n_members), _NARROWEST)
     affordable = max(_SEARCHES * joint.constrained.costs.default_nodes // n_labels, _GROWTH * width)
     n_sets = 2.0 ** np.minimum(n_open, 60)
-    provable = n_sets <= min(2**_PROVED_LABELS, affordable)
+    provable = is_listed | (n_sets <= min(2**_PROVED_LABELS, affordable))
     widest = np.where(provable, _GROWTH * n_sets, min(MOST_GROWTH * width, affordable))
-    log_resolution = np.where(n_open <= _LISTED_LABELS, np.inf, math.log(width - 1))
+    log_resolution = np.where(is_listed, np.inf, math.log(width - 1))
     waiting = np.arange(joint.n_rows)
     while len(waiting):
         log_resolution[n_sets <= width] = np.inf

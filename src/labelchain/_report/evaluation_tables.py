@@ -9,7 +9,14 @@ from labelchain._evaluation.predictions import INDEPENDENT, Variant
 from labelchain._evaluation.results import Evaluation
 from labelchain._report.terminal import plain_table
 from labelchain._report.text import duration, printable
-from labelchain._report.wording import METRICS, MISSING, heading, percent, weakest_first
+from labelchain._report.wording import (
+    METRICS,
+    MISSING,
+    audit_lines,
+    heading,
+    percent,
+    weakest_first,
+)
 
 _MOST_LABELS = 30
 _IN_METHODS_TABLE = ("subset_loss", "hamming_loss", "f1")
@@ -34,6 +41,9 @@ def evaluation_output(evaluation: Evaluation) -> Iterator[str | Table]:
             yield printable(
                 f"Never predicted{who}, {len(never):,} of {n_labels:,}: {listed(never)}."
             )
+    for variant in predictions.answers:
+        who = f"{', '.join(variant)}: " if len(predictions.answers) > 1 else ""
+        yield from (printable(who + line) for line in audit_lines(evaluation, variant))
 
 
 def methods_table(evaluation: Evaluation) -> Table:

@@ -1,7 +1,9 @@
 """The names and formats of an evaluation's figures, which the terminal and the page share."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from labelchain._evaluation.predictions import Variant
 from labelchain._evaluation.results import Evaluation, Result
 from labelchain._report.text import counted
 
@@ -60,6 +62,29 @@ def heading(evaluation: Evaluation) -> str:
     present = {noun: count for noun, count in outputs.items() if count}
     size = counted(row=evaluation.n_rows, feature=evaluation.n_features, **present)
     return f"{size}; {evaluation.protocol}"
+
+
+def audit_lines(evaluation: Evaluation, variant: Variant) -> Iterator[str]:
+    """Say how each promise that was asked about has done."""
+    for promise, audit in evaluation.predictions.answers[variant].audits.items():
+        option = f"--{promise} {audit.promised:g}"
+        if audit.interval is None:
+            yield f"{option} takes no row, so there is nothing to check."
+            continue
+        low, high = map(percent, audit.interval)
+        found = f"{percent(audit.found)} (95% interval {low} to {high})"
+        if promise == "accept":
+            share = percent(evaluation.results[variant]["accepted_share"])
+            what = f"takes {counted(row=audit.n_rows)} ({share}), of which {found} are wholly right"
+        else:
+            what = f"holds the truth for {found} of {counted(row=audit.n_rows)}"
+        if audit.broken:
+            verdict = "The promise is BROKEN, beyond chance. Calibrate or train on rows like these."
+        elif (audit.found or 0) < audit.promised:
+            verdict = "That is short of the promise, but chance can explain it."
+        else:
+            verdict = "The promise is kept."
+        yield f"{option} {what}. {verdict}"
 
 
 def weakest_first(result: Result) -> list[int]:

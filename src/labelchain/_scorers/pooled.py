@@ -24,7 +24,7 @@ class Cells(NamedTuple):
     @classmethod
     def sample(cls, task: FoldTask, guess: np.ndarray) -> "Cells":
         """Take all the cells if they are few; otherwise favour those that `guess` gets wrong."""
-        chance = (task.Y != UNKNOWN).astype(np.float32)
+        chance = ((task.Y != UNKNOWN) & task.is_testable).astype(np.float32)
         if np.count_nonzero(chance) > _MOST_CELLS:
             chance *= np.sqrt(np.abs(task.Y - expit(guess)) + 1e-4)
             chance = np.minimum(chance * (_MOST_CELLS / chance.sum(dtype=float)), 1)

@@ -54,6 +54,19 @@ class FoldTask:
         parts = (self.fold != number for number in range(self.n_folds))
         return np.array([constant_logit(*class_weights(self.Y[p], self.weight[p])) for p in parts])
 
+    @cached_property
+    def is_testable(self) -> np.ndarray:
+        """False for a label whose rarer value is all in one fold.
+
+        The model without that fold cannot learn the label, and the others are never tested on it.
+        So its out-of-fold lifts only show which fold has it, and must not weigh the scorers.
+        """
+        rarer = (self.Y == 1).sum(axis=0) <= (self.Y == 0).sum(axis=0)
+        folds = [
+            (self.Y[self.fold == number] == rarer).any(axis=0) for number in range(self.n_folds)
+        ]
+        return np.sum(folds, axis=0) != 1
+
     def without(self, number: int) -> np.ndarray:
         return np.flatnonzero(self.fold != number)
 

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from labelchain._search.allowed import AllowedSets, RowConditions
-from labelchain._search.kernels.steps import assign_all, fill_allowed
+from labelchain._search.kernels.steps import FREE, assign_all, fill_allowed
+
+_LISTED_LABELS = 10
 
 
 class Frontier(NamedTuple):
@@ -37,6 +39,11 @@ class Branching(ABC):
     @abstractmethod
     def allowed(self, frontier: Frontier, level: int) -> np.ndarray:
         """Tell which children (nodes, children) meet the conditions."""
+
+    def open_sets(self, n_samples: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the log2 of each row's number of open sets, and where all of them are listed."""
+        n_open = (self.conditions.states == FREE).sum(axis=1)
+        return n_open, n_open <= _LISTED_LABELS
 
     def sets(self, codes: np.ndarray) -> np.ndarray:
         return codes

@@ -14,16 +14,18 @@ from labelchain._estimators.predictor import Predictor, plan_of, planned
 from labelchain._estimators.targets import Targets
 from labelchain._evaluation.out_of_fold import (
     Comparison,
+    Promised,
     cross_predict,
     method_name,
     predict_fitted,
 )
 from labelchain._evaluation.predictions import INDEPENDENT
 from labelchain._evaluation.results import Evaluation
-from labelchain._evaluation.splits import make_splits
+from labelchain._evaluation.splits import make_splits, warn_of_crossing_copies
 from labelchain._features.rbf import RbfFeatures
 from labelchain._io.dataset import Dataset
 from labelchain._io.several_files import stacked_features
+from labelchain._likeness.memory import units_of
 from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._workflows.recipe import Decision, Recipe
 from labelchain._workflows.saved_model import SavedModel
@@ -43,6 +45,7 @@ def evaluate(
     test_name: str = "another file",
     n_folds: int = 10,
     stratify: bool = False,
+    group_copies: bool = False,
 ) -> Evaluation:
     """Compare on the same folds. The learner and the loss may be lists, joined by commas."""
     learners, losses = _listed(recipe.learner), _listed(decision.loss or "subset")
@@ -52,11 +55,16 @@ def evaluate(
     ):
         raise InputError("--chains and --order do not apply to independent, which has no order.")
     X, Y = data.X, data.Y
+    groups = units_of(X, data.groups) if group_copies else data.groups
     if test is None:
-        splits = make_splits(Y, n_folds, recipe.seed, stratify=stratify, groups=data.groups)
+        splits = make_splits(Y, n_folds, recipe.seed, stratify=stratify, groups=groups)
     else:
         X, Y = stacked_features([X, test.X]), np.vstack([Y, test.Y])
         splits = [(np.arange(len(data.Y)), np.arange(len(data.Y), len(Y)))]
+    remedy = (
+        "--group-copies keeps them in one fold." if test is None else "Remove them from one file."
+    )
+    warn_of_crossing_copies(X, splits, remedy)
     has_gaps = not isinstance(X, pd.DataFrame) and bool(np.isnan(X.sum()))
     models = {
         own.learner: own.build(data, replace(decision, loss=losses[0]), impute=has_gaps)
@@ -70,7 +78,7 @@ def evaluate(
         plan.targets,
         losses,
         names,
-        groups=data.groups if test is None else None,
+        groups=groups if test is None else None,
         calibrate=recipe.calibrate,
     )
     predictions, size = cross_predict(comparison, splits, progress), len(data.feature_names)
@@ -81,7 +89,12 @@ def evaluate(
 
 
 def score(
-    saved: SavedModel, data: str, reading: dict[str, Any], loss: str | None, methods: Sequence[str]
+    saved: SavedModel,
+    data: str,
+    reading: dict[str, Any],
+    loss: str | None,
+    methods: Sequence[str],
+    promised: Promised,
 ) -> Evaluation:
     """Measure a saved model on a labelled file. `loss` may be a list, joined by commas."""
     dataset, features = saved.labelled(data, **reading)
@@ -92,6 +105,7 @@ def score(
         saved.fitted.targets,
         _listed(loss) if loss else (),
         methods,
+        promised=promised,
     )
     size = len(dataset.Y), len(dataset.feature_names)
     return Evaluation(predict_fitted(comparison), dataset.X, *size, f"a saved model on {data}")

@@ -18,6 +18,8 @@ from labelchain._io.write import check_output, print_json_lines, write_blocks
 from labelchain._workflows.prediction import Prediction
 
 _SOURCE = Path("standard input")
+# A stream may never end, so it is judged for unfamiliar rows after each stretch of this many.
+_WATCHED_LINES = 1000
 _JSON_OPTIONS = ("keep", "given", "encoding", "decimal", "tag_separator")
 
 
@@ -81,6 +83,8 @@ def _answers(
 
     for lines in lines_in.arrivals(head, stream):
         yield from answer(lines)
+        prediction.warn_if_unfamiliar(_WATCHED_LINES)
+    prediction.warn_if_unfamiliar()
 
 
 def _matcher(prediction: Prediction) -> Matcher:

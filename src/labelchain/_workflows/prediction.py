@@ -1,18 +1,22 @@
 """Streaming predictions from a file, or from a folder of Parquet files."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from labelchain._base.arrays import take_rows
 from labelchain._base.atomic import would_replace
 from labelchain._base.budget import one_budget_warning
 from labelchain._base.cluster import connected, run_jobs
 from labelchain._base.errors import InputError
 from labelchain._base.progress import Progress
+from labelchain._estimators import promises
+from labelchain._estimators.query import Query
 from labelchain._io.blocks import InputBlock
 from labelchain._io.formats.parquet import parquet_parts
 from labelchain._io.write import write_blocks
@@ -21,15 +25,19 @@ from labelchain._workflows.prediction_columns import Extras, check_promises, pre
 from labelchain._workflows.saved_model import SavedModel
 
 _TOP_CELLS = 2**23
+# Without --accept, this many rows of each block show whether the file is unlike the training rows.
+_WATCHED_ROWS = 256
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prediction:
     """A model, the options for reading its input, and the columns to write."""
 
     saved: SavedModel
     reading: dict[str, Any]
     extras: Extras
+    # The rows that were watched since the last `warn_if_unfamiliar`: unfamiliar, and familiar.
+    _watched: np.ndarray = field(default_factory=lambda: np.zeros(2, np.int64))
 
     def __post_init__(self) -> None:
         check_promises(self.saved, self.extras, bool(self.reading.get("given")))
@@ -80,6 +88,12 @@ class Prediction:
             yield from self.frames_of(block, first_row)
             first_row += block.X.shape[0]
             progress("Predicting", block.done or 0)
+        self.warn_if_unfamiliar()
+
+    def warn_if_unfamiliar(self, fewest_rows: int = 0) -> None:
+        if (n_rows := int(self._watched.sum())) >= fewest_rows:
+            promises.warn_of_unfamiliar_rows(int(self._watched[0]), n_rows)
+            self._watched[:] = 0
 
     def frames_of(self, block: InputBlock, first_row: int) -> Iterator[pd.DataFrame]:
         """Answer a block, which begins at `first_row` of its file."""
@@ -87,7 +101,12 @@ class Prediction:
         step = max(1, _TOP_CELLS // (n_labels * (self.extras.top_k or 1)))
         for start in range(0, n_rows, step):
             part, row = block.part(start, min(start + step, n_rows)), first_row + start
+            X, fitted = self.saved.features(part), self.saved.fitted
+            query = Query.of(fitted, self.saved.settings, X, part.given)
+            stride = 1 if self.extras.accept is not None else -(-query.n_rows // _WATCHED_ROWS)
+            familiar = promises.familiar_rows(fitted, take_rows(X, slice(None, None, stride)))
+            self._watched[:] += np.bincount(familiar, minlength=2)
             try:
-                yield prediction_frame(self.saved.query(part), part.kept, self.extras, row)
+                yield prediction_frame(query, familiar, part.kept, self.extras, row)
             except Unsatisfiable as clash:
                 raise Unsatisfiable(row + clash.row) from None

@@ -42,9 +42,9 @@ def check_promises(saved: SavedModel, extras: Extras, has_given: bool) -> None:
 
 
 def prediction_frame(
-    query: Query, kept: pd.DataFrame, extras: Extras, first_row: int
+    query: Query, familiar: np.ndarray, kept: pd.DataFrame, extras: Extras, first_row: int
 ) -> pd.DataFrame | pa.Table:
-    """Return the kept columns, the labels, and then the extras."""
+    """Return the kept columns, the labels, and then the extras. `familiar` serves --accept."""
     names, found, more = query.fitted.label_names, query.answer(first_row), []
     labels, certainty = found.labels, {"probability": np.exp(found.log_proba)}
     if query.settings.loss.searches:
@@ -53,7 +53,7 @@ def prediction_frame(
         more.append({extras.tags: _tags(labels, names)})
     if extras.probability:
         more.append(certainty)
-    more += _promises(query, found, extras)
+    more += _promises(query, found, familiar, extras)
     if extras.marginals:
         proba = query.marginals()
         more.append({f"p({name})": column for name, column in zip(names, proba.T, strict=True)})
@@ -94,7 +94,9 @@ def _answer_columns(fitted: FittedChain, labels: np.ndarray) -> pd.DataFrame:
     )
 
 
-def _promises(query: Query, found: SearchResult, extras: Extras) -> list[dict[str, Any]]:
+def _promises(
+    query: Query, found: SearchResult, familiar: np.ndarray, extras: Extras
+) -> list[dict[str, Any]]:
     if query.given is not None:
         return []
     model = query.fitted, query.settings
@@ -103,7 +105,9 @@ def _promises(query: Query, found: SearchResult, extras: Extras) -> list[dict[st
         scores = promises.answer_scores(query, found)
         columns["confidence"] = promises.confidence(query, scores)
         if extras.accept is not None:
-            columns["accepted"] = scores >= promises.lowest_accepted(*model, extras.accept)
+            columns["accepted"] = familiar & (
+                scores >= promises.lowest_accepted(*model, extras.accept)
+            )
     if extras.cover is not None:
         lowest = promises.lowest_covered(*model, extras.cover)
         lists, cut = promises.covering_sets(query, lowest, MAX_SETS)

@@ -17,7 +17,6 @@ from labelchain._estimators.predictor import (
     fitted_of,
     settings_of,
 )
-from labelchain._estimators.query import Query
 from labelchain._estimators.reader import Reader
 from labelchain._io.blocks import InputBlock, read_blocks, read_like
 from labelchain._io.dataset import Dataset
@@ -65,9 +64,6 @@ class SavedModel:
         """Return a block's rows as the chain takes them."""
         X = self._columns.as_fitted(block.X)
         return X if self._steps is None else self._steps.transform(X)
-
-    def query(self, block: InputBlock) -> Query:
-        return Query.of(self.fitted, self.settings, self.features(block), block.given)
 
     def row(self, data: str, row: int, **options: Any) -> tuple[Table, np.ndarray | None]:
         """Return the features and given labels of one row, counted from 0."""

@@ -8,6 +8,8 @@ import pandas as pd
 from labelchain._base.cluster import connected
 from labelchain._base.errors import InputError
 from labelchain._decisions.losses import ThresholdedLoss, as_loss
+from labelchain._decisions.promises import highest_precision
+from labelchain._estimators import promises
 from labelchain._estimators.fitting import fit_plan
 from labelchain._estimators.predictor import Predictor, fitted_of, planned, settings_of, with_fit
 from labelchain._io.dataset import Dataset, schema_of
@@ -38,10 +40,16 @@ def train(
 
 def summary(model: Predictor, recipe: Recipe) -> list[str]:
     """Return what the user should know of a model that was just trained."""
-    if recipe.learner == "logistic" and not recipe.calibrate:
-        return ["--learner auto takes longer, and is usually more accurate."]
     findings = fitted_of(model).findings
-    lines = [f"{topic.capitalize()}: {note}" for topic, note in findings.notes.items()]
+    lines = []
+    if findings.memory and (n_copies := findings.memory.n_copies):
+        lines.append(
+            f"Found {n_copies:,} {'copy' if n_copies == 1 else 'copies'} of other rows: equal "
+            "features, or nearly the same text. A row and its copies count once in a promise."
+        )
+    if recipe.learner == "logistic" and not recipe.calibrate:
+        return [*lines, "--learner auto takes longer, and is usually more accurate."]
+    lines += [f"{topic.capitalize()}: {note}" for topic, note in findings.notes.items()]
     if (rule := findings.search_rule) is not None and settings_of(model).constraints is None:
         among = "those seen in training" if rule.seen_only else "those with at least one label"
         lines.append(f"The most probable set is sought among {among}.")
@@ -53,5 +61,10 @@ def summary(model: Predictor, recipe: Recipe) -> list[str]:
         lines.append(f"Out of fold, each with that --loss: {scores}.")
     if findings.calibration is not None:
         n_rows = len(findings.calibration.truth_scores)
-        lines.append(f"Calibrated on {n_rows:,} rows, so predict takes --accept and --cover.")
+        record = promises.track_record(fitted_of(model), settings_of(model))
+        most = highest_precision(record.scores, record.right, 1)
+        accept = f"--accept up to {most:g}" if most else "--accept, but can promise no precision"
+        lines.append(
+            f"Calibrated on {n_rows:,} independent rows, so predict takes --cover, and {accept}."
+        )
     return lines

@@ -88,4 +88,9 @@ def _classes(X: np.ndarray, Y: np.ndarray) -> None:
     model.predict(X)
 
 
-_JOBS = (_training, _searches, _probabilities, _trees, _classes)
+def _texts(X: np.ndarray, Y: np.ndarray) -> None:
+    texts = [f"the text of row {row // 2} in all" for row in range(len(Y))]
+    ProbabilisticClassifierChain(AutoLinks(["logistic"])).fit(texts, Y[:, :2]).familiar(texts)
+
+
+_JOBS = (_training, _searches, _probabilities, _trees, _classes, _texts)

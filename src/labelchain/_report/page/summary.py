@@ -5,7 +5,7 @@ from labelchain._evaluation.predictions import Variant
 from labelchain._evaluation.results import Evaluation
 from labelchain._report.page.markup import Html, Number, Rows, joined, table, tag
 from labelchain._report.text import duration
-from labelchain._report.wording import METRICS, percent
+from labelchain._report.wording import METRICS, audit_lines, percent
 
 # The headline is for the first of these at which any row can be accepted.
 _HEADLINE_PRECISIONS = (0.9, 0.8, 0.7)
@@ -29,7 +29,8 @@ def headlines(evaluation: Evaluation, variant: Variant) -> Html:
         precision = max(shares, key=lambda precision: shares[precision] > 0)
         note = f"of rows can be accepted at {precision:.0%} precision"
         cards.append((percent(shares[precision]), note))
-    return tag("div", *(tag("p", tag("b", big), small) for big, small in cards), class_="cards")
+    shown = tag("div", *(tag("p", tag("b", big), small) for big, small in cards), class_="cards")
+    return joined([shown, *(tag("p", line) for line in audit_lines(evaluation, variant))])
 
 
 def metrics_section(evaluation: Evaluation) -> Html:

@@ -33,6 +33,10 @@ class ClassBranching(Branching):
     def take(self, rows: np.ndarray) -> "ClassBranching":
         return ClassBranching(self.layout, self.conditions.take(rows))
 
+    def open_sets(self, n_samples: int) -> tuple[np.ndarray, np.ndarray]:
+        bits = np.log2(np.add.reduceat(self.open_slots, self.layout.starts[:-1], 1, np.int64))
+        return bits.sum(axis=1), bits[:, :-1].sum(axis=1) <= np.log2(n_samples) + 1e-9
+
     def sets(self, codes: np.ndarray) -> np.ndarray:
         return self.layout.indicators(codes)
 
