@@ -17,7 +17,8 @@ def table(run):
     table = pd.DataFrame(
         {
             "text": [
-                f"my {t} is {'very late' if slow else 'a bother'} today"
+                f"my {t} is {'very late' if slow else 'a bother'} today, "
+                + " ".join(f"w{word}" for word in rng.integers(30, size=6))
                 for t, slow in zip(topic, late, strict=True)
             ],
             "team": [TEAMS[t] for t in topic],

@@ -4,6 +4,7 @@ from scipy.special import expit, logit
 
 from labelchain._decisions.confidence import apply_curve, fit_curve
 from labelchain._decisions.promises import (
+    ROUNDING,
     acceptance_threshold,
     coverage_threshold,
     highest_precision,
@@ -41,13 +42,13 @@ def test_acceptance_takes_most_of_what_could_be_taken():
 def test_tied_scores_are_accepted_or_refused_together():
     scores, right = np.zeros(1000), np.arange(1000) < 800
     assert acceptance_threshold(scores, right, 0.9) == np.inf
-    assert acceptance_threshold(scores, right, 0.7) == 0
+    assert acceptance_threshold(scores, right, 0.7) == -ROUNDING
 
 
 def test_a_clean_record_supports_what_the_binomial_allows():
     scores = -np.arange(29.0)
     assert 0.9**29 < 0.05 < 0.9**28
-    assert acceptance_threshold(scores, np.ones(29, bool), 0.9) == -28
+    assert acceptance_threshold(scores, np.ones(29, bool), 0.9) == -28 - ROUNDING
     assert acceptance_threshold(scores[:28], np.ones(28, bool), 0.9) == np.inf
     assert highest_precision(scores[:28], np.ones(28, bool), 0.9) == 0.89
 

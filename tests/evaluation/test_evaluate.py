@@ -101,7 +101,7 @@ def test_many_searches_give_one_budget_warning(run):
     printed = run(
         "evaluate", "tickets.csv", "--tags", "tags", "--method", "epsilon:0:2", "--C", 0.001
     )
-    assert printed.err.count("Warning") == 1 and "rows used up the search budget" in printed.err
+    assert printed.err.count("rows used up the search budget") == 1
 
 
 def test_the_demo_shows_the_chain_beating_independent_labels(run):

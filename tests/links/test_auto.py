@@ -60,6 +60,8 @@ def test_the_reported_scores_are_at_chance_on_noise_and_groups_stop_a_leak():
     rng = np.random.default_rng(0)
     groups = np.arange(100).repeat(4)
     X, Y = rng.normal(size=(100, 8))[groups], rng.integers(2, size=(100, 2))[groups]
+    # Rows of a group are alike but not equal, so only `groups` can tell that they belong together.
+    X = X + 1e-3 * rng.normal(size=X.shape)
     model = Chain(lc.AutoLinks(["logistic", "forest"]))
     assert fitted_of(model.fit(X, Y)).findings.scores["subset"] < 0.3
     assert fitted_of(model.fit(X, Y, groups=groups)).findings.scores["subset"] > 0.62

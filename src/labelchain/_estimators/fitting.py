@@ -42,8 +42,6 @@ from labelchain._links.protocol import HeldOut
 _HELD_OUT_CELLS, _FEWEST_HELD_OUT_ROWS = 1_500_000, 1000
 # Fewer exact copies than this share of the rows hardly move the choice of a penalty or an order.
 _MANY_COPIES = 0.25
-# So few distinct rows, each repeated so often, may be all the cases there are.
-_FEW_CASES, _ROWS_A_CASE = 100, 10
 
 
 def fit_plan(
@@ -134,11 +132,9 @@ def _checked(
 def _learns_in_units(plan: Plan, survey: Survey) -> bool:
     """Tell whether the learner's own folds keep copies together. Calibration's always do.
 
-    A few cases are best learned by heart, which folds that hide each case would count as useless.
+    Folds that hide whole cases would count a scorer that knows them by heart as useless.
     """
-    if survey.n_units < _FEW_CASES and survey.memory.n_rows >= _ROWS_A_CASE * survey.n_distinct:
-        return False
-    return plan.learner.holds_out or survey.n_distinct <= (1 - _MANY_COPIES) * len(survey.units)
+    return not survey.are_cases and (plan.learner.holds_out or survey.repeated >= _MANY_COPIES)
 
 
 def _fit_links(

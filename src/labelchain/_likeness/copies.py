@@ -5,6 +5,8 @@ words and its pairs of neighbouring words. Texts whose smallest hashes agree in 
 compared in full.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -21,20 +23,30 @@ _LEAST_SHARE, _FEWEST_SHARED = 0.55, 5
 _N_BANDS, _BAND = 24, 3
 # More different rows than this, and than this share of all, follow a template and are no copies.
 _MOST_VARIANTS, _MOST_SHARE = 50, 0.05
-# With this many rows to each distinct one, a table may simply have few possible rows.
+# Where chance explains equal rows, this many of each are taken for independent draws.
 _CROWDED = 10
 
 
-def find_copies(cells: Cells, codes: np.ndarray) -> np.ndarray:
-    """Number the rows from 0 so that copies share a number. `codes` are the rows' hashes."""
+class Copies(NamedTuple):
+    """Copies share one of the `numbers`, which count from 0."""
+
+    numbers: np.ndarray
+    # Whether the columns have so few values that most new rows will equal one of these.
+    fill_the_space: bool = False
+
+
+def find_copies(cells: Cells, codes: np.ndarray) -> Copies:
+    """`codes` are the rows' hashes."""
     _, firsts, distinct = np.unique(codes, return_index=True, return_inverse=True)
-    if len(firsts) * _CROWDED <= len(codes) and _repeat_by_chance(cells, firsts):
-        return np.arange(len(codes))
+    if len(firsts) < len(codes) and _repeat_by_chance(cells, firsts):
+        is_crowded = len(firsts) * _CROWDED <= len(codes)
+        return Copies(np.arange(len(codes)) if is_crowded else pd.factorize(distinct)[0], True)
     if cells.texts is None:
-        return pd.factorize(distinct)[0]
+        return Copies(pd.factorize(distinct)[0])
     near = _near_copies([cells.texts[row] for row in firsts])
     is_template = np.bincount(near)[near] > max(_MOST_VARIANTS, _MOST_SHARE * len(firsts))
-    return pd.factorize(np.where(is_template, -1 - np.arange(len(near)), near)[distinct])[0]
+    near = np.where(is_template, -1 - np.arange(len(near)), near)
+    return Copies(pd.factorize(near[distinct])[0])
 
 
 def merged(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:

@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from labelchain._base.state import damaged, stored_as
+from labelchain._base.training_data import N_FOLDS
 from labelchain._base.types import Table, TableLike
 from labelchain._likeness.cells import Cells, Roles
 from labelchain._likeness.copies import find_copies, merged
 from labelchain._likeness.familiarity import KnownNumbers, KnownText, fit_tests
 
 _SKETCHED_ROWS = 4096
+_FEW_CASES, _ROWS_A_CASE = 100, 10
 
 
 @stored_as("memory")
@@ -54,8 +56,10 @@ class Survey(NamedTuple):
     units: np.ndarray
     # Whether each row would be familiar if it were new.
     familiar: np.ndarray
-    # The number of rows once exact copies are left out.
-    n_distinct: int
+    # The share of rows that are exact copies.
+    repeated: float
+    # Whether the distinct rows seem to be all the cases there are, and so best learned by heart.
+    are_cases: bool
 
     @property
     def n_units(self) -> int:
@@ -65,14 +69,17 @@ class Survey(NamedTuple):
     def of(cls, X: Table, groups: np.ndarray | None, first_step: object) -> "Survey":
         roles = Roles.of(X, first_step)
         codes = (cells := roles.split(X)).codes()
-        copies = find_copies(cells, codes)
+        copies, fill_the_space = find_copies(cells, codes)
         tests, familiar = fit_tests(cells, units := merged(copies, groups))
         distinct, n_copies = np.unique(codes), int(len(copies) - copies.max() - 1)
         memory = Memory(roles, tests, distinct[:_SKETCHED_ROWS].copy(), len(codes), n_copies)
-        return cls(memory, units, familiar, max(len(distinct), len(codes) - n_copies))
+        is_few = units.max() < _FEW_CASES and len(codes) >= _ROWS_A_CASE * len(distinct)
+        is_few |= units.max() + 1 < N_FOLDS
+        repeated = min(len(codes) - len(distinct), n_copies) / len(codes)
+        return cls(memory, units, familiar, repeated, n_copies > 0 and (fill_the_space or is_few))
 
 
 def units_of(X: Table, groups: np.ndarray | None = None, roles: Roles | None = None) -> np.ndarray:
     """Number the rows so that copies, and rows of one group, share a number."""
     cells = (roles or Roles.of(X, None)).split(X)
-    return merged(find_copies(cells, cells.codes()), groups)
+    return merged(find_copies(cells, cells.codes()).numbers, groups)
