@@ -18,9 +18,10 @@ from labelchain._likeness.cells import Cells
 from labelchain._likeness.codes import Runs, characters_of, mix, words_of
 
 # Copies share this much of their two sets' union, and at least three words in a row.
-_LEAST_SHARE, _FEWEST_SHARED = 0.55, 5
-# At the least share, 24 bands of 3 hashes miss 1% of the pairs.
-_N_BANDS, _BAND = 24, 3
+# With less, texts made of stock phrases link up, one to the next, into whole topics.
+_LEAST_SHARE, _FEWEST_SHARED = 0.6, 5
+# At the least share, 20 bands of 3 hashes miss 1% of the pairs.
+_N_BANDS, _BAND = 20, 3
 # More different rows than this, and than this share of all, follow a template and are no copies.
 _MOST_VARIANTS, _MOST_SHARE = 50, 0.05
 # Where chance explains equal rows, this many of each are taken for independent draws.
