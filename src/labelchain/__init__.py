@@ -10,12 +10,14 @@ __all__ = [
     "Beam",
     "ChainEnsemble",
     "Constraints",
+    "Costs",
     "Dataset",
     "EfficientMonteCarlo",
     "EpsilonApproximate",
     "Exact",
     "Exhaustive",
     "Explanation",
+    "Floors",
     "Greedy",
     "LogisticLinks",
     "MonteCarlo",
@@ -23,6 +25,7 @@ __all__ = [
     "ProbabilisticClassifierChain",
     "RbfFeatures",
     "Report",
+    "ScoreLinks",
     "SearchBudgetWarning",
     "SearchResult",
     "TableFeatures",
@@ -43,6 +46,9 @@ _HOMES = {
     "Beam": "_search.strategies",
     "ChainEnsemble": "_estimators.ensemble",
     "Constraints": "_search.constraints",
+    "Costs": "_decisions.losses.costs",
+    "Floors": "_decisions.floors",
+    "ScoreLinks": "_links.scores.learner",
     "Dataset": "_io.dataset",
     "EfficientMonteCarlo": "_search.strategies",
     "EpsilonApproximate": "_search.strategies",
@@ -69,6 +75,8 @@ if TYPE_CHECKING:
     from labelchain._api.explain import explain
     from labelchain._base.budget import SearchBudgetWarning
     from labelchain._datasets.catalogue import fetch_dataset
+    from labelchain._decisions.floors import Floors
+    from labelchain._decisions.losses.costs import Costs
     from labelchain._estimators.chain import ProbabilisticClassifierChain
     from labelchain._estimators.ensemble import ChainEnsemble
     from labelchain._estimators.multi_target import MultiTargetChain
@@ -79,6 +87,7 @@ if TYPE_CHECKING:
     from labelchain._io.read import read_dataset
     from labelchain._links.auto.learner import AutoLinks
     from labelchain._links.logistic import LogisticLinks
+    from labelchain._links.scores.learner import ScoreLinks
     from labelchain._report.explanation import Explanation
     from labelchain._report.report import Report
     from labelchain._search.constraints import Constraints

@@ -13,11 +13,13 @@ from labelchain._base.arrays import check_groups
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.types import Table, TableLike
+from labelchain._decisions.losses.costs import Costs
 from labelchain._estimators.labels import align_labels, read_labels
 from labelchain._estimators.multi_target import MultiTargetChain
 from labelchain._estimators.predictor import (
     Predictor,
     fitted_of,
+    plan_of,
     planned,
 )
 from labelchain._estimators.targets import Targets
@@ -25,6 +27,7 @@ from labelchain._evaluation.out_of_fold import Comparison, cross_predict, predic
 from labelchain._evaluation.results import Evaluation
 from labelchain._evaluation.splits import Split, make_splits, warn_of_crossing_copies
 from labelchain._features.coercion import as_rows
+from labelchain._likeness.cells import SCORES
 from labelchain._likeness.memory import units_of
 from labelchain._report.report import Report
 from labelchain._search.strategies import Strategy
@@ -41,7 +44,7 @@ def evaluate(
     *,
     cv: Folds = 10,
     groups: ArrayLike | None = None,
-    losses: Sequence[str] | None = None,
+    losses: Sequence[str | Costs] | None = None,
     methods: Sequence[Strategy | str] | None = None,
     calibrate: bool = False,
     random_state: int = 0,
@@ -77,7 +80,8 @@ def evaluate(
     truth, names = _aligned(models, Y, X.shape[0]) if is_prefit else read_labels(Y)
     if len(truth) != X.shape[0]:
         raise InputError(f"X has {X.shape[0]} rows, but Y has {len(truth)}.")
-    groups = units_of(X) if isinstance(groups, str) and groups == "copies" else groups
+    roles = SCORES if all(plan_of(one).reads_scores for one in models.values()) else None
+    groups = units_of(X, None, roles) if isinstance(groups, str) and groups == "copies" else groups
     groups = None if groups is None else check_groups(groups, len(truth))
     Y = np.where(truth == UNKNOWN, np.float32("nan"), truth)
     comparison = Comparison(
@@ -95,7 +99,7 @@ def evaluate(
         predictions, protocol = predict_fitted(comparison), "a fitted model"
     else:
         splits = _splits(cv, X, Y, groups, random_state)
-        warn_of_crossing_copies(X, splits, 'groups="copies" keeps them in one fold.')
+        warn_of_crossing_copies(X, splits, 'groups="copies" keeps them in one fold.', roles)
         predictions = cross_predict(comparison, splits, lambda title, done: None)
         protocol = f"{len(splits)}-fold cross-validation" if splits[1:] else "one split"
     n_features = X.shape[1] if X.ndim > 1 else 1

@@ -34,7 +34,7 @@ _LEARNER_LIST = option(
     dialect=reading_options.DIALECT,
     recipe=options.RECIPE | options.CALIBRATION | {"learner": _LEARNER_LIST},
     wanted=outputs.OUTPUTS,
-    decision=outputs.LOSSES | options.CONSTRAINTS | options.JOBS,
+    decision=outputs.LOSSES | options.COSTS | options.CONSTRAINTS | options.FLOORS | options.JOBS,
 )
 def evaluate(
     data: options.Files,

@@ -26,11 +26,13 @@ Given = Annotated[
 ]
 
 
-Learner = Literal["logistic", "auto", "rbf", "forest", "boosting"]
+Learner = Literal["logistic", "auto", "scores", "rbf", "forest", "boosting"]
 
 RECIPE: Group = {
     "learner": option(
-        Learner, "What reads the features. auto is the most accurate.", default="logistic"
+        Learner,
+        "What reads the features. auto is the most accurate; scores takes another model's.",
+        default="logistic",
     ),
     "embed": text_option(
         "MODEL", "With auto, also read text by this pretrained model: a hub name or a folder."
@@ -48,11 +50,26 @@ METHOD: Group = {
         "METHOD", "exact (default), greedy, exhaustive, epsilon:E, beam:B, mc:Q or emc:Q."
     )
 }
+COSTS: Group = {
+    "cost": option(
+        list[str] | None,
+        "Minimise cost: a label's miss and false alarm cost this, and others 1. Repeatable.",
+        metavar="LABEL=MISS:FALSE",
+    )
+}
+FLOORS: Group = {
+    f"min_{figure}": option(
+        list[str] | None,
+        f"Give a label at least this {figure}, with 95% confidence. Repeatable.",
+        metavar="LABEL=P",
+    )
+    for figure in ("recall", "precision")
+}
 LOSS: Group = {
     "loss": text_option(
         "LOSS", "What to optimise: subset (default), hamming, f1, f:BETA, macro-f1 or micro-f1."
     )
-}
+} | COSTS
 CONSTRAINTS: Group = {
     "min_labels": option(int | None, "The fewest labels a row.", min=0, metavar="N"),
     "max_labels": option(int | None, "The most labels a row.", min=0, metavar="N"),

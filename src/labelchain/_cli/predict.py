@@ -50,6 +50,10 @@ def predict(
     top_k: Annotated[
         int | None, Option(min=1, max=MAX_TOP_K, metavar="K", help="Add the K likeliest sets.")
     ] = None,
+    ranked: Annotated[
+        int | None,
+        Option(min=1, metavar="K", help="Add the K likeliest labels, with their probabilities."),
+    ] = None,
     given: options.Given = False,
     trust: options.Trust = None,
     scheduler: options.Scheduler = None,
@@ -76,7 +80,7 @@ def predict(
     prediction = Prediction(
         SavedModel(model, trust or (), Decision(**decision)),
         dialect | {"keep": keep, "given": given},
-        Extras(tags_column, probability, marginals, top_k, **promises),
+        Extras(tags_column, probability, marginals, top_k, ranked=ranked, **promises),
     )
     visible = data != "-" and (output is not None or not sys.stdout.isatty())
     with progress_bar("Predicting", visible=visible) as progress:

@@ -11,7 +11,7 @@ from labelchain._cli.option_groups import Values, with_options
 
 @with_options(
     wanted=outputs.OUTPUTS,
-    losses=outputs.LOSSES,
+    losses=outputs.LOSSES | options.COSTS,
     decision=options.CONSTRAINTS | options.RESET | options.JOBS,
     dialect=reading_options.DIALECT | reading_options.LABELS_FILE,
 )
@@ -45,5 +45,6 @@ def score(
     saved = SavedModel(model, trust or (), Decision(**decision))
     promised = Promised(accept, cover)
     with progress_bar("Scoring"):
-        result = evaluation.score(saved, data, dialect, losses["loss"], method or (), promised)
+        compared = evaluation.listed_losses(Decision(**losses), saved.fitted.label_names)
+        result = evaluation.score(saved, data, dialect, compared, method or (), promised)
     outputs.deliver(result, **wanted)

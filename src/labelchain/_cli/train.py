@@ -15,7 +15,7 @@ from labelchain._cli.option_groups import Values, with_options
 @with_options(
     reading=reading_options.ROLES | reading_options.DIALECT,
     recipe=options.RECIPE | options.CALIBRATION,
-    decision=options.METHOD | options.LOSS | options.CONSTRAINTS | options.JOBS,
+    decision=options.METHOD | options.LOSS | options.CONSTRAINTS | options.FLOORS | options.JOBS,
 )
 def train(
     data: options.Files,

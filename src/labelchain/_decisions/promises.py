@@ -14,16 +14,18 @@ _STARTS = {1 / 64: 0.03, 1 / 32: 0.05, 1 / 16: 0.12, 1 / 8: 0.72, 1 / 4: 0.04, 1
 _LONG_STEP, _SHORT_STEP, _SHORT_FROM = 2**0.5, 2 ** (1 / 24), 1 / 8
 
 
-def acceptance_threshold(scores: np.ndarray, right: np.ndarray, precision: float) -> float:
+def acceptance_threshold(
+    scores: np.ndarray, right: np.ndarray, precision: float, span: int = 0
+) -> float:
     """Return the lowest score from which rows are shown to have the precision, or infinity.
 
     This is Learn then Test (Angelopoulos, Bates, Candès, Jordan and Lei, 2021), with the fallback
     procedure of Wiens (2003): exact binomial tests go down the falling `scores`, and each one that
-    passes hands its share of the risk to the next.
+    passes hands its share of the risk to the next. The tests are laid out over `span` rows, or all.
     """
     errors, threshold, level = np.cumsum(~right), math.inf, 0.0
-    for count, share in _tests(len(scores)).items() if len(scores) else ():
-        level += RISK * share
+    for planned, share in _tests(span or len(scores)).items() if len(scores) else ():
+        count, level = min(planned, len(scores)), level + RISK * share
         if precision**count > level:
             continue  # Not even a clean record could pass, so the share is not spent.
         # The test must count every row that the threshold would take, rounding included.
@@ -41,6 +43,31 @@ def highest_precision(scores: np.ndarray, right: np.ndarray, below: float) -> fl
     percents = range(math.ceil(100 * below) - 1, 0, -1)
     passing = (p for p in percents if acceptance_threshold(scores, right, p / 100) < math.inf)
     return next(passing, 0) / 100
+
+
+def precision_threshold(marginals: np.ndarray, is_true: np.ndarray, precision: float) -> float:
+    """Return the lowest marginal from which a label is shown to have the precision, or infinity.
+
+    A label is far rarer than a right answer, so the main run of tests starts where the marginals
+    themselves expect the clearest pass. That choice does not look at the truth.
+    """
+    if not len(order := np.argsort(-marginals, kind="stable")):
+        return math.inf
+    falling, counts = marginals[order], np.arange(1, len(order) + 1)
+    start = counts[((falling - precision).cumsum() / np.sqrt(counts)).argmax()]
+    scores, span = np.log(np.maximum(falling, 1e-300)), round(start / _SHORT_FROM)
+    return math.exp(acceptance_threshold(scores, is_true[order], precision, span))
+
+
+def recall_threshold(marginals: np.ndarray, recall: float) -> float:
+    """Return the highest threshold that is shown to have the recall, or -inf.
+
+    `marginals` are those of rows that have the label. The k-th lowest gives too little recall
+    only if under k rows fell in the lowest `1 - recall` of their distribution (Wilks, 1941).
+    """
+    n_rows = len(marginals)
+    k = np.count_nonzero(bdtr(np.arange(n_rows), n_rows, 1 - recall) <= RISK)
+    return float(np.sort(marginals)[k - 1]) * (1 - ROUNDING) if k else -math.inf
 
 
 def coverage_threshold(truth_scores: np.ndarray, coverage: float) -> float:

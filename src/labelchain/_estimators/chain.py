@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.multioutput import ClassifierChain
 
@@ -11,6 +12,8 @@ from labelchain._base.errors import InputError
 from labelchain._base.label_names import default_names
 from labelchain._base.label_values import NOT_CONSTANT
 from labelchain._base.types import RandomState, TableLike
+from labelchain._decisions.floors import Floors
+from labelchain._decisions.losses.costs import Costs
 from labelchain._estimators.labels import read_labels
 from labelchain._estimators.plan import Order, Parents, Plan
 from labelchain._estimators.predictor import (
@@ -44,9 +47,9 @@ class ProbabilisticClassifierChain(SingleChain):
         Outputs are always in Y's column order.
     inference : strategy or str, optional
         How to look for the most probable set. None is `Exact()`.
-    loss : "subset", "hamming", "f1", "f:BETA", "macro-f1" or "micro-f1"
-        What `predict` optimises. The last two need thresholds, which `fit` learns for both if
-        either is set, and always with `AutoLinks`.
+    loss : "subset", "hamming", "f1", "f:BETA", "macro-f1", "micro-f1" or Costs
+        What `predict` optimises. Macro and micro F1 need thresholds, which `fit` learns for both
+        if either is set, and always with `AutoLinks` or `ScoreLinks`.
     constraints : Constraints, optional
     n_jobs : int, optional
         Threads. None is every core for linear links, and one for fitting other learners.
@@ -61,6 +64,9 @@ class ProbabilisticClassifierChain(SingleChain):
     hierarchy : dict, optional
         Maps a label to its parent or parents, by name or index. A label implies its ancestors in
         Y, is learned from its parents' rows, and has probability 0 without them.
+    floors : Floors, optional
+        A recall or precision that single labels must reach. Other floors need a new `fit`, or
+        `calibrate`.
 
     Attributes
     ----------
@@ -69,6 +75,8 @@ class ProbabilisticClassifierChain(SingleChain):
     label_names_ : list of str
         Y's column names, or "y0", "y1" and so on.
     transformer_ : the fitted transformer, or None
+    thresholds_ : Series by label
+        The marginal at which each label turns on, for those that the loss or a floor gives one.
     coef_, label_coef_, intercept_, C_ : ndarray
         For linear links, in column order: label j has the logit
         `coef_[j] @ x + label_coef_[j] @ y + intercept_[j]`. `C_` is set by `LogisticLinks`.
@@ -88,7 +96,7 @@ class ProbabilisticClassifierChain(SingleChain):
         estimator: BaseEstimator | None = None,
         order: Order = None,
         inference: Strategy | str | None = None,
-        loss: str = "subset",
+        loss: str | Costs = "subset",
         constraints: Constraints | None = None,
         n_jobs: int | None = None,
         random_state: RandomState = None,
@@ -97,6 +105,7 @@ class ProbabilisticClassifierChain(SingleChain):
         n_samples: int = 2000,
         order_budget: int = 20,
         hierarchy: Parents | None = None,
+        floors: Floors | None = None,
     ) -> None:
         self.estimator = estimator
         self.order = order
@@ -109,13 +118,14 @@ class ProbabilisticClassifierChain(SingleChain):
         self.n_samples = n_samples
         self.order_budget = order_budget
         self.hierarchy = hierarchy
+        self.floors = floors
 
     def _plan(self) -> Plan:
         return replace(super()._plan(), order_budget=self.order_budget, hierarchy=self.hierarchy)
 
     def _settings(self) -> Settings:
         decision = self.loss, self.inference, self.constraints
-        return Settings.of(*decision, self.n_samples, self.n_jobs, self.random_state)
+        return Settings.of(*decision, self.n_samples, self.n_jobs, self.random_state, self.floors)
 
     @classmethod
     def from_sklearn(
@@ -149,6 +159,10 @@ class ProbabilisticClassifierChain(SingleChain):
         links = GenericLinks(fitted, np.full(n_labels, NOT_CONSTANT), np.zeros(n_labels), None)
         member = Member(simplify(links, chain.n_features_in_), order)
         return wrapping(cls(learner, order.tolist(), **params), chain, member, labels, names)
+
+    @property
+    def thresholds_(self) -> pd.Series:
+        return fitted_of(self).thresholds(self._settings())
 
     @property
     def order_(self) -> np.ndarray:

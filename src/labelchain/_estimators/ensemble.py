@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, Self
 
+import pandas as pd
 from sklearn.base import clone
 
 from labelchain._base.errors import InputError
@@ -30,8 +31,8 @@ class ChainEnsemble(Predictor):
     Attributes
     ----------
     chains_ : list of ProbabilisticClassifierChain
-        The fitted members.
-    label_names_, transformer_ : as in a chain
+        The fitted members. Floors hold for the mixture, so the members have none.
+    label_names_, transformer_, thresholds_ : as in a chain
 
     Examples
     --------
@@ -86,10 +87,14 @@ class ChainEnsemble(Predictor):
         return super().set_params(**params)
 
     @property
+    def thresholds_(self) -> pd.Series:
+        return fitted_of(self).thresholds(self._settings())
+
+    @property
     def chains_(self) -> list[ProbabilisticClassifierChain]:
         fitted, chains = fitted_of(self), []
         fitted = replace(fitted, reader=replace(fitted.reader, owner=plan_of(self._template).owner))
         for member in fitted.mixture.members:
-            chain = clone(self._template).set_params(order=member.order.tolist())
+            chain = clone(self._template).set_params(order=member.order.tolist(), floors=None)
             chains.append(with_fit(chain, fitted.only(member)))
         return chains

@@ -10,6 +10,7 @@ import pandas as pd
 from labelchain._base.state import damaged, stored_as
 from labelchain._base.types import Table
 from labelchain._decisions.calibration import Calibration
+from labelchain._decisions.floors import CertifiedFloors
 from labelchain._likeness.memory import Memory
 from labelchain._search.constraints import Constraints
 
@@ -32,12 +33,16 @@ class Findings:
     typical_row: np.ndarray | dict[str, Any] | None = None
     # None in a model from from_sklearn, or from before format 3.
     memory: Memory | None = None
+    # The calibration is of answers under these, and `calibrate` replaces both.
+    floors: CertifiedFloors | None = None
 
     def check(self, n_labels: int) -> "Findings":
         """Refuse findings from a damaged file."""
         for values in self.thresholds.values():
             if values.shape != (n_labels,) or not ((values >= 0) & (values <= 1)).all():
                 raise damaged("thresholds")
+        if self.floors is not None and self.floors.thresholds.shape != (n_labels,):
+            raise damaged("floors")
         return self
 
 

@@ -4,11 +4,13 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
+import pandas as pd
 
 from labelchain._base.errors import InputError
 from labelchain._base.hierarchy import Hierarchy
 from labelchain._base.layout import NO_CLASS
 from labelchain._base.types import TableLike
+from labelchain._decisions.floors import CertifiedFloors
 from labelchain._decisions.losses import Loss, ThresholdedLoss
 from labelchain._estimators.findings import Findings
 from labelchain._estimators.labels import align_given, align_labels
@@ -19,6 +21,8 @@ from labelchain._inference.member import Member
 from labelchain._inference.mixture import ConstrainedMixture, Mixture
 from labelchain._io.schema import Schema
 from labelchain._search.constraints import Constraints
+
+_HOW_TO_CERTIFY = "Train it again so, or call calibrate(X, Y) with rows that it was not trained on."
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +44,12 @@ class FittedChain:
     def only(self, member: Member) -> "FittedChain":
         """Return one chain of an ensemble, to which the ensemble's calibration does not apply."""
         alone = Mixture([member], self.label_names, self.mixture.seen, self.mixture.seed)
-        findings = replace(self.findings, calibration=None, scores={})
+        findings = replace(self.findings, calibration=None, scores={}, floors=None)
         return replace(self, mixture=alone, findings=findings)
 
     def loss(self, settings: Settings) -> Loss:
         """Return the loss of `settings`, ready to decide."""
-        loss = settings.checked_loss(self.targets)
+        loss = settings.checked_loss(self.targets).for_labels(self.label_names)
         if loss.searches or not isinstance(loss, ThresholdedLoss):
             return loss
         if loss.name not in self.findings.thresholds:
@@ -55,10 +59,36 @@ class FittedChain:
             )
         return replace(loss, thresholds=self.findings.thresholds[loss.name])
 
+    def floors(self, settings: Settings) -> CertifiedFloors | None:
+        """Return the floors of `settings`, if they were certified for its constraints."""
+        if settings.floors is None:
+            return None
+        if (certified := self.findings.floors) is None or certified.floors != settings.floors:
+            raise InputError(f"This model has no thresholds for these floors. {_HOW_TO_CERTIFY}")
+        if certified.constraints != settings.rules:
+            raise InputError(
+                f"The floors were certified with {certified.constraints or 'no constraints'}, and "
+                f"the model now has {settings.rules or 'none'}. {_HOW_TO_CERTIFY}"
+            )
+        return certified
+
+    def thresholds(self, settings: Settings) -> pd.Series:
+        """Return the threshold of each label that has one, as a fitted attribute."""
+        try:
+            loss, floors = self.loss(settings), self.floors(settings)
+        except InputError as error:
+            raise AttributeError(str(error)) from None
+        values = getattr(loss, "thresholds", np.nan)
+        if floors is not None:
+            values = np.where(np.isnan(floors.thresholds), values, floors.thresholds)
+        if np.isnan(values).all():
+            raise AttributeError("Only macro-f1, micro-f1, Costs and floors have thresholds_.")
+        return pd.Series(values, self.label_names, name="threshold").dropna()
+
     def search_rules(self, settings: Settings) -> Constraints | None:
         """The rule that training chose applies only where the user has no constraints."""
         is_ours = settings.constraints is None and settings.strategy._obeys_constraints
-        return self.findings.search_rule if is_ours else settings.rules
+        return (self.floors(settings) or self.findings).search_rule if is_ours else settings.rules
 
     def under(self, rules: Constraints | None) -> ConstrainedMixture:
         """Gated links make sets that break a hierarchy improbable; this rules them out."""

@@ -25,6 +25,7 @@ from labelchain._base.types import TableLike
 from labelchain._decisions.losses import ThresholdedLoss
 from labelchain._estimators.findings import Findings, typical_row
 from labelchain._estimators.fitted import FittedChain, with_hierarchy
+from labelchain._estimators.floors import refuse_conflict
 from labelchain._estimators.held_out import Evidence, Part, learn_from
 from labelchain._estimators.labels import read_labels
 from labelchain._estimators.order import choose_orders
@@ -35,6 +36,7 @@ from labelchain._estimators.settings import Settings
 from labelchain._estimators.transformer import transformed
 from labelchain._features.coercion import as_pandas, as_rows
 from labelchain._inference.mixture import Mixture, pack_seen, resolve
+from labelchain._likeness.cells import SCORES, Roles
 from labelchain._likeness.memory import Survey
 from labelchain._links.protocol import HeldOut
 
@@ -55,7 +57,10 @@ def fit_plan(
     calibrate: bool = False,
 ) -> FittedChain:
     """Y has 0/1 columns. With `calibrate`, cross-fit if the learner has no out-of-fold answers."""
-    cross_fit = isinstance(settings.checked_loss(plan.targets), ThresholdedLoss) or calibrate
+    has_floors = settings.floors is not None
+    cross_fit = (
+        isinstance(settings.checked_loss(plan.targets), ThresholdedLoss) or calibrate or has_floors
+    )
     X = as_pandas(X)
     data, hierarchy = _checked(plan, settings, X, Y, sample_weight, groups)
     if cross_fit and len(data.Y if data.groups is None else np.unique(data.groups)) < 2:
@@ -64,9 +69,9 @@ def fit_plan(
     if data.X.ndim == 2:
         reader = Reader.of_columns(plan.owner, X if hasattr(X, "columns") else data.X)
     data = replace(data, feature_names=reader.feature_names)
-    survey = Survey.of(
-        data.X, data.groups, replace(reader, transformer=plan.transformer).first_step
-    )
+    first_step = replace(reader, transformer=plan.transformer).first_step
+    roles = SCORES if plan.reads_scores else Roles.of(data.X, first_step)
+    survey = Survey.of(data.X, data.groups, roles)
     honest = replace(data, groups=survey.units) if survey.n_units >= N_FOLDS else data
     learning = honest if _learns_in_units(plan, survey) else data
     fitted, held_out = _fit_links(plan, learning, reader, hierarchy, None)
@@ -76,8 +81,16 @@ def fit_plan(
             parts = [_learners_part(fitted, settings, data, survey, one) for one in held_out]
         else:
             parts = _cross_fit(plan, fitted, settings, learning, survey, honest.inner_folds())
-        has_rule, calibrate_now = bool(held_out) and not plan.targets, bool(held_out) or calibrate
-        findings = learn_from(parts, findings, choose_rule=has_rule, calibrate=calibrate_now)
+        has_rule, calibrate_now = (
+            bool(held_out) and not plan.targets,
+            bool(held_out) or calibrate or has_floors,
+        )
+        whole = (
+            [_answered(fitted, settings, data, survey, np.arange(len(data.Y)), data.Y)]
+            if has_floors
+            else []
+        )
+        findings = learn_from(parts, findings, whole, choose_rule=has_rule, calibrate=calibrate_now)
     if calibrate and findings.calibration is None:
         raise InputError("Calibration needs rows whose labels are all known, and there are none.")
     return replace(fitted, findings=findings)
@@ -126,6 +139,10 @@ def _checked(
             settings.strategy._refuse_restrictions("constraints")
         if hierarchy is not None:
             resolve(with_hierarchy(rules, hierarchy), names, pack_seen(data.Y))
+    settings.loss.for_labels(names)
+    if settings.floors is not None:
+        rules = with_hierarchy(rules, hierarchy) if hierarchy else rules
+        refuse_conflict(settings.floors, names, resolve(rules, names, pack_seen(data.Y)))
     return data, hierarchy
 
 
@@ -174,6 +191,21 @@ def _part(
     return Part(query, data.Y[rows], data.row_weights[rows], evidence)
 
 
+def _answered(
+    model: FittedChain,
+    settings: Settings,
+    data: TrainingData,
+    survey: Survey,
+    rows: np.ndarray,
+    others: np.ndarray,
+) -> Part:
+    rows = rows[_affordable(rows, data)]
+    X = take_rows(data.X, rows)
+    if data.feature_names is not None and isinstance(X, np.ndarray):
+        X = pd.DataFrame(X, columns=data.feature_names)
+    return _part(Query.of(model, settings, X), rows, others, data, survey)
+
+
 def _learners_part(
     fitted: FittedChain, settings: Settings, data: TrainingData, survey: Survey, held_out: HeldOut
 ) -> Part:
@@ -198,12 +230,8 @@ def _cross_fit(
     held_out = [np.flatnonzero(fold == number) for number in range(fold.max() + 1)]
     parts: dict[int, Part] = {}
     for number, model in run_jobs(_fit_without, (plan, fitted, data), held_out):
-        rows = held_out[number][_affordable(held_out[number], data)]
-        X = take_rows(data.X, rows)
-        if data.feature_names is not None and isinstance(X, np.ndarray):
-            X = pd.DataFrame(X, columns=data.feature_names)
-        query = Query.of(model, settings, X)
-        parts[number] = _part(query, rows, data.Y[fold != number], data, survey)
+        others = data.Y[fold != number]
+        parts[number] = _answered(model, settings, data, survey, held_out[number], others)
         report_progress("Cross-fitting", len(parts) / len(held_out))
     return [parts[number] for number in range(len(held_out))]
 

@@ -14,10 +14,17 @@ from labelchain._base.label_values import UNKNOWN
 from labelchain._base.progress import report_progress
 from labelchain._base.types import Table, TableLike
 from labelchain._decisions.calibration import Calibration, TrackRecord
+from labelchain._decisions.floors import CertifiedFloors, ruled_out
 from labelchain._decisions.losses import LOSSES, Loss, ThresholdedLoss
 from labelchain._decisions.losses.by_target import TARGET_LOSSES
 from labelchain._estimators.findings import Findings
 from labelchain._estimators.fitted import FittedChain
+from labelchain._estimators.floors import (
+    Trial,
+    certified_thresholds,
+    floored_columns,
+    refuse_conflict,
+)
 from labelchain._estimators.promises import (
     answer_scores,
     familiar_rows,
@@ -63,14 +70,24 @@ class Part(NamedTuple):
 
 
 def learn_from(
-    parts: Sequence[Part], findings: Findings, *, choose_rule: bool, calibrate: bool
+    parts: Sequence[Part],
+    findings: Findings,
+    whole: Sequence[Part],
+    *,
+    choose_rule: bool,
+    calibrate: bool,
 ) -> Findings:
-    """Add to `findings` what out-of-fold answers teach."""
+    """Add to `findings` what out-of-fold answers teach.
+
+    Floors must also hold on `whole`, the final model's answers to its own training rows. Where
+    many rows tie, the folds spread them to both sides of a threshold, and that model does not.
+    """
     # Inner searches that stop short are part of the method, and no answer to the user.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         report_progress("Learning from out-of-fold answers", 0)
         rule = _best_rule(parts) if choose_rule else None
         findings = replace(findings, search_rule=rule, thresholds=_thresholds(parts))
+        findings = replace(findings, floors=_certified(rule, parts, whole))
         if not (calibrate and any(_complete(part.Y).any() for part in parts)):
             return findings
         calibration, scores = _calibration(parts, findings)
@@ -94,17 +111,35 @@ def calibrated(
         for query, rows in zip(asked, pieces, strict=True)
     ]
     with one_budget_warning():
-        calibration, _ = _calibration(parts, fitted.findings)
-    return replace(fitted, findings=replace(fitted.findings, calibration=calibration))
+        findings = replace(fitted.findings, floors=_certified(fitted.findings.search_rule, parts))
+        calibration, _ = _calibration(parts, findings)
+    return replace(fitted, findings=replace(findings, calibration=calibration))
+
+
+def _certified(rule: Constraints | None, *trials: Sequence[Part]) -> CertifiedFloors | None:
+    """Find thresholds that keep the floors on each of the `trials`."""
+    settings, names = trials[0][0].query.settings, trials[0][0].query.fitted.label_names
+    if (floors := settings.floors) is None:
+        return None
+    for fitted in dict.fromkeys(part.query.fitted for parts in trials for part in parts):
+        refuse_conflict(floors, names, fitted.under(settings.rules).allowed_sets)
+        if ruled_out(fitted.under(rule).allowed_sets, floored_columns(floors, names)) is not None:
+            rule = None
+    tried = [
+        Trial(_marginals(parts), _joined(parts)[0], _evidence(parts).counted) for parts in trials
+    ]
+    thresholds = certified_thresholds(floors, names, tried)
+    return CertifiedFloors(replace(floors), settings.rules, thresholds, rule)
 
 
 def _calibration(parts: Sequence[Part], findings: Findings) -> tuple[Calibration, dict[str, float]]:
     """Record how each loss does on the fully labelled rows; also return its score on all."""
     asked = [replace(p.query, fitted=replace(p.query.fitted, findings=findings)) for p in parts]
+    asked = [query.floored() for query in asked]
     fitted, own, records, scores = asked[0].fitted, asked[0].settings, {}, {}
     Y, weight = _joined(parts)
     complete, losses = _complete(Y), _affordable_losses(fitted, own.loss)
-    evidence = Evidence(*map(np.concatenate, zip(*(part.evidence for part in parts), strict=True)))
+    evidence = _evidence(parts)
     counted = evidence.counted(complete)
     # An unfamiliar row is never accepted, so it says nothing of those that are.
     tested = np.searchsorted(np.flatnonzero(complete), counted[evidence.familiar[counted]])
@@ -115,8 +150,9 @@ def _calibration(parts: Sequence[Part], findings: Findings) -> tuple[Calibration
         labels, log_proba = map(np.concatenate, zip(*answers, strict=True))
         right = (labels == Y).all(axis=1) & ~evidence.is_new
         way = way_of_deciding(fitted, settings)
-        records[loss.name] = TrackRecord.of(*way, log_proba[complete], right[complete], tested)
-        scores[loss.name] = fitted.loss(settings).score(Y, labels, weight)
+        ready = fitted.loss(settings)
+        records[ready.key] = TrackRecord.of(*way, log_proba[complete], right[complete], tested)
+        scores[loss.name] = ready.score(Y, labels, weight)
     truth_scores = np.concatenate([_truth_scores(part) for part in parts])[counted]
     return Calibration(records, own.rules, -np.sort(-truth_scores)), scores
 
@@ -128,6 +164,14 @@ def _scored_answer(query: Query) -> tuple[np.ndarray, np.ndarray]:
 
 def _joined(parts: Sequence[Part]) -> tuple[np.ndarray, np.ndarray]:
     return np.vstack([part.Y for part in parts]), np.concatenate([part.weight for part in parts])
+
+
+def _evidence(parts: Sequence[Part]) -> Evidence:
+    return Evidence(*map(np.concatenate, zip(*(part.evidence for part in parts), strict=True)))
+
+
+def _marginals(parts: Sequence[Part]) -> np.ndarray:
+    return np.vstack([part.query.marginals() for part in parts])
 
 
 def _complete(Y: np.ndarray) -> np.ndarray:
@@ -169,7 +213,7 @@ def _thresholds(parts: Sequence[Part]) -> dict[str, np.ndarray]:
     losses = [loss for loss in _losses(parts[0].query.fitted) if isinstance(loss, ThresholdedLoss)]
     if not losses:
         return {}
-    (Y, weight), marginals = _joined(parts), np.vstack([part.query.marginals() for part in parts])
+    (Y, weight), marginals = _joined(parts), _marginals(parts)
     return {loss.name: loss.learn_thresholds(Y, marginals, weight) for loss in losses}
 
 
@@ -182,11 +226,11 @@ def _best_rule(parts: Sequence[Part]) -> Constraints | None:
     for query, Y, weight, _ in parts:
         modes = queries.modes(query.under(None), strategy)
         is_new = ~_among(modes, query.fitted.mixture.seen)
-        ruled_out = [np.zeros(len(modes), bool), ~modes.any(axis=1), is_new]
+        excluded = [np.zeros(len(modes), bool), ~modes.any(axis=1), is_new]
         for number, rule in enumerate(rules):
             labels = modes.copy()
             # A rule changes only the answers that it rules out.
-            if (rows := np.flatnonzero(ruled_out[number])).size:
+            if (rows := np.flatnonzero(excluded[number])).size:
                 labels[rows] = queries.modes(query.take(rows).under(rule), strategy)
             wrong[number] += weight @ (labels == 1 - Y).any(axis=1)
     return rules[int(wrong.argmin())]

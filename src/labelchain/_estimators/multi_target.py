@@ -17,7 +17,9 @@ from labelchain._estimators.settings import Settings
 from labelchain._estimators.single_chain import SingleChain, check_sklearn_chain, wrapping
 from labelchain._estimators.targets import Targets
 from labelchain._inference.member import Member
+from labelchain._inference.mixture import check_constraints
 from labelchain._links.classes.generic import GenericClassLinks
+from labelchain._search.constraints import Constraints, stated
 from labelchain._search.strategies import Strategy
 
 
@@ -37,6 +39,8 @@ class MultiTargetChain(SingleChain):
     loss : "subset" or "hamming"
         `predict` gives the likeliest whole row, or each target's likeliest class.
     inference, n_jobs, random_state, transformer, n_samples : as in a chain of labels
+    constraints : Constraints, optional
+        Only `seen_only` applies: it allows the combinations of classes that training had.
 
     Attributes
     ----------
@@ -65,6 +69,7 @@ class MultiTargetChain(SingleChain):
         *,
         transformer: BaseEstimator | None = None,
         n_samples: int = 2000,
+        constraints: Constraints | None = None,
     ) -> None:
         self.estimator = estimator
         self.order = order
@@ -74,9 +79,14 @@ class MultiTargetChain(SingleChain):
         self.random_state = random_state
         self.transformer = transformer
         self.n_samples = n_samples
+        self.constraints = constraints
 
     def _settings(self) -> Settings:
-        decision = self.loss, self.inference, None
+        if (rules := check_constraints(self.constraints)) and stated(rules).keys() - {"seen_only"}:
+            raise InputError(
+                "Multi-class targets take only seen_only. Other constraints are for sets of labels."
+            )
+        decision = self.loss, self.inference, rules
         return Settings.of(*decision, self.n_samples, self.n_jobs, self.random_state)
 
     def _targets(self, Y: TableLike) -> Targets:

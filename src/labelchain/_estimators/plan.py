@@ -9,6 +9,7 @@ from labelchain._base.types import RandomState
 from labelchain._estimators.targets import Targets
 from labelchain._links.learners import learner_for
 from labelchain._links.protocol import Learner
+from labelchain._links.scores.learner import ScoreLinks
 
 Label = str | int
 Order = Sequence[Label] | str | None
@@ -32,6 +33,11 @@ class Plan:
     chained: bool = True
     # With targets, Y has a 0/1 column for each of their classes, and `order` names targets.
     targets: Targets | None = None
+
+    @property
+    def reads_scores(self) -> bool:
+        """Whether X is another model's scores, and not a description of each row."""
+        return isinstance(self.estimator, ScoreLinks) and self.transformer is None
 
     @property
     def learner(self) -> Learner:

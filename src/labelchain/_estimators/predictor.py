@@ -84,7 +84,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         return with_fit(self, fit_plan(plan, self._settings(), X, Y, sample_weight, groups))
 
     def predict(self, X: TableLike, *, given: TableLike | None = None) -> np.ndarray:
-        """Return the best answer for the `loss`.
+        """Return the best answer for the `loss`, within any `floors`.
 
         Parameters
         ----------
@@ -146,7 +146,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         *,
         given: TableLike | None = None,
     ) -> SearchResult:
-        """Look for each row's most probable set, whatever the `loss`.
+        """Look for each row's most probable set, whatever the `loss` and the `floors`.
 
         Parameters
         ----------
@@ -249,7 +249,8 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         Returns
         -------
         self
-            Its predictions and probabilities are as they were.
+            Its probabilities are as they were. So are its predictions, unless it has `floors`,
+            whose thresholds are certified anew on these rows.
         """
         fitted, X = fitted_of(self), as_rows(X)
         groups = None if groups is None else check_groups(groups, X.shape[0])

@@ -60,10 +60,14 @@ def answer_scores(query: Query, found: SearchResult) -> np.ndarray:
 def track_record(fitted: FittedChain, settings: Settings) -> TrackRecord:
     """Return how this way of deciding did on held-out rows, or say why that is not known."""
     records, loss = calibration_of(fitted).records, fitted.loss(settings)
-    if (record := records.get(loss.name)) is None:
+    if (record := records.get(loss.key)) is None:
         raise InputError(
-            f"This model is not calibrated for loss={loss.name!r}. With that loss set: "
-            + _HOW_TO_CALIBRATE
+            f"This model is not calibrated for loss={getattr(loss, 'costs', loss.name)!r}. "
+            f"With that loss set: {_HOW_TO_CALIBRATE}"
+        )
+    if fitted.floors(settings) is not fitted.findings.floors:
+        raise InputError(
+            f"This model was calibrated with floors, and now has none. {_HOW_TO_CALIBRATE}"
         )
     constraints, method = way_of_deciding(fitted, settings)
     _refuse_changed(record.constraints, constraints)

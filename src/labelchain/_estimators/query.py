@@ -35,6 +35,8 @@ class Query:
     settings: Settings
     inputs: Inputs
     given: np.ndarray | None = None
+    # The given labels and those that floors have set, once `floored` has worked them out.
+    fixed: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -51,14 +53,33 @@ class Query:
         """Fix the labels that are not UNKNOWN in `given`."""
         if given is not None and self.fitted.hierarchy is not None:
             given = self.fitted.hierarchy.complete_given(given)
-        return replace(self, given=given)
+        return replace(self, given=given, fixed=None)
 
     def take(self, rows: np.ndarray) -> "Query":
         inputs = replace(self.inputs, X=take_rows(self.inputs.X, rows))
-        return replace(self, inputs=inputs, given=None if self.given is None else self.given[rows])
+        given, fixed = (None if own is None else own[rows] for own in (self.given, self.fixed))
+        return replace(self, inputs=inputs, given=given, fixed=fixed)
+
+    def floored(self) -> "Query":
+        """Set each label that has a floor by its threshold, unless the given labels settle it.
+
+        Thresholds are certified on the marginals of the features alone, so only those count.
+        """
+        if self.fixed is not None or (floors := self.fitted.floors(self.settings)) is None:
+            return self
+        self.settings.strategy._refuse_restrictions("floors")
+        is_on = replace(self, given=None).marginals() >= floors.thresholds
+        fixed = np.where(np.isnan(floors.thresholds), UNKNOWN, is_on).astype(np.int8)
+        if self.given is not None:
+            allowed_sets = self.fitted.under(self.settings.rules).allowed_sets
+            settled = allowed_sets.conditions(self.n_rows, self.given).states
+            fixed = np.where(settled == UNKNOWN, fixed, settled)
+        return replace(self, fixed=self.knowing(fixed).given)
 
     def labels(self) -> np.ndarray:
-        """Return the best set of each row for the loss."""
+        """Return the best set of each row for the loss, within the floors."""
+        if self.settings.floors is not None and self.fixed is None:
+            return self.floored().labels()
         loss, strategy = self.settings.loss, self.settings.strategy
         if not loss.searches and isinstance(loss := self.fitted.loss(self.settings), DecidingLoss):
             return queries.decisions(self._for_decision(), loss, self.settings.n_samples)
@@ -78,9 +99,10 @@ class Query:
 
         Where the rows are part of a larger job, `first_row` keeps the random draws the same.
         """
+        query = self.floored()
         if isinstance(loss := self.fitted.loss(self.settings), DecidingLoss):
-            return queries.judged_decisions(self._for_decision(), loss, self.settings.n_samples)
-        return self.search(self.settings.strategy, first_row)
+            return queries.judged_decisions(query._for_decision(), loss, self.settings.n_samples)
+        return query.search(self.settings.strategy, first_row)
 
     def search(self, strategy: Strategy, first_row: int = 0) -> SearchResult:
         found = self._best_sets(strategy, 1, first_row)
@@ -155,7 +177,10 @@ class Query:
         if not strategy._obeys_constraints:
             return self.batch()
         is_ours = settings.constraints is None and (self.given is None or self.given.max() < 0)
-        return self.under(fitted.findings.search_rule if is_ours else settings.rules)
+        if self.fixed is None:
+            return self.under(fitted.findings.search_rule if is_ours else settings.rules)
+        batch = self.under(fitted.search_rules(settings) if is_ours else settings.rules)
+        return replace(batch, given=self.fixed)
 
     def _is_partly_ruled(self) -> bool:
         """The rule that training chose gives way to given labels, but only in their own rows."""
@@ -174,7 +199,7 @@ class Query:
         return SearchResult(*(np.concatenate(pair)[back] for pair in zip(*found, strict=True)))
 
     def _for_decision(self) -> Batch:
-        batch = self.batch()
+        batch = self.batch() if self.fixed is None else replace(self.batch(), given=self.fixed)
         batch.decided_within = self.fitted.under(self.settings.rules)
         return batch
 

@@ -7,8 +7,10 @@ from labelchain._base.errors import InputError, check_count
 from labelchain._base.limits import MAX_SAMPLES
 from labelchain._base.threads import count_threads
 from labelchain._base.types import RandomState
+from labelchain._decisions.floors import Floors, check_floors
 from labelchain._decisions.losses import Loss, as_loss
 from labelchain._decisions.losses.by_target import TARGET_LOSSES, TargetHamming
+from labelchain._decisions.losses.costs import Costs
 from labelchain._estimators.targets import Targets
 from labelchain._inference.mixture import check_constraints
 from labelchain._search.constraints import Constraints, stated
@@ -26,16 +28,18 @@ class Settings:
     n_samples: int
     n_threads: int
     random_state: RandomState
+    floors: Floors | None = None
 
     @classmethod
     def of(
         cls,
-        loss: str,
+        loss: str | Costs,
         inference: Strategy | str | None,
         constraints: Constraints | None,
         n_samples: int,
         n_jobs: int | None,
         random_state: RandomState,
+        floors: Floors | None = None,
     ) -> Self:
         return cls(
             as_loss(loss),
@@ -44,6 +48,7 @@ class Settings:
             check_count("n_samples", n_samples, 1, MAX_SAMPLES),
             count_threads(n_jobs),
             random_state,
+            None if floors is None else check_floors(floors),
         )
 
     @property
@@ -63,6 +68,8 @@ class Settings:
                 f"The loss {loss.name} is for sets of labels. Multi-class targets take subset, "
                 "for the likeliest whole row, or hamming, for each target's likeliest class."
             )
+        if self.floors is not None:
+            self.strategy._refuse_restrictions("floors")
         if loss.searches:
             return loss
         if not isinstance(self.strategy, Exact):

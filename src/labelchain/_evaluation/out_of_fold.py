@@ -18,7 +18,8 @@ from labelchain._base.hierarchy import Hierarchy
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.progress import Progress, listening
 from labelchain._base.types import Table
-from labelchain._decisions.losses import ThresholdedLoss, as_loss
+from labelchain._decisions.losses import Loss, ThresholdedLoss, as_loss
+from labelchain._decisions.losses.costs import COST, Costs
 from labelchain._estimators import promises
 from labelchain._estimators.fitted import FittedChain
 from labelchain._estimators.fitting import fit_plan
@@ -65,7 +66,7 @@ class Comparison:
     Y: np.ndarray
     label_names: list[str]
     targets: Targets | None = None
-    losses: Sequence[str] = ()
+    losses: Sequence[str | Costs] = ()
     methods: Sequence[Strategy | str] = ()
     groups: np.ndarray | None = None
     calibrate: bool = False
@@ -74,6 +75,18 @@ class Comparison:
     promised: Promised | None = None
     # Which rows had a tag that Y has no column for.
     has_new_tag: np.ndarray | None = None
+
+    @property
+    def cost(self) -> Loss | None:
+        """What gives every variant its mean cost: the Costs in `losses`, or else a model's own."""
+        own = [settings_of(model).loss for model in self.models.values()]
+        for losses in (list(map(as_loss, self.losses)), own):
+            found = [loss.for_labels(self.label_names) for loss in losses if loss.name == COST]
+            if len({loss.key for loss in found}) > 1:
+                raise InputError("Mean costs compare only under one Costs. Evaluate each apart.")
+            if found:
+                return found[0]
+        return None
 
     def variants(self, learner: str) -> dict[Variant, Settings]:
         """Return a learner's ways to decide. Only the subset loss takes any method."""
@@ -217,7 +230,8 @@ def _audits(
         raise InputError("--accept and --cover are checked on fully labelled rows. There are none.")
     X, truth, audits = take_rows(comparison.X, rows), truth[rows], {}
     is_known = True if comparison.has_new_tag is None else ~comparison.has_new_tag[rows]
-    query, units = Query.of(fitted, settings, X), units_of(X)
+    roles = fitted.findings.memory.roles if fitted.findings.memory else None
+    query, units = Query.of(fitted, settings, X), units_of(X, None, roles)
     if precision is not None:
         lowest, found = promises.lowest_accepted(fitted, settings, precision), query.answer()
         taken = promises.accepted(query, X, promises.answer_scores(query, found), lowest)
@@ -286,11 +300,13 @@ def _pooled(
         answers,
         None if comparison.groups is None else comparison.groups[rows[order]],
         {} if targets is None else targets.class_columns,
+        cost=comparison.cost,
     )
 
 
 def _refuse_unsupported(comparison: Comparison) -> None:
     """Say so before any training, not after the first fold."""
+    comparison.cost  # noqa: B018
     for learner in comparison.models:
         for settings in comparison.variants(learner).values():
             settings.checked_loss(comparison.targets)

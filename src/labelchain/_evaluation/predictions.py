@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from labelchain._decisions.losses import Loss
 from labelchain._evaluation.audit import Audit
 
 INDEPENDENT = "independent"
@@ -62,6 +63,7 @@ class Predictions:
     answers: dict[Variant, Answers]
     groups: np.ndarray | None = None
     targets: dict[str, list[int]] = field(default_factory=dict)
+    cost: Loss | None = None
 
     @property
     def featured(self) -> list[Variant]:

@@ -67,6 +67,8 @@ def _results(predictions: Predictions) -> dict[Variant, Result]:
         }
         if predictions.targets:
             results[variant]["accuracy"] = metrics.target_accuracy(predictions, answers.labels)
+        if predictions.cost:
+            results[variant]["mean_cost"] = predictions.cost.score(truth, answers.labels)
         results[variant] |= _audit_figures(answers.audits, truth)
     if len(featured := predictions.featured) > 1:
         for variant, margins in paired_margins(predictions, featured).items():

@@ -25,6 +25,7 @@ class Cells(NamedTuple):
     numbers: Matrix
     texts: list[str] | None
     others: pd.DataFrame | None = None
+    are_scores: bool = False
 
     @property
     def is_only_text(self) -> bool:
@@ -56,6 +57,8 @@ class Roles:
     numeric: list[int] | None = None
     text: list[int] | None = None
     other: list[int] | None = None
+    # Another model's scores share one scale, and may be equal for rows that are not alike.
+    are_scores: bool = False
 
     def __post_init__(self) -> None:
         if not all(0 <= place < len(self.names or ()) for place in self._places):
@@ -73,7 +76,7 @@ class Roles:
             with suppress(InputError):
                 kind = kind if kind == "numeric" else column_kind(X, place)
             places.get(kind, places["other"]).append(place)
-        return cls(list(map(str, X.columns)), **places)
+        return cls(list(map(str, X.columns)), places["numeric"], places["text"], places["other"])
 
     @property
     def _places(self) -> list[int]:
@@ -84,7 +87,10 @@ class Roles:
         table, names = _as_table(X), self.names
         if names is None:
             is_frame = isinstance(table, pd.DataFrame)
-            return Cells(table_numbers(table, slice(None)) if is_frame else table, None)
+            numbers = table_numbers(table, slice(None)) if is_frame else table
+            if self.are_scores and is_sparse(numbers):
+                numbers = numbers.toarray()
+            return Cells(numbers, None, None, self.are_scores)
         frame = pd.DataFrame(table.toarray() if is_sparse(table) else table)
         found = {str(name): place for place, name in enumerate(frame.columns)}
         by_name = len(found) == frame.shape[1] and all(names[at] in found for at in self._places)
@@ -97,6 +103,9 @@ class Roles:
             joined_texts(frame, [str(frame.columns[at]) for at in text]) if text else None,
             frame.iloc[:, other] if other else None,
         )
+
+
+SCORES = Roles(are_scores=True)
 
 
 def _as_table(X: TableLike) -> Table:

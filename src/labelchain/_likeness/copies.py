@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from scipy.special import pdtrc
 
 from labelchain._base.jit import kernel
 from labelchain._base.types import is_sparse
@@ -26,6 +27,8 @@ _N_BANDS, _BAND = 20, 3
 _MOST_VARIANTS, _MOST_SHARE = 50, 0.05
 # Where chance explains equal rows, this many of each are taken for independent draws.
 _CROWDED = 10
+# Equal rows of scores are copies where chance would give so many more rarely than this.
+UNLIKELY = 0.01
 
 
 class Copies(NamedTuple):
@@ -39,8 +42,14 @@ class Copies(NamedTuple):
 def find_copies(cells: Cells, codes: np.ndarray) -> Copies:
     """`codes` are the rows' hashes."""
     _, firsts, distinct = np.unique(codes, return_index=True, return_inverse=True)
-    if len(firsts) < len(codes) and _repeat_by_chance(cells, firsts):
-        is_crowded = len(firsts) * _CROWDED <= len(codes)
+    is_crowded = len(firsts) * _CROWDED <= len(codes)
+    by_chance = len(firsts) < len(codes) and _repeat_by_chance(cells, firsts)
+    if cells.are_scores:
+        repeats = np.bincount(distinct)[distinct] - 1
+        is_chance = pdtrc(np.maximum(repeats - 1, 0), chance_twins(cells, codes)) > UNLIKELY
+        is_chance |= by_chance and is_crowded
+        return Copies(pd.factorize(np.where(is_chance, -1 - np.arange(len(codes)), distinct))[0])
+    if by_chance:
         return Copies(np.arange(len(codes)) if is_crowded else pd.factorize(distinct)[0], True)
     if cells.texts is None:
         return Copies(pd.factorize(distinct)[0])
@@ -48,6 +57,20 @@ def find_copies(cells: Cells, codes: np.ndarray) -> Copies:
     is_template = np.bincount(near)[near] > max(_MOST_VARIANTS, _MOST_SHARE * len(firsts))
     near = np.where(is_template, -1 - np.arange(len(near)), near)
     return Copies(pd.factorize(near[distinct])[0])
+
+
+def chance_twins(cells: Cells, codes: np.ndarray) -> np.ndarray:
+    """Estimate how many other rows have each row's scores by chance.
+
+    Rounded or saturated scores are made of values that most rows have somewhere, so the chance is
+    the product, over a row's different values, of the share of other distinct rows that have it.
+    """
+    _, firsts, distinct = np.unique(codes, return_index=True, return_inverse=True)
+    values = np.sort(cells.numbers[firsts], axis=1)
+    is_first = np.diff(values, axis=1, prepend=-np.inf) != 0
+    kinds, shares = pd.factorize(values[is_first], use_na_sentinel=False)[0], np.ones(values.shape)
+    shares[is_first] = (np.bincount(kinds)[kinds] - 1) / max(len(firsts) - 1, 1)
+    return len(codes) * shares.prod(axis=1)[distinct]
 
 
 def merged(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:

@@ -120,6 +120,9 @@ class KnownNumbers:
         for number, own in enumerate(rows):
             if len(part := values[own]):
                 lows[number], highs[number] = np.fmin.reduce(part), np.fmax.reduce(part)
+        if cells.are_scores:
+            # A rare label's first high score is not strange, if other labels have had such.
+            lows[:], highs[:] = lows.min(axis=1, keepdims=True), highs.max(axis=1, keepdims=True)
         distances = np.empty(len(values))
         for number, own in enumerate(rows):
             others = np.arange(_N_FOLDS) != number

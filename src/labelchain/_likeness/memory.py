@@ -9,7 +9,7 @@ from labelchain._base.state import damaged, stored_as
 from labelchain._base.training_data import N_FOLDS
 from labelchain._base.types import Table, TableLike
 from labelchain._likeness.cells import Cells, Roles
-from labelchain._likeness.copies import find_copies, merged
+from labelchain._likeness.copies import UNLIKELY, chance_twins, find_copies, merged
 from labelchain._likeness.familiarity import KnownNumbers, KnownText, fit_tests
 
 _SKETCHED_ROWS = 4096
@@ -29,7 +29,7 @@ class Memory:
     n_copies: int
 
     def __post_init__(self) -> None:
-        if self.sketch.dtype != np.uint64 or self.sketch.ndim != 1 or not len(self.sketch):
+        if self.sketch.dtype != np.uint64 or self.sketch.ndim != 1:
             raise damaged("sketch")
 
     def familiar(self, cells: Cells) -> np.ndarray:
@@ -66,13 +66,16 @@ class Survey(NamedTuple):
         return int(self.units.max()) + 1
 
     @classmethod
-    def of(cls, X: Table, groups: np.ndarray | None, first_step: object) -> "Survey":
-        roles = Roles.of(X, first_step)
+    def of(cls, X: Table, groups: np.ndarray | None, roles: Roles) -> "Survey":
         codes = (cells := roles.split(X)).codes()
         copies, fill_the_space = find_copies(cells, codes)
         tests, familiar = fit_tests(cells, units := merged(copies, groups))
         distinct, n_copies = np.unique(codes), int(len(copies) - copies.max() - 1)
-        memory = Memory(roles, tests, distinct[:_SKETCHED_ROWS].copy(), len(codes), n_copies)
+        sketch = distinct
+        if cells.are_scores:
+            # Scores that a new row may have by chance are no sign of a training row.
+            sketch = np.unique(codes[chance_twins(cells, codes) <= UNLIKELY])
+        memory = Memory(roles, tests, sketch[:_SKETCHED_ROWS].copy(), len(codes), n_copies)
         is_few = units.max() < _FEW_CASES and len(codes) >= _ROWS_A_CASE * len(distinct)
         is_few |= units.max() + 1 < N_FOLDS
         repeated = min(len(codes) - len(distinct), n_copies) / len(codes)

@@ -31,7 +31,7 @@ from labelchain._base.types import State, Table, TableLike
 from labelchain._features.coercion import as_table, naming_bad_columns
 from labelchain._links.protocol import Links
 from labelchain._search.allowed import RowConditions
-from labelchain._search.costs import Costs
+from labelchain._search.costs import SearchCosts
 from labelchain._search.sweep import SweptTrees
 
 # A probability of 0 counts as the smallest normal float, so that impossible sets still rank.
@@ -104,9 +104,11 @@ class GenericLinks(ClassifierLinks):
         return len(self.estimators)
 
     @property
-    def costs(self) -> Costs:
+    def costs(self) -> SearchCosts:
         # A node of a general classifier costs a thousand times a compiled one.
-        return Costs(max(20_000, 10 * self.n_labels), 16, 10, copies_listing=True, threaded=False)
+        return SearchCosts(
+            max(20_000, 10 * self.n_labels), 16, 10, copies_listing=True, threaded=False
+        )
 
     @classmethod
     def from_state(cls, state: State) -> Links:

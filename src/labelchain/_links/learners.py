@@ -16,6 +16,7 @@ from labelchain._links.conversion import simplify
 from labelchain._links.generic import fit_generic
 from labelchain._links.logistic import LogisticLearner, LogisticLinks
 from labelchain._links.protocol import ChainLearner, Learner, Links
+from labelchain._links.scores.learner import ScoreLearner, ScoreLinks, refuse_targets
 
 Learners = tuple[Callable[[Any], Learner], Callable[[Any], Learner]]
 
@@ -24,6 +25,7 @@ Learners = tuple[Callable[[Any], Learner], Callable[[Any], Learner]]
 LEARNERS: dict[type, Learners] = {
     LogisticLinks: (LogisticLearner, SoftmaxLearner),
     AutoLinks: (AutoLearner, AutoClassLearner),
+    ScoreLinks: (ScoreLearner, refuse_targets),
 }
 
 

@@ -13,7 +13,7 @@ from labelchain._base.types import Table, TableLike
 from labelchain._features.coercion import as_table
 from labelchain._features.views import View
 from labelchain._search.allowed import RowConditions
-from labelchain._search.costs import Costs
+from labelchain._search.costs import SearchCosts
 from labelchain._search.trees import ProbabilityTrees
 
 
@@ -24,7 +24,7 @@ class Links(Protocol):
     def n_labels(self) -> int: ...
 
     @property
-    def costs(self) -> Costs: ...
+    def costs(self) -> SearchCosts: ...
 
     @property
     def views(self) -> Sequence[View]:

@@ -14,7 +14,7 @@ from labelchain._scorers.linear import LinearScorer, finite_weights
 from labelchain._scorers.protocol import Scorer
 from labelchain._search.allowed import RowConditions
 from labelchain._search.compiled import CompiledTrees, Coupling
-from labelchain._search.costs import Costs
+from labelchain._search.costs import SearchCosts
 
 # Blocks fit the processor's cache.
 _CACHED_CELLS, _CACHED_LOGITS, _CACHED_FEATURES = 2**21, 2**16, 2**20
@@ -33,7 +33,7 @@ class ScoredLinks:
 
     scorer: Scorer
     coupling: np.ndarray
-    costs = Costs(1_000_000, 25, 14, copies_listing=False, threaded=True, quick_nodes=20_000)
+    costs = SearchCosts(1_000_000, 25, 14, copies_listing=False, threaded=True, quick_nodes=20_000)
 
     def __post_init__(self) -> None:
         # Kernels trust this shape, and it may come from a file.

@@ -76,6 +76,8 @@ def _more_metrics(evaluation: Evaluation) -> Table:
         for key, metric in METRICS.items()
         if key not in _IN_METHODS_TABLE
     ]
+    if predictions.cost:
+        rows.append(["mean cost", *(f"{result['mean_cost']:.4f}" for result in results)])
     titles = list(map(predictions.title, predictions.featured))
     return plain_table(["metric", *titles], rows, titles)
 

@@ -42,6 +42,7 @@ class Report:
     @property
     def summary(self) -> pd.DataFrame:
         numbers = [*METRICS, "nodes", "seconds_per_row", "optimal_share"]
+        numbers += ["mean_cost"] if self._evaluation.predictions.cost else []
         rows = [
             {key: result[key] for key in (*Variant._fields, *numbers)}
             | {f"accuracy({name})": value for name, value in result.get("accuracy", {}).items()}

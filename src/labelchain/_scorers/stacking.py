@@ -21,9 +21,10 @@ from labelchain._features.views import TextView, View, fit_main_view, joined_tex
 from labelchain._scorers.blend import fit_blend
 from labelchain._scorers.classifiers import train_classifiers
 from labelchain._scorers.kernel import train_kernel
+from labelchain._scorers.protocol import Scorer
 from labelchain._scorers.regression import train_either, train_logistic, train_relevance
 from labelchain._scorers.stack import Stack, bounded
-from labelchain._scorers.task import FoldTask, Trained
+from labelchain._scorers.task import FoldTask, Trained, first_fold
 from labelchain._scorers.trees.boosting import train_boosting
 from labelchain._scorers.trees.forest import train_forest
 
@@ -95,7 +96,7 @@ class Stacked(NamedTuple):
     deals into folds. All that is learned from them must keep to those rows.
     """
 
-    stack: Stack
+    stack: Scorer
     note: str
     rows: np.ndarray
     task: FoldTask
@@ -131,13 +132,7 @@ def fit_stack(data: TrainingData, options: StackOptions) -> Stacked:
     trained, rows = _train_all(chosen, matrices, task), np.arange(len(data.Y))
     del matrices
     if data.first_fold_only or any(one.one_fold for one in trained.values()):
-        rows = task.within(0)
-        task = FoldTask.of(data.take(rows))
-        if task.n_folds < 2:
-            raise InputError(
-                "There are too few rows, or groups, to hold out a fifth of them and learn from it. "
-                "That is needed with a transformer that learns from the labels."
-            )
+        rows, task = first_fold(data)
         trained = {at: one._replace(lifts=one.lifts[rows]) for at, one in trained.items()}
     with single_threaded_blas():
         blend = fit_blend(list(trained.values()), task)

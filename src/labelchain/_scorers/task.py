@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from labelchain._base.errors import InputError
 from labelchain._base.label_values import class_weights, constant_logit
 from labelchain._base.threads import count_threads
 from labelchain._base.training_data import TrainingData
@@ -72,6 +73,17 @@ class FoldTask:
 
     def within(self, number: int) -> np.ndarray:
         return np.flatnonzero(self.fold == number)
+
+
+def first_fold(data: TrainingData) -> tuple[np.ndarray, FoldTask]:
+    """Return the rows of the first inner fold, and the task of learning from them alone."""
+    rows = np.flatnonzero(data.inner_folds() == 0)
+    if (task := FoldTask.of(data.take(rows))).n_folds < 2:
+        raise InputError(
+            "There are too few rows, or groups, to hold out a fifth of them and learn from it. "
+            "That is needed with a transformer that learns from the labels."
+        )
+    return rows, task
 
 
 class LiftScorer(Protocol):

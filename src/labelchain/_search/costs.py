@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Costs(NamedTuple):
+class SearchCosts(NamedTuple):
     """The limits that follow from the price of a node."""
 
     # A row's budget in exact search, unless the user sets one.

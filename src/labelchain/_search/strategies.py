@@ -10,7 +10,7 @@ import numpy as np
 from labelchain._base import limits
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.state import stored_as
-from labelchain._search.costs import Costs
+from labelchain._search.costs import SearchCosts
 from labelchain._search.kernels.sampling import row_seeds
 from labelchain._search.rescue import BEAM_WIDTH, escape_dead_ends, improve
 from labelchain._search.sets import count_copies
@@ -21,7 +21,7 @@ class SearchRequest(NamedTuple):
     """What a strategy needs to know about the chain and the call."""
 
     n_labels: int
-    costs: Costs
+    costs: SearchCosts
     k: int = 1
     seed: int = 0
     first_row: int = 0
@@ -56,7 +56,7 @@ class Strategy(ABC):
         """Count the rows that used up a node budget."""
         return 0
 
-    def _quick_nodes(self, costs: Costs) -> int:
+    def _quick_nodes(self, costs: SearchCosts) -> int:
         """Return the budget of a quick search whose proved modes are this method's answers."""
         return 0
 
@@ -124,7 +124,7 @@ class Exact(Strategy):
     def _ran_out(self, leaves: Leaves, proved: np.ndarray) -> int:
         return len(proved) - int(np.count_nonzero(proved))
 
-    def _quick_nodes(self, costs: Costs) -> int:
+    def _quick_nodes(self, costs: SearchCosts) -> int:
         return min(costs.quick_nodes, self.max_nodes or costs.quick_nodes)
 
 

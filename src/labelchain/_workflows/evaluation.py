@@ -10,6 +10,7 @@ import pandas as pd
 from labelchain._base.errors import InputError
 from labelchain._base.progress import Progress
 from labelchain._decisions.losses import as_loss
+from labelchain._decisions.losses.costs import Costs
 from labelchain._estimators.predictor import Predictor, plan_of, planned
 from labelchain._estimators.targets import Targets
 from labelchain._evaluation.out_of_fold import (
@@ -25,6 +26,7 @@ from labelchain._evaluation.splits import make_splits, warn_of_crossing_copies
 from labelchain._features.rbf import RbfFeatures
 from labelchain._io.dataset import Dataset
 from labelchain._io.several_files import stacked_features
+from labelchain._likeness.cells import SCORES
 from labelchain._likeness.memory import units_of
 from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._workflows.recipe import Decision, Recipe
@@ -48,14 +50,24 @@ def evaluate(
     group_copies: bool = False,
 ) -> Evaluation:
     """Compare on the same folds. The learner and the loss may be lists, joined by commas."""
-    learners, losses = _listed(recipe.learner), _listed(decision.loss or "subset")
+    learners, losses = (
+        _listed(recipe.learner),
+        listed_losses(decision, data.label_names) or ["subset"],
+    )
+    # The first loss is the model's own, and the others share its fits.
+    decision = (
+        replace(decision, loss=None)
+        if isinstance(losses[0], Costs)
+        else replace(decision, loss=losses[0], cost=None)
+    )
     names = list(map(method_name, methods or _default_methods(learners, losses)))
     if set(names) == {INDEPENDENT} and (
         recipe.chains > 1 or recipe.order not in (None, "least-known")
     ):
         raise InputError("--chains and --order do not apply to independent, which has no order.")
     X, Y = data.X, data.Y
-    groups = units_of(X, data.groups) if group_copies else data.groups
+    roles = SCORES if learners == ["scores"] else None
+    groups = units_of(X, data.groups, roles) if group_copies else data.groups
     if test is None:
         splits = make_splits(Y, n_folds, recipe.seed, stratify=stratify, groups=groups)
     else:
@@ -64,10 +76,10 @@ def evaluate(
     remedy = (
         "--group-copies keeps them in one fold." if test is None else "Remove them from one file."
     )
-    warn_of_crossing_copies(X, splits, remedy)
+    warn_of_crossing_copies(X, splits, remedy, roles)
     has_gaps = not isinstance(X, pd.DataFrame) and bool(np.isnan(X.sum()))
     models = {
-        own.learner: own.build(data, replace(decision, loss=losses[0]), impute=has_gaps)
+        own.learner: own.build(data, decision, impute=has_gaps)
         for own in _recipes(recipe, learners)
     }
     plan, _ = planned(models[learners[0]], pd.DataFrame(data.Y, columns=data.label_names))
@@ -92,23 +104,29 @@ def score(
     saved: SavedModel,
     data: str,
     reading: dict[str, Any],
-    loss: str | None,
+    losses: Sequence[str | Costs],
     methods: Sequence[str],
     promised: Promised,
 ) -> Evaluation:
-    """Measure a saved model on a labelled file. `loss` may be a list, joined by commas."""
+    """Measure a saved model on a labelled file. With no `losses`, it keeps its own."""
     dataset, features = saved.labelled(data, **reading)
     comparison = Comparison(
         {learner_name(saved.model): saved.model},
         features,
         *_truth(saved.fitted.targets, dataset.Y, saved.fitted.label_names),
         saved.fitted.targets,
-        _listed(loss) if loss else (),
+        losses,
         methods,
         promised=promised,
     )
     size = len(dataset.Y), len(dataset.feature_names)
     return Evaluation(predict_fitted(comparison), dataset.X, *size, f"a saved model on {data}")
+
+
+def listed_losses(decision: Decision, label_names: list[str]) -> list[str | Costs]:
+    """Return the losses to compare: those of --loss, and then that of --cost."""
+    costs = decision.costs(label_names)
+    return [*(_listed(decision.loss) if decision.loss else ()), *([costs] if costs else ())]
 
 
 def learner_name(model: Predictor) -> str:
@@ -121,7 +139,7 @@ def learner_name(model: Predictor) -> str:
         chain.transformer, "steps", [("only", chain.transformer)]
     )
     linear = "rbf" if isinstance(steps[-1][1], RbfFeatures) else "logistic"
-    return {"LogisticLinks": linear, "AutoLinks": "auto"}.get(name, name)
+    return {"LogisticLinks": linear, "AutoLinks": "auto", "ScoreLinks": "scores"}.get(name, name)
 
 
 def _truth(
@@ -135,7 +153,7 @@ def _listed(text: str) -> list[str]:
     return list(dict.fromkeys(word.strip() for word in text.split(",")))
 
 
-def _default_methods(learners: list[str], losses: list[str]) -> list[str]:
+def _default_methods(learners: list[str], losses: Sequence[str | Costs]) -> list[str]:
     if len(learners) > 1 or len(losses) > 1:
         return ["exact"]
     searches = ["greedy", "beam:3"] if as_loss(losses[0]).searches else []

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from labelchain._base.errors import InputError
 from labelchain._estimators import promises
@@ -29,6 +30,7 @@ class Extras:
     top_k: int | None = None
     accept: float | None = None
     cover: float | None = None
+    ranked: int | None = None
 
 
 def check_promises(saved: SavedModel, extras: Extras, has_given: bool) -> None:
@@ -54,9 +56,8 @@ def prediction_frame(
     if extras.probability:
         more.append(certainty)
     more += _promises(query, found, familiar, extras)
-    if extras.marginals:
-        proba = query.marginals()
-        more.append({f"p({name})": column for name, column in zip(names, proba.T, strict=True)})
+    if extras.marginals or extras.ranked:
+        more.append(_marginal_columns(query.marginals(), names, extras))
     if extras.top_k is not None:
         more.append(_top_sets(query, extras.top_k))
     parts = [
@@ -124,6 +125,18 @@ def _promises(
                 stacklevel=1,
             )
     return [columns] if columns else []
+
+
+def _marginal_columns(proba: np.ndarray, names: list[str], extras: Extras) -> dict[str, ArrayLike]:
+    """Of equally likely labels, the earlier ranks first."""
+    pairs = zip(names, proba.T, strict=True) if extras.marginals else ()
+    columns: dict[str, ArrayLike] = {f"p({name})": column for name, column in pairs}
+    if extras.ranked:
+        order = np.argsort(-proba, axis=1, kind="stable")[:, : extras.ranked]
+        for rank, labels in enumerate(order.T, 1):
+            columns[f"rank{rank}_label"] = pd.array(names, "string").take(labels)
+            columns[f"rank{rank}_probability"] = proba[np.arange(len(proba)), labels]
+    return columns
 
 
 def _top_sets(query: Query, k: int) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from sklearn.pipeline import make_pipeline
 
 from labelchain._base.errors import InputError
 from labelchain._base.label_names import columns_of
+from labelchain._decisions.floors import Floors
+from labelchain._decisions.losses.costs import Costs
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.ensemble import ChainEnsemble
 from labelchain._estimators.multi_target import MultiTargetChain
@@ -24,9 +26,10 @@ from labelchain._features.table import TableFeatures
 from labelchain._io.dataset import Dataset
 from labelchain._links.auto.learner import AutoLinks
 from labelchain._links.logistic import LogisticLinks
+from labelchain._links.scores.learner import ScoreLinks
 from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._scorers.logistic.chain import check_size
-from labelchain._search.constraints import Constraints, stated
+from labelchain._search.constraints import Constraints
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,20 @@ class Decision:
     seen_only: bool | None = None
     no_constraints: bool = False
     jobs: int | None = None
+    cost: Sequence[str] | None = None
+    min_recall: Sequence[str] | None = None
+    min_precision: Sequence[str] | None = None
+
+    def costs(self, label_names: list[str]) -> Costs | None:
+        if not (both := _by_label(self.cost, label_names, "--cost", "MISS:FALSE", "10:1")):
+            return None
+        return Costs(*({label: pair[at] for label, pair in both.items()} for at in (0, 1)))
+
+    def floors(self, label_names: list[str]) -> Floors | None:
+        options = {"--min-recall": self.min_recall, "--min-precision": self.min_precision}
+        both = [_by_label(texts, label_names, flag, "P", "0.9") for flag, texts in options.items()]
+        floors = Floors(*({label: share for label, (share,) in own.items()} for own in both))
+        return floors if any(both) else None
 
     def apply(self, model: Predictor, label_names: list[str]) -> None:
         """Set the model's parameters."""
@@ -60,16 +77,21 @@ class Decision:
         }
         kept = None if self.no_constraints else own.constraints
         merged = replace(kept or Constraints(), **changes)
-        params: dict[str, object] = {}
-        if not isinstance(model, MultiTargetChain):
-            # Constraints that state nothing still overrule the rule that `auto` chose.
-            params["constraints"] = merged if self.no_constraints or changes or kept else None
-        elif stated(merged):
-            raise InputError("Constraints are for sets of labels, and not for multi-class targets.")
-        if self.loss not in (None, "subset", own.loss.name):
+        # Constraints that state nothing still overrule the rule that `auto` chose.
+        params: dict[str, object] = {
+            "constraints": merged if self.no_constraints or changes or kept else None
+        }
+        if self.cost and self.loss:
+            raise InputError(
+                f"--cost is a loss of its own, so it cannot go with --loss {self.loss}."
+            )
+        if self.cost or self.loss not in (None, "subset", own.loss.name):
             # A stored search method belongs to the stored loss.
             params["inference"] = None
-        options = {"inference": self.method, "loss": self.loss, "n_jobs": self.jobs}
+        loss, floors = self.costs(label_names) or self.loss, self.floors(label_names)
+        if floors and isinstance(model, MultiTargetChain):
+            raise InputError("Floors are for sets of labels, and not for multi-class targets.")
+        options = {"inference": self.method, "loss": loss, "n_jobs": self.jobs, "floors": floors}
         set_chain_params(model, **params | {k: v for k, v in options.items() if v is not None})
 
 
@@ -103,8 +125,8 @@ class Recipe:
             # Before the transformer, which spends memory on each feature.
             check_size(data.X.shape[1], len(data.label_names))
         steps: list[BaseEstimator] = []
-        if self.learner == "auto":
-            pass  # It reads tables and missing values itself, and scales as each scorer needs.
+        if self.learner in ("auto", "scores"):
+            pass  # They read the columns themselves.
         elif isinstance(data.X, pd.DataFrame):
             steps.append(TableFeatures())
         elif impute or self.scale:
@@ -139,6 +161,8 @@ class Recipe:
             raise InputError(f"--C does not apply to --learner {self.learner}.")
         if self.learner == "auto":
             return AutoLinks(embedding=self.embed)
+        if self.learner == "scores":
+            return ScoreLinks()
         if self.learner in ("forest", "boosting"):
             return TreeClassifier(self.learner)
         try:
@@ -155,5 +179,30 @@ def _columns(text: str, label_names: list[str], option: str) -> list[str]:
     ]
     if len(words) < 2 and option != "--order":
         raise InputError(f"{option} takes labels joined by a comma, such as 'a,b', not {text!r}.")
+    return _named(words, label_names, option)
+
+
+def _by_label(
+    texts: Sequence[str] | None, label_names: list[str], option: str, form: str, example: str
+) -> dict[str, list[float]]:
+    """Read each `LABEL=form`, where the form is numbers joined by colons."""
+    found: dict[str, list[float]] = {}
+    for text in texts or ():
+        word, _, numbers = text.rpartition("=")
+        try:
+            values = [float(number) for number in numbers.split(":")]
+        except ValueError:
+            values = []
+        if not word or len(values) != len(form.split(":")):
+            raise InputError(
+                f"{option} takes LABEL={form}, such as {label_names[-1]}={example}, not {text!r}."
+            )
+        if (label := _named([word.strip()], label_names, option)[0]) in found:
+            raise InputError(f"{option} is given twice for {label!r}.")
+        found[label] = values
+    return found
+
+
+def _named(words: list[str], label_names: list[str], option: str) -> list[str]:
     labels = [int(word) if word.isdecimal() and word not in label_names else word for word in words]
     return [label_names[column] for column in columns_of(labels, label_names, option)]

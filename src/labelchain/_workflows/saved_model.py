@@ -37,6 +37,7 @@ class SavedModel:
         decision.apply(self.model, self.fitted.label_names)
         self.settings = settings_of(self.model)
         self.settings.checked_loss(self.fitted.targets)
+        self.fitted.floors(self.settings)
         entry = self.fitted.reader if self._steps is None else Reader.like("", loaded[0], loaded[0])
         self._columns = InputColumns(self.fitted, entry)
         if (schema := self._columns.schema) is None:

@@ -1,5 +1,6 @@
 """Training a model on a data set, and saving it."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pandas as pd
 from labelchain._base.cluster import connected
 from labelchain._base.errors import InputError
 from labelchain._decisions.losses import ThresholdedLoss, as_loss
+from labelchain._decisions.losses.costs import COST
 from labelchain._decisions.promises import highest_precision
 from labelchain._estimators import promises
 from labelchain._estimators.fitting import fit_plan
@@ -23,7 +25,7 @@ def train(
     """Fit on every row, and store with the model how to read more files like this one."""
     model = recipe.build(data, decision)
     settings = settings_of(model)
-    has_folds = recipe.calibrate or isinstance(settings.loss, ThresholdedLoss)
+    has_folds = recipe.calibrate or settings.floors or isinstance(settings.loss, ThresholdedLoss)
     if scheduler is not None and not (recipe.chains > 1 or recipe.learner == "auto" or has_folds):
         raise InputError(
             "--scheduler spreads the members of an ensemble or inner folds, so it needs --chains, "
@@ -40,28 +42,35 @@ def train(
 
 def summary(model: Predictor, recipe: Recipe) -> list[str]:
     """Return what the user should know of a model that was just trained."""
-    findings = fitted_of(model).findings
+    fitted, settings = fitted_of(model), settings_of(model)
+    findings = fitted.findings
     lines = []
     if findings.memory and (n_copies := findings.memory.n_copies):
         lines.append(
             f"Found {n_copies:,} {'copy' if n_copies == 1 else 'copies'} of other rows: equal "
             "features, or nearly the same text. A row and its copies count once in a promise."
         )
-    if recipe.learner == "logistic" and not recipe.calibrate:
+    if recipe.learner == "logistic" and findings.calibration is None:
         return [*lines, "--learner auto takes longer, and is usually more accurate."]
     lines += [f"{topic.capitalize()}: {note}" for topic, note in findings.notes.items()]
-    if (rule := findings.search_rule) is not None and settings_of(model).constraints is None:
+    if (rule := (findings.floors or findings).search_rule) and settings.constraints is None:
         among = "those seen in training" if rule.seen_only else "those with at least one label"
         lines.append(f"The most probable set is sought among {among}.")
+    if findings.floors is not None:
+        pairs = zip(fitted.label_names, findings.floors.thresholds, strict=True)
+        cuts = ", ".join(f"{name} from {cut:.3g}" for name, cut in pairs if not math.isnan(cut))
+        lines.append(f"To keep the floors, these labels are on by their marginals: {cuts}.")
     if findings.scores:
         scores = ", ".join(
-            f"{name}{'' if as_loss(name).higher_is_better else ' loss'} {score:.1%}"
+            f"mean cost {score:.4f}"
+            if name == COST
+            else f"{name}{'' if as_loss(name).higher_is_better else ' loss'} {score:.1%}"
             for name, score in findings.scores.items()
         )
         lines.append(f"Out of fold, each with that --loss: {scores}.")
     if findings.calibration is not None:
         n_rows = len(findings.calibration.truth_scores)
-        record = promises.track_record(fitted_of(model), settings_of(model))
+        record = promises.track_record(fitted, settings)
         most = highest_precision(record.scores, record.right, 1)
         accept = f"--accept up to {most:g}" if most else "--accept, but can promise no precision"
         lines.append(

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from labelchain._base.errors import InputError
 from labelchain._decisions.losses.base import DecidingLoss, Loss
+from labelchain._decisions.losses.costs import CostLoss, Costs
 from labelchain._decisions.losses.f_measure import ExampleF
 from labelchain._decisions.losses.hamming import Hamming
 from labelchain._decisions.losses.subset import Subset
@@ -20,7 +21,9 @@ def as_loss(name: object) -> Loss:
     """Return the loss that a `loss` parameter names."""
     if isinstance(name, str) and (loss := LOSSES.get(name) or _with_parameter(name)):
         return loss
-    raise InputError(f"loss must be one of {', '.join(LOSSES)} or f:BETA, not {name!r}.")
+    if isinstance(name, Costs):
+        return CostLoss(name)
+    raise InputError(f"loss must be one of {', '.join(LOSSES)}, f:BETA or Costs, not {name!r}.")
 
 
 @lru_cache(64)

@@ -21,6 +21,15 @@ class Loss(ABC):
     def name(self) -> str:
         """The value of the `loss` parameter."""
 
+    @property
+    def key(self) -> str:
+        """What its calibration is stored under. Losses that decide differently differ in it."""
+        return self.name
+
+    def for_labels(self, names: list[str]) -> "Loss":
+        """Return the loss for a model's labels, or refuse one that names others."""
+        return self
+
     @abstractmethod
     def score(
         self, truth: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None = None

@@ -15,11 +15,15 @@ TARGET_LOSSES = ("subset", "hamming")
 
 @dataclass(frozen=True)
 class TargetHamming(Hamming):
-    """Picks each target's likeliest class."""
+    """Picks each target's likeliest class, or the seen combination with the most right."""
 
     layout: Layout
 
     def decide(self, belief: Sums, choices: Choices) -> np.ndarray:
+        if choices.conditions.allowed_sets.seen is not None:
+            # A yes/no label that is on also gives up the chance that "no" is right.
+            is_label = self.layout.is_label[self.layout.owners]
+            return choices.best(belief.marginals - is_label * (1 - belief.marginals))
         proba, targets = self.layout.by_slot(belief.marginals), range(len(self.layout))
         codes = [proba[:, self.layout.slots(target)].argmax(axis=1) for target in targets]
         return self.layout.indicators(np.column_stack(codes))

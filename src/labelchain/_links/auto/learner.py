@@ -24,7 +24,7 @@ from labelchain._links.auto.head import StackedLinks
 from labelchain._links.auto.head_fit import fit_heads
 from labelchain._links.protocol import HeldOut, Learned, Links
 from labelchain._scorers.protocol import Scorer
-from labelchain._scorers.stacking import StackOptions, check_scorers, fit_stack
+from labelchain._scorers.stacking import Stacked, StackOptions, check_scorers, fit_stack
 from labelchain._scorers.task import FoldTask
 
 _FEWEST_ROWS = 5
@@ -89,23 +89,20 @@ class GivenLogits:
         return X[rows].astype(np.float64)
 
 
-@dataclass(frozen=True)
-class AutoLearner:
-    """Fits one stack, and on it a chain in each order."""
+class HeadLearner:
+    """Fits a chain in each order on one logit a label."""
 
-    estimator: AutoLinks
     holds_out: ClassVar[bool] = True
 
-    def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
-        check_scorers(self.estimator.scorers)
-        X = as_raw_table(X)
-        check_sparse_structure(X)
-        return X
-
-    def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
-        _check_size(data)
-        options = StackOptions(**self.estimator.get_params(deep=False))
-        stack, note, rows, task, logits = fit_stack(data, options)
+    def chains_on(
+        self,
+        stacked: Stacked,
+        data: TrainingData,
+        orders: Sequence[np.ndarray],
+        chained: bool,
+        topic: str,
+    ) -> Learned:
+        stack, note, rows, task, logits = stacked
         report_progress("Training the chain", 0.9)
         shared = self, replace(data, X=logits, Y=data.Y[rows]), task, chained
         *folds, final = zip(*map_jobs(_fit_order, shared, orders), strict=True)
@@ -113,7 +110,7 @@ class AutoLearner:
             HeldOut(rows[task.within(number)], links, logits[task.within(number)])
             for number, links in enumerate(folds)
         ]
-        return Learned([self.reading(links, stack) for links in final], held_out, {"scorers": note})
+        return Learned([self.reading(links, stack) for links in final], held_out, {topic: note})
 
     def fit_order(
         self, data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool
@@ -128,20 +125,40 @@ class AutoLearner:
         """Return links that get their logits from the stack."""
         return replace(links, scorer=stack)
 
+
+@dataclass(frozen=True)
+class AutoLearner(HeadLearner):
+    """Fits one stack, and on it a chain in each order."""
+
+    estimator: AutoLinks
+
+    def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
+        check_scorers(self.estimator.scorers)
+        X = as_raw_table(X)
+        check_sparse_structure(X)
+        return X
+
+    def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
+        check_size(data, "auto")
+        options = StackOptions(**self.estimator.get_params(deep=False))
+        return self.chains_on(fit_stack(data, options), data, orders, chained, "scorers")
+
     def for_order_search(self) -> "AutoLearner":
         return AutoLearner(AutoLinks(["logistic"]))
 
 
-def _check_size(data: TrainingData) -> None:
+def check_size(data: TrainingData, learner: str) -> None:
     n_rows, n_labels = data.Y.shape
     if n_labels > MAX_AUTO_LABELS or data.Y.size > MAX_AUTO_CELLS:
         raise InputError(
-            f"{n_rows:,} rows of {n_labels:,} labels are past the limits of the auto learner: "
+            f"{n_rows:,} rows of {n_labels:,} labels are past the limits of the {learner} learner: "
             f"{MAX_AUTO_LABELS:,} labels, and {MAX_AUTO_CELLS:,} rows times labels."
         )
     if (n_rows if data.groups is None else len(np.unique(data.groups))) < _FEWEST_ROWS:
         unit = "rows" if data.groups is None else "groups"
-        raise InputError(f"The auto learner needs at least {_FEWEST_ROWS} {unit}, for its folds.")
+        raise InputError(
+            f"The {learner} learner needs at least {_FEWEST_ROWS} {unit}, for its folds."
+        )
 
 
 @single_threaded_blas()

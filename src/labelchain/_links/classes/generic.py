@@ -19,7 +19,7 @@ from labelchain._links.protocol import ChainLearner, Links
 from labelchain._scorers.linear import LinearScorer
 from labelchain._search.allowed import RowConditions
 from labelchain._search.classes.trees import ClassTrees
-from labelchain._search.costs import Costs
+from labelchain._search.costs import SearchCosts
 
 # The logit of a class that a link never saw.
 _NEVER = -700.0
@@ -41,7 +41,7 @@ class GenericClassLinks(ClassifierLinks):
     input_names: list[str] | None
     chained: bool = True
     values: np.ndarray | None = None
-    costs = Costs(20_000, MAX_LABELS, 0, copies_listing=True, threaded=False)
+    costs = SearchCosts(20_000, MAX_LABELS, 0, copies_listing=True, threaded=False)
 
     def __post_init__(self) -> None:
         for link, codes, size in zip(self.estimators, self.known, self.layout.sizes, strict=True):

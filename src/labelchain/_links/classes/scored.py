@@ -16,8 +16,9 @@ from labelchain._links.scored import cached_block_rows
 from labelchain._scorers.linear import finite_weights
 from labelchain._scorers.protocol import Scorer
 from labelchain._search.allowed import RowConditions
-from labelchain._search.classes.compiled import CompiledClassTrees
-from labelchain._search.costs import Costs
+from labelchain._search.classes.compiled import class_trees
+from labelchain._search.classes.trees import ClassTrees
+from labelchain._search.costs import SearchCosts
 
 
 @stored_as("scored_class_links")
@@ -28,7 +29,7 @@ class ScoredClassLinks(Links):
     layout: Layout
     scorer: Scorer
     coupling: np.ndarray
-    costs = Costs(1_000_000, MAX_LABELS, 0, copies_listing=True, threaded=True)
+    costs = SearchCosts(1_000_000, MAX_LABELS, 0, copies_listing=True, threaded=True)
 
     def __post_init__(self) -> None:
         # Kernels trust these shapes, and they may come from a file.
@@ -54,8 +55,8 @@ class ScoredClassLinks(Links):
 
     def trees(
         self, X: Table, rows: slice, conditions: RowConditions, shared: dict[int, np.ndarray]
-    ) -> CompiledClassTrees:
+    ) -> ClassTrees:
         logits = self.scorer.score(X, rows)
         if logits.shape != (rows.stop - rows.start, len(self.coupling)):
             raise InputError("The scorer does not give each class of each row one logit.")
-        return CompiledClassTrees(self.layout, self.coupling, logits, conditions)
+        return class_trees(self.layout, self.coupling, logits, conditions)

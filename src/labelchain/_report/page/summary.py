@@ -47,6 +47,9 @@ def metrics_section(evaluation: Evaluation) -> Html:
         ]
         for key, metric in METRICS.items()
     ]
+    if predictions.cost:
+        costs = (results[variant]["mean_cost"] for variant in variants)
+        rows.append([joined(["mean cost"]), *(Number(cost, f"{cost:.4f}") for cost in costs)])
     times = (results[variant]["seconds_per_row"] for variant in variants)
     rows.append([joined(["time a row"]), *(Number(time, duration(time)) for time in times)])
     parts = [tag("h2", "Summary"), table(["metric", *titles], rows, "metrics")]

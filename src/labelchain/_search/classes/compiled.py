@@ -57,6 +57,15 @@ class CompiledClassTrees(ClassTrees):
         return found
 
 
+def class_trees(
+    layout: Layout, coupling: np.ndarray, logits: np.ndarray, conditions: RowConditions
+) -> ClassTrees:
+    """The kernels know only given classes, so the sweep searches among seen sets."""
+    if conditions.allowed_sets.seen is None:
+        return CompiledClassTrees(layout, coupling, logits, conditions)
+    return ClassTrees(layout, partial(_steps, layout, coupling), logits, conditions)
+
+
 def _steps(
     layout: Layout, coupling: np.ndarray, X: Table, level: int, rows: np.ndarray, codes: np.ndarray
 ) -> np.ndarray:

@@ -10,13 +10,13 @@ from labelchain._search.frontier import Branching, Frontier
 from labelchain._search.kernels.best_first import ROUNDING
 from labelchain._search.kernels.sampling import uniforms
 from labelchain._search.kernels.thinning import thin_rows
-from labelchain._search.sums import Sums
+from labelchain._search.sums import Listing, Sums
 from labelchain._search.sweep import StepsOf, Sweep
 from labelchain._search.trees import Leaves
 
 
 class ClassBranching(Branching):
-    """Sets are the columns of a `Layout`. The only conditions are given classes.
+    """Sets are the columns of a `Layout`. The conditions are given classes, and seen sets.
 
     `open_slots` marks each row's allowed classes. It has no rows if nothing is given.
     """
@@ -52,6 +52,51 @@ class ClassBranching(Branching):
         return Frontier(np.arange(n_rows), np.zeros(n_rows), codes, np.empty((n_rows, 0)))
 
 
+class SeenBranching(ClassBranching):
+    """Keeps to the seen sets. A node's tally is the place of its prefix among their prefixes."""
+
+    def __init__(self, layout: Layout, conditions: RowConditions, seen: np.ndarray) -> None:
+        super().__init__(layout, conditions)
+        self._seen, prefixes = seen, np.zeros(len(seen), np.int64)
+        # For each level: the children that exist, and those that each row's given classes leave.
+        self._children, self._reachable = [], []
+        agreeing = (
+            Listing(seen).agreeing(conditions.states) if conditions.states.max() >= 0 else None
+        )
+        if agreeing is not None and not agreeing.any(axis=1).all():
+            raise Unsatisfiable(int(agreeing.any(axis=1).argmin()))
+        for size, codes in zip(self.sizes, layout.codes(seen).T, strict=True):
+            children, prefixes = np.unique(prefixes * size + codes, return_inverse=True)
+            self._children.append(children)
+            if agreeing is not None:
+                order = np.argsort(prefixes)
+                firsts = np.searchsorted(prefixes[order], np.arange(len(children)))
+                self._reachable.append(np.logical_or.reduceat(agreeing[:, order], firsts, axis=1))
+
+    def take(self, rows: np.ndarray) -> "SeenBranching":
+        return SeenBranching(self.layout, self.conditions.take(rows), self._seen)
+
+    def allowed(self, frontier: Frontier, level: int) -> np.ndarray:
+        size, children = self.sizes[level], self._children[level]
+        wanted = frontier.tallies * size + np.arange(size)
+        places = np.minimum(np.searchsorted(children, wanted), len(children) - 1)
+        exists = children[places] == wanted
+        return (
+            exists & self._reachable[level][frontier.rows[:, None], places]
+            if self._reachable
+            else exists
+        )
+
+    def roots(self) -> Frontier:
+        roots = super().roots()
+        return roots._replace(tallies=np.zeros((len(roots.rows), 1), np.int64))
+
+    def _assign(self, nodes: Frontier, level: int, codes: np.ndarray) -> None:
+        super()._assign(nodes, level, codes)
+        wanted = nodes.tallies[:, 0] * self.sizes[level] + codes
+        nodes.tallies[:, 0] = np.searchsorted(self._children[level], wanted)
+
+
 class ClassTrees(Sweep):
     """The sweep for the targets of a `Layout`."""
 
@@ -61,7 +106,10 @@ class ClassTrees(Sweep):
     def __init__(
         self, layout: Layout, steps_of: StepsOf, X: Table, conditions: RowConditions
     ) -> None:
-        super().__init__(steps_of, X, ClassBranching(layout, conditions))
+        if (seen := conditions.allowed_sets.seen) is None:
+            super().__init__(steps_of, X, ClassBranching(layout, conditions))
+        else:
+            super().__init__(steps_of, X, SeenBranching(layout, conditions, seen))
         self.layout, self._node_bytes = layout, 8 * (len(layout) + max(self.branching.sizes))
 
     def _pick(self, steps: np.ndarray, at: np.ndarray, numbers: np.ndarray) -> np.ndarray:

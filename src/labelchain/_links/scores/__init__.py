@@ -1,0 +1,1 @@
+"""The learner for scores from another model."""
