@@ -15,6 +15,7 @@ from benchmarks import (
     solvers,
     targets,
     training,
+    validity,
 )
 from benchmarks.harness import OUT, Table
 
@@ -50,6 +51,8 @@ ALL = SPEED | {
     "diagnoses": targets.diagnoses,
     "hierarchies": targets.hierarchies,
     "solvers": solvers.solvers,
+    "validity": validity.validity,
+    "unfamiliar": validity.unfamiliar,
     "acceptance": promises.acceptance,
     "coverage": promises.coverage,
     "confidence": promises.confidence,

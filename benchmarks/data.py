@@ -26,6 +26,11 @@ def hoc(part: str) -> tuple[pd.DataFrame, np.ndarray]:
     return data.X, data.Y
 
 
+def brighter(part: str) -> tuple[pd.DataFrame, np.ndarray]:
+    data = lc.read_dataset(folder("brighter-deu") / f"{part}.csv.gz", labels="y_*")
+    return data.X, data.Y
+
+
 def clinc(part: str) -> tuple[list[str], pd.DataFrame]:
     pairs, domains = (
         json.loads((folder("clinc") / name).read_text("utf-8"))

@@ -1,0 +1,183 @@
+"""Whether accept and cover keep their word on data as people have it, trained again each time."""
+
+import os
+import re
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import labelchain as lc
+from benchmarks.data import brighter, clinc, goemotions, hoc
+from benchmarks.harness import Rows
+from labelchain._estimators.fitting import fit_plan
+from labelchain._estimators.predictor import plan_of, settings_of, with_fit
+from labelchain._estimators.promises import PromiseWarning
+
+N_RUNS, FIRST_SEED = int(os.environ.get("RUNS", "40")), 1000 * int(os.environ.get("SEED", "1"))
+N_ITEMS, N_FRESH, N_LISTED, N_TAGS = 200, 2000, 400, 100
+PRECISION, COVERAGE = 0.7, 0.8
+FORMS = ("{}", "Re: {}", "Fwd: {} thanks")
+
+
+class Items(NamedTuple):
+    X: np.ndarray
+    Y: np.ndarray
+    groups: np.ndarray | None = None
+
+
+Source = Callable[[int, np.random.Generator], Items]
+
+
+def numbers(n: int, rng: np.random.Generator) -> Items:
+    X = rng.normal(size=(n, 6))
+    return Items(X, (X[:, :3] + 0.4 * rng.normal(size=(n, 3)) > 0).astype(int))
+
+
+def words(n: int, rng: np.random.Generator, n_tags: int = 4) -> Items:
+    """Ten words of noise, and for most rows one that gives the tag away. Tag k has weight 1 / k."""
+    tags = rng.choice(n_tags, n, p=_zipf(n_tags))
+    texts = [
+        " ".join([*(f"w{word}x" for word in rng.integers(400, size=10)), *[f"k{tag}z"] * hinted])
+        for tag, hinted in zip(tags, (rng.random(n) < 0.7).tolist(), strict=True)
+    ]
+    return Items(np.array(texts, object), np.eye(n_tags, dtype=int)[tags])
+
+
+def customers(n: int, rng: np.random.Generator) -> Items:
+    """Four similar rows from each customer, with the same labels."""
+    X, Y, _ = numbers(n, rng)
+    groups = np.arange(n).repeat(4)
+    return Items(X[groups] + 0.1 * rng.normal(size=(4 * n, 6)), Y[groups], groups)
+
+
+def requests(n: int, rng: np.random.Generator, *, long_tail: bool = False) -> Items:
+    """clinc's requests with their domain or, for a long tail, with some intents in Zipf's law."""
+    texts, domains, intents = _clinc()
+    if not long_tail:
+        rows = rng.choice(len(texts), n, replace=False)
+        return Items(texts[rows], np.eye(10, dtype=int)[domains[rows]])
+    # An intent has 100 requests, so the commonest ones can fill only so many rows.
+    keys = rng.exponential(size=len(texts)) * (1 + intents)
+    rows = rng.permutation(np.argsort(np.where(intents < N_TAGS, keys, np.inf))[:n])
+    return Items(texts[rows], np.eye(N_TAGS, dtype=int)[intents[rows]])
+
+
+def passages(n: int, rng: np.random.Generator) -> Items:
+    """hoc's abstracts, each cut into three passages that keep its labels."""
+    abstracts, Y = _hoc()
+    chosen = rng.permutation(len(Y))[:n]
+    pieces = [np.array_split(re.split(r"(?<=\.) ", abstracts[at]), 3) for at in chosen]
+    texts = np.array([" ".join(piece) for own in pieces for piece in own], object)
+    return Items(texts, Y[chosen].repeat(3, axis=0), np.arange(len(chosen)).repeat(3))
+
+
+@cache
+def _clinc() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    texts, classes = zip(*map(clinc, ("train", "val", "test")), strict=True)
+    codes = pd.concat(classes).apply(lambda column: pd.factorize(column)[0]).to_numpy()
+    return np.array([text for part in texts for text in part], object), *codes.T
+
+
+@cache
+def _hoc() -> tuple[list[str], np.ndarray]:
+    X, Y = zip(*map(hoc, ("train", "test")), strict=True)
+    return pd.concat(X).iloc[:, 0].tolist(), np.vstack(Y)
+
+
+def _zipf(n: int) -> np.ndarray:
+    return (weights := 1 / np.arange(1, n + 1)) / weights.sum()
+
+
+def _copied(items: Items) -> Items:
+    return Items(items.X.repeat(3, axis=0), items.Y.repeat(3, axis=0))
+
+
+def _nearly_copied(items: Items) -> Items:
+    texts = np.array([form.format(text) for text in items.X for form in FORMS], object)
+    return Items(texts, items.Y.repeat(3, axis=0))
+
+
+# By case: the invented source, the real one, the items to train on, and what is done to them.
+CASES: dict[str, tuple[Source, Source, int, Callable[[Items], Items] | None]] = {
+    "clean rows": (numbers, requests, N_ITEMS, None),
+    "exact copies": (numbers, requests, N_ITEMS, _copied),
+    "near copies": (words, requests, N_ITEMS, _nearly_copied),
+    "groups": (customers, passages, N_ITEMS, None),
+    "a long tail": (partial(words, n_tags=N_TAGS), partial(requests, long_tail=True), 300, None),
+    "50 rows": (numbers, requests, 50, None),
+}
+
+
+def validity() -> Rows:
+    """A run misses if its accepted fresh rows fall short, which adds their own sampling error."""
+    for case, (invented, real, n_items, spoil) in CASES.items():
+        for data, source in (("invented", invented), ("real", real)):
+            row = {"case": case, "data": data}
+            for learner in ("auto", "--calibrate"):
+                runs = [_run(source, n_items, spoil, learner, n) for n in range(N_RUNS)]
+                accepted, missed, covered, warned = np.array(runs).T
+                row |= {
+                    f"{learner}: accepted": f"{accepted.mean():.0%}",
+                    f"{learner}: misses": f"{missed.sum():.0f}",
+                    f"{learner}: covered": f"{covered.mean():.1%}",
+                    f"{learner}: warned": f"{warned.sum():.0f}",
+                }
+            yield row
+
+
+def _run(
+    source: Source, n_items: int, spoil: Callable[[Items], Items] | None, learner: str, number: int
+) -> tuple[float, bool, float, bool]:
+    """Return the share accepted, whether it missed, the share covered, and whether cover warned."""
+    X, Y, groups = source(n_items + N_FRESH, np.random.default_rng(FIRST_SEED + number))
+    cut = n_items if groups is None else np.searchsorted(groups, n_items)
+    training = Items(X[:cut], Y[:cut], None if groups is None else groups[:cut])
+    model = _trained(training if spoil is None else spoil(training), learner, number)
+    X, Y = _table(X[cut : cut + N_FRESH]), Y[cut : cut + N_FRESH]
+    taken = np.flatnonzero(model.accept(X, PRECISION))
+    missed = len(taken) and model.score(X.iloc[taken], Y[taken]) < PRECISION
+    with warnings.catch_warnings(record=True, action="always", category=PromiseWarning) as caught:
+        lists = model.cover(X[:N_LISTED], COVERAGE)
+    covered = np.mean([(sets == y).all(axis=1).any() for sets, y in zip(lists, Y, strict=False)])
+    warned = any(warning.category is PromiseWarning for warning in caught)
+    return len(taken) / len(Y), bool(missed), covered, warned
+
+
+def _trained(items: Items, learner: str, seed: int) -> lc.ProbabilisticClassifierChain:
+    """Train as the command does."""
+    parts = (
+        {"estimator": lc.AutoLinks()} if learner == "auto" else {"transformer": lc.TableFeatures()}
+    )
+    model = lc.ProbabilisticClassifierChain(**parts, random_state=seed)
+    data = _table(items.X), items.Y, None, items.groups
+    return with_fit(model, fit_plan(plan_of(model), settings_of(model), *data, calibrate=True))
+
+
+def _table(X: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(X if X.ndim == 2 else {"text": X}).rename(columns=str)
+
+
+def unfamiliar() -> Rows:
+    """The share of each test file that is flagged. Familiarity does not depend on the learner."""
+    tests = {
+        "clinc": clinc("test")[0],
+        "clinc, out of scope": clinc("oos_test")[0],
+        "GoEmotions": goemotions("test")[0].iloc[:, 0],
+        "German": brighter("test")[0].iloc[:, 0],
+    }
+    for name, texts in (
+        ("clinc", clinc("train")[0]),
+        ("GoEmotions", goemotions("train")[0].iloc[:, 0]),
+    ):
+        model = lc.ProbabilisticClassifierChain(
+            lc.LogisticLinks(1.0), transformer=lc.TableFeatures()
+        )
+        model.fit(_table(np.array(texts, object)), np.arange(len(texts)) % 2)
+        yield {"trained on": name} | {
+            test: f"{1 - model.familiar(_table(np.array(own, object))).mean():.1%}"
+            for test, own in tests.items()
+        }
