@@ -233,3 +233,20 @@ def test_ranks_past_the_last_set_are_blank(run, ending):
     chances = top.filter(regex=r"top\d+_probability").to_numpy()
     assert chances.sum(axis=1) == pytest.approx(1) and not chances[:, 64:].any()
     assert top["top65_tags"].isna().all() and top["top64_tags"].notna().any()
+
+
+@pytest.mark.parametrize("option", ["--id", "--group"])
+def test_a_repeated_option_that_would_lose_a_column_is_refused(run, option):
+    words = "tickets.csv", "--tags", "tags", option, "plan", f"{option}=ticket"
+    for command in (("train", *words, "-o", "m.lc"), ("evaluate", *words)):
+        assert f"{option} takes one value" in run(*command, fails=True).err
+
+
+def test_another_repeated_option_keeps_its_last_value_with_a_warning(run):
+    printed = run("train", "tickets.csv", "--tags", "tags", "--C", 1, "--C", 10, "-o", "m.lc")
+    assert "--C takes one value" in printed.err and set(lc.load("m.lc").C_) == {10}
+
+
+def test_more_chains_than_a_model_file_holds_are_refused_before_training(run):
+    words = "train", "tickets.csv", "--tags", "tags", "--chains", 1001, "-o", "m.lc"
+    assert "from 1 to 1,000" in run(*words, fails=True).err

@@ -145,3 +145,50 @@ def test_refusals(column, params, message):
     X, Y = tickets()
     with pytest.raises(ValueError, match=message):
         lc.MultiTargetChain(**params).fit(X, Y.assign(more=column))
+
+
+@pytest.mark.parametrize(
+    ("stored", "stated"),
+    [
+        (["1", "2", "3"], [1, 2, 3]),
+        (["0.5", "2.0", "7"], [0.5, 2, 7]),
+        ([1, 2, 3], ["1", "2.0", "3"]),
+    ],
+)
+def test_a_class_matches_as_a_number_or_as_text(stored, stated):
+    X, codes = np.linspace(-3, 3, 60)[:, None], np.arange(60) // 20
+    model = lc.MultiTargetChain().fit(X, [[stored[code]] for code in codes])
+    Y = [[stated[code]] for code in codes]
+    assert model.score(X, Y) > 0.9 and np.isfinite(model.joint_log_proba(X, Y)).all()
+    assert model.predict(X, given=Y)[:, 0].tolist() == [stored[code] for code in codes]
+
+
+def test_classes_that_differ_only_as_text_stay_apart():
+    X, Y = np.arange(60.0)[:, None], np.repeat(["1.1", "1.10", "2"], 20)[:, None]
+    model = lc.MultiTargetChain().fit(X, Y)
+    assert model.score(X, Y) > 0.9 > 0.4 > model.score(X, Y[np.r_[20:40, :20, 40:60]])
+
+
+@pytest.mark.parametrize("row", [0, 59])
+def test_a_third_class_of_a_yes_or_no_target_is_wrong(row):
+    X = np.linspace(-3, 3, 60)[:, None]
+    Y = np.hstack([X > 0, X > 1]).astype(int)
+    model, later = lc.MultiTargetChain().fit(X, Y), Y.copy()
+    later[row, 0] = 2
+    assert model.score(X, later) == pytest.approx(model.score(X, Y) - 1 / 60)
+    assert np.isinf(model.joint_log_proba(X, later)).nonzero()[0].tolist() == [row]
+
+
+@pytest.mark.parametrize("target", [0, 3])
+def test_marginals_of_few_combinations_are_exact_with_a_given_class(target):
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(150, 2)), rng.integers(6, size=(150, 4))
+    model = lc.MultiTargetChain(lc.LogisticLinks(10.0), n_samples=216).fit(X, Y)
+    rows = np.argwhere(np.ones((6,) * 4))
+    rows = rows[rows[:, target] == 2]
+    weight = np.exp(model.joint_log_proba(np.tile(X[0], (len(rows), 1)), rows))
+    found = model.predict_proba(X[:1], given=[[2 if at == target else None for at in range(4)]])
+    for column, proba in zip(rows.T, found, strict=True):
+        np.testing.assert_allclose(
+            proba[0], np.bincount(column, weight, 6) / weight.sum(), atol=1e-9
+        )
