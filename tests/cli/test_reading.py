@@ -20,6 +20,14 @@ def test_a_repeated_option_counts_each_time(run):
     assert "is a labelchain model file" in run("predict", "m.lc", "m.lc", fails=True).err
 
 
+def test_features_names_the_only_columns_that_new_rows_need(run):
+    run(*TRAIN, "--features", "message", "--features", "plan")
+    Path("new.csv").write_text("message,plan\nWhere is my parcel,free\n")
+    assert len(run("predict", "m.lc", "new.csv").out.splitlines()) == 2
+    evaluate = ("evaluate", "tickets.csv", "--tags", "tags", "--folds", 2, "--method", "exact")
+    assert "2 features" in run(*evaluate, "--features", "plan,message").out
+
+
 def test_the_model_never_replaces_the_data(run, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     os.link("tickets.csv", "TICKETS.csv")

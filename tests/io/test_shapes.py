@@ -83,7 +83,9 @@ def test_a_bare_choice_is_never_split(save):
 
 
 def test_unknown_and_coded_values_in_cells(save):
-    assert_array_equal(tagged(save, ['{"a": 1, "b": null}', '{"a": 0}']).Y, [[1, NAN], [0, 0]])
+    with pytest.warns(UserWarning, match="leaves out others"):
+        data = tagged(save, ['{"a": 1, "b": null}', '{"a": 0}'])
+    assert_array_equal(data.Y, [[1, NAN], [0, 0]])
     data = tagged(save, ["[1, -1]", "[0, 1]"], label_map={-1: None})
     assert_array_equal(data.Y, [[1, NAN], [0, 1]])
 

@@ -1,5 +1,6 @@
 """Wording that the readers' errors share."""
 
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -21,6 +22,10 @@ def listed(values: Iterable[object], most: int = 12) -> str:
     values = list(values)
     rest = f" and {len(values) - most:,} more" if len(values) > most else ""
     return ", ".join(map(shown, values[:most])) + rest
+
+
+def warn(message: object) -> None:
+    warnings.warn(str(message), stacklevel=3)
 
 
 def line_error(path: Path, line: int, cause: object) -> InputError:

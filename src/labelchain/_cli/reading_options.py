@@ -20,6 +20,7 @@ ROLES: Group = {
     "hierarchy": text_option(
         "SEPARATOR", "The mark between a label's levels, as in billing/refund."
     ),
+    "features": _repeatable("COLUMNS", "The only columns to read as features."),
     "ignore": _repeatable("COLUMNS", "Columns to leave out."),
     "id": text_option("COLUMN", "The column that identifies an item; its rows are merged.", "--id"),
     **LABELS_FILE,

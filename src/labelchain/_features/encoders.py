@@ -16,22 +16,16 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import shown
-from labelchain._base.state import stored_names, stored_vector
+from labelchain._base.state import damaged, stored_names, stored_vector
 from labelchain._base.types import State
 from labelchain._features.numbers import NumberFeatures
+from labelchain._features.words import WORD_RULES
 from labelchain._io.columns.features import category_name
 from labelchain._io.columns.vectors import read_vectors
 from labelchain._io.rows import Rows
 
 MAX_TERMS = 100_000
-_UNSPACED = "\u3040-\u30ff\u4e00-\u9fff"
-_LETTER = rf"(?:[^\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])"
-# Saved models rely on these settings. A word's first seven letters stand for it, which joins
-# its inflections in any language; Chinese and Japanese count character by character.
-_TFIDF = {
-    "token_pattern": rf"[{_UNSPACED}]|(?<!{_LETTER}){_LETTER}{{2,7}}",
-    "strip_accents": "unicode",
-}
+_LATEST_RULE = max(WORD_RULES)
 # The places of one cell's features, rising, and their values.
 Entries = tuple[list[int], list[float]]
 
@@ -79,16 +73,16 @@ class OneHot:
 class Tfidf:
     """TF-IDF weights of the words of a text, with rows of length 1."""
 
-    def __init__(self, terms: list[str], idf: np.ndarray) -> None:
-        self.terms, self.idf = terms, idf
-        self._words = TfidfVectorizer(**_TFIDF).build_analyzer()
+    def __init__(self, terms: list[str], idf: np.ndarray, word_rule: int = _LATEST_RULE) -> None:
+        self.terms, self.idf, self.word_rule = terms, idf, word_rule
+        self._words = _vectorizer(word_rule).build_analyzer()
         self._position, self._weights = {term: at for at, term in enumerate(terms)}, idf.tolist()
 
     @classmethod
     def fit(cls, column: pd.Series) -> "Tfidf":
         # Rare words are noise in a large table, and nearly all there is in a small one.
         rarest = int(np.searchsorted([0, 200, 500], column.count(), "right"))
-        vectorizer = TfidfVectorizer(min_df=rarest, max_features=MAX_TERMS, **_TFIDF)
+        vectorizer = _vectorizer(_LATEST_RULE).set_params(min_df=rarest, max_features=MAX_TERMS)
         try:
             vectorizer.fit(_documents(column))
         except ValueError:  # No word is left.
@@ -110,12 +104,14 @@ class Tfidf:
         return places, [weight / length for weight in weights]
 
     def to_state(self) -> State:
-        return {"terms": self.terms, "idf": self.idf}
+        return {"terms": self.terms, "idf": self.idf, "word_rule": self.word_rule}
 
     @classmethod
     def from_state(cls, state: State) -> "Tfidf":
         terms = stored_names(state, "terms")
-        return cls(terms, stored_vector(state, "idf", len(terms)))
+        if type(rule := state.get("word_rule", 1)) is not int or rule not in WORD_RULES:
+            raise damaged("word_rule")
+        return cls(terms, stored_vector(state, "idf", len(terms)), rule)
 
 
 class Vectors:
@@ -157,6 +153,11 @@ def holds_lists(column: pd.Series) -> bool:
     if column.dtype != object and not isinstance(column.dtype, pd.ArrowDtype):
         return False
     return isinstance(next(iter(column.dropna()), None), list | tuple | np.ndarray)
+
+
+def _vectorizer(word_rule: int) -> TfidfVectorizer:
+    words = WORD_RULES[word_rule]
+    return TfidfVectorizer(tokenizer=words, token_pattern=None, strip_accents="unicode")
 
 
 def _vectors(column: pd.Series, length: int | None) -> np.ndarray:

@@ -52,7 +52,7 @@ def read_like(
 ) -> Dataset:
     """Read a labelled test file, with the training file's features and labels."""
     labels = "all" if labels_file is None else None
-    matcher = Matcher(Path(path).expanduser(), schema, Dialect(**dialect), None, labels)
+    matcher = Matcher(Path(path).expanduser(), schema, given := Dialect(**dialect), None, labels)
     (block,) = _blocks(matcher, None, dialect | {"labels_file": labels_file})
     X = block.X
     items = (
@@ -68,11 +68,12 @@ def read_like(
         )
     else:
         rows = labels_table(labels_file, matcher.dialect)
-        second = Matcher(rows.path, schema, matcher.dialect, None, "all")
+        second = Matcher(rows.path, schema, given, None, "all")
         second.choose_labels(rows.names)
-        (column,) = select_columns([items.column], rows.names, "id", rows.path)
+        (second.id_column,) = select_columns([items.column], rows.names, "id", rows.path)
         stated = _stated(np.asarray(second.table_labels(rows)), schema)
-        stated = joined_labels(stated, items, LabelsFile(rows), column)
+        stated = joined_labels(stated, items, LabelsFile(rows), second.id_column)
+        second.warn_of_unused_map()
     return described_dataset(schema, X, with_classes(list(stated.classes.values()), stated.Y))
 
 
@@ -85,4 +86,6 @@ def _stated(Y: np.ndarray, schema: Schema) -> StatedLabels:
 def _blocks(matcher: Matcher, size: int | None, options: dict[str, Any]) -> Iterator[InputBlock]:
     file_format = format_of(matcher.path, matcher.dialect.encoding, matcher.schema.plain_format)
     file_format.refuse_inapplicable(matcher.path, keep=matcher.keep, **options)
-    return file_format.blocks(matcher, size)
+    yield from file_format.blocks(matcher, size)
+    if options.get("labels_file") is None and matcher.part is None:
+        matcher.warn_of_unused_map()

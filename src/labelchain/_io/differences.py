@@ -1,21 +1,19 @@
 """Warnings about a file that can be read, but perhaps not as the training file was."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from labelchain._base.messages import listed, shown
+from labelchain._base.messages import listed, shown, warn
 from labelchain._io.rows import Rows
 
 
 def warn_of_unseen_categories(column: str, values: list[str]) -> None:
     """A misspelt category would otherwise pass for an empty cell."""
-    warnings.warn(
+    warn(
         f"Column {shown(column)} has categories that training did not, such as "
-        f"{listed(values, 3)}. They count as empty.",
-        stacklevel=2,
+        f"{listed(values, 3)}. They count as empty."
     )
 
 
@@ -31,7 +29,7 @@ class Differences:
     def warn(self, kind: str, message: str, column: str = "") -> None:
         if (kind, column) not in self._given:
             self._given.add((kind, column))
-            warnings.warn(f"{self._path} {message}", stacklevel=3)
+            warn(f"{self._path} {message}")
 
     def unseen_labels(self, labels: set[str] | set[int]) -> None:
         if labels:

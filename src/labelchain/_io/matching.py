@@ -15,10 +15,18 @@ from labelchain._base.messages import listed
 from labelchain._base.types import Table
 from labelchain._io.ancestors import laid_out
 from labelchain._io.columns.features import categories, category_name, feature_frame
-from labelchain._io.columns.labels import check_blank_for_no, class_column, label_columns
+from labelchain._io.columns.ids import filled_from_above
+from labelchain._io.columns.labels import (
+    check_blank_for_no,
+    class_column,
+    label_columns,
+    without_non_answers,
+)
 from labelchain._io.columns.numbers import NumberReader
-from labelchain._io.columns.tags import TagStyle, read_tags, united
+from labelchain._io.columns.tag_matrix import tag_matrix
+from labelchain._io.columns.tags import TagStyle, read_tags
 from labelchain._io.differences import Differences
+from labelchain._io.label_map import LabelMap, is_blank_unknown
 from labelchain._io.label_matrix import check_label_count, with_classes
 from labelchain._io.options import Columns, Dialect, select_columns, suggest
 from labelchain._io.rows import (
@@ -30,6 +38,7 @@ from labelchain._io.rows import (
     tidy,
 )
 from labelchain._io.schema import Schema
+from labelchain._io.tool_exports import VERDICT_COLUMNS, as_answered
 
 _NUMBER_FOR_NAME = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 
@@ -73,18 +82,13 @@ class Matcher:
     """
 
     def __init__(
-        self,
-        path: Path,
-        schema: Schema,
-        dialect: Dialect,
-        keep: Columns,
-        labels: str | None,
+        self, path: Path, schema: Schema, dialect: Dialect, keep: Columns, labels: str | None
     ) -> None:
         # An option that is not given is as it was for the training file.
         header = dialect.header if dialect.header is not None else not schema.headerless_width
-        self.dialect = replace(
-            dialect, header=header, label_map=dialect.label_map or schema.label_map
-        )
+        label_map = dialect.label_map or LabelMap(schema.label_map or {}) or None
+        self.dialect = replace(dialect, header=header, label_map=label_map)
+        self.given_map, self.knows_exports = dialect.label_map, schema.reading_rules > 1
         self.path, self.schema, self.keep, self.labels = path, schema, keep, labels
         self.numbers = NumberReader(dialect.decimal, schema.decimal)
         self.features: list[str] = []
@@ -95,19 +99,16 @@ class Matcher:
         self.id_column: str | None = None
         # The rows last read, which a caller needs to merge or join them by id.
         self.rows: Rows | None = None
+        self._above: Rows | None = None
         self.part: Path | None = None
         self.differences = Differences(path)
 
     def request(self, size: int | None) -> Request:
         names = self.schema.feature_names or []
-        return Request(
-            self.path,
-            self.dialect,
-            min(size or 2**16, 2**20),
-            self.choose,
-            names[0] if len(names) == 1 else None,
-            self.schema.headerless_separator,
-            self.part,
+        only, usual = names[0] if len(names) == 1 else None, self.schema.headerless_separator
+        request = Request(self.path, self.dialect, min(size or 2**16, 2**20), self.choose, only)
+        return replace(
+            request, usual_separator=usual, part=self.part, knows_exports=self.knows_exports
         )
 
     def choose(self, names: list[str]) -> list[str]:
@@ -124,12 +125,18 @@ class Matcher:
         taken = set(self.features)
         if self.labels:
             self.choose_labels([name for name in names if name not in taken])
-        if schema.id_column and self.labels != "some":
+        if schema.id_column and (self.knows_exports or self.labels != "some"):
             (spelled,) = _spelled_as([schema.id_column], names)
             self.id_column = spelled if spelled in names else None
         used = dict.fromkeys([*self.features, *self.label_columns.values(), *self.tags_columns])
         refuse_unchosen_repeats(names, used, self.path)
-        return list(dict.fromkeys([*used, *self.kept, *filter(None, [self.id_column])]))
+        verdicts = [name for name in VERDICT_COLUMNS if self.labels and name in names]
+        return list(dict.fromkeys([*used, *self.kept, *verdicts, *filter(None, [self.id_column])]))
+
+    def warn_of_unused_map(self) -> None:
+        """To repeat the training file's map is no mistake."""
+        if self.given_map and self.given_map != self.schema.label_map:
+            self.given_map.warn_if_unused(self.path)
 
     def choose_labels(self, names: list[str]) -> None:
         schema, present = self.schema, set(names)
@@ -191,13 +198,16 @@ class Matcher:
             )
         return features
 
-    def table_block(self, rows: Rows) -> InputBlock:
+    def table_block(self, rows: Rows, is_from_file: bool = False) -> InputBlock:
         if not self.features:
             self.choose(rows.names)
         self.differences.watch_for_empty(rows, self.features)
-        self.rows = rows
+        self.rows = filled = rows
+        if is_from_file and self.id_column and self.knows_exports:
+            filled = filled_from_above(rows, self._above, self.id_column, self.features)
+            self._above = filled.part(len(rows) - 1, len(rows))
         return InputBlock(
-            self.table_features(rows), self.kept_columns(rows), self.table_labels(rows), None
+            self.table_features(filled), self.kept_columns(rows), self.table_labels(rows), None
         )
 
     def table_features(self, rows: Rows) -> Table:
@@ -245,8 +255,14 @@ class Matcher:
     def table_labels(self, rows: Rows) -> np.ndarray | None:
         if not self.labels:
             return None
+        codes = self.given_map  # An older model's own map says nothing of blank tags.
+        if self.knows_exports:
+            columns = [*self.label_columns.values(), *self.tags_columns]
+            taken = {*columns, *self.features}
+            rows, codes = as_answered(rows, self.tags_columns, taken, self.dialect.label_map)
+            rows = without_non_answers(rows, columns, codes)
         if self.tags_columns:
-            return self.with_targets(rows, self.tags(rows))
+            return self.with_targets(rows, self.tags(rows, codes))
         stated = self.stated_labels()
         Y = label_columns(rows, list(stated.values()), self.dialect.label_map)
         if self.labels == "all":
@@ -276,21 +292,22 @@ class Matcher:
         ]
         return with_classes(classes, Y) if classes else Y
 
-    def tags(self, rows: Rows) -> np.ndarray:
+    def tags(self, rows: Rows, codes: LabelMap | None) -> np.ndarray:
         schema, names = self.schema, self.schema.binary_labels
         style = TagStyle(
             self.dialect.tag_separator,
             self.dialect.label_map,
             schema.hierarchy_mark,
+            is_blank_unknown(codes),
             set(names),
             schema.tag_separator,
             schema.tags_by_position,
         )
-        read = [read_tags(rows, column, style) for column in self.tags_columns]
-        self.differences.unseen_labels({name for tags in read for name in tags.names} - set(names))
+        read = {column: read_tags(rows, column, style) for column in self.tags_columns}
+        self.differences.unseen_labels({n for tags in read.values() for n in tags.names} - {*names})
         if self.labels != "all":
-            return np.fmax.reduce([tags.matrix(rows, names, np.nan) for tags in read])
-        Y = united([tags.matrix(rows, names) for tags in read])
+            return np.fmax.reduce([t.matrix(rows, names, np.nan, np.nan) for t in read.values()])
+        Y = tag_matrix(rows, read, names, codes, self.id_column)
         return self.in_model_order(Y, names) if schema.hierarchy else Y
 
 

@@ -3,7 +3,7 @@
 import difflib
 import sys
 import unicodedata
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,21 +11,18 @@ from pathlib import Path
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.messages import listed, shown
 from labelchain._io.label_map import LabelMap, parse_label_map
+from labelchain._io.schema import KINDS
 
 Columns = str | int | Iterable[str] | None
 
-# --ignore and --targets may trim a pattern of labels. A group or an id is no feature anyway,
-# unless the id is given a kind: a text may be all that identifies its rows.
-_OVERRULED = {
-    ("labels", "ignore"),
-    ("labels", "targets"),
-    ("targets", "ignore"),
-    ("ignore", "group"),
-    ("ignore", "id"),
-    ("group", "id"),
-    ("id", "text"),
-    ("id", "categorical"),
-    ("id", "numeric"),
+# The options that may take a column from another. --ignore and --targets may trim a pattern of
+# labels. An id may be a feature too: a text may be all that identifies its rows.
+_OVERRULED_BY = {
+    "labels": ("ignore", "targets"),
+    "targets": ("ignore",),
+    "ignore": ("group", "id"),
+    "group": ("id",),
+    "id": (*KINDS, "features"),
 }
 
 
@@ -72,6 +69,7 @@ class Roles:
     categorical: Columns = None
     text: Columns = None
     hierarchy: str | None = None
+    features: Columns = None
 
     def __post_init__(self) -> None:
         if self.hierarchy is not None and not (isinstance(self.hierarchy, str) and self.hierarchy):
@@ -86,14 +84,26 @@ class Roles:
             chosen = select_columns(wanted, names, option, path)
             if option in ("group", "id") and len(chosen) > 1:
                 raise InputError(f"--{option} takes one column, not {listed(chosen)}.")
+            if option == "features":
+                # A column that only a pattern matches keeps any other role, or may prove an id.
+                named = set(map(_folded, _patterns(wanted, set(names))))
+                chosen = [n for n in chosen if _folded(n) in named and roles.get(n) not in KINDS]
             for name in chosen:
                 earlier = roles.get(name)
-                if earlier and (earlier, option) not in _OVERRULED:
+                if earlier and option not in _OVERRULED_BY.get(earlier, ()):
                     raise InputError(
                         f"Column {shown(name)} is named by both --{earlier} and --{option}."
                     )
                 roles[name] = "group" if (earlier, option) == ("group", "id") else option
         return roles
+
+    def unchosen(self, names: Sequence[str], roles: dict[str, str], path: Path) -> set[str]:
+        """The columns that `--features` leaves out."""
+        chosen = select_columns(self.features, names, "features", path)
+        others = set() if self.features is None else {*names} - {*chosen}
+        if kept := [name for name in names if name in others and roles.get(name) in KINDS]:
+            raise InputError(f"--{roles[kept[0]]} names {shown(kept[0])}, and --features does not.")
+        return others
 
     def id_column(self, names: Sequence[str], path: Path) -> str | None:
         return next(iter(select_columns(self.id, names, "id", path)), None)
@@ -101,21 +111,24 @@ class Roles:
 
 def select_columns(wanted: Columns, names: Sequence[str], option: str, path: Path) -> list[str]:
     """The columns that match any of the names or patterns, in file order."""
-    if wanted is None:
-        return []
     known = set(names)
     chosen: set[str] = set()
-    for item in map(str, [wanted] if isinstance(wanted, str | int) else wanted):
-        for pattern in [item] if item in known else filter(None, map(str.strip, item.split(","))):
-            # A name such as "size [cm]" means itself before it means a pattern.
-            found = [pattern] if pattern in known else [n for n in names if fnmatchcase(n, pattern)]
-            found = found or _in_another_case(pattern, names)
-            if not found:
-                raise InputError(
-                    f"--{option}: {path} has no column {shown(pattern)}. {suggest(pattern, names)}"
-                )
-            chosen.update(found)
+    for pattern in _patterns(wanted, known):
+        # A name such as "size [cm]" means itself before it means a pattern.
+        found = [pattern] if pattern in known else [n for n in names if fnmatchcase(n, pattern)]
+        found = found or _in_another_case(pattern, names)
+        if not found:
+            raise InputError(
+                f"--{option}: {path} has no column {shown(pattern)}. {suggest(pattern, names)}"
+            )
+        chosen.update(found)
     return [name for name in names if name in chosen]
+
+
+def _patterns(wanted: Columns, known: Container[str]) -> Iterator[str]:
+    items = [] if wanted is None else [wanted] if isinstance(wanted, str | int) else wanted
+    for item in map(str, items):
+        yield from [item] if item in known else filter(None, map(str.strip, item.split(",")))
 
 
 def _in_another_case(wanted: str, names: Sequence[str]) -> list[str]:
@@ -136,4 +149,5 @@ def suggest(missing: str, names: Sequence[str], taken: Container[str] = ()) -> s
         return f"Did you mean {shown(lowered[close[0]])}?"
     numbered = missing.isdecimal() and "1" not in names
     advice = " If it has no header, --no-header names its columns 1, 2, ..." if numbered else ""
+    advice += " It does not look like a table; see --separator." * (len(names) == 1 and not taken)
     return f"It has {listed(names) or 'no other columns'}.{advice}"

@@ -11,6 +11,7 @@ from labelchain._base.errors import InputError
 from labelchain._io.dataset import Dataset, schema_of
 from labelchain._io.formats import format_of, labels_table
 from labelchain._io.formats.base import Format, TableFormat
+from labelchain._io.label_map import parse_label_map
 from labelchain._io.matching import Matcher
 from labelchain._io.options import Columns, Dialect, Roles
 from labelchain._io.several_files import stacked
@@ -40,6 +41,7 @@ def read_dataset(
     targets: Columns = None,
     hierarchy: str | None = None,
     unknown_if_absent: bool = False,
+    features: Columns = None,
 ) -> Dataset:
     """Read ARFF, LIBSVM, CSV, TSV, Parquet, Excel, JSON or fastText, plain or compressed.
 
@@ -75,8 +77,8 @@ def read_dataset(
     labels_file : path
         A second table that holds the labels, joined by `id`.
     label_map : dict or str
-        What other codes mean: 0, 1, or None for unknown. "blank" stands for an empty cell, and
-        "*" for any other, as in `{"blank": 0, "-1": None}` or `"blank=0,*=1"`.
+        What other codes mean: 0, 1, or None for unknown. "blank" stands for an empty cell or a
+        left-out key, and "*" for any other, as in `{"blank": 0, "-1": None}` or `"blank=0,*=1"`.
     targets : columns
         Columns that each hold one of several classes. They combine with `labels` or `tags`.
     hierarchy : str
@@ -84,6 +86,8 @@ def read_dataset(
     unknown_if_absent : bool
         Whether a label that one of several files never mentions is unknown there, and not 0.
         Also lets `labels_file` lack ids.
+    features : columns
+        The only columns to read as features.
 
     Returns
     -------
@@ -95,17 +99,12 @@ def read_dataset(
         If the file is malformed or ambiguous, or an option does not apply to its format.
     """
     paths = _paths(path)
-    roles = Roles(labels, tags, targets, ignore, group, id, numeric, categorical, text, hierarchy)
-    dialect = Dialect(
-        separator,
-        decimal,
-        encoding,
-        skip_rows,
-        sheet,
-        tag_separator,
-        header=None if header else False,
-        label_map=label_map,  # type: ignore[arg-type]
+    roles = Roles(
+        labels, tags, targets, ignore, group, id, numeric, categorical, text, hierarchy, features
     )
+    dialect = Dialect(separator, decimal, encoding, skip_rows, sheet, tag_separator)
+    codes = None if label_map is None else parse_label_map(label_map)
+    dialect = replace(dialect, header=None if header else False, label_map=codes)
     if unknown_if_absent and len(paths) == 1 and labels_file is None:
         raise InputError(
             "--unknown-if-absent applies only to several files, or with --labels-file."
@@ -123,13 +122,17 @@ def read_dataset(
                 known.refuse_inapplicable(path, **{option: value})
     tables = [known for known in formats if isinstance(known, TableFormat) and not known.own_roles]
     if len(tables) < len(formats) or (len(paths) == 1 and labels_file is None):
-        return _read_each(paths, formats, roles, dialect, unknown_if_absent)
-    rows = [known.whole(path, dialect) for path, known in zip(paths, tables, strict=True)]
-    if labels_file is not None:
-        second_table = LabelsFile(labels_table(labels_file, dialect), unknown_if_absent)
-        return table_datasets(rows, roles, dialect, second_table)[0]
-    parts = table_datasets(rows, roles, dialect)
-    return stacked(parts, paths, schema_of(parts[0]), unknown_if_absent)
+        data = _read_each(paths, formats, roles, dialect, unknown_if_absent)
+    else:
+        rows = [known.whole(path, dialect) for path, known in zip(paths, tables, strict=True)]
+        joined = None
+        if labels_file is not None:
+            joined = LabelsFile(labels_table(labels_file, dialect), unknown_if_absent)
+        parts = table_datasets(rows, roles, dialect, joined)
+        data = parts[0] if joined else stacked(parts, paths, schema_of(parts[0]), unknown_if_absent)
+    if dialect.label_map:
+        dialect.label_map.warn_if_unused(labels_file or " or ".join(map(str, paths)))
+    return data
 
 
 def _paths(stated: str | Path | Sequence[str | Path]) -> list[Path]:

@@ -37,6 +37,7 @@ class Request:
     usual_separator: str | None = None
     # The one file to read, relative to the folder at `path`.
     part: Path | None = None
+    knows_exports: bool = True
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Rows:
     separator: str | None = None
     # The places of each column's cells that hold a spreadsheet's error, and read as empty.
     faulty: dict[str, list[int]] = field(default_factory=dict)
+    # The places of the rows to which a labelling tool got no answer.
+    skipped: np.ndarray | tuple[()] = ()
 
     def __len__(self) -> int:
         return len(self.places)
@@ -68,8 +71,20 @@ class Rows:
     def take(self, positions: np.ndarray) -> "Rows":
         return replace(self, table=self.table.take(positions), places=self.places[positions])
 
+    def with_column(self, name: str, cells: pa.Array) -> "Rows":
+        at = self.table.schema.get_field_index(name)
+        return replace(self, table=self.table.set_column(at, name, cells))
+
+    @property
+    def is_skipped(self) -> np.ndarray:
+        return np.isin(self.places, self.skipped)
+
     def is_faulty(self, name: str) -> np.ndarray:
-        return np.isin(self.places, self.faulty.get(name, []))
+        return np.isin(self.places, self.faulty.get(name, [])) | self.is_skipped
+
+    def is_blank(self, name: str) -> np.ndarray:
+        cells = trimmed(cells) if is_string(cells := self[name]) else cells
+        return cells.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
 
     def require(self, name: str, option: str) -> None:
         if name not in self.names:
@@ -96,7 +111,7 @@ class Rows:
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             raise InputError(
                 f"{self.path}: column {shown(name)} holds {column.type}, not one number or text "
-                "a cell. Spread it over plain columns, or leave it out with --ignore."
+                "a cell. Spread it over plain columns, or leave it out with --ignore or --features."
             ) from None
 
 
@@ -116,6 +131,20 @@ def joined(runs: Iterable[Rows]) -> Rows:
         folder = Path(os.path.commonpath([rows.path for rows in runs]))
         return replace(first, path=folder, table=table, places=np.arange(len(table)) + 1)
     return replace(runs[-1], table=table, places=np.concatenate([rows.places for rows in runs]))
+
+
+def each_column(names: Iterable[str], read: Callable[[str], None]) -> None:
+    """Read every column before refusing any, so that a wide file needs no run for each fault."""
+    errors = {}
+    for name in names:
+        try:
+            read(name)
+        except InputError as error:
+            errors[name] = error.with_traceback(None)
+    if errors:
+        first = errors.pop(next(iter(errors)))
+        more = f" Other columns are refused too: {listed(errors, 200)}." if errors else ""
+        raise type(first)(f"{first}{more}")
 
 
 def is_string(column: pa.Array) -> bool:
@@ -142,6 +171,11 @@ def distinct(strings: pa.Array) -> tuple[list[str], np.ndarray]:
 def tidy(text: str) -> str:
     """One spelling of a name, whichever system composed its accents and spaces."""
     return unicodedata.normalize("NFC", text.replace("\xa0", " ").strip().strip("\ufeff\u200b"))
+
+
+def plain_text(cell: object) -> str:
+    """Bytes are their UTF-8 text, with \\x escapes for what is none."""
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
 
 
 def is_unnamed(name: str) -> bool:

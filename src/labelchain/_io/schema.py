@@ -1,7 +1,7 @@
 """What a model remembers of its training file, so as to read other files the same way."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from labelchain._base import limits
@@ -11,17 +11,8 @@ from labelchain._base.state import are_names
 
 KINDS = ("numeric", "categorical", "text", "vector")
 # Every stored schema has these. The others are stored only where they say something.
-_ALWAYS_STORED = {
-    "n_features",
-    "label_names",
-    "feature_names",
-    "kinds",
-    "codings",
-    "tags_column",
-    "tag_separator",
-    "decimal",
-    "first_index",
-}
+_ALWAYS_STORED = {"n_features", "label_names", "feature_names", "kinds", "codings"}
+_ALWAYS_STORED |= {"tags_column", "tag_separator", "decimal", "first_index"}
 
 
 @dataclass(frozen=True)
@@ -59,6 +50,10 @@ class Schema:
     headerless_separator: str | None = None
     # The format of a later file that shows none, such as fastText's lines without labels.
     plain_format: str | None = None
+    # Whether the file's cells were objects, in which a label that is left out is unknown.
+    has_open_tags: bool = False
+    # From 2 on, #N/A, `blank=?` in tags and what tools add are understood. Older models have 1.
+    reading_rules: int = 2
 
     @classmethod
     def bare(
@@ -96,7 +91,7 @@ class Schema:
         if not isinstance(stored, dict) or not _ALWAYS_STORED <= {*stored} <= known:
             raise InputError("The model's description of its columns is damaged.")
         check_field_types(cls, stored)
-        schema = cls(**stored)
+        schema = replace(cls(**stored), reading_rules=stored.get("reading_rules", 1))
         if wrong := [name for name, valid in schema._validity().items() if not valid]:
             raise InputError(f"The model's description of its columns has a damaged {wrong[0]}.")
         return schema
@@ -112,6 +107,7 @@ class Schema:
             "kinds": kinds is None or (len(kinds) == len(names or ()) > 0 and {*kinds} <= {*KINDS}),
             "codings": all(names and are_names(values) for values in self.codings.values()),
             "decimal": self.decimal in (None, ".", ","),
+            "reading_rules": self.reading_rules in (1, 2),
             "first_index": self.first_index in (None, 0, 1),
             "targets": self.label_names[: len(self.targets)] == self.targets,
             "label_map": {*(self.label_map or {}).values()} <= {0, 1, None},

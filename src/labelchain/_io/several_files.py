@@ -1,6 +1,5 @@
 """Several files' data sets as one, where later files may know labels that earlier ones do not."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from labelchain._base.errors import InputError
-from labelchain._base.messages import listed, shown
+from labelchain._base.messages import listed, shown, warn
 from labelchain._base.types import Table
 from labelchain._io.ancestors import laid_out
 from labelchain._io.dataset import Dataset, described_dataset, schema_of
@@ -47,18 +46,17 @@ def stacked(
         stated = without_classes(part.Y, len(own.targets))
         Y = laid_out(stated, own.binary_labels, names, None, path)
         absent = ~np.isin(names, own.binary_labels)
-        if unknown_if_absent:
+        if own.tags_column:
+            Y[np.isnan(stated).all(axis=1)] = np.nan
+        if unknown_if_absent or own.has_open_tags:
             Y[:, absent] = np.nan
         elif absent.any():
-            warnings.warn(
+            warn(
                 f"{path} never mentions {listed(np.array(names)[absent])}, which counts as no in "
-                "all its rows. If it was labelled before they existed, use --unknown-if-absent.",
-                stacklevel=3,
+                "all its rows. If it was labelled before they existed, use --unknown-if-absent."
             )
         if lacking := [name for name in targets if name not in own.targets]:
-            warnings.warn(
-                f"{path} has no column {listed(lacking)}, which is unknown there.", stacklevel=3
-            )
+            warn(f"{path} has no column {listed(lacking)}, which is unknown there.")
         blocks.append(Y)
     classes = [np.concatenate([_classes(part, name) for part in parts]) for name in targets]
     schema = replace(

@@ -1,6 +1,5 @@
 """From tables' rows to data sets: the role and kind of each column."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,20 +9,22 @@ import pandas as pd
 import pyarrow as pa
 
 from labelchain._base.errors import InputError
-from labelchain._base.messages import listed, shown
-from labelchain._io.columns.features import feature_frame
+from labelchain._base.messages import listed, shown, warn
+from labelchain._io.columns.features import categories, feature_frame
 from labelchain._io.columns.ids import Items, key_column, matched, warn_of_long_format
 from labelchain._io.columns.kinds import guess_kind
 from labelchain._io.columns.numbers import NumberReader
-from labelchain._io.columns.stated_labels import StatedLabels, stated_labels
+from labelchain._io.columns.stated_labels import StatedLabels, data_columns, stated_labels
 from labelchain._io.columns.vectors import list_kind, read_vectors
 from labelchain._io.dataset import Dataset, described_dataset
 from labelchain._io.label_matrix import with_classes
 from labelchain._io.options import Dialect, Roles
-from labelchain._io.rows import Rows, refuse_unchosen_repeats
+from labelchain._io.rows import Rows, each_column, refuse_unchosen_repeats
 from labelchain._io.schema import KINDS, Schema
+from labelchain._io.tool_exports import added_columns, asked_about
 
-_ADVICE = ", or name the column in --categorical, --text or --ignore"
+_ADVICE = ", name the column in --categorical, --text or --ignore, or choose with --features"
+_KEEP = " Use --numeric, --categorical or --text to keep a column."
 _LABEL_ROLES = ("labels", "tags", "targets")
 _NOTES = {"group": "group", "ignore": "ignored", "id": "id"}
 
@@ -51,18 +52,24 @@ def table_datasets(
     tables: Sequence[Rows], roles: Roles, dialect: Dialect, labels_file: LabelsFile | None = None
 ) -> list[Dataset]:
     """Read each table, with the same features in all."""
-    every = [*tables, labels_file.rows] if labels_file else tables
+    every, path = [*tables, labels_file.rows] if labels_file else tables, tables[0].path
     names = list(dict.fromkeys(name for rows in every for name in rows.names))
-    role_of, id_column = roles.assign(names, tables[0].path), roles.id_column(names, tables[0].path)
+    role_of, id_column = roles.assign(names, path), roles.id_column(names, path)
+    taken, tags = data_columns(role_of), [name for name in names if role_of.get(name) == "tags"]
+    if labels_file:
+        _check_labels_file(labels_file.rows, role_of, id_column)
+    id_column = id_column or next(filter(None, (asked_about(t, tags, taken) for t in tables)), None)
     for rows in every:
         refuse_unchosen_repeats(rows.names, role_of, rows.path)
         if id_column:
             rows.require(id_column, "id")
-    if labels_file:
-        _check_labels_file(labels_file.rows, role_of, id_column)
     sources = [labels_file.rows] if labels_file else tables
-    stated = [stated_labels(rows, role_of, dialect, roles.hierarchy) for rows in sources]
-    plan = _plan(tables, role_of, id_column)
+    stated = [stated_labels(rows, role_of, dialect, roles.hierarchy, id_column) for rows in sources]
+    names = list(dict.fromkeys(name for rows in tables for name in rows.names))
+    added = [name for rows in tables for name in added_columns(rows, taken)]
+    unread = dict.fromkeys(added, "ignored: added by a labelling tool")
+    unread |= dict.fromkeys(roles.unchosen(names, role_of, path), "ignored")
+    plan = _plan(tables, role_of, id_column, unread)
     return [
         _dataset(rows, labels, plan, dialect, labels_file)
         for rows, labels in zip(tables, stated, strict=True)
@@ -88,41 +95,46 @@ def joined_labels(
         )
         if not is_long:
             raise labelled.repeat_error(None, ". Give each id one row of labels.")
-        repeat = labelled.repeat_error(None, ". An id gets the tags of all its rows.")
-        warnings.warn(str(repeat), stacklevel=2)
+        warn(labelled.repeat_error(None, ". An id gets the tags of all its rows."))
     return stated.merged(labelled).at(matched(items, labelled, labels_file.unknown_if_absent))
 
 
-def _plan(tables: Sequence[Rows], role_of: dict[str, str], id_column: str | None) -> _Plan:
+def _plan(
+    tables: Sequence[Rows], role_of: dict[str, str], id_column: str | None, unread: dict[str, str]
+) -> _Plan:
+    """`unread` has the notes of the columns that are no features unless they have a role."""
     names = list(dict.fromkeys(name for rows in tables for name in rows.names))
     kinds, lengths, notes = {}, {}, {}
-    if id_column:
-        # An item's text would pass for a category if it counted once for each of its tags.
-        tables = [rows.take(Items.by(rows, id_column).first) for rows in tables]
-    for name in names:
+    # An item's text would pass for a category if it counted once for each of its tags.
+    items = [Items.by(rows, id_column) for rows in tables if id_column]
+
+    def judge(name: str) -> None:
         role = role_of.get(name)
-        if role is not None and role not in KINDS:
-            notes[name] = _NOTES.get(role, "label")
-            continue
-        cells = _all_cells(tables, name)
-        kind, reason = (role, "") if role else guess_kind(cells, name)
+        if role not in (*KINDS, "features") and (role or name in unread):
+            notes[name] = _NOTES.get(role, "label") if role else unread[name]
+            return
+        merged = [own.filled_cells(name) for own in items if name in own.rows.names]
+        cells = _all_cells(merged or tables, name)
+        kind, reason = (role, "") if role in KINDS else guess_kind(cells, name, bool(role))
         if role == "numeric" and list_kind(cells[name]) == "vector":
             kind = "vector"
         if kind is None:
             notes[name] = f"ignored: {reason}"
-            continue
+            if role:
+                warn(f"--features: {shown(name)} is {notes[name]}.{_KEEP}")
+            return
         if lacking := [rows.path for rows in tables if name not in rows.names]:
-            raise InputError(
-                f"{lacking[0]} lacks the feature column {shown(name)}. Add it, or use --ignore."
-            )
+            advice = "Add it, or use --ignore or --features."
+            raise InputError(f"{lacking[0]} lacks the feature column {shown(name)}. {advice}")
         kinds[name] = kind
         if kind == "vector":
             lengths[name] = read_vectors(cells, name).shape[1]
+
+    each_column(names, judge)
     if not kinds:
         unassigned = [name for name in names if name not in role_of]
         unused = "".join(f" {shown(name)} is {notes[name]}." for name in unassigned[:5])
-        advice = " Use --numeric, --categorical or --text to keep a column." if unused else ""
-        raise InputError(f"{tables[0].path} has no feature columns.{unused}{advice}")
+        raise InputError(f"{tables[0].path} has no feature columns.{unused}{unused and _KEEP}")
     return _Plan(role_of, id_column, kinds, lengths, notes)
 
 
@@ -149,7 +161,7 @@ def _dataset(
     numbers = NumberReader(dialect.decimal, advice=_ADVICE)
     X = feature_frame(rows, plan.kinds, numbers, lengths=plan.vector_lengths)
     group = next((name for name, role in plan.role_of.items() if role == "group"), None)
-    groups = key_column(rows, group, "group") if group else None
+    grouped = rows
     if plan.id_column:
         items = Items.by(rows, plan.id_column)
         stated = (
@@ -158,13 +170,15 @@ def _dataset(
             else stated.merged(items)
         )
         X = items.agreed(X)
-        if groups is not None:
-            groups = items.agreed(pd.DataFrame({group: groups}, dtype=object))[group].to_numpy()
+        if group in rows.names:
+            items.agreed(pd.DataFrame({group: categories(rows, group)}))
+            grouped = items.filled_cells(group)
     elif stated.style.get("tags_column"):
         leaves = ~np.isin(stated.names, list(stated.style.get("hierarchy", {}).values()))
         warn_of_long_format(
             rows, X, stated.Y[:, leaves], [n for n in rows.names if n not in plan.role_of]
         )
+    groups = key_column(grouped, group, "group") if group else None
     if not (headerless := dialect.header is False):
         _warn_of_no_header(rows, stated)
     schema = Schema(
@@ -175,7 +189,7 @@ def _dataset(
         decimal=numbers.decimal,
         units=numbers.units,
         targets=list(stated.classes),
-        label_map=dialect.label_map,
+        label_map=dict(dialect.label_map or {}) or None,
         id_column=plan.id_column,
         vector_lengths=plan.vector_lengths,
         headerless_width=len(rows.names) if headerless else None,
@@ -194,10 +208,9 @@ def _warn_of_no_header(rows: Rows, stated: StatedLabels) -> None:
     if column := stated.style.get("tags_column"):
         values[column] = set(stated.names)
     if both := [name for name, cells in values.items() if name.isdecimal() and name in cells]:
-        warnings.warn(
+        warn(
             f"{rows.path}: {listed(both)} is a column's name and one of its values. "
-            "If the first row is data, use --no-header.",
-            stacklevel=2,
+            "If the first row is data, use --no-header."
         )
 
 

@@ -18,7 +18,7 @@ import pyarrow.parquet
 from labelchain._base.atomic import check_writable, replacing
 from labelchain._base.errors import InputError
 from labelchain._base.messages import shown
-from labelchain._io.rows import is_string, matches
+from labelchain._io.rows import is_string, matches, plain_text
 
 _TEXT = pa.large_string()
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -133,14 +133,9 @@ def _as_text(column: pa.Array) -> pa.Array:
     kind = column.type
     is_bytes = kind in _BYTES or pa.types.is_fixed_size_binary(kind)
     if is_bytes or isinstance(kind, pa.BaseExtensionType):
-        cells = [cell if cell is None else _plain_text(cell) for cell in column.to_pylist()]
+        cells = [cell if cell is None else plain_text(cell) for cell in column.to_pylist()]
         return pa.array(cells, _TEXT)
     return _dumped(column) if pa.types.is_nested(kind) else column.cast(_TEXT)
-
-
-def _plain_text(cell: object) -> str:
-    """Bytes are their UTF-8 text, with \\x escapes for what is none."""
-    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
 
 
 def _write_json_lines(file: IO[bytes], tables: Iterator[pa.Table]) -> None:

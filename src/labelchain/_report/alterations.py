@@ -10,14 +10,16 @@ from scipy import sparse
 
 from labelchain._base.arrays import take_rows
 from labelchain._base.types import Table, is_sparse
+from labelchain._features.words import IDEOGRAPHS, SIGNS, UNSPACED
 
 # The usual value of each column: in order, or by name.
 TypicalRow = np.ndarray | dict[str, Any]
 
-_UNSPACED = "\u3040-\u30ff\u4e00-\u9fff"
-# Chinese and Japanese go by characters. Accents and Indic vowel signs stay with their words.
+# Chinese and Japanese go by characters, and other scripts without spaces by four at a time.
+# Accents and Indic vowel signs stay with their words.
 _WORD = re.compile(
-    rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])+"
+    rf"[{IDEOGRAPHS}]|[{UNSPACED}]{{1,4}}|[a-zA-Z]{SIGNS}"
+    rf"|(?:[^\W{IDEOGRAPHS}{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])+"
 )
 
 

@@ -1,17 +1,17 @@
 """Rows that share an id: one item's tags on several rows, or its labels in another file."""
 
-import warnings
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from pyarrow.types import is_nested
 
 from labelchain._base.errors import InputError
-from labelchain._base.messages import listed, shown
+from labelchain._base.messages import listed, shown, warn
 from labelchain._io.columns.features import categories
 from labelchain._io.columns.kinds import is_id_name
-from labelchain._io.rows import Rows
+from labelchain._io.rows import Rows, distinct, each_column, joined
 
 
 def key_column(rows: Rows, name: str, option: str) -> np.ndarray:
@@ -49,16 +49,32 @@ class Items:
         Y = Y[order]
         return np.where(np.fmax.reduceat(Y, starts) == 1, 1.0, np.maximum.reduceat(Y, starts))
 
+    def first_filled(self, is_blank: np.ndarray) -> np.ndarray:
+        """Each item's first row that is not blank, or else its first."""
+        order = np.lexsort((is_blank, self.codes))
+        return order[np.searchsorted(self.codes[order], np.arange(len(self.first)))]
+
+    def filled_cells(self, name: str) -> Rows:
+        """One column, with a cell an item."""
+        column = replace(self.rows, table=self.rows.table.select([name]))
+        return column.take(self.first_filled(self.rows.is_blank(name))) if self.repeat else column
+
     def agreed(self, cells: pd.DataFrame) -> pd.DataFrame:
-        """One row an item, from rows that must say the same."""
-        for name, column in cells.items() if self.repeat else ():
-            codes = pd.factorize(column)[0]
-            if (differs := codes != codes[self.first[self.codes]]).any():
-                raise self.repeat_error(
-                    differs,
-                    f", with another {shown(name)}. Correct one, or use --ignore for that column.",
-                )
-        return cells.iloc[self.first].reset_index(drop=True)
+        """One row an item, from rows that must say the same where they are not blank."""
+        merged = {}
+
+        def merge(name: str) -> None:
+            codes = pd.factorize(cells[name])[0]
+            filled = self.first_filled(codes < 0)
+            if (differs := (codes >= 0) & (codes != codes[filled[self.codes]])).any():
+                advice = "Correct one, or leave that column out with --ignore or --features."
+                raise self.repeat_error(differs, f", with another {shown(name)}. {advice}")
+            merged[name] = cells[name].iloc[filled].reset_index(drop=True)
+
+        each_column(cells.columns if self.repeat else (), merge)
+        frame = pd.DataFrame(merged) if merged else cells.iloc[self.first].reset_index(drop=True)
+        frame.attrs = cells.attrs
+        return frame
 
     def repeat_error(self, wrong: np.ndarray | None, cause: str) -> InputError:
         if wrong is None:
@@ -86,8 +102,36 @@ def matched(items: Items, labelled: Items, unknown_if_absent: bool) -> np.ndarra
             raise items.rows.cell_error(items.column, lacking, f"{cause} {advice}")
     if len(spare := labelled.ids.delete(found[~lacking])):
         message = f"{source} has ids that {items.rows.path} lacks, which are left out"
-        warnings.warn(f"{message}: {listed(spare, 5)}.", stacklevel=2)
+        warn(f"{message}: {listed(spare, 5)}.")
     return found
+
+
+def continued_by(rows: Rows, untagged: np.ndarray, tags: Container[str]) -> str | None:
+    """The column that repeats the row above in just those rows that lack tags and other cells."""
+    names = [name for name in rows.table.column_names if name not in tags and untagged.any()]
+    blanks = {name: rows.is_blank(name) for name in names}
+    hollow = np.zeros(len(rows), bool)
+    for blank in blanks.values():
+        hollow |= blank & untagged & (not blank[~untagged].any())
+    for name in names if hollow.sum() > 1 else ():
+        if not blanks[name].any() and not is_nested(rows[name].type):
+            codes, keys = pd.factorize(rows[name].to_pandas())
+            repeats = np.diff(codes, prepend=-1) == 0
+            is_key = len(keys) > 0.9 * max((~repeats).sum(), (~hollow).sum())
+            if is_key and repeats[hollow].mean() > 0.5:
+                return name
+    return None
+
+
+def filled_from_above(rows: Rows, above: Rows | None, column: str, names: list[str]) -> Rows:
+    """A blank cell takes the value above it, in a row that repeats the id above it."""
+    both = joined([above, rows]) if above and above.table.schema == rows.table.schema else rows
+    keys = distinct(both.strings(column))[1]
+    continues = (keys >= 0) & (np.diff(keys, prepend=-1) == 0)
+    for name in names if continues.any() else ():
+        sources = np.where(continues & both.is_blank(name), 0, np.arange(len(both)))
+        both = both.with_column(name, both[name].take(np.maximum.accumulate(sources)))
+    return replace(rows, table=both.table.slice(len(both) - len(rows)))
 
 
 def warn_of_long_format(rows: Rows, X: pd.DataFrame, Y: np.ndarray, unassigned: list[str]) -> None:
@@ -108,9 +152,8 @@ def warn_of_long_format(rows: Rows, X: pd.DataFrame, Y: np.ndarray, unassigned: 
         n_extra, n_copies = n_pairs - n_items, len(rows) - n_pairs
         if n_extra >= max(2, len(rows) / 50) and n_copies <= n_extra / 4:
             column = shown(name) if name else "COLUMN, the column that identifies an item"
-            warnings.warn(
+            warn(
                 f"{rows.path} seems to repeat each item once for each of its tags, and is read as "
-                f"{len(rows):,} rows of one tag. To merge them, use --id {column}.",
-                stacklevel=2,
+                f"{len(rows):,} rows of one tag. To merge them, use --id {column}."
             )
             return

@@ -26,6 +26,7 @@ _ID_NAME = re.compile(
 _SERIAL_NAME = re.compile(
     r"(?:^|[\W_])(?:no|nr|number|key|code|ref|sku)\.?$|^(?:#|index|idx|row)$", re.IGNORECASE
 )
+_VERSION_NAME = re.compile(r"versions?\b", re.IGNORECASE)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(?:[ap]m)?\s*(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?)?"
 _DAY = (
@@ -35,6 +36,7 @@ _DAY = (
 _DATE = rf"(?:[a-z]{{3,9}},? )?(?:{_DAY})(?:[t ,]+{_TIME})?|{_TIME}"
 _MEASURE = r"[<>~≤≥]?\s*[-+]?\d[\d.,]*\s*[\pL°/²³]{1,7}\.?|[<>~≤≥'=]\s*\x22?[-+]?\d[\d.,]*\x22?"
 _WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,2}|[^\s\p{Han}\p{Hiragana}\p{Katakana}]+"
+_UNSPACED = r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 
 
 def is_free_text(strings: pa.Array) -> bool:
@@ -44,8 +46,16 @@ def is_free_text(strings: pa.Array) -> bool:
         return False
     sample = strings[:: max(1, len(strings) // 2000)]
     words = pc.mean(pc.count_substring_regex(sample, _WORD)).as_py()
-    varied = len(strings.unique()) > min(len(strings) / 2, 1000)
-    return bool(words >= 4 or (words >= 1.5 and varied))
+    different = len(strings.unique())
+    varied = different > min(len(strings) / 2, 1000)
+    if words >= 4 or (words >= 1.5 and varied):
+        return True
+    # Where nothing marks the words, one long name is much like a short sentence.
+    unspaced = pc.mean(pc.count_substring_regex(sample, _UNSPACED)).as_py()
+    if (unspaced >= 12 and varied) or (unspaced >= 30 and different > 50):
+        return True
+    is_long = pc.mean(pc.utf8_length(sample)).as_py() >= 20
+    return is_long and different >= max(0.95 * len(strings), _ENOUGH_ROWS)
 
 
 def holds_numbers(strings: pa.Array) -> bool:
@@ -59,8 +69,8 @@ def is_id_name(name: str) -> bool:
     return bool(_ID_NAME.search(name) or _SERIAL_NAME.search(name))
 
 
-def guess_kind(rows: Rows, name: str) -> tuple[str | None, str]:
-    """Return the column's kind, or None and the reason to leave it out."""
+def guess_kind(rows: Rows, name: str, is_wanted: bool) -> tuple[str | None, str]:
+    """Return the column's kind, or None and the reason to leave it out. A wanted one is no id."""
     rows = with_narrow_digits(rows, [name])
     column = rows[name]
     if is_unnamed(name):
@@ -86,7 +96,8 @@ def guess_kind(rows: Rows, name: str) -> tuple[str | None, str]:
         return None, "empty"
     if numbers is None and matches(values, f"{TRUE}|{FALSE}").all():
         return "numeric", ""
-    if _is_id(name, values, None if numbers is None else numbers[present], name == rows.names[0]):
+    filled = None if numbers is None else numbers[present]
+    if not is_wanted and _is_id(name, values, filled, name == rows.names[0]):
         return None, "looks like an id"
     if _ID_NAME.search(name):
         return "categorical", ""
@@ -94,6 +105,8 @@ def guess_kind(rows: Rows, name: str) -> tuple[str | None, str]:
         return "categorical", ""  # Postal codes and the like.
     if numbers is None and matches(values, _DATE).mean() > 0.5:
         return None, "dates or times"
+    if _VERSION_NAME.search(name) and holds_numbers(values) and not looks_numeric(values).all():
+        return "categorical", ""  # 9.2 and 10.0.x
     if numbers is not None or holds_numbers(values):
         return "numeric", ""
     _refuse_measures(rows, name, strings, values)
@@ -131,5 +144,5 @@ def _refuse_measures(rows: Rows, name: str, strings: pa.Array, values: pa.Array)
             name,
             matches(strings, _MEASURE),
             "is a number with something added. Leave only the numbers, "
-            "or name the column in --categorical, --text or --ignore.",
+            "name the column in --categorical, --text or --ignore, or choose with --features.",
         )

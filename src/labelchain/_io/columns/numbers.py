@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 
 from labelchain._base.errors import NotANumber
 from labelchain._base.messages import shown
-from labelchain._io.rows import Rows, distinct, is_string, matches
+from labelchain._io.rows import Rows, distinct, each_column, is_string, matches
 
 MISSING = r"n\.?/?a\.?|nan|<na>|null|none|nil|missing|unknown|\\n|[-–—?.]|--|#[a-z/0]+[!?]|#n/a"
 SHEET_ERROR = re.compile(r"#(?:REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!)")
@@ -73,8 +72,7 @@ def plain_numbers(column: pa.Array) -> np.ndarray | None:
 def with_narrow_digits(rows: Rows, names: list[str]) -> Rows:
     for name in names:
         if (column := narrowed(cells := rows[name])) is not cells:
-            at = rows.table.schema.get_field_index(name)
-            rows = replace(rows, table=rows.table.set_column(at, name, column))
+            rows = rows.with_column(name, column)
     return rows
 
 
@@ -96,10 +94,14 @@ class NumberReader:
         rows = with_narrow_digits(rows, names)
         if self.decimal is None:
             self._settle_decimal(rows, [name for name in names if is_string(rows[name])])
-        for name, numbers in zip(names, matrix.T, strict=True):
-            numbers[:] = self._column(rows, name)
-            if (infinite := np.isinf(numbers)).any():
+        columns = dict(zip(names, matrix.T, strict=True))
+
+        def fill(name: str) -> None:
+            columns[name][:] = self._column(rows, name)
+            if (infinite := np.isinf(columns[name])).any():
                 raise rows.cell_error(name, infinite, "is not a finite number.")
+
+        each_column(names, fill)
         return matrix
 
     def _settle_decimal(self, rows: Rows, names: list[str]) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from labelchain._base.errors import InputError
-from labelchain._base.messages import listed, shown
+from labelchain._base.messages import listed, shown, warn
 from labelchain._io.ancestors import completed
 from labelchain._io.columns.ids import Items
 from labelchain._io.columns.labels import (
@@ -18,10 +18,14 @@ from labelchain._io.columns.labels import (
     label_column,
     label_columns,
     warn_of_case,
+    without_non_answers,
 )
-from labelchain._io.columns.tags import TagStyle, read_tags, united
+from labelchain._io.columns.tag_matrix import tag_matrix
+from labelchain._io.columns.tags import TagStyle, read_tags
+from labelchain._io.label_map import is_blank_unknown
 from labelchain._io.options import Dialect
 from labelchain._io.rows import Rows, is_string, matches
+from labelchain._io.tool_exports import as_answered
 
 _TAGS_NAME = re.compile("tag|label|topic|categor|genre|class|keyword", re.IGNORECASE)
 
@@ -57,18 +61,25 @@ class StatedLabels:
         return replace(self, Y=np.where(found[:, None], self.Y[positions], np.nan), classes=classes)
 
 
+def data_columns(role_of: dict[str, str]) -> set[str]:
+    """The columns that the user has named as features or labels."""
+    return {name for name, role in role_of.items() if role not in ("ignore", "group", "id")}
+
+
 def stated_labels(
-    rows: Rows, role_of: dict[str, str], dialect: Dialect, hierarchy: str | None
+    rows: Rows, role_of: dict[str, str], dialect: Dialect, hierarchy: str | None, key: str | None
 ) -> StatedLabels:
+    """`key` is the column by which rows will be merged."""
     labels, tags, targets = (
         [name for name in rows.names if role_of.get(name) == role]
         for role in ("labels", "tags", "targets")
     )
     _check_label_options(rows, labels, tags, targets, dialect)
+    rows, codes = as_answered(rows, tags, data_columns(role_of), dialect.label_map)
+    rows = without_non_answers(rows, labels + tags + targets, codes)
     if tags:
-        stated = _from_tags(
-            rows, tags, TagStyle(dialect.tag_separator, dialect.label_map, hierarchy)
-        )
+        style = TagStyle(dialect.tag_separator, codes, hierarchy, is_blank_unknown(codes))
+        stated = _from_tags(rows, tags, style, key)
     else:
         stated = _from_columns(rows, labels, dialect)
     if hierarchy:
@@ -99,7 +110,7 @@ def _from_columns(rows: Rows, names: list[str], dialect: Dialect) -> StatedLabel
     return StatedLabels(names, Y, {}, notes, {})
 
 
-def _from_tags(rows: Rows, columns: list[str], style: TagStyle) -> StatedLabels:
+def _from_tags(rows: Rows, columns: list[str], style: TagStyle, key: str | None) -> StatedLabels:
     read = {column: read_tags(rows, column, style) for column in columns}
     first, notes = read[columns[0]], {}
     names = first.names if len(read) == 1 else sorted({n for t in read.values() for n in t.names})
@@ -118,8 +129,12 @@ def _from_tags(rows: Rows, columns: list[str], style: TagStyle) -> StatedLabels:
         "more_tags_columns": columns[1:],
         "tag_separator": next((tags.separator for tags in read.values() if tags.separator), None),
         "tags_by_position": first.by_position,
+        "has_open_tags": first.has_keys and style.blank_is_unknown,
     }
-    Y = united([tags.matrix(rows, names) for tags in read.values()])
+    Y = tag_matrix(rows, read, names, style.label_map, key)
+    if not (Y == 0).any() and np.isnan(Y[(Y == 1).any(axis=1)]).any():
+        remedy = "To read what a row leaves out as 0, use --label-map 'blank=0'."
+        warn(f"{rows.path} gives no label a 0. {remedy}")
     return StatedLabels(names, Y, {}, notes, fields)
 
 

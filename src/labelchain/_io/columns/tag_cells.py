@@ -7,13 +7,16 @@ from typing import Any
 
 from labelchain._base import limits
 from labelchain._base.messages import Malformed
+from labelchain._io.label_matrix import LABEL_WORDS
 from labelchain._io.nesting import depth_of
 
 # A list of names, or an object that gives each name a value such as 1 or false.
 Cell = list[Any] | dict[str, Any]
 
 ANGLED = re.compile(r"(?:<[^<>/][^<>]*>)+")
-_NO_TAGS = re.compile(r"NA|N/A|n/a|#N/A|NaN|nan|NULL|null|None|\\N|-|set\(\)")
+# How programs write an empty cell.
+BLANK_WORD = re.compile(r"NA|N/A|n/a|NaN|nan|NULL|null|\\N")
+_NO_TAGS = re.compile(rf"{BLANK_WORD.pattern}|#N/A|None|-|set\(\)")
 _PRINTED_WORD = r"(?:-?\d++\.?+|True|False|nan)"
 _PRINTED_ARRAY = re.compile(rf"\[\s*+{_PRINTED_WORD}(?:\s++{_PRINTED_WORD})*+\s*+\]")
 _SCALARS = (str, int, float, type(None))
@@ -66,13 +69,18 @@ def _unwrapped(parsed: list | tuple | set | dict) -> Cell:
         if list(parsed) == ["choices"] and isinstance(parsed["choices"], list):
             return _unwrapped(parsed["choices"])
         return {str(name): _scalar(value) for name, value in parsed.items()}
-    return [_scalar(_name_in(item) if isinstance(item, dict) else item) for item in parsed]
+    keys = {key for item in parsed if isinstance(item, dict) for key in item}
+    return [_scalar(_name_in(item, keys) if isinstance(item, dict) else item) for item in parsed]
 
 
-def _name_in(item: dict[str, object]) -> object:
-    if item.get("name") is None:
+def _name_in(item: dict[str, object], keys: set[str]) -> object:
+    if item.get("name") is not None:
+        return item["name"]
+    only = item.get(next(iter(keys))) if len(keys) == 1 else None
+    # In {"a": "yes"}, it is the key that names the label.
+    if not isinstance(only, str) or only.lower() in LABEL_WORDS:
         raise Malformed(_SHAPES)
-    return item["name"]
+    return only
 
 
 def _scalar(value: object) -> str | float | None:

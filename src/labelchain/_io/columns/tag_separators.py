@@ -1,11 +1,10 @@
 """Finding the mark between a cell's tags, and saying so where it is in doubt."""
 
 import re
-import warnings
 
 import numpy as np
 
-from labelchain._base.messages import shown
+from labelchain._base.messages import shown, warn
 from labelchain._io.rows import Rows
 
 _SEPARATORS = ";|,\n"
@@ -17,8 +16,8 @@ _BRACKETED = r"\([^()]*\)|\[[^\[\]]*\]"
 
 def split_tags(value: str, separator: str | None) -> list[str]:
     """Surveys write `Water (taps, pipes), Noise`, so a mark inside brackets splits nothing."""
-    if separator is None:
-        return [value]
+    if separator is None or not value.strip("|"):
+        return [value] if value.strip("|") else []
     if separator not in _SEPARATORS or not ("(" in value or "[" in value):
         return value.split(separator)
     tags, start = [], 0
@@ -46,7 +45,8 @@ def find_separator(
         cause = f"has {second!r}, and the column also has {first!r}. Say which one separates tags"
         raise rows.cell_error(name, codes == found[second], f"{cause} with --tag-separator.")
     if found:
-        return next(iter(found))
+        _warn_of_second_mark(rows, name, outside, codes, separator := next(iter(found)))
+        return separator
     doubts = {mark: doubt for mark in _DOUBTFUL if (doubt := _combination(outside, mark))}
     for mark, (code, is_clear) in sorted(doubts.items(), key=lambda item: not item[1][1]):
         tree = f", --hierarchy {shown(mark)} if it is a path" if mark in "/:" else ""
@@ -58,9 +58,26 @@ def find_separator(
         )
         if is_clear:
             raise error
-        warnings.warn(str(error), stacklevel=2)
+        warn(error)
         break
     return None
+
+
+def _warn_of_second_mark(
+    rows: Rows, name: str, values: dict[int, str], codes: np.ndarray, separator: str
+) -> None:
+    """Warn of a tag that joins others. Not by a space, as `new york` does `new` and `york`."""
+    tags = {tag.strip(): code for code, value in values.items() for tag in value.split(separator)}
+    for mark in _DOUBTFUL.replace(" ", ""):
+        for tag, code in tags.items():
+            if mark in tag and all(p.strip() and p.strip() in tags for p in tag.split(mark)):
+                cause = (
+                    f"has a tag that joins other tags with {mark!r}. To split it, use one mark "
+                    f"throughout and name it with --tag-separator. Use --hierarchy {mark!r} if it "
+                    f"is a path, or --tag-separator {separator!r} to keep it whole."
+                )
+                warn(rows.cell_error(name, codes == code, cause))
+                return
 
 
 def _combination(values: dict[int, str], mark: str) -> tuple[int, bool] | None:

@@ -13,11 +13,11 @@ from labelchain._base.messages import Malformed, shown
 from labelchain._io.ancestors import lineage
 from labelchain._io.columns.features import category_name
 from labelchain._io.columns.numbers import NARROW, SHEET_ERROR
-from labelchain._io.columns.tag_cells import ANGLED, Cell, is_choices, parse_cell
+from labelchain._io.columns.tag_cells import ANGLED, BLANK_WORD, Cell, is_choices, parse_cell
 from labelchain._io.columns.tag_separators import find_separator, split_tags
-from labelchain._io.label_map import LabelMap, meaning_of
+from labelchain._io.label_map import ANY_OTHER, LabelMap, code_key, meaning_of
 from labelchain._io.label_matrix import LABEL_WORDS, check_label_count
-from labelchain._io.rows import Rows, distinct
+from labelchain._io.rows import Rows, distinct, plain_text
 
 _WIDE_NUMBERS = re.compile(r"[\d\W]+")
 # A column spells the same few names and values over and over.
@@ -33,6 +33,7 @@ class TagStyle:
     separator: str | None = None
     label_map: LabelMap | None = None
     hierarchy: str | None = None
+    blank_is_unknown: bool = False
     known: Collection[str] = ()
     usual_separator: str | None = None
     by_position: bool | None = None
@@ -40,22 +41,30 @@ class TagStyle:
 
 @dataclass(frozen=True)
 class Tags:
-    """Row i has `sets[codes[i]]`: each tag's 1, 0 or NaN, or None where all are unknown."""
+    """Row i has `sets[codes[i]]`: each tag's 1, 0 or NaN, or None where all are unknown.
+
+    A blank cell has the code -1.
+    """
 
     sets: list[dict[str, float] | None]
     codes: np.ndarray
     separator: str | None
-    by_position: bool = False
+    by_position: bool
+    # Whether the cells are objects, and whether those hold zeros and yet leave out keys.
+    has_keys: bool
+    is_partial: bool
 
     @property
     def names(self) -> list[str]:
         names = {tag for tags in self.sets for tag in tags or ()}
         return sorted(names, key=int) if self.by_position else sorted(names)
 
-    def matrix(self, rows: Rows, names: list[str], unlisted: float = 0.0) -> np.ndarray:
+    def matrix(self, rows: Rows, names: list[str], gap: float = 0, rest: float = 0) -> np.ndarray:
+        """`gap` fills blank cells and left-out keys, and `rest` what a list does not name."""
         check_label_count(rows.path, len(rows), len(names))
         column_of = {name: column for column, name in enumerate(names)}
-        patterns = np.full((len(self.sets), len(names)), unlisted)
+        patterns = np.full((len(self.sets), len(names)), gap if self.has_keys else rest, float)
+        patterns[-1] = gap
         for pattern, tags in zip(patterns, self.sets, strict=True):
             if tags is None:
                 pattern[:] = np.nan
@@ -65,16 +74,8 @@ class Tags:
         return patterns[self.codes]
 
 
-def united(matrices: list[np.ndarray]) -> np.ndarray:
-    """A label is on if any matrix has it on, and otherwise unknown if any has it unknown."""
-    Y = matrices[0]
-    for other in matrices[1:]:
-        Y = np.where((Y == 1) | (other == 1), 1.0, Y + other)
-    return Y
-
-
 def read_tags(rows: Rows, name: str, style: TagStyle) -> Tags:
-    values, codes = _distinct_cells(rows, name)
+    values, codes = _distinct_cells(rows, name, style.known)
     if all(map(str.isascii, style.known)):
         values = [
             value.translate(NARROW) if _WIDE_NUMBERS.fullmatch(value) else value for value in values
@@ -91,27 +92,34 @@ def read_tags(rows: Rows, name: str, style: TagStyle) -> Tags:
     # Parquet fills in the keys that an object lacks with null, so it means no unless 0 does.
     objects = [cell for cell in cells if isinstance(cell, dict)]
     has_no = by_position or any(value == 0 for cell in objects for value in cell.values())
+    null_is_unknown = has_no or style.blank_is_unknown
     meaning_for = cache(partial(meaning_of, label_map=style.label_map, path=rows.path))
     sets: list[dict[str, float] | None] = []
     for code, cell in enumerate(cells):
         try:
-            sets.append(None if cell is None else _as_set(cell, has_no, meaning_for))
+            sets.append(None if cell is None else _as_set(cell, null_is_unknown, meaning_for))
         except Malformed as cause:
             raise rows.cell_error(name, codes == code, str(cause)) from None
+    blank = [value not in style.known and bool(BLANK_WORD.fullmatch(value)) for value in values]
+    codes = np.where(np.array([*blank, True])[codes], -1, codes)
     codes = np.where(rows.is_faulty(name), len(sets), codes)
-    tags = Tags([*sets, None, {}], codes, separator, by_position)
+    n_keys = len({key for cell in objects for key in cell})
+    is_partial = has_no and any(len(cell) < n_keys for cell in objects)
+    tags = Tags([*sets, None, {}], codes, separator, by_position, bool(objects), is_partial)
     return _with_lineages(tags, style.hierarchy, rows) if style.hierarchy else tags
 
 
-def _distinct_cells(rows: Rows, name: str) -> tuple[list[str], np.ndarray]:
+def _distinct_cells(rows: Rows, name: str, known: Collection[str]) -> tuple[list[str], np.ndarray]:
     column = rows[name]
     if not pa.types.is_nested(column.type):
         return distinct(rows.strings(name))
+    # An older model may know its labels as b'name'.
+    text = str if any(tag.startswith("b'") for tag in known) else plain_text
     cells = column.to_pylist()
     if pa.types.is_map(column.type):
-        cells = [cell and dict(cell) for cell in cells]
-    dump = json.JSONEncoder(default=str).encode
-    return distinct(pa.array([dump(cell) if cell else None for cell in cells], pa.large_string()))
+        cells = [None if cell is None else {text(k): v for k, v in cell} for cell in cells]
+    dump = json.JSONEncoder(default=text).encode
+    return distinct(pa.array([None if c is None else dump(c) for c in cells], pa.large_string()))
 
 
 def _cells(
@@ -165,7 +173,8 @@ def _are_indicators(cells: list[Cell | None], label_map: LabelMap | None) -> boo
         if cell and isinstance(cell, list)
     }
     words = {word.lower() for words in lists for word in words} - {"?", ""}
-    if label_map:
+    is_coded = label_map and (ANY_OTHER in label_map or {*map(code_key, words)} & {*label_map})
+    if is_coded or (label_map and words <= {*LABEL_WORDS}):
         return len(set(map(len, lists))) == 1 and len(next(iter(lists))) > 1
     if not words or not words <= {*LABEL_WORDS, "-1"}:
         return False

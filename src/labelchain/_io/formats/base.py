@@ -16,6 +16,7 @@ from labelchain._io.matching import InputBlock, Matcher, spans
 from labelchain._io.options import Dialect, Roles
 from labelchain._io.rows import Request, Rows, joined
 from labelchain._io.table import table_datasets
+from labelchain._io.tool_exports import plain_rows
 
 Parsed = TypeVar("Parsed")
 
@@ -80,7 +81,8 @@ class TableFormat(Format):
     def runs(self, request: Request) -> Iterator[Rows]:
         """Yield at least one run of rows, and no empty one. One file of a folder may have none."""
         empty = True
-        for rows in filter(len, self.read(request)):
+        runs = filter(len, self.read(request))
+        for rows in filter(len, map(plain_rows, runs)) if request.knows_exports else runs:
             empty = False
             yield rows
         if empty and request.part is None:
@@ -110,7 +112,7 @@ def _table_blocks(matcher: Matcher, runs: Iterator[Rows], size: int) -> Iterator
     before = 0.0
     for rows in runs:
         # The whole run is parsed at once, so that all of it has a say in the decimal mark.
-        block = matcher.table_block(rows)
+        block = matcher.table_block(rows, is_from_file=True)
         for start, stop, share in spans(len(rows), size):
             done = rows.done - (rows.done - before) * (1 - share)
             yield replace(block.part(start, stop), done=done)

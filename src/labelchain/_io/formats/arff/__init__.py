@@ -5,10 +5,11 @@ from labelchain._io.formats.arff.dataset import arff_dataset
 from labelchain._io.formats.arff.rows import parse_arff
 from labelchain._io.formats.base import MatrixFormat
 
+_ROLES = ("labels", "targets", "features", "ignore", "group")
 ARFF = MatrixFormat(
     name="ARFF",
     suffixes=(".arff",),
-    options=("labels", "targets", "hierarchy", "label_map", "ignore", "group", "keep", "encoding"),
+    options=(*_ROLES, "hierarchy", "label_map", "keep", "encoding"),
     recognises=lambda head: head[0].lower().startswith("@relation"),
     parse=parse_arff,
     to_dataset=arff_dataset,

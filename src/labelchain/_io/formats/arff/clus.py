@@ -33,16 +33,17 @@ def tree_labels(arff: Arff, column: int) -> tuple[np.ndarray, list[str], dict[st
         )
         parents = parents_by_path(names, _LEVELS, arff.path)
     rows, mark = arff.as_rows([column]), None if is_graph else _LEVELS
-    tags = read_tags(rows, attribute.name, TagStyle(_SEVERAL, None, mark, set(names), None, False))
+    style = TagStyle(_SEVERAL, None, mark, known=set(names), by_position=False)
+    tags = read_tags(rows, attribute.name, style)
     declared = {*names, _ROOT}
     for code, stated in enumerate(tags.sets):
         if undeclared := sorted(set(stated or ()) - declared):
             cause = f"has {shown(undeclared[0])}, which the attribute does not declare."
             raise rows.cell_error(attribute.name, tags.codes == code, cause)
     Y = tags.matrix(rows, names)
-    style: dict[str, Any] = {"tags_column": attribute.name, "tag_separator": _SEVERAL}
-    style |= {"hierarchy": parents or None, "hierarchy_mark": mark}
-    return laid_out(Y, names, names, parents, arff.path), names, style
+    fields: dict[str, Any] = {"tags_column": attribute.name, "tag_separator": _SEVERAL}
+    fields |= {"hierarchy": parents or None, "hierarchy_mark": mark}
+    return laid_out(Y, names, names, parents, arff.path), names, fields
 
 
 def _graph(edges: list[list[str]]) -> tuple[list[str], Parents]:

@@ -24,6 +24,7 @@ from labelchain._io.formats.arff.rows import Arff
 from labelchain._io.label_map import LabelMap
 from labelchain._io.label_matrix import with_classes
 from labelchain._io.options import Roles
+from labelchain._io.rows import each_column, refuse_unchosen_repeats
 from labelchain._io.schema import Schema
 
 _BITS = {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}
@@ -41,28 +42,31 @@ def arff_dataset(arff: Arff, roles: Roles, label_map: LabelMap | None = None) ->
         targets = sorted(targets + multi_class(arff, labels, label_map))
         labels = sorted(set(labels) - set(targets))
     taken = {*labels, *targets}
-    features = [c for c, name in enumerate(names) if c not in taken and name not in role_of]
+    refuse_unchosen_repeats(names, {*role_of, *(names[column] for column in taken)}, arff.path)
+    unread = roles.unchosen(names, role_of, arff.path)
+    unread |= {name for name, role in role_of.items() if role != "features"}
+    features = [c for c, name in enumerate(names) if c not in taken and name not in unread]
     if not features or not taken:
         raise InputError(f"{arff.path} has no {'features' if taken else 'labels'} left to read.")
+    attributes = {names[column]: arff.attributes[column] for column in features}
+    each_column(attributes, lambda name: _check_feature(arff, attributes[name]))
     codings, lookups = {}, {}
-    for position, column in enumerate(features):
-        attribute = arff.attributes[column]
-        _check_feature(arff, attribute)
+    for position, attribute in enumerate(attributes.values()):
         if attribute.kind == "nominal" and set(attribute.values) <= _BITS.keys():
             lookups[position] = np.array([_BITS[value] for value in attribute.values])
         elif attribute.kind == "nominal":
-            codings[attribute.name] = attribute.values
+            codings[str(attribute.name)] = attribute.values
     group = [names.index(name) for name, role in role_of.items() if role == "group"]
     Y, label_names, style = _binary_labels(arff, labels, roles.hierarchy, label_map)
     rows = arff.as_rows(targets)
     schema = Schema(
         len(features),
-        rows.names + label_names,
-        [names[column] for column in features],
+        list(map(str, rows.names + label_names)),
+        list(map(str, attributes)),
         codings=codings,
         units={},
-        targets=rows.names,
-        label_map=label_map,
+        targets=list(map(str, rows.names)),
+        label_map=dict(label_map or {}) or None,
         **style,
     )
     X = recoded(arff, features, lookups)
@@ -92,7 +96,7 @@ def _check_feature(arff: Arff, attribute: Attribute) -> None:
     if attribute.kind not in ("numeric", "nominal"):
         raise InputError(
             f"{arff.path}: {shown(attribute.name)} is a {attribute.kind} attribute, and only "
-            "numeric and nominal ones are features. Leave it out with --ignore"
+            "numeric and nominal ones are features. Leave it out with --ignore or --features"
             + ("." if attribute.kind == "relational" else ", or save the data as CSV.")
         )
 

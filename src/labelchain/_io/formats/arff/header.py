@@ -9,6 +9,7 @@ from pathlib import Path
 from labelchain._base import limits
 from labelchain._base.errors import InputError
 from labelchain._base.messages import Malformed, shown
+from labelchain._io.rows import Repeat
 
 # As in Weka, commas and white space both separate words, and % starts a comment.
 _WORD = re.compile(
@@ -58,7 +59,7 @@ def read_header(lines: Iterator[tuple[int, str]], path: Path) -> tuple[str, list
     """Read through `@data`, and return the relation's name and its attributes."""
     relation = None
     attributes: list[Attribute] = []
-    names: set[str] = set()
+    names = Counter[str]()
     bag: Attribute | None = None
     for _, line in lines:
         if not (words := split_words(line)):
@@ -72,11 +73,14 @@ def read_header(lines: Iterator[tuple[int, str]], path: Path) -> tuple[str, list
             bag.inner.append(_attribute(words))
         elif keyword == "@attribute":
             attribute = _attribute(words)
-            if attribute.name in names:
+            names[attribute.name] += 1
+            if (uses := names[attribute.name]) > 1:
+                attribute.name = Repeat(f"{attribute.name} ({uses})")
+                names[attribute.name] += 1
+            if names[attribute.name] > 1:
                 raise Malformed(f"attribute {shown(attribute.name)} is declared twice.")
-            if len(names) >= limits.MAX_FEATURES:
+            if len(attributes) >= limits.MAX_FEATURES:
                 raise Malformed(f"more than {limits.MAX_FEATURES:,} attributes.")
-            names.add(attribute.name)
             attributes.append(attribute)
             bag = attribute if attribute.kind == "relational" else None
         elif bag:

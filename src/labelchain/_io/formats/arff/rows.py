@@ -3,7 +3,6 @@
 import math
 import re
 import string
-import warnings
 from array import array
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from labelchain._base.errors import InputError
-from labelchain._base.messages import Malformed, listed, shown
+from labelchain._base.messages import Malformed, listed, shown, warn
 from labelchain._base.types import Matrix
 from labelchain._io.files import numbered_lines
 from labelchain._io.formats.arff.header import Attribute, read_header, split_words, unquote
@@ -74,7 +73,7 @@ def parse_rows(
     if not numbers:
         raise InputError(f"{path} has no rows after @data.")
     if rows.weighted:
-        warnings.warn(f"{path} gives its rows weights, which are not used.", stacklevel=2)
+        warn(f"{path} gives its rows weights, which are not used.")
     return rows.matrix(), np.asarray(numbers)
 
 

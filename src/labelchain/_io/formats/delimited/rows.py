@@ -21,6 +21,7 @@ from labelchain._io.formats.delimited.shape import Shape, find_shape
 from labelchain._io.rows import Request, Rows, without_filler
 
 CHUNK_CHARACTERS = 2**22
+_NO_TABLE = "the file does not look like a table. Export it as CSV or tab-delimited text"
 
 
 def csv_rows(request: Request) -> Iterator[Rows]:
@@ -101,13 +102,10 @@ def _parse_irregular(
         elif "".join(cells).strip():
             header = f"the header on line {shape.header_lines}"
             model = header if shape.has_header else "the first row"
-            raise line_error(
-                more.path,
-                line,
-                f"{len(cells):,} cells, but {model} has "
-                f"{named:,}. Quote any cell that holds {shape.separator!r} and remove notes "
-                "among the rows, or settle the layout with --separator or --skip-rows.",
-            )
+            cause = f"{len(cells):,} cells, but {model} has {named:,}. Quote any cell that holds "
+            cause += f"{shape.separator!r} and remove notes among the rows"
+            advice = ", or settle the layout with --separator or --skip-rows."
+            raise line_error(more.path, line, (_NO_TABLE if shape.is_ragged else cause) + advice)
     columns = zip(*records, strict=True) if records else [()] * named
     arrays = [pa.array([cell or None for cell in cells], pa.large_string()) for cells in columns]
     return pa.table(arrays, names=shape.names), np.array(places, np.int64)

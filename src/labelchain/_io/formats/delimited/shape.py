@@ -24,6 +24,7 @@ from labelchain._io.rows import (
 _SEPARATORS = "\t;,|"
 _NO_SEPARATOR = "\x1f"
 _HEAD_CHARACTERS = 2**20
+_FEWEST_RECORDS_TO_JUDGE = 10
 _EXCEL_HINT = re.compile(r'"?sep=([\t -~])"?\s*', re.IGNORECASE)
 
 
@@ -36,6 +37,8 @@ class Shape:
     # The cells of a row, which may differ from the header's by empty ones at the end.
     width: int
     has_header: bool = True
+    # Whether most of the first records have another width.
+    is_ragged: bool = False
 
 
 def find_shape(request: Request) -> Shape:
@@ -54,7 +57,7 @@ def find_shape(request: Request) -> Shape:
         best = max(agreeing, key=agreeing.__getitem__)
         separator = best if agreeing[best] else _NO_SEPARATOR
     records = _records(lines, separator)
-    width, _ = _usual_width(records)
+    width, share = _usual_width(records)
     if dialect.header is False:
         # Without a header there are no titles to skip, so the first row sets the width.
         width = len(records[bool(hint)][0]) if len(records) > bool(hint) else width
@@ -67,7 +70,9 @@ def find_shape(request: Request) -> Shape:
     header, end = records[at]
     named = max((n + 1 for n, cell in enumerate(header) if cell.strip()), default=0)
     width = width if width >= named else len(header)
-    return Shape(separator, column_names(header[:width], path), skipped + end, width)
+    is_ragged = share < 0.5 and len(records) >= _FEWEST_RECORDS_TO_JUDGE
+    names = column_names(header[:width], path)
+    return Shape(separator, names, skipped + end, width, is_ragged=is_ragged)
 
 
 def _as_in_training(request: Request) -> str | None:
@@ -81,7 +86,7 @@ def _as_in_training(request: Request) -> str | None:
 def _head(path: Path, dialect: Dialect) -> tuple[list[str], int]:
     """The first lines from the first that is not blank, and the number of lines before them."""
     head: list[str] = []
-    skipped, size = dialect.skip_rows or 0, 0
+    skipped, size, n_quotes, n_records = dialect.skip_rows or 0, 0, 0, 0
     with open_text(path, dialect.encoding) as (text, _):
         for line in islice(checked_lines(text, path, dialect.encoding), skipped, None):
             if not head and not line.strip():
@@ -89,9 +94,12 @@ def _head(path: Path, dialect: Dialect) -> tuple[list[str], int]:
                 continue
             head.append(line)
             size += len(line)
-            if len(head) >= HEAD_RECORDS and size > _HEAD_CHARACTERS // 16:
+            n_quotes += line.count('"')
+            # A record goes on while a quote is open, but a stray quote never closes.
+            n_records += n_quotes % 2 == 0 or size > 8 * _HEAD_CHARACTERS
+            if n_records >= HEAD_RECORDS and size > _HEAD_CHARACTERS // 16:
                 break
-            if len(head) > 20 and size > _HEAD_CHARACTERS:
+            if n_records > 20 and size > _HEAD_CHARACTERS:
                 break
     if not head:
         after = f" after --skip-rows {dialect.skip_rows}" if dialect.skip_rows else ""
@@ -105,10 +113,11 @@ def _records(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
     return [(cells, reader.line_num) for cells in islice(reader, HEAD_RECORDS)]
 
 
-def _usual_width(records: list[tuple[list[str], int]]) -> tuple[int, int]:
-    """The most common number of cells above one, and how many records have it."""
+def _usual_width(records: list[tuple[list[str], int]]) -> tuple[int, float]:
+    """The most common number of cells above one, and the share of records that have it."""
     widths = Counter(len(cells) for cells, _ in records if len(cells) > 1)
-    return widths.most_common(1)[0] if widths else (1, 0)
+    width, count = widths.most_common(1)[0] if widths else (1, 0)
+    return width, count / max(1, sum(bool(cells) for cells, _ in records))
 
 
 def _is_remark(cells: list[str], width: int) -> bool:
