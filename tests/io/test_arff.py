@@ -128,7 +128,7 @@ def test_row_weights_are_not_dropped_silently(save):
         (HEADER, "no rows"),
         (HEADER.replace("@data", ""), "ends before its @data"),
         ("a,b\n1,2\n", "line 1: .* starts with @relation"),
-        (DENSE.replace("colour", "size").replace(" a ", " 'size (2)' "), "line 4: .* twice"),
+        (DENSE.replace("colour", "'size (2)'").replace(" a ", " size "), "line 4: .* twice"),
         (DENSE.replace("size", "my size"), "line 2: .* not a type"),
         (DENSE.replace("blue}", "blue"), "line 3: .* braces"),
         (DENSE.replace("{red,green,blue}", "string"), "'colour' is a string .* --ignore"),

@@ -264,6 +264,13 @@ def test_a_yes_or_no_for_one_label_a_row(table, suffix, options):
     assert_array_equal(data.Y, [[0, 1], [0, NAN], [NAN, NAN], [0, NAN]])
 
 
+def test_answers_with_capitals_and_spaces(save):
+    data = read(
+        save("t.csv", "Text, LABEL, Answer\nhen, a, Accept\nhen, b, reject\n"), tags="label"
+    )
+    assert (data.feature_names, data.Y.tolist()) == (["Text"], [[1, 0]])
+
+
 def test_answers_as_given_labels_and_in_a_file_for_each_label(table):
     data = read_dataset(path := table(QUESTIONS[:2], "jsonl"), tags="label")
     assert_array_equal(

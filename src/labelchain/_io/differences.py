@@ -11,10 +11,8 @@ from labelchain._io.rows import Rows
 
 def warn_of_unseen_categories(column: str, values: list[str]) -> None:
     """A misspelt category would otherwise pass for an empty cell."""
-    warn(
-        f"Column {shown(column)} has categories that training did not, such as "
-        f"{listed(values, 3)}. They count as empty."
-    )
+    found = f"Column {shown(column)} has categories that training did not"
+    warn(f"{found}, such as {listed(values, 3)}. They count as empty.")
 
 
 class Differences:

@@ -130,7 +130,7 @@ class Matcher:
             self.id_column = spelled if spelled in names else None
         used = dict.fromkeys([*self.features, *self.label_columns.values(), *self.tags_columns])
         refuse_unchosen_repeats(names, used, self.path)
-        verdicts = [name for name in VERDICT_COLUMNS if self.labels and name in names]
+        verdicts = [name for name in names if self.labels and name.lower() in VERDICT_COLUMNS]
         return list(dict.fromkeys([*used, *self.kept, *verdicts, *filter(None, [self.id_column])]))
 
     def warn_of_unused_map(self) -> None:

@@ -208,10 +208,8 @@ def _warn_of_no_header(rows: Rows, stated: StatedLabels) -> None:
     if column := stated.style.get("tags_column"):
         values[column] = set(stated.names)
     if both := [name for name, cells in values.items() if name.isdecimal() and name in cells]:
-        warn(
-            f"{rows.path}: {listed(both)} is a column's name and one of its values. "
-            "If the first row is data, use --no-header."
-        )
+        found = f"{listed(both)} is a column's name and one of its values"
+        warn(f"{rows.path}: {found}. If the first row is data, use --no-header.")
 
 
 def feature_notes(X: pd.DataFrame, schema: Schema) -> dict[str, str]:

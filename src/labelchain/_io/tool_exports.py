@@ -22,37 +22,45 @@ _LABEL_STUDIO_MARKS = {"annotation_id", "annotator", "lead_time"}
 _LABEL_STUDIO = _LABEL_STUDIO_MARKS | {"id", "agreement", "created_at", "updated_at"}
 
 
+def _found(rows: Rows, *names: str) -> list[str]:
+    """The columns that were read under these names, in any letter case."""
+    return [own for name in names for own in rows.table.column_names if own.lower() == name]
+
+
 def _says(rows: Rows, name: str, pattern: str) -> np.ndarray:
-    if name not in rows.table.column_names or not is_string(rows[name]):
-        return np.zeros(len(rows), bool)
-    return matches(rows[name], pattern)
+    own = [own for own in _found(rows, name) if is_string(rows[own])]
+    return matches(rows[own[0]], rf"\s*(?:{pattern})\s*") if own else np.zeros(len(rows), bool)
 
 
 def _is_label_studio(rows: Rows) -> bool:
-    return "annotation_id" in rows.names and len(_LABEL_STUDIO_MARKS & {*rows.names}) > 1
+    marks = _LABEL_STUDIO_MARKS & {*map(str.lower, rows.names)}
+    return "annotation_id" in marks and len(marks) > 1
 
 
 def _has_answers(rows: Rows, taken: Collection[str]) -> bool:
     """Whether `answer` is Prodigy's verdict, and not among the columns `taken` as data."""
-    answered = _says(rows, "answer", "accept|reject|ignore")
-    if "answer" in taken or not answered.any():
+    answered, named = _says(rows, "answer", "accept|reject|ignore"), {*map(str.lower, taken)}
+    if "answer" in named or not answered.any():
         return False
-    is_all = answered.sum() + rows["answer"].null_count == len(rows)
-    return bool(_PRODIGY_MARKS & {*rows.names} or (is_all and {"label", "accept"} & {*taken}))
+    is_all = (answered | rows.is_blank(_found(rows, "answer")[0])).all()
+    is_marked = _PRODIGY_MARKS & {*map(str.lower, rows.names)}
+    return bool(is_marked or (is_all and {"label", "accept"} & named))
 
 
-def added_columns(rows: Rows, taken: Collection[str]) -> set[str]:
+def added_columns(rows: Rows, taken: Collection[str]) -> list[str]:
     """The columns that describe the labelling, and that new rows will lack."""
-    if len(_PRODIGY_MARKS & {*rows.names}) > 1 or _has_answers(rows, taken):
-        return _PRODIGY
-    return _LABEL_STUDIO if _is_label_studio(rows) else set()
+    if len(_found(rows, *_PRODIGY_MARKS)) > 1 or _has_answers(rows, taken):
+        return _found(rows, *_PRODIGY)
+    return _found(rows, *_LABEL_STUDIO) if _is_label_studio(rows) else []
 
 
 def asked_about(rows: Rows, tags: list[str], taken: Collection[str]) -> str | None:
     """If each row is a yes or no for one label, the column that tells of which item."""
-    if tags != ["label"] or not _has_answers(rows, taken) or pa.types.is_nested(rows["label"].type):
+    is_question = tags and tags == _found(rows, "label") and _has_answers(rows, taken)
+    if not is_question or pa.types.is_nested(rows[tags[0]].type):
         return None
-    return next((n for n in ("text", "_input_hash") if n in rows.table.column_names), None)
+    keys = _found(rows, "text", "_input_hash")
+    return next((name for name in keys if not rows.is_blank(name).any()), None)
 
 
 def as_answered(
@@ -60,22 +68,18 @@ def as_answered(
 ) -> tuple[Rows, LabelMap | None]:
     """Mark the rows that have no answer, and write a yes or no as `{"label": 1}`."""
     if not _has_answers(rows, taken):
-        is_known = _is_label_studio(rows) and "annotation_id" in rows.table.column_names
-        skipped = rows.is_blank("annotation_id") if is_known else np.zeros(len(rows), bool)
-        return replace(rows, skipped=rows.places[skipped]), label_map
+        if _is_label_studio(rows) and (ids := _found(rows, "annotation_id")):
+            rows = replace(rows, skipped=rows.places[rows.is_blank(ids[0])])
+        return rows, label_map
     accepted = _says(rows, "answer", "accept")
     if (item := asked_about(rows, tags, taken)) is None:
         return replace(rows, skipped=rows.places[~accepted]), label_map
-    answered = (accepted | _says(rows, "answer", "reject")) & ~rows.is_blank("label")
-    labels = rows.strings("label").to_pylist()
-    keys = [np.array(cells, object) for cells in (rows.strings(item).to_pylist(), labels)]
-    votes = pd.Series(np.where(accepted, 1, -1) * answered)
-    leads = votes.groupby(keys, dropna=False).transform("sum")
-    cells = [
-        json.dumps({label: int(lead > 0) if lead else "?"})
-        for label, lead in zip(labels, leads, strict=True)
-    ]
-    rows = replace(rows.with_column("label", pa.array(cells)), skipped=rows.places[~answered])
+    answered = (accepted | _says(rows, "answer", "reject")) & ~rows.is_blank(tags[0])
+    items, labels = (rows.strings(name).to_numpy(False) for name in (item, tags[0]))
+    votes = pd.Series(np.where(accepted, 1, -1) * answered).groupby([items, labels], dropna=False)
+    leads = zip(labels, votes.transform("sum"), strict=True)
+    cells = [json.dumps({label: int(lead > 0) if lead else "?"}) for label, lead in leads]
+    rows = replace(rows.with_column(tags[0], pa.array(cells)), skipped=rows.places[~answered])
     return rows, label_map if label_map and BLANK in label_map else LabelMap({BLANK: None})
 
 
@@ -85,6 +89,6 @@ def plain_rows(rows: Rows) -> Rows:
     is_task = "data" in names and "annotations" in names and "text" not in names
     if is_task and "from_name" in str(rows["annotations"][:100].to_pylist()):
         raise InputError(f"{rows.path} is Label Studio's full JSON. Export CSV or JSON-MIN.")
-    ids = _says(rows, "".join(names[:1]), r'\{\s*["\']ImportId["\']\s*:.*')
-    extra = ids | np.append(ids[1:], False) | _says(rows, "ResponseId", "Response ID")
+    ids = _says(rows, "".join(names[:1]).lower(), r'\{\s*["\']ImportId["\']\s*:.*')
+    extra = ids | np.append(ids[1:], False) | _says(rows, "responseid", "Response ID")
     return rows.take(np.flatnonzero(~extra)) if extra.any() else rows

@@ -79,8 +79,7 @@ def warn_of_case(names: Iterable[str], what: str, path: Path) -> None:
     for name in names:
         spellings[name.casefold()].append(name)
     if alike := [name for same in spellings.values() if len(same) > 1 for name in same]:
-        message = f"{path}: {what} that differ only in case are separate labels: {listed(alike)}."
-        warn(message)
+        warn(f"{path}: {what} that differ only in case are separate labels: {listed(alike)}.")
 
 
 def check_blank_for_no(

@@ -22,8 +22,7 @@ def tag_matrix(
     blank = np.logical_and.reduce([tags.codes < 0 for tags in read.values()])
     if not items and meaning is not None and (column := continued_by(rows, blank, read)):
         found = "rows with no tags seem to continue the row above, and count as items of their own"
-        remedy = f"To merge them, train with --id {shown(column)}."
-        warn(f"{rows.path}: {found}. {remedy}")
+        warn(f"{rows.path}: {found}. To merge them, train with --id {shown(column)}.")
     elif meaning == 1:
         _warn_of_gaps(rows, read, np.bincount(items.codes, ~blank) == 0 if items else blank)
     Y, *others = (tags.matrix(rows, names, _UNSAID) for tags in read.values())
