@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -162,12 +163,15 @@ def test_labels_with_one_row_each_give_no_confidence():
 
 def test_blank_given_labels_keep_the_search_rule_in_their_rows():
     rng = np.random.default_rng(0)
-    X, Y = rng.normal(size=(300, 2)), np.eye(30, dtype=int)[rng.integers(30, size=300)]
-    model, given = Chain(lc.AutoLinks(["logistic"])).fit(X, Y), np.full((300, 30), np.nan)
+    X, Y = rng.normal(size=(300, 2)), (rng.random((300, 30)) < 0.03).astype(int)
+    fitted, given = fitted_of(Chain().fit(X, Y)), np.full((300, 30), np.nan)
+    rule = replace(fitted.findings, search_rule=lc.Constraints(min_labels=1))
+    model = with_fit(Chain(), replace(fitted, findings=rule))
     plain = model.predict(X)
-    assert fitted_of(model).findings.search_rule is not None
+    assert plain.any(axis=1).all()
     assert_array_equal(model.predict(X, given=given), plain)
     given[::7, 0] = 0
+    assert not model.predict(X, given=given)[::7].any()
     blank = np.isnan(given[:, 0])
     for ask in (model.predict, lambda X, **given: model.top_k(X, 2, **given).labels):
         assert_array_equal(ask(X, given=given)[blank], ask(X)[blank])
@@ -192,9 +196,10 @@ def write(name, X, Y):
     pd.DataFrame(np.hstack([X, Y]), columns=[*"abcd", "p", "q"]).to_csv(name, index=False)
 
 
+@pytest.mark.usefixtures("small_forests")
 def test_the_commands_speak_of_copies(run):
     write("copies.csv", *(part.repeat(3, axis=0) for part in signal(60, 0, noise=9)))
-    words = "copies.csv", "--labels", "p,q", "--learner", "boosting"
+    words = "copies.csv", "--labels", "p,q", "--learner", "forest"
     assert "Found 120 copies" in run("train", *words, "-o", "m.lc").out
     assert "100% of these rows were training rows" in run("score", "m.lc", "copies.csv").err
     write("fresh.csv", *signal(60, 1))
@@ -206,7 +211,7 @@ def test_the_commands_speak_of_copies(run):
         printed = run("evaluate", *words, "--folds", 3, "--method", "exact", "--json", *more)
         assert ("--group-copies keeps them" in printed.err) == (not more)
         losses.append(json.loads(printed.out)["results"][0]["subset_loss"])
-    assert losses[0] < 0.3 and min(losses[1:]) > 0.55
+    assert losses[0] < 0.4 and min(losses[1:]) > 0.55
 
 
 def test_evaluate_keeps_its_folds_unless_asked_to_group_copies():

@@ -15,7 +15,7 @@ from labelchain._estimators.predictor import fitted_of
 
 Chain = lc.ProbabilisticClassifierChain
 FIXED = lc.LogisticLinks(10.0)
-ODD_TEXTS = ["", "  ", "???", "zqx vvk", "水管漏水了", "Водопровод протекает с прошлой недели"]
+ODD_TEXTS = ["", "  ", "???", "zqx vvk", "水管漏水了", "Водопровод протекает две недели"]
 
 
 def notes(n, seed):

@@ -18,10 +18,15 @@ from labelchain._base.types import (
     TableLike,
     is_sparse,
 )
-from labelchain._features.characters import CharacterGrams, unit_rows
+from labelchain._features.characters import (
+    OPEN_BELOW_ROWS,
+    CharacterGrams,
+    from_entries,
+    unit_entries,
+)
 from labelchain._features.coercion import as_numbers, as_rows, is_ready
 from labelchain._features.embedding import Embedding
-from labelchain._features.table import TableFeatures, plain_numbers, record_features
+from labelchain._features.table import TableFeatures, fit_table, plain_numbers, record_features
 from labelchain._io.columns.features import TEXT_COLUMNS
 
 # Wide data with fewer nonzero cells than this is read as counts of words.
@@ -130,6 +135,8 @@ class WeightedCounts(View):
     used: np.ndarray
     unit: np.ndarray
     idf: np.ndarray
+    # What an entry in an unused column adds to a row's length.
+    unknown: float = 0.0
 
     def __post_init__(self) -> None:
         shaped = self.used.ndim == 1 and self.used.shape == self.unit.shape == self.idf.shape
@@ -144,17 +151,19 @@ class WeightedCounts(View):
         unit = np.exp(
             np.bincount(places[:-1], np.log(np.abs(values)), len(used)) / np.maximum(counts, 1)
         )
-        return cls(used, unit, np.log((X.shape[0] + 1) / (counts + 1)) + 1)
+        idf = np.log((X.shape[0] + 1) / (counts + 1)) + 1
+        # It counts as a usual value in a column that one row has.
+        return cls(used, unit, idf, float(np.log(2) * (np.log((X.shape[0] + 1) / 2) + 1)))
 
     def transform(self, X: Table, n_threads: int = 1) -> sparse.csr_array:
         rows, columns, values = _entries(X)
         places = np.minimum(np.searchsorted(self.used, columns), len(self.used) - 1)
         known = self.used[places] == columns
-        places, values = places[known], values[known]
         values = (
             np.copysign(np.log1p(np.abs(values) / self.unit[places]), values) * self.idf[places]
         )
-        return unit_rows(rows[known], places, values, (X.shape[0], len(self.used)))
+        entries = unit_entries(rows, places, np.where(known, values, self.unknown), known)
+        return from_entries(*entries, shape=(X.shape[0], len(self.used)))
 
 
 @stored_as("table_view")
@@ -235,7 +244,8 @@ def fit_main_view(X: Table) -> View:
         numeric = [at for at, kind in enumerate(X.dtypes) if pd.api.types.is_numeric_dtype(kind)]
         numbers = table_numbers(X, numeric)
         if len(numeric) < X.shape[1]:
-            others = TableFeatures().fit(X.iloc[:, np.delete(np.arange(X.shape[1]), numeric)])
+            rest = X.iloc[:, np.delete(np.arange(X.shape[1]), numeric)]
+            others = fit_table(rest, open_vocabulary=len(X) < OPEN_BELOW_ROWS)
             scaled = ScaledNumbers.fit(numbers) if numeric else None
             return TableView(numeric, scaled, others, [str(X.columns[at]) for at in numeric])
         X = numbers
