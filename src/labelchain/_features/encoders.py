@@ -1,7 +1,6 @@
 """Turning one column of categories, text or vectors into features."""
 
 import math
-import re
 import unicodedata
 from array import array
 from bisect import bisect_left
@@ -19,22 +18,16 @@ from sklearn.feature_extraction.text import TfidfVectorizer, strip_accents_unico
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import shown
-from labelchain._base.state import stored_names, stored_vector
+from labelchain._base.state import damaged, stored_names, stored_vector
 from labelchain._base.types import State
 from labelchain._features.numbers import NumberFeatures
+from labelchain._features.words import WORD_RULES
 from labelchain._io.columns.features import category_name
 from labelchain._io.columns.vectors import read_vectors
 from labelchain._io.rows import Rows
 
 MAX_TERMS = 100_000
-_UNSPACED = "\u3040-\u30ff\u4e00-\u9fff"
-_LETTER = rf"(?:[^\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])"
-# Saved models rely on these settings. A word's first seven letters stand for it, which joins
-# its inflections in any language; Chinese and Japanese count character by character.
-_TFIDF = {
-    "token_pattern": rf"[{_UNSPACED}]|(?<!{_LETTER}){_LETTER}{{2,7}}",
-    "strip_accents": "unicode",
-}
+_LATEST_RULE = max(WORD_RULES)
 # The places of one cell's features, rising, and their values.
 Entries = tuple[list[int], list[float]]
 
@@ -80,23 +73,38 @@ class OneHot:
 
 
 class Tfidf:
-    """TF-IDF weights of the words of a text, with rows of length 1."""
+    """TF-IDF weights of the words of a text, with rows of length 1.
 
-    def __init__(self, terms: list[str], idf: np.ndarray) -> None:
-        self.terms, self.idf = terms, idf
-        self._split = re.compile(_TFIDF["token_pattern"]).findall
+    If the vocabulary `is_open`, every training word is kept, and an unknown word adds to a row's
+    length as the rarest does. `docs/auto.md` says why.
+    """
+
+    def __init__(
+        self,
+        terms: list[str],
+        idf: np.ndarray,
+        word_rule: int = _LATEST_RULE,
+        is_open: bool = False,
+    ) -> None:
+        self.terms, self.idf, self.word_rule, self.is_open = terms, idf, word_rule, is_open
+        self._split, self._unknown = WORD_RULES[word_rule], is_open * float(idf.max(initial=0)) ** 2
         self._position, self._weights = {term: at for at, term in enumerate(terms)}, idf.tolist()
 
     @classmethod
-    def fit(cls, column: pd.Series) -> "Tfidf":
+    def fit(cls, column: pd.Series, is_open: bool = False) -> "Tfidf":
         # Rare words are noise in a large table, and nearly all there is in a small one.
-        rarest = int(np.searchsorted([0, 200, 500], column.count(), "right"))
-        vectorizer = TfidfVectorizer(min_df=rarest, max_features=MAX_TERMS, **_TFIDF)
+        rarest = 1 if is_open else int(np.searchsorted([0, 200, 500], column.count(), "right"))
+        words = {
+            "tokenizer": WORD_RULES[_LATEST_RULE],
+            "token_pattern": None,
+            "strip_accents": "unicode",
+        }
+        vectorizer = TfidfVectorizer(**words, min_df=rarest, max_features=MAX_TERMS)
         try:
             vectorizer.fit(_documents(column))
         except ValueError:  # No word is left.
             return cls([], np.zeros(0))
-        return cls(vectorizer.get_feature_names_out().tolist(), vectorizer.idf_)
+        return cls(vectorizer.get_feature_names_out().tolist(), vectorizer.idf_, is_open=is_open)
 
     def transform(self, column: pd.Series) -> sparse.csr_matrix:
         return as_matrix(map(self.entries, _documents(column)), len(self.terms))
@@ -111,16 +119,26 @@ class Tfidf:
             for place, count in Counter(found).items():
                 if count > 1:
                     weights[bisect_left(places, place)] *= 1 + math.log(count)
-        length = math.sqrt(sum(map(mul, weights, weights))) or 1.0
+        unknown = self._unknown * (len(words) - len(found))
+        length = math.sqrt(sum(map(mul, weights, weights)) + unknown) or 1.0
         return places, [weight / length for weight in weights]
 
     def to_state(self) -> State:
-        return {"terms": self.terms, "idf": self.idf}
+        return {
+            "terms": self.terms,
+            "idf": self.idf,
+            "word_rule": self.word_rule,
+            "is_open": self.is_open,
+        }
 
     @classmethod
     def from_state(cls, state: State) -> "Tfidf":
         terms = stored_names(state, "terms")
-        return cls(terms, stored_vector(state, "idf", len(terms)))
+        if type(rule := state.get("word_rule", 1)) is not int or rule not in WORD_RULES:
+            raise damaged("word_rule")
+        return cls(
+            terms, stored_vector(state, "idf", len(terms)), rule, state.get("is_open") is True
+        )
 
 
 class Vectors:

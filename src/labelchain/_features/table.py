@@ -75,13 +75,22 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         -------
         self
         """
+        return self._fit(X, open_vocabulary=False)
+
+    def _fit(self, X: pd.DataFrame, open_vocabulary: bool) -> Self:
         X = _with_names(X)
         if X.empty:
             raise InputError("TableFeatures needs at least one row and one column.")
         kinds = {name: column_kind(X, place) for place, name in enumerate(X.columns)}
         numeric = [name for name, kind in kinds.items() if kind == "numeric"]
         numbers = NumberFeatures(scale=True).fit(_numbers(X, numeric)) if numeric else None
-        encoders = {n: _ENCODERS[kind].fit(X[n]) for n, kind in kinds.items() if kind != "numeric"}
+        encoders = {
+            name: Tfidf.fit(X[name], open_vocabulary)
+            if kind == "text"
+            else _ENCODERS[kind].fit(X[name])
+            for name, kind in kinds.items()
+            if kind != "numeric"
+        }
         return self._assemble(kinds, numbers, encoders)
 
     def _assemble(
@@ -201,6 +210,10 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
+
+
+def fit_table(X: pd.DataFrame, *, open_vocabulary: bool) -> TableFeatures:
+    return TableFeatures()._fit(X, open_vocabulary)
 
 
 def plain_numbers(records: Records, names: Sequence[str]) -> list[list[float]] | None:
