@@ -6,11 +6,13 @@ import warnings
 from benchmarks import (
     auto,
     exhaustive,
+    floors,
     prediction,
     processes,
     promises,
     release,
     scaling,
+    scores,
     service,
     solvers,
     targets,
@@ -57,6 +59,8 @@ ALL = SPEED | {
     "coverage": promises.coverage,
     "confidence": promises.confidence,
     "thresholds": promises.thresholds,
+    "floors": floors.floors,
+    "scores": scores.scores,
 }
 
 

@@ -21,6 +21,11 @@ def goemotions(part: str) -> tuple[pd.DataFrame, np.ndarray]:
     return data.X, data.Y
 
 
+def goemotions_scores(part: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    table = pd.read_csv(folder("goemotions") / f"scores-{part}.csv.gz")
+    return table.filter(regex="^logit_"), table.filter(regex="^y_")
+
+
 def hoc(part: str) -> tuple[pd.DataFrame, np.ndarray]:
     data = lc.read_dataset(folder("hoc") / f"{part}.tsv", tags="labels", ignore="pmid")
     return data.X, data.Y

@@ -76,6 +76,11 @@ def fit_plan(
     learning = honest if _learns_in_units(plan, survey) else data
     fitted, held_out = _fit_links(plan, learning, reader, hierarchy, None)
     findings = replace(fitted.findings, typical_row=typical_row(data.X), memory=survey.memory)
+    if survey.n_ties and groups is None:
+        findings.notes["equal rows"] = (
+            f"{survey.n_ties:,} rows repeat another's scores, which rounding can explain, so each "
+            "counts in a promise. If some are copies of one item, name the items with --group."
+        )
     if held_out or cross_fit:
         if held_out and learning is honest:
             parts = [_learners_part(fitted, settings, data, survey, one) for one in held_out]

@@ -85,7 +85,7 @@ def learn_from(
     # Inner searches that stop short are part of the method, and no answer to the user.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         report_progress("Learning from out-of-fold answers", 0)
-        rule = _best_rule(parts) if choose_rule else None
+        rule = _best_rule(parts, findings) if choose_rule else None
         findings = replace(findings, search_rule=rule, thresholds=_thresholds(parts))
         findings = replace(findings, floors=_certified(rule, parts, whole))
         if not (calibrate and any(_complete(part.Y).any() for part in parts)):
@@ -217,20 +217,25 @@ def _thresholds(parts: Sequence[Part]) -> dict[str, np.ndarray]:
     return {loss.name: loss.learn_thresholds(Y, marginals, weight) for loss in losses}
 
 
-def _best_rule(parts: Sequence[Part]) -> Constraints | None:
+def _best_rule(parts: Sequence[Part], findings: Findings) -> Constraints | None:
     """Choose among any set, no empty set and seen sets by subset loss; the earlier wins a tie."""
     rules = [None, Constraints(min_labels=1), Constraints(seen_only=True)]
     if any(not len(part.query.fitted.mixture.seen) for part in parts):
         rules.pop()
+    if findings.memory and findings.memory.roles.are_scores and _joined(parts)[0].any(axis=1).all():
+        # Scores often come with too few rows to show the worth of a rule that every row obeys.
+        rules.pop(0)
     wrong, strategy = np.zeros(len(rules)), Exact(_RULE_NODES)
     for query, Y, weight, _ in parts:
         modes = queries.modes(query.under(None), strategy)
         is_new = ~_among(modes, query.fitted.mixture.seen)
-        excluded = [np.zeros(len(modes), bool), ~modes.any(axis=1), is_new]
         for number, rule in enumerate(rules):
-            labels = modes.copy()
+            labels, excluded = (
+                modes.copy(),
+                is_new if rule and rule.seen_only else ~modes.any(axis=1),
+            )
             # A rule changes only the answers that it rules out.
-            if (rows := np.flatnonzero(excluded[number])).size:
+            if rule and (rows := np.flatnonzero(excluded)).size:
                 labels[rows] = queries.modes(query.take(rows).under(rule), strategy)
             wrong[number] += weight @ (labels == 1 - Y).any(axis=1)
     return rules[int(wrong.argmin())]

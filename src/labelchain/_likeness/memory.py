@@ -60,6 +60,8 @@ class Survey(NamedTuple):
     repeated: float
     # Whether the distinct rows seem to be all the cases there are, and so best learned by heart.
     are_cases: bool
+    # Rows whose scores equal an earlier row's, and that are not taken for its copies.
+    n_ties: int
 
     @property
     def n_units(self) -> int:
@@ -79,7 +81,9 @@ class Survey(NamedTuple):
         is_few = units.max() < _FEW_CASES and len(codes) >= _ROWS_A_CASE * len(distinct)
         is_few |= units.max() + 1 < N_FOLDS
         repeated = min(len(codes) - len(distinct), n_copies) / len(codes)
-        return cls(memory, units, familiar, repeated, n_copies > 0 and (fill_the_space or is_few))
+        are_cases = n_copies > 0 and (fill_the_space or is_few)
+        n_ties = len(codes) - len(distinct) - n_copies if cells.are_scores else 0
+        return cls(memory, units, familiar, repeated, are_cases, n_ties)
 
 
 def units_of(X: Table, groups: np.ndarray | None = None, roles: Roles | None = None) -> np.ndarray:

@@ -39,11 +39,17 @@ def held_out_folds(task: FoldTask) -> range:
 
 
 def fit_heads(
-    z: np.ndarray, Y: np.ndarray, task: FoldTask, ancestors: sparse.csr_array | None, chained: bool
+    z: np.ndarray,
+    Y: np.ndarray,
+    task: FoldTask,
+    ancestors: sparse.csr_array | None,
+    chained: bool,
+    least_gain: float = 0.0,
 ) -> list[HeadFit]:
     """Return a fit without each of `held_out_folds`, then one on all rows. All is in chain order.
 
-    The links learn `task.Y`, and later links see `Y`.
+    The links learn `task.Y`, and later links see `Y`. A weaker penalty must lower the held-out
+    loss by `least_gain` nats.
     """
     n_labels, proba = task.n_labels, marginals(z, ancestors)
     floor = sparse_floor(proba, Y)
@@ -66,7 +72,7 @@ def fit_heads(
         ones, columns = np.ones(n_features), np.arange(n_features)
         design = Design(dense, scattered, ones, 0 * ones, columns, n_features)
         group = LaneGroup(design, task.Y, task.weight, first, chained=True)
-        for fitted, table in zip(weights, _tuned(group, task), strict=True):
+        for fitted, table in zip(weights, _tuned(group, task, least_gain), strict=True):
             fitted[: len(table) - 2 * width - 1, links] = table[2 * width : -1, :width]
             fitted[-2, links], fitted[-1, links] = (
                 table[width:].diagonal()[:width],
@@ -108,12 +114,13 @@ def _fit_shared(
     return pooled, offset
 
 
-def _tuned(group: LaneGroup, task: FoldTask) -> list[np.ndarray]:
+def _tuned(group: LaneGroup, task: FoldTask, least_gain: float) -> list[np.ndarray]:
     """Raise C while the held-out loss falls. Return the folds' weights, then those on all rows."""
     folds = [_Ridge(group, task.without(number)) for number in held_out_folds(task)]
     tests = [task.within(number) for number in held_out_folds(task)]
     posed = [group.pose(rows)[0] for rows in tests]
     best, lowest = (_GRID[0], [fold.weights for fold in folds]), np.inf
+    last = np.inf
     for C in _GRID:
         loss = 0.0
         for fold, rows, test in zip(folds, tests, posed, strict=True):
@@ -121,9 +128,10 @@ def _tuned(group: LaneGroup, task: FoldTask) -> list[np.ndarray]:
             multiply(test, fold.solve(C), logits)
             truth = task.Y[rows, group.links]
             loss += log_loss(logits[: len(rows), : group.n_links], truth, task.weight[rows])
-        if not loss < lowest:
+        if not loss < last:
             break
-        best, lowest = (C, [fold.weights.copy() for fold in folds]), loss
+        if (last := loss) < lowest - least_gain:
+            best, lowest = (C, [fold.weights.copy() for fold in folds]), loss
     final = _Ridge(group, np.arange(len(task.Y)))
     final.weights[:] = np.mean(best[1], axis=0)
     return [*best[1], final.solve(best[0])]

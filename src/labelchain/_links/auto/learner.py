@@ -93,6 +93,7 @@ class HeadLearner:
     """Fits a chain in each order on one logit a label."""
 
     holds_out: ClassVar[bool] = True
+    least_gain: ClassVar[float] = 0.0
 
     def chains_on(
         self,
@@ -118,7 +119,9 @@ class HeadLearner:
         """With logits for X, return links without each of `held_out_folds`, then on all rows."""
         ancestors = _ancestors(data.parents, order) if data.parents else None
         task = replace(task, Y=task.Y[:, order])
-        fits = fit_heads(data.X[:, order], data.Y[:, order], task, ancestors, chained)
+        fits = fit_heads(
+            data.X[:, order], data.Y[:, order], task, ancestors, chained, self.least_gain
+        )
         return [StackedLinks(GivenLogits(), fit.coupling, order, fit.head) for fit in fits]
 
     def reading(self, links: Any, stack: Scorer) -> Links:

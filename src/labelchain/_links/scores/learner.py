@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import ClassVar, NoReturn
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -47,6 +47,8 @@ class ScoreLinks(BaseEstimator):
 @dataclass(frozen=True)
 class ScoreLearner(HeadLearner):
     estimator: ScoreLinks
+    # The scores are good as they come and the rows often few, so chance must not free the head.
+    least_gain: ClassVar[float] = 8.0
 
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         return as_scores(X)
