@@ -46,7 +46,16 @@ def test_each_combination_works_or_is_refused_before_training(run, monkeypatch, 
     seen, train = write_rows(kind), f"train rows.csv {KINDS[kind]} --learner {learner} -o m.lc"
     combinations = list(itertools.product(LOSSES, RULES))
     if kind == "targets":
-        working = [] if "--chains" in learner else [("subset", ""), ("hamming", "")]
+        working = (
+            []
+            if "--chains" in learner
+            else [
+                ("subset", ""),
+                ("hamming", ""),
+                ("subset", "--seen-only"),
+                ("hamming", "--seen-only"),
+            ]
+        )
         with monkeypatch.context() as patch:
             patch.setattr(fitting, "_fit_links", lambda *_: pytest.fail("Training began."))
             for loss, rules in sorted(set(combinations) - set(working))[::3]:

@@ -34,6 +34,9 @@ BUILT_IN = {
     "forest": (Chain(TreeClassifier("forest"), inference="mc:3"), X),
     "auto": (Chain(lc.AutoLinks(), hierarchy={1: 0}, loss="macro-f1"), X),
     "auto on a table": (Chain(lc.AutoLinks(["characters", "relevance"])), TEXTS),
+    "scores": (Chain(lc.ScoreLinks(), loss=lc.Costs({0: 5}, {"y1": 2})), X[:, :4]),
+    "floors": (Chain(lc.LogisticLinks(1.0), floors=lc.Floors({"y0": 0.6}, {1: 0.3})), X),
+    "seen targets": (lc.MultiTargetChain(constraints=lc.Constraints(seen_only=True)), X),
     "targets": (lc.MultiTargetChain(order=[2, 0, 3, 1]), X),
     "auto targets": (lc.MultiTargetChain(lc.AutoLinks(["forest"])), X),
 }
@@ -200,7 +203,7 @@ def test_changed_documents_load_or_fail_cleanly(tmp_path, name, n_mutations=120)
     assert refused > n_mutations / 2
 
 
-@pytest.mark.parametrize("name", ["auto", "auto on a table", "targets", "auto targets"])
+@pytest.mark.parametrize("name", ["auto", "auto on a table", "scores", "targets", "auto targets"])
 def test_changed_arrays_load_or_fail_cleanly(tmp_path, name, n_mutations=150):
     """Under `make test-bounds`, a kernel that reads outside an array raises an IndexError."""
     model, features = BUILT_IN[name]

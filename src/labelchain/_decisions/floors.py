@@ -54,7 +54,7 @@ class Floors:
 class CertifiedFloors:
     """Thresholds that keep the `floors`, on marginals under `constraints`; NaN for other labels.
 
-    `search_rule` is the one that training chose, unless it could clash with the floors.
+    `search_rule` is the one that training chose, or a weaker one if that could clash with them.
     """
 
     floors: Floors

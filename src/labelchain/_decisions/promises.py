@@ -63,7 +63,7 @@ def recall_threshold(marginals: np.ndarray, recall: float) -> float:
     """Return the highest threshold that is shown to have the recall, or -inf.
 
     `marginals` are those of rows that have the label. The k-th lowest gives too little recall
-    only if under k rows fell in the lowest `1 - recall` of their distribution (Wilks, 1941).
+    only if under k rows fell in the lowest `1 - recall` of their distribution.
     """
     n_rows = len(marginals)
     k = np.count_nonzero(bdtr(np.arange(n_rows), n_rows, 1 - recall) <= RISK)

@@ -62,20 +62,18 @@ class _Label:
 
     def threshold(self, recall: float, precision: float) -> float:
         """A floor of 0 is none. Under both, precision sets the threshold: recall only gains."""
-        highest = self._for_recall(recall) if recall else math.inf
-        if highest < 0:
-            needed = math.ceil(math.log(RISK) / math.log(recall))
-            most = _most(recall, lambda lower: self._for_recall(lower) >= 0)
-            raise self._refusal(f"a recall of {recall:g}", most, f" That takes {needed:,} rows.")
-        if not precision:
-            return highest
-        if (lowest := self._for_precision(precision)) == math.inf:
+        lowest = self._for_precision(precision) if precision else 0.0
+        if lowest == math.inf:
             most = _most(precision, lambda lower: self._for_precision(lower) < math.inf)
-            raise self._refusal(f"a precision of {precision:g}", most)
-        if lowest > highest:
+            raise self._refusal("precision", f"{precision:g}", most)
+        highest = self._for_recall(recall) if recall else math.inf
+        if highest < lowest:
             most = _most(recall, lambda lower: self._for_recall(lower) >= lowest)
-            raise self._refusal(f"a recall of {recall:g} at a precision of {precision:g}", most)
-        return lowest
+            needed = math.ceil(math.log(RISK) / math.log(recall))
+            beside = f" at a precision of {precision:g}" * bool(precision)
+            more = f" That takes {needed:,} such rows." * (highest < 0)
+            raise self._refusal("recall", f"{recall:g}{beside}", most, more)
+        return lowest if precision else highest
 
     def _for_recall(self, recall: float) -> float:
         return min(recall_threshold(proba, recall) for proba in self._positives)
@@ -83,12 +81,11 @@ class _Label:
     def _for_precision(self, precision: float) -> float:
         return max(precision_threshold(*known, precision) for known in self._known)
 
-    def _refusal(self, floor: str, most: float, more: str = "") -> InputError:
-        figure = " ".join(floor.split()[:2])
+    def _refusal(self, figure: str, floor: str, most: float, more: str = "") -> InputError:
         return InputError(
             f"{len(self._positives[0]):,} independent held-out rows have {self._name!r}, and they "
-            f"cannot show {floor} with {1 - RISK:.0%} confidence.{more} "
-            + (f"They can support {figure} of {most:g}." if most else "They can support none.")
+            f"cannot show a {figure} of {floor} with {1 - RISK:.0%} confidence.{more} "
+            + (f"They can support a {figure} of {most:g}." if most else "They can support none.")
         )
 
 

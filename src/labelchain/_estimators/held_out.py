@@ -121,15 +121,17 @@ def _certified(rule: Constraints | None, *trials: Sequence[Part]) -> CertifiedFl
     settings, names = trials[0][0].query.settings, trials[0][0].query.fitted.label_names
     if (floors := settings.floors) is None:
         return None
+    rules, columns = [rule], floored_columns(floors, names)
+    if rule and _joined(trials[0])[0].any(axis=1).all():
+        rules.append(Constraints(min_labels=1))
     for fitted in dict.fromkeys(part.query.fitted for parts in trials for part in parts):
         refuse_conflict(floors, names, fitted.under(settings.rules).allowed_sets)
-        if ruled_out(fitted.under(rule).allowed_sets, floored_columns(floors, names)) is not None:
-            rule = None
+        rules = [one for one in rules if ruled_out(fitted.under(one).allowed_sets, columns) is None]
     tried = [
         Trial(_marginals(parts), _joined(parts)[0], _evidence(parts).counted) for parts in trials
     ]
     thresholds = certified_thresholds(floors, names, tried)
-    return CertifiedFloors(replace(floors), settings.rules, thresholds, rule)
+    return CertifiedFloors(replace(floors), settings.rules, thresholds, next(iter(rules), None))
 
 
 def _calibration(parts: Sequence[Part], findings: Findings) -> tuple[Calibration, dict[str, float]]:
