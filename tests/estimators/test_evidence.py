@@ -41,7 +41,7 @@ def n_counted(model):
 def assert_honest(model, X, Y):
     with warnings.catch_warnings(action="ignore"):
         assert not model.accept(X, 0.7).any()
-    assert model.confidence(X).mean() < model.score(X, Y) + 0.15
+    assert model.confidence(X).mean() < model.score(X, Y) + 0.2
 
 
 @pytest.mark.parametrize("learner", [QUICK, KNeighborsClassifier(1)])

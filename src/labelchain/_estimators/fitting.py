@@ -34,6 +34,7 @@ from labelchain._estimators.reader import Inputs, Reader
 from labelchain._estimators.settings import Settings
 from labelchain._estimators.transformer import transformed
 from labelchain._features.coercion import as_pandas, as_rows
+from labelchain._features.encoders import SHARE_OF_ROWS
 from labelchain._inference.mixture import Mixture, pack_seen, resolve
 from labelchain._likeness.memory import Survey
 from labelchain._links.protocol import HeldOut
@@ -169,7 +170,7 @@ def _part(
     has_new_tag = (data.Y[rows][:, ~(others == 1).any(axis=0)] == 1).any(axis=1)
     # With so few units, the folds had to part some copies, and so are no evidence.
     is_flattered = survey.n_units < N_FOLDS and survey.memory.n_copies > 0
-    units = np.full(len(rows), -1) if is_flattered else survey.units[rows]
+    units = np.where(survey.are_originals[rows] & (not is_flattered), survey.units[rows], -1)
     evidence = Evidence(units, survey.familiar[rows], has_new_tag)
     return Part(query, data.Y[rows], data.row_weights[rows], evidence)
 
@@ -211,4 +212,6 @@ def _cross_fit(
 def _fit_without(shared: tuple[Plan, FittedChain, TrainingData], rows: np.ndarray) -> FittedChain:
     plan, whole, data = shared
     others = data.take(np.delete(np.arange(len(data.Y)), rows))
+    if isinstance(others.X, pd.DataFrame):
+        others.X.attrs[SHARE_OF_ROWS] = len(others.Y) / len(data.Y)
     return _fit_links(plan, others, whole.reader, whole.hierarchy, whole.mixture.orders)[0]

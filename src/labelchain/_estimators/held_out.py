@@ -28,7 +28,8 @@ from labelchain._estimators.query import Query
 from labelchain._estimators.settings import Settings
 from labelchain._inference import queries
 from labelchain._inference.batch import TRANSFORMED_ROWS
-from labelchain._likeness.memory import units_of
+from labelchain._likeness.copies import merged
+from labelchain._likeness.memory import copies_of
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Exact
 
@@ -41,7 +42,7 @@ _MOST_SEARCHED_LABELS = 50
 class Evidence(NamedTuple):
     """What held-out rows are worth to a promise. Rows that share one of `units` count once."""
 
-    # -1 for a row that does not count at all.
+    # -1 for a row that does not count at all, such as a later copy.
     units: np.ndarray
     familiar: np.ndarray
     # Whether the truth is something that the model had no way to learn, and so counts as missed.
@@ -87,7 +88,12 @@ def calibrated(
     pieces = np.array_split(complete, -(-len(complete) // TRANSFORMED_ROWS))
     asked = [Query.of(fitted, settings, take_rows(X, rows)) for rows in pieces]
     warn_of_training_rows(fitted, X, "The promises will be too high.")
-    units = units_of(X, groups, memory.roles if memory else None)
+    copies, units = (
+        copies_of(take_rows(X, complete), memory.roles if memory else None),
+        np.full(len(truth), -1),
+    )
+    tied = merged(copies.numbers, None if groups is None else groups[complete])
+    units[complete] = np.where(copies.are_originals, tied, -1)
     evidence = units, familiar_rows(fitted, X), fitted.has_new_class(Y, len(truth))
     parts = [
         Part(query, truth[rows], np.ones(len(rows)), Evidence(*(part[rows] for part in evidence)))

@@ -52,9 +52,14 @@ def way_of_deciding(
 
 def answer_scores(query: Query, found: SearchResult) -> np.ndarray:
     """Return what is calibrated: the answers' log-probabilities among the allowed sets."""
-    if (rules := way_of_deciding(query.fitted, query.settings)[0]) is None:
-        return found.log_proba
-    return np.minimum(found.log_proba - query.log_mass(rules), 0)
+    scores, seen = found.log_proba, query.fitted.mixture.seen
+    if (rules := way_of_deciding(query.fitted, query.settings)[0]) is not None:
+        scores = np.minimum(scores - query.log_mass(rules), 0)
+    # Where every training row has a label, no label is how links say that they do not know. Its
+    # probability rises with the rows they learned from, so a fold's is no guide to the model's.
+    if query.fitted.findings.memory is not None and len(seen) and seen[0].any():
+        scores = np.where(found.labels.any(axis=1), scores, -np.inf)
+    return scores
 
 
 def track_record(fitted: FittedChain, settings: Settings) -> TrackRecord:

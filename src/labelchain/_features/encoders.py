@@ -27,6 +27,9 @@ from labelchain._io.columns.vectors import read_vectors
 from labelchain._io.rows import Rows
 
 MAX_TERMS = 100_000
+# A key of a DataFrame's attrs: the share of the training rows that a fold's table holds. A fold's
+# model stands in for the whole one, so it must leave out rare words by the same rule.
+SHARE_OF_ROWS = "labelchain_share_of_rows"
 _LATEST_RULE = max(WORD_RULES)
 # The places of one cell's features, rising, and their values.
 Entries = tuple[list[int], list[float]]
@@ -93,7 +96,8 @@ class Tfidf:
     @classmethod
     def fit(cls, column: pd.Series, is_open: bool = False) -> "Tfidf":
         # Rare words are noise in a large table, and nearly all there is in a small one.
-        rarest = 1 if is_open else int(np.searchsorted([0, 200, 500], column.count(), "right"))
+        n_texts = column.count() / column.attrs.get(SHARE_OF_ROWS, 1)
+        rarest = 1 if is_open else int(np.searchsorted([0, 200, 500], round(n_texts), "right"))
         words = {
             "tokenizer": WORD_RULES[_LATEST_RULE],
             "token_pattern": None,

@@ -29,11 +29,16 @@ _CROWDED = 10
 
 
 class Copies(NamedTuple):
-    """Copies share one of the `numbers`, which count from 0."""
+    """Copies share one of the `numbers`, which count from 0 in the order of the rows."""
 
     numbers: np.ndarray
     # Whether the columns have so few values that most new rows will equal one of these.
     fill_the_space: bool = False
+
+    @property
+    def are_originals(self) -> np.ndarray:
+        """Mark the first row of each kind. A new row that is no copy is like those."""
+        return self.numbers > np.maximum.accumulate(np.append(-1, self.numbers[:-1]))
 
 
 def find_copies(cells: Cells, codes: np.ndarray) -> Copies:

@@ -9,7 +9,7 @@ from labelchain._base.state import damaged, stored_as
 from labelchain._base.training_data import N_FOLDS
 from labelchain._base.types import Table, TableLike
 from labelchain._likeness.cells import Cells, Roles
-from labelchain._likeness.copies import find_copies, merged
+from labelchain._likeness.copies import Copies, find_copies, merged
 from labelchain._likeness.familiarity import KnownNumbers, KnownText, fit_tests
 
 _SKETCHED_ROWS = 4096
@@ -54,6 +54,7 @@ class Survey(NamedTuple):
 
     memory: Memory
     units: np.ndarray
+    are_originals: np.ndarray
     # Whether each row would be familiar if it were new.
     familiar: np.ndarray
     # The share of rows that are exact copies.
@@ -69,17 +70,28 @@ class Survey(NamedTuple):
     def of(cls, X: Table, groups: np.ndarray | None, first_step: object) -> "Survey":
         roles = Roles.of(X, first_step)
         codes = (cells := roles.split(X)).codes()
-        copies, fill_the_space = find_copies(cells, codes)
+        copies, fill_the_space = found = find_copies(cells, codes)
         tests, familiar = fit_tests(cells, units := merged(copies, groups))
         distinct, n_copies = np.unique(codes), int(len(copies) - copies.max() - 1)
         memory = Memory(roles, tests, distinct[:_SKETCHED_ROWS].copy(), len(codes), n_copies)
         is_few = units.max() < _FEW_CASES and len(codes) >= _ROWS_A_CASE * len(distinct)
         is_few |= units.max() + 1 < N_FOLDS
         repeated = min(len(codes) - len(distinct), n_copies) / len(codes)
-        return cls(memory, units, familiar, repeated, n_copies > 0 and (fill_the_space or is_few))
+        return cls(
+            memory,
+            units,
+            found.are_originals,
+            familiar,
+            repeated,
+            n_copies > 0 and (fill_the_space or is_few),
+        )
 
 
-def units_of(X: Table, groups: np.ndarray | None = None, roles: Roles | None = None) -> np.ndarray:
-    """Number the rows so that copies, and rows of one group, share a number."""
+def copies_of(X: Table, roles: Roles | None = None) -> Copies:
     cells = (roles or Roles.of(X, None)).split(X)
-    return merged(find_copies(cells, cells.codes()).numbers, groups)
+    return find_copies(cells, cells.codes())
+
+
+def units_of(X: Table, groups: np.ndarray | None = None) -> np.ndarray:
+    """Number the rows so that copies, and rows of one group, share a number."""
+    return merged(copies_of(X).numbers, groups)
