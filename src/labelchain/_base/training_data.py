@@ -53,9 +53,15 @@ class TrainingData:
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self.Y)) if self.weight is None else self.weight
 
-    def inner_folds(self) -> np.ndarray:
-        """Return each row's fold, from 0. The same data always gives the same folds."""
-        fold = balanced_folds(self.Y, N_FOLDS, np.random.default_rng(self.seed), self.groups)
+    def inner_folds(self, *, balanced: bool = False) -> np.ndarray:
+        """Return each row's fold, from 0. The same data always gives the same folds.
+
+        In balanced folds the training rows predict the held-out labels' rates, as they cannot for
+        new rows, which flatters a promise. So by default only the rare labels are spread evenly.
+        """
+        share = 1 if self.groups is None else len(np.unique(self.groups)) / len(self.Y)
+        spread = self.Y * (balanced | ((self.Y == 1).sum(axis=0) * share < 2 * N_FOLDS))
+        fold = balanced_folds(spread, N_FOLDS, np.random.default_rng(self.seed), self.groups)
         return np.unique(fold, return_inverse=True)[1]
 
     def take(self, rows: np.ndarray) -> "TrainingData":

@@ -73,11 +73,12 @@ def fit_plan(
     fitted, held_out = _fit_links(plan, learning, reader, hierarchy, None)
     findings = replace(fitted.findings, typical_row=typical_row(data.X), memory=survey.memory)
     if held_out or cross_fit:
+        calibrate_now, has_rule = calibrate or bool(held_out), bool(held_out) and not plan.targets
         if held_out and learning is honest:
             parts = [_learners_part(fitted, settings, data, survey, one) for one in held_out]
         else:
-            parts = _cross_fit(plan, fitted, settings, learning, survey, honest.inner_folds())
-        has_rule, calibrate_now = bool(held_out) and not plan.targets, bool(held_out) or calibrate
+            fold = honest.inner_folds(balanced=not calibrate_now)
+            parts = _cross_fit(plan, fitted, settings, learning, survey, fold)
         findings = learn_from(parts, findings, choose_rule=has_rule, calibrate=calibrate_now)
     if calibrate and findings.calibration is None:
         raise InputError("Calibration needs rows whose labels are all known, and there are none.")
