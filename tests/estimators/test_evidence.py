@@ -18,6 +18,9 @@ from labelchain._decisions.promises import acceptance_threshold
 from labelchain._estimators.fitting import fit_plan
 from labelchain._estimators.predictor import fitted_of, plan_of, settings_of, with_fit
 from labelchain._evaluation.audit import Audit
+from labelchain._features.characters import CharacterGrams
+from labelchain._features.encoders import Tfidf
+from labelchain._features.views import fit_main_view
 
 Chain = lc.ProbabilisticClassifierChain
 QUICK = lc.AutoLinks(["logistic", "forest"])
@@ -254,3 +257,42 @@ def test_a_kept_promise_is_seldom_called_broken():
             kept = (rng.random(200) < chance).repeat(5)
             alarms[at] += Audit.of(0.9, kept, np.arange(1000) // 5, n_calibrated).broken
     assert (alarms > 3).all() and (alarms < 24).all()
+
+
+def test_an_empty_answer_is_not_accepted_where_every_training_row_has_a_label():
+    rng = np.random.default_rng(0)
+    Y = np.eye(12, dtype=int)[rng.integers(12, size=900)]
+    X = Y * (rng.random((900, 1)) < 0.9) + 0.01 * rng.normal(size=Y.shape)
+    model = Chain(lc.LogisticLinks(10.0)).fit(X[:300], Y[:300]).calibrate(X[300:600], Y[300:600])
+    is_empty, taken = ~model.predict(X[600:]).any(axis=1), model.accept(X[600:], 0.5)
+    assert is_empty.sum() > 5 and not taken[is_empty].any() and taken[~is_empty].mean() > 0.95
+    assert model.confidence(X[600:])[is_empty].max() < 0.01
+
+
+def test_a_fold_leaves_out_rare_words_by_the_rule_of_the_whole_model(monkeypatch):
+    """From 200 rows, a word needs two rows. A fold has 160."""
+    rng, vocabularies = np.random.default_rng(0), []
+    texts = [
+        f"only{row} " + " ".join(f"w{w}" for w in rng.integers(50, size=9)) for row in range(200)
+    ]
+    fit = Tfidf.fit
+    monkeypatch.setattr(
+        Tfidf, "fit", lambda *given: vocabularies.append(fit(*given)) or vocabularies[-1]
+    )
+    model = Chain(lc.LogisticLinks(1.0), transformer=lc.TableFeatures())
+    cross_fitted(model, pd.DataFrame({"text": texts}), rng.integers(2, size=(200, 2)))
+    assert [len(words.terms) for words in vocabularies] == [50] * 6
+
+
+def test_auto_reads_a_held_out_text_as_it_would_a_new_one():
+    rng = np.random.default_rng(0)
+    texts = [" ".join(f"w{w}q" for w in rng.choice(2000, 8, replace=False)) for _ in range(300)]
+    frame = pd.DataFrame({"text": texts})
+    for fit, read in [
+        (lambda n: fit_main_view(frame[:n]), lambda view: view.transform(frame[-1:])),
+        (lambda n: CharacterGrams.fit(texts[:n]), lambda view: view.transform(texts[-1:])),
+    ]:
+        # The last text is among the 300. Its largest entries are of terms that no other text has.
+        held_out, new = np.sort(read(fit(300)).data), np.sort(read(fit(299)).data)
+        assert len(new) < len(held_out)
+        assert_allclose(new, held_out[: len(new)], rtol=0.15)
