@@ -24,6 +24,8 @@ def acceptance_threshold(scores: np.ndarray, right: np.ndarray, precision: float
     errors, threshold, level = np.cumsum(~right), math.inf, 0.0
     for count, share in _tests(len(scores)).items() if len(scores) else ():
         level += RISK * share
+        if scores[count - 1] == -math.inf:
+            break
         if precision**count > level:
             continue  # Not even a clean record could pass, so the share is not spent.
         # The test must count every row that the threshold would take, rounding included.
