@@ -67,8 +67,7 @@ SOURCES = {
 def floors() -> Rows:
     """A run misses if the figure on fresh rows is under the floor. The promise allows 5%."""
     for name, way, n_copies in product(SOURCES, ("cross-fitting", "calibrate"), (1, N_COPIES)):
-        fresh = SOURCES[name].draw(N_FRESH, np.random.default_rng(0))
-        runs = [_run(SOURCES[name], way, n_copies, seed, fresh) for seed in range(N_RUNS)]
+        runs = [_run(SOURCES[name], way, n_copies, seed) for seed in range(N_RUNS)]
         positives, recall, precision = np.array([run for run in runs if run]).T
         yield {
             "data": name if n_copies == 1 else f"{name}, each {n_copies} times",
@@ -82,7 +81,7 @@ def floors() -> Rows:
         }
 
 
-def _run(source: Source, way: str, n_copies: int, seed: int, fresh: Data) -> list[float] | None:
+def _run(source: Source, way: str, n_copies: int, seed: int) -> list[float] | None:
     rng = np.random.default_rng([FIRST_SEED + seed, n_copies, way == "calibrate"])
     X, Y = source.draw(source.n_items, rng)
     items = rng.permutation(np.arange(len(Y)).repeat(n_copies))
@@ -96,5 +95,7 @@ def _run(source: Source, way: str, n_copies: int, seed: int, fresh: Data) -> lis
         if "cannot show" not in str(error):
             raise
         return None
+    # Runs must not share one sample of fresh rows, whose luck would move all their figures alike.
+    fresh = _pool() if source.draw is emotions else source.draw(N_FRESH, rng)
     on, truth = chain.predict(fresh[0]) == 1, fresh[1] == 1
     return [Y[:, 0].sum(), on[truth[:, 0], 0].mean(), truth[on[:, 1], 1].mean()]

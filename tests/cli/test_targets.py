@@ -109,7 +109,9 @@ def test_a_model_fitted_in_python_is_scored_and_evaluated(run):
     [
         (["--chains", 2], "--chains is for sets of labels"),
         (["--loss", "macro-f1"], "take subset"),
-        (["--seen-only"], "Constraints are for sets of labels"),
+        (["--min-labels", 1], "constraints are for sets of labels"),
+        (["--min-recall", "0=0.9"], "Floors are for sets of labels"),
+        (["--cost", "0=2:1"], "cost is for sets of labels"),
     ],
 )
 def test_what_is_for_labels_alone_is_refused(run, table, options, message):

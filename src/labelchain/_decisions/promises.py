@@ -26,6 +26,8 @@ def acceptance_threshold(
     errors, threshold, level = np.cumsum(~right), math.inf, 0.0
     for planned, share in _tests(span or len(scores)).items() if len(scores) else ():
         count, level = min(planned, len(scores)), level + RISK * share
+        if scores[count - 1] == -math.inf:
+            break
         if precision**count > level:
             continue  # Not even a clean record could pass, so the share is not spent.
         # The test must count every row that the threshold would take, rounding included.

@@ -37,7 +37,6 @@ from labelchain._estimators.transformer import transformed
 from labelchain._features.coercion import as_pandas, as_rows
 from labelchain._features.encoders import SHARE_OF_ROWS
 from labelchain._inference.mixture import Mixture, pack_seen, resolve
-from labelchain._likeness.cells import SCORES, Roles
 from labelchain._likeness.memory import Survey
 from labelchain._links.protocol import HeldOut
 
@@ -71,8 +70,7 @@ def fit_plan(
         reader = Reader.of_columns(plan.owner, X if hasattr(X, "columns") else data.X)
     data = replace(data, feature_names=reader.feature_names)
     first_step = replace(reader, transformer=plan.transformer).first_step
-    roles = SCORES if plan.reads_scores else Roles.of(data.X, first_step)
-    survey = Survey.of(data.X, data.groups, roles)
+    survey = Survey.of(data.X, data.groups, first_step, are_scores=plan.reads_scores)
     honest = replace(data, groups=survey.units) if survey.n_units >= N_FOLDS else data
     learning = honest if _learns_in_units(plan, survey) else data
     fitted, held_out = _fit_links(plan, learning, reader, hierarchy, None)
@@ -83,19 +81,15 @@ def fit_plan(
             "counts in a promise. If some are copies of one item, name the items with --group."
         )
     if held_out or cross_fit:
+        calibrate_now = calibrate or has_floors or bool(held_out)
+        has_rule = bool(held_out) and not plan.targets
         if held_out and learning is honest:
             parts = [_learners_part(fitted, settings, data, survey, one) for one in held_out]
         else:
-            parts = _cross_fit(plan, fitted, settings, learning, survey, honest.inner_folds())
-        has_rule, calibrate_now = (
-            bool(held_out) and not plan.targets,
-            bool(held_out) or calibrate or has_floors,
-        )
-        whole = (
-            [_answered(fitted, settings, data, survey, np.arange(len(data.Y)), data.Y)]
-            if has_floors
-            else []
-        )
+            fold = honest.inner_folds(balanced=not calibrate_now)
+            parts = _cross_fit(plan, fitted, settings, learning, survey, fold)
+        rows = np.arange(len(data.Y))
+        whole = [_answered(fitted, settings, data, survey, rows, data.Y)] if has_floors else []
         findings = learn_from(parts, findings, whole, choose_rule=has_rule, calibrate=calibrate_now)
     if calibrate and findings.calibration is None:
         raise InputError("Calibration needs rows whose labels are all known, and there are none.")

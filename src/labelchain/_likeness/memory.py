@@ -8,7 +8,7 @@ import numpy as np
 from labelchain._base.state import damaged, stored_as
 from labelchain._base.training_data import N_FOLDS
 from labelchain._base.types import Table, TableLike
-from labelchain._likeness.cells import Cells, Roles
+from labelchain._likeness.cells import SCORES, Cells, Roles
 from labelchain._likeness.copies import UNLIKELY, Copies, chance_twins, find_copies, merged
 from labelchain._likeness.familiarity import KnownNumbers, KnownText, fit_tests
 
@@ -69,7 +69,10 @@ class Survey(NamedTuple):
         return int(self.units.max()) + 1
 
     @classmethod
-    def of(cls, X: Table, groups: np.ndarray | None, roles: Roles) -> "Survey":
+    def of(
+        cls, X: Table, groups: np.ndarray | None, first_step: object, *, are_scores: bool = False
+    ) -> "Survey":
+        roles = SCORES if are_scores else Roles.of(X, first_step)
         codes = (cells := roles.split(X)).codes()
         copies, fill_the_space = found = find_copies(cells, codes)
         tests, familiar = fit_tests(cells, units := merged(copies, groups))
