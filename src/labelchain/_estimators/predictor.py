@@ -20,6 +20,7 @@ from labelchain._base.label_values import UNKNOWN
 from labelchain._base.seeds import random_seed
 from labelchain._base.types import RandomState, TableLike
 from labelchain._estimators import promises
+from labelchain._estimators.answers import Answer, answers, as_one_record
 from labelchain._estimators.fitted import FittedChain
 from labelchain._estimators.fitting import fit_plan
 from labelchain._estimators.held_out import calibrated
@@ -118,6 +119,33 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         if isinstance(rows, Mapping | pd.Series):
             return tags_of(fitted_of(self), self._settings(), [dict(rows)])[0]
         return tags_of(fitted_of(self), self._settings(), rows)
+
+    def answer(
+        self, rows: Mapping[str, object] | TableLike, accept: float | None = None
+    ) -> Answer | list[Answer]:
+        """Say all that a service needs of each row, as plain values that are ready for JSON.
+
+        The rows are read and scored once. Several threads may call this at a time.
+
+        Parameters
+        ----------
+        rows : as in `predict_tags`, or any other X that `predict` takes
+        accept : float, optional
+            The `precision` of `accept`. It needs a calibrated model.
+
+        Returns
+        -------
+        a dict for a dict, and otherwise a list with one for each row
+            tags : the names that `predict_tags` gives
+            probability : the model's probability of that set
+            confidence : as from `confidence`, or None if the model is not calibrated
+            accepted : as from `accept`, or None if it was not asked for
+            familiar : as from `familiar`, or None if the model has no record of its training rows
+            marginals : each label's probability, by name
+        """
+        if (record := as_one_record(rows)) is not None:
+            return answers(fitted_of(self), self._settings(), [record], accept)[0]
+        return answers(fitted_of(self), self._settings(), rows, accept)
 
     def predict_proba(
         self, X: TableLike, *, given: TableLike | None = None
@@ -286,7 +314,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         ndarray of shape (n,)
         """
         promises.track_record(fitted_of(self), self._settings())
-        query = ask(self, X)
+        query = ask(self, X).keeping_scores()
         return promises.confidence(query, promises.answer_scores(query, query.answer()))
 
     def accept(self, X: TableLike, precision: float = 0.9) -> np.ndarray:
@@ -305,7 +333,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
             precision, all are false, with a warning.
         """
         lowest = promises.lowest_accepted(fitted_of(self), self._settings(), precision)
-        query = ask(self, X)
+        query = ask(self, X).keeping_scores()
         return promises.accepted(query, X, promises.answer_scores(query, query.answer()), lowest)
 
     def cover(

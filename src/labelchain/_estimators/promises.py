@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import lru_cache
 from numbers import Real
 
 import numpy as np
@@ -92,9 +93,8 @@ def lowest_accepted(fitted: FittedChain, settings: Settings, precision: float) -
     """Return the lowest of `answer_scores` that is accepted; warn if none can be."""
     _check_share("precision", precision)
     record = track_record(fitted, settings)
-    threshold = acceptance_threshold(record.scores, record.right, precision)
+    threshold, most = _acceptance(record, precision)
     if threshold == math.inf:
-        most = highest_precision(record.scores, record.right, precision)
         warnings.warn(
             f"No row is accepted: {len(record.right):,} independent calibration rows cannot show a "
             f"precision of {precision:g} with {1 - RISK:.0%} confidence. "
@@ -103,6 +103,14 @@ def lowest_accepted(fitted: FittedChain, settings: Settings, precision: float) -
             stacklevel=3,
         )
     return threshold
+
+
+@lru_cache(16)
+def _acceptance(record: TrackRecord, precision: float) -> tuple[float, float]:
+    """Return the threshold, and the most that can be promised of `precision`."""
+    evidence = record.scores, record.right, precision
+    threshold = acceptance_threshold(*evidence)
+    return threshold, precision if threshold < math.inf else highest_precision(*evidence)
 
 
 def lowest_covered(fitted: FittedChain, settings: Settings, coverage: float) -> float:

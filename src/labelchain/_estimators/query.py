@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from labelchain._base.arrays import take_rows
 from labelchain._base.budget import one_budget_warning
 from labelchain._base.errors import InputError
 from labelchain._base.label_values import UNKNOWN
@@ -53,8 +52,13 @@ class Query:
             given = self.fitted.hierarchy.complete_given(given)
         return replace(self, given=given)
 
+    def keeping_scores(self) -> "Query":
+        """Let all questions from now on share one pass through the transformer and the scorers."""
+        self.inputs.scores = {}
+        return self
+
     def take(self, rows: np.ndarray) -> "Query":
-        inputs = replace(self.inputs, X=take_rows(self.inputs.X, rows))
+        inputs = self.inputs.take(rows)
         return replace(self, inputs=inputs, given=None if self.given is None else self.given[rows])
 
     def labels(self) -> np.ndarray:
@@ -180,5 +184,5 @@ class Query:
 
     def _batch(self, constrained: ConstrainedMixture) -> Batch:
         inputs, mixture, n_threads = self.inputs, self.fitted.mixture, self.settings.n_threads
-        transform, names = inputs.transform, inputs.names
-        return Batch(mixture, constrained, inputs.X, self.given, transform, names, n_threads)
+        rows = inputs.X, self.given, inputs.transform, inputs.names
+        return Batch(mixture, constrained, *rows, n_threads, inputs.scores)

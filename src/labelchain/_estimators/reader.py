@@ -11,12 +11,13 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
+from labelchain._base.arrays import take_rows
 from labelchain._base.errors import InputError
 from labelchain._base.types import Table, TableLike
 from labelchain._features.coercion import as_pandas, as_rows, check_transformed
 from labelchain._features.table import TableFeatures
-from labelchain._inference.batch import TRANSFORMED_ROWS
-from labelchain._links.protocol import Links
+from labelchain._inference.batch import TRANSFORMED_ROWS, take_scores
+from labelchain._links.protocol import Links, Scores
 
 
 @dataclass(slots=True)
@@ -26,6 +27,11 @@ class Inputs:
     X: Table
     transform: Callable[[Table], Table] | None = None
     names: np.ndarray | None = None
+    scores: Scores | None = None
+
+    def take(self, rows: np.ndarray) -> "Inputs":
+        scores = take_scores(self.scores, rows) if self.scores else None
+        return Inputs(take_rows(self.X, rows), self.transform, self.names, scores)
 
 
 @dataclass(frozen=True, eq=False)

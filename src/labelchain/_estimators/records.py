@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from labelchain._base.errors import InputError
@@ -26,30 +27,33 @@ _MOST_PLAIN_RECORDS = 200
 
 def tags_of(fitted: FittedChain, settings: Settings, rows: TableLike) -> list[list[str]]:
     """Return the names of each row's labels."""
-    if not len(rows := _checked(rows)):
+    if not len(rows := checked(rows)):
         return []
-    if isinstance(rows, list) and (X := _plainly_read(fitted, rows)) is not None:
+    if isinstance(rows, list) and (X := plainly_read(fitted, rows)) is not None:
         query = Query(fitted, settings, Inputs(X))
     else:
-        query = Query.of(fitted, settings, _converted(fitted, rows))
-    names = fitted.label_names
-    return [[names[at] for at in labels.nonzero()[0].tolist()] for labels in query.labels()]
+        query = Query.of(fitted, settings, converted(InputColumns(fitted, fitted.reader), rows))
+    return tag_lists(query.labels(), fitted.label_names)
 
 
-def _checked(rows: TableLike) -> pd.DataFrame | Records:
+def tag_lists(sets: np.ndarray, names: list[str]) -> list[list[str]]:
+    return [[names[at] for at in labels.nonzero()[0].tolist()] for labels in sets]
+
+
+def checked(rows: TableLike) -> pd.DataFrame | Records:
     if not isinstance(rows, list) and isinstance(rows := as_pandas(rows), pd.DataFrame):
         return rows
     records = list(rows) if isinstance(rows, Iterable) else [rows]
     for row in records:
         if not isinstance(row, Mapping):
             raise InputError(
-                "predict_tags takes a dict of column names and values, a list of such dicts, or a "
-                f"DataFrame, and found {type(row).__name__} in place of a dict."
+                "Expected a dict of column names and values, a list of such dicts, or a DataFrame, "
+                f"and found {type(row).__name__} in place of a dict."
             )
     return records
 
 
-def _plainly_read(fitted: FittedChain, records: Records) -> Table | Viewed | None:
+def plainly_read(fitted: FittedChain, records: Records) -> Table | Viewed | None:
     """Return the links' input without building a table, or None if some cell needs converting."""
     reader, links, schema = fitted.reader, fitted.mixture.costliest, fitted.schema
     # ARFF columns hold codes, and a bare number where training had percentages needs a warning.
@@ -64,11 +68,12 @@ def _plainly_read(fitted: FittedChain, records: Records) -> Table | Viewed | Non
     return None
 
 
-def _converted(fitted: FittedChain, rows: pd.DataFrame | Records) -> Table:
+def converted(columns: InputColumns, rows: pd.DataFrame | Records) -> Table:
     """Read the rows as `labelchain predict` reads a file."""
-    columns = InputColumns(fitted, fitted.reader)
     if (schema := columns.schema) is None:
-        raise InputError("predict_tags needs a model that was fitted on a table. Use predict.")
+        raise InputError(
+            "Rows by column name need a model that was fitted on a table. Use predict."
+        )
     if columns.are_read_by_the_model:
         return pd.DataFrame(rows)
     matcher = Matcher(_SOURCE, schema, Dialect(), None, None)

@@ -1,6 +1,6 @@
 """Getting X into the form that the links need, with errors that name the column."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeGuard
 
@@ -26,7 +26,11 @@ def is_ready(X: object) -> TypeGuard[Matrix]:
 
 def as_pandas(table: TableLike) -> TableLike:
     """Convert a Polars or Arrow table, keeping its names and types."""
+    if type(table) is np.ndarray:
+        return table
     if not isinstance(table, pd.DataFrame):
+        if isinstance(table, Mapping):
+            refuse_dicts(table)
         return table.to_pandas() if hasattr(table, "to_pandas") else table
     if not any(map(_needs_numpy, set(table.dtypes))):
         return table
@@ -38,6 +42,17 @@ def as_pandas(table: TableLike) -> TableLike:
                 cells = cells.cast(pa.float64())
             table.isetitem(at, cells.to_pandas().array)
     return table
+
+
+def refuse_dicts(X: object) -> None:
+    """Refuse a dict, or a list of them, before NumPy fails to make numbers of it."""
+    is_list = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.ndim == 1)
+    if isinstance(next(iter(X), None) if is_list else X, Mapping) and not is_sparse(X):
+        raise InputError(
+            f"Expected a table, and found {'a list of dicts' if is_list else 'a dict'}. Pass "
+            f"pd.DataFrame({'rows' if is_list else '[row]'}), or use answer or predict_tags, "
+            "which take dicts."
+        )
 
 
 def _needs_numpy(dtype: object) -> bool:
@@ -60,6 +75,7 @@ def as_numbers(X: TableLike) -> Matrix:
                     f"Column {name!r} of X holds {kind} values, and logistic links need numbers. "
                     "Pass transformer=TableFeatures(), or a learner that accepts such columns."
                 )
+    refuse_dicts(X)
     return check_array(X, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False)
 
 
@@ -67,6 +83,7 @@ def as_table(X: TableLike) -> Table:
     """Return X as an array, CSR matrix or DataFrame, with its types untouched."""
     if isinstance(X, pd.DataFrame) and X.size:
         return X
+    refuse_dicts(X)
     X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
     check_sparse_structure(X)
     return X

@@ -17,6 +17,7 @@ from labelchain._base.seeds import fixed_seed
 from labelchain._base.state import damaged, stored, stored_as, stored_names, stored_vector
 from labelchain._base.threads import count_threads, single_threaded_blas
 from labelchain._base.types import Matrix, RandomState, State, TableLike
+from labelchain._features.coercion import refuse_dicts
 from labelchain._features.landmarks import Landmarks
 
 _TUNING_ROWS = 1000
@@ -86,6 +87,7 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
             raise InputError(
                 f"gamma must be a positive number or a list of them, not {self.gamma!r}."
             )
+        refuse_dicts(X)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64)
         scaler = StandardScaler(with_mean=False).fit(X)
         scale = np.ones(X.shape[1]) if sparse.issparse(X) else scaler.scale_
@@ -116,6 +118,7 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
         ndarray of shape (n_rows, n_landmarks)
         """
         check_is_fitted(self)
+        refuse_dicts(X)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
         landmarks = Landmarks(self._landmarks, 1.0)
         return landmarks.features(self._scaled(X), self._normalisation, count_threads(None))

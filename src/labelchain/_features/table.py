@@ -22,7 +22,7 @@ from labelchain._base.types import (
     TableLike,
     is_sparse,
 )
-from labelchain._features.coercion import as_pandas
+from labelchain._features.coercion import as_pandas, refuse_dicts
 from labelchain._features.encoders import OneHot, Tfidf, Vectors, as_matrix, holds_lists
 from labelchain._features.numbers import NumberFeatures
 from labelchain._io.columns.features import TEXT_COLUMNS
@@ -243,6 +243,7 @@ def unseen_categories(features: TableFeatures, X: pd.DataFrame) -> dict[str, lis
 
 def _with_names(X: TableLike) -> pd.DataFrame:
     if not isinstance(X := as_pandas(X), pd.DataFrame):
+        refuse_dicts(X)
         raise InputError(
             f"TableFeatures takes a pandas or polars DataFrame, not {type(X).__name__}."
         )

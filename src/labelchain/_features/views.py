@@ -207,7 +207,7 @@ class TextView(View):
         return self._encoded(joined_texts(X, self.columns), n_threads)
 
     def from_records(self, records: Records, names: Sequence[str]) -> Matrix:
-        return self._encoded([_joined(map(record.get, self.columns)) for record in records], 1)
+        return self._encoded(record_texts(records, self.columns), 1)
 
     def _encoded(self, texts: list[str], n_threads: int) -> Matrix:
         return self.encoder.transform(texts, n_threads) if self.encoder else np.array(texts, object)
@@ -258,6 +258,10 @@ def joined_texts(X: pd.DataFrame, columns: list[str]) -> list[str]:
         raise InputError(f"X lacks the text column {missing[0]!r}.")
     cells = zip(*(X.iloc[:, places[name]].tolist() for name in columns), strict=True)
     return list(map(_joined, cells))
+
+
+def record_texts(records: Records, columns: list[str]) -> list[str]:
+    return [_joined(map(record.get, columns)) for record in records]
 
 
 def _joined(cells: Iterable[object]) -> str:

@@ -14,6 +14,7 @@ from labelchain._base.types import Table
 from labelchain._features.coercion import naming_bad_columns
 from labelchain._inference.joint import Joint
 from labelchain._inference.mixture import ConstrainedMixture, Mixture
+from labelchain._links.protocol import Scores
 from labelchain._search.allowed import Unsatisfiable
 from labelchain._search.strategies import Effort
 
@@ -21,6 +22,7 @@ TRANSFORMED_ROWS = 8192
 # So few nodes are over in well under a second.
 _BRIEF_NODES = 10**7
 _SMALL_PRODUCT = 2**18
+_MOST_KEPT_SCORES = 2**24
 
 BlockTask = Callable[[Table, slice, slice], None]
 
@@ -36,12 +38,15 @@ class Batch:
     transform: Callable[[Table], Table] | None
     feature_names: np.ndarray | None
     n_threads: int
+    # If this is not None, the first run leaves the rows' scores here, and later ones start there.
+    scores: Scores | None = None
     # Stricter rules for a decision, where the links already give the other sets no probability.
     decided_within: ConstrainedMixture | None = None
 
     def take(self, rows: np.ndarray) -> "Batch":
         given = None if self.given is None else self.given[rows]
-        return replace(self, X=take_rows(self.X, rows), given=given)
+        scores = take_scores(self.scores, rows) if self.scores else None
+        return replace(self, X=take_rows(self.X, rows), given=given, scores=scores)
 
     @property
     def n_rows(self) -> int:
@@ -49,15 +54,25 @@ class Batch:
 
     def run(self, effort: Effort, answer: Callable[[Joint, slice], None]) -> None:
         """Call `answer` on each block of rows. `effort` is that of one row in one member."""
+        known, blocks = self.scores or {}, dict[int, Scores]()
+        # Links that are not compiled ask their classifiers at every node, and so need X itself.
+        keeps = self.scores is not None and not known and self.mixture.costs.threaded
 
         def with_trees(X: Table, rows: slice, overall: slice) -> None:
             given = None if self.given is None else self.given[overall]
+            shared = take_scores(known, overall)
             try:
-                answer(Joint.of(self.constrained, X, rows, given), overall)
+                answer(Joint.of(self.constrained, X, rows, given, shared), overall)
             except Unsatisfiable as clash:
                 raise Unsatisfiable(overall.start + clash.row) from None
+            if keeps and len(shared) * self.n_rows * self.mixture.n_labels <= _MOST_KEPT_SCORES:
+                blocks[overall.start] = shared
 
-        self.each_block(effort, with_trees)
+        scored = replace(self, transform=None) if known and self.transform else self
+        scored.each_block(effort, with_trees)
+        if blocks and self.scores is not None:
+            parts = [blocks[start] for start in sorted(blocks)]
+            self.scores.update({key: np.concatenate([p[key] for p in parts]) for key in parts[0]})
 
     def each_block(self, effort: Effort, task: BlockTask) -> None:
         """Call `task` with the links' input, a block of its rows, and their place in the batch."""
@@ -99,6 +114,10 @@ class Batch:
         except ValueError:
             with naming_bad_columns(X, names):
                 raise
+
+
+def take_scores(scores: Scores, rows: np.ndarray | slice) -> Scores:
+    return {scorer: own[rows] for scorer, own in scores.items()}
 
 
 def _may_use_blas_threads(X: Table, n_labels: int) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 
 from labelchain._base.types import Table
 from labelchain._inference.mixture import ConstrainedMixture
+from labelchain._links.protocol import Scores
 from labelchain._search.allowed import Unsatisfiable
 from labelchain._search.sums import Listing, Sums, mixed
 from labelchain._search.trees import ProbabilityTrees
@@ -33,10 +34,14 @@ class Joint:
 
     @classmethod
     def of(
-        cls, constrained: ConstrainedMixture, X: Table, rows: slice, given: np.ndarray | None
+        cls,
+        constrained: ConstrainedMixture,
+        X: Table,
+        rows: slice,
+        given: np.ndarray | None,
+        shared: Scores,
     ) -> "Joint":
         pairs = zip(constrained.members, constrained.by_member, strict=True)
-        shared: dict[int, np.ndarray] = {}
         return cls(
             constrained,
             [member.trees(X, rows, allowed_sets, given, shared) for member, allowed_sets in pairs],

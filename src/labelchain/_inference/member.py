@@ -7,7 +7,7 @@ import numpy as np
 
 from labelchain._base.errors import InputError
 from labelchain._base.types import Table
-from labelchain._links.protocol import Links
+from labelchain._links.protocol import Links, Scores
 from labelchain._search.allowed import AllowedSets
 from labelchain._search.sets import distinct_sets
 from labelchain._search.trees import ProbabilityTrees
@@ -57,7 +57,7 @@ class Member:
         rows: slice,
         allowed_sets: AllowedSets,
         given: np.ndarray | None,
-        shared: dict[int, np.ndarray],
+        shared: Scores,
     ) -> ProbabilityTrees:
         """Return the trees of some rows."""
         conditions = allowed_sets.conditions(

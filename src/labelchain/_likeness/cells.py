@@ -10,10 +10,10 @@ from sklearn.compose import ColumnTransformer
 
 from labelchain._base.errors import InputError
 from labelchain._base.state import damaged, stored_as
-from labelchain._base.types import Matrix, Table, TableLike, is_sparse
+from labelchain._base.types import Matrix, Records, Table, TableLike, is_sparse
 from labelchain._features.coercion import as_rows, is_ready
-from labelchain._features.table import column_kind
-from labelchain._features.views import as_raw_table, joined_texts, table_numbers
+from labelchain._features.table import column_kind, plain_numbers
+from labelchain._features.views import as_raw_table, joined_texts, record_texts, table_numbers
 from labelchain._likeness.codes import mixed
 
 _BLOCK_CELLS = 2**20
@@ -97,6 +97,15 @@ class Roles:
             joined_texts(frame, [str(frame.columns[at]) for at in text]) if text else None,
             frame.iloc[:, other] if other else None,
         )
+
+    def from_records(self, records: Records) -> Cells | None:
+        """Return the numbers and texts of plain records, or None if a number needs converting."""
+        if (names := self.names) is None:
+            return None
+        if (numbers := plain_numbers(records, [names[at] for at in self.numeric or ()])) is None:
+            return None
+        texts = record_texts(records, [names[at] for at in self.text]) if self.text else None
+        return Cells(np.array(numbers, float), texts)
 
 
 def _as_table(X: TableLike) -> Table:

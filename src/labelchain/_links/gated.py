@@ -6,7 +6,6 @@ that parent is on, so every method walks gated links as it does any others.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from labelchain._base.errors import InputError
 from labelchain._base.state import stored_as
 from labelchain._base.types import State, Table
 from labelchain._links.generic import GenericLinks
-from labelchain._links.protocol import Links
+from labelchain._links.protocol import Links, Scores
 from labelchain._links.scored import ScoredLinks
 
 # A child's logit is capped, so behind a shut gate it is below -1000, where exp is 0 in float64.
@@ -64,7 +63,7 @@ class _GatedScored(_Gated, ScoredLinks):
     parents: list[list[int]]
     shut: np.ndarray
 
-    def logits(self, X: Table, rows: slice, shared: dict[int, Any]) -> np.ndarray:
+    def logits(self, X: Table, rows: slice, shared: Scores) -> np.ndarray:
         logits = self.learned.logits(X, rows, shared)
         return np.minimum(logits, np.where(self.shut, _LARGEST_CHILD_LOGIT, np.inf)) - self.shut
 

@@ -29,7 +29,7 @@ from labelchain._base.state import are_names, stored_as
 from labelchain._base.training_data import TrainingData
 from labelchain._base.types import State, Table, TableLike
 from labelchain._features.coercion import as_table, naming_bad_columns
-from labelchain._links.protocol import Links
+from labelchain._links.protocol import Links, Scores
 from labelchain._search.allowed import RowConditions
 from labelchain._search.costs import Costs
 from labelchain._search.sweep import SweptTrees
@@ -123,9 +123,7 @@ class GenericLinks(ClassifierLinks):
     def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
         return max(1, CELLS_A_CALL // (8 * n_chains * n_sets * (self.n_labels + 8)))
 
-    def trees(
-        self, X: Table, rows: slice, conditions: RowConditions, shared: dict[int, Any]
-    ) -> SweptTrees:
+    def trees(self, X: Table, rows: slice, conditions: RowConditions, shared: Scores) -> SweptTrees:
         return SweptTrees(self.log_proba, take_rows(X, rows), conditions)
 
     def log_proba(self, X: Table, level: int, rows: np.ndarray, prefixes: np.ndarray) -> np.ndarray:

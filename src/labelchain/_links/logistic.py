@@ -19,7 +19,7 @@ from labelchain._base.seeds import fixed_seed
 from labelchain._base.state import stored_as
 from labelchain._base.training_data import TrainingData
 from labelchain._base.types import Matrix, RandomState, TableLike
-from labelchain._features.coercion import as_numbers, refuse_non_finite
+from labelchain._features.coercion import as_numbers, refuse_dicts, refuse_non_finite
 from labelchain._links.protocol import ChainLearner, Links
 from labelchain._links.scored import LinearLinks
 from labelchain._scorers.logistic.chain import SolverSettings, fit_chain
@@ -88,6 +88,7 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
         -------
         self
         """
+        refuse_dicts(X)
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
         check_sparse_structure(X)
         if (kind := type_of_target(y, "y", raise_unknown=True)) != "binary":
@@ -115,6 +116,7 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
         ndarray of shape (n,)
         """
         check_is_fitted(self)
+        refuse_dicts(X)
         X = validate_data(self, X, accept_sparse="csr", reset=False)
         return X @ self.coef_[0] + self.intercept_[0]
 

@@ -16,6 +16,9 @@ from labelchain._search.allowed import RowConditions
 from labelchain._search.costs import Costs
 from labelchain._search.trees import ProbabilityTrees
 
+# What each scorer, by its id, gave some rows.
+Scores = dict[int, np.ndarray]
+
 
 class Links(Protocol):
     """P(label | features, earlier labels) for every label, in chain order."""
@@ -41,9 +44,9 @@ class Links(Protocol):
         """
 
     def trees(
-        self, X: Table, rows: slice, conditions: RowConditions, shared: dict[int, np.ndarray]
+        self, X: Table, rows: slice, conditions: RowConditions, shared: Scores
     ) -> ProbabilityTrees:
-        """Return some rows' trees. The chains of a mixture may keep common work in `shared`."""
+        """Return some rows' trees. A scorer is asked only if `shared` lacks its scores."""
 
     def write_modes(
         self, X: Table, rows: slice, columns: np.ndarray, max_nodes: int, out: np.ndarray

@@ -10,6 +10,7 @@ from labelchain._base.errors import InputError
 from labelchain._base.state import stored_as
 from labelchain._base.types import State, Table, TableLike
 from labelchain._features.views import View
+from labelchain._links.protocol import Scores
 from labelchain._scorers.linear import LinearScorer, finite_weights
 from labelchain._scorers.protocol import Scorer
 from labelchain._search.allowed import RowConditions
@@ -61,7 +62,7 @@ class ScoredLinks:
         return cached_block_rows(self.scorer, X, self.n_labels, n_sets, n_chains)
 
     def trees(
-        self, X: Table, rows: slice, conditions: RowConditions, shared: dict[int, np.ndarray]
+        self, X: Table, rows: slice, conditions: RowConditions, shared: Scores
     ) -> CompiledTrees:
         return CompiledTrees(self.searchable, self.logits(X, rows, shared), conditions)
 
@@ -70,7 +71,7 @@ class ScoredLinks:
     ) -> np.ndarray | None:
         return self.searchable.write_modes(self.logits(X, rows, {}), columns, max_nodes, out)
 
-    def logits(self, X: Table, rows: slice, shared: dict[int, np.ndarray]) -> np.ndarray:
+    def logits(self, X: Table, rows: slice, shared: Scores) -> np.ndarray:
         """Return every link's logit with all labels at 0."""
         if (scores := shared.get(id(self.scorer))) is None:
             scores = shared[id(self.scorer)] = self.scorer.score(X, rows)

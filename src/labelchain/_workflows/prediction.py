@@ -103,6 +103,8 @@ class Prediction:
             part, row = block.part(start, min(start + step, n_rows)), first_row + start
             X, fitted = self.saved.features(part), self.saved.fitted
             query = Query.of(fitted, self.saved.settings, X, part.given)
+            if self.extras != Extras(self.extras.tags) or not query.settings.loss.searches:
+                query.keeping_scores()
             stride = 1 if self.extras.accept is not None else -(-query.n_rows // _WATCHED_ROWS)
             familiar = promises.familiar_rows(fitted, take_rows(X, slice(None, None, stride)))
             self._watched[:] += np.bincount(familiar, minlength=2)

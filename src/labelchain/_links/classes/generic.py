@@ -15,7 +15,7 @@ from labelchain._base.types import Table
 from labelchain._links.classes.scored import ScoredClassLinks
 from labelchain._links.conversion import linear_form
 from labelchain._links.generic import CELLS_A_CALL, SMALLEST, ClassifierLinks, fit_links
-from labelchain._links.protocol import ChainLearner, Links
+from labelchain._links.protocol import ChainLearner, Links, Scores
 from labelchain._scorers.linear import LinearScorer
 from labelchain._search.allowed import RowConditions
 from labelchain._search.classes.trees import ClassTrees
@@ -61,9 +61,7 @@ class GenericClassLinks(ClassifierLinks):
     def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
         return max(1, CELLS_A_CALL // (2 * n_chains * n_sets * (self.n_labels + 8)))
 
-    def trees(
-        self, X: Table, rows: slice, conditions: RowConditions, shared: dict[int, Any]
-    ) -> ClassTrees:
+    def trees(self, X: Table, rows: slice, conditions: RowConditions, shared: Scores) -> ClassTrees:
         return ClassTrees(self.layout, self.log_proba, take_rows(X, rows), conditions)
 
     def log_proba(self, X: Table, level: int, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:

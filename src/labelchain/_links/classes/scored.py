@@ -11,7 +11,7 @@ from labelchain._base.limits import MAX_LABELS
 from labelchain._base.state import stored_as
 from labelchain._base.types import Table, TableLike
 from labelchain._features.views import View
-from labelchain._links.protocol import Links
+from labelchain._links.protocol import Links, Scores
 from labelchain._links.scored import cached_block_rows
 from labelchain._scorers.linear import finite_weights
 from labelchain._scorers.protocol import Scorer
@@ -53,9 +53,10 @@ class ScoredClassLinks(Links):
         return cached_block_rows(self.scorer, X, len(self.coupling), n_sets, n_chains, node_cost=4)
 
     def trees(
-        self, X: Table, rows: slice, conditions: RowConditions, shared: dict[int, np.ndarray]
+        self, X: Table, rows: slice, conditions: RowConditions, shared: Scores
     ) -> CompiledClassTrees:
-        logits = self.scorer.score(X, rows)
+        if (logits := shared.get(id(self.scorer))) is None:
+            logits = shared[id(self.scorer)] = self.scorer.score(X, rows)
         if logits.shape != (rows.stop - rows.start, len(self.coupling)):
             raise InputError("The scorer does not give each class of each row one logit.")
         return CompiledClassTrees(self.layout, self.coupling, logits, conditions)
