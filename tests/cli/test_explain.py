@@ -38,3 +38,34 @@ def test_an_ensemble_is_explained_by_its_mixture(tmp_path):
     assert list(explanation.marginals.values()) == pytest.approx(model.predict_proba(X)[4])
     explanation.save(tmp_path / "tree.png")
     assert (tmp_path / "tree.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    "params", [{"loss": "macro-f1"}, {"loss": "f1"}, {"inference": "mc:1"}], ids=str
+)
+def test_the_explanation_shows_what_predict_gives(run, params):
+    data = lc.read_dataset("tickets.csv", tags="tags")
+    model = lc.ProbabilisticClassifierChain(
+        lc.LogisticLinks(3.0), transformer=lc.TableFeatures(), random_state=0, **params
+    )
+    predicted = model.fit(data.X, data.Y).predict(data.X)
+    row = np.flatnonzero((predicted != model.search(data.X, "exact").labels).any(axis=1))[-1]
+    expected = tuple(f"y{at}" for at in np.flatnonzero(predicted[row]))
+    explanation = lc.explain(model, data.X, row)
+    assert explanation.predicted[0] == expected != explanation.top[0][0]
+    assert "predict gives" in explanation.figure().axes[0].get_title()
+    lc.save(model, "model.lc")
+    text = run("explain", "model.lc", "tickets.csv", "--row", row).out
+    line = next(line for line in text.splitlines() if f"predicted ({model.loss})" in line)
+    assert line.rstrip().endswith("  " + ("; ".join(expected) or "(no labels)"))
+    assert ("threshold" in text) == (model.loss == "macro-f1")
+    if thresholds := explanation.thresholds:
+        assert expected == tuple(n for n, p in explanation.marginals.items() if p > thresholds[n])
+
+
+def test_a_row_is_explained_even_where_predict_refuses():
+    X, Y = dependent_labels()
+    model = lc.ProbabilisticClassifierChain().fit(X, Y).set_params(loss="macro-f1")
+    with pytest.warns(UserWarning, match="needs thresholds"):
+        explanation = lc.explain(model, X)
+    assert explanation.predicted is None and explanation.top

@@ -10,7 +10,7 @@ from labelchain._base.arrays import take_rows
 from labelchain._base.budget import SearchBudgetWarning
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.limits import MAX_TOP_K
-from labelchain._base.types import TableLike
+from labelchain._base.types import Table, TableLike
 from labelchain._estimators.ensemble import ChainEnsemble
 from labelchain._estimators.predictor import Predictor, ask, fitted_of
 from labelchain._estimators.query import Query
@@ -19,9 +19,11 @@ from labelchain._inference.explored import ExploredTree, explored_tree
 from labelchain._inference.results import SearchResult
 from labelchain._report.explanation import Explanation
 from labelchain._report.reasons import reasons
+from labelchain._report.text import printable, shortened
 from labelchain._search.strategies import Exact, Greedy
 
 _DRAWN_SETS, _DRAWN_TIPS = 5, 12
+_LONGEST_SET = 60
 
 
 def explain(
@@ -48,8 +50,15 @@ def explain(
     fitted, X = fitted_of(model), as_rows(X)
     row, k = check_count("row", row, 0, X.shape[0] - 1), check_count("k", k, 1, MAX_TOP_K)
     known = None if given is None else fitted.read_given(given, X.shape[0])[[row]]
-    X, names = take_rows(X, slice(row, row + 1)), fitted.label_names
-    query = ask(model, X).knowing(known)
+    return explained_row(model, take_rows(X, slice(row, row + 1)), known, row, k)
+
+
+def explained_row(
+    model: Predictor, X: Table, known: np.ndarray | None, row: int, k: int
+) -> Explanation:
+    """X is one row, and `row` its place in the data, on which a sampling method's draws depend."""
+    query = ask(model, X).knowing(known).keeping_scores()
+    fitted, names = query.fitted, query.fitted.label_names
     drawn, title = query, "Probability tree"
     top = drawn_top = query.top_k(k)
     if isinstance(model, ChainEnsemble):
@@ -57,15 +66,33 @@ def explain(
         title += " of the ensemble's first chain"
         with warnings.catch_warnings(action="ignore", category=SearchBudgetWarning):
             drawn_top = drawn.top_k(k)
+    if not drawn_top.optimal[0]:
+        title += " (the best set is not proved)"
+    best, predicted, loss = _named(top, names), _predicted(query, row), query.settings.loss.name
+    if predicted and predicted[0] != best[0][0]:
+        chosen = shortened(printable("; ".join(predicted[0])), _LONGEST_SET) or "no labels"
+        way = query.settings.strategy if query.settings.loss.searches else loss
+        title += f"\nWith {way}, predict gives: {chosen}"
     return Explanation(
-        _named(top, names),
+        best,
         _named(query.search(Greedy()), names)[0],
         bool(top.optimal[0]),
         dict(zip(names, query.marginals()[0].tolist(), strict=True)),
         _tree(drawn, drawn_top),
-        title if drawn_top.optimal[0] else f"{title} (the best set is not proved)",
-        partial(reasons, query, X),
+        title,
+        partial(reasons, query, X, (predicted or best[0])[0]),
+        predicted=predicted,
+        loss=loss,
+        thresholds=fitted.named_thresholds(query.settings),
     )
+
+
+def _predicted(query: Query, row: int) -> tuple[tuple[str, ...], float] | None:
+    try:
+        return _named(query.answer(row), query.fitted.label_names)[0]
+    except InputError as refusal:
+        warnings.warn(f"predict gives no answer here. {refusal}", stacklevel=4)
+        return None
 
 
 def _tree(query: Query, top: SearchResult) -> ExploredTree:

@@ -17,6 +17,8 @@ MAX_NESTING = 32
 # Levels of a tag such as a/b/c.
 MAX_HIERARCHY_DEPTH = 100
 MAX_VECTOR_LENGTH = 65_536
+# One request to `labelchain serve`.
+MAX_REQUEST_BYTES, MAX_REQUEST_ROWS = 8 * 2**20, 1_000
 MAX_FILES = 100_000
 MAX_WEIGHTS = 500_000_000
 # The auto learner holds each scorer's out-of-fold logit for every row and label.

@@ -15,10 +15,12 @@ from labelchain import __version__
 from labelchain._cli.demo import demo
 from labelchain._cli.evaluate import evaluate
 from labelchain._cli.explain import explain
+from labelchain._cli.info import info
 from labelchain._cli.predict import predict
 from labelchain._cli.repeats import SingleValues
 from labelchain._cli.reproduce import reproduce
 from labelchain._cli.score import score
+from labelchain._cli.serve import serve
 from labelchain._cli.train import train
 from labelchain._cli.warmup import warmup
 
@@ -33,7 +35,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 # In the order of the help.
-for _command in (demo, train, predict, explain, evaluate, score, reproduce, warmup):
+for _command in (demo, train, predict, explain, evaluate, score, info, serve, reproduce, warmup):
     app.command(cls=SingleValues)(_command)
 
 

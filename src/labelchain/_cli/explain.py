@@ -30,15 +30,16 @@ def explain(
     decision: Values,
     dialect: Values,
 ) -> None:
-    """Show one row's likeliest sets, marginals, reasons and search tree."""
-    from labelchain._api.explain import explain as explain_row
+    """Show one row's answer, likeliest sets, marginals, reasons and search tree."""
+    from labelchain._api.explain import explained_row
     from labelchain._report.terminal import explanation_tables, reasons_table
     from labelchain._workflows.recipe import Decision
     from labelchain._workflows.saved_model import SavedModel
 
     saved = SavedModel(model, trust or (), Decision(**decision))
     X, known = saved.row(data, row, given=given, **dialect)
-    explained = explain_row(saved.model, X, k=top_k, given=known)
+    known = None if known is None else saved.fitted.read_given(known, 1)
+    explained = explained_row(saved.model, X, known, row, top_k)
     if output is not None:
         explained.save(output)
         remark(f"Drew the tree in {output}.")

@@ -1,6 +1,6 @@
 """All that a service needs to know of each row, as plain values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypedDict
 
 import numpy as np
@@ -40,12 +40,13 @@ def answers(
     fitted: FittedChain, settings: Settings, rows: TableLike, accept: float | None
 ) -> list[Answer]:
     """Records and DataFrames are converted as a file is. Anything else is taken for X."""
-    rows = list(rows) if isinstance(rows, Iterator | tuple) else rows
+    if isinstance(rows, Iterable) and not (isinstance(rows, str) or hasattr(rows, "shape")):
+        rows = list(rows)
     if isinstance(rows, list) and (not rows or isinstance(rows[0], Mapping)):
         if not (rows := checked(rows)):
             return []
         memory = fitted.findings.memory
-        cells = memory and memory.roles.from_records(rows)
+        cells = memory.roles.from_records(rows) if memory else None
         if (cells or not memory) and (X := plainly_read(fitted, rows)) is not None:
             return _answers(Query(fitted, settings, Inputs(X)), cells, accept)
     elif not isinstance(rows := as_pandas(rows), pd.DataFrame) or _has_no_names(fitted):
@@ -60,7 +61,7 @@ def answers_to_features(
     fitted: FittedChain, settings: Settings, X: TableLike, accept: float | None
 ) -> list[Answer]:
     query, memory = Query.of(fitted, settings, X), fitted.findings.memory
-    return _answers(query, memory and memory.roles.split(X), accept)
+    return _answers(query, memory.roles.split(X) if memory else None, accept)
 
 
 def _has_no_names(fitted: FittedChain) -> bool:

@@ -1,15 +1,27 @@
 """What a fitted model expects of the columns of a file."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import pandas as pd
 
 from labelchain._base.types import Table, is_sparse
 from labelchain._estimators.fitted import FittedChain
 from labelchain._estimators.reader import Reader
-from labelchain._features.table import unseen_categories
+from labelchain._features.table import encoded_terms, unseen_categories
 from labelchain._io.differences import warn_of_unseen_categories
 from labelchain._io.schema import Schema
+
+
+class Column(NamedTuple):
+    """`kind` is one of the schema's, or "any" where the user's own estimator reads the cells."""
+
+    name: str
+    kind: str
+    categories: list[str] | None = None
+    # The numbers in a vector.
+    length: int | None = None
 
 
 class InputColumns:
@@ -44,10 +56,31 @@ class InputColumns:
     @property
     def are_read_by_the_model(self) -> bool:
         """Whether a user's own transformer or learner was fitted on more than numbers."""
-        typical = self._fitted.findings.typical_row
-        if self._fitted.schema is not None or self._table or not isinstance(typical, dict):
+        if self._fitted.schema is not None or self._table:
             return False
-        return not all(isinstance(cell, float) for cell in typical.values())
+        return not all(isinstance(cell, float) for cell in self.typical_cells.values())
+
+    def named(self) -> list[Column] | None:
+        """Return the feature columns, or None if they go by position."""
+        if (schema := self.schema) is None or (names := schema.feature_names) is None:
+            return None
+        if self.are_read_by_the_model:
+            typical = self.typical_cells
+            return [Column(n, "numeric" if type(typical.get(n)) is float else "any") for n in names]
+        terms = (encoded_terms(self._table) if self._table else {}) | schema.codings
+        kinds = schema.kinds or ["categorical" if name in terms else "numeric" for name in names]
+        return [
+            Column(name, kind, length=schema.vector_lengths.get(name) or len(terms.get(name, ())))
+            if kind == "vector"
+            else Column(name, kind, terms.get(name) if kind == "categorical" else None)
+            for name, kind in zip(names, kinds, strict=True)
+        ]
+
+    @property
+    def typical_cells(self) -> Mapping[str, object]:
+        """A usual value of each column that the chain itself was fitted on by name."""
+        typical = self._fitted.findings.typical_row
+        return typical if isinstance(typical, dict) else {}
 
     def as_fitted(self, X: Table) -> Table:
         """Give rows that were read by the schema the names that the model was fitted with."""

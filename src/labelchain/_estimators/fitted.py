@@ -55,6 +55,12 @@ class FittedChain:
             )
         return replace(loss, thresholds=self.findings.thresholds[loss.name])
 
+    def named_thresholds(self, settings: Settings) -> dict[str, float] | None:
+        """Return the marginal above which each label is predicted, if the loss learned one."""
+        if (thresholds := self.findings.thresholds.get(settings.loss.name)) is None:
+            return None
+        return dict(zip(self.label_names, thresholds.tolist(), strict=True))
+
     def search_rules(self, settings: Settings) -> Constraints | None:
         """The rule that training chose applies only where the user has no constraints."""
         is_ours = settings.constraints is None and settings.strategy._obeys_constraints

@@ -46,8 +46,10 @@ def as_pandas(table: TableLike) -> TableLike:
 
 def refuse_dicts(X: object) -> None:
     """Refuse a dict, or a list of them, before NumPy fails to make numbers of it."""
-    is_list = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.ndim == 1)
-    if isinstance(next(iter(X), None) if is_list else X, Mapping) and not is_sparse(X):
+    is_list, first = False, X
+    if isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.ndim == 1):
+        is_list, first = True, next(iter(X), None)
+    if isinstance(first, Mapping) and not is_sparse(first):
         raise InputError(
             f"Expected a table, and found {'a list of dicts' if is_list else 'a dict'}. Pass "
             f"pd.DataFrame({'rows' if is_list else '[row]'}), or use answer or predict_tags, "

@@ -241,6 +241,11 @@ def unseen_categories(features: TableFeatures, X: pd.DataFrame) -> dict[str, lis
     return {name: e.unseen(X[name]) for name, e in encoders if isinstance(e, OneHot)}
 
 
+def encoded_terms(features: TableFeatures) -> dict[str, list[str]]:
+    """Return the categories, words or vector's elements of each column that is not a number."""
+    return {name: encoder.terms for name, encoder in features._encoders.items()}
+
+
 def _with_names(X: TableLike) -> pd.DataFrame:
     if not isinstance(X := as_pandas(X), pd.DataFrame):
         refuse_dicts(X)

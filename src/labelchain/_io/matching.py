@@ -53,7 +53,7 @@ class InputBlock:
         )
 
 
-def _spelled_as(wanted: list[str], names: list[str]) -> list[str]:
+def spelled_as(wanted: list[str], names: list[str]) -> list[str]:
     """Find names in a header. Letter case may differ, where that leaves no doubt."""
     present, asked = set(names), Counter(tidy(name).casefold() for name in wanted)
     offered, spelling = Counter(map(str.casefold, names)), {name.casefold(): name for name in names}
@@ -125,7 +125,7 @@ class Matcher:
         if self.labels:
             self.choose_labels([name for name in names if name not in taken])
         if schema.id_column and self.labels != "some":
-            (spelled,) = _spelled_as([schema.id_column], names)
+            (spelled,) = spelled_as([schema.id_column], names)
             self.id_column = spelled if spelled in names else None
         used = dict.fromkeys([*self.features, *self.label_columns.values(), *self.tags_columns])
         refuse_unchosen_repeats(names, used, self.path)
@@ -133,9 +133,9 @@ class Matcher:
 
     def choose_labels(self, names: list[str]) -> None:
         schema, present = self.schema, set(names)
-        self.tags_columns = [n for n in _spelled_as(schema.tags_columns, names) if n in present]
+        self.tags_columns = [n for n in spelled_as(schema.tags_columns, names) if n in present]
         wanted = schema.targets if self.tags_columns else schema.label_names
-        spelled = zip(wanted, _spelled_as(wanted, names), strict=True)
+        spelled = zip(wanted, spelled_as(wanted, names), strict=True)
         self.label_columns = {name: own for name, own in spelled if own in present}
         if self.labels == "all":
             needed = [name for name in wanted if name not in schema.implied_labels]
@@ -165,7 +165,7 @@ class Matcher:
         )
 
     def _by_name(self, wanted: list[str], names: list[str], role: str) -> list[str]:
-        present, found = set(names), _spelled_as(wanted, names)
+        present, found = set(names), spelled_as(wanted, names)
         if missing := [name for name in found if name not in present]:
             matched = set(found)
             raise InputError(

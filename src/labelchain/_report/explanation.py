@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +27,11 @@ class Explanation:
         Whether `top` is proved.
     marginals : dict
         Each label's probability.
+    predicted : (set, probability)
+        What `predict` gives, under the model's `loss` and method. None where it refuses.
+    loss : str
+    thresholds : dict or None
+        The marginal above which each label is predicted, for a loss that has thresholds.
     reasons : dict
         For each predicted label, or the likeliest if none is: a list of (column, value, effect,
         is_word), from the most raising to the most lowering. The effect is the label's marginal,
@@ -47,6 +52,10 @@ class Explanation:
     _tree: ExploredTree = field(repr=False)
     _title: str = field(repr=False)
     _find_reasons: Callable[[], dict[str, list[Reason]]] = field(repr=False, compare=False)
+    _: KW_ONLY
+    predicted: tuple[tuple[str, ...], float] | None
+    loss: str
+    thresholds: dict[str, float] | None
 
     @property
     def reasons(self) -> dict[str, list[Reason]]:

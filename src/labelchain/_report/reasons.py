@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from labelchain._base.budget import SearchBudgetWarning
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.types import Table
 from labelchain._estimators.columns import InputColumns
@@ -32,7 +31,7 @@ class Reason(NamedTuple):
     is_word: bool
 
 
-def reasons(query: Query, X: Table) -> dict[str, list[Reason]]:
+def reasons(query: Query, X: Table, predicted: tuple[str, ...]) -> dict[str, list[Reason]]:
     """Return the reasons of each predicted label, or else of the likeliest; from raising down."""
     fitted, given = query.fitted, query.given
     schema, typical = InputColumns(fitted, fitted.reader).schema, fitted.findings.typical_row
@@ -63,13 +62,11 @@ def reasons(query: Query, X: Table) -> dict[str, list[Reason]]:
             for at in np.argsort(-effects[:, label], kind="stable")
             if abs(effects[at, label]) >= _SMALLEST_EFFECT
         ]
-        for label in _worth_explaining(query, marginals)
+        for label in _worth_explaining(query, marginals, np.isin(fitted.label_names, predicted))
     }
 
 
-def _worth_explaining(query: Query, marginals: np.ndarray) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore", category=SearchBudgetWarning):
-        predicted = query.labels()[0] == 1
+def _worth_explaining(query: Query, marginals: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     is_open = np.ones(len(marginals), bool) if query.given is None else query.given[0] == UNKNOWN
     ranked = np.flatnonzero(is_open)[np.argsort(-marginals[is_open], kind="stable")]
     return ranked[predicted[ranked]] if predicted[ranked].any() else ranked[:1]

@@ -28,7 +28,7 @@ def columns_table(notes: dict[str, str]) -> Table:
 
 
 def explanation_tables(explanation: Explanation) -> list[Table]:
-    """Show the likeliest sets beside greedy's, and the labels' marginals."""
+    """Show the prediction, the likeliest sets and greedy's, and the labels' marginals."""
 
     def row(name: str, found: tuple[Sequence[str], float]) -> list[str]:
         return [name, f"{found[1]:.4g}", "; ".join(found[0]) or "(no labels)"]
@@ -40,19 +40,25 @@ def explanation_tables(explanation: Explanation) -> list[Table]:
     ]
     sets.append(row("greedy", explanation.greedy))
     chosen = {best: explanation.top[0][0], "greedy": explanation.greedy[0]}
+    if predicted := explanation.predicted:
+        sets.insert(0, row(f"predicted ({explanation.loss})", predicted))
+        chosen = {"predicted": predicted[0]} | chosen
+    thresholds = explanation.thresholds
+    numeric = ["marginal", "threshold"] if thresholds else ["marginal"]
     marginals = [
         [
             name,
             f"{probability:.3f}",
+            *([f"{thresholds[name]:.3f}"] if thresholds else []),
             *("yes" if name in labels else "" for labels in chosen.values()),
         ]
         for name, probability in sorted(explanation.marginals.items(), key=lambda item: -item[1])
     ]
     if rest := marginals[_MOST_MARGINALS:]:
-        marginals[_MOST_MARGINALS:] = [[f"{len(rest)} more labels", f"≤ {rest[0][1]}", "", ""]]
+        marginals[_MOST_MARGINALS:] = [[f"{len(rest)} more labels", f"≤ {rest[0][1]}"]]
     return [
         plain_table(["set", "probability", "labels"], sets, numeric=["probability"]),
-        plain_table(["label", "marginal", *chosen], marginals, numeric=["marginal"]),
+        plain_table(["label", *numeric, *chosen], marginals, numeric),
     ]
 
 

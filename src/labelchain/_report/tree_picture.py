@@ -121,7 +121,7 @@ def _describe(axes: Axes, title: str, tree: ExploredTree) -> None:
     note = "A number is the probability of all the choices down to its node."
     if tree.n_hidden_branches:
         note += f"\n{tree.n_hidden_branches} more explored branches are not drawn."
-    axes.set_title(title, fontsize=11, color=INK)
+    axes.set_title(title, fontsize=11, color=INK, parse_math=False)
     dot: dict[str, Any] = {"marker": "o", "linestyle": ""}
     keys = [
         Line2D([], [], color=BLUE, linewidth=3.2, label="best set"),

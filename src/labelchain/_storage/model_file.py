@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -17,6 +18,11 @@ from labelchain._storage.archive import read_archive, write_archive
 from labelchain._storage.codec import Decoder, Encoder, UntrustedTypes
 
 _MODELS = (ProbabilisticClassifierChain, ChainEnsemble, MultiTargetChain)
+
+
+class Origin(NamedTuple):
+    written_by: str | None
+    format_version: int
 
 
 def save(model: Predictor | Pipeline, path: str | os.PathLike[str]) -> None:
@@ -53,7 +59,11 @@ def load(path: str | os.PathLike[str], *, trusted: Collection[str] = ()) -> Pred
     -------
     the chain, ensemble or Pipeline that was saved
     """
-    path = Path(path).expanduser()
+    return read_model(Path(path), trusted)[0]
+
+
+def read_model(path: Path, trusted: Collection[str]) -> tuple[Predictor | Pipeline, Origin]:
+    path = path.expanduser()
     if isinstance(trusted, str | bool):
         raise InputError(f"trusted must be a list of type names, not {trusted!r}.")
     document, blobs = read_archive(path)
@@ -70,7 +80,8 @@ def load(path: str | os.PathLike[str], *, trusted: Collection[str] = ()) -> Pred
     except Exception as error:  # A wrong value anywhere in the document can raise anything.
         cause = f" {error}" if isinstance(error, InputError) else ""
         raise InputError(f"The model file {path} is damaged.{cause}") from error
-    return model
+    writer = document.get("written_by")
+    return model, Origin(writer if isinstance(writer, str) else None, document["format_version"])
 
 
 def _last_step(model: Predictor | Pipeline) -> Predictor | None:

@@ -1,6 +1,7 @@
 """A saved model, ready to read files and predict."""
 
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from labelchain._base.errors import InputError, NotANumber
-from labelchain._base.types import Table
+from labelchain._base.types import Records, Table
 from labelchain._datasets.catalogue import fetch_dataset
+from labelchain._estimators.answers import Answer, answers, answers_to_features
 from labelchain._estimators.columns import InputColumns
 from labelchain._estimators.predictor import (
     Predictor,
@@ -18,9 +20,11 @@ from labelchain._estimators.predictor import (
     settings_of,
 )
 from labelchain._estimators.reader import Reader
+from labelchain._estimators.records import converted
 from labelchain._io.blocks import InputBlock, read_blocks, read_like
 from labelchain._io.dataset import Dataset
-from labelchain._storage.model_file import load
+from labelchain._io.schema import Schema
+from labelchain._storage.model_file import read_model
 from labelchain._workflows.recipe import Decision
 from labelchain._workflows.sources import is_catalogue_name
 
@@ -29,19 +33,30 @@ class SavedModel:
     """A chain or ensemble from a file, with this run's choices applied."""
 
     def __init__(self, path: Path, trusted: Collection[str], decision: Decision) -> None:
-        loaded = load(path, trusted=trusted)
+        loaded, self.origin = read_model(path, trusted)
         is_pipeline = isinstance(loaded, Pipeline)
         self.model: Predictor = loaded[-1] if is_pipeline else loaded
-        self._steps = loaded[:-1] if is_pipeline and len(loaded) > 1 else None
+        self.steps = loaded[:-1] if is_pipeline and len(loaded) > 1 else None
         self.fitted = fitted_of(self.model)
         decision.apply(self.model, self.fitted.label_names)
         self.settings = settings_of(self.model)
         self.settings.checked_loss(self.fitted.targets)
-        entry = self.fitted.reader if self._steps is None else Reader.like("", loaded[0], loaded[0])
-        self._columns = InputColumns(self.fitted, entry)
-        if (schema := self._columns.schema) is None:
-            raise InputError(f"{path} was not fitted on a table, so use it from Python.")
-        self.schema = schema
+        entry = self.fitted.reader if self.steps is None else Reader.like("", loaded[0], loaded[0])
+        self.columns = InputColumns(self.fitted, entry)
+        self.path = path
+
+    @cached_property
+    def schema(self) -> Schema:
+        if (schema := self.columns.schema) is None:
+            raise InputError(f"{self.path} was not fitted on a table, so use it from Python.")
+        return schema
+
+    def answers(self, records: Records, accept: float | None) -> list[Answer]:
+        """Do as the model's `answer`, behind the other steps of a pipeline too."""
+        if self.steps is None or not records:
+            return answers(self.fitted, self.settings, records, accept)
+        X = self.steps.transform(converted(self.columns, records))
+        return answers_to_features(self.fitted, self.settings, X, accept)
 
     def blocks(self, data: str, **options: Any) -> Iterator[InputBlock]:
         """Read DATA as the model's training data was read."""
@@ -62,8 +77,8 @@ class SavedModel:
 
     def features(self, block: InputBlock) -> Table:
         """Return a block's rows as the chain takes them."""
-        X = self._columns.as_fitted(block.X)
-        return X if self._steps is None else self._steps.transform(X)
+        X = self.columns.as_fitted(block.X)
+        return X if self.steps is None else self.steps.transform(X)
 
     def row(self, data: str, row: int, **options: Any) -> tuple[Table, np.ndarray | None]:
         """Return the features and given labels of one row, counted from 0."""

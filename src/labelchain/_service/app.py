@@ -1,0 +1,73 @@
+"""The service's routes."""
+
+import json
+from http import HTTPStatus
+
+from anyio import CapacityLimiter, to_thread
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from labelchain._service.body import Refusal, parsed, read_body
+from labelchain._service.model import ServedModel
+from labelchain._service.openapi import openapi
+from labelchain._workflows.description import describe
+
+# A short request need not wait for a long one. More threads would only contend for Python's lock.
+_REQUESTS_AT_ONCE = 2
+
+
+def application(model: ServedModel) -> Starlette:
+    turns = CapacityLimiter(_REQUESTS_AT_ONCE)
+
+    def respond(body: bytes) -> Response:
+        try:
+            return _json(model.respond(parsed(body)))
+        except Refusal as refusal:
+            return _refused(refusal)
+
+    async def predict(request: Request) -> Response:
+        try:
+            body = await read_body(request.stream(), int(request.headers.get("content-length", 0)))
+        except Refusal as refusal:
+            return _refused(refusal)
+        except ClientDisconnect:
+            return _refused(Refusal("The body was cut short.", HTTPStatus.BAD_REQUEST))
+        return await to_thread.run_sync(respond, body, limiter=turns)
+
+    routes = [
+        Route("/predict", predict, methods=["POST"]),
+        _page("/health", {"status": "ok"}),
+        _page("/model", {**describe(model.saved), "accept": model.accept}),
+        _page("/openapi.json", openapi(model.columns, model.saved.fitted.label_names)),
+    ]
+    return Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})
+
+
+def _page(path: str, content: object) -> Route:
+    response = _json(content)
+
+    async def get(request: Request) -> Response:
+        return response
+
+    return Route(path, get)
+
+
+async def _no_such_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    message = f"{error.detail}. Use POST /predict, or GET /health, /model or /openapi.json."
+    response = _refused(Refusal(message, error.status_code))
+    response.headers.update(error.headers or {})
+    return response
+
+
+def _refused(refusal: Refusal) -> Response:
+    content = {"error": refusal.message, "row": refusal.row, "column": refusal.column}
+    return _json(content, refusal.status)
+
+
+def _json(content: object, status: int = HTTPStatus.OK) -> Response:
+    """Escapes keep the body valid, whatever a name or a message holds."""
+    return Response(json.dumps(content, allow_nan=False), status, media_type="application/json")

@@ -1,0 +1,130 @@
+"""A saved model that takes a client's rows, and says which cell is at fault if it cannot."""
+
+import math
+import re
+import warnings
+from bisect import bisect_left
+from contextlib import suppress
+
+from labelchain._base.errors import InputError
+from labelchain._base.messages import shown
+from labelchain._base.types import Records
+from labelchain._estimators import promises
+from labelchain._estimators.answers import Answer
+from labelchain._estimators.columns import Column
+from labelchain._io.matching import spelled_as
+from labelchain._io.options import suggest
+from labelchain._io.rows import tidy
+from labelchain._service.body import Refusal
+from labelchain._workflows.saved_model import SavedModel
+
+# The types of the items of a cell that is a list, by the column's kind.
+_ITEMS: dict[str, set[type]] = {"text": {str}, "vector": {int, float, bool, type(None)}}
+_ITEMS["any"] = _ITEMS["text"] | _ITEMS["vector"]
+_KINDS = {"numeric": "a number", "categorical": "a category", "vector": "a list of numbers"}
+_HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
+# More than are read without a table, so that both ways of reading are warm.
+_WARMING_ROWS = (1, 300)
+
+
+class ServedModel:
+    def __init__(self, saved: SavedModel, accept: float | None) -> None:
+        if (columns := saved.columns.named()) is None:
+            raise InputError(
+                f"{saved.path} has no names for its columns, so a JSON object cannot state them. "
+                "Train it on a table with a header, or use predict."
+            )
+        saved.fitted.loss(saved.settings)
+        if accept is not None:
+            promises.lowest_accepted(saved.fitted, saved.settings, accept)
+        self.saved, self.accept, self.columns = saved, accept, columns
+        self._names = [column.name for column in columns]
+        typical = saved.columns.typical_cells
+        self._usual_row = {c.name: _usual_cell(c, typical.get(c.name)) for c in columns}
+        # The user's own steps may raise anything at a cell that they do not expect.
+        self._has_own_steps = saved.steps is not None or saved.columns.are_read_by_the_model
+        self._faults = Exception if self._has_own_steps else ValueError
+
+    def warm_up(self) -> None:
+        """Load every kernel and encoder, and fail now if no row can be answered."""
+        excused = [Exception] if self._has_own_steps else []
+        with warnings.catch_warnings(action="ignore"), suppress(*excused):
+            for n_rows in _WARMING_ROWS:
+                self.saved.answers([self._usual_row] * n_rows, self.accept)
+
+    def respond(self, sent: object) -> Answer | list[Answer]:
+        """Answer an object, or a list of them."""
+        rows = sent if isinstance(sent, list) else [sent]
+        records = [self._record(row, number) for number, row in enumerate(rows)]
+        try:
+            answers = self.saved.answers(records, self.accept)
+        except self._faults as error:
+            raise self._blamed(records, error) from error
+        return answers if rows is sent else answers[0]
+
+    def _record(self, row: object, number: int) -> dict[str, object]:
+        """Check each row by itself, since a file's reader takes a missing key for an empty cell."""
+        if not isinstance(row, dict):
+            cause = "is not an object whose keys name the columns."
+            raise Refusal(f"The input, row {number}: {cause}", row=number)
+        keys = self._names
+        if not all(key in row for key in keys):
+            row = {tidy(key): cell for key, cell in row.items()}
+            keys = spelled_as(keys, list(row))
+        record = {}
+        for column, key in zip(self.columns, keys, strict=True):
+            if key in row:
+                fault = _fault(row[key], column.kind)
+            else:
+                fault = f"is missing. {suggest(key, list(row), set(keys))}"
+            if fault:
+                message = f"The input, row {number}: column {shown(column.name)} {fault}"
+                raise Refusal(message, row=number, column=column.name)
+            record[column.name] = row[key]
+        return record
+
+    def _blamed(self, records: Records, error: Exception) -> Refusal:
+        """Find the first row that fails, and the first of its cells that spoils a usual row."""
+
+        messages, names = [str(error)], self._names
+
+        def fails(rows: Records) -> bool:
+            try:
+                self.saved.answers(rows, self.accept)
+            except self._faults as narrower:
+                messages.append(str(narrower))
+                return True
+            return False
+
+        def spoils(n_cells: int) -> bool:
+            return fails([self._usual_row | {name: records[row][name] for name in names[:n_cells]}])
+
+        row = bisect_left(range(1, len(records)), True, key=lambda count: fails(records[:count]))
+        message = messages[-1]
+        n_cells = bisect_left(range(len(names) + 1), True, key=spoils)
+        column = names[n_cells - 1] if 0 < n_cells <= len(names) else None
+        return Refusal(message, row=row, column=column)
+
+
+def _usual_cell(column: Column, typical: object) -> object:
+    if column.kind == "vector":
+        return [0.0] * (column.length or 0)
+    if column.kind == "categorical":
+        return next(iter(column.categories or ()), None)
+    if column.kind == "numeric":
+        return typical if isinstance(typical, float) and math.isfinite(typical) else 0.0
+    return typical if typical and column.kind == "any" else "some text"
+
+
+def _fault(cell: object, kind: str) -> str | None:
+    """Name what JSON can hold, and a cell of this kind cannot."""
+    if isinstance(cell, list) and kind in _ITEMS and set(map(type, cell)) <= _ITEMS[kind]:
+        return next(filter(None, (_fault(item, kind) for item in cell)), None)
+    if isinstance(cell, list | dict):
+        found = "list" if isinstance(cell, list) else "object"
+        return f"takes {_KINDS.get(kind, 'text')}, and not this {found}."
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return "has a number that is not finite. An empty cell is null."
+    if isinstance(cell, str) and not cell.isascii() and _HALF_A_CHARACTER.search(cell):
+        return "has a \\u escape that is half of a character."
+    return None

@@ -1,0 +1,88 @@
+"""The service's OpenAPI document. Users' names stand only where tools do not read Markdown."""
+
+from collections.abc import Mapping
+
+from labelchain import __version__
+from labelchain._base import limits
+from labelchain._estimators.columns import Column
+
+Json = dict[str, object]
+_SHARE = {"type": "number", "minimum": 0, "maximum": 1}
+
+
+def openapi(columns: list[Column], labels: list[str]) -> Json:
+    error = _named("Error")
+    predict = {
+        "summary": "Answer a row, or a list of rows",
+        "requestBody": {"required": True, "content": _content(_one_or_many("Row"))},
+        "responses": {
+            "200": _response(
+                "An answer for an object, and a list for a list", _one_or_many("Answer")
+            ),
+            "400": _response("The body is not JSON", error),
+            "413": _response(f"Too many rows, or over {limits.MAX_REQUEST_BYTES:,} bytes", error),
+            "422": _response("A row cannot be used", error),
+        },
+    }
+    answer = {
+        "tags": {"type": "array", "items": {"type": "string", "enum": labels}},
+        "probability": _SHARE,
+        "confidence": _SHARE | _or_null("number"),
+        "accepted": _or_null("boolean"),
+        "familiar": _or_null("boolean"),
+        "marginals": _object(dict.fromkeys(labels, _SHARE)),
+    }
+    fault = {"error": {"type": "string"}, "row": _or_null("integer"), "column": _or_null("string")}
+    row = {column.name: _cell(column) for column in columns}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "labelchain", "version": __version__},
+        "paths": {
+            "/predict": {"post": predict},
+            "/health": _get("The model is loaded and warm"),
+            "/model": _get("What the model reads, predicts and can promise"),
+        },
+        "components": {
+            "schemas": {"Row": _object(row), "Answer": _object(answer), "Error": _object(fault)}
+        },
+    }
+
+
+def _cell(column: Column) -> Json:
+    if column.kind == "vector":
+        size = {"minItems": column.length, "maxItems": column.length}
+        return {**_or_null("array"), "items": _or_null("number"), **size}
+    if column.kind == "any":
+        return _or_null("string", "number", "boolean", "array")
+    # An unknown category is no error, so the known ones are only examples.
+    known = {"examples": column.categories} if column.categories else {}
+    return {**_or_null("number" if column.kind == "numeric" else "string"), **known}
+
+
+def _or_null(*types: str) -> Json:
+    return {"type": [*types, "null"]}
+
+
+def _object(properties: Mapping[str, object]) -> Json:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def _named(schema: str) -> Json:
+    return {"$ref": f"#/components/schemas/{schema}"}
+
+
+def _one_or_many(schema: str) -> Json:
+    many = {"type": "array", "items": _named(schema), "maxItems": limits.MAX_REQUEST_ROWS}
+    return {"oneOf": [_named(schema), many]}
+
+
+def _content(schema: Json) -> Json:
+    return {"application/json": {"schema": schema}}
+
+
+def _response(description: str, schema: Json) -> Json:
+    return {"description": description, "content": _content(schema)}
+
+
+def _get(summary: str) -> Json:
+    return {"get": {"summary": summary, "responses": {"200": _response("OK", {"type": "object"})}}}

@@ -1,0 +1,232 @@
+"""Each test talks to a server of its own, on a free port of the loopback address."""
+
+import json
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import uvicorn
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import labelchain as lc
+from labelchain._base import limits
+from labelchain._service.app import application
+from labelchain._service.body import _RowCounter
+from labelchain._service.model import ServedModel
+from labelchain._workflows.recipe import Decision
+from labelchain._workflows.saved_model import SavedModel
+
+STORAGE = Path(__file__).parent.parent / "storage"
+LOGISTIC = STORAGE / "version1" / "logistic.lc"
+TICKET = {"message": "My parcel has not arrived.", "plan": "team", "earlier_tickets": 3}
+
+
+class Client(HTTPConnection):
+    def __init__(self, port):
+        super().__init__("127.0.0.1", port, timeout=300)
+
+    def ask(self, path, body=None):
+        self.request("GET" if body is None else "POST", path, body)
+        return self.reply()
+
+    def reply(self):
+        response = self.getresponse()
+        return response.status, json.loads(response.read(), parse_constant=pytest.fail)
+
+    def predict(self, rows):
+        return self.ask("/predict", json.dumps(rows))
+
+
+def serving(stack, path, accept=None):
+    model = ServedModel(SavedModel(Path(path), (), Decision()), accept)
+    model.warm_up()
+    listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    server = uvicorn.Server(uvicorn.Config(application(model), log_config=None, ws="none"))
+    thread = threading.Thread(target=server.run, args=[[listener]])
+    thread.start()
+    stack.callback(thread.join)
+    stack.callback(setattr, server, "should_exit", True)
+    return stack.enter_context(closing(Client(listener.getsockname()[1])))
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as stack:
+        yield lambda *options: serving(stack, *options)
+
+
+@pytest.fixture(scope="module")
+def client():
+    with ExitStack() as stack:
+        yield serving(stack, LOGISTIC)
+
+
+def assert_answers_as_predict(run, client, path, rows):
+    Path("rows.json").write_text(json.dumps(rows))
+    run("predict", path, "rows.json", "--tags-column", "t", "--marginals", "-o", "out.parquet")
+    expected, (status, answers) = pd.read_parquet("out.parquet"), client.predict(rows)
+    assert status == 200
+    for found in (answers, [client.predict(row)[1] for row in rows]):
+        assert [";".join(answer["tags"]) for answer in found] == expected["t"].tolist()
+        marginals = [list(answer["marginals"].values()) for answer in found]
+        assert np.allclose(marginals, expected.filter(like="p("))
+
+
+@pytest.mark.parametrize("name", ["1/ensemble", "1/forest", "2/auto", "2/hierarchy", "2/targets"])
+def test_released_models_answer_as_predict_does(run, serve, name):
+    rows = pd.read_csv("new_tickets.csv")[:3].to_dict("records")
+    rows += [TICKET | {"earlier_tickets": "1,200.5"}, dict.fromkeys(TICKET)]
+    path = STORAGE / f"version{name}.lc"
+    assert_answers_as_predict(run, serve(path), path, rows)
+
+
+def test_arff_models_pipelines_and_vectors_answer_as_predict_does(run, serve):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["a", "b"])
+    chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0))
+    lc.save(make_pipeline(StandardScaler(), chain).fit(10 * frame + 5, frame > 0), "pipeline.lc")
+    vectors = pd.DataFrame({"v": frame.to_numpy().tolist(), "y": (frame["a"] > 0).astype(int)})
+    vectors.to_json("vectors.jsonl", orient="records", lines=True)
+    run("train", "vectors.jsonl", "--labels", "y", "--C", 1, "-o", "vectors.lc")
+    for path, rows in [
+        (STORAGE / "version1" / "arff.lc", [{"size": 1, "colour": "dark blue"}]),
+        ("pipeline.lc", [{"b": 1, "a": "9"}]),
+        ("vectors.lc", [{"v": [0.5, None]}, {"v": [-1, 2]}]),
+    ]:
+        assert_answers_as_predict(run, client := serve(path), path, rows)
+    status, fault = client.predict([{"v": [1, 2]}, {"v": [1, 2, 3]}])
+    assert (status, fault["row"], fault["column"]) == (422, 1, "v")
+
+
+def test_a_cell_that_fails_in_the_users_own_step_is_named(run, serve):
+    rows = pd.read_csv("tickets.csv")[list(TICKET)]
+    words = make_column_transformer((TfidfVectorizer(), "message"))
+    chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0), transformer=words)
+    lc.save(chain.fit(rows, rows[["earlier_tickets"]] > 2), "model.lc")
+    client = serve("model.lc")
+    assert client.predict(TICKET) == (200, chain.answer(TICKET))
+    status, fault = client.predict([TICKET, TICKET | {"message": 5}])
+    assert (status, fault["row"], fault["column"]) == (422, 1, "message")
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [
+        *(("earlier_tickets", cell) for cell in ('"many"', "NaN", "-Infinity", "1e999", "[1]")),
+        pytest.param("earlier_tickets", "9" * 5000, id="long"),
+        *(("message", cell) for cell in (r'"\ud800"', r'["\udfff"]', '{"a": 1}', "[1, [2]]")),
+        pytest.param("message", "[" * 200 + "]" * 200, id="deep"),
+        ("plan", '["team"]'),
+        ("plan", None),
+    ],
+)
+def test_a_bad_cell_is_named(client, column, cell):
+    row = json.dumps({name: value for name, value in TICKET.items() if name != column})
+    row = row if cell is None else f'{row[:-1]}, "{column}": {cell}}}'
+    good = json.dumps(TICKET)
+    for number, body in [(0, row), (2, f"[{good}, {good}, {row}, {good}, {row}]")]:
+        status, fault = client.ask("/predict", body)
+        assert (status, fault["row"], fault["column"]) == (422, number, column)
+        assert f"row {number}" in fault["error"] and column in fault["error"]
+
+
+def test_a_number_that_only_the_learner_refuses_is_traced_to_its_cell(serve):
+    rows = [TICKET] * 5 + [TICKET | {"earlier_tickets": 1e200}, TICKET]
+    status, fault = serve(STORAGE / "version2" / "auto.lc").predict(rows)
+    assert (status, fault["row"], fault["column"]) == (422, 5, "earlier_tickets")
+
+
+def test_bad_bodies_and_paths_are_refused(client):
+    for body in (b"", b"{oops", b'"\xff"', b'{"a": 1, "a": 2}', b"[" * 100_000):
+        assert client.ask("/predict", body)[0] == 400
+    for body in (b"null", b"[[]]", b'"text"', b"{}", rb'{"\ud800": 1}'):
+        assert client.ask("/predict", body)[0] == 422
+    assert [client.ask(path)[0] for path in ("/docs", "/predict", "/health")] == [404, 405, 200]
+    assert client.predict([]) == (200, [])
+
+
+def test_each_row_may_spell_its_keys_in_its_own_case(client):
+    shouted = {name.upper(): value for name, value in TICKET.items()}
+    first, second = client.predict([TICKET | {"other": {"a": [1]}}, shouted])[1]
+    assert first == second
+
+
+@pytest.mark.parametrize("excess", ["stated size", "size", "rows"])
+def test_a_request_past_a_limit_is_refused_before_it_ends(client, excess):
+    with closing(Client(client.port)) as own:
+        own.putrequest("POST", "/predict")
+        if excess == "stated size":
+            own.putheader("Content-Length", limits.MAX_REQUEST_BYTES + 1)
+            own.endheaders()
+        else:
+            own.putheader("Transfer-Encoding", "chunked")
+            chunk = b"[" + b"{}," * (limits.MAX_REQUEST_ROWS + 1)
+            chunk = chunk if excess == "rows" else b" " * (limits.MAX_REQUEST_BYTES + 1)
+            own.endheaders(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        assert own.reply()[0] == 413
+    assert len(client.predict([TICKET] * limits.MAX_REQUEST_ROWS)[1]) == limits.MAX_REQUEST_ROWS
+
+
+def test_rows_are_counted_wherever_the_body_is_cut():
+    body = json.dumps([{'"{': "\\", "a": {"b": [{}]}}, {"c": '}\\"{ {'}, {}]).encode()
+    for size in range(1, len(body) + 1):
+        counter = _RowCounter()
+        for start in range(0, len(body), size):
+            counter.add(body[start : start + size])
+        assert counter.n_rows == 3
+
+
+def test_the_service_describes_its_model(run, serve):
+    path = STORAGE / "version2" / "hierarchy.lc"
+    client, described = serve(path, 0.5), json.loads(run("info", path, "--json").out)
+    assert client.ask("/model") == (200, described | {"accept": 0.5})
+    schemas, (_, answer) = (
+        client.ask("/openapi.json")[1]["components"]["schemas"],
+        client.predict(TICKET),
+    )
+    assert schemas["Row"]["required"] == list(TICKET)
+    assert schemas["Row"]["properties"]["plan"]["examples"] == ["enterprise", "free", "team"]
+    assert schemas["Answer"]["required"] == list(answer) and answer["accepted"] is True
+
+
+def test_what_cannot_be_served_is_refused_at_the_start(run, monkeypatch):
+    lc.save(lc.ProbabilisticClassifierChain().fit([[0], [1]], [[0], [1]]), "bare.lc")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+
+        def error(*words):
+            return run("serve", *words, "--port", taken.getsockname()[1], fails=True).err
+
+        assert "no names for its columns" in error("bare.lc")
+        assert "not calibrated" in error(LOGISTIC, "--accept", 0.9)
+        assert re.fullmatch(r"Error: Cannot listen on 127.0.0.1, port \d+: .*\n", error(LOGISTIC))
+        monkeypatch.delitem(sys.modules, "labelchain._service.server")
+        monkeypatch.setitem(sys.modules, "uvicorn", None)
+        assert "`serve` extra" in error(LOGISTIC)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends signals")
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM], ids=lambda one: one.name)
+def test_the_command_warns_once_and_ends_cleanly(ending):
+    command = [sys.executable, "-m", "labelchain", "serve", LOGISTIC, "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            port = int(re.search(r"http://127.0.0.1:(\d+)", server.stderr.readline())[1])
+            with closing(Client(port)) as client:
+                assert {client.predict(TICKET | {"plan": plan})[0] for plan in "abc"} == {200}
+                server.send_signal(ending)
+                assert server.wait(60) == 0
+        finally:
+            server.kill()
+        (warning,) = server.stderr.readlines()
+    assert "categories that training did not" in warning
