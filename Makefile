@@ -35,7 +35,7 @@ lint: $(VENV)/.lint
 wheel-check:
 	PYTHON=$(PYTHON) bash .ci/check-wheel
 
-bench: $(VENV)/.package build/releases/$(firstword $(RELEASES))/src
+bench: $(VENV)/.serve build/releases/$(firstword $(RELEASES))/src
 	$(BIN)/python -m benchmarks $(ARGS)
 
 accuracy: $(VENV)/.package
@@ -48,6 +48,6 @@ $(VENV)/.package: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.serve: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@ $(VENV)/.package

@@ -32,6 +32,8 @@ SPEED = {
     "hard": prediction.past_the_budget,
     "forest": prediction.forest_links,
     "service": service.one_ticket,
+    "answer": service.one_answer,
+    "load": service.under_load,
     "exhaustive": exhaustive.against_exhaustive_peers,
     "training": training.fixed_c,
     "tuning": training.tuned,
