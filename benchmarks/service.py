@@ -5,7 +5,8 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+import timeit
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import cache, partial
@@ -68,7 +69,7 @@ def one_answer() -> Rows:
     for learner in ("logistic", "auto"):
         model = lc.load(_trained(learner))
         require(model.answer(ticket)["tags"] == model.predict_tags(ticket), "answer's tags")
-        tags, proba, marginals, answer, separate = medians(
+        tags, proba, marginals, answer, separate = _alternating_medians(
             partial(model.predict_tags, ticket),
             partial(model.predict_proba, frame),
             ask(model, frame).keeping_scores().marginals,
@@ -81,9 +82,15 @@ def one_answer() -> Rows:
             "`predict_proba`": seconds(proba),
             "marginals of a scored row": seconds(marginals),
             "`answer`": seconds(answer),
-            "less those, over `predict_tags`": f"{(answer - marginals) / tags:.2f}×",
+            "`answer` less those, over `predict_tags`": f"{(answer - marginals) / tags:.2f}×",
             "four separate calls": seconds(separate),
         }
+
+
+def _alternating_medians(*calls: Callable[[], object]) -> list[float]:
+    """The times are too close for `medians`, whose long turns each meet another moment's noise."""
+    taken = [[timeit.repeat(call, number=1, repeat=5) for call in calls] for _ in range(60)]
+    return np.median(taken, axis=(0, 2)).tolist()
 
 
 def _in_separate_calls(

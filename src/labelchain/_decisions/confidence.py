@@ -35,5 +35,7 @@ def apply_curve(curve: np.ndarray, log_proba: np.ndarray) -> np.ndarray:
 
 
 def _terms(log_proba: np.ndarray) -> np.ndarray:
-    log_proba = np.clip(log_proba, _LOWEST_LOG, _HIGHEST_LOG)
-    return np.column_stack([log_proba, -np.log(-np.expm1(log_proba)), np.ones(len(log_proba))])
+    terms = np.ones((len(log_proba), 3))
+    terms[:, 0] = log_proba = np.minimum(np.maximum(log_proba, _LOWEST_LOG), _HIGHEST_LOG)
+    terms[:, 1] = -np.log(-np.expm1(log_proba))
+    return terms

@@ -20,7 +20,7 @@ from labelchain._inference.joint import Joint
 from labelchain._inference.results import SearchResult
 from labelchain._search.classes.trees import ClassTrees
 from labelchain._search.strategies import Effort, Exact, SearchRequest, Strategy
-from labelchain._search.sums import Sums
+from labelchain._search.sums import Sums, normalised
 from labelchain._search.trees import NO_SET
 
 _USUAL_SIZES, _NODES_A_BLOCK, _MOST_ROWS = 16, 2**23, 1024
@@ -150,8 +150,15 @@ def marginals(batch: Batch, n_samples: int) -> np.ndarray:
 
 def log_evidence(batch: Batch, n_samples: int) -> np.ndarray:
     """Return the log-probability of the given labels, summed over the others."""
-    log_proba = np.empty(batch.n_rows)
-    _from_beliefs(batch, n_samples, log_proba, lambda belief, joint: belief.log_total)
+    log_proba, listing = np.empty(batch.n_rows), batch.constrained.listing
+    if listing is None or batch.constrained.enumerated:
+        _from_beliefs(batch, n_samples, log_proba, lambda belief, joint: belief.log_total)
+        return log_proba
+
+    def add_up(joint: Joint, rows: slice) -> None:
+        log_proba[rows] = beliefs.possible(normalised(joint.score_listing(listing))[1])
+
+    batch.run(_belief_effort(batch, n_samples, by_size=False), add_up)
     return log_proba
 
 

@@ -124,7 +124,7 @@ class KnownNumbers:
         for number, own in enumerate(rows):
             others = np.arange(_N_FOLDS) != number
             span = np.fmin.reduce(lows[others]), np.fmax.reduce(highs[others])
-            distances[own] = _distances(values[own], *span)
+            distances[own] = _distances(values[own], *_measures(*span))
         is_empty = np.isnan(values).all(axis=1)
         is_all = cells.texts is None and cells.others is None
         known = cls(
@@ -138,8 +138,12 @@ class KnownNumbers:
 
     def passes(self, cells: Cells) -> np.ndarray:
         values = _values(cells.numbers, self.is_pooled)
-        passes = _distances(values, self.low, self.high) <= self.limit
+        passes = _distances(values, *self._measures) <= self.limit
         return passes if self.allows_empty else passes & ~np.isnan(values).all(axis=1)
+
+    @cached_property
+    def _measures(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return _measures(self.low, self.high)
 
 
 Test = KnownText | KnownNumbers
@@ -182,12 +186,20 @@ def _values(X: Matrix, is_pooled: bool) -> np.ndarray:
     return np.where(largest > 0, largest, np.nan)[:, None]
 
 
-def _distances(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def _measures(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each range's middle, its reach from there, and the width that distances count in."""
     with np.errstate(all="ignore"):
         # A constant column has no width, and a first 1 among its zeros is not far.
         widths = np.where(high > low, high - low, 2 * np.maximum(np.abs(low), 1))
-        outside = np.abs(values - (low + high) / 2)
-        outside -= (high - low) / 2
+        return (low + high) / 2, (high - low) / 2, widths
+
+
+def _distances(
+    values: np.ndarray, middles: np.ndarray, reaches: np.ndarray, widths: np.ndarray
+) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        outside = np.abs(values - middles)
+        outside -= reaches
         outside /= widths
     return np.fmax.reduce(outside, axis=1, initial=0)
 

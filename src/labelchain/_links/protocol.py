@@ -16,7 +16,7 @@ from labelchain._search.allowed import RowConditions
 from labelchain._search.costs import Costs
 from labelchain._search.trees import ProbabilityTrees
 
-# What each scorer, by its id, gave some rows.
+# The logits of some rows, by the id of the scorer or the links that worked them out.
 Scores = dict[int, np.ndarray]
 
 

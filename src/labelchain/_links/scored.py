@@ -73,11 +73,15 @@ class ScoredLinks:
 
     def logits(self, X: Table, rows: slice, shared: Scores) -> np.ndarray:
         """Return every link's logit with all labels at 0."""
+        if (logits := shared.get(id(self))) is not None:
+            return logits
         if (scores := shared.get(id(self.scorer))) is None:
             scores = shared[id(self.scorer)] = self.scorer.score(X, rows)
         logits = self._from_scores(scores)
         if logits.shape != (rows.stop - rows.start, len(self.coupling)):
             raise InputError("The scorer does not give each label of each row one logit.")
+        if logits is not scores:
+            shared[id(self)] = logits
         return logits
 
     def _from_scores(self, scores: np.ndarray) -> np.ndarray:

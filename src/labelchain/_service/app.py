@@ -17,6 +17,7 @@ from labelchain._workflows.description import describe
 
 # A short request need not wait for a long one. More threads would only contend for Python's lock.
 _REQUESTS_AT_ONCE = 2
+_BRIEF_BYTES = 2**14
 
 
 def application(model: ServedModel) -> Starlette:
@@ -30,11 +31,15 @@ def application(model: ServedModel) -> Starlette:
 
     async def predict(request: Request) -> Response:
         try:
-            body = await read_body(request.stream(), int(request.headers.get("content-length", 0)))
+            size = int(request.headers.get("content-length", 0))
+            body, n_rows = await read_body(request.stream(), size)
         except Refusal as refusal:
             return _refused(refusal)
         except ClientDisconnect:
             return _refused(Refusal("The body was cut short.", HTTPStatus.BAD_REQUEST))
+        # Handing a brief job to a thread takes longer than the job.
+        if n_rows <= 1 and len(body) <= _BRIEF_BYTES and model.saved.fitted.mixture.costs.threaded:
+            return respond(body)
         return await to_thread.run_sync(respond, body, limiter=turns)
 
     routes = [

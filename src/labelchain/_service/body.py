@@ -46,14 +46,15 @@ class _RowCounter:
         self._in_string = (self._in_string + len(stretches) - 1) % 2
 
 
-async def read_body(pieces: AsyncIterable[bytes], stated_size: int) -> bytes:
+async def read_body(pieces: AsyncIterable[bytes], stated_size: int) -> tuple[bytes, int]:
+    """Also return the number of rows."""
     _check_size(stated_size, 0)
     body, counter = bytearray(), _RowCounter()
     async for piece in pieces:
         body += piece
         counter.add(piece)
         _check_size(len(body), counter.n_rows)
-    return bytes(body)
+    return bytes(body), counter.n_rows
 
 
 def _check_size(n_bytes: int, n_rows: int) -> None:

@@ -98,12 +98,16 @@ class Prediction:
     def frames_of(self, block: InputBlock, first_row: int) -> Iterator[pd.DataFrame]:
         """Answer a block, which begins at `first_row` of its file."""
         n_labels, n_rows = len(self.saved.fitted.label_names), block.X.shape[0]
-        step = max(1, _TOP_CELLS // (n_labels * (self.extras.top_k or 1)))
+        asks_again = (
+            self.extras != Extras(self.extras.tags) or not self.saved.settings.loss.searches
+        )
+        n_kept = len(self.saved.fitted.mixture.members) if asks_again else 1
+        step = max(1, _TOP_CELLS // (n_labels * max(self.extras.top_k or 1, n_kept)))
         for start in range(0, n_rows, step):
             part, row = block.part(start, min(start + step, n_rows)), first_row + start
             X, fitted = self.saved.features(part), self.saved.fitted
             query = Query.of(fitted, self.saved.settings, X, part.given)
-            if self.extras != Extras(self.extras.tags) or not query.settings.loss.searches:
+            if asks_again:
                 query.keeping_scores()
             stride = 1 if self.extras.accept is not None else -(-query.n_rows // _WATCHED_ROWS)
             familiar = promises.familiar_rows(fitted, take_rows(X, slice(None, None, stride)))
