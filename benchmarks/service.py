@@ -88,8 +88,9 @@ def one_answer() -> Rows:
 
 
 def _alternating_medians(*calls: Callable[[], object]) -> list[float]:
-    """The times are too close for `medians`, whose long turns each meet another moment's noise."""
-    taken = [[timeit.repeat(call, number=1, repeat=5) for call in calls] for _ in range(60)]
+    """Return processor seconds. The times are too close for the noise of `medians`' long turns."""
+    turn = partial(timeit.repeat, timer=time.process_time, number=1, repeat=5)
+    taken = [list(map(turn, calls)) for _ in range(60)]
     return np.median(taken, axis=(0, 2)).tolist()
 
 
