@@ -43,13 +43,13 @@ def explanation_tables(explanation: Explanation) -> list[Table]:
     if predicted := explanation.predicted:
         sets.insert(0, row(f"predicted ({explanation.loss})", predicted))
         chosen = {"predicted": predicted[0]} | chosen
-    thresholds = explanation.thresholds
+    thresholds = {name: f"{value:.3f}" for name, value in (explanation.thresholds or {}).items()}
     numeric = ["marginal", "threshold"] if thresholds else ["marginal"]
     marginals = [
         [
             name,
             f"{probability:.3f}",
-            *([f"{thresholds[name]:.3f}"] if thresholds else []),
+            *([thresholds.get(name, "")] if thresholds else []),
             *("yes" if name in labels else "" for labels in chosen.values()),
         ]
         for name, probability in sorted(explanation.marginals.items(), key=lambda item: -item[1])
