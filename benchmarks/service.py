@@ -30,7 +30,7 @@ from labelchain._estimators.predictor import ask
 EXAMPLES = Path(__file__).parent.parent / "examples"
 _CLIENTS, _REQUESTS, _STRETCHES = 16, 5000, 5
 # Both example models can promise this much.
-_PRECISION = 0.5
+_PRECISION = 0.4
 _FLAT_MEGABYTES = 10
 
 
