@@ -175,6 +175,10 @@ def test_the_command_line_keeps_floors_in_the_saved_model(run):
     out, model = pd.read_csv("out.csv"), lc.load("m.lc")
     assert (out["a"] == (out["p(a)"] >= model.thresholds_["a"])).all() and out["accepted"].any()
     assert ["a" in tags for tags in model.predict_tags(table[NEW])] == out["a"].tolist()
+    answers = model.answer(table[NEW], accept=0.4)
+    assert [answer["accepted"] for answer in answers] == out["accepted"].tolist()
+    assert ["a" in answer["tags"] for answer in answers] == out["a"].tolist()
+    assert "Floors(recall" in run("info", "m.lc").out
     assert "certified with no" in run("predict", "m.lc", "new.csv", "--seen-only", fails=True).err
     run("score", "m.lc", "new.csv", "--accept", 0.4, "--loss", "subset,f1")
     run("evaluate", *options, "--test", "new.csv", "--predictions", "tested.csv")

@@ -18,6 +18,7 @@ from labelchain._estimators.labels import read_labels
 from labelchain._estimators.plan import Order, Parents, Plan
 from labelchain._estimators.predictor import (
     fitted_of,
+    thresholds_of,
 )
 from labelchain._estimators.settings import Settings
 from labelchain._estimators.single_chain import SingleChain, check_sklearn_chain, wrapping
@@ -162,7 +163,7 @@ class ProbabilisticClassifierChain(SingleChain):
 
     @property
     def thresholds_(self) -> pd.Series:
-        return fitted_of(self).thresholds(self._settings())
+        return thresholds_of(self)
 
     @property
     def order_(self) -> np.ndarray:

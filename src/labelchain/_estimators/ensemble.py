@@ -10,7 +10,14 @@ from labelchain._base.errors import InputError
 from labelchain._base.types import RandomState
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.plan import Plan
-from labelchain._estimators.predictor import Predictor, fitted_of, plan_of, settings_of, with_fit
+from labelchain._estimators.predictor import (
+    Predictor,
+    fitted_of,
+    plan_of,
+    settings_of,
+    thresholds_of,
+    with_fit,
+)
 from labelchain._estimators.settings import Settings
 
 
@@ -88,7 +95,7 @@ class ChainEnsemble(Predictor):
 
     @property
     def thresholds_(self) -> pd.Series:
-        return fitted_of(self).thresholds(self._settings())
+        return thresholds_of(self)
 
     @property
     def chains_(self) -> list[ProbabilisticClassifierChain]:

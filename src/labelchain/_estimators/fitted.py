@@ -1,10 +1,11 @@
 """The fitted model. An estimator holds one, a fold has its own, and the model file stores it."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
-import pandas as pd
 
 from labelchain._base.errors import InputError
 from labelchain._base.hierarchy import Hierarchy
@@ -72,18 +73,16 @@ class FittedChain:
             )
         return certified
 
-    def thresholds(self, settings: Settings) -> pd.Series:
-        """Return the threshold of each label that has one, as a fitted attribute."""
-        try:
-            loss, floors = self.loss(settings), self.floors(settings)
-        except InputError as error:
-            raise AttributeError(str(error)) from None
-        values = getattr(loss, "thresholds", np.nan)
-        if floors is not None:
-            values = np.where(np.isnan(floors.thresholds), values, floors.thresholds)
-        if np.isnan(values).all():
-            raise AttributeError("Only macro-f1, micro-f1, Costs and floors have thresholds_.")
-        return pd.Series(values, self.label_names, name="threshold").dropna()
+    def named_thresholds(self, settings: Settings) -> dict[str, float] | None:
+        """Return the marginal at which each label turns on, if its floor or the loss gives one."""
+        values = np.full(len(self.label_names), np.nan)
+        with suppress(InputError):
+            values[:] = getattr(self.loss(settings), "thresholds", np.nan)
+        with suppress(InputError):
+            if floors := self.floors(settings):
+                values = np.where(np.isnan(floors.thresholds), values, floors.thresholds)
+        pairs = zip(self.label_names, values.tolist(), strict=True)
+        return {name: value for name, value in pairs if not math.isnan(value)} or None
 
     def search_rules(self, settings: Settings) -> Constraints | None:
         """The rule that training chose applies only where the user has no constraints."""

@@ -34,7 +34,8 @@ class Extras:
 
 
 def check_promises(saved: SavedModel, extras: Extras, has_given: bool) -> None:
-    """Refuse --accept and --cover now, if no row could be answered with them."""
+    """Refuse floors, --accept and --cover now, if no row could be answered with them."""
+    saved.fitted.floors(saved.settings)
     if has_given and (extras.accept is not None or extras.cover is not None):
         raise InputError("--accept and --cover are calibrated without --given, so cannot take it.")
     if extras.accept is not None:
