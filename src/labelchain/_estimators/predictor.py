@@ -412,7 +412,7 @@ def fitted_of(model: Predictor) -> FittedChain:
 def thresholds_of(model: Predictor) -> pd.Series:
     if (thresholds := fitted_of(model).named_thresholds(model._settings())) is None:
         raise AttributeError(
-            "thresholds_ needs Costs, or a model that was fitted for its macro-f1, micro-f1 or floors."
+            "thresholds_ needs Costs, or a model fitted for its macro-f1, micro-f1 or floors."
         )
     return pd.Series(thresholds, name="threshold")
 
