@@ -1,30 +1,38 @@
 """Evaluating a model from Python."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.model_selection import BaseCrossValidator, check_cv
 
 from labelchain._base.arrays import check_groups
 from labelchain._base.errors import InputError, check_count
-from labelchain._base.label_values import UNKNOWN
+from labelchain._base.label_names import default_names
+from labelchain._base.messages import listed
 from labelchain._base.types import Table, TableLike
-from labelchain._estimators.labels import align_labels, read_labels
+from labelchain._estimators.labels import read_labels
 from labelchain._estimators.multi_target import MultiTargetChain
 from labelchain._estimators.predictor import (
     Predictor,
     fitted_of,
+    plan_of,
     planned,
 )
+from labelchain._estimators.reader import Reader
 from labelchain._estimators.targets import Targets
-from labelchain._evaluation.out_of_fold import Comparison, cross_predict, predict_fitted
+from labelchain._evaluation.comparison import Comparison, chains_among
+from labelchain._evaluation.out_of_fold import cross_predict
+from labelchain._evaluation.prefit import predict_fitted
 from labelchain._evaluation.results import Evaluation
+from labelchain._evaluation.shared_labels import Truth, outputs_of, stated_truth, united, with_nan
 from labelchain._evaluation.splits import Split, make_splits, warn_of_crossing_copies
-from labelchain._features.coercion import as_rows
+from labelchain._features.coercion import as_pandas, as_rows
 from labelchain._likeness.memory import units_of
 from labelchain._report.report import Report
 from labelchain._search.strategies import Strategy
@@ -35,7 +43,7 @@ Item = TypeVar("Item")
 
 
 def evaluate(
-    model: Predictor | Mapping[str, Predictor],
+    model: BaseEstimator | Mapping[str, BaseEstimator],
     X: TableLike,
     Y: TableLike,
     *,
@@ -50,16 +58,19 @@ def evaluate(
 
     Parameters
     ----------
-    model : a chain or an ensemble, or a dict of them by name, to compare on the same folds
-        Folds fit clones, so the model itself is left as it is.
+    model : a chain, an ensemble or any scikit-learn multi-label classifier; or a dict of them
+        A dict compares each later one with the first, on the same rows. Folds fit clones, so the
+        model itself is left as it is.
     X, Y : as for `fit`
+        Fitted chains may differ in their features and labels. X and Y are then DataFrames with the
+        columns of all, and a label that one lacks is never predicted by it.
     cv : int, scikit-learn splitter, iterable of (train, test) rows, or "prefit"
         A number of shuffled folds, seeded by `random_state`.
     groups : array of shape (n,), or "copies", optional
         Rows that share a value stay in one fold, and are resampled together for intervals.
         "copies" groups rows with equal features, and texts that differ by a few words.
     losses, methods : lists, optional
-        Ways to decide, which share each fold's fit. By default, the model's own.
+        Ways to decide, which share each fold's fit. By default, the chain's own.
     calibrate : bool
         Cross-fit inside each fold, so that calibration error measures `confidence`.
     random_state : int
@@ -69,67 +80,82 @@ def evaluate(
     Report
     """
     models, X = _by_name(model), as_rows(X)
-    is_prefit = isinstance(cv, str) and cv == "prefit"
+    chains, is_prefit = chains_among(models), isinstance(cv, str) and cv == "prefit"
     if is_prefit and calibrate:
         raise InputError('cv="prefit" fits nothing. Call calibrate on the model, with other rows.')
-    targets = _targets(models, Y, is_prefit)
-    Y = Y if targets is None else targets.named_columns(Y)
-    truth, names = _aligned(models, Y, X.shape[0]) if is_prefit else read_labels(Y)
+    ways: tuple[list[str], list[Strategy | str]] = _as_list(losses), _as_list(methods)
+    if not chains and (any(ways) or calibrate):
+        raise InputError("losses, methods and calibrate are for labelchain's own models.")
+    targets, truth, names = (_of_fitted if is_prefit else _of_training)(models, Y, X.shape[0])
     if len(truth) != X.shape[0]:
         raise InputError(f"X has {X.shape[0]} rows, but Y has {len(truth)}.")
     groups = units_of(X) if isinstance(groups, str) and groups == "copies" else groups
     groups = None if groups is None else check_groups(groups, len(truth))
-    Y = np.where(truth == UNKNOWN, np.float32("nan"), truth)
-    comparison = Comparison(
-        models,
-        X,
-        Y,
-        names,
-        targets,
-        _as_list(losses),
-        _as_list(methods),
-        groups,
-        calibrate=calibrate,
-    )
+    comparison = Comparison(models, X, truth, names, targets, *ways, groups, calibrate=calibrate)
     if is_prefit:
-        predictions, protocol = predict_fitted(comparison), "a fitted model"
+        own_X = {name: _own_columns(one, X) for name, one in models.items()}
+        predictions = predict_fitted(replace(comparison, own_X=own_X))
+        protocol = "fitted models" if len(models) > 1 else "a fitted model"
     else:
-        splits = _splits(cv, X, Y, groups, random_state)
+        splits = _splits(cv, X, truth, groups, random_state)
         warn_of_crossing_copies(X, splits, 'groups="copies" keeps them in one fold.')
         predictions = cross_predict(comparison, splits, lambda title, done: None)
         protocol = f"{len(splits)}-fold cross-validation" if splits[1:] else "one split"
     n_features = X.shape[1] if X.ndim > 1 else 1
-    return Report(Evaluation(predictions, X, len(Y), n_features, protocol))
+    ids = X.index.to_numpy() if isinstance(X, pd.DataFrame | pd.Series) else None
+    reader = Reader("", next((plan_of(chain).transformer for chain in chains.values()), None))
+    size = len(truth), n_features
+    return Report(Evaluation(predictions, X, *size, protocol, ids, reader.first_step))
 
 
-def _by_name(model: Predictor | Mapping[str, Predictor]) -> dict[str, Predictor]:
+def _by_name(model: BaseEstimator | Mapping[str, BaseEstimator]) -> dict[str, BaseEstimator]:
     by_name = model if isinstance(model, Mapping) and model else {None: model}
     models = {}
     for name, one in by_name.items():
-        if not isinstance(one, Predictor):
+        if isinstance(one, type) or not (hasattr(one, "fit") and hasattr(one, "predict")):
             raise InputError(
-                f"evaluate takes a chain or an ensemble, not {type(one).__name__}. "
-                "Give the earlier steps of a pipeline to the chain, as its transformer."
+                "evaluate takes a chain, an ensemble, any multi-label classifier with fit and "
+                f"predict, or a dict of these, not {type(one).__name__}."
             )
-        models[learner_name(one) if name is None else str(name)] = one
+        own_name = learner_name(one) if isinstance(one, Predictor) else type(one).__name__
+        models[own_name if name is None else str(name)] = one
     return models
 
 
-def _targets(models: dict[str, Predictor], Y: TableLike, is_prefit: bool) -> Targets | None:
+def _of_training(models: Mapping[str, BaseEstimator], Y: TableLike, n_rows: int) -> Truth:
     """Folds share the classes of all the rows, so that their answers have the same columns."""
-    if len({isinstance(model, MultiTargetChain) for model in models.values()}) > 1:
-        raise InputError("A MultiTargetChain can be compared only with others of its kind.")
-    first = next(iter(models.values()))
-    return fitted_of(first).targets if is_prefit else planned(first, Y)[0].targets
+    chains = list(chains_among(models).values())
+    if len({isinstance(chain, MultiTargetChain) for chain in chains}) > 1:
+        raise InputError("A MultiTargetChain cannot share folds with a chain of labels.")
+    plan, Y = planned(chains[0], Y) if chains else (None, Y)
+    labels, names = read_labels(Y)
+    return Truth(plan.targets if plan else None, with_nan(labels), names)
 
 
-def _aligned(
-    models: dict[str, Predictor], Y: TableLike, n_rows: int
-) -> tuple[np.ndarray, list[str]]:
-    names, *others = (fitted_of(model).label_names for model in models.values())
-    if any(other != names for other in others):
-        raise InputError("Fitted models must have the same labels, in the same order.")
-    return align_labels(Y, names, n_rows), names
+def _of_fitted(models: Mapping[str, BaseEstimator], Y: TableLike, n_rows: int) -> Truth:
+    """A rival has no names for its labels, so it must have Y's columns, in their order."""
+    if not (fitted := list(map(fitted_of, chains_among(models).values()))):
+        return _of_training(models, Y, n_rows)
+    Y, (first, *others) = as_pandas(Y), list(map(outputs_of, fitted))
+    outputs, columns = united([first, *others]), list(map(str, getattr(Y, "columns", ())))
+    if set(columns) == set(outputs.names) and len(columns) == len(outputs.names):
+        if len(fitted) < len(models):
+            classes = dict(zip(outputs.names, outputs.classes, strict=True))
+            outputs = Targets(columns, [classes[name] for name in columns])
+    elif any(other.names != first.names for other in others) and (
+        outputs.names != default_names(len(outputs.names))
+    ):
+        raise InputError(
+            "These models differ in their labels or in their order, so Y must be a DataFrame "
+            f"with the columns {listed(outputs.names)}."
+        )
+    return stated_truth(outputs, Y, n_rows, any(one.targets for one in fitted))
+
+
+def _own_columns(model: BaseEstimator, X: Table) -> Table:
+    """Take the columns that the model was fitted on. If some are missing, it says so itself."""
+    names = list(getattr(model, "feature_names_in_", ()))
+    return X[names] if names and isinstance(X, pd.DataFrame) and {*names} <= {*X.columns} else X
 
 
 def _splits(

@@ -77,8 +77,10 @@ def evaluate(
     if stratify and group:
         raise InputError("--stratify and --group cannot be combined.")
     outputs.check(wanted, *data, test, roles["labels_file"])
+    from labelchain._io.dataset import schema_of
     from labelchain._report.text import printable
     from labelchain._workflows import evaluation
+    from labelchain._workflows.evaluation_ids import with_ids
     from labelchain._workflows.recipe import Decision, Recipe
     from labelchain._workflows.sources import read_labelled, read_test
 
@@ -99,4 +101,6 @@ def evaluate(
             stratify=stratify,
             group_copies=group_copies,
         )
+    if wanted["report"]:
+        result = with_ids(result, data if test is None else [test], schema_of(dataset), dialect)
     outputs.deliver(result, **wanted)

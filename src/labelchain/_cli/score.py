@@ -1,5 +1,6 @@
 """labelchain score"""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -28,6 +29,10 @@ def score(
     cover: Annotated[
         float | None, Option(metavar="P", help="Check the lists of `predict --cover`.")
     ] = None,
+    against: Annotated[
+        Path | None,
+        Option(metavar="OTHER_MODEL", help="Compare with this model, on the same rows."),
+    ] = None,
     trust: options.Trust = None,
     *,
     wanted: Values,
@@ -36,14 +41,21 @@ def score(
     dialect: Values,
 ) -> None:
     """Measure a saved model on labelled rows that it was not trained on."""
-    outputs.check(wanted, model, data, dialect["labels_file"])
-    from labelchain._evaluation.out_of_fold import Promised
+    outputs.check(wanted, model, against, data, dialect["labels_file"])
+    from labelchain._evaluation.comparison import Promised
     from labelchain._workflows import evaluation
+    from labelchain._workflows.evaluation_ids import with_ids
     from labelchain._workflows.recipe import Decision
     from labelchain._workflows.saved_model import SavedModel
 
     saved = SavedModel(model, trust or (), Decision(**decision))
+    models = {evaluation.learner_name(saved.model) if against is None else str(model): saved}
+    if against is not None:
+        name = f"{against} again" if against == model else str(against)
+        models[name] = SavedModel(against, trust or (), Decision(**decision))
     promised = Promised(accept, cover)
     with progress_bar("Scoring"):
-        result = evaluation.score(saved, data, dialect, losses["loss"], method or (), promised)
+        result = evaluation.score(models, data, dialect, losses["loss"], method or (), promised)
+    if wanted["report"]:
+        result = with_ids(result, [data], saved.schema, dialect)
     outputs.deliver(result, **wanted)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import bdtr, betaincinv
 
 from labelchain._decisions.promises import RISK, coverage_rank
+from labelchain._evaluation.shares import exact_interval
 
 
 class Audit(NamedTuple):
@@ -32,11 +33,8 @@ class Audit(NamedTuple):
         sizes = np.bincount(units).astype(float)
         n_rows = round(sizes.sum() ** 2 / (sizes @ sizes))
         n_kept = round(n_rows * (found := float(kept.mean())))
-        # This is the exact interval of Clopper and Pearson (1934).
-        low = betaincinv(n_kept, n_rows - n_kept + 1, RISK / 2) if n_kept else 0
-        high = betaincinv(n_kept + 1, n_rows - n_kept, 1 - RISK / 2) if n_kept < n_rows else 1
         shares = np.array([promised])
         if n_calibrated and (rank := coverage_rank(n_calibrated, promised)) <= n_calibrated:
             shares = betaincinv(rank, n_calibrated + 1 - rank, (np.arange(200) + 0.5) / 200)
         is_broken = bool(bdtr(n_kept, n_rows, shares).mean() < RISK)
-        return cls(promised, len(kept), found, (float(low), float(high)), is_broken)
+        return cls(promised, len(kept), found, exact_interval(n_kept, n_rows), is_broken)

@@ -7,8 +7,11 @@ from scipy import sparse
 
 from labelchain._decisions.losses.base import outcomes
 from labelchain._decisions.promises import acceptance_threshold
+from labelchain._estimators.held_out import Evidence
 from labelchain._evaluation.metrics import N_BINS, bin_of
-from labelchain._evaluation.predictions import NO_CLASS, Answers, Predictions
+from labelchain._evaluation.predictions import NO_CLASS, Predictions, Variant
+
+_PRECISIONS = (*(percent / 100 for percent in range(5, 100, 5)), 0.98, 0.99)
 
 
 class Reliability(NamedTuple):
@@ -20,16 +23,25 @@ class Reliability(NamedTuple):
 
 
 class Ranking(NamedTuple):
-    """The fully labelled rows, from the surest answer down."""
+    """The fully labelled rows, from the surest answer down. Copies share one of the `units`."""
 
     certainty: np.ndarray
     right: np.ndarray
+    units: np.ndarray
+    # The places of the rows that are evidence for a promise: one of each unit.
+    counted: np.ndarray
 
     @classmethod
-    def of(cls, truth: np.ndarray, answers: Answers) -> "Ranking":
-        rows = np.flatnonzero(~np.isnan(truth).any(axis=1))
+    def of(cls, predictions: Predictions, variant: Variant, units: np.ndarray) -> "Ranking":
+        """Judge as calibration does, to which a tag that the model lacks is a miss."""
+        truth, answers = predictions.truth, predictions.answers[variant]
+        is_judged = ~np.isnan(truth).any(axis=1) & ~np.isnan(answers.certainty)
+        rows = np.flatnonzero(is_judged)
         rows = rows[np.argsort(-answers.certainty[rows], kind="stable")]
-        return cls(answers.certainty[rows], (answers.labels[rows] == truth[rows]).all(axis=1))
+        evidence = Evidence(units, is_judged, predictions.beyond(variant))
+        right = (answers.labels == truth).all(axis=1) & ~evidence.is_new
+        counted = np.flatnonzero(np.isin(rows, evidence.counted(is_judged)))
+        return cls(answers.certainty[rows], right[rows], units[rows], counted)
 
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the share of rows above each threshold, and the share of those that is right."""
@@ -41,10 +53,19 @@ class Ranking(NamedTuple):
         shares, precisions = self.curve()
         return float(shares[precisions >= precision].max(initial=0))
 
+    def accepted(self, precision: float) -> np.ndarray:
+        """Tell which rows `accept` would take, if these rows had calibrated it."""
+        evidence = self.certainty[self.counted], self.right[self.counted]
+        return self.certainty >= acceptance_threshold(*evidence, precision)
+
     def share_promised(self, precision: float) -> float:
-        """Return the share that `accept` would take, if these rows had calibrated it."""
-        threshold = acceptance_threshold(self.certainty, self.right, precision)
-        return float((self.certainty >= threshold).mean())
+        return float(self.accepted(precision).mean())
+
+    def promises(self) -> dict[float, float]:
+        """Map rising precisions to their promised shares, from all rows down to the last few."""
+        shares = {precision: self.share_promised(precision) for precision in _PRECISIONS}
+        lowest = max((precision for precision, share in shares.items() if share == 1), default=0)
+        return {p: share for p, share in shares.items() if share > 0 and p >= lowest}
 
 
 def reliability(chances: np.ndarray, came_true: np.ndarray) -> Reliability:
@@ -72,9 +93,19 @@ def class_confusions(predictions: Predictions, target: str, predicted: np.ndarra
     return counts
 
 
-def doubtful_rows(truth: np.ndarray, answers: Answers, most: int) -> np.ndarray:
-    """Return the places of the wrong answers whose stated labels are least probable."""
+def doubtful_rows(predictions: Predictions, variant: Variant) -> np.ndarray:
+    """Return the places of the wrong answers, with the likeliest labelling mistakes first.
+
+    Any set of many or rare labels is improbable. So rows are ranked by the probability of their
+    stated labels over the one that the labels' base rates give them.
+    """
+    truth, answers = predictions.truth, predictions.answers[variant]
     if answers.probabilities is None:
         return np.empty(0, np.int64)
-    wrong = np.flatnonzero((answers.labels == 1 - truth).any(axis=1))
-    return wrong[np.argsort(answers.probabilities.truth_log_proba[wrong], kind="stable")[:most]]
+    is_wrong = (answers.labels == 1 - truth).any(axis=1)
+    wrong = np.flatnonzero(is_wrong & ~predictions.beyond(variant))
+    on, off, plain = truth == 1, truth == 0, predictions.plain_labels
+    rates = (on.sum(axis=0) + 0.5) / ((on | off).sum(axis=0) + 1)
+    # A target's stated class already says that its others are off.
+    by_rates = on[wrong] @ np.log(rates) + off[wrong][:, plain] @ np.log1p(-rates[plain])
+    return wrong[np.argsort(answers.probabilities.truth_log_proba[wrong] - by_rates, kind="stable")]

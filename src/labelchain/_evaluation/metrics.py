@@ -1,21 +1,22 @@
 """How good some answers are. A label that is unknown (NaN) for a row is left out of every count.
 
-All but average precision are functions of sums over rows, so the same code serves the figures
-and their bootstrap.
+All are functions of sums over rows, so the same code serves the figures and their bootstrap.
+For average precision that takes bins, so the figure itself comes from `average_precision`.
 """
 
-from typing import Any
+from collections import Counter, defaultdict
 
 import numpy as np
 from scipy import sparse
 from sklearn.metrics import average_precision_score
 
 from labelchain._decisions.losses.base import outcomes
-from labelchain._evaluation.predictions import Answers, Predictions
+from labelchain._evaluation.predictions import NO_CLASS, Answers, Predictions
+from labelchain._evaluation.ranked_labels import RANK_METRICS
 
 N_BINS = 10
 # What each row adds, by name: a vector, or a sparse matrix with a column a label or a bin.
-Terms = dict[str, Any]
+Terms = dict[str, np.ndarray | sparse.csr_array]
 
 
 def set_terms(truth: np.ndarray, predicted: np.ndarray) -> Terms:
@@ -36,7 +37,7 @@ def set_terms(truth: np.ndarray, predicted: np.ndarray) -> Terms:
 
 
 def row_terms(truth: np.ndarray, answers: Answers) -> Terms:
-    """Return the terms of every metric that these answers allow."""
+    """Return the terms of the metrics of sets and of probabilities."""
     terms = set_terms(truth, answers.labels)
     # Whether a whole set is right is known only where all its labels are.
     complete = terms["known_labels"] == truth.shape[1]
@@ -52,33 +53,45 @@ def row_terms(truth: np.ndarray, answers: Answers) -> Terms:
 
 
 def from_terms(terms: Terms, weights: np.ndarray, n_labels: int) -> dict[str, np.ndarray]:
-    """Return each metric for each row of `weights`. `n_labels` counts those that are ever known."""
-    total = {name: weights @ term for name, term in terms.items()}
+    """Return each metric for each row of `weights`, with NaN for one that the terms cannot give.
+
+    `n_labels` counts those that are ever known. `label_f1` has a column for each label.
+    """
+    total: dict[str, np.ndarray] = defaultdict(lambda: np.full((len(weights), 1), np.nan))
+    total.update({name: (weights @ term).reshape(len(weights), -1) for name, term in terms.items()})
     hits, errors = 2 * total["hits"], total["errors"]
+    on, known, label_f1 = total["on_by_bin"], total["known_by_bin"], share(hits, hits + errors)
+
+    def ratio(part: np.ndarray, whole: str) -> np.ndarray:
+        return part.sum(axis=1) / total[whole][:, 0]
+
     with np.errstate(invalid="ignore"):
-        metrics = {
-            "subset_loss": total["wrong_rows"] / total["scored_rows"],
-            "hamming_loss": total["wrong_labels"] / total["known_labels"],
-            "f1": total["f1"] / total["scored_rows"],
+        precisions = share(on.cumsum(axis=1), known.cumsum(axis=1))
+        return {
+            "subset_loss": ratio(total["wrong_rows"], "scored_rows"),
+            "hamming_loss": ratio(total["wrong_labels"], "known_labels"),
+            "f1": ratio(total["f1"], "scored_rows"),
             "micro_f1": share(hits.sum(axis=1), (hits + errors).sum(axis=1)),
-            "macro_f1": share(hits, hits + errors).sum(axis=1) / n_labels,
-            "log_loss": total.get("surprise", np.nan) / total["known_labels"],
-            "calibration_error": np.abs(total["gaps"]).sum(axis=1) / total["complete_rows"],
+            "macro_f1": label_f1.sum(axis=1) / n_labels,
+            "log_loss": ratio(total["surprise"], "known_labels"),
+            "calibration_error": ratio(np.abs(total["gaps"]), "complete_rows"),
+            "average_precision": share((on * precisions).sum(axis=1), on.sum(axis=1)),
+            **{name: ratio(total[name], "scored_rows") for name in RANK_METRICS},
+            "label_f1": label_f1,
         }
-    return metrics
 
 
-def measure(truth: np.ndarray, answers: Answers) -> dict[str, float]:
-    """Return every metric but average precision; NaN for one that these rows cannot give."""
-    metrics = from_terms(row_terms(truth, answers), np.ones((1, len(truth))), stated_labels(truth))
-    return {name: float(values[0]) for name, values in metrics.items()}
+def measure(truth: np.ndarray, terms: Terms) -> dict[str, float]:
+    """Return each metric on the rows as they are."""
+    metrics = from_terms(terms, np.ones((1, len(truth))), stated_labels(truth))
+    return {name: float(values[0]) for name, values in metrics.items() if values.ndim == 1}
 
 
-def average_precision(truth: np.ndarray, marginals: np.ndarray) -> float:
+def average_precision(truth: np.ndarray, scores: np.ndarray) -> float:
     """Rank all known cells together. With none that is on, there is nothing to find."""
     known = ~np.isnan(truth)
     on = truth[known] == 1
-    return float(average_precision_score(on, marginals[known])) if on.any() else np.nan
+    return float(average_precision_score(on, scores[known])) if on.any() else np.nan
 
 
 def per_label(truth: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
@@ -93,16 +106,27 @@ def per_label(truth: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]
     }
 
 
+def right_classes(
+    predictions: Predictions, target: str, predicted: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows that state a class of the target, and which of those are right."""
+    # A class that training lacked is stated too, though it has no column.
+    rows = np.flatnonzero(~np.isnan(predictions.truth[:, predictions.targets[target][0]]))
+    true, found = (predictions.classes(target, Y[rows]) for Y in (predictions.truth, predicted))
+    return rows, (true == found) & (true != NO_CLASS)
+
+
 def target_accuracy(predictions: Predictions, predicted: np.ndarray) -> dict[str, float]:
-    """Return each target's share of right classes, among the rows that state one."""
-    accuracy = {}
-    for target in predictions.targets:
-        # A class that training lacked is stated too, though it has no column.
-        stated = ~np.isnan(predictions.truth[:, predictions.targets[target][0]])
-        true = predictions.classes(target, predictions.truth)
-        right = (true == predictions.classes(target, predicted))[stated]
-        accuracy[target] = float(right.mean()) if len(right) else np.nan
-    return accuracy
+    rights = {name: right_classes(predictions, name, predicted)[1] for name in predictions.targets}
+    return {name: float(right.mean()) if len(right) else np.nan for name, right in rights.items()}
+
+
+def commonest_set(truth: np.ndarray) -> np.ndarray:
+    """Return the set of the most fully labelled rows or, with none, of the most rows."""
+    complete = ~np.isnan(truth).any(axis=1)
+    sets = np.packbits(truth[complete if complete.any() else slice(None)] == 1, axis=1)
+    ((commonest, _),) = Counter(map(bytes, sets)).most_common(1)
+    return np.unpackbits(np.frombuffer(commonest, np.uint8), count=truth.shape[1])
 
 
 def stated_labels(truth: np.ndarray) -> int:

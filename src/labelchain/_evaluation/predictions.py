@@ -1,6 +1,7 @@
 """Answers to rows that the models had not seen, which every metric, table and page is read from."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,10 @@ class Probabilities(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """One variant's label sets. `confidence` is None unless the model is calibrated for it."""
+    """One variant's label sets. `confidence` is None unless the model is calibrated for it.
+
+    What a rival cannot state is NaN.
+    """
 
     labels: np.ndarray
     log_proba: np.ndarray
@@ -38,6 +42,10 @@ class Answers:
     seconds: float
     confidence: np.ndarray | None = None
     probabilities: Probabilities | None = None
+    # From a rival that ranks the labels without probabilities.
+    scores: np.ndarray | None = None
+    # The columns that the model does not have, and so never predicts.
+    lacked: list[int] = field(default_factory=list)
     # How the promises did that were asked about: "accept", "cover" or both.
     audits: dict[str, Audit] = field(default_factory=dict)
 
@@ -45,6 +53,11 @@ class Answers:
     def certainty(self) -> np.ndarray:
         """The best that the model can say of the chance that each set is right."""
         return np.exp(self.log_proba) if self.confidence is None else self.confidence
+
+    @property
+    def label_scores(self) -> np.ndarray | None:
+        """What ranks the labels, if anything does."""
+        return self.probabilities.marginals if self.probabilities else self.scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +75,8 @@ class Predictions:
     answers: dict[Variant, Answers]
     groups: np.ndarray | None = None
     targets: dict[str, list[int]] = field(default_factory=dict)
+    # Which rows had a tag that `truth` has no column for.
+    has_new_tag: np.ndarray | None = None
 
     @property
     def featured(self) -> list[Variant]:
@@ -77,9 +92,19 @@ class Predictions:
         return [column for column in range(len(self.label_names)) if column not in coded]
 
     def title(self, variant: Variant) -> str:
-        """Name a variant by the learner and the loss, where those vary."""
-        varying = [variant[at] for at in (0, 1) if len({s[at] for s in self.answers}) > 1]
-        return ", ".join(varying) or variant.method
+        """Name a variant by what tells it from the others, and a featured one by no more."""
+        kin = [other for other in self.answers if other.learner == variant.learner]
+        telling = (
+            len(kin) < len(self.answers),
+            any(other.loss != variant.loss for other in kin),
+            variant not in self.featured,
+        )
+        return ", ".join(compress(variant, telling)) or variant.method
+
+    def beyond(self, variant: Variant) -> np.ndarray:
+        """Tell which rows state a label that the variant's model lacks."""
+        beyond = (self.truth[:, self.answers[variant].lacked] == 1).any(axis=1)
+        return beyond if self.has_new_tag is None else beyond | self.has_new_tag
 
     def class_names(self, target: str) -> list[str]:
         return [self.label_names[at].removeprefix(f"{target}=") for at in self.targets[target]]

@@ -3,34 +3,76 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from labelchain._base.arrays import take_rows
 from labelchain._base.types import Table
 from labelchain._evaluation import metrics
 from labelchain._evaluation.audit import Audit
-from labelchain._evaluation.intervals import paired_margins
+from labelchain._evaluation.intervals import Draws, margins, precision_terms, resampled
 from labelchain._evaluation.predictions import Predictions, Variant
+from labelchain._evaluation.ranked_labels import RANK_METRICS, rank_terms
+from labelchain._likeness.cells import Roles
+from labelchain._likeness.memory import units_of
 
 Result = dict[str, Any]
+# A `difference`, with the `low` and `high` ends of its interval.
+Change = dict[str, float]
+
+
+class Baseline(NamedTuple):
+    """The answer that needs no model: the commonest set of the tested rows, for every row."""
+
+    labels: np.ndarray
+    terms: metrics.Terms
+    result: Result
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """Predictions, and how they came about. `X` holds the tested rows, to quote from."""
+    """Predictions, and how they came about. `X` and `ids` hold the tested rows, to quote from."""
 
     predictions: Predictions
     X: Table
     n_rows: int
     n_features: int
     protocol: str
+    ids: np.ndarray | None = None
+    # What first reads X. A column that it drops does not tell copies apart.
+    first_step: object = None
+    # Whether the first model is the new one, so that readers want it less the others.
+    is_challenge: bool = False
 
     @cached_property
     def results(self) -> dict[Variant, Result]:
         """Each variant's figures. One that the rows cannot give is None."""
         return {variant: _plain(result) for variant, result in _results(self.predictions).items()}
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        truth = self.predictions.truth
+        labels = np.broadcast_to(metrics.commonest_set(truth), truth.shape)
+        terms = metrics.set_terms(truth, labels)
+        accuracy = {"accuracy": metrics.target_accuracy(self.predictions, labels)}
+        return Baseline(labels[0], terms, _plain(metrics.measure(truth, terms) | accuracy))
+
+    @cached_property
+    def set_draws(self) -> dict[Variant | None, Draws]:
+        """The resamples of the featured variants' sets, and under None the baseline's."""
+        found = self.predictions
+        terms: dict[Variant | None, metrics.Terms] = {
+            s: metrics.set_terms(found.truth, found.answers[s].labels) for s in found.featured
+        }
+        return resampled(found, terms | {None: self.baseline.terms})
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """A number for each tested row, which copies and rows of one group share."""
+        rows, groups = self.predictions.rows, self.predictions.groups
+        return units_of(take_rows(self.X, rows), groups, Roles.of(self.X, self.first_step))
 
     def to_json(self) -> dict[str, Any]:
         """Return the object that `--json` prints."""
@@ -43,12 +85,21 @@ class Evaluation:
 
 
 def _results(predictions: Predictions) -> dict[Variant, Result]:
-    truth, results, precisions = predictions.truth, {}, {}
+    truth, featured = predictions.truth, predictions.featured
+    results, paired = {}, {}
+    # Variants of one fitted model share their marginals, which are slow to sort.
+    sorted_once: dict[int, tuple[float, metrics.Terms]] = {id(None): (math.nan, {})}
     for variant, answers in predictions.answers.items():
-        # Variants of one fitted model share their marginals, which are slow to sort.
-        if (beliefs := answers.probabilities) and id(beliefs) not in precisions:
-            precisions[id(beliefs)] = metrics.average_precision(truth, beliefs.marginals)
-        measured = metrics.measure(truth, answers)
+        if (scores := answers.label_scores) is not None and id(scores) not in sorted_once:
+            ranks = dict(rank_terms(truth, scores))
+            ranks |= precision_terms(truth, scores) if featured[1:] else {}
+            sorted_once[id(scores)] = metrics.average_precision(truth, scores), ranks
+        average_precision, ranks = sorted_once[id(scores)]
+        terms = metrics.row_terms(truth, answers) | ranks
+        if variant in featured:
+            paired[variant] = terms
+        measured = metrics.measure(truth, terms) | {"average_precision": average_precision}
+        ranked = {name: measured.pop(name) for name in RANK_METRICS}
         labels = pd.DataFrame(
             {"label": predictions.label_names} | metrics.per_label(truth, answers.labels)
         )
@@ -60,21 +111,33 @@ def _results(predictions: Predictions) -> dict[Variant, Result]:
             "optimal_share": float(answers.optimal.mean()),
             "learner": variant.learner,
             "loss": variant.loss,
-            "average_precision": precisions.get(id(beliefs), math.nan),
+            "average_precision": measured.pop("average_precision"),
             **measured,
             "never_predicted": labels["label"][labels["predicted"] == 0].tolist(),
             "per_label": labels.to_dict("records"),
         }
         if predictions.targets:
             results[variant]["accuracy"] = metrics.target_accuracy(predictions, answers.labels)
-        results[variant] |= _audit_figures(answers.audits, truth)
-    if len(featured := predictions.featured) > 1:
-        for variant, margins in paired_margins(predictions, featured).items():
-            results[variant]["differences"] = {
-                name: _interval(results[variant][name] - results[featured[0]][name], *reach)
-                for name, reach in margins.items()
-            }
+        if variant in featured[1:]:
+            results[variant]["differences"] = None  # Holds the key's place in the order.
+        results[variant] |= ranked | _audit_figures(answers.audits, truth)
+    first, *others = featured
+    draws = resampled(predictions, paired) if others else {}
+    for variant in others:
+        results[variant] |= _changes(results[variant], results[first], draws[variant], draws[first])
     return results
+
+
+def _changes(result: Result, first: Result, draws: Draws, first_draws: Draws) -> Result:
+    reach = {name: margins(draws[name] - first_draws[name]).T.tolist() for name in draws}
+    labels = zip(result["per_label"], first["per_label"], reach.pop("label_f1"), strict=True)
+    return {
+        "differences": {name: change(result[name] - first[name], *reach[name]) for name in reach},
+        "label_differences": [
+            {"label": own["label"], **(change(own["f1"] - other["f1"], *ends) or {})}
+            for own, other, ends in labels
+        ],
+    }
 
 
 def _audit_figures(audits: dict[str, Audit], truth: np.ndarray) -> Result:
@@ -89,7 +152,7 @@ def _audit_figures(audits: dict[str, Audit], truth: np.ndarray) -> Result:
     return figures
 
 
-def _interval(difference: float, below: float, above: float) -> dict[str, float] | None:
+def change(difference: float, below: float, above: float) -> Change | None:
     if math.isnan(difference + below):
         return None
     return {"difference": difference, "low": difference + below, "high": difference + above}

@@ -5,39 +5,52 @@ from collections.abc import Iterator
 from rich.table import Table
 
 from labelchain._base.messages import listed
-from labelchain._evaluation.predictions import INDEPENDENT, Variant
+from labelchain._evaluation.predictions import INDEPENDENT
 from labelchain._evaluation.results import Evaluation
+from labelchain._report.changes import Pair, changed_labels, pairs
 from labelchain._report.terminal import plain_table
 from labelchain._report.text import duration, printable
 from labelchain._report.wording import (
     METRICS,
     MISSING,
     audit_lines,
+    commonest_set,
+    figure,
     heading,
+    lacked_line,
     percent,
+    shown_metrics,
     weakest_first,
 )
 
 _MOST_LABELS = 30
+_DIFFERENCE = "difference (95% interval)"
 _IN_METHODS_TABLE = ("subset_loss", "hamming_loss", "f1")
 
 
 def evaluation_output(evaluation: Evaluation) -> Iterator[str | Table]:
     """Yield lines and tables, from the whole down to single labels."""
     predictions = evaluation.predictions
-    first, *others = predictions.featured
+    title, others = predictions.title, predictions.featured[1:]
     yield printable(heading(evaluation))
     yield methods_table(evaluation)
     yield _more_metrics(evaluation)
-    for variant in others:
-        yield f"{predictions.title(variant)} against {predictions.title(first)}:"
-        yield _differences(evaluation, variant)
+    right = percent(1 - evaluation.baseline.result["subset_loss"])
+    yield printable(
+        f"The commonest set, {commonest_set(evaluation)}, is right for {right} of rows."
+    )
+    for pair in pairs(evaluation):
+        yield printable(f"{title(pair.subject)} against {title(pair.reference)}:")
+        yield _differences(evaluation, pair)
+        yield from _changed_labels(evaluation, pair)
     yield _labels(evaluation)
     if (n_labels := len(predictions.label_names)) > _MOST_LABELS:
         yield f"Those are the {_MOST_LABELS} weakest of {n_labels:,}. --report and --json have all."
     for variant in predictions.featured:
+        if lacked := lacked_line(evaluation, variant):
+            yield printable(lacked)
         if never := evaluation.results[variant]["never_predicted"]:
-            who = f" by {predictions.title(variant)}" if others else ""
+            who = f" by {title(variant)}" if others else ""
             yield printable(
                 f"Never predicted{who}, {len(never):,} of {n_labels:,}: {listed(never)}."
             )
@@ -72,21 +85,37 @@ def _more_metrics(evaluation: Evaluation) -> Table:
         for target in predictions.targets
     ]
     rows += [
-        [metric.title, *(metric.value(result[key]) for result in results)]
-        for key, metric in METRICS.items()
+        [metric.title, *(metric.value(figure(evaluation, s, key)) for s in predictions.featured)]
+        for key, metric in shown_metrics(evaluation).items()
         if key not in _IN_METHODS_TABLE
     ]
     titles = list(map(predictions.title, predictions.featured))
     return plain_table(["metric", *titles], rows, titles)
 
 
-def _differences(evaluation: Evaluation, variant: Variant) -> Table:
-    found, header = evaluation.results[variant]["differences"], "difference (95% interval)"
+def _differences(evaluation: Evaluation, pair: Pair) -> Table:
     rows = [
-        [metric.title, metric.change(found.get(key)), metric.verdict(found.get(key))]
-        for key, metric in METRICS.items()
+        [metric.title, metric.change(pair.metrics[key]), metric.verdict(pair.metrics[key])]
+        for key, metric in shown_metrics(evaluation).items()
+        if key in pair.metrics
     ]
-    return plain_table(["metric", header, ""], rows, [header])
+    return plain_table(["metric", _DIFFERENCE, ""], rows, [_DIFFERENCE])
+
+
+def _changed_labels(evaluation: Evaluation, pair: Pair) -> Iterator[str | Table]:
+    changed, f1 = changed_labels(evaluation, pair), METRICS["f1"]
+    if not changed:
+        yield "No label's F1 changed by more than chance explains."
+        return
+    largest = sorted(changed, key=lambda label: -abs(label.change["difference"]))[:_MOST_LABELS]
+    rows = [
+        [label.name, f1.change(label.change), f1.verdict(label.change)]
+        for label in changed
+        if label in largest
+    ]
+    yield plain_table(["F1 of", _DIFFERENCE, ""], rows, [_DIFFERENCE])
+    if len(changed) > len(largest):
+        yield f"Those are the {len(largest)} largest of {len(changed):,} changes."
 
 
 def _labels(evaluation: Evaluation) -> Table:

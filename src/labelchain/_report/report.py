@@ -3,11 +3,14 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from labelchain._base.atomic import check_writable, replacing
 from labelchain._base.errors import InputError
+from labelchain._evaluation.diagnostics import doubtful_rows
 from labelchain._evaluation.predictions import Variant
+from labelchain._evaluation.ranked_labels import RANK_METRICS
 from labelchain._evaluation.results import Evaluation
 from labelchain._report.wording import METRICS, heading
 from labelchain._workflows.evaluation_file import predictions_frame
@@ -25,6 +28,12 @@ class Report:
         learners or losses, those come first in the index.
     differences : DataFrame
         Each later learner and loss less the first, with the ends of a paired 95% interval.
+    label_differences : DataFrame
+        The same for each label's F1. A label got better if `low` is above 0.
+    doubtful : DataFrame
+        The wrong rows, with the likeliest labelling mistakes first: `row` (from 0), `id` (the index
+        of X, if it has one), and the `stated` and `suggested` labels, as lists. They are those of
+        the first model that has probabilities.
     predictions : DataFrame
         Each tested row's answer, as `labelchain evaluate --predictions` writes it.
 
@@ -41,13 +50,15 @@ class Report:
 
     @property
     def summary(self) -> pd.DataFrame:
-        numbers = [*METRICS, "nodes", "seconds_per_row", "optimal_share"]
+        earlier = [key for key in METRICS if key not in RANK_METRICS]
+        numbers = [*earlier, "nodes", "seconds_per_row", "optimal_share"]
         rows = [
             {key: result[key] for key in (*Variant._fields, *numbers)}
             | {f"accuracy({name})": value for name, value in result.get("accuracy", {}).items()}
+            | {key: result[key] for key in RANK_METRICS}
             for result in self._evaluation.results.values()
         ]
-        return pd.DataFrame(rows).astype(dict.fromkeys(numbers, float))
+        return pd.DataFrame(rows).astype(dict.fromkeys([*numbers, *RANK_METRICS], float))
 
     @property
     def per_label(self) -> pd.DataFrame:
@@ -67,6 +78,27 @@ class Report:
         ]
         return pd.DataFrame(
             rows, columns=["learner", "loss", "metric", "difference", "low", "high"]
+        )
+
+    @property
+    def label_differences(self) -> pd.DataFrame:
+        rows = [
+            [*variant[:2], *change.values()]
+            for variant, result in self._evaluation.results.items()
+            for change in result.get("label_differences", ())
+        ]
+        return pd.DataFrame(rows, columns=["learner", "loss", "label", "difference", "low", "high"])
+
+    @property
+    def doubtful(self) -> pd.DataFrame:
+        found, ids = self._evaluation.predictions, self._evaluation.ids
+        variant = max(found.featured, key=lambda s: found.answers[s].probabilities is not None)
+        places, names = doubtful_rows(found, variant), np.array(found.label_names, object)
+        sets = {"stated": found.truth, "suggested": found.answers[variant].labels}
+        rows = found.rows[places]
+        return pd.DataFrame(
+            {"row": rows, "id": None if ids is None else ids[rows]}
+            | {key: [names[Y[at] == 1].tolist() for at in places] for key, Y in sets.items()}
         )
 
     @property

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from rich import box
+from rich.console import JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
@@ -80,7 +81,8 @@ def plain_table(
     """Lay out cells of text, with the `numeric` columns to the right."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for header in headers:
-        table.add_column(header, justify="right" if header in numeric else "left", overflow="fold")
+        justify: JustifyMethod = "right" if header in numeric else "left"
+        table.add_column(Text(printable(header)), justify=justify, overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     return table

@@ -1,14 +1,18 @@
 """The names and formats of an evaluation's figures, which the terminal and the page share."""
 
 from collections.abc import Iterator
+from itertools import compress
 from typing import NamedTuple
 
+from labelchain._base.messages import listed
 from labelchain._evaluation.predictions import Variant
-from labelchain._evaluation.results import Evaluation, Result
+from labelchain._evaluation.ranked_labels import RANK_METRICS
+from labelchain._evaluation.results import Change, Evaluation, Result
 from labelchain._report.text import counted
 
 MISSING = "–"
 _NEGLIGIBLE = 5e-5
+_MOST_NAMED = 6
 
 
 class Metric(NamedTuple):
@@ -20,7 +24,7 @@ class Metric(NamedTuple):
     def value(self, number: float | None) -> str:
         return percent(number) if self.is_share or number is None else f"{number:.4f}"
 
-    def change(self, interval: dict[str, float] | None) -> str:
+    def change(self, interval: Change | None) -> str:
         """Write a difference and its interval; for a share, in points."""
         if interval is None:
             return MISSING
@@ -28,7 +32,7 @@ class Metric(NamedTuple):
         middle, low, high = (f"{scale * number:+z.{digits}f}" for number in interval.values())
         return f"{middle} ({low} to {high})"
 
-    def verdict(self, interval: dict[str, float] | None) -> str:
+    def verdict(self, interval: Change | None) -> str:
         """Say "better" or "worse" only where the interval leaves out 0, by more than rounding."""
         if interval is None or interval["low"] <= 0 <= interval["high"]:
             return ""
@@ -48,7 +52,35 @@ METRICS = {
     "calibration_error": Metric(
         "calibration error", "gap between a set's stated chance and the share right", False
     ),
+    **{
+        f"precision_at_{k}": Metric(f"precision at {k}", meaning, True)
+        for k, meaning in [
+            (1, "rows whose likeliest label is true"),
+            (3, "true share of the three likeliest labels"),
+            (5, "true share of the five likeliest labels"),
+        ]
+    },
+    "ndcg_at_5": Metric(
+        "nDCG at 5", "true labels among the first five, the higher the better", True
+    ),
+    "lrap": Metric("LRAP", "true share of the labels ranked down to each true one", True),
 }
+
+
+def shown_metrics(evaluation: Evaluation) -> dict[str, Metric]:
+    """Ranking the classes of different targets together says nothing."""
+    hidden = () if evaluation.predictions.plain_labels else RANK_METRICS
+    return {key: metric for key, metric in METRICS.items() if key not in hidden}
+
+
+def figure(evaluation: Evaluation, variant: Variant, key: str) -> float | None:
+    """Return a figure to show beside the first variant's, if the two measure the same thing."""
+    predictions = evaluation.predictions
+    # One may be of a calibrated confidence, and the other of a plain probability.
+    kinds = {predictions.answers[s].confidence is None for s in (variant, predictions.featured[0])}
+    return (
+        None if key == "calibration_error" and len(kinds) > 1 else evaluation.results[variant][key]
+    )
 
 
 def percent(share: float | None) -> str:
@@ -62,6 +94,18 @@ def heading(evaluation: Evaluation) -> str:
     present = {noun: count for noun, count in outputs.items() if count}
     size = counted(row=evaluation.n_rows, feature=evaluation.n_features, **present)
     return f"{size}; {evaluation.protocol}"
+
+
+def commonest_set(evaluation: Evaluation) -> str:
+    names = compress(evaluation.predictions.label_names, evaluation.baseline.labels)
+    return listed(names, _MOST_NAMED) or "no label"
+
+
+def lacked_line(evaluation: Evaluation, variant: Variant) -> str:
+    """Name the labels that the variant's model does not have, if there are any."""
+    predictions = evaluation.predictions
+    names = [predictions.label_names[at] for at in predictions.answers[variant].lacked]
+    return f"{variant.learner} lacks {listed(names)}." if names else ""
 
 
 def audit_lines(evaluation: Evaluation, variant: Variant) -> Iterator[str]:

@@ -19,7 +19,7 @@ from labelchain._base.label_names import default_names
 from labelchain._base.progress import Progress
 from labelchain._datasets.catalogue import fetch_dataset
 from labelchain._estimators.chain import ProbabilisticClassifierChain
-from labelchain._evaluation.out_of_fold import Comparison
+from labelchain._evaluation.comparison import Comparison
 from labelchain._evaluation.predictions import INDEPENDENT
 from labelchain._evaluation.splits import make_splits
 from labelchain._io.dataset import Dataset

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from labelchain._evaluation.comparison import Comparison
 from labelchain._evaluation.metrics import set_terms
-from labelchain._evaluation.out_of_fold import Comparison, answer_split
+from labelchain._evaluation.out_of_fold import answer_split
 from labelchain._evaluation.splits import Split
 
 Tally = dict[str, float]

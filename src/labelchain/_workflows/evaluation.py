@@ -1,6 +1,7 @@
 """Evaluating recipes by cross-validation or on a test file, and scoring a saved model."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,17 +11,14 @@ import pandas as pd
 from labelchain._base.errors import InputError
 from labelchain._base.progress import Progress
 from labelchain._decisions.losses import as_loss
+from labelchain._estimators.fitted import FittedChain
 from labelchain._estimators.predictor import Predictor, plan_of, planned
-from labelchain._estimators.targets import Targets
-from labelchain._evaluation.out_of_fold import (
-    Comparison,
-    Promised,
-    cross_predict,
-    method_name,
-    predict_fitted,
-)
+from labelchain._evaluation.comparison import Comparison, Promised, method_name
+from labelchain._evaluation.out_of_fold import cross_predict
 from labelchain._evaluation.predictions import INDEPENDENT
+from labelchain._evaluation.prefit import predict_fitted
 from labelchain._evaluation.results import Evaluation
+from labelchain._evaluation.shared_labels import outputs_of, stated_truth, united
 from labelchain._evaluation.splits import make_splits, warn_of_crossing_copies
 from labelchain._features.rbf import RbfFeatures
 from labelchain._io.dataset import Dataset
@@ -70,12 +68,15 @@ def evaluate(
         own.learner: own.build(data, replace(decision, loss=losses[0]), impute=has_gaps)
         for own in _recipes(recipe, learners)
     }
-    plan, _ = planned(models[learners[0]], pd.DataFrame(data.Y, columns=data.label_names))
+    targets = planned(models[learners[0]], pd.DataFrame(data.Y, columns=data.label_names))[
+        0
+    ].targets
     comparison = Comparison(
         models,
         X,
-        *_truth(plan.targets, Y, data.label_names),
-        plan.targets,
+        Y if targets is None else targets.columns(Y),
+        data.label_names if targets is None else targets.column_names,
+        targets,
         losses,
         names,
         groups=groups if test is None else None,
@@ -89,26 +90,65 @@ def evaluate(
 
 
 def score(
-    saved: SavedModel,
+    models: Mapping[str, SavedModel],
     data: str,
     reading: dict[str, Any],
     loss: str | None,
     methods: Sequence[str],
     promised: Promised,
 ) -> Evaluation:
-    """Measure a saved model on a labelled file. `loss` may be a list, joined by commas."""
-    dataset, features = saved.labelled(data, **reading)
+    """Measure saved models on a labelled file. `loss` may be a list, joined by commas."""
+    fitted = [saved.fitted for saved in models.values()]
+    outputs = united(map(outputs_of, fitted))
+    datasets, own_X = {}, {}
+    for name, saved in models.items():
+        try:
+            datasets[name], own_X[name] = saved.labelled(data, outputs.names, **reading)
+        except InputError as error:
+            if len(models) == 1:
+                raise
+            raise InputError(f"For {name}: {error}") from error
+    first, Y = next(iter(datasets.values())), _all_labels(datasets, fitted)
+    truth = stated_truth(outputs, Y, len(Y), any(one.targets for one in fitted))
     comparison = Comparison(
-        {learner_name(saved.model): saved.model},
-        features,
-        *_truth(saved.fitted.targets, dataset.Y, saved.fitted.label_names),
-        saved.fitted.targets,
+        {name: saved.model for name, saved in models.items()},
+        first.X,
+        truth.Y,
+        truth.label_names,
+        truth.targets,
         _listed(loss) if loss else (),
         methods,
         promised=promised,
+        has_new_tag=getattr(first, "_has_new_tag", None),
+        own_X=own_X,
     )
-    size = len(dataset.Y), len(dataset.feature_names)
-    return Evaluation(predict_fitted(comparison), dataset.X, *size, f"a saved model on {data}")
+    protocol = f"{'saved models' if len(models) > 1 else 'a saved model'} on {data}"
+    size = len(Y), len(first.feature_names)
+    return Evaluation(predict_fitted(comparison), first.X, *size, protocol, is_challenge=True)
+
+
+def _all_labels(datasets: dict[str, Dataset], fitted: list[FittedChain]) -> pd.DataFrame:
+    """Each model reads the file in its own way. A label that both have is the first one's."""
+    (first, Y), *others = (
+        (name, pd.DataFrame(data.Y, columns=outputs_of(one).names))
+        for (name, data), one in zip(datasets.items(), fitted, strict=True)
+    )
+    for name, own in others:
+        if len(own) != len(Y):
+            raise InputError(
+                f"{first} reads {len(Y):,} rows and {name} {len(own):,}, so they cannot be paired. "
+                "Give each id one row."
+            )
+        both = own.columns.intersection(Y.columns)
+        differs = ((own[both] != Y[both]) & (own[both].notna() | Y[both].notna())).any(axis=1)
+        if differs.any():
+            warnings.warn(
+                f"{first} and {name} read other labels in {differs.sum():,} of {len(Y):,} rows. "
+                f"Both are judged on those of {first}.",
+                stacklevel=1,
+            )
+        Y = Y.join(own.drop(columns=both))
+    return Y
 
 
 def learner_name(model: Predictor) -> str:
@@ -122,13 +162,6 @@ def learner_name(model: Predictor) -> str:
     )
     linear = "rbf" if isinstance(steps[-1][1], RbfFeatures) else "logistic"
     return {"LogisticLinks": linear, "AutoLinks": "auto"}.get(name, name)
-
-
-def _truth(
-    targets: Targets | None, Y: np.ndarray, names: list[str]
-) -> tuple[np.ndarray, list[str]]:
-    """Return a data set's Y as the model's columns, with their names."""
-    return (Y, names) if targets is None else (targets.columns(Y), targets.column_names)
 
 
 def _listed(text: str) -> list[str]:

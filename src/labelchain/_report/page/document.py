@@ -5,13 +5,15 @@ import hashlib
 from importlib import resources
 
 from labelchain import __version__
+from labelchain._evaluation.diagnostics import Ranking
 from labelchain._evaluation.predictions import Variant
 from labelchain._evaluation.results import Evaluation
 from labelchain._report.page.doubtful import doubtful_section
 from labelchain._report.page.labels import confusions_section, labels_section, target_section
 from labelchain._report.page.markup import Html, joined, tag
-from labelchain._report.page.summary import headlines, metrics_section
+from labelchain._report.page.summary import comparison_sections, metrics_section
 from labelchain._report.page.trust import trust_sections
+from labelchain._report.page.verdict import headlines
 from labelchain._report.wording import heading
 
 _TITLE = "Model report"
@@ -43,12 +45,11 @@ def _body(evaluation: Evaluation) -> list[Html]:
     first, *others = predictions.featured
     parts = [tag("h1", _TITLE), tag("p", heading(evaluation), class_="lead")]
     if others:
-        parts += [metrics_section(evaluation), tag("h2", "Each in detail")]
+        parts += [comparison_sections(evaluation), tag("h2", "Each in detail")]
         parts += [
             tag(
                 "details",
                 tag("summary", predictions.title(variant)),
-                headlines(evaluation, variant),
                 _details(evaluation, variant),
                 open="" if variant == first else None,
             )
@@ -56,23 +57,20 @@ def _body(evaluation: Evaluation) -> list[Html]:
         ]
     else:
         way = f"learner {first.learner}, loss {first.loss}, method {first.method}"
-        parts += [
-            tag("p", way, class_="lead"),
-            headlines(evaluation, first),
-            metrics_section(evaluation),
-            _details(evaluation, first),
-        ]
-    return [*parts, tag("footer", f"labelchain {__version__}")]
+        parts += [tag("p", way, class_="lead"), _details(evaluation, first)]
+    return [*parts, metrics_section(evaluation), tag("footer", f"labelchain {__version__}")]
 
 
 def _details(evaluation: Evaluation, variant: Variant) -> Html:
     predictions = evaluation.predictions
+    ranking = Ranking.of(predictions, variant, evaluation.units)
     labels = labels_section(evaluation, variant), confusions_section(evaluation, variant)
     return joined(
         [
+            headlines(evaluation, variant, ranking),
             *(target_section(evaluation, variant, target) for target in predictions.targets),
             tag("div", *labels, class_="pair"),
-            trust_sections(predictions.truth, predictions.answers[variant]),
+            trust_sections(predictions.truth, predictions.answers[variant], ranking),
             doubtful_section(evaluation, variant),
         ]
     )

@@ -1,6 +1,8 @@
 """The rows whose stated labels the model can least believe."""
 
 import math
+from itertools import compress
+from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -19,30 +21,36 @@ _LONGEST_TEXT, _MOST_CELLS, _LONGEST_CELL = 280, 5, 40
 def doubtful_section(evaluation: Evaluation, variant: Variant) -> Html:
     """List likely labelling mistakes, with the model's own answer beside each."""
     predictions, answers = evaluation.predictions, evaluation.predictions.answers[variant]
-    places = doubtful_rows(predictions.truth, answers, _MOST_ROWS)
+    places = doubtful_rows(predictions, variant)[:_MOST_ROWS]
     if answers.probabilities is None or not len(places):
         return Html()
     rows: Rows = []
-    names = np.array(predictions.label_names, object)
+    names, ids = np.array(predictions.label_names, object), evaluation.ids
     for at in places:
         truth, suggested, row = predictions.truth[at], answers.labels[at], predictions.rows[at]
         rows.append(
             [
                 Number(row, str(row)),
+                "" if ids is None else _id(ids[row], row),
                 _excerpt(evaluation.X, row),
                 _set(names, truth, suggested, "missed", answers.probabilities.truth_log_proba[at]),
                 _set(names, suggested, truth, "added", answers.log_proba[at]),
             ]
         )
-    headers = ["row", "input", "stated", "suggested"]
-    if not any(row[1] for row in rows):
-        headers, rows = headers[:1] + headers[2:], [row[:1] + row[2:] for row in rows]
+    filled = list(map(any, zip(*rows, strict=True)))
+    headers = list(compress(["row", "id", "input", "stated", "suggested"], filled))
     return section(
         "Rows to check",
-        "The stated labels of these rows are the least probable, so labelling mistakes gather "
+        "These rows' inputs speak most against their stated labels, so labelling mistakes gather "
         "here. Colour marks where the two sets differ. Rows count from 0.",
-        table(headers, rows, "stacking"),
+        table(headers, [list(compress(row, filled)) for row in rows], "stacking"),
     )
+
+
+def _id(value: object, row: int) -> str:
+    """A default index only repeats the row."""
+    is_idle = value is None or (isinstance(value, Integral) and value == row)
+    return "" if is_idle else tag("bdi", shortened(str(value), _LONGEST_CELL))
 
 
 def _set(

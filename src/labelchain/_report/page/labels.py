@@ -5,10 +5,10 @@ import numpy as np
 from labelchain._evaluation.diagnostics import class_confusions, confusions
 from labelchain._evaluation.predictions import Variant
 from labelchain._evaluation.results import Evaluation
-from labelchain._report.page.markup import Html, Number, Rows, chips, joined, section, table, tag
+from labelchain._report.page.markup import Html, Number, Rows, joined, section, table, tag
 from labelchain._report.wording import percent, weakest_first
 
-_MOST_CONFUSIONS, _MOST_NAMED = 12, 20
+_MOST_CONFUSIONS = 12
 # A square table of more classes is wider than a page, and nearly all zeros.
 _LARGEST_SQUARE, _MISTAKES_A_CLASS = 12, 3
 _SCORES = ("precision", "recall", "f1")
@@ -28,12 +28,9 @@ def labels_section(evaluation: Evaluation, variant: Variant) -> Html:
         ]
         for label in labels
     ]
-    never = [label["label"] for label in labels if not label["predicted"]]
-    rest = f" and {len(never) - _MOST_NAMED:,} more" * (len(never) > _MOST_NAMED)
     return section(
         "Labels",
         "Weakest first. Support is the number of rows that have the label.",
-        tag("p", "Never predicted: ", chips(never[:_MOST_NAMED], "missed"), rest) if never else "",
         table(["label", "support", "predicted", "precision", "recall", "F1"], rows, "sortable"),
     )
 

@@ -1,75 +1,77 @@
-"""The figures of the whole data set: headlines, every metric, and differences."""
+"""The figures of the whole data set: every metric, and the differences between models."""
 
-from labelchain._evaluation.diagnostics import Ranking
-from labelchain._evaluation.predictions import Variant
-from labelchain._evaluation.results import Evaluation
-from labelchain._report.page.markup import Html, Number, Rows, joined, table, tag
+from labelchain._evaluation.results import Change, Evaluation
+from labelchain._report.changes import Pair, changed_labels, pairs
+from labelchain._report.page.markup import Html, Number, Rows, joined, section, table, tag
 from labelchain._report.text import duration
-from labelchain._report.wording import METRICS, audit_lines, percent
-
-# The headline is for the first of these at which any row can be accepted.
-_HEADLINE_PRECISIONS = (0.9, 0.8, 0.7)
-
-
-def headlines(evaluation: Evaluation, variant: Variant) -> Html:
-    """Show the few figures that settle whether to read on."""
-    predictions, result = evaluation.predictions, evaluation.results[variant]
-    ranking = Ranking.of(predictions.truth, predictions.answers[variant])
-    never = f"{len(result['never_predicted']):,} of {len(predictions.label_names):,}"
-    cards = [
-        (percent(1 - result["subset_loss"]), "of rows are wholly right"),
-        *((percent(v), f"accuracy of {name}") for name, v in result.get("accuracy", {}).items()),
-        (percent(result["macro_f1"]), "macro F1"),
-        (never, "labels are never predicted"),
-    ]
-    if len(ranking.right):
-        shares = {
-            precision: ranking.share_promised(precision) for precision in _HEADLINE_PRECISIONS
-        }
-        precision = max(shares, key=lambda precision: shares[precision] > 0)
-        note = f"of rows can be accepted at {precision:.0%} precision"
-        cards.append((percent(shares[precision]), note))
-    shown = tag("div", *(tag("p", tag("b", big), small) for big, small in cards), class_="cards")
-    return joined([shown, *(tag("p", line) for line in audit_lines(evaluation, variant))])
+from labelchain._report.wording import METRICS, MISSING, figure, shown_metrics
 
 
 def metrics_section(evaluation: Evaluation) -> Html:
-    """Show each metric for each variant, and then the paired differences."""
+    """Show each metric for the featured variants, for guessing, and for the other methods."""
     predictions, results = evaluation.predictions, evaluation.results
-    # The featured ones first, where a narrow screen shows them.
-    variants = list(dict.fromkeys([*predictions.featured, *results]))
-    varying = [at for at in range(3) if len({variant[at] for variant in variants}) > 1] or [2]
-    titles = [", ".join(variant[at] for at in varying) for variant in variants]
+    featured, guessed = predictions.featured, evaluation.baseline.result
+    variants = list(dict.fromkeys([*featured, *results]))
     rows: Rows = [
         [
             joined([metric.title, tag("small", metric.meaning)]),
-            *(Number(results[s][key], metric.value(results[s][key])) for s in variants),
+            *(Number(None, metric.value(figure(evaluation, s, key))) for s in variants),
+            Number(None, metric.value(guessed[key])),
         ]
-        for key, metric in METRICS.items()
+        for key, metric in shown_metrics(evaluation).items()
     ]
-    times = (results[variant]["seconds_per_row"] for variant in variants)
-    rows.append([joined(["time a row"]), *(Number(time, duration(time)) for time in times)])
-    parts = [tag("h2", "Summary"), table(["metric", *titles], rows, "metrics")]
-    return tag("section", *parts, *(_differences(evaluation) if predictions.featured[1:] else ()))
+    times = [duration(results[variant]["seconds_per_row"]) for variant in variants]
+    rows.append(["time a row", *(Number(None, time) for time in [*times, MISSING])])
+    title = "All metrics" + ", and other methods" * (len(variants) > len(featured))
+    headers = ["metric", *map(predictions.title, variants), "commonest set"]
+    return tag("section", tag("h2", title), table(headers, rows, "metrics"))
 
 
-def _differences(evaluation: Evaluation) -> list[Html]:
-    first, *others = evaluation.predictions.featured
-    title = evaluation.predictions.title
-    rows: Rows = []
-    for key, metric in METRICS.items():
-        intervals = [evaluation.results[variant]["differences"].get(key) for variant in others]
-        cells = [
-            Number(None, joined([metric.change(i), tag("small", verdict)]), verdict)
-            for i, verdict in zip(intervals, map(metric.verdict, intervals), strict=True)
-        ]
-        rows.append([metric.title, *cells])
-    note = (
-        "Differences in points (log loss in nats), with paired 95% intervals. One is called better "
-        "or worse only if its interval leaves out 0."
+def comparison_sections(evaluation: Evaluation) -> Html:
+    """Show each pair's differences, beside the labels that got better or worse."""
+    return joined(
+        tag("div", _metrics(evaluation, pair), _labels(evaluation, pair), class_="pair")
+        for pair in pairs(evaluation)
     )
-    return [
-        tag("h2", f"Against {title(first)}"),
-        tag("p", note),
-        table(["metric", *map(title, others)], rows, "metrics"),
+
+
+def _metrics(evaluation: Evaluation, pair: Pair) -> Html:
+    titles = [evaluation.predictions.title(variant) for variant in (pair.subject, pair.reference)]
+    rows: Rows = []
+    for key, metric in shown_metrics(evaluation).items():
+        if interval := pair.metrics.get(key):
+            values = (evaluation.results[s][key] for s in (pair.subject, pair.reference))
+            cells = (Number(None, metric.value(value)) for value in values)
+            rows.append([metric.title, *cells, _change(key, interval)])
+    return section(
+        joined([tag("bdi", titles[0]), " against ", tag("bdi", titles[1])]),
+        "Differences in points (log loss in nats), with paired 95% intervals. One is called better "
+        "or worse only if its interval leaves out 0.",
+        table(["metric", *titles, "difference"], rows),
+    )
+
+
+def _labels(evaluation: Evaluation, pair: Pair) -> Html:
+    title = "Labels that got better or worse"
+    if not (changed := changed_labels(evaluation, pair)):
+        return section(title, "No label's F1 changed by more than chance explains.")
+    rows: Rows = [
+        [
+            label.name,
+            Number.count(label.support),
+            *map(Number.share, label.scores),
+            _change("f1", label.change),
+        ]
+        for label in changed
     ]
+    titles = [evaluation.predictions.title(variant) for variant in (pair.subject, pair.reference)]
+    note = "By F1, worst first. Chance alone would list about one label in twenty."
+    return section(
+        title, note, table(["label", "support", *titles, "difference"], rows, "sortable")
+    )
+
+
+def _change(key: str, interval: Change) -> Number:
+    verdict = METRICS[key].verdict(interval)
+    text = joined([METRICS[key].change(interval), " ", tag("small", verdict)])
+    return Number(interval["difference"], text, f"change {verdict}")

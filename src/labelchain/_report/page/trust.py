@@ -1,4 +1,4 @@
-"""Whether the stated chances hold, and how many rows could go unchecked."""
+"""How many rows could go unchecked, and whether the stated chances hold."""
 
 import numpy as np
 
@@ -8,16 +8,17 @@ from labelchain._report.page.markup import Html, Number, Rows, joined, section, 
 from labelchain._report.page.plots import acceptance_plot, reliability_plot
 from labelchain._report.wording import percent
 
-_PRECISIONS = (0.7, 0.8, 0.9, 0.95, 0.99)
+_MOST_PRECISIONS = 6
 
 
-def trust_sections(truth: np.ndarray, answers: Answers) -> Html:
-    """Show reliability beside acceptance. Both need rows whose labels are all known."""
-    ranking = Ranking.of(truth, answers)
+def trust_sections(truth: np.ndarray, answers: Answers, ranking: Ranking) -> Html:
+    """Show acceptance beside reliability. Both need rows whose labels are all known."""
+    if np.isnan(answers.certainty).all():
+        return section("Reliability", "This model states no probabilities.")
     if not len(ranking.right):
         note = "No row has all its labels known, so no whole answer can be judged."
         return section("Reliability", note)
-    return tag("div", _reliability(truth, answers, ranking), _acceptance(ranking), class_="pair")
+    return tag("div", _acceptance(ranking), _reliability(truth, answers, ranking), class_="pair")
 
 
 def _reliability(truth: np.ndarray, answers: Answers, ranking: Ranking) -> Html:
@@ -35,12 +36,23 @@ def _reliability(truth: np.ndarray, answers: Answers, ranking: Ranking) -> Html:
 
 
 def _acceptance(ranking: Ranking) -> Html:
-    ways = ranking.share_promised, ranking.share_in_hindsight
-    rows: Rows = [[f"{p:.0%}", *(Number.share(share(p)) for share in ways)] for p in _PRECISIONS]
+    title, plot = "Accepting rows unchecked", acceptance_plot(ranking)
+    if not (promises := list(ranking.promises().items())):
+        rows_counted = f"These {len(ranking.counted):,} independent rows"
+        return section(title, f"{rows_counted} support no promise of precision.", plot)
+    places = np.unique(np.linspace(0, len(promises) - 1, _MOST_PRECISIONS).round().astype(int))
+    rows: Rows = [
+        [
+            f"{precision:.0%}",
+            Number.share(share),
+            Number.share(ranking.share_in_hindsight(precision)),
+        ]
+        for precision, share in (promises[at] for at in places)
+    ]
     note = [
         "A promised share keeps its precision on new rows with 95% confidence, as ",
         tag("code", "predict --accept"),
         " does. The best share in hindsight has no such margin.",
     ]
     shares = table(["precision", "promised", "in hindsight"], rows)
-    return section("Accepting rows unchecked", joined(note), acceptance_plot(ranking), shares)
+    return section(title, joined(note), plot, shares)

@@ -1,0 +1,114 @@
+"""What is to be compared: models, their ways to decide, and the data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+
+from labelchain._base.errors import InputError
+from labelchain._base.hierarchy import Hierarchy
+from labelchain._base.types import Table
+from labelchain._decisions.losses import as_loss
+from labelchain._estimators.predictor import Predictor, fitted_of, plan_of, settings_of
+from labelchain._estimators.settings import Settings
+from labelchain._estimators.targets import Targets
+from labelchain._evaluation.predictions import INDEPENDENT, Variant
+from labelchain._evaluation.shared_labels import as_targets
+from labelchain._search.parsing import as_strategy
+from labelchain._search.strategies import Exact, Strategy
+
+
+class Promised(NamedTuple):
+    """The values of `--accept` and `--cover`."""
+
+    precision: float | None = None
+    coverage: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Models by name: our chains, and any other classifiers as rivals.
+
+    With no `losses` or no `methods`, each chain keeps its own. With `targets`, Y has their columns.
+    """
+
+    models: Mapping[str, BaseEstimator]
+    X: Table
+    Y: np.ndarray
+    label_names: list[str]
+    targets: Targets | None = None
+    losses: Sequence[str] = ()
+    methods: Sequence[Strategy | str] = ()
+    groups: np.ndarray | None = None
+    calibrate: bool = False
+    # Marginals cost far more than a search, so a study of searches goes without.
+    with_probabilities: bool = True
+    promised: Promised = Promised()  # noqa: RUF009
+    # Which rows had a tag that Y has no column for.
+    has_new_tag: np.ndarray | None = None
+    # For models that are fitted already: the same rows, in the columns that each one reads.
+    own_X: Mapping[str, Table] = field(default_factory=dict)
+
+    @property
+    def chains(self) -> dict[str, Predictor]:
+        return chains_among(self.models)
+
+    @property
+    def outputs(self) -> Targets:
+        return self.targets or as_targets(self.label_names)
+
+    def variants(self, learner: str) -> dict[Variant, Settings]:
+        """Return a chain's ways to decide. Only the subset loss takes any method."""
+        own = settings_of(self.chains[learner])
+        losses = list(map(as_loss, self.losses)) or [own.loss]
+        some_search = any(loss.searches for loss in losses)
+        variants = {}
+        for loss in losses:
+            default = own.strategy if loss.searches or not self.losses else Exact()
+            methods = {method_name(method): method for method in self.methods or [default]}
+            if some_search and not loss.searches:
+                usable = methods.keys() & {INDEPENDENT, "exact"}
+                methods = {name: Exact() for name in methods if name in usable} or methods
+            for name, method in methods.items():
+                strategy = Exact() if name == INDEPENDENT else as_strategy(method)
+                variants[Variant(learner, loss.name, name)] = replace(
+                    own, loss=loss, strategy=strategy
+                )
+        return variants
+
+    def refuse_unsupported(self, learner: str, targets: Targets | None) -> None:
+        """Say so before any training, not after the first fold."""
+        for settings in self.variants(learner).values():
+            settings.checked_loss(targets)
+            if settings.rules:
+                settings.strategy._refuse_restrictions("constraints")
+
+    def truth(self, rows: np.ndarray) -> np.ndarray:
+        """Return the rows' labels, with what the first chain's hierarchy implies."""
+        truth = self.Y[rows].astype(np.float32)
+        if (chain := next(iter(self.chains.values()), None)) is None:
+            return truth
+        own = fitted_of(chain).label_names if self.own_X else self.label_names
+        if hierarchy := Hierarchy.stated(plan_of(chain).hierarchy, own):
+            columns = pd.Index(self.label_names).get_indexer(own)
+            truth[:, columns] = hierarchy.with_ancestors(truth[:, columns])
+        return truth
+
+
+def chains_among(models: Mapping[str, BaseEstimator]) -> dict[str, Predictor]:
+    return {name: model for name, model in models.items() if isinstance(model, Predictor)}
+
+
+def method_name(method: Strategy | str) -> str:
+    """Check a method, and return its usual spelling."""
+    is_baseline = isinstance(method, str) and method.strip().lower() == INDEPENDENT
+    return INDEPENDENT if is_baseline else str(as_strategy(method))
+
+
+def check_some_known(truth: np.ndarray) -> np.ndarray:
+    if np.isnan(truth).all():
+        raise InputError("The test rows have no known label to score.")
+    return truth

@@ -1,0 +1,121 @@
+"""Measuring models that are fitted already, and checking what they promise."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from labelchain._base.arrays import take_rows
+from labelchain._base.budget import one_budget_warning
+from labelchain._base.errors import InputError
+from labelchain._base.types import Table
+from labelchain._estimators import promises
+from labelchain._estimators.fitted import FittedChain
+from labelchain._estimators.predictor import fitted_of
+from labelchain._estimators.query import Query
+from labelchain._estimators.settings import Settings
+from labelchain._evaluation.audit import Audit
+from labelchain._evaluation.chain_answers import chain_answers
+from labelchain._evaluation.comparison import Comparison, Promised, check_some_known
+from labelchain._evaluation.predictions import INDEPENDENT, Answers, Predictions, Variant
+from labelchain._evaluation.rivals import rival_answers
+from labelchain._evaluation.shared_labels import Translation, outputs_of
+from labelchain._likeness.memory import units_of
+
+
+def predict_fitted(comparison: Comparison) -> Predictions:
+    """Answer every row. A label or class that a chain lacks is never predicted by it."""
+    _refuse_unsupported(comparison)
+    rows, outputs = np.arange(len(comparison.Y)), comparison.outputs
+    truth = check_some_known(comparison.truth(rows))
+    answers: dict[Variant, Answers] = {}
+    audited = _audited(comparison)
+    with one_budget_warning():
+        for name, model in comparison.models.items():
+            if name in comparison.chains:
+                answers |= _of_chain(comparison, name, truth, name in audited)
+            else:
+                answers |= rival_answers(name, model, comparison.own_X[name], truth, outputs, False)
+    described = comparison.label_names, answers, comparison.groups, outputs.class_columns
+    return Predictions(rows, np.zeros_like(rows), truth, *described, comparison.has_new_tag)
+
+
+def _refuse_unsupported(comparison: Comparison) -> None:
+    names = {name: set(outputs_of(fitted_of(c)).names) for name, c in comparison.chains.items()}
+    first = next(iter(names), "")
+    for name, chain in comparison.chains.items():
+        comparison.refuse_unsupported(name, fitted_of(chain).targets)
+        if any(variant.method == INDEPENDENT for variant in comparison.variants(name)):
+            raise InputError("independent is another model, so only evaluating can train it.")
+        if not names[name] & names[first]:
+            raise InputError(f"{first} and {name} have no label in common.")
+
+
+def _audited(comparison: Comparison) -> list[str]:
+    """Pass over a model that cannot promise, unless none can. The audit then says why."""
+    if comparison.promised == Promised():
+        return []
+
+    def can_promise(name: str) -> bool:
+        fitted, ways = fitted_of(comparison.chains[name]), comparison.variants(name).values()
+        if comparison.promised.precision is None:
+            return fitted.findings.calibration is not None
+        return all(promises.is_calibrated(fitted, settings) for settings in ways)
+
+    able = list(filter(can_promise, comparison.chains)) or list(comparison.chains)
+    for name in comparison.chains.keys() - able:
+        warnings.warn(f"{name} is not calibrated for this, so it promises nothing.", stacklevel=1)
+    return able
+
+
+def _of_chain(
+    comparison: Comparison, name: str, truth: np.ndarray, is_audited: bool
+) -> dict[Variant, Answers]:
+    fitted, X = fitted_of(comparison.chains[name]), comparison.own_X[name]
+    columns = Translation(outputs_of(fitted), comparison.outputs)
+    variants, own_truth, lacked = comparison.variants(name), columns.narrowed(truth), columns.lacked
+    found = chain_answers(fitted, variants, X, own_truth)
+    whose = f"the figures of {name}" if len(comparison.models) > 1 else "the figures"
+    promises.warn_of_training_rows(fitted, X, f"That flatters {whose}.")
+    if beliefs := next(iter(found.values())).probabilities:
+        beliefs = beliefs._replace(marginals=columns.widened(beliefs.marginals))
+    is_new = (truth[:, lacked] == 1).any(axis=1)
+    if comparison.has_new_tag is not None:
+        is_new |= comparison.has_new_tag
+    complete = np.flatnonzero(~np.isnan(truth).any(axis=1))
+    for variant, settings in variants.items():
+        labels = columns.widened(found[variant].labels)
+        found[variant] = replace(
+            found[variant], labels=labels, probabilities=beliefs, lacked=lacked
+        )
+        if is_audited:
+            rows = take_rows(X, complete), own_truth[complete], is_new[complete]
+            found[variant].audits.update(_audits(comparison.promised, fitted, settings, *rows))
+    return found
+
+
+def _audits(
+    promised: Promised,
+    fitted: FittedChain,
+    settings: Settings,
+    X: Table,
+    truth: np.ndarray,
+    is_new: np.ndarray,
+) -> dict[str, Audit]:
+    """Judge the promises as calibration does: on fully labelled rows, with a new tag as a miss."""
+    if not len(truth):
+        raise InputError("--accept and --cover are checked on fully labelled rows. There are none.")
+    (precision, coverage), audits = promised, {}
+    query, units = Query.of(fitted, settings, X), units_of(X)
+    if precision is not None:
+        lowest, found = promises.lowest_accepted(fitted, settings, precision), query.answer()
+        taken = promises.accepted(query, X, promises.answer_scores(query, found), lowest)
+        right = (found.labels == truth).all(axis=1) & ~is_new
+        audits["accept"] = Audit.of(precision, right[taken], units[taken])
+    if coverage is not None:
+        lowest = promises.lowest_covered(fitted, settings, coverage)
+        lists = promises.covering_sets(query, lowest, promises.MAX_SETS)[0]
+        held = [(sets == row).all(axis=1).any() for sets, row in zip(lists, truth, strict=True)]
+        n_calibrated = len(promises.calibration_of(fitted).truth_scores)
+        audits["cover"] = Audit.of(coverage, np.array(held) & ~is_new, units, n_calibrated)
+    return audits
