@@ -5,6 +5,7 @@ import warnings
 
 from benchmarks import (
     auto,
+    doubtful,
     exhaustive,
     prediction,
     processes,
@@ -57,6 +58,7 @@ ALL = SPEED | {
     "coverage": promises.coverage,
     "confidence": promises.confidence,
     "thresholds": promises.thresholds,
+    "doubtful": doubtful.planted_mistakes,
 }
 
 

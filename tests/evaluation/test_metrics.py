@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -85,7 +87,7 @@ def test_calibration_error_uses_only_complete_rows():
     assert partly["calibration_error"] == pytest.approx(complete["calibration_error"])
 
 
-@pytest.mark.parametrize("name", ["subset_loss", "macro_f1", "average_precision"])
+@pytest.mark.parametrize("name", ["subset_loss", "macro_f1", "average_precision", "ndcg_at_5", "c"])
 def test_intervals_agree_with_scipys_bootstrap(name):
     score = {
         "subset_loss": lambda truth, proba: (truth != (proba > 0.5)).any(axis=1).mean(),
@@ -95,6 +97,8 @@ def test_intervals_agree_with_scipys_bootstrap(name):
         "average_precision": lambda truth, proba: metrics.average_precision_score(
             truth.ravel(), proba.ravel()
         ),
+        "ndcg_at_5": lambda truth, proba: metrics.ndcg_score(truth, proba, k=5, ignore_ties=True),
+        "c": lambda truth, proba: metrics.f1_score(truth[:, 2], proba[:, 2] > 0.5),
     }[name]
     low, high = stats.bootstrap(
         [np.arange(len(TRUTH))],
@@ -103,7 +107,10 @@ def test_intervals_agree_with_scipys_bootstrap(name):
         method="percentile",
         random_state=1,
     ).confidence_interval
-    found = results(TRUTH, CHANCES, NOISY)[1]["differences"][name]
+    result = results(TRUTH, CHANCES, NOISY)[1]
+    found = (result["differences"] | {one["label"]: one for one in result["label_differences"]})[
+        name
+    ]
     assert [found["low"], found["high"]] == pytest.approx([low, high], abs=0.15 * (high - low))
 
 
@@ -127,3 +134,31 @@ def test_a_target_has_an_accuracy_and_one_column():
     frame = predictions_frame(found.predictions, setting)
     assert frame["team"].tolist() == ["a=1", "a=1", "b"] and "team=b" not in frame
     assert frame["true(team)"].fillna("?").tolist() == ["a=1", "b", "?"]
+
+
+@pytest.mark.parametrize(("digits", "unknown"), [(9, 0), (1, 0), (0, 0), (1, 0.3)])
+def test_ranking_metrics_equal_scikit_learns(digits, unknown, monkeypatch):
+    monkeypatch.setattr("labelchain._evaluation.ranked_labels._CELLS_AT_ONCE", 100)
+    rng = np.random.default_rng(0)
+    proba = rng.random((60, 7))
+    truth = (rng.random(proba.shape) < proba * np.linspace(0, 3, 60)[:, None]).astype(float)
+    truth[rng.random(proba.shape) < unknown], proba = np.nan, proba.round(digits)
+    truth[0] = np.nan
+
+    def of_row(truth, proba):
+        """Precision is the mean over every order that the ties allow."""
+        ties = [truth[proba == value] for value in np.unique(proba)[::-1]]
+        orders = itertools.product(*(set(itertools.permutations(tie)) for tie in ties))
+        ranked = np.array([np.concatenate(order) for order in orders])
+        return [
+            *(ranked[:, :k].mean() for k in (1, 3, 5)),
+            metrics.ndcg_score([truth], [proba], k=5) if len(truth) > 1 else truth[0],
+            metrics.label_ranking_average_precision_score([truth], [proba])
+            if len(truth) > 1
+            else 1,
+        ]
+
+    rows = [of_row(y[y == y], p[y == y]) for y, p in zip(truth[1:], proba[1:], strict=True)]
+    (found,) = results(truth, proba, names=list("abcdefg"))
+    assert list(found)[-5:] == [*(f"precision_at_{k}" for k in "135"), "ndcg_at_5", "lrap"]
+    assert list(found.values())[-5:] == pytest.approx(np.mean(rows, axis=0))

@@ -3,13 +3,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from oracle import dependent_labels
+from scipy import stats
+from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import confusion_matrix
 
 import labelchain as lc
-from labelchain._evaluation.diagnostics import Ranking, class_confusions, confusions
-from labelchain._evaluation.predictions import Answers, Predictions, Variant
+from labelchain._evaluation.diagnostics import Ranking, class_confusions, confusions, doubtful_rows
+from labelchain._evaluation.predictions import Answers, Predictions, Probabilities, Variant
 from labelchain._evaluation.results import Evaluation
+from labelchain._evaluation.shares import share_interval
 
 CHAIN = lc.ProbabilisticClassifierChain(lc.LogisticLinks(10.0), transformer=lc.TableFeatures())
 
@@ -47,13 +51,13 @@ def test_users_text_stays_text_and_nothing_is_loaded(tmp_path):
     names = ["<marquee>", '"><img src=x>', "</script><script>", "$a_$ &amp;"]
     table = (
         pd.DataFrame(X).add_prefix("<img>").assign(note=pd.array(["<iframe> hi"] * 80, "string"))
-    )
+    ).set_axis(["<img> id"] * 80)
     models = {"<marquee>a": CHAIN, '"><img>': CHAIN}
     lc.evaluate(models, table, pd.DataFrame(Y, columns=names), cv=2).save(tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
     tags = [name for name, _ in page.elements]
     assert not {"marquee", "img", "iframe", "link"} & set(tags) and tags.count("script") == 1
-    assert {*names, "<iframe> hi", *models} <= set(page.texts)
+    assert {*names, "<iframe> hi", "<img> id", *models} <= set(page.texts)
     links = [
         v for _, found in page.elements for k, v in found.items() if k.endswith(("src", "href"))
     ]
@@ -66,8 +70,9 @@ def test_a_planted_mistake_heads_the_rows_to_check(run):
     tickets.to_csv("tickets.csv", index=False)
     run("evaluate", "tickets.csv", "--tags", "tags", "--method", "exact", "--report", "page.html")
     tables = Page("page.html").tables
-    row, quoted, _, suggested = tables["row"][0]
+    row, ticket, quoted, _, suggested = tables["row"][0]
     assert row == "1" and tickets["message"][1] in quoted and suggested.startswith("bug")
+    assert ticket == tickets["ticket"][1]
     support = tickets["tags"].str.get_dummies(";").sum()
     assert {cells[0]: int(cells[1]) for cells in tables["label"]} == support.to_dict()
 
@@ -87,7 +92,7 @@ def test_confusions_pair_a_missed_label_with_a_wrong_one():
 
 
 def test_no_threshold_parts_equally_sure_rows():
-    ranking = Ranking(np.array([0.9, 0.8, 0.8, 0.1]), np.array([True, True, False, False]))
+    ranking = Ranking(np.array([0.9, 0.8, 0.8, 0.1]), np.arange(4) < 2, *[np.arange(4)] * 2)
     assert [ranking.share_in_hindsight(p) for p in (0.9, 0.6, 0.5)] == [0.25, 0.75, 1]
 
 
@@ -112,3 +117,108 @@ def test_targets_of_few_and_of_many_classes(tmp_path):
     tables = Page(tmp_path / "page.html").tables
     assert [list(map(int, cells[1:4])) for cells in tables["stated"]] == expected["team"].tolist()
     assert len(tables["class"]) == 20 and "label" not in tables
+
+
+def page_of(tmp_path, *arguments, **options):
+    lc.evaluate(*arguments, **options).save(tmp_path / "page.html")
+    return Page(tmp_path / "page.html")
+
+
+def test_headlines_have_intervals_and_the_commonest_set(tmp_path):
+    X, Y = dependent_labels(n_rows=400)
+    chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0)).fit(X[:200], Y[:200])
+    X, Y = X[200:], Y[200:]
+    texts = page_of(tmp_path, chain, X, Y, cv="prefit").texts
+    n_right = int((chain.predict(X) == Y).all(axis=1).sum())
+    low, high = stats.binomtest(n_right, 200).proportion_ci()
+    at = texts.index("of rows are wholly right")
+    assert texts[at + 1 : at + 3] == [
+        f"95% interval {low:.1%} to {high:.1%}",
+        f"commonest set {pd.DataFrame(Y).value_counts(normalize=True).max():.1%}",
+    ]
+    assert "Better than guessing. " in texts
+    assert "Worse than guessing. " in page_of(tmp_path, chain, -X, Y, cv="prefit").texts
+
+
+def test_a_poor_model_gets_precisions_that_it_can_promise(tmp_path):
+    X, Y = dependent_labels(n_rows=900)
+    Y = Y ^ (np.random.default_rng(0).random(Y.shape) < 0.25)
+    chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0)).fit(X[:300], Y[:300])
+    page = page_of(tmp_path, chain, X[300:], Y[300:], cv="prefit")
+    assert "No rows" in page.texts and page.tables["precision"]
+    chain.calibrate(X[300:], Y[300:])
+    for precision, promised, _ in page.tables["precision"]:
+        taken = chain.accept(X[300:], float(precision[:-1]) / 100)
+        # `accept` also leaves out a few unfamiliar rows.
+        assert 0 < float(promised[:-1]) / 100 == pytest.approx(taken.mean(), abs=0.1)
+
+
+def test_copies_and_groups_count_once_in_a_promised_share(tmp_path):
+    X, Y = dependent_labels(n_rows=260)
+    chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0)).fit(X[:200], Y[:200])
+
+    def promised(X, Y, **options):
+        table = page_of(tmp_path, chain, X, Y, cv="prefit", **options).tables["precision"]
+        return [cells[:2] for cells in table]
+
+    alone, copies = promised(X[200:], Y[200:]), [a[200:].repeat(20, axis=0) for a in (X, Y)]
+    assert promised(*copies) == alone
+    copies[0] = copies[0] + np.random.default_rng(0).normal(0, 1e-12, copies[0].shape)
+    assert promised(*copies, groups=np.arange(60).repeat(20)) == alone != promised(*copies)
+
+
+def test_a_shares_interval_is_as_wide_as_its_units_allow():
+    kept, rows = np.arange(100) < 70, np.arange(100)
+    alone = stats.binomtest(70, 100).proportion_ci()
+    assert share_interval(kept, rows) == pytest.approx(alone)
+    assert share_interval(kept.repeat(9), rows.repeat(9)) == pytest.approx(alone, abs=1e-3)
+    assert share_interval(kept, rows % 10) == pytest.approx(alone)
+
+
+def test_calibration_errors_of_different_kinds_are_not_set_side_by_side(tmp_path):
+    X, Y = dependent_labels(n_rows=200)
+    chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0)).fit(X[:100], Y[:100])
+
+    def errors():
+        page = page_of(tmp_path, chain, X[150:], Y[150:], cv="prefit", methods=["greedy", "exact"])
+        (row,) = (row for row in page.tables["metric"] if row[0].startswith("calibration error"))
+        return [cell.endswith("%") for cell in row[1:3]]
+
+    assert errors() == [True, True]
+    chain.calibrate(X[100:150], Y[100:150])
+    assert errors() == [True, False]
+
+
+def test_a_page_needs_no_probabilities(tmp_path):
+    page = page_of(tmp_path, RidgeClassifier(), *dependent_labels(n_rows=60), cv=2)
+    assert "This model states no probabilities." in page.texts and "row" not in page.tables
+
+
+def test_doubtful_has_every_wrong_row_with_its_id():
+    X, Y = dependent_labels(n_rows=300)
+    chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0))
+    chain.fit(pd.DataFrame(X[:200]), Y[:200])
+    X, Y = pd.DataFrame(X[200:], [f"id{row}" for row in range(100)]), Y[200:]
+    found, predicted = lc.evaluate(chain, X, Y, cv="prefit").doubtful, chain.predict(X)
+    rows = found["row"].to_numpy()
+    assert list(found) == ["row", "id", "stated", "suggested"]
+    assert sorted(rows) == np.flatnonzero((predicted != Y).any(axis=1)).tolist()
+    assert found["id"].tolist() == list(X.index[rows])
+    for column, labels in [("stated", Y), ("suggested", predicted)]:
+        assert found[column].tolist() == [
+            [f"y{at}" for at in labels[row].nonzero()[0]] for row in rows
+        ]
+
+
+def test_a_stray_or_missing_label_is_more_doubtful_than_many_unsure_ones():
+    unsure, stray, missing = [0.3] * 6, [0.01] + [0.1] * 5, [0.99] + [0.1] * 5
+    marginals, truth = (
+        np.array([unsure, stray, missing]),
+        np.array([[1] * 6, np.eye(6)[0], [0] * 6]),
+    )
+    rows, variant = np.arange(3), Variant("logistic", "subset", "exact")
+    log_proba = stats.bernoulli(marginals).logpmf(truth).sum(axis=1)
+    beliefs = Probabilities(marginals, log_proba)
+    answers = {variant: Answers(marginals > 0.5, rows, rows, rows, 1.0, None, beliefs)}
+    found = doubtful_rows(Predictions(rows, rows, truth, list("abcdef"), answers), variant)
+    assert log_proba.argmin() == 0 == found[-1]

@@ -101,8 +101,11 @@ def test_given_labels(save, table, arff):
 
 
 def test_test_file_with_a_new_tag(save, table):
+    path = save("test.csv", "tags,size,colour\nc;b,1,red\n,2,red\n")
     with pytest.warns(UserWarning, match="training lacked.*'c'"):
-        data = read_like(save("test.csv", "tags,size,colour\nc;b,1,red\n,2,red\n"), table)
+        next(read_blocks(path, table, given=True))
+    data = read_like(path, table)
+    assert data._new_tags == {(0, "c")}
     assert_array_equal(data.Y, [[0, 1], [0, 0]])
     with pytest.raises(InputError, match="lacks the tags column 'tags'"):
         read_like(save("test.csv", "size,colour\n1,red\n"), table)
@@ -113,6 +116,7 @@ def test_libsvm_keeps_the_training_numbers(save, libsvm, table):
         data = read_like(save("test.svm", "7 2:5 9:1\n"), libsvm)
     assert_array_equal(data.X.toarray(), [[0, 5, 0]])
     assert_array_equal(data.Y, [[0, 1]])
+    assert read_like(save("test.svm", "7 2:5\n7,99 2:1\n"), libsvm)._new_tags == {(1, "99")}
     with pytest.raises(InputError, match="counts features from 0"):
         read_like(save("test.svm", "7 0:5\n"), libsvm)
     with pytest.raises(InputError, match="'colour'"):

@@ -45,10 +45,9 @@ def test_a_hierarchy_in_tags(save):
     assert data.label_names == ["a", "a/b", "a/b/c", "d"]
     assert data.hierarchy == {"a/b": "a", "a/b/c": "a/b"}
     assert_array_equal(data.Y, [[1, 1, 1, 1], [1, 0, 0, 0], [np.nan] * 4])
-    with pytest.warns(UserWarning, match="'a/new'"):
-        assert_array_equal(
-            read_like(save("n.csv", "x,t\n1,a/new\n"), schema_of(data)).Y, [[1, 0, 0, 0]]
-        )
+    new = read_like(save("n.csv", "x,t\n1,a/new\n"), schema_of(data))
+    assert_array_equal(new.Y, [[1, 0, 0, 0]])
+    assert new._new_tags == {(0, "a/new")}
 
 
 def test_a_hierarchy_in_column_names(save):

@@ -115,7 +115,7 @@ def _by_name(model: BaseEstimator | Mapping[str, BaseEstimator]) -> dict[str, Ba
         if isinstance(one, type) or not (hasattr(one, "fit") and hasattr(one, "predict")):
             raise InputError(
                 "evaluate takes a chain, an ensemble, any multi-label classifier with fit and "
-                f"predict, or a dict of these, not {type(one).__name__}."
+                f"predict, or a dict of these, not {one if isinstance(one, type) else type(one).__name__}."
             )
         own_name = learner_name(one) if isinstance(one, Predictor) else type(one).__name__
         models[own_name if name is None else str(name)] = one

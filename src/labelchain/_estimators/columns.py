@@ -4,12 +4,18 @@ from dataclasses import replace
 
 import pandas as pd
 
+from labelchain._base.messages import listed, shown, warn
 from labelchain._base.types import Table, is_sparse
 from labelchain._estimators.fitted import FittedChain
 from labelchain._estimators.reader import Reader
 from labelchain._features.table import unseen_categories
-from labelchain._io.differences import warn_of_unseen_categories
 from labelchain._io.schema import Schema
+
+
+def warn_of_unseen_categories(column: str, values: list[str]) -> None:
+    """A misspelt category would otherwise pass for an empty cell."""
+    found = f"Column {shown(column)} has categories that training did not"
+    warn(f"{found}, such as {listed(values, 3)}. They count as empty.")
 
 
 class InputColumns:

@@ -8,10 +8,11 @@ from scipy import sparse
 from labelchain._decisions.losses.base import outcomes
 from labelchain._decisions.promises import acceptance_threshold
 from labelchain._estimators.held_out import Evidence
-from labelchain._evaluation.metrics import N_BINS, bin_of
+from labelchain._evaluation.metrics import N_BINS, bin_of, share
 from labelchain._evaluation.predictions import NO_CLASS, Predictions, Variant
 
 _PRECISIONS = (*(percent / 100 for percent in range(5, 100, 5)), 0.98, 0.99)
+_NEVER = 1e-12
 
 
 class Reliability(NamedTuple):
@@ -64,8 +65,8 @@ class Ranking(NamedTuple):
     def promises(self) -> dict[float, float]:
         """Map rising precisions to their promised shares, from all rows down to the last few."""
         shares = {precision: self.share_promised(precision) for precision in _PRECISIONS}
-        lowest = max((precision for precision, share in shares.items() if share == 1), default=0)
-        return {p: share for p, share in shares.items() if share > 0 and p >= lowest}
+        lowest = max((precision for precision, taken in shares.items() if taken == 1), default=0)
+        return {p: taken for p, taken in shares.items() if taken > 0 and p >= lowest}
 
 
 def reliability(chances: np.ndarray, came_true: np.ndarray) -> Reliability:
@@ -96,16 +97,19 @@ def class_confusions(predictions: Predictions, target: str, predicted: np.ndarra
 def doubtful_rows(predictions: Predictions, variant: Variant) -> np.ndarray:
     """Return the places of the wrong answers, with the likeliest labelling mistakes first.
 
-    Any set of many or rare labels is improbable. So rows are ranked by the probability of their
-    stated labels over the one that the labels' base rates give them.
+    Any set of many or rare labels is improbable, so its probability says little. A row's doubt is
+    how much better a slip explains it: a stray label, or one that was left out.
     """
     truth, answers = predictions.truth, predictions.answers[variant]
     if answers.probabilities is None:
         return np.empty(0, np.int64)
     is_wrong = (answers.labels == 1 - truth).any(axis=1)
     wrong = np.flatnonzero(is_wrong & ~predictions.beyond(variant))
-    on, off, plain = truth == 1, truth == 0, predictions.plain_labels
-    rates = (on.sum(axis=0) + 0.5) / ((on | off).sum(axis=0) + 1)
-    # A target's stated class already says that its others are off.
-    by_rates = on[wrong] @ np.log(rates) + off[wrong][:, plain] @ np.log1p(-rates[plain])
-    return wrong[np.argsort(answers.probabilities.truth_log_proba[wrong] - by_rates, kind="stable")]
+    counts = (truth == 1).sum(axis=0)
+    # Half of all stray labels are taken to follow the base rates, and half to be any label.
+    stray = (counts / max(counts.sum(), 1) + 1 / len(counts)) / 2
+    marginals = np.clip(answers.probabilities.marginals[wrong], _NEVER, 1 - _NEVER)
+    on, off = truth[wrong] == 1, truth[wrong] == 0
+    doubt = share((on / marginals) @ stray, on.sum(axis=1))
+    doubt += (off * marginals / (1 - marginals)).sum(axis=1) / (on.sum(axis=1) + 1)
+    return wrong[np.argsort(-doubt, kind="stable")]

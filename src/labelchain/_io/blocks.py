@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from labelchain._base.errors import InputError, check_count
-from labelchain._io.columns.ids import Items
+from labelchain._io.columns.ids import Items, key_column
 from labelchain._io.columns.stated_labels import StatedLabels
 from labelchain._io.dataset import Dataset, described_dataset
 from labelchain._io.formats import format_of, labels_table
@@ -54,18 +54,16 @@ def read_like(
     labels = "all" if labels_file is None else None
     matcher = Matcher(Path(path).expanduser(), schema, given := Dialect(**dialect), None, labels)
     (block,) = _blocks(matcher, None, dialect | {"labels_file": labels_file})
-    X = block.X
-    items = (
-        Items.by(matcher.rows, matcher.id_column) if matcher.rows and matcher.id_column else None
-    )
+    X, rows, key, new = block.X, matcher.rows, matcher.id_column, matcher.differences.new_labels
+    items = Items.by(rows, key) if rows and key else None
     if labels_file is None:
         stated = _stated(np.asarray(block.given), schema)
         if items and items.repeat:
             X, stated = items.agreed(X), stated.merged(items)
+            new = {(int(items.codes[row]), tag) for row, tag in new}
     elif items is None:
-        raise InputError(
-            f"--labels-file needs a model trained with --id, and that column in {path}."
-        )
+        needed = f"a model trained with --id, and that column in {path}"
+        raise InputError(f"--labels-file needs {needed}.")
     else:
         rows = labels_table(labels_file, matcher.dialect)
         second = Matcher(rows.path, schema, given, None, "all")
@@ -74,7 +72,10 @@ def read_like(
         stated = _stated(np.asarray(second.table_labels(rows)), schema)
         stated = joined_labels(stated, items, LabelsFile(rows), second.id_column)
         second.warn_of_unused_map()
-    return described_dataset(schema, X, with_classes(list(stated.classes.values()), stated.Y))
+        item = items.ids.get_indexer(key_column(rows, second.id_column, "id")).tolist()
+        new = {(item[row], tag) for row, tag in second.differences.new_labels if item[row] >= 0}
+    Y = with_classes(list(stated.classes.values()), stated.Y)
+    return described_dataset(schema, X, Y, _new_tags=new)
 
 
 def _stated(Y: np.ndarray, schema: Schema) -> StatedLabels:

@@ -53,6 +53,7 @@ class Dataset:
     hierarchy: dict[str, Any] | None = None
     targets: list[str] = field(default_factory=list)
     _schema: Schema | None = None
+    _new_tags: set[tuple[int, str]] = field(default_factory=set)  # Those left out, by row.
 
     def __repr__(self) -> str:
         rows, labels = self.Y.shape

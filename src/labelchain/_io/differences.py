@@ -9,12 +9,6 @@ from labelchain._base.messages import listed, shown, warn
 from labelchain._io.rows import Rows
 
 
-def warn_of_unseen_categories(column: str, values: list[str]) -> None:
-    """A misspelt category would otherwise pass for an empty cell."""
-    found = f"Column {shown(column)} has categories that training did not"
-    warn(f"{found}, such as {listed(values, 3)}. They count as empty.")
-
-
 class Differences:
     """Gives each kind of warning once a file, however many blocks it has."""
 
@@ -23,15 +17,17 @@ class Differences:
         self._given: set[tuple[str, str]] = set()
         self._empty: list[str] = []
         self._n_rows = 0
+        self.new_labels: set[tuple[int, str]] = set()
 
     def warn(self, kind: str, message: str, column: str = "") -> None:
         if (kind, column) not in self._given:
             self._given.add((kind, column))
             warn(f"{self._path} {message}")
 
-    def unseen_labels(self, labels: set[str] | set[int]) -> None:
-        if labels:
-            names = listed(sorted(labels))
+    def unseen_labels(self, found: set[tuple[int, str]], is_given: bool) -> None:
+        """Keep the (row, label) pairs. Whoever reads a whole file counts its rows, and warns."""
+        self.new_labels = found
+        if is_given and (names := listed(sorted({label for _, label in found}))):
             self.warn("labels", f"has labels that training lacked, which are left out: {names}.")
 
     def unseen_values(self, column: str, values: list[str], codes: np.ndarray) -> None:

@@ -294,17 +294,12 @@ class Matcher:
 
     def tags(self, rows: Rows, codes: LabelMap | None) -> np.ndarray:
         schema, names = self.schema, self.schema.binary_labels
-        style = TagStyle(
-            self.dialect.tag_separator,
-            self.dialect.label_map,
-            schema.hierarchy_mark,
-            is_blank_unknown(codes),
-            set(names),
-            schema.tag_separator,
-            schema.tags_by_position,
-        )
+        given = self.dialect.tag_separator, self.dialect.label_map, schema.hierarchy_mark
+        trained = set(names), schema.tag_separator, schema.tags_by_position
+        style = TagStyle(*given, is_blank_unknown(codes), *trained)
         read = {column: read_tags(rows, column, style) for column in self.tags_columns}
-        self.differences.unseen_labels({n for tags in read.values() for n in tags.names} - {*names})
+        new = {pair for tags in read.values() for pair in tags.outside(style.known)}
+        self.differences.unseen_labels(new, self.labels != "all")
         if self.labels != "all":
             return np.fmax.reduce([t.matrix(rows, names, np.nan, np.nan) for t in read.values()])
         Y = tag_matrix(rows, read, names, codes, self.id_column)

@@ -27,6 +27,7 @@ from labelchain._likeness.memory import units_of
 from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._workflows.recipe import Decision, Recipe
 from labelchain._workflows.saved_model import SavedModel
+from labelchain._workflows.sources import rows_with_new_tags
 
 # The options that only some learners take.
 _TAKEN_BY = {"C": ("logistic", "rbf"), "embed": ("auto",)}
@@ -103,7 +104,7 @@ def score(
     datasets, own_X = {}, {}
     for name, saved in models.items():
         try:
-            datasets[name], own_X[name] = saved.labelled(data, outputs.names, **reading)
+            datasets[name], own_X[name] = saved.labelled(data, **reading)
         except InputError as error:
             if len(models) == 1:
                 raise
@@ -119,7 +120,7 @@ def score(
         _listed(loss) if loss else (),
         methods,
         promised=promised,
-        has_new_tag=getattr(first, "_has_new_tag", None),
+        has_new_tag=rows_with_new_tags(data, datasets.values()),
         own_X=own_X,
     )
     protocol = f"{'saved models' if len(models) > 1 else 'a saved model'} on {data}"

@@ -12,7 +12,7 @@ import pandas as pd
 from labelchain._base.errors import InputError
 from labelchain._evaluation.results import Evaluation
 from labelchain._io.columns.ids import key_column
-from labelchain._io.columns.kinds import guess_kind
+from labelchain._io.columns.kinds import AN_ID, guess_kind
 from labelchain._io.formats import format_of
 from labelchain._io.formats.base import TableFormat
 from labelchain._io.options import Dialect
@@ -42,6 +42,6 @@ def _ids(path: Path, schema: Schema, dialect: Dialect) -> np.ndarray:
             return pd.unique(key_column(rows, schema.id_column, "id"))
         used = {*(schema.feature_names or ()), *schema.label_names, *schema.tags_columns}
         for name in rows.names:
-            if name not in used and guess_kind(rows, name)[1] == "looks like an id":
+            if name not in used and guess_kind(rows, name, False)[1] == AN_ID:
                 return rows.strings(name).to_numpy(zero_copy_only=False)
     return np.empty(0, object)

@@ -50,11 +50,8 @@ class SavedModel:
         dataset = self._catalogued(data)
         return iter([InputBlock(dataset.X, pd.DataFrame(index=range(len(dataset.Y))), None, 1.0)])
 
-    def labelled(self, data: str, judged: Collection[str], **options: Any) -> tuple[Dataset, Table]:
-        """Read DATA with its labels; also return its rows as the chain takes them.
-
-        A tag that the model lacks is not warned of if it is `judged` all the same.
-        """
+    def labelled(self, data: str, **options: Any) -> tuple[Dataset, Table]:
+        """Read DATA with its labels; also return its rows as the chain takes them."""
         if is_catalogue_name(data, options):
             dataset = self._catalogued(data)
             if dataset.Y.shape[1] != len(self.schema.label_names):

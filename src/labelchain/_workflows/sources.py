@@ -1,6 +1,6 @@
 """What DATA on the command line may be: files, or a name from the catalogue."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from labelchain._base.errors import InputError
+from labelchain._base.messages import listed, warn
 from labelchain._datasets.catalogue import NAMES, fetch_dataset
+from labelchain._estimators.columns import warn_of_unseen_categories
 from labelchain._features.encoders import OneHot
 from labelchain._io.blocks import read_like
 from labelchain._io.dataset import Dataset, schema_of
-from labelchain._io.differences import warn_of_unseen_categories
 from labelchain._io.read import read_dataset
 
 
@@ -43,10 +44,25 @@ def read_labelled(data: str | Sequence[str], options: dict[str, Any]) -> Dataset
     return dataset
 
 
+def rows_with_new_tags(path: str | Path, readings: Collection[Dataset]) -> np.ndarray:
+    """Tell which rows have a tag that every model's reading of the file left out, and warn."""
+    left_out = set.intersection(*(dataset._new_tags for dataset in readings))
+    has_new_tag = np.zeros(len(next(iter(readings)).Y), bool)
+    has_new_tag[[row for row, _ in left_out]] = True
+    if left_out:
+        warn(
+            f"{path} has labels that training lacked, which are left out: "
+            f"{listed(sorted({tag for _, tag in left_out}))}. They are on {has_new_tag.sum():,} of "
+            f"its {len(has_new_tag):,} rows, which flatters the figures."
+        )
+    return has_new_tag
+
+
 def read_test(path: Path, training: Dataset, dialect: dict[str, Any]) -> Dataset:
     """Read a file to test on, with the warnings that `predict` and `score` would give for it."""
     schema = schema_of(training)
     test = read_like(path, schema, **dialect)
+    rows_with_new_tags(path, [test])
     for name in schema.of_kind("categorical"):
         if unseen := OneHot.fit(training.X[name]).unseen(test.X[name]):
             warn_of_unseen_categories(name, unseen)

@@ -17,6 +17,7 @@ from labelchain._io.columns.numbers import (
 from labelchain._io.columns.vectors import list_kind
 from labelchain._io.rows import Rows, is_unnamed, matches
 
+AN_ID = "looks like an id"
 # Fewer rows than this may be distinct or consecutive by chance.
 _ENOUGH_ROWS = 20
 _ID_NAME = re.compile(
@@ -98,7 +99,7 @@ def guess_kind(rows: Rows, name: str, is_wanted: bool) -> tuple[str | None, str]
         return "numeric", ""
     filled = None if numbers is None else numbers[present]
     if not is_wanted and _is_id(name, values, filled, name == rows.names[0]):
-        return None, "looks like an id"
+        return None, AN_ID
     if _ID_NAME.search(name):
         return "categorical", ""
     if matches(values, r"0\d+").any() and matches(values, r"\d+").all():

@@ -59,6 +59,11 @@ class Tags:
         names = {tag for tags in self.sets for tag in tags or ()}
         return sorted(names, key=int) if self.by_position else sorted(names)
 
+    def outside(self, known: Collection[str]) -> list[tuple[int, str]]:
+        """Each (row, tag) that is on, and not among the `known`."""
+        new = [[t for t, v in (s or {}).items() if v == 1 and t not in known] for s in self.sets]
+        return [(row, tag) for row, code in enumerate(self.codes.tolist()) for tag in new[code]]
+
     def matrix(self, rows: Rows, names: list[str], gap: float = 0, rest: float = 0) -> np.ndarray:
         """`gap` fills blank cells and left-out keys, and `rest` what a list does not name."""
         check_label_count(rows.path, len(rows), len(names))

@@ -21,7 +21,9 @@ def libsvm_blocks(matcher: Matcher, file: Libsvm, size: int) -> Iterator[InputBl
         numbered = all(name.isdecimal() and len(name) < 19 for name in schema.label_names)
         numbers = list(map(int, schema.label_names)) if numbered else None
         numbers = numbers or list(range(len(schema.label_names)))
-        matcher.differences.unseen_labels(set(file.label_numbers.tolist()) - set(numbers))
+        new = ~np.isin(file.label_numbers, numbers)
+        pairs = zip(file.label_rows[new].tolist(), map(str, file.label_numbers[new]), strict=True)
+        matcher.differences.unseen_labels(set(pairs), matcher.labels != "all")
         listed = file.labels(np.array(numbers))
         Y = listed if matcher.labels == "all" else np.where(listed == 1, 1.0, np.nan)
     for start, stop, done in spans(X.shape[0], size):
