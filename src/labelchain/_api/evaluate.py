@@ -113,9 +113,10 @@ def _by_name(model: BaseEstimator | Mapping[str, BaseEstimator]) -> dict[str, Ba
     models = {}
     for name, one in by_name.items():
         if isinstance(one, type) or not (hasattr(one, "fit") and hasattr(one, "predict")):
+            found = one if isinstance(one, type) else type(one).__name__
             raise InputError(
                 "evaluate takes a chain, an ensemble, any multi-label classifier with fit and "
-                f"predict, or a dict of these, not {one if isinstance(one, type) else type(one).__name__}."
+                f"predict, or a dict of these, not {found}."
             )
         own_name = learner_name(one) if isinstance(one, Predictor) else type(one).__name__
         models[own_name if name is None else str(name)] = one

@@ -4,7 +4,7 @@ from labelchain._evaluation.results import Change, Evaluation
 from labelchain._report.changes import Pair, changed_labels, pairs
 from labelchain._report.page.markup import Html, Number, Rows, joined, section, table, tag
 from labelchain._report.text import duration
-from labelchain._report.wording import METRICS, MISSING, figure, shown_metrics
+from labelchain._report.wording import METRICS, MISSING, figure, lacked_line, shown_metrics
 
 
 def metrics_section(evaluation: Evaluation) -> Html:
@@ -28,10 +28,9 @@ def metrics_section(evaluation: Evaluation) -> Html:
 
 
 def comparison_sections(evaluation: Evaluation) -> Html:
-    """Show each pair's differences, beside the labels that got better or worse."""
+    """Show each pair's differences, and the labels that got better or worse."""
     return joined(
-        tag("div", _metrics(evaluation, pair), _labels(evaluation, pair), class_="pair")
-        for pair in pairs(evaluation)
+        show(evaluation, pair) for pair in pairs(evaluation) for show in (_metrics, _labels)
     )
 
 
@@ -43,11 +42,13 @@ def _metrics(evaluation: Evaluation, pair: Pair) -> Html:
             values = (evaluation.results[s][key] for s in (pair.subject, pair.reference))
             cells = (Number(None, metric.value(value)) for value in values)
             rows.append([metric.title, *cells, _change(key, interval)])
+    lacked = (lacked_line(evaluation, variant) for variant in (pair.subject, pair.reference))
     return section(
         joined([tag("bdi", titles[0]), " against ", tag("bdi", titles[1])]),
         "Differences in points (log loss in nats), with paired 95% intervals. One is called better "
         "or worse only if its interval leaves out 0.",
-        table(["metric", *titles, "difference"], rows),
+        table(["metric", *titles, "difference"], rows, "metrics"),
+        *(tag("p", line) for line in lacked if line),
     )
 
 
@@ -67,7 +68,7 @@ def _labels(evaluation: Evaluation, pair: Pair) -> Html:
     titles = [evaluation.predictions.title(variant) for variant in (pair.subject, pair.reference)]
     note = "By F1, worst first. Chance alone would list about one label in twenty."
     return section(
-        title, note, table(["label", "support", *titles, "difference"], rows, "sortable")
+        title, note, table(["label", "support", *titles, "difference"], rows, "sortable metrics")
     )
 
 

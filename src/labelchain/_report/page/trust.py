@@ -54,5 +54,7 @@ def _acceptance(ranking: Ranking) -> Html:
         tag("code", "predict --accept"),
         " does. The best share in hindsight has no such margin.",
     ]
+    if len(ranking.counted) < len(ranking.right):
+        note.append(f" Copies and groups count once, which leaves {len(ranking.counted):,} rows.")
     shares = table(["precision", "promised", "in hindsight"], rows)
     return section(title, joined(note), plot, shares)

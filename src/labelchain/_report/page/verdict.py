@@ -11,7 +11,7 @@ from labelchain._evaluation.results import Evaluation, change
 from labelchain._evaluation.shares import share_interval
 from labelchain._report.page.markup import Html, joined, tag
 from labelchain._report.text import counted
-from labelchain._report.wording import METRICS, audit_lines, commonest_set, lacked_line, percent
+from labelchain._report.wording import METRICS, audit_lines, commonest_set, percent
 
 # The headline is for the highest precision in this range at which any row can be accepted.
 _LOWEST_PRECISION, _HIGHEST_PRECISION = 0.5, 0.9
@@ -36,12 +36,12 @@ def headlines(evaluation: Evaluation, variant: Variant, ranking: Ranking) -> Htm
         cards.append(_card(result[key], METRICS[key].title, interval, guessed[key]))
     if len(ranking.right):
         cards.append(_accepted(ranking))
-    lines = [lacked_line(evaluation, variant), *_cautions(evaluation, variant)]
+    lines = [*_cautions(evaluation, variant), *audit_lines(evaluation, variant)]
     return joined(
         [
             tag("div", *cards, class_="cards"),
             _against_guessing(evaluation, variant),
-            *(tag("p", line) for line in [*lines, *audit_lines(evaluation, variant)] if line),
+            *(tag("p", line) for line in lines),
         ]
     )
 
@@ -75,8 +75,8 @@ def _against_guessing(evaluation: Evaluation, variant: Variant) -> Html:
     return tag(
         "p",
         tag("b", f"{(verdict or 'not clearly better').capitalize()} than guessing. "),
-        f"Against always answering the commonest set, {commonest_set(evaluation)}, the share of "
-        f"rows wholly right changes by {metric.change(gain)} points.",
+        f"Rows wholly right, in points: {metric.change(gain)} against always answering the "
+        f"commonest set, {commonest_set(evaluation)}.",
         class_=f"verdict {'better' if verdict == 'better' else 'worse'}",
     )
 
