@@ -1,1 +1,1 @@
-"""Folds, out-of-fold predictions and metrics."""
+"""Answers to rows that the models had not seen, and their metrics."""

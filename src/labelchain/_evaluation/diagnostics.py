@@ -10,6 +10,7 @@ from labelchain._decisions.promises import acceptance_threshold
 from labelchain._estimators.held_out import Evidence
 from labelchain._evaluation.metrics import N_BINS, bin_of, share
 from labelchain._evaluation.predictions import NO_CLASS, Predictions, Variant
+from labelchain._likeness.copies import merged
 
 _PRECISIONS = (*(percent / 100 for percent in range(5, 100, 5)), 0.98, 0.99)
 _NEVER = 1e-12
@@ -33,16 +34,19 @@ class Ranking(NamedTuple):
     counted: np.ndarray
 
     @classmethod
-    def of(cls, predictions: Predictions, variant: Variant, units: np.ndarray) -> "Ranking":
-        """Judge as calibration does, to which a tag that the model lacks is a miss."""
+    def of(cls, predictions: Predictions, variant: Variant, copies: np.ndarray) -> "Ranking":
+        """Judge as calibration does: a later copy is no evidence, and a new tag is a miss."""
         truth, answers = predictions.truth, predictions.answers[variant]
-        is_judged = ~np.isnan(truth).any(axis=1) & ~np.isnan(answers.certainty)
-        rows = np.flatnonzero(is_judged)
+        rows = np.flatnonzero(~np.isnan(truth).any(axis=1) & ~np.isnan(answers.certainty))
+        originals = np.zeros(len(truth), bool)
+        originals[rows[np.unique(copies[rows], return_index=True)[1]]] = True
+        units, is_new = merged(copies, predictions.groups), predictions.beyond(variant)
+        counted = Evidence(units, np.ones(len(truth), bool), is_new).counted(originals)
         rows = rows[np.argsort(-answers.certainty[rows], kind="stable")]
-        evidence = Evidence(units, is_judged, predictions.beyond(variant))
-        right = (answers.labels == truth).all(axis=1) & ~evidence.is_new
-        counted = np.flatnonzero(np.isin(rows, evidence.counted(is_judged)))
-        return cls(answers.certainty[rows], right[rows], units[rows], counted)
+        right = (answers.labels[rows] == truth[rows]).all(axis=1) & ~is_new[rows]
+        return cls(
+            answers.certainty[rows], right, units[rows], np.flatnonzero(np.isin(rows, counted))
+        )
 
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the share of rows above each threshold, and the share of those that is right."""

@@ -16,7 +16,8 @@ from labelchain._evaluation.intervals import Draws, margins, precision_terms, re
 from labelchain._evaluation.predictions import Predictions, Variant
 from labelchain._evaluation.ranked_labels import RANK_METRICS, rank_terms
 from labelchain._likeness.cells import Roles
-from labelchain._likeness.memory import units_of
+from labelchain._likeness.copies import merged
+from labelchain._likeness.memory import copies_of
 
 Result = dict[str, Any]
 # A `difference`, with the `low` and `high` ends of its interval.
@@ -69,10 +70,15 @@ class Evaluation:
         return resampled(found, terms | {None: self.baseline.terms})
 
     @cached_property
+    def copies(self) -> np.ndarray:
+        """A number for each tested row, which its copies share."""
+        roles = Roles.of(self.X, self.first_step)
+        return copies_of(take_rows(self.X, self.predictions.rows), roles).numbers
+
+    @property
     def units(self) -> np.ndarray:
-        """A number for each tested row, which copies and rows of one group share."""
-        rows, groups = self.predictions.rows, self.predictions.groups
-        return units_of(take_rows(self.X, rows), groups, Roles.of(self.X, self.first_step))
+        """The same, which the rows of one group share too."""
+        return merged(self.copies, self.predictions.groups)
 
     def to_json(self) -> dict[str, Any]:
         """Return the object that `--json` prints."""

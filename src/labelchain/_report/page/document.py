@@ -63,7 +63,7 @@ def _body(evaluation: Evaluation) -> list[Html]:
 
 def _details(evaluation: Evaluation, variant: Variant) -> Html:
     predictions = evaluation.predictions
-    ranking = Ranking.of(predictions, variant, evaluation.units)
+    ranking = Ranking.of(predictions, variant, evaluation.copies)
     labels = labels_section(evaluation, variant), confusions_section(evaluation, variant)
     return joined(
         [
