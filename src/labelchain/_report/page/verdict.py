@@ -62,7 +62,8 @@ def _accepted(ranking: Ranking) -> Html:
         precision = _HIGHEST_PRECISION
     if precision is None or precision < _LOWEST_PRECISION:
         what = f"can be accepted at {_LOWEST_PRECISION:.0%} precision or more"
-        return tag("p", tag("b", "No rows"), what)
+        evidence = f"judging by {counted(row=len(ranking.counted))}, without copies"
+        return tag("p", tag("b", "No rows"), what, tag("small", evidence))
     what = f"of rows can be accepted at {precision:.0%} precision"
     return _share(ranking.accepted(precision), ranking.units, what)
 
