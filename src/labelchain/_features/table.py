@@ -22,7 +22,7 @@ from labelchain._base.types import (
     TableLike,
     is_sparse,
 )
-from labelchain._features.coercion import as_pandas
+from labelchain._features.coercion import as_pandas, refuse_dicts
 from labelchain._features.encoders import OneHot, Tfidf, Vectors, as_matrix, holds_lists
 from labelchain._features.numbers import NumberFeatures
 from labelchain._io.columns.features import TEXT_COLUMNS
@@ -254,8 +254,14 @@ def unseen_categories(features: TableFeatures, X: pd.DataFrame) -> dict[str, lis
     return {name: e.unseen(X[name]) for name, e in encoders if isinstance(e, OneHot)}
 
 
+def encoded_terms(features: TableFeatures) -> dict[str, list[str]]:
+    """Return the categories, words or vector's elements of each column that is not a number."""
+    return {name: encoder.terms for name, encoder in features._encoders.items()}
+
+
 def _with_names(X: TableLike) -> pd.DataFrame:
     if not isinstance(X := as_pandas(X), pd.DataFrame):
+        refuse_dicts(X)
         raise InputError(
             f"TableFeatures takes a pandas or polars DataFrame, not {type(X).__name__}."
         )
