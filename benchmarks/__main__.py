@@ -5,6 +5,7 @@ import warnings
 
 from benchmarks import (
     auto,
+    doubtful,
     exhaustive,
     floors,
     prediction,
@@ -63,6 +64,7 @@ ALL = SPEED | {
     "thresholds": promises.thresholds,
     "floors": floors.floors,
     "scores": scores.scores,
+    "doubtful": doubtful.planted_mistakes,
 }
 
 

@@ -7,8 +7,13 @@ from scipy import sparse
 
 from labelchain._decisions.losses.base import outcomes
 from labelchain._decisions.promises import acceptance_threshold
-from labelchain._evaluation.metrics import N_BINS, bin_of
-from labelchain._evaluation.predictions import NO_CLASS, Answers, Predictions
+from labelchain._estimators.held_out import Evidence
+from labelchain._evaluation.metrics import N_BINS, bin_of, share
+from labelchain._evaluation.predictions import NO_CLASS, Predictions, Variant
+from labelchain._likeness.copies import merged
+
+_PRECISIONS = (*(percent / 100 for percent in range(5, 100, 5)), 0.98, 0.99)
+_NEVER = 1e-12
 
 
 class Reliability(NamedTuple):
@@ -20,16 +25,28 @@ class Reliability(NamedTuple):
 
 
 class Ranking(NamedTuple):
-    """The fully labelled rows, from the surest answer down."""
+    """The fully labelled rows, from the surest answer down. Copies share one of the `units`."""
 
     certainty: np.ndarray
     right: np.ndarray
+    units: np.ndarray
+    # The places of the rows that are evidence for a promise: one of each unit.
+    counted: np.ndarray
 
     @classmethod
-    def of(cls, truth: np.ndarray, answers: Answers) -> "Ranking":
-        rows = np.flatnonzero(~np.isnan(truth).any(axis=1))
+    def of(cls, predictions: Predictions, variant: Variant, copies: np.ndarray) -> "Ranking":
+        """Judge as calibration does: a later copy is no evidence, and a new tag is a miss."""
+        truth, answers = predictions.truth, predictions.answers[variant]
+        rows = np.flatnonzero(~np.isnan(truth).any(axis=1) & ~np.isnan(answers.certainty))
+        originals = np.zeros(len(truth), bool)
+        originals[rows[np.unique(copies[rows], return_index=True)[1]]] = True
+        units, is_new = merged(copies, predictions.groups), predictions.beyond(variant)
+        counted = Evidence(units, np.ones(len(truth), bool), is_new).counted(originals)
         rows = rows[np.argsort(-answers.certainty[rows], kind="stable")]
-        return cls(answers.certainty[rows], (answers.labels[rows] == truth[rows]).all(axis=1))
+        right = (answers.labels[rows] == truth[rows]).all(axis=1) & ~is_new[rows]
+        return cls(
+            answers.certainty[rows], right, units[rows], np.flatnonzero(np.isin(rows, counted))
+        )
 
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the share of rows above each threshold, and the share of those that is right."""
@@ -41,10 +58,19 @@ class Ranking(NamedTuple):
         shares, precisions = self.curve()
         return float(shares[precisions >= precision].max(initial=0))
 
+    def accepted(self, precision: float) -> np.ndarray:
+        """Tell which rows `accept` would take, if these rows had calibrated it."""
+        evidence = self.certainty[self.counted], self.right[self.counted]
+        return self.certainty >= acceptance_threshold(*evidence, precision)
+
     def share_promised(self, precision: float) -> float:
-        """Return the share that `accept` would take, if these rows had calibrated it."""
-        threshold = acceptance_threshold(self.certainty, self.right, precision)
-        return float((self.certainty >= threshold).mean())
+        return float(self.accepted(precision).mean())
+
+    def promises(self) -> dict[float, float]:
+        """Map rising precisions to their promised shares, from all rows down to the last few."""
+        shares = {precision: self.share_promised(precision) for precision in _PRECISIONS}
+        lowest = max((precision for precision, taken in shares.items() if taken == 1), default=0)
+        return {p: taken for p, taken in shares.items() if taken > 0 and p >= lowest}
 
 
 def reliability(chances: np.ndarray, came_true: np.ndarray) -> Reliability:
@@ -72,9 +98,22 @@ def class_confusions(predictions: Predictions, target: str, predicted: np.ndarra
     return counts
 
 
-def doubtful_rows(truth: np.ndarray, answers: Answers, most: int) -> np.ndarray:
-    """Return the places of the wrong answers whose stated labels are least probable."""
+def doubtful_rows(predictions: Predictions, variant: Variant) -> np.ndarray:
+    """Return the places of the wrong answers, with the likeliest labelling mistakes first.
+
+    Any set of many or rare labels is improbable, so its probability says little. A row's doubt is
+    how much better a slip explains it: a stray label, or one that was left out.
+    """
+    truth, answers = predictions.truth, predictions.answers[variant]
     if answers.probabilities is None:
         return np.empty(0, np.int64)
-    wrong = np.flatnonzero((answers.labels == 1 - truth).any(axis=1))
-    return wrong[np.argsort(answers.probabilities.truth_log_proba[wrong], kind="stable")[:most]]
+    is_wrong = (answers.labels == 1 - truth).any(axis=1)
+    wrong = np.flatnonzero(is_wrong & ~predictions.beyond(variant))
+    counts = (truth == 1).sum(axis=0)
+    # Half of all stray labels are taken to follow the base rates, and half to be any label.
+    stray = (counts / max(counts.sum(), 1) + 1 / len(counts)) / 2
+    marginals = np.clip(answers.probabilities.marginals[wrong], _NEVER, 1 - _NEVER)
+    on, off = truth[wrong] == 1, truth[wrong] == 0
+    doubt = share((on / marginals) @ stray, on.sum(axis=1))
+    doubt += (off * marginals / (1 - marginals)).sum(axis=1) / (on.sum(axis=1) + 1)
+    return wrong[np.argsort(-doubt, kind="stable")]

@@ -86,5 +86,8 @@ class CostLoss(DecidingLoss):
     def score(
         self, truth: np.ndarray, predicted: np.ndarray, weight: np.ndarray | None = None
     ) -> float:
+        return mean_of_rows(self.of_rows(truth, predicted), truth, weight)
+
+    def of_rows(self, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         (_, alarms, misses), (miss, false) = outcomes(truth, predicted), self._by_column
-        return mean_of_rows(misses @ miss + alarms @ false, truth, weight)
+        return misses @ miss + alarms @ false
