@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 
+from labelchain._decisions.calibration import TrackRecord
 from labelchain._decisions.confidence import apply_curve, fit_curve
 from labelchain._decisions.promises import (
     ROUNDING,
     acceptance_threshold,
     coverage_threshold,
-    highest_precision,
 )
 
 
@@ -50,7 +50,10 @@ def test_a_clean_record_supports_what_the_binomial_allows():
     assert 0.9**29 < 0.05 < 0.9**28
     assert acceptance_threshold(scores, np.ones(29, bool), 0.9) == -28 - ROUNDING
     assert acceptance_threshold(scores[:28], np.ones(28, bool), 0.9) == np.inf
-    assert highest_precision(scores[:28], np.ones(28, bool), 0.9) == 0.89
+    assert (
+        TrackRecord(None, None, scores[:28], np.ones(28, bool), np.ones(3)).highest_precision(0.9)
+        == 0.89
+    )
 
 
 @pytest.mark.parametrize("n_rows", [5, 19, 40])

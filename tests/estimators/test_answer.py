@@ -12,7 +12,7 @@ from sklearn.naive_bayes import GaussianNB
 
 import labelchain as lc
 from labelchain import ProbabilisticClassifierChain as Chain
-from labelchain._estimators import promises
+from labelchain._decisions import calibration
 from labelchain._inference.batch import TRANSFORMED_ROWS
 from labelchain._scorers.linear import LinearScorer
 from labelchain._scorers.stack import Stack
@@ -78,7 +78,7 @@ def count_calls(monkeypatch):
 def test_a_row_is_scored_once_with_no_table_and_no_new_threshold(count_calls, monkeypatch):
     model = calibrated("auto")
     model.answer(RECORDS[0], 0.2)
-    scored, tested = count_calls(Stack, "score"), count_calls(promises, "acceptance_threshold")
+    scored, tested = count_calls(Stack, "score"), count_calls(calibration, "acceptance_threshold")
     monkeypatch.setattr(pd.DataFrame, "__init__", None)
     model.answer(RECORDS[1], 0.2)
     assert (len(scored), len(tested)) == (1, 0)

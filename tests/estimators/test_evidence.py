@@ -266,7 +266,8 @@ def test_an_empty_answer_is_not_accepted_where_every_training_row_has_a_label():
     model = Chain(lc.LogisticLinks(10.0)).fit(X[:300], Y[:300]).calibrate(X[300:600], Y[300:600])
     is_empty, taken = ~model.predict(X[600:]).any(axis=1), model.accept(X[600:], 0.5)
     assert is_empty.sum() > 5 and not taken[is_empty].any() and taken[~is_empty].mean() > 0.95
-    assert model.confidence(X[600:])[is_empty].max() < 0.01
+    # All 20 such calibration rows were wrong, and the rule of succession then gives 1 in 22.
+    assert_allclose(model.confidence(X[600:])[is_empty], 1 / 22, atol=0.005)
 
 
 def test_a_fold_leaves_out_rare_words_by_the_rule_of_the_whole_model(monkeypatch):
@@ -296,3 +297,15 @@ def test_auto_reads_a_held_out_text_as_it_would_a_new_one():
         held_out, new = np.sort(read(fit(300)).data), np.sort(read(fit(299)).data)
         assert len(new) < len(held_out)
         assert_allclose(new, held_out[: len(new)], rtol=0.15)
+
+
+def test_equal_rows_are_accepted_only_if_all_of_them_keep_the_promise():
+    """The second case is right too seldom, but half of its rows with the first case are not."""
+    right, cases, taken = np.array([0.99, 0.64]), np.eye(2), []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        case = (rng.random(3000) < 0.6).astype(int)
+        y = rng.random(3000) < right[case]
+        model = Chain(lc.LogisticLinks(1.0), random_state=seed)
+        taken.append(cross_fitted(model, cases[case], np.c_[y, ~y]).accept(cases, 0.8).tolist())
+    assert taken == [[True, False]] * 8

@@ -69,7 +69,9 @@ def check_program(release, program, same):
         )
     fixed = {name: one for name, one in released.items() if same or not name.endswith("learned")}
     print(f"{release.name}, {program.name}: {len(released)} answers, {len(fixed)} after retraining")
-    yield from faults("Saved models", released, opened, 1e-6)
+    # Cross-validating a clone trains new models, so no saved one gives those answers.
+    stored = {name: one for name, one in released.items() if not name.endswith("cv=2, learned")}
+    yield from faults("Saved models", stored, opened, 1e-6)
     yield from faults("Programs", fixed, rerun, REFITTED)
 
 

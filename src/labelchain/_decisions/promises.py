@@ -40,13 +40,6 @@ def acceptance_threshold(
     return threshold
 
 
-def highest_precision(scores: np.ndarray, right: np.ndarray, below: float) -> float:
-    """Return the highest whole percent under `below` at which some rows are accepted, or 0."""
-    percents = range(math.ceil(100 * below) - 1, 0, -1)
-    passing = (p for p in percents if acceptance_threshold(scores, right, p / 100) < math.inf)
-    return next(passing, 0) / 100
-
-
 def precision_threshold(marginals: np.ndarray, is_true: np.ndarray, precision: float) -> float:
     """Return the lowest marginal from which a label is shown to have the precision, or infinity.
 

@@ -75,7 +75,7 @@ def fit_plan(
     learning = honest if _learns_in_units(plan, survey) else data
     fitted, held_out = _fit_links(plan, learning, reader, hierarchy, None)
     findings = replace(fitted.findings, typical_row=typical_row(data.X), memory=survey.memory)
-    if survey.n_ties and groups is None:
+    if survey.n_ties and plan.reads_scores and groups is None:
         findings.notes["equal rows"] = (
             f"{survey.n_ties:,} rows repeat another's scores, which rounding can explain, so each "
             "counts in a promise. If some are copies of one item, name the items with --group."
@@ -88,8 +88,8 @@ def fit_plan(
         else:
             fold = honest.inner_folds(balanced=not calibrate_now)
             parts = _cross_fit(plan, fitted, settings, learning, survey, fold)
-        rows = np.arange(len(data.Y))
-        whole = [_answered(fitted, settings, data, survey, rows, data.Y)] if has_floors else []
+        rows, may_tie = np.arange(len(data.Y)), has_floors or (calibrate_now and survey.n_ties)
+        whole = [_answered(fitted, settings, data, survey, rows, data.Y)] if may_tie else []
         findings = learn_from(parts, findings, whole, choose_rule=has_rule, calibrate=calibrate_now)
     if calibrate and findings.calibration is None:
         raise InputError("Calibration needs rows whose labels are all known, and there are none.")

@@ -80,7 +80,7 @@ def learn_from(
 ) -> Findings:
     """Add to `findings` what out-of-fold answers teach.
 
-    Floors must also hold on `whole`, the final model's answers to its own training rows. Where
+    Promises must also hold on `whole`, the final model's answers to its own training rows. Where
     many rows tie, the folds spread them to both sides of a threshold, and that model does not.
     """
     # Inner searches that stop short are part of the method, and no answer to the user.
@@ -92,6 +92,10 @@ def learn_from(
         if not (calibrate and any(_complete(part.Y).any() for part in parts)):
             return findings
         calibration, scores = _calibration(parts, findings)
+        if any(_complete(part.Y).any() for part in whole):
+            own = _calibration(whole, findings)[0].records
+            records = {k: replace(r, in_training=own[k]) for k, r in calibration.records.items()}
+            calibration = replace(calibration, records=records)
     return replace(findings, calibration=calibration, scores=scores)
 
 

@@ -14,9 +14,7 @@ from labelchain._decisions.calibration import Calibration, TrackRecord
 from labelchain._decisions.promises import (
     RISK,
     ROUNDING,
-    acceptance_threshold,
     coverage_threshold,
-    highest_precision,
 )
 from labelchain._estimators.fitted import FittedChain
 from labelchain._estimators.query import Query
@@ -117,9 +115,8 @@ def lowest_accepted(fitted: FittedChain, settings: Settings, precision: float) -
 @lru_cache(16)
 def _acceptance(record: TrackRecord, precision: float) -> tuple[float, float]:
     """Return the threshold, and the most that can be promised of `precision`."""
-    evidence = record.scores, record.right, precision
-    threshold = acceptance_threshold(*evidence)
-    return threshold, precision if threshold < math.inf else highest_precision(*evidence)
+    threshold = record.threshold(precision)
+    return threshold, precision if threshold < math.inf else record.highest_precision(precision)
 
 
 def lowest_covered(fitted: FittedChain, settings: Settings, coverage: float) -> float:

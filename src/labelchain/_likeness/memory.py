@@ -61,7 +61,7 @@ class Survey(NamedTuple):
     repeated: float
     # Whether the distinct rows seem to be all the cases there are, and so best learned by heart.
     are_cases: bool
-    # Rows whose scores equal an earlier row's, and that are not taken for its copies.
+    # Rows that equal an earlier row, and that are not taken for its copies.
     n_ties: int
 
     @property
@@ -86,7 +86,7 @@ class Survey(NamedTuple):
         is_few |= units.max() + 1 < N_FOLDS
         repeated = min(len(codes) - len(distinct), n_copies) / len(codes)
         are_cases = n_copies > 0 and (fill_the_space or is_few)
-        n_ties = len(codes) - len(distinct) - n_copies if cells.are_scores else 0
+        n_ties = max(len(codes) - len(distinct) - n_copies, 0)
         return cls(memory, units, found.are_originals, familiar, repeated, are_cases, n_ties)
 
 

@@ -7,7 +7,6 @@ from sklearn.pipeline import Pipeline
 
 from labelchain._decisions.calibration import TrackRecord
 from labelchain._decisions.losses.costs import CostLoss
-from labelchain._decisions.promises import acceptance_threshold, highest_precision
 from labelchain._estimators import promises
 from labelchain._estimators.predictor import plan_of
 from labelchain._estimators.targets import Class
@@ -99,11 +98,10 @@ def _learner(saved: SavedModel) -> str:
 
 def _promises(record: TrackRecord) -> list[Promise]:
     """List the usual precisions that can be promised, and then the highest."""
-    evidence = record.scores, record.right
-    most = highest_precision(*evidence, 1)
+    most = record.highest_precision()
     precisions = [*(p for p in _USUAL_PRECISIONS if p < most), most] if most else []
     return [
         {"precision": precision, "accepted_share": float((record.scores >= lowest).mean())}
         for precision in precisions
-        if (lowest := acceptance_threshold(*evidence, precision)) < math.inf
+        if (lowest := record.threshold(precision)) < math.inf
     ]

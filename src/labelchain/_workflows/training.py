@@ -10,7 +10,6 @@ from labelchain._base.cluster import connected
 from labelchain._base.errors import InputError
 from labelchain._decisions.losses import ThresholdedLoss, as_loss
 from labelchain._decisions.losses.costs import COST
-from labelchain._decisions.promises import highest_precision
 from labelchain._estimators import promises
 from labelchain._estimators.fitting import fit_plan
 from labelchain._estimators.predictor import Predictor, fitted_of, planned, settings_of, with_fit
@@ -71,7 +70,7 @@ def summary(model: Predictor, recipe: Recipe) -> list[str]:
     if findings.calibration is not None:
         n_rows = len(findings.calibration.truth_scores)
         record = promises.track_record(fitted, settings)
-        most = highest_precision(record.scores, record.right, 1)
+        most = record.highest_precision()
         accept = f"--accept up to {most:g}" if most else "--accept, but can promise no precision"
         lines.append(
             f"Calibrated on {n_rows:,} independent rows, so predict takes --cover, and {accept}."
