@@ -74,6 +74,9 @@ def main() -> None:
     names = parser.parse_args().names or list(SPEED)
     if unknown := set(names) - set(ALL):
         parser.error(f"no benchmark {unknown.pop()}; choose from {', '.join(ALL)}")
+    # Floors are a promise too, with a table of their own.
+    if "validity" in names and "floors" not in names:
+        names.append("floors")
     # The peers' solvers often stop at their default iteration limits, and say so for every link.
     warnings.simplefilter("ignore")
     OUT.mkdir(parents=True, exist_ok=True)
