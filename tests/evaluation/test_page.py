@@ -222,3 +222,15 @@ def test_a_stray_or_missing_label_is_more_doubtful_than_many_unsure_ones():
     answers = {variant: Answers(marginals > 0.5, rows, rows, rows, 1.0, None, beliefs)}
     found = doubtful_rows(Predictions(rows, rows, truth, list("abcdef"), answers), variant)
     assert log_proba.argmin() == 0 == found[-1]
+
+
+def test_a_model_that_decides_by_costs_is_judged_by_them(tmp_path):
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(300, 2)), (rng.random((300, 2)) < 0.2).astype(int)
+    chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0), loss=lc.Costs(miss={0: 50}))
+    report = lc.evaluate(chain, X, Y, cv=2)
+    report.save(tmp_path / "page.html")
+    text, cost = "|".join(Page(tmp_path / "page.html").texts), report.summary["mean_cost"][0]
+    guessed = (Y @ [50, 1]).mean()
+    assert f"{cost:.4f}|mean cost|95% interval" in text and f"commonest set {guessed:.4f}" in text
+    assert f"Better than guessing. |Cost saved a row: {guessed - cost:+.4f}" in text

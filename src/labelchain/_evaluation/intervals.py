@@ -47,9 +47,9 @@ def margins(draws: np.ndarray) -> np.ndarray:
     return np.quantile(others, ENDS, axis=0) - draws[0] if len(others) else np.full(2, np.nan)
 
 
-def centred_interval(draws: np.ndarray) -> tuple[float, float]:
+def centred_interval(draws: np.ndarray, most: float = 1) -> tuple[float, float]:
     """A resample loses rare labels, which lowers macro F1. So take only the draws' spread."""
-    low, high = np.clip(np.quantile(draws[1:], ENDS) - np.median(draws[1:]) + draws[0], 0, 1)
+    low, high = np.clip(np.quantile(draws[1:], ENDS) - np.median(draws[1:]) + draws[0], 0, most)
     return float(low), float(high)
 
 

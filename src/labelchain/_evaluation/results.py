@@ -65,7 +65,8 @@ class Evaluation:
         """The resamples of the featured variants' sets, and under None the baseline's."""
         found = self.predictions
         terms: dict[Variant | None, metrics.Terms] = {
-            s: metrics.set_terms(found.truth, found.answers[s].labels) for s in found.featured
+            s: metrics.set_terms(found.truth, found.answers[s].labels, found.cost)
+            for s in found.featured
         }
         return resampled(found, terms | {None: self.baseline.terms})
 

@@ -45,8 +45,8 @@ def _metrics(evaluation: Evaluation, pair: Pair) -> Html:
     lacked = (lacked_line(evaluation, variant) for variant in (pair.subject, pair.reference))
     return section(
         joined([tag("bdi", titles[0]), " against ", tag("bdi", titles[1])]),
-        "Differences in points (log loss in nats), with paired 95% intervals. One is called better "
-        "or worse only if its interval leaves out 0.",
+        "Differences of percentages are in points, and others in the metric's own unit. Each has a "
+        "paired 95% interval, and is called better or worse only if that leaves out 0.",
         table(["metric", *titles, "difference"], rows, "metrics"),
         *(tag("p", line) for line in lacked if line),
     )

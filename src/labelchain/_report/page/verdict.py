@@ -1,8 +1,11 @@
 """The few figures that say whether a model can ship, each with its 95% interval."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from labelchain._base.messages import listed
+from labelchain._decisions.losses.costs import COST
 from labelchain._evaluation.diagnostics import Ranking
 from labelchain._evaluation.intervals import centred_interval, margins
 from labelchain._evaluation.metrics import right_classes
@@ -34,6 +37,12 @@ def headlines(evaluation: Evaluation, variant: Variant, ranking: Ranking) -> Htm
     for key in ("micro_f1", "macro_f1") if predictions.plain_labels else ("macro_f1",):
         interval = centred_interval(evaluation.set_draws[variant][key])
         cards.append(_card(result[key], METRICS[key].title, interval, guessed[key]))
+    if predictions.cost:
+        interval = centred_interval(evaluation.set_draws[variant]["mean_cost"], np.inf)
+        cost = METRICS["mean_cost"]
+        cards.append(
+            _card(result["mean_cost"], cost.title, interval, guessed["mean_cost"], cost.value)
+        )
     if len(ranking.right):
         cards.append(_accepted(ranking))
     lines = [*_cautions(evaluation, variant), *audit_lines(evaluation, variant)]
@@ -46,10 +55,16 @@ def headlines(evaluation: Evaluation, variant: Variant, ranking: Ranking) -> Htm
     )
 
 
-def _card(value: float, what: str, interval: tuple[float, float], guessed: float | None) -> Html:
-    notes = [f"95% interval {' to '.join(map(percent, interval))}"]
-    notes += [] if guessed is None else [f"commonest set {percent(guessed)}"]
-    return tag("p", tag("b", percent(value)), what, *(tag("small", note) for note in notes))
+def _card(
+    value: float,
+    what: str,
+    interval: tuple[float, float],
+    guessed: float | None,
+    written: Callable[[float], str] = percent,
+) -> Html:
+    notes = [f"95% interval {' to '.join(map(written, interval))}"]
+    notes += [] if guessed is None else [f"commonest set {written(guessed)}"]
+    return tag("p", tag("b", written(value)), what, *(tag("small", note) for note in notes))
 
 
 def _share(kept: np.ndarray, units: np.ndarray, what: str, guessed: float | None = None) -> Html:
@@ -69,14 +84,18 @@ def _accepted(ranking: Ranking) -> Html:
 
 
 def _against_guessing(evaluation: Evaluation, variant: Variant) -> Html:
-    draws, metric = evaluation.set_draws, METRICS["subset_loss"]
-    gains = draws[None]["subset_loss"] - draws[variant]["subset_loss"]
+    """Costs give up whole rows on purpose, so a model that decides by them is judged by them."""
+    key, what = "subset_loss", "Rows wholly right, in points"
+    if variant.loss == COST:
+        key, what = "mean_cost", "Cost saved a row"
+    draws, metric = evaluation.set_draws, METRICS[key]
+    gains = draws[None][key] - draws[variant][key]
     gain = change(gains[0], *margins(gains))
     verdict = metric._replace(higher_is_better=True).verdict(gain)
     return tag(
         "p",
         tag("b", f"{(verdict or 'not clearly better').capitalize()} than guessing. "),
-        f"Rows wholly right, in points: {metric.change(gain)} against always answering the "
+        f"{what}: {metric.change(gain)} against always answering the "
         f"commonest set, {commonest_set(evaluation)}.",
         class_=f"verdict {'better' if verdict == 'better' else 'worse'}",
     )
