@@ -184,3 +184,8 @@ def test_the_command_line_keeps_floors_in_the_saved_model(run):
     run("evaluate", *options, "--test", "new.csv", "--predictions", "tested.csv")
     assert pd.read_csv("tested.csv")[list(Y)].equals(out[list(Y)])
     assert "between 0 and 1" in run("train", *options[:-1], "c=80", "-o", "m.lc", fails=True).err
+
+
+def test_a_fold_that_cannot_keep_a_floor_says_how_few_rows_it_has():
+    with pytest.raises(ValueError, match=r"trains on 50 of the 100 rows: .* recall of 0\.99"):
+        lc.evaluate(chain(lc.Floors(recall={"a": 0.99})), X[:100], Y[:100], cv=2)

@@ -111,3 +111,13 @@ def test_a_rival_on_targets():
 def test_what_is_no_multi_label_classifier_is_refused(model, options, message):
     with pytest.raises(ValueError, match=message):
         lc.evaluate(model, X, Y, **{"cv": 2} | options)
+
+
+def test_a_chain_inside_a_rival_knows_the_labels_names():
+    named = pd.DataFrame(Y, columns=["joy", "fear", "rage", "calm"])
+    noise = np.random.default_rng(0).normal(size=Y.shape)
+    scores = (4 * named - 2 + noise).add_prefix("logit_").iloc[:, ::-1]
+    chain = lc.ProbabilisticClassifierChain(lc.ScoreLinks())
+    models = {"bare": chain, "wrapped": make_pipeline(chain)}
+    bare, wrapped = lc.evaluate(models, scores, named, cv=2).summary["subset_loss"]
+    assert bare == wrapped < 0.3

@@ -15,6 +15,10 @@ class NotANumber(InputError):
     """A feature is not a number, where the model or the file's format allows nothing else."""
 
 
+class UnsupportedFloor(InputError):
+    """The held-out rows cannot certify a floor."""
+
+
 def check_count(name: str, value: object, lowest: int, highest: int) -> int:
     """Return `value` as an int, or refuse it by name."""
     if type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool)):

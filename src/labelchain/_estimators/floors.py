@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labelchain._base.errors import InputError
+from labelchain._base.errors import InputError, UnsupportedFloor
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.messages import listed
 from labelchain._decisions.floors import Floors, floors_by_column, ruled_out
@@ -82,7 +82,7 @@ class _Label:
         return max(precision_threshold(*known, precision) for known in self._known)
 
     def _refusal(self, figure: str, floor: str, most: float, more: str = "") -> InputError:
-        return InputError(
+        return UnsupportedFloor(
             f"{len(self._positives[0]):,} independent held-out rows have {self._name!r}, and they "
             f"cannot show a {figure} of {floor} with {1 - RISK:.0%} confidence.{more} "
             + (f"They can support a {figure} of {most:g}." if most else "They can support none.")

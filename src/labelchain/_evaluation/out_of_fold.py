@@ -11,6 +11,7 @@ from sklearn.base import clone
 from labelchain._base.arrays import take_rows
 from labelchain._base.budget import one_budget_warning
 from labelchain._base.cluster import run_jobs
+from labelchain._base.errors import InputError, UnsupportedFloor
 from labelchain._base.progress import Progress, listening
 from labelchain._decisions.losses import ThresholdedLoss
 from labelchain._estimators.fitted import FittedChain
@@ -64,7 +65,7 @@ def _of_rival(
 ) -> dict[Variant, Answers]:
     X, outputs, truth = comparison.X, comparison.outputs, comparison.truth
     model = comparison.models[name]
-    fitted = fitted_rival(name, model, take_rows(X, train), truth(train), outputs.layout)
+    fitted = fitted_rival(name, model, take_rows(X, train), truth(train), outputs)
     return rival_answers(name, fitted, take_rows(X, test), truth(test), outputs, True)
 
 
@@ -91,14 +92,18 @@ def _fitted(
     lead = max(
         asked, key=lambda v: (isinstance(asked[v].loss, ThresholdedLoss), v.method == "exact")
     )
-    return fit_plan(
-        plan,
-        asked[lead],
-        take_rows(comparison.X, rows),
-        pd.DataFrame(comparison.Y[rows], columns=comparison.label_names),
-        groups=None if comparison.groups is None else comparison.groups[rows],
-        calibrate=comparison.calibrate,
-    )
+    try:
+        return fit_plan(
+            plan,
+            asked[lead],
+            take_rows(comparison.X, rows),
+            pd.DataFrame(comparison.Y[rows], columns=comparison.label_names),
+            groups=None if comparison.groups is None else comparison.groups[rows],
+            calibrate=comparison.calibrate,
+        )
+    except UnsupportedFloor as error:
+        share = f"{len(rows):,} of the {len(comparison.Y):,} rows"
+        raise InputError(f"In a split that trains on {share}: {error}") from error
 
 
 def _pooled(

@@ -4,11 +4,13 @@ import time
 import warnings
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 
 from labelchain._base.arrays import take_rows
 from labelchain._base.errors import InputError
+from labelchain._base.label_names import default_names
 from labelchain._base.layout import NO_CLASS, Layout
 from labelchain._base.types import Table
 from labelchain._estimators.targets import Class, Targets
@@ -17,7 +19,7 @@ from labelchain._evaluation.shared_labels import codes_among
 
 
 def fitted_rival(
-    name: str, model: BaseEstimator, X: Table, truth: np.ndarray, layout: Layout
+    name: str, model: BaseEstimator, X: Table, truth: np.ndarray, outputs: Targets
 ) -> BaseEstimator:
     """Fit a clone on the fully labelled rows. It learns each class by its code."""
     rows = np.flatnonzero(~np.isnan(truth).any(axis=1))
@@ -25,7 +27,11 @@ def fitted_rival(
         raise InputError(f"{name} can learn only from fully labelled rows, and a fold has none.")
     if len(rows) < len(truth):
         warnings.warn(f"{name} learns only from the rows whose labels are all known.", stacklevel=1)
-    return clone(model).fit(take_rows(X, rows), layout.codes(truth[rows]).astype(np.int64))
+    codes = outputs.layout.codes(truth[rows]).astype(np.int64)
+    # A pipeline or a grid search may hold a chain, which finds labels by their names.
+    has_names = outputs.names != default_names(len(outputs.names))
+    Y = pd.DataFrame(codes, columns=outputs.names) if has_names else codes
+    return clone(model).fit(take_rows(X, rows), Y)
 
 
 def rival_answers(

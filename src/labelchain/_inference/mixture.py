@@ -137,7 +137,8 @@ def resolve(
         if not len(packed_seen):
             raise InputError(
                 "seen_only cannot be met: this model knows no fully labelled training row. "
-                "With from_sklearn, pass the training labels as Y."
+                "ProbabilisticClassifierChain.from_sklearn takes the training labels as Y; "
+                "any other model must be fitted on some."
             )
         allowed_sets = allowed_sets.among(
             np.unpackbits(packed_seen, axis=1, count=n_labels).view(np.int8)
