@@ -67,7 +67,7 @@ def test_every_loss_of_an_evaluation_gets_the_mean_cost():
     answers = [model.set_params(loss=loss).predict(X[100:]) for loss in ("subset", COSTS)]
     expected = [cost_of(Y[100:].to_numpy(), labels).mean() for labels in answers]
     assert report.summary["mean_cost"].tolist() == pytest.approx(expected)
-    change = report.to_json()["results"][1]["differences"]["mean_cost"]
+    change = report.differences.set_index("metric").loc["mean_cost"]
     assert change["low"] < change["difference"] < change["high"]
     assert change["difference"] == pytest.approx(expected[1] - expected[0])
     with pytest.raises(ValueError, match="one Costs"):

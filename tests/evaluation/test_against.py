@@ -46,6 +46,32 @@ def test_fitted_models_may_differ_in_labels_order_and_features():
         lc.evaluate({1: fitted("pq", "ab"), 2: fitted("rs", "cd")}, X, Y, cv="prefit")
 
 
+def mean_cost(model, miss):
+    labels = in_all_columns(model, model.predict(X[TEST][model.feature_names_in_])).to_numpy()
+    truth = Y[TEST].to_numpy()
+    return ((truth > labels) @ miss + (truth < labels).sum(axis=1)).mean()
+
+
+def test_a_models_costs_stay_with_its_labels_and_the_first_costs_price_all():
+    plain, turned = fitted("pqrs", "abcd"), fitted("pqrs", "dcba")
+    models = {"plain": plain, "turned": turned.set_params(loss=lc.Costs(miss={0: 50}))}
+    found = lc.evaluate(models, X[TEST], Y[TEST], cv="prefit").summary["mean_cost"]
+    assert found.tolist() == pytest.approx([mean_cost(m, [1, 1, 1, 50]) for m in models.values()])
+    plain.set_params(loss=lc.Costs(miss={"b": 7}))
+    with pytest.warns(UserWarning, match="Every mean cost is at those of plain"):
+        found = lc.evaluate(models, X[TEST], Y[TEST], cv="prefit").summary["mean_cost"]
+    assert found.tolist() == pytest.approx([mean_cost(m, [1, 7, 1, 1]) for m in models.values()])
+
+
+def test_stated_costs_mean_the_same_labels_to_every_model():
+    models = {"old": fitted("pq", "ab"), "new": fitted("pqrs", "dcba")}
+    costs = lc.Costs(miss={0: 20, "d": 5})
+    found = lc.evaluate(models, X[TEST], Y[TEST], cv="prefit", losses=[costs]).summary["mean_cost"]
+    models["old"].set_params(loss=lc.Costs(miss={"a": 20}))
+    models["new"].set_params(loss=lc.Costs(miss={"a": 20, "d": 5}))
+    assert found.tolist() == pytest.approx([mean_cost(m, [20, 1, 1, 5]) for m in models.values()])
+
+
 def test_classes_that_a_model_lacks_count_as_wrong():
     classes = pd.DataFrame({"level": Y["a"] + Y["d"], "team": Y["b"].map({0: "x", 1: "y"})})
     old = lc.MultiTargetChain().fit(X[TRAIN], classes[TRAIN].assign(level=Y["a"]))
@@ -95,6 +121,18 @@ def test_the_old_model_no_longer_wins_by_lacking_a_tag(run, score):
     write("test.csv", TEST, "abcd")
     _, warning = score("new.lc", "test.csv", "--against", "old.lc")
     assert f"left out: 'd'. They are on {Y[TEST]['d'].sum()} of" in warning
+
+
+def test_a_cost_may_be_for_a_tag_that_one_model_lacks(score):
+    options = "test.csv", "--against", "new.lc", "--cost"
+    (cheap, _), (dear, _) = (score("old.lc", *options, f"c={miss}:1")[0] for miss in (1, 11))
+    assert dear["mean_cost"] - cheap["mean_cost"] == pytest.approx(10 * Y[TEST]["c"].mean())
+
+
+def test_a_message_names_the_model_that_it_is_about(run, score):
+    both = "new.lc", "test.csv", "--against", "old.lc"
+    assert "For old.lc: --excludes" in run("score", *both, "--excludes", "a,c", fails=True).err
+    assert "For old.lc: No row is accepted" in score(*both, "--accept", 0.9999)[1]
 
 
 def test_a_tag_that_the_model_lacks_breaks_its_promises(run, score):

@@ -35,7 +35,7 @@ from labelchain._features.coercion import as_pandas, as_rows
 from labelchain._likeness.memory import units_of
 from labelchain._report.report import Report
 from labelchain._search.strategies import Strategy
-from labelchain._workflows.evaluation import learner_name
+from labelchain._workflows.description import learner_name
 
 Folds: TypeAlias = int | str | BaseCrossValidator | Iterable[Split]
 Item = TypeVar("Item")

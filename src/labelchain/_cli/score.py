@@ -42,20 +42,27 @@ def score(
 ) -> None:
     """Measure a saved model on labelled rows that it was not trained on."""
     outputs.check(wanted, model, against, data, dialect["labels_file"])
-    from labelchain._evaluation.comparison import Promised
+    from labelchain._evaluation.comparison import Promised, naming
     from labelchain._workflows import evaluation
+    from labelchain._workflows.description import learner_name
     from labelchain._workflows.evaluation_ids import with_ids
     from labelchain._workflows.recipe import Decision
     from labelchain._workflows.saved_model import SavedModel
 
-    saved = SavedModel(model, trust or (), Decision(**decision))
-    models = {evaluation.learner_name(saved.model) if against is None else str(model): saved}
+    paths = {str(model): model}
     if against is not None:
-        name = f"{against} again" if against == model else str(against)
-        models[name] = SavedModel(against, trust or (), Decision(**decision))
+        paths[f"{against} again" if against == model else str(against)] = against
+    models = {}
+    for name, path in paths.items():
+        with naming(name, len(paths)):
+            models[name] = SavedModel(path, trust or (), Decision(**decision))
+    saved = models[str(model)]
+    if against is None:
+        models = {learner_name(saved.model): saved}
+    labels = dict.fromkeys(label for one in models.values() for label in one.fitted.label_names)
     promised = Promised(accept, cover)
     with progress_bar("Scoring"):
-        compared = evaluation.listed_losses(Decision(**losses), saved.fitted.label_names)
+        compared = evaluation.listed_losses(Decision(**losses), list(labels))
         result = evaluation.score(models, data, dialect, compared, method or (), promised)
     if wanted["report"]:
         result = with_ids(result, [data], saved.schema, dialect)

@@ -1,17 +1,21 @@
 """What is to be compared: models, their ways to decide, and the data."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from labelchain._base.budget import SearchBudgetWarning
 from labelchain._base.errors import InputError
 from labelchain._base.hierarchy import Hierarchy
 from labelchain._base.types import Table
-from labelchain._decisions.losses import as_loss
+from labelchain._decisions.losses import Loss, as_loss
 from labelchain._decisions.losses.costs import CostLoss, Costs
 from labelchain._estimators.predictor import Predictor, fitted_of, plan_of, settings_of
 from labelchain._estimators.reader import Reader
@@ -63,24 +67,40 @@ class Comparison:
     def outputs(self) -> Targets:
         return self.targets or as_targets(self.label_names)
 
-    @property
+    @cached_property
     def cost(self) -> CostLoss | None:
-        """What gives every variant its mean cost: the Costs in `losses`, or else a chain's own."""
-        own = [settings_of(chain).loss for chain in self.chains.values()]
-        for losses in (list(map(as_loss, self.losses)), own):
-            found = [
-                one.for_labels(self.label_names) for one in losses if isinstance(one, CostLoss)
-            ]
-            if len({loss.key for loss in found}) > 1:
+        """What gives every mean cost: the Costs in `losses`, or else the first chain's own."""
+        if asked := [loss for loss in self._losses if isinstance(loss, CostLoss)]:
+            if len({loss.key for loss in asked}) > 1:
                 raise InputError("Mean costs compare only under one Costs. Evaluate each apart.")
-            if found:
-                return found[0]
-        return None
+            return asked[0]
+        own = {
+            name: loss.for_labels(self._labels_of(name)).moved_to(self.label_names)
+            for name, chain in self.chains.items()
+            if isinstance(loss := settings_of(chain).loss, CostLoss)
+        }
+        if len({loss.key for loss in own.values()}) > 1:
+            warnings.warn(
+                f"The models' costs differ. Every mean cost is at those of {next(iter(own))}.",
+                stacklevel=1,
+            )
+        return next(iter(own.values()), None)
+
+    @property
+    def _losses(self) -> list[Loss]:
+        return [as_loss(loss).for_labels(self.label_names) for loss in self.losses]
+
+    def _labels_of(self, learner: str) -> list[str]:
+        """A fitted chain may lack some of the labels, or have them in another order."""
+        return fitted_of(self.chains[learner]).label_names if self.own_X else self.label_names
 
     def variants(self, learner: str) -> dict[Variant, Settings]:
         """Return a chain's ways to decide. Only the subset loss takes any method."""
         own = settings_of(self.chains[learner])
-        losses = list(map(as_loss, self.losses)) or [own.loss]
+        losses = [
+            loss.moved_to(self._labels_of(learner)) if isinstance(loss, CostLoss) else loss
+            for loss in self._losses
+        ] or [own.loss]
         some_search = any(loss.searches for loss in losses)
         variants = {}
         for loss in losses:
@@ -107,13 +127,31 @@ class Comparison:
     def truth(self, rows: np.ndarray) -> np.ndarray:
         """Return the rows' labels, with what the first chain's hierarchy implies."""
         truth = self.Y[rows].astype(np.float32)
-        if (chain := next(iter(self.chains.values()), None)) is None:
+        if (first := next(iter(self.chains), None)) is None:
             return truth
-        own = fitted_of(chain).label_names if self.own_X else self.label_names
-        if hierarchy := Hierarchy.stated(plan_of(chain).hierarchy, own):
+        own = self._labels_of(first)
+        if hierarchy := Hierarchy.stated(plan_of(self.chains[first]).hierarchy, own):
             columns = pd.Index(self.label_names).get_indexer(own)
             truth[:, columns] = hierarchy.with_ancestors(truth[:, columns])
         return truth
+
+
+@contextmanager
+def naming(model: str, n_models: int) -> Iterator[None]:
+    """Among several models, say which one an error or a warning is about."""
+    if n_models == 1:
+        yield
+        return
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            yield
+    except InputError as error:
+        raise InputError(f"For {model}: {error}") from error
+    for warning in caught:
+        # Budget warnings are added up over all the models.
+        if not isinstance(message := warning.message, SearchBudgetWarning):
+            message = f"For {model}: {message}"
+        warnings.warn(message, warning.category, stacklevel=1)
 
 
 def chains_among(models: Mapping[str, BaseEstimator]) -> dict[str, Predictor]:

@@ -16,7 +16,7 @@ from labelchain._estimators.query import Query
 from labelchain._estimators.settings import Settings
 from labelchain._evaluation.audit import Audit
 from labelchain._evaluation.chain_answers import chain_answers
-from labelchain._evaluation.comparison import Comparison, Promised, check_some_known
+from labelchain._evaluation.comparison import Comparison, Promised, check_some_known, naming
 from labelchain._evaluation.predictions import INDEPENDENT, Answers, Predictions, Variant
 from labelchain._evaluation.rivals import rival_answers
 from labelchain._evaluation.shared_labels import Translation, outputs_of
@@ -45,8 +45,10 @@ def predict_fitted(comparison: Comparison) -> Predictions:
 def _refuse_unsupported(comparison: Comparison) -> None:
     names = {name: set(outputs_of(fitted_of(c)).names) for name, c in comparison.chains.items()}
     first = next(iter(names), "")
+    comparison.cost  # noqa: B018  What it says is about no single model.
     for name, chain in comparison.chains.items():
-        comparison.refuse_unsupported(name, fitted_of(chain).targets)
+        with naming(name, len(comparison.models)):
+            comparison.refuse_unsupported(name, fitted_of(chain).targets)
         if any(variant.method == INDEPENDENT for variant in comparison.variants(name)):
             raise InputError("independent is another model, so only evaluating can train it.")
         if not names[name] & names[first]:
@@ -76,7 +78,8 @@ def _of_chain(
     fitted, X = fitted_of(comparison.chains[name]), comparison.own_X[name]
     columns = Translation(outputs_of(fitted), comparison.outputs)
     variants, own_truth, lacked = comparison.variants(name), columns.narrowed(truth), columns.lacked
-    found = chain_answers(fitted, variants, X, own_truth)
+    with naming(name, len(comparison.models)):
+        found = chain_answers(fitted, variants, X, own_truth)
     whose = f"the figures of {name}" if len(comparison.models) > 1 else "the figures"
     promises.warn_of_training_rows(fitted, X, f"That flatters {whose}.")
     if beliefs := next(iter(found.values())).probabilities:
@@ -92,7 +95,8 @@ def _of_chain(
         )
         if is_audited:
             rows = take_rows(X, complete), own_truth[complete], is_new[complete]
-            found[variant].audits.update(_audits(comparison.promised, fitted, settings, *rows))
+            with naming(name, len(comparison.models)):
+                found[variant].audits.update(_audits(comparison.promised, fitted, settings, *rows))
     return found
 
 

@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline
 from labelchain._decisions.calibration import TrackRecord
 from labelchain._decisions.losses.costs import CostLoss
 from labelchain._estimators import promises
-from labelchain._estimators.predictor import plan_of
+from labelchain._estimators.predictor import Predictor, plan_of
 from labelchain._estimators.targets import Class
 from labelchain._features.rbf import RbfFeatures
 from labelchain._links.auto.learner import AutoLinks
@@ -68,7 +68,7 @@ def describe(saved: SavedModel) -> Description:
         "parents": {name: [names[up] for up in own] for name, own in parents if own},
         "n_features": schema.n_features if schema else None,
         "columns": None if columns is None else [column._asdict() for column in columns],
-        "learner": _learner(saved),
+        "learner": learner_name(saved.model),
         "notes": findings.notes,
         "chains": len(fitted.mixture.members),
         "loss": settings.loss.name,
@@ -86,9 +86,9 @@ def describe(saved: SavedModel) -> Description:
     }
 
 
-def _learner(saved: SavedModel) -> str:
-    """Use the name that --learner has for it, or else its class's."""
-    estimator, transformer = plan_of(saved.model).estimator, saved.fitted.reader.transformer
+def learner_name(model: Predictor) -> str:
+    """Return the value of `--learner` that gives such a model, or else its classifier's name."""
+    estimator, transformer = (plan := plan_of(model)).estimator, plan.transformer
     if isinstance(estimator, TreeClassifier):
         return estimator.kind
     name = _LEARNERS.get(type(estimator), type(estimator).__name__)

@@ -13,20 +13,18 @@ from labelchain._base.progress import Progress
 from labelchain._decisions.losses import as_loss
 from labelchain._decisions.losses.costs import Costs
 from labelchain._estimators.fitted import FittedChain
-from labelchain._estimators.predictor import Predictor, plan_of, planned
-from labelchain._evaluation.comparison import Comparison, Promised, method_name, roles_for
+from labelchain._estimators.predictor import planned
+from labelchain._evaluation.comparison import Comparison, Promised, method_name, naming, roles_for
 from labelchain._evaluation.out_of_fold import cross_predict
 from labelchain._evaluation.predictions import INDEPENDENT
 from labelchain._evaluation.prefit import predict_fitted
 from labelchain._evaluation.results import Evaluation
 from labelchain._evaluation.shared_labels import outputs_of, stated_truth, united
 from labelchain._evaluation.splits import make_splits, warn_of_crossing_copies
-from labelchain._features.rbf import RbfFeatures
 from labelchain._io.dataset import Dataset
 from labelchain._io.several_files import stacked_features
 from labelchain._likeness.cells import SCORES
 from labelchain._likeness.memory import units_of
-from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._workflows.recipe import Decision, Recipe
 from labelchain._workflows.saved_model import SavedModel
 from labelchain._workflows.sources import rows_with_new_tags
@@ -113,12 +111,8 @@ def score(
     outputs = united(map(outputs_of, fitted))
     datasets, own_X = {}, {}
     for name, saved in models.items():
-        try:
+        with naming(name, len(models)):
             datasets[name], own_X[name] = saved.labelled(data, **reading)
-        except InputError as error:
-            if len(models) == 1:
-                raise
-            raise InputError(f"For {name}: {error}") from error
     first, Y = next(iter(datasets.values())), _all_labels(datasets, fitted)
     truth = stated_truth(outputs, Y, len(Y), any(one.targets for one in fitted))
     comparison = Comparison(
@@ -167,19 +161,6 @@ def listed_losses(decision: Decision, label_names: list[str]) -> list[str | Cost
     """Return the losses to compare: those of --loss, and then that of --cost."""
     costs = decision.costs(label_names)
     return [*(_listed(decision.loss) if decision.loss else ()), *([costs] if costs else ())]
-
-
-def learner_name(model: Predictor) -> str:
-    """Return the value of `--learner` that gives such a model, or else its classifier's name."""
-    chain = plan_of(model)
-    if isinstance(chain.estimator, TreeClassifier):
-        return str(chain.estimator.kind)
-    name = "LogisticLinks" if chain.estimator is None else type(chain.estimator).__name__
-    steps: list[tuple[str, object]] = getattr(
-        chain.transformer, "steps", [("only", chain.transformer)]
-    )
-    linear = "rbf" if isinstance(steps[-1][1], RbfFeatures) else "logistic"
-    return {"LogisticLinks": linear, "AutoLinks": "auto", "ScoreLinks": "scores"}.get(name, name)
 
 
 def _listed(text: str) -> list[str]:

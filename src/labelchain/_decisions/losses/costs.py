@@ -79,6 +79,19 @@ class CostLoss(DecidingLoss):
         loss._by_column  # noqa: B018  Refuse an unknown label now.
         return loss
 
+    def moved_to(self, names: list[str]) -> "CostLoss":
+        """Price other labels: one of the same name costs the same, and a new one costs 1."""
+        kept = set(names)
+        miss, false = (
+            {
+                name: cost
+                for name, cost in zip(self.label_names, costs.tolist(), strict=True)
+                if cost != 1 and name in kept
+            }
+            for costs in self._by_column
+        )
+        return CostLoss(Costs(miss, false), tuple(names))
+
     def decide(self, belief: Sums, choices: Choices) -> np.ndarray:
         miss, false = self._by_column
         return choices.best(belief.marginals * miss - (1 - belief.marginals) * false)
