@@ -67,7 +67,7 @@ def track_record(fitted: FittedChain, settings: Settings) -> TrackRecord:
     if (record := records.get(loss.key)) is None:
         raise InputError(
             f"This model is not calibrated for loss={getattr(loss, 'costs', loss.name)!r}. "
-            f"{_HOW_TO_CALIBRATE} Set that loss first."
+            f"It needs a calibration under that loss. {_HOW_TO_CALIBRATE}"
         )
     if fitted.floors(settings) is not fitted.findings.floors:
         raise InputError(
@@ -202,5 +202,5 @@ def _refuse_changed(then: Constraints | None, now: Constraints | None) -> None:
     if then != now:
         raise InputError(
             f"This model was calibrated with {then or 'no constraints'}, and now has "
-            f"{now or 'none'}. {_HOW_TO_CALIBRATE} Set those first."
+            f"{now or 'none'}. It needs a new calibration. {_HOW_TO_CALIBRATE}"
         )
