@@ -122,6 +122,22 @@ def test_a_rare_labels_first_high_score_is_familiar():
     assert chain().fit(z, Y).familiar([[3.0, 0, 0, -1], [90.0, 0, 0, 0]]).tolist() == [True, False]
 
 
+@pytest.mark.parametrize("scale", [lambda z: z, lambda z: (100 * expit(z)).round()])
+def test_probabilities_are_never_accepted_by_a_model_of_another_scale(scale, tmp_path):
+    z, Y = scored(400, n_labels=6)
+    lc.save(chain().fit(scale(z), Y), tmp_path / "m.lc")
+    model, new = lc.load(tmp_path / "m.lc"), scored(200, seed=1, n_labels=6)[0]
+    assert model.familiar(scale(new)).mean() > 0.97
+    assert not any(model.familiar(row[None])[0] for row in expit(new))
+    assert model.answer(expit(new[:1]), accept=0.1)[0]["accepted"] is False
+
+
+def test_scores_that_often_lie_in_0_to_1_stay_familiar():
+    z, Y = scored(400)
+    cosines = 1.1 * expit(z) - 0.02
+    assert chain().fit(cosines, Y).familiar(cosines).all()
+
+
 def test_an_ensemble_keeps_a_hierarchy_and_has_thresholds():
     z, Y = scored(200)
     model = lc.ChainEnsemble(chain(hierarchy={1: 0}), 2).fit(z, Y)

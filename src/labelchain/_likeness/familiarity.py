@@ -149,7 +149,18 @@ class KnownNumbers:
         return _measures(self.low, self.high)
 
 
-Test = KnownText | KnownNumbers
+@stored_as("not_probabilities")
+@dataclass(frozen=True, eq=False)
+class NotProbabilities:
+    """Probabilities lie inside the range of logits or of percentages, and mean something else."""
+
+    def passes(self, cells: Cells) -> np.ndarray:
+        scores = _values(cells.numbers, False)
+        is_fraction, is_outside = (scores > 0) & (scores < 1), (scores < 0) | (scores > 1)
+        return np.logical_or(is_outside.any(axis=1), ~is_fraction.any(axis=1))
+
+
+Test = KnownText | KnownNumbers | NotProbabilities
 
 
 def fit_tests(cells: Cells, units: np.ndarray) -> tuple[list[Test], np.ndarray]:
@@ -159,11 +170,16 @@ def fit_tests(cells: Cells, units: np.ndarray) -> tuple[list[Test], np.ndarray]:
     """
     kinds = [KnownText] * (cells.texts is not None) + [KnownNumbers] * bool(cells.numbers.shape[1])
     fold = np.random.default_rng(0).permutation(units.max() + 1)[units] % _N_FOLDS
-    tests, familiar = [], np.ones(len(units), bool)
+    tests: list[Test] = []
+    familiar = np.ones(len(units), bool)
     for kind in kinds:
         test, passes = kind.fit(cells, fold, FLAGGED / len(kinds))
         tests.append(test)
         familiar &= passes
+    if cells.are_scores and (cells.numbers.min() < 0 or cells.numbers.max() > 1):
+        passes = (scale := NotProbabilities()).passes(cells)
+        if np.mean(~(familiar & passes)) <= FLAGGED:
+            return [*tests, scale], familiar & passes
     return tests, familiar
 
 

@@ -10,7 +10,7 @@ from labelchain._base.training_data import N_FOLDS
 from labelchain._base.types import Table, TableLike
 from labelchain._likeness.cells import SCORES, Cells, Roles
 from labelchain._likeness.copies import UNLIKELY, Copies, chance_twins, find_copies, merged
-from labelchain._likeness.familiarity import KnownNumbers, KnownText, fit_tests
+from labelchain._likeness.familiarity import Test, fit_tests
 
 _SKETCHED_ROWS = 4096
 _FEW_CASES, _ROWS_A_CASE = 100, 10
@@ -22,7 +22,7 @@ class Memory:
     """Tests of familiarity, and a `sketch`: the smallest hashes of the training rows, rising."""
 
     roles: Roles
-    tests: list[KnownText | KnownNumbers]
+    tests: list[Test]
     sketch: np.ndarray
     n_rows: int
     # Rows that are a copy of an earlier one.
