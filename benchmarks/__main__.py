@@ -51,6 +51,7 @@ ALL = SPEED | {
     "auto": auto.against_rivals,
     "paper": auto.against_the_paper,
     "texts": auto.texts,
+    "few-rows": auto.few_rows,
     "large": auto.large,
     "intents": targets.intents,
     "diagnoses": targets.diagnoses,

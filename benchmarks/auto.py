@@ -19,7 +19,7 @@ import pandas as pd
 from sklearn.model_selection import train_test_split
 
 import labelchain as lc
-from benchmarks.data import goemotions, hoc
+from benchmarks.data import goemotions, goemotions_names, hoc
 from benchmarks.harness import SETS, Rows, medians, seconds, split, times
 from benchmarks.rivals import RIVALS, BoostedChain, folds, rival_scores
 from labelchain._decisions.losses import as_loss
@@ -96,6 +96,23 @@ def texts() -> Rows:
             "subset loss": f"{found[0]:.1f}",
             "macro F1": f"{found[1]:.1f}",
         }
+
+
+def few_rows() -> Rows:
+    """Means over five random draws of training rows, on GoEmotions' test file."""
+    (X, Y), test = goemotions("train"), goemotions("test")
+    for n_rows in (100, 300):
+        row = {"training rows": f"{n_rows:,}"}
+        for title, names in {"numbered": None, "named": goemotions_names()}.items():
+            found = []
+            for draw in range(5):
+                rows = np.random.default_rng([SEED, draw]).choice(len(Y), n_rows, replace=False)
+                labels = pd.DataFrame(Y[rows], columns=names)
+                model = auto_chain(EMBEDDING).fit(X.iloc[rows], labels)
+                found.append(scores(model, *test, "subset", "macro-f1"))
+            subset, macro = np.mean(found, axis=0)
+            row |= {f"{title}: subset loss": f"{subset:.1f}", f"{title}: macro F1": f"{macro:.1f}"}
+        yield row
 
 
 def speed() -> Rows:

@@ -21,6 +21,12 @@ def goemotions(part: str) -> tuple[pd.DataFrame, np.ndarray]:
     return data.X, data.Y
 
 
+def goemotions_names() -> list[str]:
+    """The names of the columns of Y, which the files only number. Tags sort as text."""
+    names = (folder("goemotions") / "labels.txt").read_text("utf-8").split()
+    return [names[number] for number in sorted(range(len(names)), key=str)]
+
+
 def goemotions_scores(part: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     table = pd.read_csv(folder("goemotions") / f"scores-{part}.csv.gz")
     return table.filter(regex="^logit_"), table.filter(regex="^y_")

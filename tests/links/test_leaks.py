@@ -29,7 +29,9 @@ def noise(form):
         "text": [" ".join(f"w{word}x" for word in rng.integers(0, 300, 9)) for _ in range(600)],
     }[form]
     return TrainingData(
-        as_raw_table(X), (rng.random((600, 8)) < RATES).astype(np.int8), [*"abcdefgh"]
+        as_raw_table(X),
+        (rng.random((600, 8)) < RATES).astype(np.int8),
+        [f"word {letter}" for letter in "abcdefgh"],
     )
 
 

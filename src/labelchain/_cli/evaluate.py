@@ -76,7 +76,7 @@ def evaluate(
         )
     if stratify and group:
         raise InputError("--stratify and --group cannot be combined.")
-    outputs.check(wanted, *data, test, roles["labels_file"])
+    outputs.check(wanted, *data, test, roles["labels_file"], recipe["describe"])
     from labelchain._io.dataset import schema_of
     from labelchain._report.text import printable
     from labelchain._workflows import evaluation
@@ -88,10 +88,11 @@ def evaluate(
     for name, note in dataset.notes.items():
         if note.startswith("ignored:"):
             remark(printable(f"Column {name} is {note}"))
+    chosen, dataset = Recipe(**recipe).for_reading(roles | dialect).for_data(dataset)
     with connected(scheduler), progress_bar("Evaluating") as progress:
         result = evaluation.evaluate(
             dataset,
-            Recipe(**recipe).for_reading(roles | dialect),
+            chosen,
             Decision(**decision),
             method or [],
             progress,

@@ -37,6 +37,9 @@ RECIPE: Group = {
     "embed": text_option(
         "MODEL", "With auto, also read text by this pretrained model: a hub name or a folder."
     ),
+    "describe": option(
+        Path | None, "With --embed, a table of each label and its description.", metavar="FILE"
+    ),
     "chains": option(int, "Mix this many label orders.", default=1, min=1, metavar="N"),
     "order": text_option(
         "ORDER", "The label order: random, search, least-known, or all the labels as a,b,c."

@@ -34,7 +34,7 @@ def train(
 ) -> None:
     """Train a model on a labelled file, and save it."""
     check_writable(output)
-    for source in filter(None, [*data, reading["labels_file"]]):
+    for source in filter(None, [*data, reading["labels_file"], recipe["describe"]]):
         if would_replace(output, source):
             raise InputError(f"The model would overwrite the training data, {source}.")
     from labelchain._base.messages import listed
@@ -50,7 +50,7 @@ def train(
     else:
         how = "standardised" if recipe["scale"] else "used as stored"
         print(f"{len(dataset.feature_names):,} numeric features, {how}.")
-    chosen = Recipe(**recipe).for_reading(reading)
+    chosen, dataset = Recipe(**recipe).for_reading(reading).for_data(dataset)
     with progress_bar("Training"):
         model = training.train(dataset, chosen, Decision(**decision), output, scheduler)
     n_targets = len(dataset.targets)

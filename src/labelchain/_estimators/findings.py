@@ -35,6 +35,8 @@ class Findings:
     memory: Memory | None = None
     # The calibration is of answers under these, and `calibrate` replaces both.
     floors: CertifiedFloors | None = None
+    # The labels that no training row has, and that their names can still predict.
+    unseen: list[int] = field(default_factory=list)
 
     def check(self, n_labels: int) -> "Findings":
         """Refuse findings from a damaged file."""

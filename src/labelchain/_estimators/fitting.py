@@ -165,8 +165,9 @@ def _fit_links(
         transformer, data = transformed(plan.transformer, plan.learner, data)
         reader = replace(reader, transformer=transformer)
     orders = choose_orders(plan, data) if orders is None else orders
-    links, held_out, notes = plan.learner.learn(data, orders, plan.chained)
-    mixture, findings = Mixture.learned(links, orders, data), Findings(notes=notes or {})
+    links, held_out, notes, unseen = plan.learner.learn(data, orders, plan.chained)
+    mixture = Mixture.learned(links, orders, data)
+    findings = Findings(notes=notes or {}, unseen=list(unseen))
     return FittedChain(reader, mixture, hierarchy, plan.targets, findings), held_out
 
 

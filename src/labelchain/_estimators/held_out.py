@@ -87,7 +87,9 @@ def learn_from(
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         report_progress("Learning from out-of-fold answers", 0)
         rule = _best_rule(parts, findings) if choose_rule else None
-        findings = replace(findings, search_rule=rule, thresholds=_thresholds(parts))
+        findings = replace(
+            findings, search_rule=rule, thresholds=_thresholds(parts, findings.unseen)
+        )
         findings = replace(findings, floors=_certified(rule, parts, whole))
         if not (calibrate and any(_complete(part.Y).any() for part in parts)):
             return findings
@@ -221,18 +223,20 @@ def _among(sets: np.ndarray, packed: np.ndarray) -> np.ndarray:
     return np.array([bytes(row) in listed for row in np.packbits(sets == 1, axis=1)], bool)
 
 
-def _thresholds(parts: Sequence[Part]) -> dict[str, np.ndarray]:
+def _thresholds(parts: Sequence[Part], unseen: list[int]) -> dict[str, np.ndarray]:
     losses = [loss for loss in _losses(parts[0].query.fitted) if isinstance(loss, ThresholdedLoss)]
     if not losses:
         return {}
     (Y, weight), marginals = _joined(parts), _marginals(parts)
-    return {loss.name: loss.learn_thresholds(Y, marginals, weight) for loss in losses}
+    occurs = (Y == 1).any(axis=0)
+    occurs[unseen] = True
+    return {loss.name: loss.learn_thresholds(occurs, marginals, weight) for loss in losses}
 
 
 def _best_rule(parts: Sequence[Part], findings: Findings) -> Constraints | None:
     """Choose among any set, no empty set and seen sets by subset loss; the earlier wins a tie."""
     rules = [None, Constraints(min_labels=1), Constraints(seen_only=True)]
-    if any(not len(part.query.fitted.mixture.seen) for part in parts):
+    if findings.unseen or any(not len(part.query.fitted.mixture.seen) for part in parts):
         rules.pop()
     if findings.memory and findings.memory.roles.are_scores and _joined(parts)[0].any(axis=1).all():
         # Scores often come with too few rows to show the worth of a rule that every row obeys.

@@ -213,12 +213,12 @@ class TextView(View):
     encoder: CharacterGrams | Embedding | None
 
     def transform(self, X: Table, n_threads: int = 1) -> Matrix:
-        return self._encoded(joined_texts(X, self.columns), n_threads)
+        return self.encoded(joined_texts(X, self.columns), n_threads)
 
     def from_records(self, records: Records, names: Sequence[str]) -> Matrix:
-        return self._encoded(record_texts(records, self.columns), 1)
+        return self.encoded(record_texts(records, self.columns))
 
-    def _encoded(self, texts: list[str], n_threads: int) -> Matrix:
+    def encoded(self, texts: list[str], n_threads: int = 1) -> Matrix:
         return self.encoder.transform(texts, n_threads) if self.encoder else np.array(texts, object)
 
 

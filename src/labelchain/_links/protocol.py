@@ -71,12 +71,14 @@ class Learned(NamedTuple):
     """Links for each order that was asked for.
 
     A learner that has out-of-fold predictions anyway hands them over as `held_out`, and the model
-    is calibrated on them. `notes` tell the user what it chose, by topic.
+    is calibrated on them. `notes` tell the user what it chose, by topic. `unseen` are the
+    labels that no row has, and that it can predict all the same.
     """
 
     links: Sequence[Links]
     held_out: Sequence[HeldOut] = ()
     notes: dict[str, str] | None = None
+    unseen: Sequence[int] = ()
 
 
 class Learner(Protocol):

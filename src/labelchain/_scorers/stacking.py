@@ -1,6 +1,7 @@
 """Choosing the scorers that suit some data, training them on inner folds, and stacking them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from labelchain._features.views import TextView, View, fit_main_view, joined_tex
 from labelchain._scorers.blend import fit_blend
 from labelchain._scorers.classifiers import train_classifiers
 from labelchain._scorers.kernel import train_kernel
+from labelchain._scorers.names import Descriptions, label_texts, train_names, with_unseen_labels
 from labelchain._scorers.protocol import Scorer
 from labelchain._scorers.regression import train_either, train_logistic, train_relevance
 from labelchain._scorers.stack import Stack, bounded
@@ -34,6 +36,7 @@ class StackOptions(NamedTuple):
 
     scorers: Sequence[str | BaseEstimator] | None = None
     embedding: str | PathLike[str] | None = None
+    descriptions: Descriptions | None = None
 
 
 class ViewKind(NamedTuple):
@@ -86,6 +89,7 @@ SCORERS = {
     "boosting": ScorerKind(train_boosting),
     "embedding": ScorerKind(train_logistic, "embedding"),
     "embedding-rbf": ScorerKind(train_kernel, "embedding"),
+    "names": ScorerKind(train_names, "embedding"),
 }
 
 
@@ -101,6 +105,8 @@ class Stacked(NamedTuple):
     rows: np.ndarray
     task: FoldTask
     logits: np.ndarray
+    # The labels that no row has, and that their names can still predict.
+    unseen: Sequence[int] = ()
 
 
 def check_scorers(scorers: object) -> None:
@@ -122,6 +128,10 @@ def check_scorers(scorers: object) -> None:
 def fit_stack(data: TrainingData, options: StackOptions) -> Stacked:
     """Train each scorer on inner folds, and blend them on their out-of-fold lifts."""
     task, chosen = FoldTask.of(data), list(map(_named_kind, options.scorers or SCORERS))
+    reads_names = "names" in dict(chosen) and options.embedding is not None
+    if options.descriptions is not None and not reads_names:
+        raise InputError("Descriptions need an embedding model, and 'names' among the scorers.")
+    texts = label_texts(data.label_names, options.descriptions)
     views = _fit_views(data.X, {kind.view for _, kind in chosen}, options)
     for name, kind in chosen:
         if options.scorers and kind.view not in views:
@@ -129,13 +139,18 @@ def fit_stack(data: TrainingData, options: StackOptions) -> Stacked:
     matrices = {name: view.transform(data.X, task.n_threads) for name, view in views.items()}
     if not options.scorers:
         chosen = [(n, k) for n, k in chosen if k.view in views and k.suits(matrices[k.view])]
+    if reads_names:
+        task = replace(task, meanings=_meanings(views["embedding"], texts))
     trained, rows = _train_all(chosen, matrices, task), np.arange(len(data.Y))
     del matrices
     if data.first_fold_only or any(one.one_fold for one in trained.values()):
         rows, task = first_fold(data)
         trained = {at: one._replace(lifts=one.lifts[rows]) for at, one in trained.items()}
     with single_threaded_blas():
-        blend = fit_blend(list(trained.values()), task)
+        blend, unseen = fit_blend(list(trained.values()), task), list[int]()
+        for place, (at, one) in enumerate(trained.items()):
+            if chosen[at][0] == "names":
+                blend, unseen = with_unseen_labels(blend, place, one, task, data.Y)
     weights = {at: own for at, own in zip(trained, blend.weights, strict=True) if own.any()}
     # A view that no scorer reads would cost time, or an embedding model, for nothing.
     used = [name for name in views if name in {"columns", *(chosen[at][1].view for at in weights)}]
@@ -145,7 +160,12 @@ def fit_stack(data: TrainingData, options: StackOptions) -> Stacked:
     stack = Stack([views[name] for name in used], scored, reads, kept, blend.intercept)
     pulls = {at: float(own @ trained[at].lifts.std(axis=0)) for at, own in weights.items()}
     note = _note([name for name, _ in chosen], pulls)
-    return Stacked(stack, note, rows, task, bounded(blend.logits(list(trained.values()))))
+    return Stacked(stack, note, rows, task, bounded(blend.logits(list(trained.values()))), unseen)
+
+
+def _meanings(view: View, texts: list[str]) -> np.ndarray:
+    assert isinstance(view, TextView)
+    return view.encoded(texts) * np.array(list(map(bool, texts)))[:, None]
 
 
 def _fit_views(X: Table, wanted: set[str], options: StackOptions) -> dict[str, View]:
@@ -175,6 +195,8 @@ def _train_all(
         waiting = [name for at, (name, _) in enumerate(chosen) if at not in results]
         report_progress(f"Training {[*waiting, 'the blend'][0]}", len(results) / (len(jobs) + 1))
     if not any(results.values()):
+        if chosen[0][0] == "names":
+            raise InputError("The scorer 'names' needs labels named in words, or descriptions.")
         raise InputError(f"There are too few rows of each label for {chosen[0][0]} alone.")
     return {number: one for number, one in sorted(results.items()) if one is not None}
 

@@ -22,6 +22,8 @@ class FoldTask:
     fold: np.ndarray
     seed: int
     n_jobs: int | None
+    # With an embedding, the vector of each label's name or description: 0 where it has no words.
+    meanings: np.ndarray | None = None
 
     @classmethod
     def of(cls, data: TrainingData) -> "FoldTask":

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -30,6 +31,7 @@ from labelchain._links.scores.learner import ScoreLinks
 from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._scorers.logistic.chain import check_size
 from labelchain._search.constraints import Constraints
+from labelchain._workflows.label_meanings import described
 
 
 @dataclass(frozen=True)
@@ -112,12 +114,24 @@ class Recipe:
     C: str | None = None
     seed: int = 0
     embed: str | None = None
+    # The file of descriptions and, once it is read, its content.
+    describe: Path | None = None
+    descriptions: dict[str, str] | None = None
     calibrate: bool = False
 
     def for_reading(self, options: dict[str, Any]) -> "Recipe":
         """A label that old files lack does best first, where the other links can lean on it."""
         is_growing = options.get("unknown_if_absent") and self.order is None
         return replace(self, order="least-known") if is_growing else self
+
+    def for_data(self, data: Dataset) -> tuple["Recipe", Dataset]:
+        """Read the descriptions, which may add labels to the data."""
+        if self.describe is None:
+            return self, data
+        if self.embed is None:
+            raise InputError("--describe needs --learner auto and --embed.")
+        data, descriptions = described(data, self.describe)
+        return replace(self, descriptions=descriptions), data
 
     def build(self, data: Dataset, decision: Decision, *, impute: bool = True) -> Predictor:
         """Return the unfitted model. Without `impute`, numbers go straight to the links."""
@@ -160,7 +174,7 @@ class Recipe:
         if self.C is not None and self.learner not in ("logistic", "rbf"):
             raise InputError(f"--C does not apply to --learner {self.learner}.")
         if self.learner == "auto":
-            return AutoLinks(embedding=self.embed)
+            return AutoLinks(embedding=self.embed, descriptions=self.descriptions)
         if self.learner == "scores":
             return ScoreLinks()
         if self.learner in ("forest", "boosting"):

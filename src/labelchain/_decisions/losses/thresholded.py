@@ -23,9 +23,12 @@ class ThresholdedLoss(DecidingLoss):
 
     @abstractmethod
     def learn_thresholds(
-        self, truth: np.ndarray, marginals: np.ndarray, weight: np.ndarray
+        self, occurs: np.ndarray, marginals: np.ndarray, weight: np.ndarray
     ) -> np.ndarray:
-        """Return each label's threshold, from marginals of rows that the model has not seen."""
+        """Return each label's threshold, from marginals of rows that the model has not seen.
+
+        `occurs` marks the labels that new rows can be expected to have.
+        """
 
     def decide(self, belief: Sums, choices: Choices) -> np.ndarray:
         return choices.best(belief.marginals - self.thresholds)
@@ -42,11 +45,11 @@ class MacroF1(ThresholdedLoss):
         return float(_f1(*_totals(truth, predicted, weight)).mean())
 
     def learn_thresholds(
-        self, truth: np.ndarray, marginals: np.ndarray, weight: np.ndarray
+        self, occurs: np.ndarray, marginals: np.ndarray, weight: np.ndarray
     ) -> np.ndarray:
-        columns = zip(marginals.T, (truth == 1).any(axis=0), strict=True)
+        columns = zip(marginals.T, occurs, strict=True)
         # A label that never occurs has no F1 to gain.
-        return np.array([_half_best_f1(p, weight) if occurs else 0.5 for p, occurs in columns])
+        return np.array([_half_best_f1(p, weight) if can else 0.5 for p, can in columns])
 
 
 class MicroF1(ThresholdedLoss):
@@ -60,7 +63,7 @@ class MicroF1(ThresholdedLoss):
         return float(_f1(*(total.sum() for total in _totals(truth, predicted, weight))))
 
     def learn_thresholds(
-        self, truth: np.ndarray, marginals: np.ndarray, weight: np.ndarray
+        self, occurs: np.ndarray, marginals: np.ndarray, weight: np.ndarray
     ) -> np.ndarray:
         n_labels = marginals.shape[1]
         return np.full(n_labels, _half_best_f1(marginals.ravel(), weight.repeat(n_labels)))

@@ -23,6 +23,7 @@ from labelchain._features.views import as_raw_table
 from labelchain._links.auto.head import StackedLinks
 from labelchain._links.auto.head_fit import fit_heads
 from labelchain._links.protocol import HeldOut, Learned, Links
+from labelchain._scorers.names import Descriptions
 from labelchain._scorers.protocol import Scorer
 from labelchain._scorers.stacking import Stacked, StackOptions, check_scorers, fit_stack
 from labelchain._scorers.task import FoldTask
@@ -41,12 +42,15 @@ class AutoLinks(BaseEstimator):
     Parameters
     ----------
     scorers : list of names or classifiers, optional
-        From "logistic", "relevance", "characters", "rbf", "forest", "boosting", "embedding" and
-        "embedding-rbf". A scikit-learn classifier is fitted for each label and fold, on the
-        columns as numbers. None is every name that suits the data.
+        From "logistic", "relevance", "characters", "rbf", "forest", "boosting", "embedding",
+        "embedding-rbf" and "names". A scikit-learn classifier is fitted for each label and fold,
+        on the columns as numbers. None is every name that suits the data.
     embedding : str or path, optional
         A text encoder in ONNX form, by its name on the Hugging Face hub or its folder. It needs
         the `embed` extra. `fit` downloads it; nothing else does.
+    descriptions : dict from label names or indices to texts, optional
+        What labels mean, for the `embedding` to read beside their names. A class is named
+        `target=class`. A label that no row has can then be predicted.
 
     Examples
     --------
@@ -64,9 +68,12 @@ class AutoLinks(BaseEstimator):
         self,
         scorers: Sequence[str | BaseEstimator] | None = None,
         embedding: str | PathLike[str] | None = None,
+        *,
+        descriptions: Descriptions | None = None,
     ) -> None:
         self.scorers = scorers
         self.embedding = embedding
+        self.descriptions = descriptions
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -103,7 +110,7 @@ class HeadLearner:
         chained: bool,
         topic: str,
     ) -> Learned:
-        stack, note, rows, task, logits = stacked
+        stack, note, rows, task, logits, unseen = stacked
         report_progress("Training the chain", 0.9)
         shared = self, replace(data, X=logits, Y=data.Y[rows]), task, chained
         *folds, final = zip(*map_jobs(_fit_order, shared, orders), strict=True)
@@ -111,7 +118,8 @@ class HeadLearner:
             HeldOut(rows[task.within(number)], links, logits[task.within(number)])
             for number, links in enumerate(folds)
         ]
-        return Learned([self.reading(links, stack) for links in final], held_out, {topic: note})
+        chains = [self.reading(links, stack) for links in final]
+        return Learned(chains, held_out, {topic: note}, unseen)
 
     def fit_order(
         self, data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool
