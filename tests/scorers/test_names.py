@@ -80,7 +80,7 @@ def test_names_help_few_rows_and_numbered_names_change_nothing():
     plain = chain(["embedding"]).fit(X, Y)
     assert_array_equal(chain().fit(X, Y.to_numpy()).predict_proba(new), plain.predict_proba(new))
     named = chain().fit(X, Y).score(new, truth)
-    assert named > plain.score(new, truth) + 0.1
+    assert 1 - named < 0.6 * (1 - plain.score(new, truth))
     described = chain(descriptions=dict(enumerate(TOPICS))).fit(X, Y.to_numpy())
     assert described.score(new, truth.to_numpy()) == named
 

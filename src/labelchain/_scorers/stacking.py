@@ -55,6 +55,8 @@ class ScorerKind(NamedTuple):
     train: Callable[[Matrix, FoldTask], Trained | None]
     view: str = "columns"
     suits: Callable[[Matrix], bool] = lambda matrix: True
+    # Whether it needs the task's `meanings`.
+    reads_names: bool = False
 
 
 def _raw_text(X: Table, texts: list[str], options: StackOptions) -> View | None:
@@ -89,7 +91,7 @@ SCORERS = {
     "boosting": ScorerKind(train_boosting),
     "embedding": ScorerKind(train_logistic, "embedding"),
     "embedding-rbf": ScorerKind(train_kernel, "embedding"),
-    "names": ScorerKind(train_names, "embedding"),
+    "names": ScorerKind(train_names, "embedding", reads_names=True),
 }
 
 
@@ -128,7 +130,7 @@ def check_scorers(scorers: object) -> None:
 def fit_stack(data: TrainingData, options: StackOptions) -> Stacked:
     """Train each scorer on inner folds, and blend them on their out-of-fold lifts."""
     task, chosen = FoldTask.of(data), list(map(_named_kind, options.scorers or SCORERS))
-    reads_names = "names" in dict(chosen) and options.embedding is not None
+    reads_names = options.embedding is not None and any(kind.reads_names for _, kind in chosen)
     if options.descriptions is not None and not reads_names:
         raise InputError("Descriptions need an embedding model, and 'names' among the scorers.")
     texts = label_texts(data.label_names, options.descriptions)
@@ -149,7 +151,7 @@ def fit_stack(data: TrainingData, options: StackOptions) -> Stacked:
     with single_threaded_blas():
         blend, unseen = fit_blend(list(trained.values()), task), list[int]()
         for place, (at, one) in enumerate(trained.items()):
-            if chosen[at][0] == "names":
+            if chosen[at][1].reads_names:
                 blend, unseen = with_unseen_labels(blend, place, one, task, data.Y)
     weights = {at: own for at, own in zip(trained, blend.weights, strict=True) if own.any()}
     # A view that no scorer reads would cost time, or an embedding model, for nothing.
@@ -195,7 +197,7 @@ def _train_all(
         waiting = [name for at, (name, _) in enumerate(chosen) if at not in results]
         report_progress(f"Training {[*waiting, 'the blend'][0]}", len(results) / (len(jobs) + 1))
     if not any(results.values()):
-        if chosen[0][0] == "names":
+        if chosen[0][1].reads_names:
             raise InputError("The scorer 'names' needs labels named in words, or descriptions.")
         raise InputError(f"There are too few rows of each label for {chosen[0][0]} alone.")
     return {number: one for number, one in sorted(results.items()) if one is not None}
