@@ -9,8 +9,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import labelchain as lc
-from labelchain._features import embedding
 from labelchain._features.embedding import Embedding
+from labelchain._features.embedding.encoder import Encoder
+from labelchain._features.embedding.sources import local_paths
 
 ANIMALS = "dog cat horse cow sheep goat pig rabbit tiger lion wolf bear zebra otter camel mouse"
 TOOLS = (
@@ -25,13 +26,18 @@ def name():
     return os.environ["LABELCHAIN_TEST_EMBEDDING"]
 
 
+def paths(name):
+    embedding = Embedding.fetch(name)
+    return local_paths(embedding.name, embedding.files, embedding.commit).values()
+
+
 def test_vectors_are_the_mean_of_the_tokens_of_a_padded_batch(name):
     import onnxruntime
     from tokenizers import Tokenizer
 
     texts = ["", "A short one.", "Another text, which is somewhat longer than that: ważne 日本"]
     ours = Embedding.fetch(name).transform(texts)
-    network, vocabulary = embedding._located(name, download=False)
+    network, vocabulary = paths(name)
     encodings = Tokenizer.from_file(vocabulary).compile().encode_batch(texts)
     ids, mask = (
         np.array([e.ids for e in encodings]),
@@ -54,9 +60,9 @@ def test_the_end_of_a_long_text_counts(name):
 def test_it_knows_new_words_and_embeds_each_text_once(name, monkeypatch):
     words = np.array([*ANIMALS.split(), *TOOLS.split()])
     texts, y = [f"I saw a {word}" for word in words], np.isin(words, ANIMALS.split())
-    embedded, embed = [], embedding._Encoder._embed
+    embedded, embed = [], Encoder._embed
     monkeypatch.setattr(
-        embedding._Encoder,
+        Encoder,
         "_embed",
         lambda self, texts, n: embedded.extend(texts) or embed(self, texts, n),
     )
@@ -67,10 +73,9 @@ def test_it_knows_new_words_and_embeds_each_text_once(name, monkeypatch):
 
 
 def test_a_missing_or_different_model_is_a_clear_error(name, tmp_path, monkeypatch):
-    Embedding.fetch(name)
     folder = tmp_path / "encoder"
     folder.mkdir()
-    for path in embedding._located(name, download=False):
+    for path in paths(name):
         shutil.copy(path, folder)
     texts = [f"there is a {word}" for word in (ANIMALS + " " + TOOLS).split()]
     chain = lc.ProbabilisticClassifierChain(lc.AutoLinks(["embedding"], folder))
@@ -90,7 +95,7 @@ def test_a_missing_or_different_model_is_a_clear_error(name, tmp_path, monkeypat
 def test_predicting_downloads_nothing(monkeypatch):
     import huggingface_hub
 
-    def download(name, file, local_files_only):
+    def download(name, file, revision, local_files_only):
         assert local_files_only
         asked.append(name)
         raise FileNotFoundError

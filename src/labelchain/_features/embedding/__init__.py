@@ -1,0 +1,5 @@
+"""Texts as vectors from a pretrained model, run on ONNX Runtime."""
+
+from labelchain._features.embedding.model import Embedding
+
+__all__ = ["Embedding"]
