@@ -44,7 +44,8 @@ class Hub:
         if not (source := self.commits[commit] / file).exists():
             self._made(f".no_exist/{commit}/{file}").touch()
             raise FileNotFoundError(file)
-        blob = self._made(f"blobs/{hashlib.sha256(source.read_bytes()).hexdigest()}")
+        # As in the store that repositories share, no two files need be in one folder.
+        blob = self._made(f"blobs/{hashlib.sha256(source.read_bytes()).hexdigest()}/content")
         if not (link := self._made(f"snapshots/{commit}/{file}")).exists():
             link.symlink_to(shutil.copy(source, blob))
         if revision is None:
@@ -88,6 +89,14 @@ def test_a_model_outlives_a_change_of_its_repository(tmp_path, hub):
     with pytest.raises(InputError, match=f"`hf download some/model {files} --revision {commit}`"):
         loaded.predict(texts)
     assert not hub.cache.exists()
+
+
+@pytest.mark.parametrize(
+    "saving", [{"location": "./model.onnx.data"}, {"all_tensors_to_one_file": False}]
+)
+def test_external_weights_may_have_any_names(tmp_path, hub, saving):
+    hub.push(build(tmp_path / "model", files=FIRST, save_as_external_data=True, **saving))
+    assert_allclose(Embedding.fetch("some/model").transform(TEXTS), FIRST_TOKENS, atol=1e-5)
 
 
 def test_a_failed_download_is_not_taken_for_an_absent_file(tmp_path, hub):

@@ -21,6 +21,7 @@ from labelchain._features.embedding.recipe import Recipe, check_is_encoder
 from labelchain._features.embedding.sources import (
     FOLDER_VARIABLE,
     NETWORK,
+    NETWORK_FOLDER,
     VOCABULARY,
     is_inside,
     local_paths,
@@ -68,7 +69,7 @@ class Embedding:
             with _reading(name):
                 Recipe.read(find)
                 for weights in external_weights(paths[NETWORK]):
-                    file = f"{Path(NETWORK).parent}/{weights}"
+                    file = NETWORK_FOLDER + weights
                     paths[file] = source.require(file)
                 digest, encoder = _loaded(_stamped(paths), False)
                 # This file can refuse a model but changes no vector, so it is not hashed.
@@ -108,7 +109,12 @@ def _stamped(paths: dict[str, Path]) -> _Stamped:
 def _loaded(files: _Stamped, is_format_2: bool) -> tuple[str, Encoder]:
     paths = {file: path for file, path, _ in files}
     recipe = Recipe.read(paths.get)
-    network = Network(paths[NETWORK], recipe, first_output=is_format_2)
+    weights = {
+        file.removeprefix(NETWORK_FOLDER): path
+        for file, path in paths.items()
+        if file.startswith(NETWORK_FOLDER) and file != NETWORK
+    }
+    network = Network(paths[NETWORK], weights, recipe, first_output=is_format_2)
     return _digest(paths.values()), Encoder(network, paths[VOCABULARY], recipe)
 
 

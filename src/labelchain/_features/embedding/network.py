@@ -7,7 +7,7 @@ import numpy as np
 from labelchain._base.errors import InputError
 from labelchain._features.embedding.recipe import SENTENCE_OUTPUT, TOKEN_OUTPUTS, Recipe, refuse
 
-_INPUT_TYPES = {
+_INPUT_TYPES: dict[str, type[np.generic]] = {
     "tensor(int64)": np.int64,
     "tensor(int32)": np.int32,
     "tensor(float)": np.float32,
@@ -16,16 +16,27 @@ _INPUT_TYPES = {
 
 
 class Network:
-    def __init__(self, path: Path, recipe: Recipe, *, first_output: bool) -> None:
+    """`weights` are its external files. `first_output` takes that output without any check."""
+
+    def __init__(
+        self, path: Path, weights: dict[str, Path], recipe: Recipe, *, first_output: bool
+    ) -> None:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         # Batches run side by side on our threads, so results do not depend on their number.
         options.intra_op_num_threads = 1
+        # The hub's cache links files from several folders. The versions of ONNX Runtime that do
+        # not follow such links take the contents instead.
+        if weights and hasattr(options, "add_external_initializers_from_files_in_memory"):
+            contents = [np.memmap(file, mode="r") for file in weights.values()]
+            options.add_external_initializers_from_files_in_memory(
+                list(weights), contents, [len(content) for content in contents]
+            )
         self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         outputs = [output.name for output in self._session.get_outputs()]
         self.output: str = outputs[0] if first_output else _chosen(outputs, recipe)
-        self._inputs = {
+        self._inputs: dict[str, type[np.generic]] = {
             wanted.name: _INPUT_TYPES.get(wanted.type, np.int64)
             for wanted in self._session.get_inputs()
         }

@@ -2,12 +2,13 @@
 
 import shlex
 from functools import cached_property
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 
 from labelchain._base.errors import InputError
 
 FOLDER_VARIABLE = "LABELCHAIN_EMBEDDING"
-NETWORK, VOCABULARY = "onnx/model.onnx", "tokenizer.json"
+NETWORK_FOLDER = "onnx/"
+NETWORK, VOCABULARY = f"{NETWORK_FOLDER}model.onnx", "tokenizer.json"
 
 
 def is_inside(file: object) -> bool:
@@ -25,7 +26,7 @@ class Folder:
 
     def __init__(self, name: str) -> None:
         self._folder = Path(name)
-        self._is_flat = not (self._folder / "onnx").is_dir()
+        self._is_flat = not (self._folder / NETWORK_FOLDER).is_dir()
 
     def find(self, file: str) -> Path | None:
         path = self._folder / self._own_name(file)
@@ -41,7 +42,7 @@ class Folder:
         )
 
     def _own_name(self, file: str) -> str:
-        return file.removeprefix("onnx/") if self._is_flat else file
+        return file.removeprefix(NETWORK_FOLDER) if self._is_flat else file
 
 
 class Repository:
@@ -51,7 +52,7 @@ class Repository:
         self._name = name
         self.commit: str | None = None
         # The cache keeps a commit's files in a folder that is named after it.
-        self._snapshot = self.require(NETWORK).parents[len(PurePosixPath(NETWORK).parts) - 1]
+        self._snapshot = self.require(NETWORK).parents[NETWORK.count("/")]
         self.commit = self._snapshot.name
 
     def find(self, file: str) -> Path | None:
