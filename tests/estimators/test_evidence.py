@@ -14,6 +14,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 import labelchain as lc
+from labelchain._base.training_data import TrainingData
 from labelchain._decisions.promises import acceptance_threshold
 from labelchain._estimators.fitting import fit_plan
 from labelchain._estimators.predictor import fitted_of, plan_of, settings_of, with_fit
@@ -21,6 +22,7 @@ from labelchain._evaluation.audit import Audit
 from labelchain._features.characters import CharacterGrams
 from labelchain._features.encoders import Tfidf
 from labelchain._features.views import fit_main_view
+from labelchain._scorers.task import FoldTask
 
 Chain = lc.ProbabilisticClassifierChain
 QUICK = lc.AutoLinks(["logistic", "forest"])
@@ -309,3 +311,11 @@ def test_equal_rows_are_accepted_only_if_all_of_them_keep_the_promise():
         model = Chain(lc.LogisticLinks(1.0), random_state=seed)
         taken.append(cross_fitted(model, cases[case], np.c_[y, ~y]).accept(cases, 0.8).tolist())
     assert taken == [[True, False]] * 8
+
+
+def test_a_held_out_row_has_no_more_rows_of_its_rare_label_than_a_new_row():
+    """auto is the mean of models that each lack a fifth of a label's rows."""
+    labels = np.arange(500).repeat(2)
+    data = TrainingData(np.zeros((1000, 1)), np.eye(500, dtype=np.int8)[labels], [])
+    fold = FoldTask.of(data).fold
+    assert (fold[::2] == fold[1::2]).mean() == pytest.approx(1 / 5, abs=0.05)

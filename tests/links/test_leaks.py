@@ -18,7 +18,7 @@ from labelchain._scorers.classifiers import train_classifiers
 from labelchain._scorers.stacking import SCORERS, ScorerKind, StackOptions, fit_stack
 from labelchain._scorers.task import Trained
 
-RATES = np.array([0.5, 0.3, 0.1, 0.03, 0.01, 0.005, 0.002, 0.002])
+RATES = np.array([0.5, 0.5, 0.4, 0.4, 0.3, 0.3, 0.2, 0.1, 0.03, 0.01, 0.005, 0.002, 0.002])
 
 
 def noise(form):
@@ -30,14 +30,14 @@ def noise(form):
     }[form]
     return TrainingData(
         as_raw_table(X),
-        (rng.random((600, 8)) < RATES).astype(np.int8),
-        [f"word {letter}" for letter in "abcdefgh"],
+        (rng.random((600, len(RATES))) < RATES).astype(np.int8),
+        [f"word {letter}" for letter in "abcdefghijklm"],
     )
 
 
 def assert_at_chance(lifts, Y):
-    """The mean over three labels has a standard error of 0.017."""
-    assert abs(roc_auc_score(Y[:, :3], lifts[:, :3]) - 0.5) < 0.05
+    """Out of fold, the mean over eight labels has a standard error of about 0.013."""
+    assert abs(roc_auc_score(Y[:, :8], lifts[:, :8]) - 0.5) < 0.05
 
 
 @pytest.fixture

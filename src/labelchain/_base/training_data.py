@@ -53,14 +53,14 @@ class TrainingData:
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self.Y)) if self.weight is None else self.weight
 
-    def inner_folds(self, *, balanced: bool = False) -> np.ndarray:
+    def inner_folds(self, spread_below: float = 0) -> np.ndarray:
         """Return each row's fold, from 0. The same data always gives the same folds.
 
-        In balanced folds the training rows predict the held-out labels' rates, as they cannot for
-        new rows, which flatters a promise. So by default only the rare labels are spread evenly.
+        Labels with fewer rows than `spread_below` are spread evenly. By default none are, since
+        a held-out row would then have more rows of its label to learn from than a new row has.
         """
         share = 1 if self.groups is None else len(np.unique(self.groups)) / len(self.Y)
-        spread = self.Y * (balanced | ((self.Y == 1).sum(axis=0) * share < 2 * N_FOLDS))
+        spread = self.Y * ((self.Y == 1).sum(axis=0) * share < spread_below)
         fold = balanced_folds(spread, N_FOLDS, np.random.default_rng(self.seed), self.groups)
         return np.unique(fold, return_inverse=True)[1]
 

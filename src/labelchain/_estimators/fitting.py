@@ -44,6 +44,9 @@ from labelchain._links.protocol import HeldOut
 _HELD_OUT_CELLS, _FEWEST_HELD_OUT_ROWS = 1_500_000, 1000
 # Fewer exact copies than this share of the rows hardly move the choice of a penalty or an order.
 _MANY_COPIES = 0.25
+# A cross-fitted model learns from all of a rare label's rows, so each fold should keep most of
+# them. Spreading common labels too would give away their held-out rates, and flatter a promise.
+_RARE_BELOW = 2 * N_FOLDS
 
 
 def fit_plan(
@@ -86,7 +89,7 @@ def fit_plan(
         if held_out and learning is honest:
             parts = [_learners_part(fitted, settings, data, survey, one) for one in held_out]
         else:
-            fold = honest.inner_folds(balanced=not calibrate_now)
+            fold = honest.inner_folds(_RARE_BELOW if calibrate_now else np.inf)
             parts = _cross_fit(plan, fitted, settings, learning, survey, fold)
         rows, may_tie = np.arange(len(data.Y)), has_floors or (calibrate_now and survey.n_ties)
         whole = [_answered(fitted, settings, data, survey, rows, data.Y)] if may_tie else []
