@@ -47,6 +47,8 @@ _MANY_COPIES = 0.25
 # A cross-fitted model learns from all of a rare label's rows, so each fold should keep most of
 # them. Spreading common labels too would give away their held-out rates, and flatter a promise.
 _RARE_BELOW = 2 * N_FOLDS
+# From fewer rows, `confidence` can be 7 points off by chance, and five more fits are cheap.
+_ENOUGH_HELD_OUT = 200
 
 
 def fit_plan(
@@ -86,13 +88,13 @@ def fit_plan(
     if held_out or cross_fit:
         calibrate_now = calibrate or has_floors or bool(held_out)
         has_rule = bool(held_out) and not plan.targets
-        if held_out and learning is honest:
+        if held_out and learning is honest and not _is_scant(plan, held_out, data):
             parts = [_learners_part(fitted, settings, data, survey, one) for one in held_out]
         else:
             fold = honest.inner_folds(_RARE_BELOW if calibrate_now else np.inf)
             parts = _cross_fit(plan, fitted, settings, learning, survey, fold)
         rows, may_tie = np.arange(len(data.Y)), has_floors or (calibrate_now and survey.n_ties)
-        whole = [_answered(fitted, settings, data, survey, rows, data.Y)] if may_tie else []
+        whole = [_answered(fitted, settings, data, survey, rows)] if may_tie else []
         findings = learn_from(parts, findings, whole, choose_rule=has_rule, calibrate=calibrate_now)
     if calibrate and findings.calibration is None:
         raise InputError("Calibration needs rows whose labels are all known, and there are none.")
@@ -157,6 +159,12 @@ def _learns_in_units(plan: Plan, survey: Survey) -> bool:
     return not survey.are_cases and (plan.learner.holds_out or survey.repeated >= _MANY_COPIES)
 
 
+def _is_scant(plan: Plan, held_out: Sequence[HeldOut], data: TrainingData) -> bool:
+    """A transformer that learns from the labels leaves one fold held out, which may be too few."""
+    n_rows = sum(len(one.rows) for one in held_out)
+    return plan.transformer is not None and N_FOLDS <= n_rows < min(len(data.Y), _ENOUGH_HELD_OUT)
+
+
 def _fit_links(
     plan: Plan,
     data: TrainingData,
@@ -182,12 +190,12 @@ def _affordable(rows: np.ndarray, data: TrainingData) -> np.ndarray:
     return np.sort(chosen[: int(share * len(rows)) + 1])
 
 
-def _part(
-    query: Query, rows: np.ndarray, others: np.ndarray, data: TrainingData, survey: Survey
-) -> Part:
-    """`others` are the labels that the model of this fold learned from."""
-    # A tag that only this fold has is like one that new rows have and training lacked.
-    has_new_tag = (data.Y[rows][:, ~(others == 1).any(axis=0)] == 1).any(axis=1)
+def _part(query: Query, rows: np.ndarray, data: TrainingData, survey: Survey) -> Part:
+    # A tag that only this row and its like have is one that a new row has and training lacked.
+    places, labels = np.nonzero(data.Y == 1)
+    pairs = np.unique(labels * survey.n_units + survey.units[places])
+    is_lone = np.bincount(pairs // survey.n_units, minlength=data.Y.shape[1]) == 1
+    has_new_tag = (data.Y[rows][:, is_lone] == 1).any(axis=1)
     # With so few units, the folds had to part some copies, and so are no evidence.
     is_flattered = survey.n_units < N_FOLDS and survey.memory.n_copies > 0
     units = np.where(survey.are_originals[rows] & (not is_flattered), survey.units[rows], -1)
@@ -196,18 +204,13 @@ def _part(
 
 
 def _answered(
-    model: FittedChain,
-    settings: Settings,
-    data: TrainingData,
-    survey: Survey,
-    rows: np.ndarray,
-    others: np.ndarray,
+    model: FittedChain, settings: Settings, data: TrainingData, survey: Survey, rows: np.ndarray
 ) -> Part:
     rows = rows[_affordable(rows, data)]
     X = take_rows(data.X, rows)
     if data.feature_names is not None and isinstance(X, np.ndarray):
         X = pd.DataFrame(X, columns=data.feature_names)
-    return _part(Query.of(model, settings, X), rows, others, data, survey)
+    return _part(Query.of(model, settings, X), rows, data, survey)
 
 
 def _learners_part(
@@ -220,7 +223,7 @@ def _learners_part(
     places = _affordable(held_out.rows, data)
     inputs = Inputs(take_rows(held_out.X, places))
     query = Query(replace(fitted, mixture=mixture), settings, inputs)
-    return _part(query, held_out.rows[places], others.Y, data, survey)
+    return _part(query, held_out.rows[places], data, survey)
 
 
 def _cross_fit(
@@ -234,8 +237,7 @@ def _cross_fit(
     held_out = [np.flatnonzero(fold == number) for number in range(fold.max() + 1)]
     parts: dict[int, Part] = {}
     for number, model in run_jobs(_fit_without, (plan, fitted, data), held_out):
-        others = data.Y[fold != number]
-        parts[number] = _answered(model, settings, data, survey, held_out[number], others)
+        parts[number] = _answered(model, settings, data, survey, held_out[number])
         report_progress("Cross-fitting", len(parts) / len(held_out))
     return [parts[number] for number in range(len(held_out))]
 
