@@ -13,6 +13,7 @@ from labelchain._base.training_data import TrainingData
 from labelchain._estimators.predictor import fitted_of
 from labelchain._features.embedding import Embedding
 from labelchain._features.views import as_raw_table
+from labelchain._links.auto.learner import AutoLearner
 from labelchain._scorers import stacking
 from labelchain._scorers.classifiers import train_classifiers
 from labelchain._scorers.stacking import SCORERS, ScorerKind, StackOptions, fit_stack
@@ -107,3 +108,12 @@ def test_a_scorer_may_read_raw_text_and_hold_out_one_fold(monkeypatch):
     assert len(fitted_of(model).findings.calibration.truth_scores) == 100
     assert (model.predict(texts[500:])[:, 0] == Y[500:, 0]).all()
     assert model.confidence(texts[500:]).mean() < 0.65
+
+
+def test_a_held_out_logit_does_not_count_its_own_row_in_a_rare_labels_rate():
+    """With X of no use, a logit is its base rate: that of the other folds, up to the stretch."""
+    Y = (np.random.default_rng(0).random((200, 40)) < np.linspace(0.01, 0.1, 40)).astype(np.int8)
+    data = TrainingData(np.zeros((200, 1)), Y, list(map(str, range(40))))
+    for part in AutoLearner(lc.AutoLinks(["logistic"])).learn(data, [np.arange(40)], True).held_out:
+        others = np.delete(Y, part.rows, axis=0).sum(axis=0)
+        assert np.corrcoef(part.X[0], np.log((others + 0.5) / (160.5 - others)))[0, 1] > 0.99

@@ -16,10 +16,21 @@ _LEAST_RISE = 2e-4
 
 
 class Blend(NamedTuple):
-    """A label's logit is its `intercept`, plus each scorer's lift times `weights` (scorers, m)."""
+    """A label's logit is its `intercept`, plus each scorer's lift times `weights` (scorers, m).
+
+    The intercept holds the label's base logit `base_weight` times.
+    """
 
     weights: np.ndarray
     intercept: np.ndarray
+    base_weight: np.ndarray
+
+    def fold_shifts(self, task: FoldTask) -> np.ndarray:
+        """Return what takes each fold's own rows out of the base logits, (folds, labels).
+
+        One row is much of a rare label's rate, so with it a held-out answer is right too often.
+        """
+        return (self.base_weight * (task.bases - task.bases.mean(axis=0))).astype(np.float32)
 
     def logits(self, trained: Sequence[Trained]) -> np.ndarray:
         logits = np.tile(self.intercept.astype(np.float32), (len(trained[0].lifts), 1))
@@ -32,7 +43,7 @@ def fit_blend(trained: Sequence[Trained], task: FoldTask) -> Blend:
     """No weight is negative: a scorer that is worse than chance out of fold has only leaked."""
     base, anchors = task.bases.mean(axis=0), _anchors(trained, task)
     n_scorers, n_anchors = len(trained), anchors.shape[1]
-    even = Blend(np.full((n_scorers, task.n_labels), 1 / n_scorers), base)
+    even = Blend(np.full((n_scorers, task.n_labels), 1 / n_scorers), base, np.ones_like(base))
     cells = Cells.sample(task, even.logits(trained))
     # The last two terms shift and stretch the base logits.
     terms = [
@@ -56,7 +67,8 @@ def fit_blend(trained: Sequence[Trained], task: FoldTask) -> Blend:
     if closed.any():
         fit = fit_pooled(features, base[cells.labels], cells, penalty, lowest, closed)
     by_label = fit.weights.reshape(len(terms), n_anchors) @ anchors.T
-    return Blend(np.maximum(by_label[:-2], 0), base + by_label[-2] + by_label[-1] * base)
+    intercept = base + by_label[-2] + by_label[-1] * base
+    return Blend(np.maximum(by_label[:-2], 0), intercept, 1 + by_label[-1])
 
 
 def _anchors(trained: Sequence[Trained], task: FoldTask) -> np.ndarray:

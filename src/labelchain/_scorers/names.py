@@ -75,7 +75,7 @@ def with_unseen_labels(
     for label in unseen:
         known = task.Y[:, label] != UNKNOWN
         intercept[label] = _unseen_intercept(weight * names.lifts[known | ~known.any(), label])
-    return Blend(weights, intercept), unseen
+    return blend._replace(weights=weights, intercept=intercept), unseen
 
 
 def _unseen_intercept(lifts: np.ndarray) -> float:

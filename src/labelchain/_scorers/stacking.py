@@ -107,6 +107,8 @@ class Stacked(NamedTuple):
     rows: np.ndarray
     task: FoldTask
     logits: np.ndarray
+    # What to add to each fold's logits, so that its answers owe nothing to its own labels.
+    fold_shifts: np.ndarray | None = None
     # The labels that no row has, and that their names can still predict.
     unseen: Sequence[int] = ()
 
@@ -162,7 +164,8 @@ def fit_stack(data: TrainingData, options: StackOptions) -> Stacked:
     stack = Stack([views[name] for name in used], scored, reads, kept, blend.intercept)
     pulls = {at: float(own @ trained[at].lifts.std(axis=0)) for at, own in weights.items()}
     note = _note([name for name, _ in chosen], pulls)
-    return Stacked(stack, note, rows, task, bounded(blend.logits(list(trained.values()))), unseen)
+    logits = bounded(blend.logits(list(trained.values())))
+    return Stacked(stack, note, rows, task, logits, blend.fold_shifts(task), unseen)
 
 
 def _meanings(view: View, texts: list[str]) -> np.ndarray:

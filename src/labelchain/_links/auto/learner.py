@@ -110,12 +110,13 @@ class HeadLearner:
         chained: bool,
         topic: str,
     ) -> Learned:
-        stack, note, rows, task, logits, unseen = stacked
+        stack, note, rows, task, logits, shifts, unseen = stacked
         report_progress("Training the chain", 0.9)
         shared = self, replace(data, X=logits, Y=data.Y[rows]), task, chained
         *folds, final = zip(*map_jobs(_fit_order, shared, orders), strict=True)
+        shifts = np.zeros(task.n_folds, np.float32) if shifts is None else shifts
         held_out = [
-            HeldOut(rows[task.within(number)], links, logits[task.within(number)])
+            HeldOut(rows[task.within(number)], links, logits[task.within(number)] + shifts[number])
             for number, links in enumerate(folds)
         ]
         chains = [self.reading(links, stack) for links in final]
