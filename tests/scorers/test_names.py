@@ -142,9 +142,9 @@ def test_a_described_tag_takes_its_place_in_a_hierarchy(run):
 
 def test_a_class_is_described_by_its_own_name(run):
     write_rows()
-    Path("meanings.csv").write_text("label,description\nSport,games\n")
-    run(*TRAIN.replace("--tags", "--targets").split())
-    assert lc.load("m.lc").estimator.descriptions == {"tags=sport": "games"}
+    Path("meanings.csv").write_text("label,description\nSport,Bälle\n", "cp1252")
+    run(*TRAIN.replace("--tags", "--targets").split(), "--encoding", "cp1252")
+    assert lc.load("m.lc").estimator.descriptions == {"tags=sport": "Bälle"}
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,8 @@ def evaluate(
     for name, note in dataset.notes.items():
         if note.startswith("ignored:"):
             remark(printable(f"Column {name} is {note}"))
-    chosen, dataset = Recipe(**recipe).for_reading(roles | dialect).for_data(dataset)
+    chosen = Recipe(**recipe).for_reading(roles | dialect)
+    chosen, dataset = chosen.for_data(dataset, dialect["encoding"])
     with connected(scheduler), progress_bar("Evaluating") as progress:
         result = evaluation.evaluate(
             dataset,

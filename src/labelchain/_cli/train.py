@@ -50,7 +50,8 @@ def train(
     else:
         how = "standardised" if recipe["scale"] else "used as stored"
         print(f"{len(dataset.feature_names):,} numeric features, {how}.")
-    chosen, dataset = Recipe(**recipe).for_reading(reading).for_data(dataset)
+    chosen = Recipe(**recipe).for_reading(reading)
+    chosen, dataset = chosen.for_data(dataset, reading["encoding"])
     with progress_bar("Training"):
         model = training.train(dataset, chosen, Decision(**decision), output, scheduler)
     n_targets = len(dataset.targets)

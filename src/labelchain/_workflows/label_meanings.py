@@ -16,7 +16,7 @@ from labelchain._io.options import Dialect
 _LABEL_HEADINGS = ("label", "tag", "name", "class")
 
 
-def described(data: Dataset, path: Path) -> tuple[Dataset, dict[str, str]]:
+def described(data: Dataset, path: Path, encoding: str | None) -> tuple[Dataset, dict[str, str]]:
     """Return the data with a column for each described tag that it lacks, and the descriptions."""
     names = _column_names(data)
     spellings: dict[str, set[str]] = {}
@@ -24,7 +24,7 @@ def described(data: Dataset, path: Path) -> tuple[Dataset, dict[str, str]]:
         for spelling in own:
             spellings.setdefault(spelling.casefold(), set()).add(name)
     descriptions: dict[str, str] = {}
-    for label, text in _read(path):
+    for label, text in _read(path, encoding):
         meant = {label} if label in names else spellings.get(label.casefold(), {label})
         if len(meant) > 1:
             raise InputError(f"{path}: {shown(label)} could be {listed(sorted(meant))}.")
@@ -34,8 +34,8 @@ def described(data: Dataset, path: Path) -> tuple[Dataset, dict[str, str]]:
     return (_with_tags(data, new, path) if new else data), descriptions
 
 
-def _read(path: Path) -> list[tuple[str, str]]:
-    rows = labels_table(path, Dialect())
+def _read(path: Path, encoding: str | None) -> list[tuple[str, str]]:
+    rows = labels_table(path, Dialect(encoding=encoding))
     headings = {name.strip().casefold().removesuffix("s"): name for name in rows.names}
     texts = headings.pop("description", None)
     labels = [headings[one] for one in _LABEL_HEADINGS if one in headings] or [*headings.values()]

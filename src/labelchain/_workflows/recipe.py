@@ -124,13 +124,13 @@ class Recipe:
         is_growing = options.get("unknown_if_absent") and self.order is None
         return replace(self, order="least-known") if is_growing else self
 
-    def for_data(self, data: Dataset) -> tuple["Recipe", Dataset]:
+    def for_data(self, data: Dataset, encoding: str | None) -> tuple["Recipe", Dataset]:
         """Read the descriptions, which may add labels to the data."""
         if self.describe is None:
             return self, data
         if self.embed is None:
             raise InputError("--describe needs --learner auto and --embed.")
-        data, descriptions = described(data, self.describe)
+        data, descriptions = described(data, self.describe, encoding)
         return replace(self, descriptions=descriptions), data
 
     def build(self, data: Dataset, decision: Decision, *, impute: bool = True) -> Predictor:
