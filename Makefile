@@ -2,16 +2,24 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# PyTorch gets an environment of its own, so that `make test` shows that nothing else needs it.
+TUNE_VENV ?= build/tune-venv
+TORCH ?= torch
+
 # Versions 1.0 and 1.1. The benchmarks compare with the first.
 RELEASES := 1785195 83358c8
 
-.PHONY: demo test test-bounds promises lint wheel-check bench accuracy
+.PHONY: demo test test-tune test-bounds promises lint wheel-check bench accuracy
 
 demo: $(VENV)/.package
 	$(BIN)/labelchain demo
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-tune: $(TUNE_VENV)/.tune
+	$(TUNE_VENV)/bin/python -c 'import sentence_transformers'
+	$(TUNE_VENV)/bin/pytest -q tests/tune tests/features/test_embedding*.py $(ARGS)
 
 test-bounds: $(VENV)/.test
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -k 'not real_data' tests/search tests/inference \
@@ -40,6 +48,12 @@ bench: $(VENV)/.serve build/releases/$(firstword $(RELEASES))/src
 
 accuracy: $(VENV)/.package
 	$(BIN)/python -m benchmarks $(or $(ARGS),auto paper texts large intents diagnoses hierarchies)
+
+$(TUNE_VENV)/.tune: pyproject.toml
+	$(PYTHON) -m venv $(TUNE_VENV)
+	$(TUNE_VENV)/bin/python -m pip install --quiet '$(TORCH)'
+	$(TUNE_VENV)/bin/python -m pip install --quiet --editable '.[tune]' onnx pytest
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -18,6 +18,7 @@ from benchmarks import (
     solvers,
     targets,
     training,
+    tuning,
     validity,
 )
 from benchmarks.harness import OUT, Table
@@ -52,6 +53,9 @@ ALL = SPEED | {
     "paper": auto.against_the_paper,
     "texts": auto.texts,
     "few-rows": auto.few_rows,
+    "tuned": tuning.tuned,
+    "tuned-all": tuning.tuned_on_all,
+    "epoch": tuning.epoch,
     "large": auto.large,
     "intents": targets.intents,
     "diagnoses": targets.diagnoses,

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import labelchain as lc
 from labelchain._features.embedding import Embedding
-from labelchain._features.embedding.encoder import Encoder
+from labelchain._features.embedding.onnx_encoder import OnnxEncoder
 from labelchain._features.embedding.sources import local_paths
 
 ANIMALS = "dog cat horse cow sheep goat pig rabbit tiger lion wolf bear zebra otter camel mouse"
@@ -38,7 +38,8 @@ def test_vectors_are_the_mean_of_the_tokens_of_a_padded_batch(name):
     texts = ["", "A short one.", "Another text, which is somewhat longer than that: ważne 日本"]
     ours = Embedding.fetch(name).transform(texts)
     network, vocabulary = paths(name)
-    encodings = Tokenizer.from_file(vocabulary).compile().encode_batch(texts)
+    tokenizer = Tokenizer.from_file(str(vocabulary))
+    encodings = getattr(tokenizer, "compile", lambda: tokenizer)().encode_batch(texts)
     ids, mask = (
         np.array([e.ids for e in encodings]),
         np.array([e.attention_mask for e in encodings]),
@@ -60,9 +61,9 @@ def test_the_end_of_a_long_text_counts(name):
 def test_it_knows_new_words_and_embeds_each_text_once(name, monkeypatch):
     words = np.array([*ANIMALS.split(), *TOOLS.split()])
     texts, y = [f"I saw a {word}" for word in words], np.isin(words, ANIMALS.split())
-    embedded, embed = [], Encoder._embed
+    embedded, embed = [], OnnxEncoder._embed
     monkeypatch.setattr(
-        Encoder,
+        OnnxEncoder,
         "_embed",
         lambda self, texts, n: embedded.extend(texts) or embed(self, texts, n),
     )
@@ -113,3 +114,38 @@ def test_a_folder_without_a_model_and_a_missing_extra_are_named(tmp_path, monkey
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(ValueError, match=r"labelchain\[embed\]"):
         Embedding.fetch(tmp_path)
+
+
+def test_the_tune_extra_is_named_wherever_it_is_needed(tmp_path, monkeypatch, run):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    (tmp_path / "model.safetensors").touch()
+    stored = Embedding(str(tmp_path), "0", ("model.safetensors",))
+    for use in (lambda: Embedding.fetch(tmp_path), lambda: stored.transform(["a"])):
+        with pytest.raises(ValueError, match=r"labelchain\[tune\]"):
+            use()
+    train = (
+        "train",
+        "tickets.csv",
+        "--tags",
+        "tags",
+        "--learner",
+        "auto",
+        "-o",
+        "m.lc",
+        "--fine-tune",
+    )
+    assert "labelchain[tune]" in run(*train, "--embed", tmp_path, fails=True).err
+    assert "--fine-tune needs" in run(*train, fails=True).err
+
+
+@pytest.mark.parametrize(
+    ("params", "cause"),
+    [
+        ({"fine_tune": True}, "needs an embedding model"),
+        ({"scorers": ["tuned"]}, "needs an embedding model"),
+        ({"fine_tune": "no"}, "True or False"),
+    ],
+)
+def test_tuning_needs_a_model(params, cause):
+    with pytest.raises(ValueError, match=cause):
+        lc.ProbabilisticClassifierChain(lc.AutoLinks(**params)).fit(TOOLS.split(), [0, 1] * 7)

@@ -37,6 +37,7 @@ RECIPE: Group = {
     "embed": text_option(
         "MODEL", "With auto, also read text by this pretrained model: a hub name or a folder."
     ),
+    "fine_tune": switch("--fine-tune", "Also tune the --embed model on the labels. Takes minutes."),
     "describe": option(
         Path | None, "With --embed, a table of each label and its description.", metavar="FILE"
     ),

@@ -39,6 +39,7 @@ from labelchain._features.encoders import SHARE_OF_ROWS
 from labelchain._inference.mixture import Mixture, pack_seen, resolve
 from labelchain._likeness.memory import Survey
 from labelchain._links.protocol import HeldOut
+from labelchain._scorers.task import ENOUGH_HELD_OUT
 
 # Past this many rows times labels, more out-of-fold answers cost more than they teach.
 _HELD_OUT_CELLS, _FEWEST_HELD_OUT_ROWS = 1_500_000, 1000
@@ -47,8 +48,6 @@ _MANY_COPIES = 0.25
 # A cross-fitted model learns from all of a rare label's rows, so each fold should keep most of
 # them. Spreading common labels too would give away their held-out rates, and flatter a promise.
 _RARE_BELOW = 2 * N_FOLDS
-# From fewer rows, `confidence` can be 7 points off by chance, and five more fits are cheap.
-_ENOUGH_HELD_OUT = 200
 
 
 def fit_plan(
@@ -162,7 +161,7 @@ def _learns_in_units(plan: Plan, survey: Survey) -> bool:
 def _is_scant(plan: Plan, held_out: Sequence[HeldOut], data: TrainingData) -> bool:
     """A transformer that learns from the labels leaves one fold held out, which may be too few."""
     n_rows = sum(len(one.rows) for one in held_out)
-    return plan.transformer is not None and N_FOLDS <= n_rows < min(len(data.Y), _ENOUGH_HELD_OUT)
+    return plan.transformer is not None and N_FOLDS <= n_rows < min(len(data.Y), ENOUGH_HELD_OUT)
 
 
 def _fit_links(

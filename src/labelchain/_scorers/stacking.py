@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -29,6 +29,9 @@ from labelchain._scorers.stack import Stack, bounded
 from labelchain._scorers.task import FoldTask, Trained, first_fold
 from labelchain._scorers.trees.boosting import train_boosting
 from labelchain._scorers.trees.forest import train_forest
+from labelchain._scorers.tuned import train_tuned
+
+TUNED = "tuned"
 
 
 class StackOptions(NamedTuple):
@@ -36,7 +39,12 @@ class StackOptions(NamedTuple):
 
     scorers: Sequence[str | BaseEstimator] | None = None
     embedding: str | PathLike[str] | None = None
+    fine_tune: bool = False
     descriptions: Descriptions | None = None
+
+    @property
+    def tunes(self) -> bool:
+        return self.fine_tune or TUNED in (self.scorers or ())
 
 
 class ViewKind(NamedTuple):
@@ -72,7 +80,7 @@ def _embedded(X: Table, texts: list[str], options: StackOptions) -> View | None:
         return None
     if not texts:
         raise InputError("An embedding model needs a column of text, and there is none.")
-    return TextView(texts, Embedding.fetch(options.embedding))
+    return TextView(texts, Embedding.fetch(options.embedding, tunable=options.tunes))
 
 
 # Beside these there is always "columns". A view is fitted only if some scorer reads it.
@@ -92,6 +100,7 @@ SCORERS = {
     "embedding": ScorerKind(train_logistic, "embedding"),
     "embedding-rbf": ScorerKind(train_kernel, "embedding"),
     "names": ScorerKind(train_names, "embedding", reads_names=True),
+    TUNED: ScorerKind(train_tuned, "text"),
 }
 
 
@@ -131,12 +140,16 @@ def check_scorers(scorers: object) -> None:
 
 def fit_stack(data: TrainingData, options: StackOptions) -> Stacked:
     """Train each scorer on inner folds, and blend them on their out-of-fold lifts."""
-    task, chosen = FoldTask.of(data), list(map(_named_kind, options.scorers or SCORERS))
+    task, chosen = FoldTask.of(data), _chosen(options)
     reads_names = options.embedding is not None and any(kind.reads_names for _, kind in chosen)
     if options.descriptions is not None and not reads_names:
         raise InputError("Descriptions need an embedding model, and 'names' among the scorers.")
     texts = label_texts(data.label_names, options.descriptions)
-    views = _fit_views(data.X, {kind.view for _, kind in chosen}, options)
+    wanted = {kind.view for _, kind in chosen}
+    views = _fit_views(data.X, wanted | ({"embedding"} if options.tunes else set()), options)
+    if options.tunes:
+        task = replace(task, embedding=cast(Embedding, cast(TextView, views["embedding"]).encoder))
+        views = {name: view for name, view in views.items() if name in {"columns", *wanted}}
     for name, kind in chosen:
         if options.scorers and kind.view not in views:
             raise InputError(f"The scorer {name!r} needs {VIEWS[kind.view].needs}.")
@@ -148,7 +161,8 @@ def fit_stack(data: TrainingData, options: StackOptions) -> Stacked:
     trained, rows = _train_all(chosen, matrices, task), np.arange(len(data.Y))
     del matrices
     if data.first_fold_only or any(one.one_fold for one in trained.values()):
-        rows, task = first_fold(data)
+        rows, own = first_fold(data)
+        task = replace(own, whole=task)
         trained = {at: one._replace(lifts=one.lifts[rows]) for at, one in trained.items()}
     with single_threaded_blas():
         blend, unseen = fit_blend(list(trained.values()), task), list[int]()
@@ -165,7 +179,15 @@ def fit_stack(data: TrainingData, options: StackOptions) -> Stacked:
     pulls = {at: float(own @ trained[at].lifts.std(axis=0)) for at, own in weights.items()}
     note = _note([name for name, _ in chosen], pulls)
     logits = bounded(blend.logits(list(trained.values())))
-    return Stacked(stack, note, rows, task, logits, blend.fold_shifts(task), unseen)
+    shifts = blend.fold_shifts(task)
+    return Stacked(stack, note, rows, replace(task, whole=None), logits, shifts, unseen)
+
+
+def _chosen(options: StackOptions) -> list[tuple[str, ScorerKind]]:
+    if options.tunes and options.embedding is None:
+        raise InputError("Fine-tuning needs an embedding model to tune.")
+    listed = [one for one in options.scorers or SCORERS if one != TUNED]
+    return list(map(_named_kind, listed + [TUNED] * options.tunes))
 
 
 def _meanings(view: View, texts: list[str]) -> np.ndarray:

@@ -11,6 +11,10 @@ from labelchain._base.label_values import class_weights, constant_logit
 from labelchain._base.threads import count_threads
 from labelchain._base.training_data import TrainingData
 from labelchain._base.types import Matrix
+from labelchain._features.embedding import Embedding
+
+# From fewer rows, `confidence` can be 7 points off by chance, and five more fits are cheap.
+ENOUGH_HELD_OUT = 200
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,9 @@ class FoldTask:
     n_jobs: int | None
     # With an embedding, the vector of each label's name or description: 0 where it has no words.
     meanings: np.ndarray | None = None
+    embedding: Embedding | None = None
+    # If set, these rows are its first fold, and its other folds tell how common the labels are.
+    whole: "FoldTask | None" = None
 
     @classmethod
     def of(cls, data: TrainingData) -> "FoldTask":
@@ -45,7 +52,8 @@ class FoldTask:
     @cached_property
     def positives(self) -> np.ndarray:
         """Each label's number of rows in its rarer class."""
-        return np.minimum((self.Y == 1).sum(axis=0), (self.Y == 0).sum(axis=0))
+        Y = (self.whole or self).Y
+        return np.minimum((Y == 1).sum(axis=0), (Y == 0).sum(axis=0))
 
     @cached_property
     def bases(self) -> np.ndarray:
@@ -54,6 +62,8 @@ class FoldTask:
         A lift is measured from these. If a fold happens to hold many of a label's rows, the other
         folds hold few, so a logit that included their rate would hint at the held-out labels.
         """
+        if self.whole is not None:
+            return np.tile(self.whole.bases[0], (self.n_folds, 1))
         parts = (self.fold != number for number in range(self.n_folds))
         return np.array([constant_logit(*class_weights(self.Y[p], self.weight[p])) for p in parts])
 
@@ -64,6 +74,8 @@ class FoldTask:
         The model without that fold cannot learn the label, and the others are never tested on it.
         So its out-of-fold lifts only show which fold has it, and must not weigh the scorers.
         """
+        if self.whole is not None:
+            return self.whole.is_testable
         rarer = (self.Y == 1).sum(axis=0) <= (self.Y == 0).sum(axis=0)
         folds = [
             (self.Y[self.fold == number] == rarer).any(axis=0) for number in range(self.n_folds)
@@ -83,7 +95,7 @@ def first_fold(data: TrainingData) -> tuple[np.ndarray, FoldTask]:
     if (task := FoldTask.of(data.take(rows))).n_folds < 2:
         raise InputError(
             "There are too few rows, or groups, to hold out a fifth of them and learn from it. "
-            "That is needed with a transformer that learns from the labels."
+            "That is needed for fine-tuning, and for a transformer that learns from the labels."
         )
     return rows, task
 

@@ -30,7 +30,7 @@ from labelchain._workflows.saved_model import SavedModel
 from labelchain._workflows.sources import rows_with_new_tags
 
 # The options that only some learners take.
-_TAKEN_BY = {"C": ("logistic", "rbf"), "embed": ("auto",)}
+_TAKEN_BY = {"C": ("logistic", "rbf"), "embed": ("auto",), "fine_tune": ("auto",)}
 
 
 def evaluate(
@@ -179,7 +179,7 @@ def _recipes(recipe: Recipe, learners: list[str]) -> list[Recipe]:
     recipes = []
     for learner in learners:
         dropped: dict[str, Any] = {
-            option: None
+            option: getattr(Recipe, option)
             for option, takers in _TAKEN_BY.items()
             if learner not in takers and set(takers) & set(learners)
         }

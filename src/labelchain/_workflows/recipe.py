@@ -114,6 +114,7 @@ class Recipe:
     C: str | None = None
     seed: int = 0
     embed: str | None = None
+    fine_tune: bool = False
     # The file of descriptions and, once it is read, its content.
     describe: Path | None = None
     descriptions: dict[str, str] | None = None
@@ -171,10 +172,14 @@ class Recipe:
     def _estimator(self) -> BaseEstimator | None:
         if self.embed is not None and self.learner != "auto":
             raise InputError("--embed needs --learner auto.")
+        if self.fine_tune and self.embed is None:
+            raise InputError("--fine-tune needs --learner auto and --embed.")
         if self.C is not None and self.learner not in ("logistic", "rbf"):
             raise InputError(f"--C does not apply to --learner {self.learner}.")
         if self.learner == "auto":
-            return AutoLinks(embedding=self.embed, descriptions=self.descriptions)
+            return AutoLinks(
+                None, self.embed, fine_tune=self.fine_tune, descriptions=self.descriptions
+            )
         if self.learner == "scores":
             return ScoreLinks()
         if self.learner in ("forest", "boosting"):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -17,16 +18,26 @@ from labelchain._base.state import damaged, stored_as
 from labelchain._features.embedding.encoder import Encoder
 from labelchain._features.embedding.external_weights import external_weights
 from labelchain._features.embedding.network import Network
+from labelchain._features.embedding.onnx_encoder import OnnxEncoder
 from labelchain._features.embedding.recipe import Recipe, check_is_encoder
 from labelchain._features.embedding.sources import (
     FOLDER_VARIABLE,
     NETWORK,
     NETWORK_FOLDER,
     VOCABULARY,
+    Folder,
+    NeedsTorch,
+    Repository,
+    check_extra,
+    has_extra,
     is_inside,
     local_paths,
     open_source,
 )
+from labelchain._features.embedding.torch_files import is_weights, torch_paths
+
+if TYPE_CHECKING:
+    from labelchain._features.embedding.torch_encoder import TorchEncoder
 
 _loading = threading.Lock()
 
@@ -45,52 +56,85 @@ class Embedding:
 
     def __post_init__(self) -> None:
         are_files = isinstance(self.files, tuple) and all(map(is_inside, self.files))
-        if not are_files or self.files[:2] not in ((), (NETWORK, VOCABULARY)):
+        if not are_files or not (self.is_onnx or any(map(is_weights, self.files))):
             raise damaged("files")
         if self.commit is not None and not re.fullmatch(r"\w+", self.commit):
             raise damaged("commit")
 
+    @property
+    def is_onnx(self) -> bool:
+        return self.files[:2] in ((), (NETWORK, VOCABULARY))
+
     @classmethod
-    def fetch(cls, model: object) -> "Embedding":
-        """Find the model, downloading it if it is a hub name."""
+    def fetch(cls, model: object, *, tunable: bool = False) -> "Embedding":
+        """Find the model, downloading it if it is a hub name. ONNX is lighter, so it goes first."""
         if not isinstance(model, str | os.PathLike):
             raise InputError(f"embedding must be a hub name or a folder, not {model!r}.")
+        if tunable:
+            check_extra("tune", "Fine-tuning")
+        check_extra("embed", "An embedding model")
         folder = Path(model).expanduser()
         name = str(folder.resolve()) if folder.is_dir() else os.fspath(model)
-        with _loading:
+        with _loading, _reading(name):
             source = open_source(name)
-            paths = {file: source.require(file) for file in (NETWORK, VOCABULARY)}
-
-            def find(file: str) -> Path | None:
-                if path := source.find(file):
-                    paths[file] = path
-                return path
-
-            with _reading(name):
-                Recipe.read(find)
-                for weights in external_weights(paths[NETWORK]):
-                    file = NETWORK_FOLDER + weights
-                    paths[file] = source.require(file)
-                digest, encoder = _loaded(_stamped(paths), False)
-                # This file can refuse a model but changes no vector, so it is not hashed.
-                check_is_encoder(source.find("config.json"), encoder.network.output)
+            try:
+                paths = torch_paths(source, name) if tunable else _onnx_paths(source)
+            except NeedsTorch as obstacle:
+                if not has_extra("tune"):
+                    raise InputError(
+                        f"{obstacle}\nUse an ONNX export, such as Xenova/all-MiniLM-L6-v2, or read "
+                        "any sentence-transformers model: pip install 'labelchain[tune]'."
+                    ) from None
+                paths = torch_paths(source, name, f"{obstacle}\n")
+            digest, _ = _loaded(_stamped(paths), False)
         return cls(name, digest, tuple(paths), source.commit)
 
     def transform(self, texts: list[str], n_threads: int = 1) -> np.ndarray:
         """Return vectors of length 1. A text that was seen lately is not embedded again."""
+        return self._encoder().vectors(texts, n_threads)
+
+    def torch_encoder(self) -> "TorchEncoder":
+        return cast("TorchEncoder", self._encoder())
+
+    def _encoder(self) -> Encoder:
+        check_extra("embed" if self.is_onnx else "tune", f"The embedding model {self.name}")
         source = os.environ.get(FOLDER_VARIABLE) or self.name
         commit = self.commit if source == self.name else None
-        with _loading:
+        with _loading, _reading(source):
             paths = local_paths(source, self.files or (NETWORK, VOCABULARY), commit)
-            with _reading(source):
-                digest, encoder = _loaded(_stamped(paths), not self.files)
+            if not self.is_onnx:
+                # sentence-transformers is given the folder, and would read a file that came later.
+                paths = torch_paths(Folder(str(_folder_of(paths))), source)
+            digest, encoder = _loaded(_stamped(paths), not self.files)
         if digest != self.digest:
             raise InputError(
                 f"The embedding model at {source} is not the one that this model was trained "
                 f"with: its SHA-256 starts {digest[:12]}, not {self.digest[:12]}. Set "
                 f"{FOLDER_VARIABLE} to a folder with the original, or train again."
             )
-        return encoder.vectors(texts, n_threads)
+        return encoder
+
+
+def _onnx_paths(source: Folder | Repository) -> dict[str, Path]:
+    paths = {file: source.require(file) for file in (NETWORK, VOCABULARY)}
+
+    def find(file: str) -> Path | None:
+        if path := source.find(file):
+            paths[file] = path
+        return path
+
+    Recipe.read(find)
+    for weights in external_weights(paths[NETWORK]):
+        paths[NETWORK_FOLDER + weights] = source.require(NETWORK_FOLDER + weights)
+    encoder = cast(OnnxEncoder, _loaded(_stamped(paths), False)[1])
+    # This file can refuse a model but changes no vector, so it is not hashed.
+    check_is_encoder(source.find("config.json"), encoder.network.output)
+    return paths
+
+
+def _folder_of(paths: dict[str, Path]) -> Path:
+    file, path = next(iter(paths.items()))
+    return path.parents[file.count("/")]
 
 
 _Stamped = tuple[tuple[str, Path, tuple[int, ...]], ...]
@@ -108,6 +152,10 @@ def _stamped(paths: dict[str, Path]) -> _Stamped:
 @lru_cache(2)
 def _loaded(files: _Stamped, is_format_2: bool) -> tuple[str, Encoder]:
     paths = {file: path for file, path, _ in files}
+    if NETWORK not in paths:
+        from labelchain._features.embedding.torch_encoder import TorchEncoder
+
+        return _digest(paths.values()), TorchEncoder(_folder_of(paths))
     recipe = Recipe.read(paths.get)
     weights = {
         file.removeprefix(NETWORK_FOLDER): path
@@ -115,7 +163,7 @@ def _loaded(files: _Stamped, is_format_2: bool) -> tuple[str, Encoder]:
         if file.startswith(NETWORK_FOLDER) and file != NETWORK
     }
     network = Network(paths[NETWORK], weights, recipe, first_output=is_format_2)
-    return _digest(paths.values()), Encoder(network, paths[VOCABULARY], recipe)
+    return _digest(paths.values()), OnnxEncoder(network, paths[VOCABULARY], recipe)
 
 
 def _digest(paths: Iterable[Path]) -> str:
@@ -133,5 +181,5 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except (MemoryError, InputError):
         raise
-    except Exception as error:  # ONNX Runtime's errors share no other base.
+    except Exception as error:  # The runtimes' errors share no other base.
         raise InputError(f"The embedding model {name} cannot be read: {error}") from None

@@ -6,6 +6,7 @@ import numpy as np
 
 from labelchain._base.errors import InputError
 from labelchain._features.embedding.recipe import SENTENCE_OUTPUT, TOKEN_OUTPUTS, Recipe, refuse
+from labelchain._features.embedding.sources import NeedsTorch
 
 _INPUT_TYPES: dict[str, type[np.generic]] = {
     "tensor(int64)": np.int64,
@@ -72,9 +73,8 @@ def _chosen(outputs: list[str], recipe: Recipe) -> str:
     if logits := [name for name in outputs if "logits" in name.lower()]:
         refuse(f"it gives {logits[0]}, as a classifier, cross-encoder or language model does")
     if recipe.obstacle:
-        raise InputError(
-            f"The embedding model has no {SENTENCE_OUTPUT} output, and {recipe.obstacle}. "
-            "Export the whole model with that output, or use another model."
+        raise NeedsTorch(
+            f"The embedding model has no {SENTENCE_OUTPUT} output, and {recipe.obstacle}."
         )
     return (states or outputs)[0]
 
@@ -86,7 +86,7 @@ def _check_output(name: str, values: np.ndarray, shape: tuple[int, ...], recipe:
     if values.dtype.kind != "f" or not (is_tokens or is_text):
         refuse(f"its output {name} is neither the states of tokens nor a {SENTENCE_OUTPUT}")
     if is_text and not recipe.pools_prompt:
-        raise InputError(
+        raise NeedsTorch(
             f"The embedding model must be pooled without its prompt, but its output {name} is "
-            "pooled already. Use another model."
+            "pooled already."
         )

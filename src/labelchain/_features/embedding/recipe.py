@@ -9,7 +9,7 @@ from typing import NoReturn, TypeVar
 
 from labelchain._base.errors import InputError
 from labelchain._features.embedding.pooling import MODES
-from labelchain._features.embedding.sources import is_inside
+from labelchain._features.embedding.sources import NeedsTorch, is_inside
 
 Find = Callable[[str], Path | None]
 Value = TypeVar("Value")
@@ -36,10 +36,7 @@ class Recipe:
     @classmethod
     def read(cls, find: Find) -> "Recipe":
         """Ask `find` for just the files that decide the vectors."""
-        model = _Settings.find(find, "config_sentence_transformers.json")
-        if (kind := model.get("model_type", str)) not in (None, "SentenceTransformer"):
-            refuse(f"it is a {kind}")
-        listed = _modules(find)
+        model, listed = _model_settings(find), _modules(find)
         modules = _USUAL_MODULES if listed is None else listed
         folders = dict(modules)
         text = _Settings.find(find, folders.get("Transformer", ""), "sentence_bert_config.json")
@@ -66,6 +63,21 @@ def refuse(reason: str) -> NoReturn:
         f"This is no embedding model: {reason}. Use one that gives a text a vector, such as "
         "Xenova/all-MiniLM-L6-v2."
     )
+
+
+def module_folders(find: Find) -> list[str]:
+    """Return the folders that sentence-transformers would read, unless the model is refused."""
+    _model_settings(find)
+    check_is_encoder(find("config.json"), TOKEN_OUTPUTS[0])
+    modules = _modules(find) or []
+    for kind, folder in modules:
+        if "." in kind:
+            raise InputError(
+                f"The embedding model's module {kind} is code of its own, which labelchain never runs."
+            )
+        if folder and not is_inside(folder):
+            raise InputError(f"The embedding model names a file outside its folder: {folder}.")
+    return [folder for _, folder in modules if folder]
 
 
 def check_is_encoder(config: Path | None, output: str) -> None:
@@ -114,7 +126,7 @@ class _Settings:
         return int(min(value, 2**31))
 
     def reject(self, key: str) -> NoReturn:
-        raise InputError(
+        raise NeedsTorch(
             f"The embedding model's {self.file} has a {key} that labelchain cannot apply: "
             f"{self.values.get(key)!r}."
         )
@@ -125,6 +137,13 @@ def _parsed(path: Path) -> object:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"The embedding model's {path} is no JSON: {error}") from None
+
+
+def _model_settings(find: Find) -> _Settings:
+    model = _Settings.find(find, "config_sentence_transformers.json")
+    if (kind := model.get("model_type", str)) not in (None, "SentenceTransformer"):
+        refuse(f"it is a {kind}")
+    return model
 
 
 def _modules(find: Find) -> list[tuple[str, str]] | None:

@@ -2,14 +2,24 @@
 
 import shlex
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path, PureWindowsPath
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import warn
+from labelchain._base.progress import report_progress
 
 FOLDER_VARIABLE = "LABELCHAIN_EMBEDDING"
 NETWORK_FOLDER = "onnx/"
 NETWORK, VOCABULARY = f"{NETWORK_FOLDER}model.onnx", "tokenizer.json"
+_MODULES_OF_EXTRA = {
+    "embed": ("huggingface_hub", "onnxruntime", "tokenizers"),
+    "tune": ("sentence_transformers", "torch"),
+}
+
+
+class NeedsTorch(InputError):
+    """The model cannot be read as ONNX, though sentence-transformers may read it."""
 
 
 def is_inside(file: object) -> bool:
@@ -29,6 +39,9 @@ class Folder:
         self._folder = Path(name)
         self._is_flat = not (self._folder / NETWORK_FOLDER).is_dir()
 
+    def with_files(self, *patterns: str) -> Path:
+        return self._folder
+
     def find(self, file: str) -> Path | None:
         path = self._folder / self._own_name(file)
         return path if path.is_file() else None
@@ -36,11 +49,7 @@ class Folder:
     def require(self, file: str) -> Path:
         if path := self.find(file):
             return path
-        advice = " It must be an ONNX export, such as Xenova/all-MiniLM-L6-v2."
-        raise InputError(
-            f"The embedding model {self._folder} lacks {self._own_name(file)}."
-            + advice * (file in (NETWORK, VOCABULARY))
-        )
+        raise _lacking(file, f"The embedding model {self._folder} lacks {self._own_name(file)}.")
 
     def _own_name(self, file: str) -> str:
         return file.removeprefix(NETWORK_FOLDER) if self._is_flat else file
@@ -51,9 +60,31 @@ class Repository:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        # The first download sets it. The cache names a commit's folder after it.
         self.commit: str | None = None
-        # The cache keeps a commit's files in a folder that is named after it.
-        self.commit = self.require(NETWORK).parents[NETWORK.count("/")].name
+
+    def with_files(self, *patterns: str) -> Path:
+        """Return the cache's folder, once it has the files that match."""
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.utils import disable_progress_bars
+
+        report_progress("Fetching the embedding model", 0)
+        try:
+            # The hub's bars would show on every run, even with all the files in the cache.
+            with disable_progress_bars():
+                folder = snapshot_download(
+                    self._name,
+                    revision=self.commit,
+                    allow_patterns=list(patterns),
+                    ignore_patterns=[f"{NETWORK_FOLDER}*", "openvino/*"],
+                )
+        except Exception as error:  # The hub client raises the errors of its HTTP library too.
+            raise InputError(
+                f"The embedding model {self._name} is no folder, and cannot be downloaded under "
+                f"that name: {error}"
+            ) from None
+        self.commit = Path(folder).name
+        return Path(folder)
 
     def find(self, file: str) -> Path | None:
         """A failed download is an error or, if the hub cannot be asked at all, a warning."""
@@ -77,12 +108,15 @@ class Repository:
         from huggingface_hub import hf_hub_download
 
         try:
-            return Path(hf_hub_download(self._name, file, revision=self.commit))
-        except Exception as error:  # The hub client raises the errors of its HTTP library too.
-            raise InputError(
+            path = Path(hf_hub_download(self._name, file, revision=self.commit))
+        except Exception as error:
+            raise _lacking(
+                file,
                 f"The embedding model {self._name} is no folder, and {file} cannot be "
-                f"downloaded under that name: {error}"
+                f"downloaded under that name: {error}",
             ) from None
+        self.commit = path.parents[file.count("/")].name
+        return path
 
     @cached_property
     def _listing(self) -> list[str]:
@@ -102,13 +136,11 @@ class Repository:
 
 
 def open_source(name: str) -> Folder | Repository:
-    _check_extra()
     return Folder(name) if Path(name).is_dir() else Repository(name)
 
 
 def local_paths(name: str, files: tuple[str, ...], commit: str | None) -> dict[str, Path]:
     """Find the files in a folder or the hub's cache, and download nothing."""
-    _check_extra()
     from huggingface_hub import hf_hub_download
 
     if Path(name).is_dir():
@@ -128,10 +160,14 @@ def local_paths(name: str, files: tuple[str, ...], commit: str | None) -> dict[s
         ) from None
 
 
-def _check_extra() -> None:
-    try:
-        import huggingface_hub  # noqa: F401
-        import onnxruntime  # noqa: F401
-        import tokenizers  # noqa: F401
-    except ImportError:
-        raise InputError("Embeddings need an extra: pip install 'labelchain[embed]'.") from None
+def has_extra(extra: str) -> bool:
+    return all(map(find_spec, _MODULES_OF_EXTRA[extra]))
+
+
+def check_extra(extra: str, purpose: str) -> None:
+    if not has_extra(extra):
+        raise InputError(f"{purpose} needs an extra: pip install 'labelchain[{extra}]'.")
+
+
+def _lacking(file: str, message: str) -> InputError:
+    return (NeedsTorch if file in (NETWORK, VOCABULARY) else InputError)(message)

@@ -43,11 +43,14 @@ class AutoLinks(BaseEstimator):
     ----------
     scorers : list of names or classifiers, optional
         From "logistic", "relevance", "characters", "rbf", "forest", "boosting", "embedding",
-        "embedding-rbf" and "names". A scikit-learn classifier is fitted for each label and fold,
-        on the columns as numbers. None is every name that suits the data.
+        "embedding-rbf", "names" and "tuned". A scikit-learn classifier is fitted for each label
+        and fold, on the columns as numbers. None is every name that suits the data.
     embedding : str or path, optional
-        A text encoder in ONNX form, by its name on the Hugging Face hub or its folder. It needs
-        the `embed` extra. `fit` downloads it; nothing else does.
+        A text encoder, by its name on the Hugging Face hub or its folder. One in ONNX form needs
+        the `embed` extra, and any other the `tune` extra. `fit` downloads it; nothing else does.
+    fine_tune : bool, default=False
+        Also tune the `embedding` on the labels, as the scorer "tuned". It needs the `tune` extra,
+        and takes minutes.
     descriptions : dict from label names or indices to texts, optional
         What labels mean, for the `embedding` to read beside their names. A class is named
         `target=class`. A label that no row has can then be predicted.
@@ -69,10 +72,12 @@ class AutoLinks(BaseEstimator):
         scorers: Sequence[str | BaseEstimator] | None = None,
         embedding: str | PathLike[str] | None = None,
         *,
+        fine_tune: bool = False,
         descriptions: Descriptions | None = None,
     ) -> None:
         self.scorers = scorers
         self.embedding = embedding
+        self.fine_tune = fine_tune
         self.descriptions = descriptions
 
     def __sklearn_tags__(self) -> Tags:
@@ -146,6 +151,8 @@ class AutoLearner(HeadLearner):
 
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         check_scorers(self.estimator.scorers)
+        if not isinstance(fine_tune := self.estimator.fine_tune, bool | np.bool_):
+            raise InputError(f"fine_tune must be True or False, not {fine_tune!r}.")
         X = as_raw_table(X)
         check_sparse_structure(X)
         return X
