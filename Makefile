@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 TUNE_VENV ?= build/tune-venv
 TORCH ?= torch
 
-# Versions 1.0 and 1.1. The benchmarks compare with the first.
+# Versions 1.0 and 1.1. The benchmarks compare with the last.
 RELEASES := 1785195 83358c8
 
 .PHONY: demo test test-tune test-bounds promises lint wheel-check bench accuracy
@@ -43,10 +43,10 @@ lint: $(VENV)/.lint
 wheel-check:
 	PYTHON=$(PYTHON) bash .ci/check-wheel
 
-bench: $(VENV)/.serve build/releases/$(firstword $(RELEASES))/src
+bench: $(VENV)/.bench build/releases/$(lastword $(RELEASES))/src
 	$(BIN)/python -m benchmarks $(ARGS)
 
-accuracy: $(VENV)/.package
+accuracy: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(or $(ARGS),auto paper texts large intents diagnoses hierarchies)
 
 $(TUNE_VENV)/.tune: pyproject.toml
@@ -62,6 +62,6 @@ $(VENV)/.package: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.serve: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@ $(VENV)/.package

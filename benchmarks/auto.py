@@ -23,6 +23,7 @@ from benchmarks.data import goemotions, goemotions_names, hoc
 from benchmarks.harness import SETS, Rows, medians, seconds, split, times
 from benchmarks.rivals import RIVALS, BoostedChain, folds, rival_scores
 from labelchain._decisions.losses import as_loss
+from labelchain._estimators.predictor import fitted_of
 from labelchain._study.protocol import PAPER
 
 SEED = int(os.environ.get("SEED", "1"))
@@ -113,6 +114,20 @@ def few_rows() -> Rows:
             subset, macro = np.mean(found, axis=0)
             row |= {f"{title}: subset loss": f"{subset:.1f}", f"{title}: macro F1": f"{macro:.1f}"}
         yield row
+
+
+def time_limits() -> Rows:
+    (X, Y), test = goemotions("train"), goemotions("test")
+    auto_chain().fit(X[:300], Y[:300])
+    for limit in (10, 60, None):
+        model = auto_chain().set_params(estimator__time_limit=limit)
+        taken = timed(partial(model.fit, X, Y))
+        yield {
+            "limit": f"{limit} s" if limit else "none",
+            "training": seconds(taken),
+            "subset loss / macro F1": _pair(scores(model, *test, "subset", "macro-f1")),
+            "scorers": fitted_of(model).findings.notes["scorers"],
+        }
 
 
 def speed() -> Rows:

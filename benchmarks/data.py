@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.preprocessing import MultiLabelBinarizer
 
 import labelchain as lc
 
@@ -60,3 +61,15 @@ def thyroid() -> tuple[np.ndarray, np.ndarray]:
 
 def funcat(name: str, part: str) -> lc.Dataset:
     return lc.read_dataset(folder("funcat") / f"{name}_FUN.{part}.arff")
+
+
+def tagged(name: str) -> tuple[tuple[pd.DataFrame, np.ndarray], tuple[pd.DataFrame, np.ndarray]]:
+    """Return citeulike's or codiesp's training and test rows, with the training file's tags."""
+    other = "dev" if name == "codiesp" else "test"
+    train, test = (
+        pd.read_json(folder(name) / f"{part}.jsonl.gz", lines=True) for part in ("train", other)
+    )
+    tags = MultiLabelBinarizer(sparse_output=True).fit(train["labels"])
+    X, X_test = (part[["text"]] for part in (train, test))
+    Y, Y_test = (tags.transform(part["labels"]).astype(np.int8).toarray() for part in (train, test))
+    return (X, Y), (X_test, Y_test)

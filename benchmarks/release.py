@@ -1,4 +1,4 @@
-"""Speed beside version 1.0. Each side has its own process, and the same saved model."""
+"""Speed beside the last release, to check that none is lost. Each side has its own process."""
 
 import os
 import pickle
@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,18 @@ from typing import Any
 import numpy as np
 
 import labelchain as lc
+from benchmarks.auto import NINE, SEED
+from benchmarks.data import brighter, goemotions, hoc, tagged, thyroid
 from benchmarks.harness import OUT, SETS, Rows, require, seconds, split, times
-from labelchain._base.limits import MAX_ROW_CELLS
+from benchmarks.rivals import folds
+from labelchain._decisions.losses import as_loss
 
 # The Makefile unpacks it from the history.
-_FOLDER = OUT.parent / "releases" / "1785195"
+_FOLDER = OUT.parent / "releases" / "83358c8"
 _WORKER = Path(__file__).parent / "peers" / "worker.py"
-# The release takes up to ten milliseconds a row for marginals.
-_MARGINAL_ROWS, _REFERENCE_ROWS, _REFERENCE_SAMPLES = 400, 100, 200_000
+# In place of a file: the model that the side trained last.
+_LAST = ""
+_AUTO = "training", "`predict`", "one row"
 
 
 class _Side:
@@ -62,40 +67,67 @@ def _race(*call: Any, rounds: int) -> tuple[list[Any], list[float]]:
     return results, [statistics.median(own) for own in taken]
 
 
-def _cell(taken: list[float], n_rows: int = 1) -> str:
+def _cell(taken: Sequence[float], n_rows: int = 1) -> str:
     then, now = (seconds(own / n_rows) for own in taken)
     return f"{then} → {now}, {times(taken[0] / taken[1])}"
 
 
-def marginals() -> Rows:
-    """Time a row. Errors are against a walk with far more samples and another seed."""
-    for name in SETS:
-        path, X = _model(name), split(name)[2][:_MARGINAL_ROWS]
-        answers, proba = _race(path, {}, "predict_proba", X, rounds=2)
-        _, f1 = _race(path, {"loss": "f1"}, "predict", X, rounds=2)
-        n_samples = min(_REFERENCE_SAMPLES, MAX_ROW_CELLS // answers[0].shape[1])
-        reference = lc.load(path).set_params(n_samples=n_samples)
-        reference._mixture.seed += 1
-        truth = reference.predict_proba(X[:_REFERENCE_ROWS])
-        errors = [np.sqrt(np.mean((own[: len(truth)] - truth) ** 2)) for own in answers]
-        yield {
-            "data set": name,
-            "labels": str(truth.shape[1]),
-            "`predict_proba`": _cell(proba, X.shape[0]),
-            "`f1`": _cell(f1, X.shape[0]),
-            "RMS error": " → ".join(f"{error:.5f}" for error in errors),
-        }
+def _fitted(X: Any, Y: Any, X_test: Any, *losses: str, targets: bool = False) -> list[Any]:
+    """Train auto on each side. Return its seconds, its peak memory and its predictions."""
+    return [side.ask("auto", X, Y, X_test, losses, SEED, targets) for side in _sides()]
 
 
-def conditions(n_rows: int = 200) -> Rows:
-    """Time a row of the F1 decision under constraints."""
-    rules = {"at least one label": {"min_labels": 1}, "seen sets": {"seen_only": True}}
-    for name in ("slashdot", "enron", "mediamill", "bibtex"):
-        X, row = split(name)[2][:n_rows], {"data set": name}
-        for title, rule in rules.items():
-            params = {"loss": "f1", "constraints": rule}
-            row[title] = _cell(_race(_model(name), params, "predict", X, rounds=2)[1], X.shape[0])
-        yield row
+def _warm() -> None:
+    for name in ("flags", "medical"):
+        _fitted(*split(name), "subset")
+    _fitted(*(part[:300] for part in brighter("train")), brighter("test")[0][:9], "macro-f1")
+
+
+def auto() -> Rows:
+    _warm()
+    ratios = []
+    for name in NINE:
+        X, Y, X_test = split(name)
+        fitting = [own[0] for own in _fitted(X, Y, X_test)]
+        many, one = (_race(_LAST, {}, "predict", own, rounds=3)[1] for own in (X_test, X_test[:1]))
+        ratios.append([then / now for then, now in (fitting, many, one)])
+        yield {"data set": name} | dict(zip(_AUTO, map(_cell, (fitting, many, one)), strict=True))
+    means = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    yield {"data set": "geometric mean"} | dict(zip(_AUTO, map(times, means), strict=True))
+
+
+def texts() -> Rows:
+    _warm()
+    for name, load in {"hoc": hoc, "brighter-deu": brighter, "goemotions": goemotions}.items():
+        X_test, Y_test = load("test")
+        taken, _, answers = zip(*_fitted(*load("train"), X_test, "macro-f1"), strict=True)
+        found = (f"{100 * as_loss('macro-f1').score(Y_test, own[0]):.2f}" for own in answers)
+        yield {"data set": name, "training": _cell(taken), "macro F1": " → ".join(found)}
+
+
+def targets() -> Rows:
+    X, Y = thyroid()
+    _fitted(X[:500], Y[:500], X[:9], targets=True)
+    train, test = folds(len(Y), SEED)[0]
+    taken = [own[0] for own in _fitted(X[train], Y[train], X[test], targets=True)]
+    yield {"data set": "thyroid", "training": _cell(taken)}
+
+
+def many_labels() -> Rows:
+    """The release can rank labels only by their full marginals."""
+    _warm()
+    (X, Y), (X_test, _) = tagged("citeulike")
+    taken, peaks, _ = zip(*_fitted(X, Y, X_test), strict=True)
+    marginals = _race(_LAST, {}, "predict_proba", X_test[:500], rounds=1)[1]
+    start = time.perf_counter()
+    _sides()[1].ask("rank", X_test[:500])
+    yield {
+        "data set": "citeulike",
+        "training": _cell(taken),
+        "peak memory": " → ".join(f"{peak:.1f} GB" for peak in peaks),
+        "ranking a row": _cell([marginals[0], time.perf_counter() - start], 500),
+        "its marginals": _cell(marginals, 500),
+    }
 
 
 def prediction() -> Rows:

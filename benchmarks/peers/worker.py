@@ -1,6 +1,7 @@
 """Times calls on whichever labelchain it imports. Requests and answers are pickled."""
 
 import pickle
+import resource
 import sys
 import time
 import warnings
@@ -15,6 +16,22 @@ class Worker:
     def train(self, X: Any, Y: Any, path: str) -> None:
         lc.save(lc.ProbabilisticClassifierChain().fit(X, Y), path)
 
+    def auto(
+        self, X: Any, Y: Any, X_test: Any, losses: list[str], seed: int, targets: bool
+    ) -> tuple[float, float, list[Any]]:
+        kind = lc.MultiTargetChain if targets else lc.ProbabilisticClassifierChain
+        self.last, start = None, time.perf_counter()
+        self.last = kind(lc.AutoLinks(), random_state=seed).fit(X, Y)
+        taken = time.perf_counter() - start
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        return taken, peak, [self.last.set_params(loss=loss).predict(X_test) for loss in losses]
+
+    def rank(self, X: Any) -> None:
+        from labelchain._estimators.predictor import fitted_of, settings_of
+        from labelchain._estimators.query import Query
+
+        Query.of(fitted_of(self.last), settings_of(self.last), X).marginals_to_rank()
+
     def prepare(
         self, path: str | None, params: dict[str, Any], method: str, *arguments: Any
     ) -> Any:
@@ -24,7 +41,9 @@ class Worker:
             params["estimator"] = lc.LogisticLinks(params.pop("C"))
         if "constraints" in params:
             params["constraints"] = lc.Constraints(**params["constraints"])
-        model = lc.ProbabilisticClassifierChain() if path is None else lc.load(path)
+        model = lc.ProbabilisticClassifierChain()
+        if path is not None:
+            model = lc.load(path) if path else self.last
         self.call, self.arguments = getattr(model.set_params(**params), method), arguments
         result = self.call(*arguments)
         return None if result is model else result

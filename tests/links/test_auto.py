@@ -73,12 +73,12 @@ def test_results_repeat_for_any_number_of_threads(fitted):
     assert_array_equal(again.predict_proba(X), fitted.predict_proba(X))
 
 
-def test_a_saved_model_needs_no_lightgbm_and_no_pickle(fitted, tmp_path):
+def test_a_saved_model_needs_no_skops_and_no_pickle(fitted, tmp_path):
     X = curved(1, 50)[0]
     lc.save(fitted, tmp_path / "model.lc")
     np.save(tmp_path / "X.npy", X)
     program = (
-        "import sys; sys.modules['lightgbm'] = sys.modules['skops'] = None\n"
+        "import sys; sys.modules['skops'] = None\n"
         "import labelchain as lc, numpy as np\n"
         "np.save('out.npy', lc.load('model.lc').confidence(np.load('X.npy')))"
     )

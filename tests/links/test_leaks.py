@@ -14,9 +14,9 @@ from labelchain._estimators.predictor import fitted_of
 from labelchain._features.embedding import Embedding
 from labelchain._features.views import as_raw_table
 from labelchain._links.auto.learner import AutoLearner
-from labelchain._scorers import stacking
 from labelchain._scorers.classifiers import train_classifiers
-from labelchain._scorers.stacking import SCORERS, ScorerKind, StackOptions, fit_stack
+from labelchain._scorers.kinds import SCORERS, TUNED, ScorerKind, StackOptions
+from labelchain._scorers.stacking import fit_stack
 from labelchain._scorers.task import Trained
 
 RATES = np.array([0.5, 0.5, 0.4, 0.4, 0.3, 0.3, 0.2, 0.1, 0.03, 0.01, 0.005, 0.002, 0.002])
@@ -46,13 +46,16 @@ def random_embedding(monkeypatch):
     def transform(self, texts, n_threads=1):
         return np.array([np.random.default_rng([*t.encode()]).normal(size=16) / 4 for t in texts])
 
-    monkeypatch.setattr(Embedding, "fetch", lambda name: Embedding(name, ""))
+    monkeypatch.setattr(Embedding, "fetch", lambda name, tunable: Embedding(name, ""))
     monkeypatch.setattr(Embedding, "transform", transform)
 
 
 def kinds():
     own = ScorerKind(partial(train_classifiers, KNeighborsClassifier(1)))
-    for name, kind in (SCORERS | {"classifier": own}).items():
+    closer = {f"{name}-closer": ScorerKind(k.closer) for name, k in SCORERS.items() if k.closer}
+    # Tuning needs PyTorch, and has tests of its own.
+    plain = {name: kind for name, kind in SCORERS.items() if name != TUNED}
+    for name, kind in (plain | closer | {"classifier": own}).items():
         for form in ("dense", "words", "text") if kind.view == "columns" else ("text",):
             yield pytest.param(kind, form, id=f"{name}-{form}")
 
@@ -67,7 +70,7 @@ def test_each_scorer_alone_is_at_chance_on_shuffled_labels(monkeypatch, kind, fo
         trained.append(kind.train(X, task))
         return trained[-1]
 
-    monkeypatch.setitem(stacking.SCORERS, "watched", kind._replace(train=watched))
+    monkeypatch.setitem(SCORERS, "watched", kind._replace(train=watched, closer=None))
     fit_stack(data, StackOptions(["watched"], "any" if kind.view == "embedding" else None))
     assert trained[0].lifts[:, :3].std(axis=0).all()
     assert_at_chance(trained[0].lifts, data.Y)
@@ -98,9 +101,9 @@ class Lookup:
 def test_a_scorer_may_read_raw_text_and_hold_out_one_fold(monkeypatch):
     def train(texts, task):
         scorer = Lookup(texts[task.without(0)], task.Y[task.without(0)])
-        return Trained(scorer, scorer.score(texts, slice(None)), one_fold=True)
+        return Trained(scorer, scorer.score(texts, task.within(0)))
 
-    monkeypatch.setitem(stacking.SCORERS, "lookup", ScorerKind(train, "text"))
+    monkeypatch.setitem(SCORERS, "lookup", ScorerKind(train, "text"))
     Y = np.random.default_rng(0).integers(2, size=(800, 2))
     texts = [f"{row * 7919} {'!' * first}" for row, first in enumerate(Y[:, 0])]
     model = lc.ProbabilisticClassifierChain(lc.AutoLinks(["logistic", "lookup"]))

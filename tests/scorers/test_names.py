@@ -28,7 +28,7 @@ def topical_embedding(monkeypatch):
         noise[:4] += np.isin(TOPICS, words) * (0.5 if "faint" in words else 1)
         return noise / np.linalg.norm(noise)
 
-    monkeypatch.setattr(Embedding, "fetch", lambda name: Embedding(name, ""))
+    monkeypatch.setattr(Embedding, "fetch", lambda name, tunable: Embedding(name, ""))
     monkeypatch.setattr(
         Embedding, "transform", lambda _, texts, n=1: np.array([*map(vector, texts)])
     )

@@ -79,7 +79,7 @@ def test_unknown_labels_and_light_rows_teach_nothing(encoder):
     stated[(rng.random(Y.shape) < 0.7) & (truth == [1, 2])] = UNKNOWN
     (_, lifts, *_), task = trained(encoder, texts, stated, np.where(is_light, 1e-4, 1))
     rows = task.within(0)
-    assert (((lifts + task.bases[0]) > 0) == truth)[rows].mean() > 0.95
+    assert (((lifts + task.bases[0]) > 0) == truth[rows]).mean() > 0.95
 
 
 def test_held_out_labels_do_not_reach_the_encoder(encoder, brief):
@@ -88,7 +88,7 @@ def test_held_out_labels_do_not_reach_the_encoder(encoder, brief):
     flipped = np.where(task.fold[:, None] == 0, 1 - task.Y, task.Y).astype(np.int8)
     state = torch.get_rng_state()
     second = train_tuned(np.array(texts, object), dataclasses.replace(task, Y=flipped))
-    assert first.one_fold and first.lifts.any()
+    assert len(first.lifts) == 200 and first.lifts.any()
     assert_array_equal(first.lifts, second.lifts)
     assert_array_equal(torch.get_rng_state(), state)
 

@@ -5,10 +5,26 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
 from numba.core.dispatcher import Dispatcher
+
+from labelchain._base.clock import compiler
 
 # Reordering sums lets loops vectorise. Infinities are ordinary here, so they stay honoured.
 _REORDERED_SUMS = {"reassoc", "contract", "nsz"}
+
+
+class _CompileListener(event.Listener):
+    """numba tells it of each compilation, and not of what comes from the cache."""
+
+    def on_start(self, told: event.Event) -> None:
+        compiler.start()
+
+    def on_end(self, told: event.Event) -> None:
+        compiler.end()
+
+
+event.register("numba:compile", _CompileListener())
 
 
 def _compile(function: Callable[..., Any], **options: object) -> Dispatcher:

@@ -13,6 +13,7 @@ import joblib
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from labelchain._base.clock import check_time
 from labelchain._base.errors import InputError
 
 Item = TypeVar("Item")
@@ -89,7 +90,8 @@ def run_each(
     """Call `task` on every item, on up to `n_threads` threads.
 
     Python sees Ctrl-C only between kernels, so the calling thread takes a share of the work
-    only where each call is sure to be `brief`. Otherwise it waits, ready to raise the stop flag.
+    only where each call is sure to be `brief`. Otherwise it waits, ready to raise the stop flag,
+    which it also does at a deadline.
     """
     n_helpers = min(n_threads, len(items)) - brief
     if n_helpers <= 0 or stop_flag() is not _NEVER_STOP:
@@ -97,6 +99,7 @@ def run_each(
             task(item)
         return
 
+    check_time()
     stop = np.zeros(1, np.uint8)
     pending, turn = iter(items), threading.Lock()
     failures: list[BaseException] = []
@@ -122,7 +125,7 @@ def run_each(
             work()
             helpers = [helper for helper in helpers if not helper.cancel()]
         while helpers and wait(helpers, timeout=0.2).not_done:
-            pass
+            check_time()
     finally:
         stop[0] = 1
     if failures:

@@ -1,13 +1,14 @@
 """Checked training data, as learners receive it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from labelchain._base.arrays import take_rows
+from labelchain._base.clock import now
 from labelchain._base.folds import balanced_folds
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.layout import Layout
@@ -37,6 +38,8 @@ class TrainingData:
     n_jobs: int | None = None
     layout: Layout | None = None
     first_fold_only: bool = False
+    # When a time limit began to count.
+    started: float = field(default_factory=now)
 
     @cached_property
     def responses(self) -> np.ndarray:
@@ -49,6 +52,10 @@ class TrainingData:
             responses[(self.Y[:, list(parents)] != 1).any(axis=1), child] = UNKNOWN
         return responses
 
+    @cached_property
+    def positive_cells(self) -> tuple[np.ndarray, ...]:
+        return np.nonzero(self.Y == 1)
+
     @property
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self.Y)) if self.weight is None else self.weight
@@ -60,7 +67,9 @@ class TrainingData:
         a held-out row would then have more rows of its label to learn from than a new row has.
         """
         share = 1 if self.groups is None else len(np.unique(self.groups)) / len(self.Y)
-        spread = self.Y * ((self.Y == 1).sum(axis=0) * share < spread_below)
+        spread = self.Y[:, :1] * 0
+        if spread_below:
+            spread = self.Y * ((self.Y == 1).sum(axis=0) * share < spread_below)
         fold = balanced_folds(spread, N_FOLDS, np.random.default_rng(self.seed), self.groups)
         return np.unique(fold, return_inverse=True)[1]
 

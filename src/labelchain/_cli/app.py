@@ -7,11 +7,14 @@ import os
 import signal
 import sys
 import warnings
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from labelchain import __version__
+from labelchain._base.clock import compiler
+from labelchain._cli.console import remark
 from labelchain._cli.demo import demo
 from labelchain._cli.evaluate import evaluate
 from labelchain._cli.explain import explain
@@ -25,6 +28,7 @@ from labelchain._cli.train import train
 from labelchain._cli.warmup import warmup
 
 _INTERRUPTED, _TERMINATED = 130, 143
+_COMPILING = "Compiling for this machine, which can take a minute. Later runs reuse the result."
 _ALLOCATIONS_A_COLLECTION = 100_000
 
 app = typer.Typer(
@@ -61,6 +65,7 @@ def main(arguments: list[str] | None = None) -> None:
         # Collecting garbage among the imported libraries would take a fifth of a short run.
         gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
         atexit.register(gc.freeze)
+        compiler.announce = partial(remark, _COMPILING)
         signal.signal(signal.SIGTERM, _terminate)
         for stream in (sys.stdout, sys.stderr):
             # Redirected output on Windows has a code page that lacks most letters.

@@ -34,6 +34,10 @@ RECIPE: Group = {
         "What reads the features. auto is the most accurate; scores takes another model's.",
         default="logistic",
     ),
+    "scorers": text_option("NAMES", "With auto, try only these scorers, as a,b."),
+    "time_limit": option(
+        float | None, "With auto, train the best model that fits in this time.", metavar="SECONDS"
+    ),
     "embed": text_option(
         "MODEL", "With auto, also read text by this pretrained model: a hub name or a folder."
     ),

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from labelchain._base.atomic import check_writable, would_replace
+from labelchain._base.clock import now
 from labelchain._base.errors import InputError
 from labelchain._cli import options, reading_options
 from labelchain._cli.console import progress_bar, show
@@ -33,6 +34,7 @@ def train(
     decision: Values,
 ) -> None:
     """Train a model on a labelled file, and save it."""
+    started = now()
     check_writable(output)
     for source in filter(None, [*data, reading["labels_file"], recipe["describe"]]):
         if would_replace(output, source):
@@ -53,7 +55,7 @@ def train(
     chosen = Recipe(**recipe).for_reading(reading)
     chosen, dataset = chosen.for_data(dataset, reading["encoding"])
     with progress_bar("Training"):
-        model = training.train(dataset, chosen, Decision(**decision), output, scheduler)
+        model = training.train(dataset, chosen, Decision(**decision), output, scheduler, started)
     n_targets = len(dataset.targets)
     counts = {"row": len(dataset.Y), "target": n_targets, "label": dataset.Y.shape[1] - n_targets}
     size = counted(**{unit: count for unit, count in counts.items() if count})

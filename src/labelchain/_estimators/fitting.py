@@ -14,6 +14,7 @@ from labelchain._base.arrays import (
     check_sparse_structure,
     take_rows,
 )
+from labelchain._base.clock import now
 from labelchain._base.cluster import run_jobs
 from labelchain._base.errors import InputError
 from labelchain._base.hierarchy import Hierarchy
@@ -59,8 +60,13 @@ def fit_plan(
     groups: ArrayLike | None = None,
     *,
     calibrate: bool = False,
+    started: float | None = None,
 ) -> FittedChain:
-    """Y has 0/1 columns. With `calibrate`, cross-fit if the learner has no out-of-fold answers."""
+    """Y has 0/1 columns. With `calibrate`, cross-fit if the learner has no out-of-fold answers.
+
+    A time limit counts from when the work `started`, if that was before this call.
+    """
+    started = now() if started is None else started
     has_floors = settings.floors is not None
     cross_fit = (
         isinstance(settings.checked_loss(plan.targets), ThresholdedLoss) or calibrate or has_floors
@@ -72,7 +78,7 @@ def fit_plan(
     reader = Reader(plan.owner)
     if data.X.ndim == 2:
         reader = Reader.of_columns(plan.owner, X if hasattr(X, "columns") else data.X)
-    data = replace(data, feature_names=reader.feature_names)
+    data = replace(data, feature_names=reader.feature_names, started=started)
     first_step = replace(reader, transformer=plan.transformer).first_step
     survey = Survey.of(data.X, data.groups, first_step, are_scores=plan.reads_scores)
     honest = replace(data, groups=survey.units) if survey.n_units >= N_FOLDS else data
@@ -138,16 +144,24 @@ def _checked(
     if never_known.any():
         listed = ", ".join(repr(names[column]) for column in np.flatnonzero(never_known))
         warnings.warn(f"No training row states {listed}, so it is predicted as 0.", stacklevel=5)
-    if (rules := settings.constraints) is not None:
-        if not resolve(rules, names, pack_seen(data.Y)).is_everything:
-            settings.strategy._refuse_restrictions("constraints")
-        if hierarchy is not None:
-            resolve(with_hierarchy(rules, hierarchy), names, pack_seen(data.Y))
-    settings.loss.for_labels(names)
-    if settings.floors is not None:
-        rules = with_hierarchy(rules, hierarchy) if hierarchy else rules
-        refuse_conflict(settings.floors, names, resolve(rules, names, pack_seen(data.Y)))
+    _check_rules(settings, names, data.Y, hierarchy)
     return data, hierarchy
+
+
+def _check_rules(
+    settings: Settings, names: list[str], Y: np.ndarray, hierarchy: Hierarchy | None
+) -> None:
+    """Refuse constraints, costs and floors that these labels cannot meet."""
+    settings.loss.for_labels(names)
+    if (rules := settings.constraints) is None and settings.floors is None:
+        return
+    allowed_sets = resolve(rules, names, seen := pack_seen(Y))
+    if not allowed_sets.is_everything:
+        settings.strategy._refuse_restrictions("constraints")
+    if hierarchy is not None:
+        allowed_sets = resolve(with_hierarchy(rules, hierarchy), names, seen)
+    if settings.floors is not None:
+        refuse_conflict(settings.floors, names, allowed_sets)
 
 
 def _learns_in_units(plan: Plan, survey: Survey) -> bool:
@@ -189,15 +203,20 @@ def _affordable(rows: np.ndarray, data: TrainingData) -> np.ndarray:
     return np.sort(chosen[: int(share * len(rows)) + 1])
 
 
+def _lone_labels(data: TrainingData, survey: Survey) -> np.ndarray:
+    places, labels = data.positive_cells
+    pairs = np.unique(labels * survey.n_units + survey.units[places])
+    return np.flatnonzero(np.bincount(pairs // survey.n_units) == 1)
+
+
 def _part(query: Query, rows: np.ndarray, data: TrainingData, survey: Survey) -> Part:
     # A tag that only this row and its like have is one that a new row has and training lacked.
-    places, labels = np.nonzero(data.Y == 1)
-    pairs = np.unique(labels * survey.n_units + survey.units[places])
-    is_lone = np.bincount(pairs // survey.n_units, minlength=data.Y.shape[1]) == 1
-    has_new_tag = (data.Y[rows][:, is_lone] == 1).any(axis=1)
+    has_new_tag = (data.Y[np.ix_(rows, _lone_labels(data, survey))] == 1).any(axis=1)
     # With so few units, the folds had to part some copies, and so are no evidence.
     is_flattered = survey.n_units < N_FOLDS and survey.memory.n_copies > 0
     units = np.where(survey.are_originals[rows] & (not is_flattered), survey.units[rows], -1)
+    # Most losses are decided from the same marginals.
+    query.inputs.beliefs = {}
     evidence = Evidence(units, survey.familiar[rows], has_new_tag)
     return Part(query, data.Y[rows], data.row_weights[rows], evidence)
 

@@ -40,8 +40,8 @@ from labelchain._likeness.memory import copies_of
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Exact
 
-# Where a search needs more nodes, its answer is almost never right under any rule.
-_RULE_NODES = 20_000
+# Where a search needs more nodes, its answer is almost never right.
+_INNER_NODES = 20_000
 # In a larger hierarchy, the F1 decision costs more than all the rest of training.
 _MOST_SEARCHED_LABELS = 50
 
@@ -93,9 +93,9 @@ def learn_from(
         findings = replace(findings, floors=_certified(rule, parts, whole))
         if not (calibrate and any(_complete(part.Y).any() for part in parts)):
             return findings
-        calibration, scores = _calibration(parts, findings)
+        calibration, scores = _calibration(parts, findings, _INNER_NODES)
         if any(_complete(part.Y).any() for part in whole):
-            own = _calibration(whole, findings)[0].records
+            own = _calibration(whole, findings, _INNER_NODES)[0].records
             records = {k: replace(r, in_training=own[k]) for k, r in calibration.records.items()}
             calibration = replace(calibration, records=records)
     return replace(findings, calibration=calibration, scores=scores)
@@ -146,8 +146,13 @@ def _certified(rule: Constraints | None, *trials: Sequence[Part]) -> CertifiedFl
     return CertifiedFloors(replace(floors), settings.rules, thresholds, next(iter(rules), None))
 
 
-def _calibration(parts: Sequence[Part], findings: Findings) -> tuple[Calibration, dict[str, float]]:
-    """Record how each loss does on the fully labelled rows; also return its score on all."""
+def _calibration(
+    parts: Sequence[Part], findings: Findings, max_nodes: int | None = None
+) -> tuple[Calibration, dict[str, float]]:
+    """Record how each loss does on the fully labelled rows; also return its score on all.
+
+    `max_nodes` stands in for exact search's default budget.
+    """
     asked = [replace(p.query, fitted=replace(p.query.fitted, findings=findings)) for p in parts]
     asked = [query.floored() for query in asked]
     fitted, own, records, scores = asked[0].fitted, asked[0].settings, {}, {}
@@ -160,7 +165,12 @@ def _calibration(parts: Sequence[Part], findings: Findings) -> tuple[Calibration
     for number, loss in enumerate(losses):
         report_progress("Calibrating", number / len(losses))
         settings = replace(own, loss=loss, strategy=own.strategy if loss.searches else Exact())
-        answers = [_scored_answer(replace(query, settings=settings)) for query in asked]
+        within = (
+            replace(settings, strategy=Exact(max_nodes))
+            if settings.strategy == Exact()
+            else settings
+        )
+        answers = [_scored_answer(replace(query, settings=within)) for query in asked]
         labels, log_proba = map(np.concatenate, zip(*answers, strict=True))
         right = (labels == Y).all(axis=1) & ~evidence.is_new
         way = way_of_deciding(fitted, settings)
@@ -241,7 +251,7 @@ def _best_rule(parts: Sequence[Part], findings: Findings) -> Constraints | None:
     if findings.memory and findings.memory.roles.are_scores and _joined(parts)[0].any(axis=1).all():
         # Scores often come with too few rows to show the worth of a rule that every row obeys.
         rules.pop(0)
-    wrong, strategy = np.zeros(len(rules)), Exact(_RULE_NODES)
+    wrong, strategy = np.zeros(len(rules)), Exact(_INNER_NODES)
     for query, Y, weight, _ in parts:
         modes = queries.modes(query.under(None), strategy)
         is_new = ~_among(modes, query.fitted.mixture.seen)

@@ -24,6 +24,8 @@ from labelchain._search.strategies import Exact, Exhaustive, Strategy
 # The most combinations of classes that exhaustive search takes, with compiled links and without.
 _COMPILED_LEAVES, _OTHER_LEAVES = 2**25, 2**16
 _LISTED_CELLS = 2**22
+# With so many labels, the full number of samples would be most of the cost of a ranking.
+_MANY_LABELS, _SHARE_TO_RANK = 1000, 1 / 8
 
 
 @dataclass(slots=True)
@@ -119,6 +121,13 @@ class Query:
         marginals = queries.marginals(self.batch(), self.settings.n_samples)
         return marginals if self.fitted.hierarchy is None else self.fitted.hierarchy.cap(marginals)
 
+    def marginals_to_rank(self) -> np.ndarray:
+        """Return marginals that are only as fine as it takes to order the likeliest labels."""
+        n_samples = self.settings.n_samples
+        if self.fitted.mixture.n_labels > _MANY_LABELS:
+            n_samples = math.ceil(n_samples * _SHARE_TO_RANK)
+        return replace(self, settings=replace(self.settings, n_samples=n_samples)).marginals()
+
     def samples(self, n_draws: int, seed: int) -> np.ndarray:
         return queries.samples(self.batch(), n_draws, self.settings.n_samples, seed)
 
@@ -210,4 +219,4 @@ class Query:
     def _batch(self, constrained: ConstrainedMixture) -> Batch:
         inputs, mixture, n_threads = self.inputs, self.fitted.mixture, self.settings.n_threads
         rows = inputs.X, self.given, inputs.transform, inputs.names
-        return Batch(mixture, constrained, *rows, n_threads, inputs.scores)
+        return Batch(mixture, constrained, *rows, n_threads, inputs.scores, inputs.beliefs)

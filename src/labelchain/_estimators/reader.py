@@ -16,7 +16,7 @@ from labelchain._base.errors import InputError
 from labelchain._base.types import Table, TableLike
 from labelchain._features.coercion import as_pandas, as_rows, check_transformed
 from labelchain._features.table import TableFeatures
-from labelchain._inference.batch import TRANSFORMED_ROWS, take_scores
+from labelchain._inference.batch import TRANSFORMED_ROWS, Beliefs, take_scores
 from labelchain._links.protocol import Links, Scores
 
 
@@ -28,6 +28,7 @@ class Inputs:
     transform: Callable[[Table], Table] | None = None
     names: np.ndarray | None = None
     scores: Scores | None = None
+    beliefs: Beliefs | None = None
 
     def take(self, rows: np.ndarray) -> "Inputs":
         scores = take_scores(self.scores, rows) if self.scores else None

@@ -1,22 +1,38 @@
 """Character n-grams of a text, as TF-IDF. They catch spelling, punctuation and emoji."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
+from labelchain._base.clock import check_pace, now
 from labelchain._base.state import damaged, stored_as
+from labelchain._base.threads import run_each
 
 # Saved models rely on these settings.
 _LENGTHS = (2, 3, 4, 5)
 _MULTIPLIER, _CODE_BITS = np.uint64(0x9E3779B97F4A7C15), np.uint64(40)
 # With more texts, the n-grams and words that only one or two have are too few to matter.
 OPEN_BELOW_ROWS = 2000
-_MOST_GRAMS, _CHUNK_CHARACTERS = 100_000, 2**20
+_MOST_GRAMS, _CHUNK_CHARACTERS = 100_000, 2**16
+# Fewer codes than this are found sooner by bisection than through a hash table.
+_HASHED_CODES = 2**12
+
+Result = TypeVar("Result")
+
+
+class _Counts(NamedTuple):
+    """The distinct pairs of text and code in some texts, which are numbered from the `first`."""
+
+    first: int
+    rows: np.ndarray
+    codes: np.ndarray
+    counts: np.ndarray
 
 
 @stored_as("character_grams")
@@ -34,32 +50,49 @@ class CharacterGrams:
     def __post_init__(self) -> None:
         if self.codes.dtype != np.uint64 or self.codes.ndim != 1 or not len(self.codes):
             raise damaged("codes")
+        if (self.codes[1:] <= self.codes[:-1]).any():
+            raise damaged("codes")
         if self.idf.shape != self.codes.shape or not ((self.idf > 0) & (self.idf < 100)).all():
             raise damaged("idf")
 
     @classmethod
-    def fit(cls, texts: list[str]) -> "CharacterGrams":
+    def fit(cls, texts: list[str], n_threads: int = 1) -> "CharacterGrams":
+        parts = _by_chunk(texts, lambda own: np.unique(own.codes, return_counts=True), n_threads)
         # The code 0 stands in where the texts have no n-gram at all.
-        codes, n_texts = np.zeros(1, np.uint64), np.full(1, 3.0)
-        for _, more, _ in _counted(texts):
-            more, counts = np.unique(more, return_counts=True)
-            codes, places = np.unique(np.concatenate([codes, more]), return_inverse=True)
-            n_texts = np.bincount(places, np.concatenate([n_texts, counts]))
+        parts.append((np.zeros(1, np.uint64), np.full(1, 3)))
+        found, counts = map(np.concatenate, zip(*parts, strict=True))
+        places, codes = pd.factorize(found, sort=True)
+        n_texts = np.bincount(places, counts)
         kept = np.argsort(-n_texts, kind="stable")[:_MOST_GRAMS]
         is_open = len(texts) < OPEN_BELOW_ROWS
         kept = np.sort(kept[n_texts[kept] >= (1 if is_open else 3)])
         return cls(codes[kept], np.log((len(texts) + 3) / n_texts[kept]) + 1, is_open)
 
     def transform(self, texts: list[str], n_threads: int = 1) -> sparse.csr_array:
-        parts = []
-        for rows, codes, counts in _counted(texts):
-            columns = np.minimum(np.searchsorted(self.codes, codes), len(self.codes) - 1)
-            known = self.codes[columns] == codes
-            weights = (1 + np.log(counts)) * np.where(known, self.idf[columns], self._unknown_idf)
-            parts.append(unit_entries(rows, columns, weights, known))
-        return from_entries(
-            *map(np.concatenate, zip(*parts, strict=True)), shape=(len(texts), len(self.codes))
-        )
+        def weighted(own: _Counts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            columns = self._places(own.codes)
+            known = self.codes[columns] == own.codes
+            idf = np.where(known, self.idf[columns], self._unknown_idf)
+            rows, columns, values = unit_entries(
+                own.rows, columns, (1 + np.log(own.counts)) * idf, known
+            )
+            return rows + own.first, columns, values
+
+        parts = zip(*_by_chunk(texts, weighted, n_threads), strict=True)
+        return from_entries(*map(np.concatenate, parts), shape=(len(texts), len(self.codes)))
+
+    def _places(self, codes: np.ndarray) -> np.ndarray:
+        """Return each code's column, or any column where it has none."""
+        if len(codes) < _HASHED_CODES:
+            return np.minimum(np.searchsorted(self.codes, codes), len(self.codes) - 1)
+        return self._index.get_indexer(codes)
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        index = pd.Index(self.codes)
+        # This builds the hash table, which threads must not do side by side.
+        index.get_indexer(self.codes[:1])
+        return index
 
     @cached_property
     def _unknown_idf(self) -> float:
@@ -87,24 +120,34 @@ def from_entries(
     return sparse.csr_array((values, columns, starts), shape)
 
 
-def _counted(texts: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield the distinct pairs of text and code, with their counts, some texts at a time."""
+def _by_chunk(texts: list[str], step: Callable[[_Counts], Result], n_threads: int) -> list[Result]:
+    """Count n-grams in as many texts at a time as fit the processor's cache, and apply `step`."""
+    chunks = np.cumsum([0, *(len(text) + 2 for text in texts[:-1])]) // _CHUNK_CHARACTERS
+    edges = [0, *(np.flatnonzero(np.diff(chunks)) + 1).tolist(), len(texts)]
+    if len(edges) == 2:
+        return [step(_counted(texts, 0))]
+    results, started = dict[int, Result](), now()
+
+    def run(at: int) -> None:
+        check_pace(started, at / len(edges))
+        results[at] = step(_counted(texts[edges[at] : edges[at + 1]], edges[at]))
+
+    run_each(run, range(len(edges) - 1), n_threads, brief=True)
+    return [results[at] for at in sorted(results)]
+
+
+def _counted(texts: list[str], first: int) -> _Counts:
     padded = list(map(normalised, texts))
-    lengths = np.fromiter(map(len, padded), np.int64, len(padded))
-    chunks = (np.cumsum(lengths) - lengths) // _CHUNK_CHARACTERS
-    firsts = [0, *(np.flatnonzero(np.diff(chunks)) + 1).tolist(), len(texts)]
-    for first, end in pairwise(firsts):
-        joined = "".join(padded[first:end]).encode("utf-32-le", "replace")
-        characters = np.frombuffer(joined, "<u4").astype(np.uint64)
-        owner = np.arange(end - first, dtype=np.uint64).repeat(lengths[first:end])
-        hashes, keys = characters * _MULTIPLIER, []
-        for length in range(2, _LENGTHS[-1] + 1):
-            hashes = (
-                hashes[:-1] ^ hashes[:-1] >> np.uint64(29) ^ characters[length - 1 :]
-            ) * _MULTIPLIER
-            if length in _LENGTHS:
-                key = owner[length - 1 :] << _CODE_BITS | hashes >> (np.uint64(64) - _CODE_BITS)
-                keys.append(key[owner[: len(hashes)] == owner[length - 1 :]])
-        distinct, counts = np.unique(np.concatenate(keys), return_counts=True)
-        rows = (distinct >> _CODE_BITS).astype(np.int64) + first
-        yield rows, distinct & ((np.uint64(1) << _CODE_BITS) - np.uint64(1)), counts
+    joined = "".join(padded).encode("utf-32-le", "replace")
+    characters = np.frombuffer(joined, "<u4").astype(np.uint64)
+    owner = np.arange(len(texts), dtype=np.uint64).repeat(list(map(len, padded)))
+    hashes, keys = characters * _MULTIPLIER, []
+    for length in _LENGTHS:
+        hashes = (
+            hashes[:-1] ^ hashes[:-1] >> np.uint64(29) ^ characters[length - 1 :]
+        ) * _MULTIPLIER
+        key = owner[length - 1 :] << _CODE_BITS | hashes >> (np.uint64(64) - _CODE_BITS)
+        keys.append(key[owner[: len(hashes)] == owner[length - 1 :]])
+    distinct, counts = np.unique(np.concatenate(keys), return_counts=True)
+    codes = distinct & ((np.uint64(1) << _CODE_BITS) - np.uint64(1))
+    return _Counts(first, (distinct >> _CODE_BITS).astype(np.int64), codes, counts)

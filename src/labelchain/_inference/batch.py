@@ -17,6 +17,7 @@ from labelchain._inference.mixture import ConstrainedMixture, Mixture
 from labelchain._links.protocol import Scores
 from labelchain._search.allowed import Unsatisfiable
 from labelchain._search.strategies import Effort
+from labelchain._search.sums import Sums
 
 TRANSFORMED_ROWS = 8192
 # So few nodes are over in well under a second.
@@ -25,6 +26,8 @@ _SMALL_PRODUCT = 2**18
 _MOST_KEPT_SCORES = 2**24
 
 BlockTask = Callable[[Table, slice, slice], None]
+# By constraints and the number of samples: the sums, and which rows are within the error bound.
+Beliefs = dict[tuple[ConstrainedMixture, int], tuple[Sums, np.ndarray]]
 
 
 @dataclass
@@ -40,13 +43,15 @@ class Batch:
     n_threads: int
     # If this is not None, the first run leaves the rows' scores here, and later ones start there.
     scores: Scores | None = None
+    # Likewise for the rows' marginals, where no label is given.
+    beliefs: Beliefs | None = None
     # Stricter rules for a decision, where the links already give the other sets no probability.
     decided_within: ConstrainedMixture | None = None
 
     def take(self, rows: np.ndarray) -> "Batch":
         given = None if self.given is None else self.given[rows]
         scores = take_scores(self.scores, rows) if self.scores else None
-        return replace(self, X=take_rows(self.X, rows), given=given, scores=scores)
+        return replace(self, X=take_rows(self.X, rows), given=given, scores=scores, beliefs=None)
 
     @property
     def n_rows(self) -> int:

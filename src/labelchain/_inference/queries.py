@@ -224,13 +224,26 @@ def _from_beliefs(
     read: Callable[[Sums, Joint], np.ndarray],
     by_size: bool = False,
 ) -> None:
-    met = np.empty(batch.n_rows, bool)
+    met, key = np.empty(batch.n_rows, bool), (batch.constrained, n_samples)
+    memory = batch.beliefs if batch.given is None else None
+    known = None if memory is None or by_size else memory.get(key)
+    fresh = None if memory is None or known else Sums.zeros(len(met), 0, batch.mixture.n_labels)
 
     def answer(joint: Joint, rows: slice) -> None:
-        belief, met[rows] = beliefs.belief(joint, n_samples, batch.mixture.seed, by_size)
+        if known:
+            belief, met[rows] = Sums(*(part[rows] for part in known[0])), known[1][rows]
+        else:
+            belief, met[rows] = beliefs.belief(joint, n_samples, batch.mixture.seed, by_size)
+        if fresh:
+            for part, own in zip(
+                fresh, belief._replace(by_size=belief.by_size[:, :0]), strict=True
+            ):
+                part[rows] = own
         out[rows] = read(belief, joint)
 
     batch.run(_belief_effort(batch, n_samples, by_size), answer)
+    if fresh and memory is not None:
+        memory.setdefault(key, (fresh, met))
     _warn_unless_met(met, n_samples)
 
 

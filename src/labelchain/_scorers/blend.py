@@ -71,18 +71,20 @@ def fit_blend(trained: Sequence[Trained], task: FoldTask) -> Blend:
     return Blend(np.maximum(by_label[:-2], 0), intercept, 1 + by_label[-1])
 
 
+def pulls(blend: Blend, trained: Sequence[Trained]) -> np.ndarray:
+    """Return each scorer's share in how far the logits move."""
+    moves = np.sum(blend.weights * [one.lifts.std(axis=0) for one in trained], axis=1)
+    return moves / (moves.sum() or 1)
+
+
 def _anchors(trained: Sequence[Trained], task: FoldTask) -> np.ndarray:
     """Return each label's shares in a few sets of weights: for rare labels and for common ones.
 
-    Labels that some scorer left out have their own sets.
+    Labels that are left out by more scorers have their own sets.
     """
-    covered = np.ones(task.n_labels, bool)
-    for one in trained:
-        covered &= True if one.covers is None else one.covers
+    n_covering = np.sum([one.covered for one in trained], axis=0)
     size, shares = np.log1p(task.positives), []
-    for among in (covered, ~covered):
-        if not among.any():
-            continue
+    for among in n_covering == np.unique(n_covering)[::-1, None]:
         low, high = size[among].min(), size[among].max()
         commonness = (size - low) / max(high - low, 1)
         shares += [among * (1 - commonness), among * commonness] if high - low > 1 else [among]

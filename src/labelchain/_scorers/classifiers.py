@@ -8,6 +8,7 @@ from scipy.special import logit
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import has_fit_parameter
 
+from labelchain._base.clock import check_time
 from labelchain._base.errors import InputError
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.seeds import seed_unseeded
@@ -39,6 +40,7 @@ def train_classifiers(template: BaseEstimator, X: Matrix, task: FoldTask) -> Tra
         raise InputError(f"The scorer {type(template).__name__} does not take sample_weight.")
 
     def fitted(rows: np.ndarray, label: int) -> BaseEstimator | None:
+        check_time()
         rows = rows[task.Y[rows, label] != UNKNOWN]
         y, classifier = task.Y[rows, label].astype(int), clone(template)
         if len(np.unique(y)) < 2:
@@ -48,11 +50,11 @@ def train_classifiers(template: BaseEstimator, X: Matrix, task: FoldTask) -> Tra
             X[rows], y, **({"sample_weight": task.weight[rows]} if is_weighted else {})
         )
 
-    folds, lifts = [], np.empty(task.Y.shape, np.float32)
-    for number in range(task.n_folds):
+    folds, lifts = [], []
+    for number in task.tested_folds:
         folds.append([fitted(task.without(number), label) for label in range(task.n_labels)])
-        lifts[task.within(number)] = _lifts(folds[-1], task.bases[number], X[task.within(number)])
-    return Trained(ClassifierScorer(folds, task.bases), lifts)
+        lifts.append(_lifts(folds[-1], task.bases[number], X[task.within(number)]))
+    return Trained(ClassifierScorer(folds, task.bases[: len(folds)]), task.joined(lifts))
 
 
 def _lifts(classifiers: list[Any], bases: np.ndarray, X: Matrix) -> np.ndarray:

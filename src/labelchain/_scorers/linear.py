@@ -15,10 +15,10 @@ from labelchain._features.coercion import as_numbers
 LARGEST_LOGIT = 1e290
 
 
-def finite_weights(array: ArrayLike, name: str) -> np.ndarray:
+def finite_weights(array: ArrayLike, name: str, dtype: type = np.float64) -> np.ndarray:
     """Return weights as kernels take them, or refuse them by name."""
-    array = np.require(array, np.float64, ["C", "A", "W"])
-    if array.size and not -LARGEST_LOGIT < array.min() <= array.max() < LARGEST_LOGIT:
+    array = np.require(array, dtype, ["C", "A", "W"])
+    if array.size and not -LARGEST_LOGIT < float(array.min()) <= float(array.max()) < LARGEST_LOGIT:
         raise InputError(f"The links' {name} are not all finite.")
     return array
 
@@ -26,7 +26,7 @@ def finite_weights(array: ArrayLike, name: str) -> np.ndarray:
 @stored_as("linear_scorer")
 @dataclass(frozen=True, eq=False)
 class LinearScorer:
-    """`weights` is (features, labels)."""
+    """`weights` is (features, labels). For many words it may be float32, which halves the model."""
 
     weights: np.ndarray
     intercept: np.ndarray
@@ -34,8 +34,9 @@ class LinearScorer:
 
     def __post_init__(self) -> None:
         # Kernels trust these shapes, and they may come from a file.
-        for name in ("weights", "intercept"):
-            object.__setattr__(self, name, finite_weights(getattr(self, name), name))
+        own = np.float32 if np.asarray(self.weights).dtype == np.float32 else np.float64
+        for name, dtype in (("weights", own), ("intercept", np.float64)):
+            object.__setattr__(self, name, finite_weights(getattr(self, name), name, dtype))
         if self.weights.ndim != 2 or self.weights.shape[1:] != self.intercept.shape:
             raise InputError("The links' weights do not form a chain.")
 
@@ -80,7 +81,7 @@ def _add_sparse_product(
             if not 0 <= column < len(weights):
                 return False
             for label in range(out.shape[1]):
-                out[row, label] += value * weights[column, label]
+                out[row, label] += value * np.float64(weights[column, label])
     return True
 
 

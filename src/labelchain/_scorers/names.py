@@ -53,7 +53,8 @@ def train_names(X: Matrix, task: FoldTask) -> Trained | None:
     if named.sum() > 1:
         weights[:, named] -= weights[:, named].mean(axis=1, keepdims=True)
     scorer = LinearScorer(weights, -X.mean(axis=0, dtype=float) @ weights)
-    return Trained(scorer, scorer.score(X, slice(0, len(X))).astype(np.float32), np.asarray(named))
+    lifts = scorer.score(X[task.tested_rows], slice(None)).astype(np.float32)
+    return Trained(scorer, lifts, np.asarray(named))
 
 
 def with_unseen_labels(
@@ -65,8 +66,8 @@ def with_unseen_labels(
     `Y` is of all the training rows, of which `task` may have only some.
     """
     is_seen = (Y == 1).any(axis=0)
-    unseen = np.flatnonzero(names.covers & ~is_seen).tolist()
-    if not unseen or not (taught := names.covers & is_seen).any():
+    unseen = np.flatnonzero(names.covered & ~is_seen).tolist()
+    if not unseen or not (taught := names.covered & is_seen).any():
         return blend, []
     if not (weight := fit_blend([names], task).weights[0, taught].mean()):
         return blend, []

@@ -6,8 +6,9 @@ import numpy as np
 
 from labelchain._base.arrays import take_rows
 from labelchain._base.errors import InputError
+from labelchain._base.limits import MAX_LABELS
 from labelchain._base.state import damaged, stored_as
-from labelchain._base.types import Table, TableLike
+from labelchain._base.types import Matrix, Table, TableLike
 from labelchain._features.views import View, Viewed, as_raw_table
 from labelchain._scorers.task import LiftScorer
 
@@ -57,6 +58,31 @@ class Stack:
                 raise InputError("A scorer does not give each label of each row one logit.")
             logits += lifts * weights
         return bounded(logits)
+
+
+@stored_as("some_labels")
+@dataclass(frozen=True, eq=False)
+class SomeLabels:
+    """A scorer of a few of the labels. It does not lift the others."""
+
+    scorer: LiftScorer
+    labels: np.ndarray
+    n_labels: int
+
+    def __post_init__(self) -> None:
+        labels = self.labels
+        if labels.dtype != np.int64 or labels.ndim != 1 or not 0 < self.n_labels <= MAX_LABELS:
+            raise damaged("labels")
+        if not ((labels >= 0) & (labels < self.n_labels)).all():
+            raise damaged("labels")
+
+    def score(self, X: Matrix, rows: slice) -> np.ndarray:
+        own = self.scorer.score(X, rows)
+        if own.shape[1] != len(self.labels):
+            raise damaged("labels")
+        lifts = np.zeros((len(own), self.n_labels))
+        lifts[:, self.labels] = own
+        return lifts
 
 
 def bounded(logits: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What each scorer of a stack is asked to learn."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -29,6 +30,10 @@ class FoldTask:
     # With an embedding, the vector of each label's name or description: 0 where it has no words.
     meanings: np.ndarray | None = None
     embedding: Embedding | None = None
+    # Whether only the first fold is held out. A scorer that `refits` may then learn from it, once
+    # its lifts are taken.
+    one_fold: bool = False
+    refits: bool = True
     # If set, these rows are its first fold, and its other folds tell how common the labels are.
     whole: "FoldTask | None" = None
 
@@ -63,9 +68,11 @@ class FoldTask:
         folds hold few, so a logit that included their rate would hint at the held-out labels.
         """
         if self.whole is not None:
-            return np.tile(self.whole.bases[0], (self.n_folds, 1))
-        parts = (self.fold != number for number in range(self.n_folds))
-        return np.array([constant_logit(*class_weights(self.Y[p], self.weight[p])) for p in parts])
+            return self.whole.bases[:1]
+        folds = map(self.within, range(self.n_folds))
+        own = np.array([class_weights(self.Y[rows], self.weight[rows]) for rows in folds])
+        others = [np.delete(own, number, axis=0).sum(axis=0) for number in range(self.n_folds)]
+        return np.array([constant_logit(*weights) for weights in others])
 
     @cached_property
     def is_testable(self) -> np.ndarray:
@@ -88,6 +95,34 @@ class FoldTask:
     def within(self, number: int) -> np.ndarray:
         return np.flatnonzero(self.fold == number)
 
+    @property
+    def tested_folds(self) -> range:
+        return range(1 if self.one_fold else self.n_folds)
+
+    @property
+    def tested_rows(self) -> np.ndarray:
+        return self.within(0) if self.one_fold else np.arange(len(self.Y))
+
+    def joined(self, lifts: Sequence[np.ndarray]) -> np.ndarray:
+        """Put the lifts of the first fold, or of each, in the order of the rows."""
+        rows = np.concatenate([self.within(number) for number in range(len(lifts))])
+        return np.concatenate(lifts, dtype=np.float32)[np.argsort(rows)]
+
+    def for_labels(self, labels: np.ndarray) -> "FoldTask":
+        meanings = None if self.meanings is None else self.meanings[labels]
+        return replace(self, Y=self.Y[:, labels], meanings=meanings)
+
+    def first_fold(self) -> "FoldTask":
+        """Return the task of weighing scorers by the first fold."""
+        rows = self.within(0)
+        return FoldTask(
+            self.Y[rows], self.weight[rows], self.fold[rows], self.seed, self.n_jobs, whole=self
+        )
+
+    def on_first_fold(self, trained: "Trained") -> "Trained":
+        is_whole = len(trained.lifts) == len(self.Y)
+        return trained._replace(lifts=trained.lifts[self.within(0)]) if is_whole else trained
+
 
 def first_fold(data: TrainingData) -> tuple[np.ndarray, FoldTask]:
     """Return the rows of the first inner fold, and the task of learning from them alone."""
@@ -108,16 +143,22 @@ class LiftScorer(Protocol):
 
 
 class Trained(NamedTuple):
-    """A scorer, and its out-of-fold lifts.
+    """A scorer, and its out-of-fold lifts: of every row, or of the first fold's alone.
 
-    `covers` marks the labels that it scores, if not all; the others have a lift of 0. A scorer
-    that is too dear to train for each fold holds out the first alone, and sets `one_fold`.
+    `covers` marks the labels that it scores, if not all; the others have a lift of 0.
     """
 
     scorer: LiftScorer
     lifts: np.ndarray
     covers: np.ndarray | None = None
-    one_fold: bool = False
+
+    @property
+    def covered(self) -> np.ndarray:
+        return np.ones(self.lifts.shape[1], bool) if self.covers is None else self.covers
+
+    def for_labels(self, labels: np.ndarray) -> "Trained":
+        """Only the lifts are cut, and not the scorer."""
+        return Trained(self.scorer, self.lifts[:, labels], self.covered[labels])
 
 
 def log_loss(logits: np.ndarray, Y: np.ndarray, weight: np.ndarray) -> float:

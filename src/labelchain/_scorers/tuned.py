@@ -1,10 +1,13 @@
 """The scorer that tunes the text encoder itself on the labels."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from labelchain._base.clock import OutOfTime, check_time, now, seconds_left, until
 from labelchain._base.errors import InputError
 from labelchain._base.progress import Countdown
 from labelchain._base.state import damaged, stored_as
@@ -13,6 +16,11 @@ from labelchain._features.embedding import Embedding
 from labelchain._features.embedding.encoder import Encoder, well_formed
 from labelchain._scorers.linear import LinearScorer
 from labelchain._scorers.task import ENOUGH_HELD_OUT, FoldTask, Trained
+
+if TYPE_CHECKING:
+    from labelchain._features.embedding.torch_encoder import TorchEncoder
+
+_TIMED_TEXTS, _FEWEST_SECONDS = 64, 2.0
 
 
 @stored_as("tuned_scorer")
@@ -51,27 +59,47 @@ def train_tuned(X: Matrix, task: FoldTask) -> Trained:
 
     texts, lengths = encoder.beginnings(list(map(well_formed, X)))
     n_fits = 1 if len(task.within(0)) >= ENOUGH_HELD_OUT else task.n_folds
-    lifts, countdown = np.zeros(task.Y.shape, np.float32), Countdown("Fine-tuning")
-    means: list[np.ndarray] = []
+    seconds = _seconds_to_tune(encoder, texts, lengths, task, n_fits) / n_fits
+    countdown, lifts, means = Countdown("Fine-tuning"), [], list[np.ndarray]()
 
-    def pace(number: int, done: float) -> float:
-        countdown.report((number + done) / n_fits)
+    def pace(number: int, start: float, done: float) -> float:
+        """Where time is short, the whole schedule is run through in fewer steps."""
+        done = max(done, (now() - start) / seconds)
+        countdown.report((number + min(done, 1)) / n_fits)
         return done
 
     for number in range(n_fits):
-        rows, held_out = task.without(number), task.within(number)
+        rows, seed = task.without(number), [task.seed, number]
         own = [texts[row] for row in rows], lengths[rows], task.Y[rows], task.weight[rows]
-        lesson, seed = Lesson(*own, task.bases[number]), [task.seed, number]
-        weights, *head = tune(encoder, lesson, seed, task.n_threads, partial(pace, number))
+        lesson, paced = Lesson(*own, task.bases[number]), partial(pace, number, now())
+        weights, *head = tune(encoder, lesson, seed, task.n_threads, paced)
         if not _are_sound(weights):
             raise InputError(f"Fine-tuning {task.embedding.name} diverged. Try another model.")
+        if not weights:
+            raise OutOfTime
         scorer = TunedScorer(task.embedding, weights, LinearScorer(*head))
-        lifts[held_out] = scorer.score(X[held_out], slice(None))
+        # The time for this was set aside, and giving up now would waste the tuning.
+        with until(math.inf):
+            lifts.append(scorer.score(X[task.within(number)], slice(None)))
         parts = [part / n_fits for part in (*head, *weights.values())]
         means = list(map(np.add, means, parts)) if means else parts
     weights = dict(zip(weights, means[2:], strict=True))
-    scorer = TunedScorer(task.embedding, weights, LinearScorer(*means[:2]))
-    return Trained(scorer, lifts, one_fold=n_fits == 1)
+    return Trained(
+        TunedScorer(task.embedding, weights, LinearScorer(*means[:2])), task.joined(lifts)
+    )
+
+
+def _seconds_to_tune(
+    encoder: "TorchEncoder", texts: list[str], lengths: np.ndarray, task: FoldTask, n_fits: int
+) -> float:
+    """Return what a time limit leaves, once the held-out rows have been read."""
+    if seconds_left() == math.inf:
+        return math.inf
+    start, step = now(), math.ceil(len(texts) / _TIMED_TEXTS)
+    encoder.run(texts[::step], lengths[::step], {})
+    reading = (now() - start) * step * n_fits / task.n_folds
+    check_time(needed=2 * reading + n_fits * _FEWEST_SECONDS)
+    return seconds_left() - reading
 
 
 def _are_sound(weights: dict[str, np.ndarray]) -> bool:

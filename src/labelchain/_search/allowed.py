@@ -101,8 +101,13 @@ class AllowedSets:
             worth = np.zeros(len(matches)) if gains is None else self.seen[matches] @ gains
             return self.seen[matches[worth.argmax()]] if len(matches) else None
         fewest = (state == 1).astype(np.int8)
-        if gains is None and self.allows(fewest[None])[0]:
-            return fewest
+        if gains is None:
+            # The solver takes a second on thousands of labels, and the first free ones often do.
+            lacking = max(self.min_labels - np.count_nonzero(fewest), 0)
+            first = fewest.copy()
+            first[np.flatnonzero(state == FREE)[:lacking]] = 1
+            if self.allows(first[None])[0]:
+                return first
         solved = optimize.milp(
             np.zeros(self.n_labels) if gains is None else -np.clip(gains, -1e3, 1e3),
             integrality=np.ones(self.n_labels),

@@ -30,7 +30,9 @@ from labelchain._workflows.saved_model import SavedModel
 from labelchain._workflows.sources import rows_with_new_tags
 
 # The options that only some learners take.
-_TAKEN_BY = {"C": ("logistic", "rbf"), "embed": ("auto",), "fine_tune": ("auto",)}
+_TAKEN_BY = {"C": ("logistic", "rbf")} | dict.fromkeys(
+    ("scorers", "time_limit", "embed", "fine_tune"), ("auto",)
+)
 
 
 def evaluate(

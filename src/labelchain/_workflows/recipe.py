@@ -113,6 +113,8 @@ class Recipe:
     scale: bool = False
     C: str | None = None
     seed: int = 0
+    scorers: str | None = None
+    time_limit: float | None = None
     embed: str | None = None
     fine_tune: bool = False
     # The file of descriptions and, once it is read, its content.
@@ -170,15 +172,21 @@ class Recipe:
         return model
 
     def _estimator(self) -> BaseEstimator | None:
-        if self.embed is not None and self.learner != "auto":
-            raise InputError("--embed needs --learner auto.")
+        for option in ("scorers", "time_limit", "embed"):
+            if getattr(self, option) is not None and self.learner != "auto":
+                raise InputError(f"--{option.replace('_', '-')} needs --learner auto.")
         if self.fine_tune and self.embed is None:
             raise InputError("--fine-tune needs --learner auto and --embed.")
         if self.C is not None and self.learner not in ("logistic", "rbf"):
             raise InputError(f"--C does not apply to --learner {self.learner}.")
         if self.learner == "auto":
+            listed = None if self.scorers is None else self.scorers.lower().split(",")
             return AutoLinks(
-                None, self.embed, fine_tune=self.fine_tune, descriptions=self.descriptions
+                listed and list(dict.fromkeys(map(str.strip, listed))),
+                self.embed,
+                fine_tune=self.fine_tune,
+                descriptions=self.descriptions,
+                time_limit=self.time_limit,
             )
         if self.learner == "scores":
             return ScoreLinks()

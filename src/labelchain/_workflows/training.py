@@ -19,7 +19,12 @@ from labelchain._workflows.recipe import Decision, Recipe, set_chain_params
 
 
 def train(
-    data: Dataset, recipe: Recipe, decision: Decision, path: Path, scheduler: str | None
+    data: Dataset,
+    recipe: Recipe,
+    decision: Decision,
+    path: Path,
+    scheduler: str | None,
+    started: float | None = None,
 ) -> Predictor:
     """Fit on every row, and store with the model how to read more files like this one."""
     model = recipe.build(data, decision)
@@ -32,7 +37,16 @@ def train(
         )
     with connected(scheduler):
         plan, Y = planned(model, pd.DataFrame(data.Y, columns=data.label_names))
-        fitted = fit_plan(plan, settings, data.X, Y, None, data.groups, calibrate=recipe.calibrate)
+        fitted = fit_plan(
+            plan,
+            settings,
+            data.X,
+            Y,
+            None,
+            data.groups,
+            calibrate=recipe.calibrate,
+            started=started,
+        )
     # --jobs is about this run, not about the machines that will predict.
     set_chain_params(model, n_jobs=None)
     save(with_fit(model, replace(fitted, schema=schema_of(data))), path)

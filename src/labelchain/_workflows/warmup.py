@@ -15,6 +15,7 @@ from labelchain._estimators.ensemble import ChainEnsemble
 from labelchain._estimators.multi_target import MultiTargetChain
 from labelchain._links.auto.learner import AutoLinks
 from labelchain._links.tree_classifier import TreeClassifier
+from labelchain._scorers.linear import LinearScorer
 from labelchain._search.constraints import Constraints
 
 # Few enough labels to list every set, and too many.
@@ -79,6 +80,9 @@ def _trees(X: np.ndarray, Y: np.ndarray) -> None:
     for estimator in (AutoLinks(), TreeClassifier()):
         for form in (X, [*_forms(X)][1]):
             ProbabilisticClassifierChain(estimator).fit(form, Y[:, :2]).predict(form)
+    # A model of very many words keeps its weights in single precision.
+    words = [*_forms(X)][1]
+    LinearScorer(np.ones((words.shape[1], 1), np.float32), np.ones(1)).score(words, slice(0, 1))
 
 
 def _classes(X: np.ndarray, Y: np.ndarray) -> None:

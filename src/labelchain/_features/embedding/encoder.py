@@ -1,17 +1,19 @@
 """Embedding each text once, however often it is asked for."""
 
 import hashlib
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 
 import numpy as np
 
+from labelchain._base.clock import check_pace, now, seconds_left
 from labelchain._base.progress import report_progress
 
 # Saved models rely on this length. Sentence models are trained on passages of about it.
 PIECE_TOKENS = 128
-_CHUNK_TEXTS, _REMEMBERED_TEXTS = 2000, 200_000
+_CHUNK_TEXTS, _TIMED_TEXTS, _REMEMBERED_TEXTS = 2000, 128, 200_000
 
 
 class Encoder(ABC):
@@ -26,10 +28,13 @@ class Encoder(ABC):
         with self._turn:
             known = {key: self._memory[key] for key in keys if key in self._memory}
         new = [pair for pair in dict(zip(keys, texts, strict=True)).items() if pair[0] not in known]
-        for start in range(0, len(new), _CHUNK_TEXTS):
+        # Smaller chunks make fuller batches rarer, but show sooner that time is too short.
+        started, size = now(), _CHUNK_TEXTS if seconds_left() == math.inf else _TIMED_TEXTS
+        for start in range(0, len(new), size):
+            check_pace(started, start / len(new))
             if len(new) > _CHUNK_TEXTS / 4:
                 report_progress("Embedding", start / len(new))
-            chunk = dict(new[start : start + _CHUNK_TEXTS])
+            chunk = dict(new[start : start + size])
             sums = self._embed(list(chunk.values()), n_threads)
             sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
             known |= (made := dict(zip(chunk, sums.astype(np.float32), strict=True)))

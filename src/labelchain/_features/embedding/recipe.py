@@ -73,7 +73,7 @@ def module_folders(find: Find) -> list[str]:
     for kind, folder in modules:
         if "." in kind:
             raise InputError(
-                f"The embedding model's module {kind} is code of its own, which labelchain never runs."
+                f"The embedding model's module {kind} is code of its own, and is never run."
             )
         if folder and not is_inside(folder):
             raise InputError(f"The embedding model names a file outside its folder: {folder}.")

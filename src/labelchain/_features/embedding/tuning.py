@@ -90,7 +90,7 @@ def tune(
             optimiser.step()
             optimiser.zero_grad()
     changed = {name: _array(values) for name, values in own.items() if values in optimiser.state}
-    return Tuned(changed, _array(slopes) * _LENGTH, _array(shift))
+    return Tuned(changed, _array(slopes).astype(float) * _LENGTH, _array(shift))
 
 
 def _batches(lengths: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:

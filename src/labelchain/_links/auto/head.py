@@ -1,6 +1,7 @@
 """The chain on top of a stack: it turns each label's own logit into a link."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,8 @@ from labelchain._scorers.stack import bounded
 N_TERMS = 6
 # Keeps the logarithm of the other labels' probability from falling without end.
 _LEAST_MASS = 0.02
+# With more labels, so few are above the floor that a sparse product is quicker.
+_DENSE_LABELS = 400
 
 
 @stored_as("head")
@@ -41,9 +44,16 @@ class Head:
         if self.ancestors is not None and self.ancestors.shape != (n_labels, n_labels):
             raise damaged("ancestors")
 
+    @cached_property
+    def _from_expected(self) -> np.ndarray:
+        return np.ascontiguousarray(self.from_expected, np.float64)
+
     def logits(self, z: np.ndarray) -> np.ndarray:
         proba = marginals(z, self.ancestors)
-        logits = self.intercept + self.own * z + above(proba, self.floor) @ self.from_expected
+        expected = above(proba, self.floor)
+        if len(self.own) > _DENSE_LABELS and self.floor:
+            expected = sparse.csr_array(expected)
+        logits = self.intercept + self.own * z + expected @ self._from_expected
         for weight, term in zip(self.pooled, terms(z, proba), strict=True):
             logits += weight * term
         return bounded(logits)

@@ -23,9 +23,10 @@ from labelchain._features.views import as_raw_table
 from labelchain._links.auto.head import StackedLinks
 from labelchain._links.auto.head_fit import fit_heads
 from labelchain._links.protocol import HeldOut, Learned, Links
+from labelchain._scorers.kinds import StackOptions
 from labelchain._scorers.names import Descriptions
 from labelchain._scorers.protocol import Scorer
-from labelchain._scorers.stacking import Stacked, StackOptions, check_scorers, fit_stack
+from labelchain._scorers.stacking import Stacked, fit_stack
 from labelchain._scorers.task import FoldTask
 
 _FEWEST_ROWS = 5
@@ -54,6 +55,9 @@ class AutoLinks(BaseEstimator):
     descriptions : dict from label names or indices to texts, optional
         What labels mean, for the `embedding` to read beside their names. A class is named
         `target=class`. A label that no row has can then be predicted.
+    time_limit : float, optional
+        Seconds for `fit`, compiling aside. It skips the scorers that would not fit, with a
+        warning, but always trains "logistic" and the calibration. Results may then not repeat.
 
     Examples
     --------
@@ -74,11 +78,13 @@ class AutoLinks(BaseEstimator):
         *,
         fine_tune: bool = False,
         descriptions: Descriptions | None = None,
+        time_limit: float | None = None,
     ) -> None:
         self.scorers = scorers
         self.embedding = embedding
         self.fine_tune = fine_tune
         self.descriptions = descriptions
+        self.time_limit = time_limit
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -149,18 +155,19 @@ class AutoLearner(HeadLearner):
 
     estimator: AutoLinks
 
+    @property
+    def _options(self) -> StackOptions:
+        return StackOptions(**self.estimator.get_params(deep=False))
+
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
-        check_scorers(self.estimator.scorers)
-        if not isinstance(fine_tune := self.estimator.fine_tune, bool | np.bool_):
-            raise InputError(f"fine_tune must be True or False, not {fine_tune!r}.")
+        self._options.check()
         X = as_raw_table(X)
         check_sparse_structure(X)
         return X
 
     def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
         check_size(data, "auto")
-        options = StackOptions(**self.estimator.get_params(deep=False))
-        return self.chains_on(fit_stack(data, options), data, orders, chained, "scorers")
+        return self.chains_on(fit_stack(data, self._options), data, orders, chained, "scorers")
 
     def for_order_search(self) -> "AutoLearner":
         return AutoLearner(AutoLinks(["logistic"]))

@@ -64,10 +64,10 @@ class Design:
         weights /= self.scale[:, None]
         if self.axes is not None:
             self.axes.turn_back(weights[: self.dense.shape[1]])
-        intercept -= self.centre @ weights
+        intercept -= self.centre.astype(weights.dtype) @ weights
         if len(self.columns) == self.n_original and (np.diff(self.columns) > 0).all():
             return weights
-        original = np.zeros((self.n_original, weights.shape[1]))
+        original = np.zeros((self.n_original, weights.shape[1]), weights.dtype)
         original[self.columns] = weights
         return original
 

@@ -1,5 +1,9 @@
 """Logistic regressions on inner folds, for their out-of-fold logits."""
 
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import NamedTuple
+
 import numpy as np
 
 from labelchain._base.threads import run_each, single_threaded_blas
@@ -7,70 +11,148 @@ from labelchain._scorers.linear import LinearScorer
 from labelchain._scorers.logistic.design import Design
 from labelchain._scorers.logistic.lane_group import LaneFit, LaneGroup, Prior
 from labelchain._scorers.logistic.lanes import WIDTH
-from labelchain._scorers.logistic.newton import Problem, new_table
+from labelchain._scorers.logistic.newton import Problem, Workspace, new_table
 from labelchain._scorers.logistic.products import DesignRows, multiply_transposed
 from labelchain._scorers.task import FoldTask, log_loss
 
 # The folds' models are averaged, and judged by their held-out rows, so they need not be exact.
-_TOLERANCE, _MAX_STEPS = 3e-3, 30
+# The last Newton step is still taken, and a tighter tolerance does not lower the held-out loss.
+_TOLERANCE, _MAX_STEPS = 0.07, 30
 _STEP_OF_C, _MOST_STEPS_OF_C = 10**0.5, 12
 # A weaker penalty costs more, so it has to lower the loss by this share.
 _LEAST_GAIN = 1e-3
 # Past this many scattered entries, or eight times as many dense ones, one fold chooses C.
 _LARGE_DESIGN = 500_000
+# Past this many, the weights of words keep the solver's single precision.
+_MANY_WEIGHTS = 5_000_000
+# Labels with fewer rows than this cannot tell one C from another.
+_TUNED_ROWS, _NO_FOLD = 2, -1
 
 
-def _fit_lanes(
-    design: Design, task: FoldTask, labels: np.ndarray, first_C: float, prior: Prior | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Fit up to WIDTH labels on every fold, raising their C while the held-out loss falls.
+class Penalty(NamedTuple):
+    """A C, and how the weights share it."""
 
-    Returns the mean of the folds' weights (columns, labels), and the held-out logits.
-    """
-    Y = task.Y[:, labels]
-    group = LaneGroup(design, Y, task.weight, 0, chained=False)
-    fits = [LaneFit(group, task.fold == number, prior) for number in range(task.n_folds)]
-    is_large = design.dense.size / 8 + design.scattered.nnz > _LARGE_DESIGN
-    tuning, logits = fits[:1] if is_large else fits, np.empty(Y.shape, np.float32)
-    rows = np.concatenate([fit.held_out for fit in tuning])
+    C: float
+    prior: Prior | None = None
 
-    def solve(some: list[LaneFit], C: float) -> None:
-        def one(fit: LaneFit) -> None:
-            fit.solve(C, fit.workspace(), _TOLERANCE, _MAX_STEPS)
-            logits[fit.held_out] = fit.held_out_logits()[: len(fit.held_out), : len(labels)]
 
-        run_each(one, some, task.n_threads)
+class _Fitted(NamedTuple):
+    """Weights (columns, labels), and the held-out rows' logits."""
 
-    best, lowest = (first_C, list[np.ndarray](), logits), np.inf
-    for C in first_C * _STEP_OF_C ** np.arange(_MOST_STEPS_OF_C):
-        solve(tuning, C)
-        loss, before = log_loss(logits[rows], Y[rows], task.weight[rows]), lowest
-        if loss < lowest or not best[1]:
-            best, lowest = (C, [fit.weights.copy() for fit in tuning], logits.copy()), loss
-        # At first the penalty may be so strong that loosening it changes little.
-        if not loss < before * (1 - _LEAST_GAIN * (30 * first_C < C)):
-            break
-    C, weights, logits = best
-    # The other folds start afresh: the first one's weights have seen their held-out rows.
-    solve(rest := fits[len(tuning) :], C)
-    weights += [fit.weights for fit in rest]
-    return np.mean([table[:, : len(labels)] for table in weights], axis=0), logits
+    weights: np.ndarray
+    logits: np.ndarray
+
+
+class _Lanes:
+    """Up to WIDTH labels that share one penalty, and their fits by fold."""
+
+    def __init__(
+        self, design: Design, task: FoldTask, labels: np.ndarray, penalty: Penalty
+    ) -> None:
+        self._task, self.labels, self.penalty = task, labels, penalty
+        self._Y = task.Y[:, labels]
+        self._group = LaneGroup(design, self._Y, task.weight, 0, chained=False)
+        self.fitted, self.loss = dict[int, _Fitted](), np.inf
+
+    def tune(self, folds: range) -> None:
+        """Raise C while the loss on these folds falls, and keep their best fits."""
+        task, fits, latest = self._task, list(map(self._unfitted, folds)), dict[int, _Fitted]()
+
+        work = fits[0].workspace() if len(fits) == 1 else None
+
+        def solve(number: int) -> None:
+            latest[number] = self._solved(fits[number], C, work)
+
+        first_C = self.penalty.C
+        for C in first_C * _STEP_OF_C ** np.arange(_MOST_STEPS_OF_C):
+            run_each(solve, folds, task.n_threads)
+            before, loss = self.loss, 0.0
+            for number, rows in enumerate(fit.held_out for fit in fits):
+                loss += log_loss(latest[number].logits, self._Y[rows], task.weight[rows])
+            if loss < self.loss or not self.fitted:
+                self.penalty, self.fitted, self.loss = (
+                    self.penalty._replace(C=C),
+                    dict(latest),
+                    loss,
+                )
+            # At first the penalty may be so strong that loosening it changes little.
+            if not loss < before * (1 - _LEAST_GAIN * (30 * first_C < C)):
+                break
+
+    def fit(self, number: int) -> None:
+        """It starts afresh, since another fold's weights have seen its held-out rows."""
+        self.fitted[number] = self._solved(self._unfitted(number), self.penalty.C)
+
+    def weights(self) -> np.ndarray:
+        """Return the mean of the folds' weights or, from a lone fold, go on to all rows."""
+        if not (self._task.one_fold and self._task.refits):
+            return np.mean([self.fitted[at].weights for at in self._task.tested_folds], axis=0)
+        whole = self._unfitted(_NO_FOLD)
+        whole.weights[:, : len(self.labels)] = self.fitted[0].weights
+        return self._solved(whole, self.penalty.C).weights
+
+    def _unfitted(self, number: int) -> LaneFit:
+        return LaneFit(self._group, self._task.fold == number, self.penalty.prior)
+
+    def _solved(self, fit: LaneFit, C: float, work: Workspace | None = None) -> _Fitted:
+        fit.solve(C, work or fit.workspace(), _TOLERANCE, _MAX_STEPS)
+        own = slice(len(self.labels))
+        return _Fitted(fit.weights[:, own].copy(), fit.held_out_logits()[: len(fit.held_out), own])
 
 
 def fit_on_folds(
-    design: Design, task: FoldTask, first_C: float, prior: Prior | None = None
+    design: Design, task: FoldTask, ways: Sequence[Penalty]
 ) -> tuple[LinearScorer, np.ndarray]:
-    """Return the mean of the folds' models, and their held-out logits, less the base logits."""
-    weights = np.empty((design.n_features + 1, task.n_labels))
-    logits = np.empty(task.Y.shape, np.float32)
-    # The labels of a group share one C, so they should be about equally common.
-    by_count = np.argsort(-task.positives, kind="stable")
-    for labels in np.array_split(by_count, -(-task.n_labels // WIDTH)):
-        weights[:, labels], logits[:, labels] = _fit_lanes(design, task, labels, first_C, prior)
-    intercept = weights[-1] - task.bases.mean(axis=0)
+    """Return a model of all the rows, and the folds' held-out logits, less the base logits.
+
+    Labels take the best of the `ways`, each of which gives the C that tuning starts from.
+    """
+    is_wide = not design.dense.size and design.n_features * task.n_labels > _MANY_WEIGHTS
+    weights = np.empty((design.n_features + 1, task.n_labels), np.float32 if is_wide else float)
+    lifts = np.empty((len(task.tested_rows), task.n_labels), np.float32)
+    is_large = design.dense.size / 8 + design.scattered.nnz > _LARGE_DESIGN
+    folds, bases = task.tested_folds, task.bases
+
+    def finish(lanes: _Lanes) -> None:
+        run_each(
+            lanes.fit, [number for number in folds if number not in lanes.fitted], task.n_threads
+        )
+        weights[:, lanes.labels] = lanes.weights()
+        own = [lanes.fitted[number].logits - bases[number, lanes.labels] for number in folds]
+        lifts[:, lanes.labels] = task.joined(own)
+        lanes.fitted.clear()
+
+    def side_by_side(step: Callable[[_Lanes], None], groups: list[_Lanes], n_folds: int) -> None:
+        """Spread the groups over the threads or, where they are few, each one's folds."""
+        if n_folds == 1 or len(groups) >= 4 * task.n_threads:
+            return run_each(step, groups, task.n_threads)
+        for lanes in groups:
+            step(lanes)
+
+    families, groups = _families(task), list[_Lanes]()
+    tried = [[_Lanes(design, task, family[0], way) for way in ways] for family in families]
+    tuning = folds[:1] if is_large else folds
+    side_by_side(lambda lanes: lanes.tune(tuning), [*chain(*tried)], len(tuning))
+    for family, own in zip(families, tried, strict=True):
+        best = min(own, key=lambda lanes: lanes.loss)
+        groups += [best, *(_Lanes(design, task, labels, best.penalty) for labels in family[1:])]
+    del tried, own
+    side_by_side(finish, groups, len(folds))
+    intercept = weights[-1] - bases.mean(axis=0)
     with single_threaded_blas():
         slopes = design.in_original_units(weights[:-1], intercept)
-    return LinearScorer(slopes, intercept), logits - task.bases[task.fold].astype(np.float32)
+    return LinearScorer(slopes, intercept), lifts
+
+
+def _families(task: FoldTask) -> list[list[np.ndarray]]:
+    """Deal the labels into groups of about equally common ones. A family shares one penalty."""
+    by_count, families = np.argsort(-task.positives, kind="stable"), list[list[np.ndarray]]()
+    for labels in np.array_split(by_count, -(-task.n_labels // WIDTH)):
+        count = task.positives[labels].mean()
+        if not families or _TUNED_ROWS <= count < task.positives[families[-1][0]].mean() / 2:
+            families.append([])
+        families[-1].append(labels)
+    return families
 
 
 def relevance(rows: DesignRows, problem: Problem, weights: np.ndarray) -> np.ndarray:

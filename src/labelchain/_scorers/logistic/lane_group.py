@@ -76,7 +76,8 @@ class LaneGroup:
         strength = np.ones(WIDTH)
         strength[: self.n_links] = 1 / C
         scale = self._design.scale
-        problem.penalty[: len(scale)] = np.maximum(strength / np.square(scale)[:, None], 1e-20)
+        own = problem.penalty[: len(scale)]
+        np.maximum(np.divide(strength, np.square(scale)[:, None], out=own), 1e-20, out=own)
         problem.penalty[len(scale) : -1] = strength
 
 

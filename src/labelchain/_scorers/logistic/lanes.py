@@ -29,6 +29,15 @@ def any_less(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value
     return builder.icmp_unsigned("!=", bits, bits.type(0))
 
 
+@_LANES.operation(types.float32)
+def total(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    """Add up the lanes, in pairs."""
+    for half in (8, 4, 2, 1):
+        partners = _INTEGERS([lane ^ half for lane in range(WIDTH)])
+        value = builder.fadd(value, builder.shuffle_vector(value, value, partners))
+    return builder.extract_element(value, ir.IntType(32)(0))
+
+
 @_LANES.operation()
 def _truncated(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return builder.sitofp(builder.fptosi(value, _INTEGERS), _FLOATS)

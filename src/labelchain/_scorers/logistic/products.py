@@ -112,4 +112,4 @@ def multiply_hessian(
         _multiply_tile(rows, at, vector, scratch)
         for place in range(at, at + TILE):
             store(scratch, place, load(scratch, place) * load(curvature, place))
-        _add_tile(rows, at, scratch, out, False)
+        _add_tile(rows, at, scratch, out, np.bool_(False))

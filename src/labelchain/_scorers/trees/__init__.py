@@ -1,1 +1,1 @@
-"""Forests and boosted trees: grown by libraries, kept as arrays, and walked by our kernel."""
+"""Forests and boosted trees: one kernel grows them, and one walks them."""

@@ -6,17 +6,25 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
+from labelchain._base.jit import lean_kernel
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.state import damaged, stored_as
 from labelchain._base.threads import run_each, single_threaded_blas, stop_flag
-from labelchain._base.types import Matrix, Sparse
+from labelchain._base.types import Matrix, Sparse, is_sparse
+from labelchain._scorers.logistic.lanes import WIDTH
 from labelchain._scorers.task import FoldTask, Trained
-from labelchain._scorers.trees.table import Tree, TreeTable, paired
+from labelchain._scorers.trees.cuts import Growth, Words, abreast
+from labelchain._scorers.trees.grower import Cells, Nodes, Plot, grow
+from labelchain._scorers.trees.table import Tree, TreeTable
 
 # On words, a tree costs several times more and adds less.
-_TREES_A_JOB, _WORD_TREES_A_JOB = 25, 5
+_TREES_A_JOB, _WORD_TREES_A_JOB = 25, 6
 # These bound the time that a tree takes to grow, and its size.
-_MOST_COLUMNS, _MOST_ROWS, _MOST_LEAVES, _MOST_OUTPUTS = 2000, 10_000, 2500, 16
+_MOST_ROWS, _MOST_LEAVES = 10_000, 2500
+# A node tries a cut for this share of the columns, within bounds.
+_SHARE_OF_COLUMNS, _FEWEST_CUTS, _MOST_CUTS, _WORD_CUTS = 0.2, 8, 128, 32
+# Only to keep an empty side from dividing by 0.
+_PENALTY = 1e-3
 # The share of a label's base rate in the forest's vote, which would otherwise often be 0.
 _SMOOTHING = 0.1
 
@@ -51,73 +59,84 @@ class ForestScorer:
         return np.log((positive / rates + _SMOOTHING) / (negative / (1 - rates) + _SMOOTHING))
 
 
-def train_forest(X: Matrix, task: FoldTask) -> Trained:
-    columns = np.arange(X.shape[1])
-    if not isinstance(X, np.ndarray):
-        counts = np.bincount(X.indices, minlength=X.shape[1])
-        columns = np.sort(np.argsort(-counts, kind="stable")[:_MOST_COLUMNS])
-    cells = X[:, columns].astype(np.float32)
-    partly_known = np.flatnonzero((task.Y == UNKNOWN).any(axis=0)).astype(np.int64)
-    votes = sparse.csr_array(np.hstack([task.Y == 1, task.Y[:, partly_known] != UNKNOWN]))
-    with single_threaded_blas():
-        outputs = _split_targets(task)
-    rates, grown = expit(task.bases), dict[int, list[Tree]]()
-    lifts = np.empty(task.Y.shape, np.float32)
+def forest_cost(X: Matrix, n_labels: int) -> float:
+    a_row = 4e-6 * X.nnz / X.shape[0] if is_sparse(X) else 1e-5 * _n_cuts(X)
+    return min(X.shape[0], _MOST_ROWS) * (2.5e-4 + a_row)
 
-    def grow(job: int) -> None:
-        number, rng = job % task.n_folds, np.random.default_rng([task.seed, job])
+
+def train_forest(X: Matrix, task: FoldTask) -> Trained:
+    partly_known = np.flatnonzero((task.Y == UNKNOWN).any(axis=0)).astype(np.int64)
+    votes = [sparse.csr_array(own) for own in (task.Y == 1, task.Y[:, partly_known] != UNKNOWN)]
+    votes = sparse.hstack(votes, "csr")
+    with single_threaded_blas():
+        outputs = _split_targets(task, votes[:, : task.n_labels], partly_known)
+    n_folds, grown = len(task.tested_folds), dict[int, Tree]()
+
+    def plant(job: int) -> None:
+        number, rng = job % n_folds, np.random.default_rng([task.seed, job])
         rows = np.sort(rng.permutation(task.without(number))[:_MOST_ROWS])
-        grown[job] = _grow(cells[rows], columns, outputs[rows], votes[rows], task.weight[rows], rng)
+        grown[job] = _grown(X[rows], outputs[rows], votes[rows], task.weight[rows], rng)
 
     # Two jobs a fold keep two cores equally busy.
-    run_each(grow, range(2 * task.n_folds), task.n_threads)
-    for number in range(task.n_folds):
-        rows = task.within(number)
-        table = TreeTable.of(grown[number] + grown[number + task.n_folds])
-        lifts[rows] = ForestScorer(table, rates[number], partly_known).score(X[rows], slice(None))
-    table = TreeTable.of([tree for job in sorted(grown) for tree in grown[job]])
-    return Trained(ForestScorer(table, rates.mean(axis=0), partly_known), lifts)
+    run_each(plant, range(2 * n_folds), task.n_threads)
+    rates, lifts = expit(task.bases[:n_folds]), []
+    for number, own in enumerate(rates):
+        table = TreeTable.of([grown[number], grown[number + n_folds]])
+        lifts.append(
+            ForestScorer(table, own, partly_known).score(X[task.within(number)], slice(None))
+        )
+    table = TreeTable.of([grown[job] for job in sorted(grown)])
+    return Trained(ForestScorer(table, rates.mean(axis=0), partly_known), task.joined(lifts))
 
 
-def _split_targets(task: FoldTask) -> np.ndarray:
+def _split_targets(task: FoldTask, positive: Sparse, partly_known: np.ndarray) -> np.ndarray:
     """Return the labels less their rates. Many labels are mixed at random into a few outputs."""
-    centred = np.where(
-        task.Y == UNKNOWN, 0, task.Y - expit(task.bases.mean(axis=0)).astype(np.float32)
-    )
-    if task.n_labels <= _MOST_OUTPUTS:
-        return centred
-    mixing = np.random.default_rng(task.seed).normal(size=(task.n_labels, _MOST_OUTPUTS))
-    return centred @ mixing.astype(np.float32)
+    mixing = np.eye(task.n_labels, WIDTH)
+    if task.n_labels > WIDTH:
+        mixing = np.random.default_rng(task.seed).normal(size=mixing.shape)
+    expected = expit(task.bases.mean(axis=0))[:, None] * mixing
+    unknown = sparse.csr_array(task.Y[:, partly_known] == UNKNOWN)
+    return positive @ mixing - expected.sum(axis=0) + unknown @ expected[partly_known]
 
 
-def _grow(
-    cells: Matrix,
-    columns: np.ndarray,
-    outputs: np.ndarray,
-    votes: Sparse,
-    weight: np.ndarray,
-    rng: np.random.Generator,
-) -> list[Tree]:
-    # Imported here because predicting does not need it.
-    from sklearn.tree import ExtraTreeRegressor
+def _n_cuts(X: Matrix) -> int:
+    wanted = min(max(_SHARE_OF_COLUMNS * X.shape[1], _FEWEST_CUTS), _MOST_CUTS)
+    return _WORD_CUTS if is_sparse(X) else abreast(wanted)
 
-    share = 0.2 if not sparse.issparse(cells) and cells.shape[1] > 25 else "sqrt"
-    count = _WORD_TREES_A_JOB if sparse.issparse(cells) else _TREES_A_JOB
-    cells = np.asfortranarray(cells if isinstance(cells, np.ndarray) else cells.toarray())
-    smallest_split, trees = max(2, 2 * len(cells) // _MOST_LEAVES), list[Tree]()
-    while len(trees) < count and not (trees and stop_flag()[0]):
-        grower = ExtraTreeRegressor(
-            max_features=share, min_samples_split=smallest_split, random_state=rng.integers(2**31)
-        )
-        tree = grower.fit(cells, outputs, weight, check_input=False).tree_
-        old, left = paired(np.zeros(1, int), tree.children_left, tree.children_right)
-        is_split = tree.children_left[old] >= 0
-        feature = columns[tree.feature[old] * is_split] * is_split
-        threshold = np.where(is_split, tree.threshold[old], 0)
-        leaves = np.argsort(old)[grower.apply(cells, check_input=False)]
-        shares = weight / np.bincount(leaves, weight)[leaves]
-        members = sparse.csr_array(
-            (shares, (leaves, np.arange(len(cells)))), (len(old), len(cells))
-        )
-        trees.append(Tree(feature, threshold, left, members @ votes))
-    return trees
+
+def _grown(
+    X: Matrix, outputs: np.ndarray, votes: Sparse, weight: np.ndarray, rng: np.random.Generator
+) -> Tree:
+    n_rows, n_trees = X.shape[0], _WORD_TREES_A_JOB if is_sparse(X) else _TREES_A_JOB
+    growth = Growth(_n_cuts(X), 0, 0, max(2, 2 * n_rows // _MOST_LEAVES), _PENALTY)
+    plot, nodes = Plot.of(X.shape, growth, rng), Nodes.room_for(n_trees * 2 * n_rows)
+    plot.slopes[::2], plot.slopes[1::2] = outputs * weight[:, None], weight[:, None]
+    roots, leaves = np.zeros(n_trees + 1, int), np.zeros((n_trees, n_rows), np.int32)
+    _plant(*Cells.of(X), plot, growth, nodes, roots, leaves, stop_flag())
+    ends = leaves[: roots.argmax()].ravel()
+    rows = np.arange(len(ends)) % n_rows
+    shares = weight[rows] / np.bincount(ends, weight[rows])[ends]
+    members = sparse.csr_array((shares, (ends, rows)), (roots.max(), n_rows))
+    return nodes.trees(roots, members @ votes)
+
+
+@lean_kernel
+def _plant(
+    columns: np.ndarray | None,
+    words: Words | None,
+    plot: Plot,
+    growth: Growth,
+    nodes: Nodes,
+    roots: np.ndarray,
+    leaves: np.ndarray,
+    stop: np.ndarray,
+) -> None:
+    """Grow a tree for each row of `leaves`, and note there where each training row ends."""
+    for tree in range(len(leaves)):
+        roots[tree + 1] = grow(columns, words, plot, growth, nodes, roots[tree])
+        for node in range(roots[tree], roots[tree + 1]):
+            if nodes.left[node] == node:
+                for row in plot.rows[nodes.first[node] : nodes.stop[node]]:
+                    leaves[tree, row] = node
+        if stop[0]:
+            return
