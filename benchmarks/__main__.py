@@ -6,7 +6,6 @@ import warnings
 from benchmarks import (
     auto,
     doubtful,
-    exhaustive,
     floors,
     many_labels,
     prediction,
@@ -26,7 +25,6 @@ from benchmarks.harness import OUT, Table
 
 SPEED = {
     "prediction": prediction.against_greedy,
-    "methods": prediction.each_method,
     "marginals": prediction.marginals_against_greedy,
     "chains": prediction.five_chains,
     "release-auto": release.auto,
@@ -35,18 +33,13 @@ SPEED = {
     "release-labels": release.many_labels,
     "release-prediction": release.prediction,
     "release-training": release.training,
-    "floor": prediction.against_the_product,
-    "hard": prediction.past_the_budget,
-    "forest": prediction.forest_links,
     "service": service.one_ticket,
     "answer": service.one_answer,
     "load": service.under_load,
-    "exhaustive": exhaustive.against_exhaustive_peers,
     "training": training.fixed_c,
-    "tuning": training.tuned,
+    "tuned-training": training.tuned,
     "auto-speed": auto.speed,
     "time-limits": auto.time_limits,
-    "auto-growth": auto.growth,
     "class-speed": targets.class_speed,
     "scaling": scaling.growth,
     "start": processes.start_up,
@@ -59,6 +52,7 @@ ALL = SPEED | {
     "few-rows": auto.few_rows,
     "tuned": tuning.tuned,
     "tuned-all": tuning.tuned_on_all,
+    "setfit": tuning.setfit,
     "epoch": tuning.epoch,
     "many-labels": many_labels.many_labels,
     "large": auto.large,
@@ -84,9 +78,6 @@ def main() -> None:
     names = parser.parse_args().names or list(SPEED)
     if unknown := set(names) - set(ALL):
         parser.error(f"no benchmark {unknown.pop()}; choose from {', '.join(ALL)}")
-    # Floors are a promise too, with a table of their own.
-    if "validity" in names and "floors" not in names:
-        names.append("floors")
     # The peers' solvers often stop at their default iteration limits, and say so for every link.
     warnings.simplefilter("ignore")
     OUT.mkdir(parents=True, exist_ok=True)

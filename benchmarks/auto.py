@@ -3,25 +3,23 @@
 It was developed on the folds of seed 0. The published figures are those of seed 1.
 """
 
-import multiprocessing
 import os
-import resource
 import time
-import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from lightgbm import LGBMClassifier
 from sklearn.model_selection import train_test_split
+from sklearn.multioutput import ClassifierChain
 
 import labelchain as lc
-from benchmarks.data import goemotions, goemotions_names, hoc
-from benchmarks.harness import SETS, Rows, medians, seconds, split, times
-from benchmarks.rivals import RIVALS, BoostedChain, folds, rival_scores
+from benchmarks.data import brighter, goemotions, goemotions_names, hoc
+from benchmarks.harness import SETS, Rows, apart, medians, peak_memory, seconds, split, times
+from benchmarks.rivals import RIVALS, folds, rival_scores
 from labelchain._decisions.losses import as_loss
 from labelchain._estimators.predictor import fitted_of
 from labelchain._study.protocol import PAPER
@@ -64,10 +62,7 @@ def against_rivals() -> Rows:
     """Subset loss / example F1 on five folds."""
     ours, best = [], []
     for name in NINE:
-        theirs = {
-            rival: [100 * s["subset"], 100 * s["f1"]]
-            for rival, s in rival_scores(name, SEED).items()
-        }
+        theirs = rival_scores(name, SEED)
         ours.append(cross_validated(name))
         best.append([min(s[0] for s in theirs.values()), max(s[1] for s in theirs.values())])
         cells = {"auto": ours[-1], "best rival": best[-1]} | dict.fromkeys(RIVALS) | theirs
@@ -81,22 +76,32 @@ def against_rivals() -> Rows:
 
 def against_the_paper() -> Rows:
     """The paper trained on nine tenths of the rows, and auto here on four fifths."""
-    for name in [name for name in SETS if name != "mediamill"]:
-        loss, paper = cross_validated(name)[0], min(PAPER["subset_loss"][name].values())
-        yield {"data set": name, "auto": f"{loss:.1f}", "paper's best": f"{paper:.1f}"}
+    names = [name for name in SETS if name != "mediamill"]
+    for title, loss in {
+        "auto": lambda name: cross_validated(name)[0],
+        "the paper's best": lambda name: min(PAPER["subset_loss"][name].values()),
+    }.items():
+        yield {"subset loss": title} | {name: f"{loss(name):.1f}" for name in names}
 
 
 def texts() -> Rows:
     """Each figure is on the published test file, with the model set to that loss."""
-    for name, load, embedding in [("hoc", hoc, None), ("goemotions", goemotions, EMBEDDING)]:
-        found = scores(
-            auto_chain(embedding).fit(*load("train")), *load("test"), "subset", "macro-f1"
-        )
+    auto_chain().fit(*(part[:300] for part in brighter("train")))
+    for name, load in {"hoc": hoc, "brighter-deu": brighter, "goemotions": goemotions}.items():
+        model = auto_chain()
+        taken = timed(partial(model.fit, *load("train")))
         yield {
-            "data set": name + ", `--embed`" * bool(embedding),
-            "subset loss": f"{found[0]:.1f}",
-            "macro F1": f"{found[1]:.1f}",
+            "data set": name,
+            "rows": f"{len(load('train')[1]):,}",
+            "training": seconds(taken),
+            "subset loss / macro F1": _pair(scores(model, *load("test"), "subset", "macro-f1")),
         }
+
+
+def drawn_rows(n_rows: int) -> list[np.ndarray]:
+    """Return five random draws of GoEmotions' training rows."""
+    n_all = len(goemotions("train")[1])
+    return [np.random.default_rng([SEED, n]).choice(n_all, n_rows, replace=False) for n in range(5)]
 
 
 def few_rows() -> Rows:
@@ -106,8 +111,7 @@ def few_rows() -> Rows:
         row = {"training rows": f"{n_rows:,}"}
         for title, names in {"numbered": None, "named": goemotions_names()}.items():
             found = []
-            for draw in range(5):
-                rows = np.random.default_rng([SEED, draw]).choice(len(Y), n_rows, replace=False)
+            for rows in drawn_rows(n_rows):
                 labels = pd.DataFrame(Y[rows], columns=names)
                 model = auto_chain(EMBEDDING).fit(X.iloc[rows], labels)
                 found.append(scores(model, *test, "subset", "macro-f1"))
@@ -119,11 +123,11 @@ def few_rows() -> Rows:
 def time_limits() -> Rows:
     (X, Y), test = goemotions("train"), goemotions("test")
     auto_chain().fit(X[:300], Y[:300])
-    for limit in (10, 60, None):
+    for limit in (10, 60):
         model = auto_chain().set_params(estimator__time_limit=limit)
         taken = timed(partial(model.fit, X, Y))
         yield {
-            "limit": f"{limit} s" if limit else "none",
+            "limit": f"{limit} s",
             "training": seconds(taken),
             "subset loss / macro F1": _pair(scores(model, *test, "subset", "macro-f1")),
             "scorers": fitted_of(model).findings.notes["scorers"],
@@ -135,7 +139,9 @@ def speed() -> Rows:
     auto_chain().fit(*split("flags")[:2]).predict(split("flags")[2])
     ratios = []
     for name in NINE:
-        (X, Y, X_test), ours, theirs = split(name), auto_chain(), BoostedChain()
+        (X, Y, X_test), ours = split(name), auto_chain()
+        X, X_test = X.astype(np.float64), X_test.astype(np.float64)
+        theirs = ClassifierChain(LGBMClassifier(verbose=-1))
         fitting = [timed(partial(model.fit, X, Y)) for model in (ours, theirs)]
         many, one = (
             medians(partial(ours.predict, rows), partial(theirs.predict, rows), rounds=3)
@@ -146,54 +152,31 @@ def speed() -> Rows:
     yield {"data set": "geometric mean"} | _ratios(map(geometric_mean, zip(*ratios, strict=True)))
 
 
-def growth() -> Rows:
-    """Training on ten times the rows."""
-    auto_chain().fit(*split("flags")[:2])
-    for name, n_rows in [("reuters", 700), ("goemotions", 1000)]:
-        X, Y = _shuffled(name)
-        small, large = (
-            timed(partial(auto_chain().fit, X[:n], Y[:n])) for n in (n_rows, 10 * n_rows)
-        )
-        yield {
-            "data set": f"{name}, {n_rows:,} and {10 * n_rows:,} rows",
-            "fewer": seconds(small),
-            "more": seconds(large),
-            "ratio": times(large / small),
-        }
-
-
 def large() -> Rows:
-    """Against the tuned logistic chain. A process for each set gives its peak memory."""
-    for name in ("bibtex", "corel5k", "delicious", "goemotions"):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            yield pool.submit(_large, name).result()
+    """Against the tuned logistic chain."""
+    for name in ("bibtex", "corel5k", "delicious"):
+        yield apart(_large, name)
 
 
 def _large(name: str) -> dict[str, str]:
-    warnings.simplefilter("ignore")
-    if name == "goemotions":
-        (X, Y), (X_test, Y_test) = goemotions("train"), goemotions("test")
-    else:
-        X, X_test, Y, Y_test = train_test_split(*_shuffled(name), test_size=1000, shuffle=False)
-    features = lc.TableFeatures() if isinstance(X, pd.DataFrame) else None
-    models = auto_chain(), lc.ProbabilisticClassifierChain(transformer=features, random_state=SEED)
+    X, X_test, Y, Y_test = train_test_split(*shuffled(name), test_size=1000, shuffle=False)
+    models = auto_chain(), lc.ProbabilisticClassifierChain(random_state=SEED)
     for model in models:
         model.fit(X[:50], Y[:50, :3])
     ours, theirs = (timed(partial(model.fit, X, Y)) for model in models)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    peak = peak_memory()
     found = [scores(model, X_test, Y_test, "subset", "f1") for model in models]
     return {
         "data set": name,
         "training": seconds(ours),
         "times logistic's": times(ours / theirs),
-        "peak memory": f"{peak:.1f} GB",
+        "peak memory": peak,
         "auto": _pair(found[0]),
         "logistic": _pair(found[1]),
-        "auto, macro F1": f"{scores(models[0], X_test, Y_test, 'macro-f1')[0]:.1f}",
     }
 
 
-def _shuffled(name: str) -> tuple[Any, np.ndarray]:
+def shuffled(name: str) -> tuple[Any, np.ndarray]:
     if name == "goemotions":
         return goemotions("train")
     data = lc.fetch_dataset(name)

@@ -1,8 +1,12 @@
 """Timing, data and tables that the benchmarks share."""
 
+import multiprocessing
+import resource
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -56,6 +60,18 @@ def medians(*calls: Callable[[], Any], rounds: int = 5, warm: bool = True) -> li
                 call()
                 taken.append(time.perf_counter() - start)
     return [statistics.median(taken) for taken in times]
+
+
+def apart(job: Callable[..., dict[str, str]], *arguments: object) -> dict[str, str]:
+    """Run a job in a new process, so that `peak_memory` is its own."""
+    # A child of this process would start from its peak.
+    context = multiprocessing.get_context("forkserver")
+    with ProcessPoolExecutor(1, context, warnings.simplefilter, ("ignore",)) as pool:
+        return pool.submit(job, *arguments).result()
+
+
+def peak_memory() -> str:
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB"
 
 
 @cache

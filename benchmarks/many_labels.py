@@ -1,12 +1,8 @@
 """Thousands of labels: the top of each row's ranking, beside rivals on TF-IDF."""
 
-import multiprocessing
-import resource
 import tempfile
 import time
-import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -17,7 +13,7 @@ from sklearn.multiclass import OneVsRestClassifier
 
 from benchmarks.auto import auto_chain
 from benchmarks.data import tagged
-from benchmarks.harness import Rows, seconds
+from benchmarks.harness import Rows, apart, peak_memory, seconds
 from benchmarks.sklearn_versions import L1_SOLVER, logistic
 from labelchain._estimators.predictor import fitted_of, settings_of
 from labelchain._estimators.query import Query
@@ -60,28 +56,24 @@ def _one_vs_rest(C: float, X: pd.DataFrame, Y: np.ndarray) -> Ranker:
 
 
 def many_labels() -> Rows:
-    """A process for each model gives its peak memory."""
     both = {"auto": _auto, "napkinXC's PLT": _label_tree}
     plain = {f"one-vs-rest logistic, C = {C}": partial(_one_vs_rest, C) for C in (10, 100, 1000)}
     for name, models in {"codiesp": both | plain, "citeulike": both}.items():
         for title, train in models.items():
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                found = pool.submit(_measured, name, train).result()
-            yield {"data set": name, "model": title} | found
+            yield {"data set": name, "model": title} | apart(_measured, name, train)
 
 
 def _measured(name: str, train: Callable[[pd.DataFrame, np.ndarray], Ranker]) -> dict[str, str]:
-    warnings.simplefilter("ignore")
     (X, Y), (X_test, Y_test) = tagged(name)
     train(X[:100], Y[:100, np.argsort(-Y[:100].sum(axis=0))[:20]])(X[:5])
     start = time.perf_counter()
     rank = train(X, Y)
-    trained, peak = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    trained, peak = time.perf_counter(), peak_memory()
     hits = np.take_along_axis(Y_test, rank(X_test), axis=1)
     return {
         "precision at 1": f"{100 * hits[:, 0].mean():.1f}",
         "at 5": f"{100 * hits.mean():.1f}",
         "training": seconds(trained - start),
-        "peak memory": f"{peak / 2**20:.1f} GB",
+        "peak memory": peak,
         "ranking a row": seconds((time.perf_counter() - trained) / len(hits)),
     }

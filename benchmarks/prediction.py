@@ -3,15 +3,9 @@
 from functools import partial
 from statistics import geometric_mean
 
-import numpy as np
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.multioutput import ClassifierChain
-
 import labelchain as lc
-from benchmarks.harness import SETS, Rows, medians, repeated, require, seconds, split, times
+from benchmarks.harness import SETS, Rows, medians, require, seconds, split, times
 from benchmarks.peers.scikit_learn import same_weights
-
-METHODS = ["greedy", "exact", "epsilon:0", "epsilon:0.25", "beam:3", "beam:10", "mc:50", "emc:50"]
 
 
 def against_greedy() -> Rows:
@@ -68,65 +62,4 @@ def five_chains(n_rows: int = 100) -> Rows:
         "five chains, a row": seconds(mixed / len(X_test)),
         "ratio": times(mixed / alone),
         "proved": " and ".join(f"{m.search(X_test).optimal.mean():.0%}" for m in (one, five)),
-    }
-
-
-def each_method() -> Rows:
-    """Time a row of `search`, and how many times faster that is than scikit-learn's greedy."""
-    for name in ("yeast", "enron", "corel5k"):
-        theirs, ours, X = same_weights(name)
-        calls = [partial(ours.search, X, method) for method in METHODS]
-        slow, *taken = medians(partial(theirs.predict, X), *calls, rounds=3)
-        cells = [f"{seconds(own / X.shape[0])}, {times(slow / own)}" for own in taken]
-        yield {"data set": name} | dict(zip(METHODS, cells, strict=True))
-
-
-def against_the_product(n_rows: int = 100_000) -> Rows:
-    for name in SETS:
-        if split(name)[1].shape[1] <= 22:
-            _, ours, X = same_weights(name)
-            X, W = repeated(X, n_rows), np.ascontiguousarray(ours.coef_.T)
-            floor, exact = medians(partial(X.__matmul__, W), partial(ours.predict, X))
-            yield {
-                "data set": name,
-                "X·W, a row": seconds(floor / n_rows),
-                "exact, a row": seconds(exact / n_rows),
-                "ratio": times(exact / floor),
-            }
-
-
-def past_the_budget(n_rows: int = 500) -> Rows:
-    for name in ("cal500", "delicious"):
-        X, Y, X_test = split(name)
-        chain, X_test = lc.ProbabilisticClassifierChain().fit(X, Y), X_test[:n_rows]
-        found = {method: chain.search(X_test, method) for method in ("greedy", "beam:10", "exact")}
-        for method, result in found.items():
-            require(
-                (found["exact"].log_proba >= result.log_proba - 1e-9).all(), f"{name}, {method}"
-            )
-        (taken,) = medians(partial(chain.predict, X_test), rounds=1, warm=False)
-        yield {
-            "data set": name,
-            "exact, a row": seconds(taken / X_test.shape[0]),
-            "proved": f"{found['exact'].optimal.mean():.0%}",
-            **{f"−log P, {method}": f"{-r.log_proba.mean():.2f}" for method, r in found.items()},
-        }
-
-
-def forest_links() -> Rows:
-    X, Y, X_test = split("yeast")
-    theirs = ClassifierChain(RandomForestClassifier(random_state=0, n_jobs=-1)).fit(X, Y)
-    for link in theirs.estimators_:
-        link.set_params(n_jobs=None)
-    ours = lc.ProbabilisticClassifierChain.from_sklearn(theirs)
-    require((ours.search(X_test, "greedy").labels == theirs.predict(X_test)).all(), "greedy forest")
-    greedy, exact = medians(
-        partial(theirs.predict, X_test), partial(ours.predict, X_test), rounds=3
-    )
-    yield {
-        "data set": "yeast",
-        "scikit-learn, greedy": seconds(greedy),
-        "labelchain, exact": seconds(exact),
-        "exact ÷ greedy": times(exact / greedy),
-        "proved": f"{ours.search(X_test).optimal.mean():.0%}",
     }

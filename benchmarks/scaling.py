@@ -1,22 +1,17 @@
-"""How time grows with rows, labels and threads. Also draws scaling.svg."""
+"""How time grows with rows, labels and threads."""
 
 import copy
 from functools import partial
 
-import joblib
 import numpy as np
-from matplotlib.figure import Figure
 
 import labelchain as lc
-from benchmarks.harness import OUT, Rows, medians, repeated, seconds, split
-from benchmarks.peers.scikit_learn import same_weights
+from benchmarks.auto import auto_chain, shuffled, timed
+from benchmarks.harness import Rows, medians, repeated, seconds, split, times
 
 
 def growth() -> Rows:
-    figure = Figure(figsize=(10, 3.3), layout="constrained")
-    by_rows, by_labels, by_threads = figure.subplots(1, 3)
-
-    sizes, (X, Y, X_test) = [1_000, 10_000, 100_000], split("yeast")
+    sizes, (X, Y, X_test) = [10_000, 100_000], split("yeast")
     chain = lc.ProbabilisticClassifierChain().fit(X, Y)
     fit = lc.ProbabilisticClassifierChain().fit
     # Copies of a row act as a weaker penalty, which is a harder problem. New rows do not.
@@ -29,35 +24,28 @@ def growth() -> Rows:
     }
     for job, sized in calls.items():
         taken = medians(*sized, rounds=3, warm=False)
-        by_rows.loglog(sizes, taken, "o-", label=job)
-        yield _row(f"{job}, yeast: 10,000 → 100,000 rows", taken[1], taken[2], taken[2] / taken[1])
-    by_rows.set(title="Rows (yeast)", xlabel="rows", ylabel="seconds")
-    figure.legend(loc="outside lower left", ncols=len(calls), frameon=False)
+        yield _row(f"{job}, yeast: 10,000 → 100,000 rows", *taken)
 
     X, Y, X_test = split("corel5k")
-    commonest, counts = np.argsort(-Y.sum(axis=0), kind="stable"), [10, 30, 100, Y.shape[1]]
+    commonest, counts = np.argsort(-Y.sum(axis=0), kind="stable"), [30, Y.shape[1]]
     chains = [
         lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0)).fit(X, Y[:, commonest[:m]])
         for m in counts
     ]
     taken = medians(*(partial(chain.predict, X_test) for chain in chains))
-    by_labels.loglog(counts, 1e6 * np.array(taken) / X_test.shape[0], "o-", color="C2")
-    by_labels.set(title="Labels (corel5k, exact)", xlabel="labels", ylabel="µs a row")
-    yield _row(f"exact, corel5k: 30 → {counts[-1]} labels", taken[1], taken[3], taken[3] / taken[1])
+    yield _row(f"exact prediction, corel5k: {counts[0]} → {counts[1]} labels", *taken)
 
-    threads = list(range(1, max(2, joblib.cpu_count()) + 1))
-    chains = [copy.copy(same_weights("corel5k")[1]).set_params(n_jobs=n) for n in threads]
+    chains = [copy.copy(chains[1]).set_params(n_jobs=n) for n in (2, 1)]
     taken = medians(*(partial(chain.predict, X_test) for chain in chains), rounds=15)
-    by_threads.bar(list(map(str, threads)), taken[0] / np.array(taken), 0.5, color="C2")
-    by_threads.set(title="Threads (corel5k, exact)", xlabel="threads", ylabel="speed-up")
-    yield _row("exact, corel5k: 2 → 1 threads", taken[1], taken[0], taken[0] / taken[1])
-    figure.savefig(OUT / "scaling.svg", metadata={"Date": None})
+    yield _row("exact prediction, corel5k: 2 → 1 threads", *taken)
+
+    auto_chain().fit(*split("flags")[:2])
+    for name, n_rows in [("reuters", 700), ("goemotions", 1000)]:
+        X, Y = shuffled(name)
+        taken = [timed(partial(auto_chain().fit, X[:n], Y[:n])) for n in (n_rows, 10 * n_rows)]
+        yield _row(f"training `auto`, {name}: {n_rows:,} → {10 * n_rows:,} rows", *taken)
 
 
-def _row(change: str, before: float, after: float, ratio: float) -> dict[str, str]:
-    return {
-        "change": change,
-        "before": seconds(before),
-        "after": seconds(after),
-        "ratio": f"{ratio:.2f}×",
-    }
+def _row(change: str, before: float, after: float) -> dict[str, str]:
+    ratio = times(after / before)
+    return {"change": change, "before": seconds(before), "after": seconds(after), "ratio": ratio}

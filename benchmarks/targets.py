@@ -49,7 +49,6 @@ def diagnoses() -> Rows:
     trees = ExtraTreesClassifier(200, random_state=0)
     models = {
         "auto": _auto(),
-        "LightGBM chain": filled(ClassifierChain(boosted())),
         "LightGBM chain, `reg_lambda=1`": filled(ClassifierChain(boosted(reg_lambda=1))),
         "extra trees on combinations": Powerset(lambda X: filled(trees)),
     }

@@ -1,6 +1,5 @@
 """Fine-tuning: what it gains on published test files, and its speed. These need the tune extra."""
 
-import resource
 import tempfile
 from functools import partial
 from unittest import mock
@@ -9,47 +8,85 @@ import numpy as np
 import pandas as pd
 
 import labelchain as lc
-from benchmarks.auto import SEED, scores, timed
+from benchmarks.auto import SEED, drawn_rows, scores, timed
 from benchmarks.data import brighter, goemotions, goemotions_names
-from benchmarks.harness import Rows, seconds, times
+from benchmarks.harness import Rows, apart, peak_memory, seconds, times
+from benchmarks.rivals import thresholded
+from labelchain._decisions.losses import as_loss
 from labelchain._features.embedding import Embedding
+from labelchain._scorers.kinds import SCORERS, TUNED
+from labelchain._scorers.task import FoldTask, Trained
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _TIMED_ROWS = 1024
 
 
-def _figures(
-    title: str, model: str, X: pd.DataFrame, Y: pd.DataFrame, test: tuple[pd.DataFrame, np.ndarray]
-) -> dict[str, str]:
-    learner = lc.AutoLinks(embedding=model, fine_tune=True)
-    chain = lc.ProbabilisticClassifierChain(learner, random_state=SEED)
-    taken = timed(partial(chain.fit, X, Y))
-    losses = {"subset loss": "subset", "macro F1": "macro-f1", "micro F1": "micro-f1"}
-    found = dict(zip(losses, scores(chain, *test, *losses.values()), strict=True))
-    return (
-        {"data set": title}
-        | {name: f"{value:.1f}" for name, value in found.items()}
-        | {
-            "training": seconds(taken),
-            "peak memory": f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB",
-        }
-    )
+def _figures(name: str, n_rows: int | None) -> dict[str, str]:
+    """The encoder is tuned once, and serves both the blend and itself alone."""
+    load, model = (goemotions, ENGLISH) if name == "goemotions" else (brighter, MULTILINGUAL)
+    X, Y = (part[:n_rows] for part in load("train"))
+    Y = pd.DataFrame(Y, columns=goemotions_names() if load is goemotions else None)
+    kind, kept = SCORERS[TUNED], list[Trained | None]()
 
+    def train_once(texts: np.ndarray, task: FoldTask) -> Trained | None:
+        kept[:] = kept or [kind.train(texts, task)]
+        return kept[0]
 
-def _goemotions(n_rows: int | None) -> dict[str, str]:
-    X, Y = (part[:n_rows] for part in goemotions("train"))
-    Y = pd.DataFrame(Y, columns=goemotions_names())
-    return _figures(f"goemotions, {len(Y):,} rows", ENGLISH, X, Y, goemotions("test"))
+    learners = {
+        "`--fine-tune`": lc.AutoLinks(embedding=model, fine_tune=True),
+        "the tuned encoder alone": lc.AutoLinks([TUNED], model),
+        "`--embed` alone": lc.AutoLinks(embedding=model),
+    }
+    row, costs = {"data set": name, "rows": f"{len(Y):,}"}, dict[str, str]()
+    with mock.patch.dict(SCORERS, {TUNED: kind._replace(train=train_once)}):
+        for title, learner in learners.items():
+            chain = lc.ProbabilisticClassifierChain(learner, random_state=SEED)
+            taken = timed(partial(chain.fit, X, Y))
+            costs = costs or {"training": seconds(taken), "peak memory": peak_memory()}
+            found = scores(chain, *load("test"), "subset", "macro-f1")
+            row[title] = " / ".join(f"{value:.1f}" for value in found)
+    return row | costs
 
 
 def tuned() -> Rows:
-    yield _goemotions(10_000)
-    yield _figures("brighter-deu", MULTILINGUAL, *brighter("train"), brighter("test"))
+    yield apart(_figures, "goemotions", 10_000)
+    yield apart(_figures, "brighter-deu", None)
 
 
 def tuned_on_all() -> Rows:
-    yield _goemotions(None)
+    yield apart(_figures, "goemotions", None)
+
+
+def setfit() -> Rows:
+    """SetFit with its defaults, on the draws of `few-rows`. It needs setfit.
+
+    Its own rows are too few to set a threshold, so it may choose one on 1,000 further rows.
+    """
+    from datasets import Dataset
+    from setfit import SetFitModel, Trainer, TrainingArguments
+
+    (X, Y), (X_test, Y_test), found = goemotions("train"), goemotions("test"), []
+    texts, macro = X.iloc[:, 0].to_numpy(), as_loss("macro-f1")
+    for rows in drawn_rows(100):
+        model = SetFitModel.from_pretrained(ENGLISH, multi_target_strategy="one-vs-rest")
+        lesson = Dataset.from_dict({"text": texts[rows].tolist(), "label": Y[rows].tolist()})
+        with tempfile.TemporaryDirectory() as folder:
+            settings = TrainingArguments(folder, save_strategy="no", show_progress_bar=False)
+            Trainer(model, settings, lesson).train()
+        further = np.setdiff1d(np.arange(len(Y)), rows)[:1000]
+        held, tested = (
+            model.predict_proba(list(own), as_numpy=True)
+            for own in (texts[further], X_test.iloc[:, 0])
+        )
+        # The threshold is one for all labels, or a multiple of each label's rate.
+        rates = np.maximum(Y[rows].mean(axis=0), 0.5 / len(rows))
+        cuts = [*np.geomspace(0.01, 0.7, 40), *np.outer(np.geomspace(0.5, 10, 40), rates)]
+        best = cuts[np.argmax([macro.score(Y[further], held >= cut) for cut in cuts])]
+        subset = as_loss("subset").score(Y_test, thresholded(tested, held, Y[further], "subset"))
+        found.append([subset, macro.score(Y_test, tested >= best)])
+    subset, macro_f1 = 100 * np.mean(found, axis=0)
+    yield {"training rows": "100", "subset loss": f"{subset:.1f}", "macro F1": f"{macro_f1:.1f}"}
 
 
 def epoch() -> Rows:

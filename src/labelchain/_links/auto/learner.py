@@ -188,7 +188,9 @@ def check_size(data: TrainingData, learner: str) -> None:
 
 
 @single_threaded_blas()
-def _fit_order(shared: tuple[Any, TrainingData, FoldTask, bool], order: np.ndarray) -> list[Links]:
+def _fit_order(
+    shared: tuple[HeadLearner, TrainingData, FoldTask, bool], order: np.ndarray
+) -> list[Links]:
     learner, data, task, chained = shared
     return learner.fit_order(data, task, order, chained)
 

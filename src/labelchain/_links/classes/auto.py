@@ -28,7 +28,7 @@ from labelchain._scorers.task import FoldTask
 _GRID = 10 ** np.arange(-2, 3.1)
 _TOLERANCE, _MAX_STEPS, _SPARE_ENTRIES = 1e-3, 30, 4
 # Past this many rows times classes, two folds are enough to choose C.
-_LARGE_TARGET = 200_000
+_LARGE_TARGET = 10_000
 # Penalties, as multiples of that on an earlier class.
 _ON_EXPECTED, _ON_INTERCEPT = 30.0, 10.0
 _LEAST_IMPLIED = 1e-4

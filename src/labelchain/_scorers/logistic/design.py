@@ -15,6 +15,7 @@ _MOSTLY_ZERO = 0.15
 _LARGEST_VALUE = 1e100
 # Sparse columns with values past this size are made dense, as far as memory allows.
 _LARGE_VALUE, _SPARE_CELLS = 100.0, 2**22
+_CACHED_COLUMNS, _MOVED_LINKS = 2**13, 64
 TILE = 4
 
 
@@ -65,10 +66,13 @@ class Design:
         if self.axes is not None:
             self.axes.turn_back(weights[: self.dense.shape[1]])
         intercept -= self.centre.astype(weights.dtype) @ weights
-        if len(self.columns) == self.n_original and (np.diff(self.columns) > 0).all():
-            return weights
-        original = np.zeros((self.n_original, weights.shape[1]), weights.dtype)
-        original[self.columns] = weights
+        is_whole = len(self.columns) == self.n_original
+        shape = self.n_original, weights.shape[1]
+        original = weights if is_whole else np.zeros(shape, weights.dtype)
+        # A few links at a time, since a copy of all can be most of the memory.
+        for first in range(0, shape[1], _MOVED_LINKS):
+            links = slice(first, first + _MOVED_LINKS)
+            original[self.columns, links] = weights[:, links].copy()
         return original
 
 
@@ -86,7 +90,7 @@ def build_design(
     label_part = sparse.csr_array(labels[order], dtype=np.float32)
     share, n_original = weight / weight.sum(), X.shape[1]
     if sparse.issparse(X) or np.count_nonzero(X) < _MOSTLY_ZERO * X.size:
-        X, used = _without_empty_columns(X)
+        X, used = _used_columns(X)
         large = _large_columns(X) if largest > _LARGE_VALUE else np.zeros(len(used), bool)
         dense, rest = (
             (X[:, large].toarray(), X[:, ~large]) if large.any() else (X[:, :0].toarray(), X)
@@ -114,24 +118,31 @@ def build_design(
     )
 
 
-def _without_empty_columns(X: Matrix) -> tuple[sparse.csr_array, np.ndarray]:
-    """Hashed features are mostly empty columns, which would each cost the solver a row."""
+def _used_columns(X: Matrix) -> tuple[sparse.csr_array, np.ndarray]:
+    """Hashed features are mostly empty columns, which would each cost the solver a row.
+
+    Of many columns, the commonest go first, so that their weights stay in the processor's cache.
+    """
     X = sparse.csr_array(X, dtype=np.float64)
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
-    is_used = np.zeros(X.shape[1], bool)
-    is_used[X.indices] = True
-    used = np.flatnonzero(is_used)
-    if len(used) < X.shape[1]:
-        indices = np.searchsorted(used, X.indices).astype(X.indices.dtype)
-        X = sparse.csr_array((X.data, indices, X.indptr), (X.shape[0], len(used)))
+    counts = np.bincount(X.indices, minlength=X.shape[1])
+    used = np.flatnonzero(counts)
+    if len(used) > _CACHED_COLUMNS:
+        used = used[np.argsort(-counts[used], kind="stable")]
+    elif len(used) == X.shape[1]:
+        return X, used
+    places = np.empty(X.shape[1], X.indices.dtype)
+    places[used] = np.arange(len(used))
+    X = sparse.csr_array((X.data.copy(), places[X.indices], X.indptr), (X.shape[0], len(used)))
+    X.sort_indices()
     return X, used
 
 
 def _sizes(X: sparse.csr_array) -> np.ndarray:
-    sizes = np.ones(X.shape[1])
-    np.maximum.at(sizes, X.indices, np.abs(X.data))
+    sizes, large = np.ones(X.shape[1]), (X.data > 1) | (X.data < -1)
+    np.maximum.at(sizes, X.indices[large], np.abs(X.data[large]))
     return sizes
 
 
@@ -147,7 +158,8 @@ def _scattered(X: Sparse, share: np.ndarray) -> tuple[Sparse, np.ndarray, np.nda
     # Only a column with no zeros can be centred for free, and only such a column needs it.
     full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
     centre = np.where(full, share @ X, 0)
-    X.data -= centre[X.indices]
-    scale = _sizes(X)
-    X.data /= scale[X.indices]
+    if full.any():
+        X.data -= centre[X.indices]
+    if ((scale := _sizes(X)) > 1).any():
+        X.data /= scale[X.indices]
     return X.astype(np.float32), centre, scale

@@ -13,7 +13,7 @@ from labelchain._base.jit import kernel
 from labelchain._base.state import stored_as
 from labelchain._base.types import Matrix
 
-# Rows walk a tree side by side, so that the processor need not wait for one row's next node.
+# Walks go side by side, so that the processor need not wait for one walk's next node.
 _TILE = 16
 _DENSE_CELLS = 2**17
 _FEATURE, _THRESHOLD, _LEFT, _FIRST_VALUE = range(4)
@@ -155,24 +155,28 @@ def _add_leaves(
     cells: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    n_rows, fields, at = np.uint64(len(cells)), np.uint64(4), np.empty(_TILE, np.uint64)
-    for root in roots:
-        for first in range(np.uint64(0), n_rows, np.uint64(_TILE)):
-            start = np.uint64(first)
-            width = min(np.uint64(_TILE), n_rows - start)
+    """Take the rows through each tree in turn. Where rows are few, a tile spans several trees."""
+    fields, one, flat = np.uint64(4), np.uint64(1), cells.reshape(-1)
+    n_rows, n_columns = np.uint64(cells.shape[0]), np.uint64(cells.shape[1])
+    at = np.empty(_TILE, np.uint64)
+    rows, starts = np.empty_like(at), np.empty_like(at)
+    tree, row, n_walks = np.uint64(0), np.uint64(0), len(roots) * len(cells)
+    for first in range(0, n_walks, _TILE):
+        width = np.uint64(min(_TILE, n_walks - first))
+        for lane in range(width):
+            at[lane], rows[lane], starts[lane] = roots[tree] * fields, row, row * n_columns
+            row += one
+            if row == n_rows:
+                tree, row = tree + one, np.uint64(0)
+        moved = one
+        while moved:
+            moved = np.uint64(0)
             for lane in range(width):
-                at[lane] = root * fields
-            moved = np.uint64(1)
-            while moved:
-                moved = np.uint64(0)
-                for lane in range(width):
-                    node = at[lane]
-                    past = (
-                        cells[start + lane, nodes[node]] > thresholds[node + np.uint64(_THRESHOLD)]
-                    )
-                    at[lane] = (nodes[node + np.uint64(_LEFT)] + np.uint64(past)) * fields
-                    moved |= at[lane] ^ node
-            for lane in range(width):
-                place = at[lane] + np.uint64(_FIRST_VALUE)
-                for entry in range(np.uint64(nodes[place]), np.uint64(nodes[place + fields])):
-                    sums[start + lane, outputs[entry]] += values[entry]
+                node = at[lane]
+                past = flat[starts[lane] + nodes[node]] > thresholds[node + np.uint64(_THRESHOLD)]
+                at[lane] = (nodes[node + np.uint64(_LEFT)] + np.uint64(past)) * fields
+                moved |= at[lane] ^ node
+        for lane in range(width):
+            place, own = at[lane] + np.uint64(_FIRST_VALUE), rows[lane]
+            for entry in range(np.uint64(nodes[place]), np.uint64(nodes[place + fields])):
+                sums[own, outputs[entry]] += values[entry]
