@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 import threading
 from pathlib import Path
 
@@ -91,3 +92,9 @@ def test_evaluation_survives_a_killed_worker(run, client, on_cluster):
     finally:
         finished.set()
     assert killed_after[0] < 40
+
+
+def test_the_missing_extra_is_named(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    printed = run("train", *DATA, "-o", "model.lc", "--scheduler", "127.0.0.1:0", fails=True)
+    assert 'needs the `dask` extra. In a clone of labelchain: pip install ".[dask]"' in printed.err

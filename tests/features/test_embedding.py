@@ -112,7 +112,7 @@ def test_a_folder_without_a_model_and_a_missing_extra_are_named(tmp_path, monkey
     with pytest.raises(ValueError, match=r"lacks model\.onnx"):
         Embedding.fetch(tmp_path)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(ValueError, match=r"labelchain\[embed\]"):
+    with pytest.raises(ValueError, match=r'`embed` extra.* pip install "\.\[embed\]"$'):
         Embedding.fetch(tmp_path)
 
 
@@ -121,7 +121,7 @@ def test_the_tune_extra_is_named_wherever_it_is_needed(tmp_path, monkeypatch, ru
     (tmp_path / "model.safetensors").touch()
     stored = Embedding(str(tmp_path), "0", ("model.safetensors",))
     for use in (lambda: Embedding.fetch(tmp_path), lambda: stored.transform(["a"])):
-        with pytest.raises(ValueError, match=r"labelchain\[tune\]"):
+        with pytest.raises(ValueError, match=r'`tune` extra.* pip install "\.\[tune\]"$'):
             use()
     train = (
         "train",
@@ -134,7 +134,7 @@ def test_the_tune_extra_is_named_wherever_it_is_needed(tmp_path, monkeypatch, ru
         "m.lc",
         "--fine-tune",
     )
-    assert "labelchain[tune]" in run(*train, "--embed", tmp_path, fails=True).err
+    assert 'pip install ".[tune]"' in run(*train, "--embed", tmp_path, fails=True).err
     assert "--fine-tune needs" in run(*train, fails=True).err
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
-from labelchain._base.errors import InputError
+from labelchain._base.errors import InputError, missing_extra
 
 Shared = TypeVar("Shared")
 Job = TypeVar("Job")
@@ -25,7 +25,7 @@ def connected(address: str | None) -> Iterator[None]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("--scheduler needs Dask: install labelchain's dask extra.") from None
+        raise missing_extra("--scheduler", "dask") from None
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

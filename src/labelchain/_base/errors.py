@@ -19,6 +19,13 @@ class UnsupportedFloor(InputError):
     """The held-out rows cannot certify a floor."""
 
 
+def missing_extra(purpose: str, extra: str) -> InputError:
+    """labelchain is not on PyPI, so the command is for a clone."""
+    return InputError(
+        f'{purpose} needs the `{extra}` extra. In a clone of labelchain: pip install ".[{extra}]"'
+    )
+
+
 def check_count(name: str, value: object, lowest: int, highest: int) -> int:
     """Return `value` as an int, or refuse it by name."""
     if type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool)):

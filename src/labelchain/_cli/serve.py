@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from labelchain._base.errors import InputError
+from labelchain._base.errors import missing_extra
 from labelchain._cli import options
 from labelchain._cli.console import remark
 from labelchain._cli.option_groups import Values, with_options
@@ -35,10 +35,7 @@ def serve(
     try:
         from labelchain._service.server import run
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"serve needs {error.name}. Install labelchain with its `serve` extra: "
-            'pip install ".[serve]"'
-        ) from error
+        raise missing_extra("The server", "serve") from error
     from labelchain._service.app import application
     from labelchain._service.model import ServedModel
     from labelchain._workflows.recipe import Decision

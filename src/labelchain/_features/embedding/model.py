@@ -29,7 +29,6 @@ from labelchain._features.embedding.sources import (
     NeedsTorch,
     Repository,
     check_extra,
-    has_extra,
     is_inside,
     local_paths,
     open_source,
@@ -80,11 +79,8 @@ class Embedding:
             try:
                 paths = torch_paths(source, name) if tunable else _onnx_paths(source)
             except NeedsTorch as obstacle:
-                if not has_extra("tune"):
-                    raise InputError(
-                        f"{obstacle}\nUse an ONNX export, such as Xenova/all-MiniLM-L6-v2, or read "
-                        "any sentence-transformers model: pip install 'labelchain[tune]'."
-                    ) from None
+                advice = "Use an ONNX export, such as Xenova/all-MiniLM-L6-v2."
+                check_extra("tune", f"{obstacle}\n{advice} Any other sentence-transformers model")
                 paths = torch_paths(source, name, f"{obstacle}\n")
             digest, _ = _loaded(_stamped(paths), False)
         return cls(name, digest, tuple(paths), source.commit)

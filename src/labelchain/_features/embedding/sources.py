@@ -5,7 +5,7 @@ from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path, PureWindowsPath
 
-from labelchain._base.errors import InputError
+from labelchain._base.errors import InputError, missing_extra
 from labelchain._base.messages import warn
 from labelchain._base.progress import report_progress
 
@@ -160,13 +160,9 @@ def local_paths(name: str, files: tuple[str, ...], commit: str | None) -> dict[s
         ) from None
 
 
-def has_extra(extra: str) -> bool:
-    return all(map(find_spec, _MODULES_OF_EXTRA[extra]))
-
-
 def check_extra(extra: str, purpose: str) -> None:
-    if not has_extra(extra):
-        raise InputError(f"{purpose} needs an extra: pip install 'labelchain[{extra}]'.")
+    if not all(map(find_spec, _MODULES_OF_EXTRA[extra])):
+        raise missing_extra(purpose, extra)
 
 
 def _lacking(file: str, message: str) -> InputError:
