@@ -200,6 +200,24 @@ def test_the_service_describes_its_model(run, serve):
     assert schemas["Answer"]["required"] == list(answer) and answer["accepted"] is True
 
 
+def test_the_schema_allows_null_only_where_the_server_does(run, serve):
+    frame = pd.DataFrame(np.random.default_rng(0).uniform(size=(40, 2)), columns=["a", "b"])
+    Y, chain = frame > 0.5, lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0))
+    lc.save(chain.fit(frame, Y), "unfilled.lc")
+    lc.save(chain.set_params(transformer=lc.TableFeatures()).fit(frame, Y), "filled.lc")
+    frame.join(Y.add_prefix("y_")).to_csv("own.csv", index=False)
+    run("train", "own.csv", "--labels", "y_*", "--learner", "scores", "-o", "scores.lc")
+    for path, kind, status in [
+        ("scores.lc", "number", 422),
+        ("unfilled.lc", "number", 422),
+        ("filled.lc", ["number", "null"], 200),
+    ]:
+        client = serve(path)
+        row = client.ask("/openapi.json")[1]["components"]["schemas"]["Row"]
+        assert row["properties"] == {"a": {"type": kind}, "b": {"type": kind}}
+        assert client.predict({"a": 0.5, "b": None})[0] == status
+
+
 def test_what_cannot_be_served_is_refused_at_the_start(run, monkeypatch):
     lc.save(lc.ProbabilisticClassifierChain().fit([[0], [1]], [[0], [1]]), "bare.lc")
     with socket.create_server(("127.0.0.1", 0)) as taken:

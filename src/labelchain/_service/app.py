@@ -42,11 +42,12 @@ def application(model: ServedModel) -> Starlette:
             return respond(body)
         return await to_thread.run_sync(respond, body, limiter=turns)
 
+    document = openapi(model.columns, model.saved.fitted.label_names, model.takes_null_numbers())
     routes = [
         Route("/predict", predict, methods=["POST"]),
         _page("/health", {"status": "ok"}),
         _page("/model", {**describe(model.saved), "accept": model.accept}),
-        _page("/openapi.json", openapi(model.columns, model.saved.fitted.label_names)),
+        _page("/openapi.json", document),
     ]
     return Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})
 

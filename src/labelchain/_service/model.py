@@ -52,6 +52,14 @@ class ServedModel:
             for n_rows in _WARMING_ROWS:
                 self.saved.answers([self._usual_row] * n_rows, self.accept)
 
+    def takes_null_numbers(self) -> bool:
+        """Scores may not be missing, nor may the numbers of a model that fills in none."""
+        blank = {c.name: None for c in self.columns if c.kind in ("numeric", "vector")}
+        with warnings.catch_warnings(action="ignore"), suppress(self._faults):
+            self.saved.answers([self._usual_row | blank], self.accept)
+            return True
+        return False
+
     def respond(self, sent: object) -> Answer | list[Answer]:
         """Answer an object, or a list of them."""
         rows = sent if isinstance(sent, list) else [sent]
@@ -85,7 +93,6 @@ class ServedModel:
 
     def _blamed(self, records: Records, error: Exception) -> Refusal:
         """Find the first row that fails, and the first of its cells that spoils a usual row."""
-
         messages, names = [str(error)], self._names
 
         def fails(rows: Records) -> bool:

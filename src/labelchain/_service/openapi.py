@@ -10,7 +10,7 @@ Json = dict[str, object]
 _SHARE = {"type": "number", "minimum": 0, "maximum": 1}
 
 
-def openapi(columns: list[Column], labels: list[str]) -> Json:
+def openapi(columns: list[Column], labels: list[str], null_numbers: bool) -> Json:
     error = _named("Error")
     predict = {
         "summary": "Answer a row, or a list of rows",
@@ -33,7 +33,7 @@ def openapi(columns: list[Column], labels: list[str]) -> Json:
         "marginals": _object(dict.fromkeys(labels, _SHARE)),
     }
     fault = {"error": {"type": "string"}, "row": _or_null("integer"), "column": _or_null("string")}
-    row = {column.name: _cell(column) for column in columns}
+    row = {column.name: _cell(column, null_numbers) for column in columns}
     return {
         "openapi": "3.1.0",
         "info": {"title": "labelchain", "version": __version__},
@@ -48,15 +48,20 @@ def openapi(columns: list[Column], labels: list[str]) -> Json:
     }
 
 
-def _cell(column: Column) -> Json:
+def _cell(column: Column, null_numbers: bool) -> Json:
+    def numeric(kind: str) -> Json:
+        return _or_null(kind) if null_numbers else {"type": kind}
+
+    if column.kind == "numeric":
+        return numeric("number")
     if column.kind == "vector":
         size = {"minItems": column.length, "maxItems": column.length}
-        return {**_or_null("array"), "items": _or_null("number"), **size}
+        return {**numeric("array"), "items": numeric("number"), **size}
     if column.kind == "any":
         return _or_null("string", "number", "boolean", "array")
     # An unknown category is no error, so the known ones are only examples.
     known = {"examples": column.categories} if column.categories else {}
-    return {**_or_null("number" if column.kind == "numeric" else "string"), **known}
+    return {**_or_null("string"), **known}
 
 
 def _or_null(*types: str) -> Json:
