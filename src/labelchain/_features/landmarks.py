@@ -7,9 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from labelchain._base.errors import InputError
+from labelchain._base.field_types import check_field_types
 from labelchain._base.state import damaged, stored_as
 from labelchain._base.threads import run_each, single_threaded_blas
-from labelchain._base.types import Matrix
+from labelchain._base.types import Matrix, State
 
 _BLOCK_ROWS = 256
 
@@ -22,10 +23,15 @@ class Landmarks:
     rows: np.ndarray | sparse.csr_array
     gamma: float
 
-    def __post_init__(self) -> None:
-        values = self.rows.data if sparse.issparse(self.rows) else self.rows
-        if self.rows.ndim != 2 or not (np.abs(values) < 1e6).all() or not 0 < self.gamma < 1e9:
+    @classmethod
+    def from_state(cls, state: State) -> "Landmarks":
+        """These bounds are for a stored scorer. The sparse rows of `RbfFeatures` can pass them."""
+        check_field_types(cls, state)
+        own = cls(**state)
+        values = own.rows.data if sparse.issparse(own.rows) else own.rows
+        if own.rows.ndim != 2 or not (np.abs(values) < 1e6).all() or not 0 < own.gamma < 1e9:
             raise damaged("landmarks")
+        return own
 
     @cached_property
     def _terms(self) -> tuple[Matrix, np.ndarray]:
