@@ -18,7 +18,9 @@ def tag_matrix(
     rows: Rows, read: dict[str, Tags], names: list[str], codes: LabelMap | None, key: str | None
 ) -> np.ndarray:
     """Return 0, 1 and NaN. `key` is the column by which rows will be merged."""
-    items, meaning = Items.by(rows, key) if key else None, codes.get(BLANK, 1) if codes else 1
+    items = Items.by(rows, key) if key else None
+    # Blank tags can mean 0 or unknown, so 1 stands for a meaning that the user has not given.
+    meaning = codes.get(BLANK, 1) if codes else 1
     blank = np.logical_and.reduce([tags.codes < 0 for tags in read.values()])
     if not items and meaning is not None and (column := continued_by(rows, blank, read)):
         found = "rows with no tags seem to continue the row above, and count as items of their own"

@@ -43,7 +43,7 @@ def fill_best_gains(
 ) -> None:
     """Write each row's best set found above its floor, if any. `rules` must have no `seen`.
 
-    `ranked` has the open labels by falling gain. Variant a label sets all that it forces, so a
+    `ranked` has the open labels by falling gain. Setting a label sets all that it forces, so a
     node is an allowed set once its open labels are left at 0.
     """
     n_rows, n_labels = gains.shape

@@ -1,6 +1,6 @@
 """Extending a partial label set by one label under constraints. Both back ends use these.
 
-A partial set is an int8 `state` (0, 1 or FREE for each label) and a `tally`. Variant a label
+A partial set is an int8 `state` (0, 1 or FREE for each label) and a `tally`. Setting a label
 also sets all that it forces, so `implies`, `excludes` and `max_labels` never lead to a dead end.
 Nor does `min_labels`, unless it meets `implies` or overlapping groups of `excludes`.
 """
