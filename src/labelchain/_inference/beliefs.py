@@ -6,7 +6,7 @@ import numpy as np
 
 from labelchain._inference.conditioning import settle
 from labelchain._inference.joint import Joint
-from labelchain._search.allowed import Unsatisfiable
+from labelchain._search.allowed import check_satisfiable
 from labelchain._search.kernels.sampling import row_seeds, uniforms
 from labelchain._search.kernels.steps import FREE
 from labelchain._search.sums import Sums, normalised
@@ -28,19 +28,12 @@ def belief(joint: Joint, n_samples: int, seed: int, by_size: bool) -> tuple[Sums
         for settled in settle(joint, n_samples, np.full(joint.n_rows, seeds[0]), by_size):
             sums = sums.with_rows(settled.rows, settled.sums)
             within_bound[settled.rows] = settled.within_bound
-    possible(sums.log_total)
+    check_satisfiable(sums.log_total != -np.inf)
     # Rounding must not leave a probability above 1, or a given label short of it.
     marginals = np.minimum(sums.marginals, 1)
     if joint.given is not None:
         marginals = np.where(joint.given == FREE, marginals, joint.given)
     return sums._replace(marginals=marginals), within_bound
-
-
-def possible(log_total: np.ndarray) -> np.ndarray:
-    """Return the rows' totals, unless one has no probability at all."""
-    if (impossible := log_total == -np.inf).any():
-        raise Unsatisfiable(int(impossible.argmax()))
-    return log_total
 
 
 def draws(

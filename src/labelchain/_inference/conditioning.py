@@ -68,14 +68,14 @@ def settle(joint: Joint, n_samples: int, seeds: np.ndarray, by_size: bool) -> It
             judged = np.flatnonzero(~met & ~provable[rows] & (sums.log_total > -np.inf))
             if len(judged):
                 met[judged] = _seem_accurate(
-                    here.take(judged), _take(parts, judged), _rows(sums, judged), n_samples
+                    here.take(judged), _take(parts, judged), sums.take(judged), n_samples
                 )
             done = met | (_GROWTH * width > widest[rows])
             for row in rows[done & (sums.log_total == -np.inf)][:1]:
                 raise _why_empty(joint, row)
             if done.any():
                 kept = np.flatnonzero(done)
-                yield Settled(rows[kept], _take(parts, kept), _rows(sums, kept), met[kept])
+                yield Settled(rows[kept], _take(parts, kept), sums.take(kept), met[kept])
             log_resolution[rows] += np.maximum(shortfall + math.log(1.5), math.log(_GROWTH))
             again.append(rows[~done])
         waiting, width = np.concatenate(again), _GROWTH * width
@@ -83,10 +83,6 @@ def settle(joint: Joint, n_samples: int, seeds: np.ndarray, by_size: bool) -> It
 
 def _take(parts: list[Thinned], rows: np.ndarray) -> list[Thinned]:
     return [Thinned(*(array[rows] for array in part)) for part in parts]
-
-
-def _rows(sums: Sums, rows: np.ndarray) -> Sums:
-    return Sums(*(array[rows] for array in sums))
 
 
 def _log_shortfall(parts: list[Thinned], sums: Sums, n_samples: int) -> np.ndarray:

@@ -5,7 +5,7 @@ import numpy as np
 from labelchain._base.types import Table
 from labelchain._inference.mixture import ConstrainedMixture
 from labelchain._links.protocol import Scores
-from labelchain._search.allowed import Unsatisfiable
+from labelchain._search.allowed import check_satisfiable
 from labelchain._search.sums import Listing, Sums, mixed
 from labelchain._search.trees import ProbabilityTrees
 
@@ -66,8 +66,7 @@ class Joint:
             scores = self.score(listing.sets[None])
         if self.given is not None:
             agreeing = listing.agreeing(self.given)
-            if not agreeing.any(axis=1).all():
-                raise Unsatisfiable(int(agreeing.any(axis=1).argmin()))
+            check_satisfiable(agreeing.any(axis=1))
             scores[~agreeing] = -np.inf
         return scores
 

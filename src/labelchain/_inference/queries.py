@@ -18,6 +18,7 @@ from labelchain._inference.batch import Batch
 from labelchain._inference.conditioning import MOST_GROWTH
 from labelchain._inference.joint import Joint
 from labelchain._inference.results import SearchResult
+from labelchain._search.allowed import check_satisfiable
 from labelchain._search.classes.trees import ClassTrees
 from labelchain._search.strategies import Effort, Exact, SearchRequest, Strategy
 from labelchain._search.sums import Sums, normalised
@@ -156,7 +157,8 @@ def log_evidence(batch: Batch, n_samples: int) -> np.ndarray:
         return log_proba
 
     def add_up(joint: Joint, rows: slice) -> None:
-        log_proba[rows] = beliefs.possible(normalised(joint.score_listing(listing))[1])
+        log_proba[rows] = normalised(joint.score_listing(listing))[1]
+        check_satisfiable(log_proba[rows] != -np.inf)
 
     batch.run(_belief_effort(batch, n_samples, by_size=False), add_up)
     return log_proba
@@ -231,7 +233,7 @@ def _from_beliefs(
 
     def answer(joint: Joint, rows: slice) -> None:
         if known:
-            belief, met[rows] = Sums(*(part[rows] for part in known[0])), known[1][rows]
+            belief, met[rows] = known[0].take(rows), known[1][rows]
         else:
             belief, met[rows] = beliefs.belief(joint, n_samples, batch.mixture.seed, by_size)
         if fresh:

@@ -34,6 +34,12 @@ class Unsatisfiable(InputError):
         return f"The constraints cannot be met with the labels given for row {self.row} (from 0)."
 
 
+def check_satisfiable(has_a_set: np.ndarray) -> None:
+    """Refuse the first row that has none."""
+    if not has_a_set.all():
+        raise Unsatisfiable(int(has_a_set.argmin()))
+
+
 @dataclass(frozen=True, eq=False)
 class AllowedSets:
     """Constraints on label positions. `seen`, if any, is sorted and obeys the other rules."""
@@ -187,8 +193,7 @@ class AllowedSets:
         if given is not None:
             met = np.empty(n_rows, bool)
             fill_starts(self.rules, np.ascontiguousarray(given), states, tallies, met)
-            if not met.all():
-                raise Unsatisfiable(int(met.argmin()))
+            check_satisfiable(met)
         return RowConditions(self, states, tallies, given is not None or not self.is_everything)
 
 

@@ -30,6 +30,9 @@ class Sums(NamedTuple):
         by_size = np.zeros((n_rows, n_sizes, n_labels))
         return cls(np.zeros((n_rows, n_labels)), by_size, np.zeros(n_rows), np.zeros(n_rows))
 
+    def take(self, rows: np.ndarray | slice) -> "Sums":
+        return Sums(*(part[rows] for part in self))
+
     def with_sizes(self, n_sizes: int) -> "Sums":
         """Return these sums with room for at least `n_sizes` sizes."""
         if (missing := n_sizes - self.by_size.shape[1]) <= 0:

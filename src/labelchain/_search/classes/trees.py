@@ -5,7 +5,7 @@ import numpy as np
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.layout import Layout
 from labelchain._base.types import Table
-from labelchain._search.allowed import RowConditions, Unsatisfiable
+from labelchain._search.allowed import RowConditions, check_satisfiable
 from labelchain._search.frontier import Branching, Frontier
 from labelchain._search.kernels.best_first import ROUNDING
 from labelchain._search.kernels.sampling import uniforms
@@ -26,9 +26,8 @@ class ClassBranching(Branching):
         self.open_slots = np.zeros((0, 0), bool)
         if conditions.restricted:
             self.open_slots = layout.allowed(conditions.states)
-            possible = np.logical_or.reduceat(self.open_slots, layout.starts[:-1], 1).all(axis=1)
-            if not possible.all():
-                raise Unsatisfiable(int(possible.argmin()))
+            has_a_class = np.logical_or.reduceat(self.open_slots, layout.starts[:-1], 1)
+            check_satisfiable(has_a_class.all(axis=1))
 
     def take(self, rows: np.ndarray) -> "ClassBranching":
         return ClassBranching(self.layout, self.conditions.take(rows))
@@ -60,11 +59,10 @@ class SeenBranching(ClassBranching):
         self._seen, prefixes = seen, np.zeros(len(seen), np.int64)
         # For each level: the children that exist, and those that each row's given classes leave.
         self._children, self._reachable = [], []
-        agreeing = (
-            Listing(seen).agreeing(conditions.states) if conditions.states.max() >= 0 else None
-        )
-        if agreeing is not None and not agreeing.any(axis=1).all():
-            raise Unsatisfiable(int(agreeing.any(axis=1).argmin()))
+        agreeing = None
+        if conditions.states.max() >= 0:
+            agreeing = Listing(seen).agreeing(conditions.states)
+            check_satisfiable(agreeing.any(axis=1))
         for size, codes in zip(self.sizes, layout.codes(seen).T, strict=True):
             children, prefixes = np.unique(prefixes * size + codes, return_inverse=True)
             self._children.append(children)
