@@ -15,13 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed, shown
 from labelchain._base.state import damaged, stored, stored_as, stored_names
-from labelchain._base.types import (
-    Matrix,
-    Records,
-    State,
-    TableLike,
-    is_sparse,
-)
+from labelchain._base.types import Matrix, Records, State, TableLike, is_sparse
 from labelchain._features.coercion import as_pandas, refuse_dicts
 from labelchain._features.encoders import OneHot, Tfidf, Vectors, as_matrix, holds_lists
 from labelchain._features.numbers import NumberFeatures

@@ -11,13 +11,7 @@ from scipy import sparse
 from labelchain._base.errors import InputError
 from labelchain._base.outliers import without_wild_cells
 from labelchain._base.state import damaged, stored_as
-from labelchain._base.types import (
-    Matrix,
-    Records,
-    Table,
-    TableLike,
-    is_sparse,
-)
+from labelchain._base.types import Matrix, Records, Table, TableLike, is_sparse
 from labelchain._features.characters import (
     OPEN_BELOW_ROWS,
     CharacterGrams,
@@ -182,10 +176,9 @@ class TableView(View):
         return self.others
 
     def transform(self, X: Table, n_threads: int = 1) -> Matrix:
-        found = {str(name): place for place, name in enumerate(getattr(X, "columns", ()))}
-        if missing := [name for name in self.names or () if found and name not in found]:
-            raise InputError(f"X lacks the feature column {missing[0]!r}.")
-        places = [found[name] for name in self.names] if self.names and found else self.numeric
+        places = self.numeric
+        if self.names and isinstance(X, pd.DataFrame):
+            places = _places(X, self.names, "feature")
         return self._joined(table_numbers(X, places), self.others.transform(X))
 
     def from_records(self, records: Records, names: Sequence[str]) -> Matrix | None:
@@ -263,11 +256,15 @@ def text_columns(view: View) -> list[str]:
 
 
 def joined_texts(X: pd.DataFrame, columns: list[str]) -> list[str]:
-    places = {str(name): place for place, name in enumerate(getattr(X, "columns", ()))}
-    if missing := [name for name in columns if name not in places]:
-        raise InputError(f"X lacks the text column {missing[0]!r}.")
-    cells = zip(*(X.iloc[:, places[name]].tolist() for name in columns), strict=True)
+    cells = zip(*(X.iloc[:, at].tolist() for at in _places(X, columns, "text")), strict=True)
     return list(map(_joined, cells))
+
+
+def _places(X: pd.DataFrame, names: list[str], kind: str) -> list[int]:
+    found = {str(name): place for place, name in enumerate(getattr(X, "columns", ()))}
+    if missing := [name for name in names if name not in found]:
+        raise InputError(f"X lacks the {kind} column {missing[0]!r}.")
+    return [found[name] for name in names]
 
 
 def record_texts(records: Records, columns: list[str]) -> list[str]:

@@ -70,14 +70,12 @@ def module_folders(find: Find) -> list[str]:
     _model_settings(find)
     check_is_encoder(find("config.json"), TOKEN_OUTPUTS[0])
     modules = _modules(find) or []
-    for kind, folder in modules:
+    for kind, _ in modules:
         if "." in kind:
             raise InputError(
                 f"The embedding model's module {kind} is code of its own, and is never run."
             )
-        if folder and not is_inside(folder):
-            raise InputError(f"The embedding model names a file outside its folder: {folder}.")
-    return [folder for _, folder in modules if folder]
+    return [_inside(folder) for _, folder in modules if folder]
 
 
 def check_is_encoder(config: Path | None, output: str) -> None:
@@ -104,9 +102,7 @@ class _Settings:
 
     @classmethod
     def find(cls, find: Find, *parts: str) -> "_Settings":
-        file = str(PurePosixPath(*parts))
-        if not is_inside(file):
-            raise InputError(f"The embedding model names a file outside its folder: {file}.")
+        file = _inside(str(PurePosixPath(*parts)))
         path = find(file)
         return cls(file, _parsed(path) if path else {})
 
@@ -130,6 +126,12 @@ class _Settings:
             f"The embedding model's {self.file} has a {key} that labelchain cannot apply: "
             f"{self.values.get(key)!r}."
         )
+
+
+def _inside(file: str) -> str:
+    if not is_inside(file):
+        raise InputError(f"The embedding model names a file outside its folder: {file}.")
+    return file
 
 
 def _parsed(path: Path) -> object:
