@@ -9,6 +9,10 @@ from labelchain._base.messages import listed, shown, warn
 from labelchain._io.rows import Rows
 
 
+def in_unit(unit: str) -> str:
+    return f"in {unit}" if unit else "as plain numbers"
+
+
 class Differences:
     """Gives each kind of warning once a file, however many blocks it has."""
 
@@ -39,9 +43,8 @@ class Differences:
     def compare_unit(self, column: str, numbers: pd.Series, unit: str, trained: str) -> None:
         """Plain numbers may stand for money or for fractions, but 90 is not 90%."""
         if unit == "%" or (unit and trained) or (trained == "%" and (numbers.abs() > 1).any()):
-            now, then = (f"in {mark}" if mark else "as plain numbers" for mark in (unit, trained))
             scale = " 5% is read as 0.05." if "%" in (unit, trained) else ""
-            found = f"has {shown(column)} {now}, and training had it {then}."
+            found = f"has {shown(column)} {in_unit(unit)}, and training had it {in_unit(trained)}."
             self.warn("unit", found + scale, column)
 
     def watch_for_empty(self, rows: Rows, features: list[str]) -> None:

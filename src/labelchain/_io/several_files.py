@@ -14,6 +14,7 @@ from labelchain._base.messages import listed, shown, warn
 from labelchain._base.types import Table
 from labelchain._io.ancestors import laid_out
 from labelchain._io.dataset import Dataset, described_dataset, schema_of
+from labelchain._io.differences import in_unit
 from labelchain._io.label_matrix import check_label_count, with_classes, without_classes
 from labelchain._io.schema import Schema
 from labelchain._io.table import feature_notes
@@ -105,5 +106,6 @@ def _refuse_other_units(schemas: Sequence[Schema], paths: Sequence[Path]) -> Non
         for name in {*first, *(own.units or {})}:
             then, now = first.get(name, ""), (own.units or {}).get(name, "")
             if then != now and ("%" in (then, now) or (then and now)):
-                marks = [f"in {mark}" if mark else "as plain numbers" for mark in (then, now)]
-                raise InputError(f"{paths[0]} has {shown(name)} {marks[0]}, and {path} {marks[1]}.")
+                raise InputError(
+                    f"{paths[0]} has {shown(name)} {in_unit(then)}, and {path} {in_unit(now)}."
+                )

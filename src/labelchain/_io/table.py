@@ -53,7 +53,7 @@ def table_datasets(
 ) -> list[Dataset]:
     """Read each table, with the same features in all."""
     every, path = [*tables, labels_file.rows] if labels_file else tables, tables[0].path
-    names = list(dict.fromkeys(name for rows in every for name in rows.names))
+    names = _all_names(every)
     role_of, id_column = roles.assign(names, path), roles.id_column(names, path)
     taken, tags = data_columns(role_of), [name for name in names if role_of.get(name) == "tags"]
     if labels_file:
@@ -65,15 +65,18 @@ def table_datasets(
             rows.require(id_column, "id")
     sources = [labels_file.rows] if labels_file else tables
     stated = [stated_labels(rows, role_of, dialect, roles.hierarchy, id_column) for rows in sources]
-    names = list(dict.fromkeys(name for rows in tables for name in rows.names))
     added = [name for rows in tables for name in added_columns(rows, taken)]
     unread = dict.fromkeys(added, "ignored: added by a labelling tool")
-    unread |= dict.fromkeys(roles.unchosen(names, role_of, path), "ignored")
+    unread |= dict.fromkeys(roles.unchosen(_all_names(tables), role_of, path), "ignored")
     plan = _plan(tables, role_of, id_column, unread)
     return [
         _dataset(rows, labels, plan, dialect, labels_file)
         for rows, labels in zip(tables, stated, strict=True)
     ]
+
+
+def _all_names(tables: Sequence[Rows]) -> list[str]:
+    return list(dict.fromkeys(name for rows in tables for name in rows.names))
 
 
 def _check_labels_file(labels: Rows, role_of: dict[str, str], id_column: str | None) -> None:
@@ -103,7 +106,7 @@ def _plan(
     tables: Sequence[Rows], role_of: dict[str, str], id_column: str | None, unread: dict[str, str]
 ) -> _Plan:
     """`unread` has the notes of the columns that are no features unless they have a role."""
-    names = list(dict.fromkeys(name for rows in tables for name in rows.names))
+    names = _all_names(tables)
     kinds, lengths, notes = {}, {}, {}
     # An item's text would pass for a category if it counted once for each of its tags.
     items = [Items.by(rows, id_column) for rows in tables if id_column]

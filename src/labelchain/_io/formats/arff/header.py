@@ -11,11 +11,9 @@ from labelchain._base.errors import InputError
 from labelchain._base.messages import Malformed, shown
 from labelchain._io.rows import Repeat
 
-# As in Weka, commas and white space both separate words, and % starts a comment.
-_WORD = re.compile(
-    r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"|[{}]|[%'"].*|[^\s,{}%]++""", re.DOTALL | re.ASCII
-)
 _QUOTED = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""", re.DOTALL)
+# As in Weka, commas and white space both separate words, and % starts a comment.
+_WORD = re.compile(_QUOTED.pattern + r"""|[{}]|[%'"].*|[^\s,{}%]++""", re.DOTALL | re.ASCII)
 _ESCAPE = re.compile(r"\\([0-3][0-7]{2}|u[0-9a-cA-Ce-fE-F][0-9a-fA-F]{3}|.)", re.DOTALL)
 _WEIGHT = re.compile(r"[\d.]+(?:[eE][-+]?\d+)?")
 _KINDS = dict.fromkeys(["numeric", "real", "integer"], "numeric")
