@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 import labelchain as lc
 from labelchain._evaluation.splits import make_splits
+from labelchain._likeness import memory
 
 X, Y = dependent_labels(n_rows=150)
 TABLE = pd.concat([pd.DataFrame(X).add_prefix("x"), pd.DataFrame(Y).add_prefix("y")], axis=1)
@@ -197,3 +199,17 @@ def test_true_labels_are_completed_by_the_hierarchy():
     chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0), hierarchy={"y1": "y0"})
     support = lc.evaluate(chain, X, Y, cv=2).per_label["support"]
     assert support["y0"] == (Y[:, 0] | Y[:, 1]).sum() > Y[:, 0].sum()
+
+
+def test_copies_are_sought_once_for_the_folds_the_warning_and_the_page(run, monkeypatch):
+    sought, find = [], memory.copies_of
+    monkeypatch.setattr(memory, "copies_of", lambda X, roles: sought.append(X) or find(X, roles))
+    pd.concat([TABLE, TABLE]).to_csv("data.csv", index=False)
+    options = "--labels y* --C 1 --folds 2 --method exact --group-copies --report page.html"
+    run("evaluate", "data.csv", *options.split())
+    assert len(sought) == 1 and "which leaves 150 rows" in Path("page.html").read_text("utf-8")
+
+
+def test_the_learner_of_scores_names_a_column_that_holds_none(run):
+    printed = run("evaluate", "tickets.csv", "--tags", "tags", "--learner", "scores", fails=True)
+    assert "does not hold numbers. The scores learner" in printed.err

@@ -234,3 +234,15 @@ def test_a_model_that_decides_by_costs_is_judged_by_them(tmp_path):
     guessed = (Y @ [50, 1]).mean()
     assert f"{cost:.4f}|mean cost|95% interval" in text and f"commonest set {guessed:.4f}" in text
     assert f"Better than guessing. |Cost saved a row: {guessed - cost:+.4f}" in text
+
+
+@pytest.mark.parametrize("links", [lc.LogisticLinks(1.0), lc.ScoreLinks()])
+def test_a_column_that_a_fitted_model_does_not_read_hides_no_copies(tmp_path, links):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(0, 3, (260, 2)), columns=["p", "q"])
+    Y = (X.to_numpy() + rng.logistic(size=X.shape) > 0).astype(int)
+    chain = lc.ProbabilisticClassifierChain(links).fit(X[:200], Y[:200])
+    thrice = np.arange(200, 260).repeat(3)
+    wide = X.iloc[thrice].assign(number=range(180), source="web")
+    texts = page_of(tmp_path, chain, wide, Y[thrice], cv="prefit").texts
+    assert any("which leaves 60 rows" in text for text in texts)

@@ -19,20 +19,15 @@ from labelchain._base.types import Table, TableLike
 from labelchain._decisions.losses.costs import Costs
 from labelchain._estimators.labels import read_labels
 from labelchain._estimators.multi_target import MultiTargetChain
-from labelchain._estimators.predictor import (
-    Predictor,
-    fitted_of,
-    planned,
-)
+from labelchain._estimators.predictor import Predictor, fitted_of, planned
 from labelchain._estimators.targets import Targets
-from labelchain._evaluation.comparison import Comparison, chains_among, roles_for
+from labelchain._evaluation.comparison import Comparison, chains_among, copy_finder
 from labelchain._evaluation.out_of_fold import cross_predict
 from labelchain._evaluation.prefit import predict_fitted
 from labelchain._evaluation.results import Evaluation
 from labelchain._evaluation.shared_labels import Truth, outputs_of, stated_truth, united, with_nan
 from labelchain._evaluation.splits import Split, make_splits, warn_of_crossing_copies
 from labelchain._features.coercion import as_pandas, as_rows
-from labelchain._likeness.memory import units_of
 from labelchain._report.report import Report
 from labelchain._search.strategies import Strategy
 from labelchain._workflows.description import learner_name
@@ -88,8 +83,9 @@ def evaluate(
     targets, truth, names = (_of_fitted if is_prefit else _of_training)(models, Y, X.shape[0])
     if len(truth) != X.shape[0]:
         raise InputError(f"X has {X.shape[0]} rows, but Y has {len(truth)}.")
-    roles = roles_for(chains.values(), X)
-    groups = units_of(X, None, roles) if isinstance(groups, str) and groups == "copies" else groups
+    first = next(iter((chains or models).values()))
+    finder = copy_finder(first, _own_columns(first, X) if is_prefit else X)
+    groups = finder.numbers if isinstance(groups, str) and groups == "copies" else groups
     groups = None if groups is None else check_groups(groups, len(truth))
     comparison = Comparison(models, X, truth, names, targets, *ways, groups, calibrate=calibrate)
     if is_prefit:
@@ -98,13 +94,13 @@ def evaluate(
         protocol = "fitted models" if len(models) > 1 else "a fitted model"
     else:
         splits = _splits(cv, X, truth, groups, random_state)
-        warn_of_crossing_copies(X, splits, 'groups="copies" keeps them in one fold.', roles)
+        warn_of_crossing_copies(finder.numbers, splits, 'groups="copies" keeps them in one fold.')
         predictions = cross_predict(comparison, splits, lambda title, done: None)
         protocol = f"{len(splits)}-fold cross-validation" if splits[1:] else "one split"
     n_features = X.shape[1] if X.ndim > 1 else 1
     ids = X.index.to_numpy() if isinstance(X, pd.DataFrame | pd.Series) else None
     size = len(truth), n_features
-    return Report(Evaluation(predictions, X, *size, protocol, ids, roles))
+    return Report(Evaluation(predictions, X, *size, protocol, ids, finder))
 
 
 def _by_name(model: BaseEstimator | Mapping[str, BaseEstimator]) -> dict[str, BaseEstimator]:

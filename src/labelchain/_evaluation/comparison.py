@@ -1,7 +1,7 @@
 """What is to be compared: models, their ways to decide, and the data."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,7 +23,8 @@ from labelchain._estimators.settings import Settings
 from labelchain._estimators.targets import Targets
 from labelchain._evaluation.predictions import INDEPENDENT, Variant
 from labelchain._evaluation.shared_labels import as_targets
-from labelchain._likeness.cells import SCORES, Roles
+from labelchain._likeness.cells import Roles
+from labelchain._likeness.memory import CopyFinder
 from labelchain._search.parsing import as_strategy
 from labelchain._search.strategies import Exact, Strategy
 
@@ -158,11 +159,12 @@ def chains_among(models: Mapping[str, BaseEstimator]) -> dict[str, Predictor]:
     return {name: model for name, model in models.items() if isinstance(model, Predictor)}
 
 
-def roles_for(chains: Iterable[Predictor], X: Table) -> Roles:
-    """Say which columns tell rows apart, for the first of these chains."""
-    if (first := next(map(plan_of, chains), None)) is None:
-        return Roles.of(X, None)
-    return SCORES if first.reads_scores else Roles.of(X, Reader("", first.transformer).first_step)
+def copy_finder(model: BaseEstimator, X: Table) -> CopyFinder:
+    """Tell rows apart by the columns that a chain reads. For a rival, all count."""
+    if not isinstance(model, Predictor):
+        return CopyFinder(X)
+    first_step = Reader("", (plan := plan_of(model)).transformer).first_step
+    return CopyFinder(X, Roles.of(X, first_step, are_scores=plan.reads_scores))
 
 
 def method_name(method: Strategy | str) -> str:

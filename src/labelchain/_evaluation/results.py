@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from labelchain._base.arrays import take_rows
 from labelchain._base.types import Table
 from labelchain._evaluation import metrics
 from labelchain._evaluation.audit import Audit
 from labelchain._evaluation.intervals import Draws, margins, precision_terms, resampled
 from labelchain._evaluation.predictions import Predictions, Variant
 from labelchain._evaluation.ranked_labels import RANK_METRICS, rank_terms
-from labelchain._likeness.cells import Roles
 from labelchain._likeness.copies import merged
-from labelchain._likeness.memory import copies_of
+from labelchain._likeness.memory import CopyFinder
 
 Result = dict[str, Any]
 # A `difference`, with the `low` and `high` ends of its interval.
@@ -42,8 +40,8 @@ class Evaluation:
     n_features: int
     protocol: str
     ids: np.ndarray | None = None
-    # How the model reads X. A column that it drops does not tell copies apart.
-    roles: Roles | None = None
+    # For the rows of X, as the model reads them.
+    finder: CopyFinder | None = None
     # Whether the first model is the new one, so that readers want it less the others.
     is_challenge: bool = False
 
@@ -73,7 +71,7 @@ class Evaluation:
     @cached_property
     def copies(self) -> np.ndarray:
         """A number for each tested row, which its copies share."""
-        return copies_of(take_rows(self.X, self.predictions.rows), self.roles).numbers
+        return (self.finder or CopyFinder(self.X)).numbers[self.predictions.rows]
 
     @property
     def units(self) -> np.ndarray:

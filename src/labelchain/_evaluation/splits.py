@@ -9,9 +9,6 @@ from sklearn.model_selection import GroupKFold, KFold
 
 from labelchain._base.errors import InputError
 from labelchain._base.folds import balanced_folds
-from labelchain._base.types import Table
-from labelchain._likeness.cells import Roles
-from labelchain._likeness.memory import units_of
 
 Split = tuple[np.ndarray, np.ndarray]
 
@@ -39,11 +36,8 @@ def make_splits(
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
 
 
-def warn_of_crossing_copies(
-    X: Table, splits: Sequence[Split], remedy: str, roles: Roles | None = None
-) -> None:
+def warn_of_crossing_copies(copies: np.ndarray, splits: Sequence[Split], remedy: str) -> None:
     """A model may know a tested row by its copy among the training rows."""
-    copies = units_of(X, None, roles)
     crossing = np.concatenate([np.isin(copies[test], copies[train]) for train, test in splits])
     if crossing.any():
         warnings.warn(

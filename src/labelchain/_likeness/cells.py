@@ -65,10 +65,10 @@ class Roles:
             raise damaged("names")
 
     @classmethod
-    def of(cls, X: Table, first_step: object) -> "Roles":
+    def of(cls, X: Table, first_step: object, *, are_scores: bool = False) -> "Roles":
         """A column that the transformer drops, such as an id, must not tell rows apart."""
         if not isinstance(X := _as_table(X), pd.DataFrame):
-            return cls()
+            return cls(are_scores=are_scores)
         places: dict[str, list[int]] = {"numeric": [], "text": [], "other": []}
         dtypes = X.dtypes.tolist()
         for place in _used_places(X, first_step):
@@ -76,6 +76,9 @@ class Roles:
             with suppress(InputError):
                 kind = kind if kind == "numeric" else column_kind(X, place)
             places.get(kind, places["other"]).append(place)
+        # Anything but numbers is left for the learner of scores to refuse, in its own words.
+        if are_scores and not (places["text"] or places["other"]):
+            return cls(are_scores=True)
         return cls(list(map(str, X.columns)), places["numeric"], places["text"], places["other"])
 
     @property
@@ -112,9 +115,6 @@ class Roles:
             return None
         texts = record_texts(records, [names[at] for at in self.text]) if self.text else None
         return Cells(np.array(numbers, float), texts)
-
-
-SCORES = Roles(are_scores=True)
 
 
 def _as_table(X: TableLike) -> Table:

@@ -1,6 +1,7 @@
 """The little that a model remembers of its training rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from labelchain._base.state import damaged, stored_as
 from labelchain._base.training_data import N_FOLDS
 from labelchain._base.types import Table, TableLike
-from labelchain._likeness.cells import SCORES, Cells, Roles
+from labelchain._likeness.cells import Cells, Roles
 from labelchain._likeness.copies import UNLIKELY, Copies, chance_twins, find_copies, merged
 from labelchain._likeness.familiarity import Test, fit_tests
 
@@ -72,7 +73,7 @@ class Survey(NamedTuple):
     def of(
         cls, X: Table, groups: np.ndarray | None, first_step: object, *, are_scores: bool = False
     ) -> "Survey":
-        roles = SCORES if are_scores else Roles.of(X, first_step)
+        roles = Roles.of(X, first_step, are_scores=are_scores)
         codes = (cells := roles.split(X)).codes()
         copies, fill_the_space = found = find_copies(cells, codes)
         tests, familiar = fit_tests(cells, units := merged(copies, groups))
@@ -88,6 +89,18 @@ class Survey(NamedTuple):
         are_cases = n_copies > 0 and (fill_the_space or is_few)
         n_ties = max(len(codes) - len(distinct) - n_copies, 0)
         return cls(memory, units, found.are_originals, familiar, repeated, are_cases, n_ties)
+
+
+@dataclass(frozen=True, eq=False)
+class CopyFinder:
+    """Looks for the copies in X once, and only if they are asked for."""
+
+    X: Table
+    roles: Roles | None = None
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        return copies_of(self.X, self.roles).numbers
 
 
 def copies_of(X: Table, roles: Roles | None = None) -> Copies:

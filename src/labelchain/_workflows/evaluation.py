@@ -14,7 +14,7 @@ from labelchain._decisions.losses import as_loss
 from labelchain._decisions.losses.costs import Costs
 from labelchain._estimators.fitted import FittedChain
 from labelchain._estimators.predictor import planned
-from labelchain._evaluation.comparison import Comparison, Promised, method_name, naming, roles_for
+from labelchain._evaluation.comparison import Comparison, Promised, copy_finder, method_name, naming
 from labelchain._evaluation.out_of_fold import cross_predict
 from labelchain._evaluation.predictions import INDEPENDENT
 from labelchain._evaluation.prefit import predict_fitted
@@ -23,8 +23,7 @@ from labelchain._evaluation.shared_labels import outputs_of, stated_truth, unite
 from labelchain._evaluation.splits import make_splits, warn_of_crossing_copies
 from labelchain._io.dataset import Dataset
 from labelchain._io.several_files import stacked_features
-from labelchain._likeness.cells import SCORES
-from labelchain._likeness.memory import units_of
+from labelchain._likeness.copies import merged
 from labelchain._workflows.recipe import Decision, Recipe
 from labelchain._workflows.saved_model import SavedModel
 from labelchain._workflows.sources import rows_with_new_tags
@@ -63,22 +62,22 @@ def evaluate(
     ):
         raise InputError("--chains and --order do not apply to independent, which has no order.")
     X, Y = data.X, data.Y
-    roles = SCORES if learners == ["scores"] else None
-    groups = units_of(X, data.groups, roles) if group_copies else data.groups
-    if test is None:
-        splits = make_splits(Y, n_folds, recipe.seed, stratify=stratify, groups=groups)
-    else:
+    if test is not None:
         X, Y = stacked_features([X, test.X]), np.vstack([Y, test.Y])
-        splits = [(np.arange(len(data.Y)), np.arange(len(data.Y), len(Y)))]
-    remedy = (
-        "--group-copies keeps them in one fold." if test is None else "Remove them from one file."
-    )
-    warn_of_crossing_copies(X, splits, remedy, roles)
     has_gaps = not isinstance(X, pd.DataFrame) and bool(np.isnan(X.sum()))
     models = {
         own.learner: own.build(data, decision, impute=has_gaps)
         for own in _recipes(recipe, learners)
     }
+    finder, groups = copy_finder(models[learners[0]], X), None
+    if test is None:
+        groups = merged(finder.numbers, data.groups) if group_copies else data.groups
+        splits = make_splits(Y, n_folds, recipe.seed, stratify=stratify, groups=groups)
+        remedy = "--group-copies keeps them in one fold."
+    else:
+        splits = [(np.arange(len(data.Y)), np.arange(len(data.Y), len(Y)))]
+        remedy = "Remove them from one file."
+    warn_of_crossing_copies(finder.numbers, splits, remedy)
     plan, _ = planned(models[learners[0]], pd.DataFrame(data.Y, columns=data.label_names))
     targets = plan.targets
     comparison = Comparison(
@@ -89,15 +88,16 @@ def evaluate(
         targets,
         losses,
         names,
-        groups=groups if test is None else None,
+        groups=groups,
         calibrate=recipe.calibrate,
     )
     predictions, size = cross_predict(comparison, splits, progress), len(data.feature_names)
     if test is None:
         protocol = f"{n_folds}-fold cross-validation"
-        return Evaluation(predictions, X, len(Y), size, protocol, roles=roles)
+        return Evaluation(predictions, X, len(Y), size, protocol, finder=finder)
     predictions = replace(predictions, rows=np.arange(len(test.Y)))
-    return Evaluation(predictions, test.X, len(data.Y), size, f"tested on {test_name}", roles=roles)
+    protocol, finder = f"tested on {test_name}", replace(finder, X=test.X)
+    return Evaluation(predictions, test.X, len(data.Y), size, protocol, finder=finder)
 
 
 def score(
@@ -131,8 +131,8 @@ def score(
     )
     protocol = f"{'saved models' if len(models) > 1 else 'a saved model'} on {data}"
     size = len(Y), len(first.feature_names)
-    roles = roles_for(comparison.chains.values(), first.X)
-    return Evaluation(predict_fitted(comparison), first.X, *size, protocol, None, roles, True)
+    finder = copy_finder(next(iter(models.values())).model, first.X)
+    return Evaluation(predict_fitted(comparison), first.X, *size, protocol, None, finder, True)
 
 
 def _all_labels(datasets: dict[str, Dataset], fitted: list[FittedChain]) -> pd.DataFrame:
