@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -172,3 +173,15 @@ def test_the_model_that_cannot_read_the_file_is_named(run, score):
     assert "For new.lc: few.csv lacks the feature columns 'r', 's'" in refusal
     (_, again), _ = score("new.lc", "test.csv", "--against", "new.lc")
     assert again["differences"]["f1"] == {"difference": 0, "low": 0, "high": 0}
+
+
+def test_a_test_files_new_tags_are_misses_on_the_page_as_in_score(run):
+    write("train.csv", TRAIN, "ab")
+    write("test.csv", TEST, "abc")
+    options = "train.csv", "--tags", "tags", "--C", 10
+    run("train", *options, "-o", "m.lc")
+    right = (lc.load("m.lc").predict(X[TEST]) == Y[TEST][["a", "b"]]).all(axis=1)
+    expected = f"{(right & (Y[TEST]['c'] == 0)).mean():.1%} of the 300 fully labelled rows"
+    for words in [("score", "m.lc", "test.csv"), ("evaluate", *options, "--test", "test.csv")]:
+        assert run(*words, "--report", "r.html").err.count("left out: 'c'") == 1
+        assert expected in Path("r.html").read_text("utf-8")

@@ -61,9 +61,10 @@ def evaluate(
         recipe.chains > 1 or recipe.order not in (None, "least-known")
     ):
         raise InputError("--chains and --order do not apply to independent, which has no order.")
-    X, Y = data.X, data.Y
+    X, Y, has_new_tag = data.X, data.Y, None
     if test is not None:
         X, Y = stacked_features([X, test.X]), np.vstack([Y, test.Y])
+        has_new_tag = rows_with_new_tags(test_name, [test])
     has_gaps = not isinstance(X, pd.DataFrame) and bool(np.isnan(X.sum()))
     models = {
         own.learner: own.build(data, decision, impute=has_gaps)
@@ -95,7 +96,7 @@ def evaluate(
     if test is None:
         protocol = f"{n_folds}-fold cross-validation"
         return Evaluation(predictions, X, len(Y), size, protocol, finder=finder)
-    predictions = replace(predictions, rows=np.arange(len(test.Y)))
+    predictions = replace(predictions, rows=np.arange(len(test.Y)), has_new_tag=has_new_tag)
     protocol, finder = f"tested on {test_name}", replace(finder, X=test.X)
     return Evaluation(predictions, test.X, len(data.Y), size, protocol, finder=finder)
 

@@ -59,10 +59,9 @@ def rows_with_new_tags(path: str | Path, readings: Collection[Dataset]) -> np.nd
 
 
 def read_test(path: Path, training: Dataset, dialect: dict[str, Any]) -> Dataset:
-    """Read a file to test on, with the warnings that `predict` and `score` would give for it."""
+    """Read a file to test on, and warn of its unseen categories as `predict` would."""
     schema = schema_of(training)
     test = read_like(path, schema, **dialect)
-    rows_with_new_tags(path, [test])
     for name in schema.of_kind("categorical"):
         if unseen := OneHot.fit(training.X[name]).unseen(test.X[name]):
             warn_of_unseen_categories(name, unseen)
