@@ -7,7 +7,7 @@ from sklearn import metrics
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
 from sklearn.neighbors import KNeighborsClassifier
@@ -121,3 +121,28 @@ def test_a_chain_inside_a_rival_knows_the_labels_names():
     models = {"bare": chain, "wrapped": make_pipeline(chain)}
     bare, wrapped = lc.evaluate(models, scores, named, cv=2).summary["subset_loss"]
     assert bare == wrapped < 0.3
+
+
+class NamingRidge(RidgeClassifier):
+    def predict(self, X):
+        return pd.DataFrame(super().predict(X), columns=list("abcd"))
+
+
+@pytest.mark.parametrize(
+    "rival",
+    [
+        make_pipeline(StandardScaler(), CHAIN),
+        GridSearchCV(make_pipeline(CHAIN), {}, cv=2),
+        NamingRidge(),
+    ],
+)
+def test_a_fitted_rival_that_names_its_labels_is_not_read_in_another_order(rival):
+    named = pd.DataFrame(Y, columns=list("abcd"))
+    rival, turned = clone(rival).fit(X[:100], named[:100]), named.iloc[:, ::-1]
+    for truth in (named[100:], Y[100:]):
+        found = lc.evaluate(rival, X[100:], truth, cv="prefit").summary["subset_loss"][0]
+        assert 1 - found == pytest.approx(metrics.accuracy_score(Y[100:], rival.predict(X[100:])))
+    both = {"ours": clone(CHAIN).fit(X[:100], turned[:100]), "rival": rival}
+    for models, truth in [(rival, turned[100:]), (both, turned[100:].to_numpy())]:
+        with pytest.raises(ValueError, match="predicts 'a', 'b', 'c', 'd', and Y has 'd', 'c'"):
+            lc.evaluate(models, X[100:], truth, cv="prefit")

@@ -17,7 +17,7 @@ from labelchain._base.label_names import default_names
 from labelchain._base.messages import listed
 from labelchain._base.types import Table, TableLike
 from labelchain._decisions.losses.costs import Costs
-from labelchain._estimators.labels import read_labels
+from labelchain._estimators.labels import column_names, read_labels
 from labelchain._estimators.multi_target import MultiTargetChain
 from labelchain._estimators.predictor import Predictor, fitted_of, planned
 from labelchain._estimators.targets import Targets
@@ -25,6 +25,7 @@ from labelchain._evaluation.comparison import Comparison, chains_among, copy_fin
 from labelchain._evaluation.out_of_fold import cross_predict
 from labelchain._evaluation.prefit import predict_fitted
 from labelchain._evaluation.results import Evaluation
+from labelchain._evaluation.rivals import inner_label_names, refuse_other_labels
 from labelchain._evaluation.shared_labels import Truth, outputs_of, stated_truth, united, with_nan
 from labelchain._evaluation.splits import Split, make_splits, warn_of_crossing_copies
 from labelchain._features.coercion import as_pandas, as_rows
@@ -129,10 +130,15 @@ def _of_training(models: Mapping[str, BaseEstimator], Y: TableLike, n_rows: int)
 
 
 def _of_fitted(models: Mapping[str, BaseEstimator], Y: TableLike, n_rows: int) -> Truth:
-    """A rival has no names for its labels, so it must have Y's columns, in their order."""
-    if not (fitted := list(map(fitted_of, chains_among(models).values()))):
+    """Chains find their labels by name. A rival must have Y's columns, in their order."""
+    Y, fitted = as_pandas(Y), list(map(fitted_of, chains_among(models).values()))
+    wanted = column_names(Y, 0, "Y") or (outputs_of(fitted[0]).names if fitted else [])
+    for name, model in models.items():
+        if not isinstance(model, Predictor):
+            refuse_other_labels(name, inner_label_names(model), wanted)
+    if not fitted:
         return _of_training(models, Y, n_rows)
-    Y, (first, *others) = as_pandas(Y), list(map(outputs_of, fitted))
+    first, *others = map(outputs_of, fitted)
     outputs, columns = united([first, *others]), list(map(str, getattr(Y, "columns", ())))
     if set(columns) == set(outputs.names) and len(columns) == len(outputs.names):
         if len(fitted) < len(models):

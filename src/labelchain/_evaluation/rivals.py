@@ -7,15 +7,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
 
 from labelchain._base.arrays import take_rows
 from labelchain._base.errors import InputError
 from labelchain._base.label_names import default_names
 from labelchain._base.layout import NO_CLASS, Layout
+from labelchain._base.messages import listed
 from labelchain._base.types import Table
+from labelchain._estimators.predictor import Predictor, fitted_of
 from labelchain._estimators.targets import Class, Targets
 from labelchain._evaluation.predictions import Answers, Probabilities, Variant
-from labelchain._evaluation.shared_labels import codes_among
+from labelchain._evaluation.shared_labels import codes_among, outputs_of
 
 
 def fitted_rival(
@@ -34,6 +37,23 @@ def fitted_rival(
     return clone(model).fit(take_rows(X, rows), Y)
 
 
+def inner_label_names(model: BaseEstimator) -> list[str]:
+    """Return the labels of the chain in a fitted pipeline or search, if there is one."""
+    if isinstance(model, Predictor):
+        return outputs_of(fitted_of(model)).names
+    inner = model[-1] if isinstance(model, Pipeline) else getattr(model, "best_estimator_", None)
+    return [] if inner is None else inner_label_names(inner)
+
+
+def refuse_other_labels(name: str, own: list[str], wanted: list[str]) -> None:
+    """Outputs are read by their places, so where both sides have names, those must agree."""
+    if own != wanted and all(names != default_names(len(names)) for names in (own, wanted)):
+        raise InputError(
+            f"{name} predicts {listed(own)}, and Y has {listed(wanted)}. "
+            "It must predict the columns of Y, in their order."
+        )
+
+
 def rival_answers(
     name: str, model: BaseEstimator, X: Table, truth: np.ndarray, outputs: Targets, by_code: bool
 ) -> dict[Variant, Answers]:
@@ -43,6 +63,9 @@ def rival_answers(
     start = time.perf_counter()
     predicted = model.predict(X)
     seconds = time.perf_counter() - start
+    # Columns such as `predicted_joy` name no label, and so may stand for any.
+    if set(columns := list(map(str, getattr(predicted, "columns", ())))) & set(outputs.names):
+        refuse_other_labels(name, columns, outputs.names)
     predicted = _matrix(predicted, (n_rows, len(layout)), f"{name}.predict")
     codes = Targets(outputs.names, classes).codes(predicted, f"{name}.predict")
     if ((codes < 0) & layout.is_label).any():
