@@ -59,7 +59,7 @@ class Ranking(NamedTuple):
         return float(shares[precisions >= precision].max(initial=0))
 
     def accepted(self, precision: float) -> np.ndarray:
-        """Tell which rows `accept` would take, if these rows had calibrated it."""
+        """Tell which rows pass the threshold that these rows support, familiar or not."""
         evidence = self.certainty[self.counted], self.right[self.counted]
         return self.certainty >= acceptance_threshold(*evidence, precision)
 

@@ -50,9 +50,11 @@ def _acceptance(ranking: Ranking) -> Html:
         for precision, share in (promises[at] for at in places)
     ]
     note = [
-        "A promised share keeps its precision on new rows with 95% confidence, as ",
+        "A promised share keeps its precision on new rows with 95% confidence. The best share in "
+        "hindsight has no such margin. The share that ",
         tag("code", "predict --accept"),
-        " does. The best share in hindsight has no such margin.",
+        " takes can differ: it goes by the model's own calibration, and leaves out unfamiliar rows "
+        "and, if every training row has a label, empty answers.",
     ]
     if len(ranking.counted) < len(ranking.right):
         note.append(f" Copies and groups count once, which leaves {len(ranking.counted):,} rows.")
