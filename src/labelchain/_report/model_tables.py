@@ -3,11 +3,9 @@
 from rich.table import Table
 
 from labelchain._base.messages import listed
-from labelchain._decisions.losses import LOSSES
-from labelchain._decisions.losses.costs import COST
 from labelchain._report.terminal import columns_table, plain_table
 from labelchain._report.text import counted
-from labelchain._workflows.description import Description
+from labelchain._workflows.description import Description, listed_scores
 
 _UNKNOWN = "not recorded"
 _MOST_LABELS = 60
@@ -30,12 +28,6 @@ def _facts(model: Description) -> dict[str, str | None]:
     labels, n_rows, n_features = model["labels"], model["training_rows"], model["n_features"]
     matched = "by name" if model["columns"] else "by position"
     thresholds = [f"{name} {value:.3f}" for name, value in (model["thresholds"] or {}).items()]
-    scores = [
-        f"mean cost {score:.4f}"
-        if name == COST
-        else f"{name}{' loss' * (name in LOSSES and not LOSSES[name].higher_is_better)} {score:.1%}"
-        for name, score in (model["held_out_scores"] or {}).items()
-    ]
     return {
         "labels": f"{len(labels):,}: {listed(labels, _MOST_LABELS)}",
         "targets": listed(model["targets"], _MOST_LABELS),
@@ -52,7 +44,7 @@ def _facts(model: Description) -> dict[str, str | None]:
             thresholds[:_MOST_LABELS] + ["…"] * (len(thresholds) > _MOST_LABELS)
         ),
         "training rows": _UNKNOWN if n_rows is None else f"{n_rows:,}",
-        "held-out scores": ", ".join(scores) or _UNKNOWN,
+        "held-out scores": listed_scores(model["held_out_scores"] or {}) or _UNKNOWN,
         "calibration": _calibration(model),
         "written by": f"{model['written_by'] or _UNKNOWN}, in format {model['format_version']}",
     }

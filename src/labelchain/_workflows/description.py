@@ -6,7 +6,8 @@ from typing import TypedDict
 from sklearn.pipeline import Pipeline
 
 from labelchain._decisions.calibration import TrackRecord
-from labelchain._decisions.losses.costs import CostLoss
+from labelchain._decisions.losses import LOSSES
+from labelchain._decisions.losses.costs import COST, CostLoss
 from labelchain._estimators import promises
 from labelchain._estimators.predictor import Predictor, plan_of
 from labelchain._estimators.targets import Class
@@ -94,6 +95,16 @@ def learner_name(model: Predictor) -> str:
     name = _LEARNERS.get(type(estimator), type(estimator).__name__)
     last = transformer[-1] if isinstance(transformer, Pipeline) else transformer
     return "rbf" if name == "logistic" and isinstance(last, RbfFeatures) else name
+
+
+def listed_scores(scores: dict[str, float]) -> str:
+    """Write held-out scores, which go by the names of their losses."""
+    return ", ".join(
+        f"mean cost {score:.4f}"
+        if name == COST
+        else f"{name}{' loss' * (name in LOSSES and not LOSSES[name].higher_is_better)} {score:.1%}"
+        for name, score in scores.items()
+    )
 
 
 def _promises(record: TrackRecord) -> list[Promise]:

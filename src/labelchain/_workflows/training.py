@@ -8,13 +8,13 @@ import pandas as pd
 
 from labelchain._base.cluster import connected
 from labelchain._base.errors import InputError
-from labelchain._decisions.losses import ThresholdedLoss, as_loss
-from labelchain._decisions.losses.costs import COST
+from labelchain._decisions.losses import ThresholdedLoss
 from labelchain._estimators import promises
 from labelchain._estimators.fitting import fit_plan
 from labelchain._estimators.predictor import Predictor, fitted_of, planned, settings_of, with_fit
 from labelchain._io.dataset import Dataset, schema_of
 from labelchain._storage.model_file import save
+from labelchain._workflows.description import listed_scores
 from labelchain._workflows.recipe import Decision, Recipe, set_chain_params
 
 
@@ -74,13 +74,7 @@ def summary(model: Predictor, recipe: Recipe) -> list[str]:
         cuts = ", ".join(f"{name} from {cut:.3g}" for name, cut in pairs if not math.isnan(cut))
         lines.append(f"To keep the floors, these labels are on by their marginals: {cuts}.")
     if findings.scores:
-        scores = ", ".join(
-            f"mean cost {score:.4f}"
-            if name == COST
-            else f"{name}{'' if as_loss(name).higher_is_better else ' loss'} {score:.1%}"
-            for name, score in findings.scores.items()
-        )
-        lines.append(f"Out of fold, each with that --loss: {scores}.")
+        lines.append(f"Out of fold, each with that --loss: {listed_scores(findings.scores)}.")
     if findings.calibration is not None:
         n_rows = len(findings.calibration.truth_scores)
         record = promises.track_record(fitted, settings)
