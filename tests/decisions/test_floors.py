@@ -1,6 +1,7 @@
 """Floors: their thresholds against exact probabilities, and their answers against brute force."""
 
 import itertools
+import json
 import pickle
 
 import numpy as np
@@ -189,3 +190,25 @@ def test_the_command_line_keeps_floors_in_the_saved_model(run):
 def test_a_fold_that_cannot_keep_a_floor_says_how_few_rows_it_has():
     with pytest.raises(ValueError, match=r"trains on 50 of the 100 rows: .* recall of 0\.99"):
         lc.evaluate(chain(lc.Floors(recall={"a": 0.99})), X[:100], Y[:100], cv=2)
+
+
+def test_score_checks_the_floors_on_the_rows_that_state_their_labels(run):
+    table = pd.DataFrame(X).add_prefix("x")
+    model = chain().fit(table[OLD], Y[OLD])
+    lc.save(model, "m.lc")
+    given = pd.DataFrame(model.predict(table[NEW]), Y[NEW].index, Y.columns)
+    for truth, is_broken in [(Y[NEW], False), (1 - Y[NEW], True)]:
+        truth = truth.where(np.arange(1600).reshape(400, 4) % 7 > 0).astype("Int8")
+        table[NEW].join(truth).to_csv("new.csv", index=False)
+        (result,) = json.loads(run("score", "m.lc", "new.csv", "--json").out)["results"]
+        expected = {
+            ("a", "recall", 0.9): given["a"][truth["a"].fillna(0) == 1],
+            ("c", "precision", 0.7): truth["c"][given["c"] == 1].dropna(),
+        }
+        for found, (floor, kept) in zip(result["floors"], expected.items(), strict=True):
+            assert (found["label"], found["metric"], found["promised"]) == floor
+            assert (found["n_rows"], found["broken"]) == (len(kept), is_broken)
+            assert found["found"] == pytest.approx(kept.mean())
+        said = run("score", "m.lc", "new.csv").out
+        assert f"--min-recall a=0.9 has a recall of {result['floors'][0]['found']:.1%}" in said
+        assert said.count("BROKEN") == 2 * is_broken

@@ -49,6 +49,8 @@ class Answers:
     lacked: list[int] = field(default_factory=list)
     # How the promises did that were asked about: "accept", "cover" or both.
     audits: dict[str, Audit] = field(default_factory=dict)
+    # How a fitted model's floors did, by "recall" or "precision", and label.
+    floors: dict[tuple[str, str], Audit] = field(default_factory=dict)
 
     @property
     def certainty(self) -> np.ndarray:

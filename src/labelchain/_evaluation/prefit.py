@@ -9,6 +9,7 @@ from labelchain._base.arrays import take_rows
 from labelchain._base.budget import one_budget_warning
 from labelchain._base.errors import InputError
 from labelchain._base.types import Table
+from labelchain._decisions.floors import Floors, floors_by_column
 from labelchain._estimators import promises
 from labelchain._estimators.fitted import FittedChain
 from labelchain._estimators.predictor import fitted_of
@@ -89,15 +90,35 @@ def _of_chain(
         is_new |= comparison.has_new_tag
     complete = np.flatnonzero(~np.isnan(truth).any(axis=1))
     for variant, settings in variants.items():
-        labels = columns.widened(found[variant].labels)
+        own = found[variant].labels
         found[variant] = replace(
-            found[variant], labels=labels, probabilities=beliefs, lacked=lacked
+            found[variant], labels=columns.widened(own), probabilities=beliefs, lacked=lacked
         )
+        if floors := settings.floors:
+            units = _units(fitted, X, comparison.groups)
+            found[variant].floors.update(_floors(floors, fitted.label_names, own_truth, own, units))
         if is_audited:
             rows = take_rows(X, complete), own_truth[complete], is_new[complete]
             with naming(name, len(comparison.models)):
                 found[variant].audits.update(_audits(comparison.promised, fitted, settings, *rows))
     return found
+
+
+def _units(fitted: FittedChain, X: Table, groups: np.ndarray | None = None) -> np.ndarray:
+    return units_of(X, groups, fitted.findings.memory.roles if fitted.findings.memory else None)
+
+
+def _floors(
+    floors: Floors, names: list[str], truth: np.ndarray, labels: np.ndarray, units: np.ndarray
+) -> dict[tuple[str, str], Audit]:
+    """Judge a recall on the rows that have the label, and a precision on those that get it."""
+    stated, audits = floors_by_column(floors, names), {}
+    for column, is_precision in np.argwhere(stated):
+        true, given = truth[:, column], labels[:, column]
+        rows = (given == 1) & ~np.isnan(true) if is_precision else true == 1
+        audit = Audit.of(float(stated[column, is_precision]), (true == given)[rows], units[rows])
+        audits["precision" if is_precision else "recall", names[column]] = audit
+    return audits
 
 
 def _audits(
@@ -112,8 +133,7 @@ def _audits(
     if not len(truth):
         raise InputError("--accept and --cover are checked on fully labelled rows. There are none.")
     (precision, coverage), audits = promised, {}
-    roles = fitted.findings.memory.roles if fitted.findings.memory else None
-    query, units = Query.of(fitted, settings, X), units_of(X, None, roles)
+    query, units = Query.of(fitted, settings, X), _units(fitted, X)
     if precision is not None:
         lowest, found = promises.lowest_accepted(fitted, settings, precision), query.answer()
         taken = promises.accepted(query, X, promises.answer_scores(query, found), lowest)

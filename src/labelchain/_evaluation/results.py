@@ -125,6 +125,11 @@ def _results(predictions: Predictions) -> dict[Variant, Result]:
         if variant in featured[1:]:
             results[variant]["differences"] = None  # Holds the key's place in the order.
         results[variant] |= ranked | _audit_figures(answers.audits, truth)
+        if answers.floors:
+            results[variant]["floors"] = [
+                {"label": label, "metric": metric, **audit._asdict()}
+                for (metric, label), audit in answers.floors.items()
+            ]
     first, *others = featured
     draws = resampled(predictions, paired) if others else {}
     for variant in others:

@@ -5,6 +5,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from labelchain._base.messages import listed
+from labelchain._evaluation.audit import Audit
 from labelchain._evaluation.predictions import Variant
 from labelchain._evaluation.ranked_labels import RANK_METRICS
 from labelchain._evaluation.results import Change, Evaluation, Result
@@ -116,26 +117,32 @@ def lacked_line(evaluation: Evaluation, variant: Variant) -> str:
 
 
 def audit_lines(evaluation: Evaluation, variant: Variant) -> Iterator[str]:
-    """Say how each promise that was asked about has done."""
-    for promise, audit in evaluation.predictions.answers[variant].audits.items():
-        option = f"--{promise} {audit.promised:g}"
-        if audit.interval is None:
-            yield f"{option} takes no row, so there is nothing to check."
-            continue
-        low, high = map(percent, audit.interval)
-        found = f"{percent(audit.found)} (95% interval {low} to {high})"
+    """Say how each floor has done, and each promise that was asked about."""
+    answers = evaluation.predictions.answers[variant]
+    for (metric, label), audit in answers.floors.items():
+        what = f"has a {metric} of {{found}} on {{rows}}"
+        yield f"--min-{metric} {label}={audit.promised:g} {_outcome(audit, what, 'applies to')}"
+    for promise, audit in answers.audits.items():
+        what = "holds the truth for {found} of {rows}"
         if promise == "accept":
             share = percent(evaluation.results[variant]["accepted_share"])
-            what = f"takes {counted(row=audit.n_rows)} ({share}), of which {found} are wholly right"
-        else:
-            what = f"holds the truth for {found} of {counted(row=audit.n_rows)}"
-        if audit.broken:
-            verdict = "The promise is BROKEN, beyond chance. Calibrate or train on rows like these."
-        elif (audit.found or 0) < audit.promised:
-            verdict = "That is short of the promise, but chance can explain it."
-        else:
-            verdict = "The promise is kept."
-        yield f"{option} {what}. {verdict}"
+            what = f"takes {{rows}} ({share}), of which {{found}} are wholly right"
+        yield f"--{promise} {audit.promised:g} {_outcome(audit, what, 'takes')}"
+
+
+def _outcome(audit: Audit, what: str, verb: str) -> str:
+    """`what` has places for the share that was `found`, and for the `rows`."""
+    if audit.interval is None:
+        return f"{verb} no row, so there is nothing to check."
+    low, high = map(percent, audit.interval)
+    found = f"{percent(audit.found)} (95% interval {low} to {high})"
+    if audit.broken:
+        verdict = "The promise is BROKEN, beyond chance. Calibrate or train on rows like these."
+    elif (audit.found or 0) < audit.promised:
+        verdict = "That is short of the promise, but chance can explain it."
+    else:
+        verdict = "The promise is kept."
+    return f"{what.format(found=found, rows=counted(row=audit.n_rows))}. {verdict}"
 
 
 def weakest_first(result: Result) -> list[int]:
