@@ -96,5 +96,6 @@ def test_evaluation_survives_a_killed_worker(run, client, on_cluster):
 
 def test_the_missing_extra_is_named(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    printed = run("train", *DATA, "-o", "model.lc", "--scheduler", "127.0.0.1:0", fails=True)
+    spread = "--calibrate", "--scheduler", "127.0.0.1:0"
+    printed = run("train", *DATA, "-o", "model.lc", *spread, fails=True)
     assert 'needs the `dask` extra. In a clone of labelchain: pip install ".[dask]"' in printed.err

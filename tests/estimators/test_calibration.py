@@ -5,13 +5,15 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logsumexp
 from sklearn.base import clone
 from sklearn.metrics import f1_score
 from sklearn.naive_bayes import GaussianNB
 
 import labelchain as lc
 from labelchain._estimators.fitting import fit_plan
-from labelchain._estimators.predictor import plan_of, settings_of, with_fit
+from labelchain._estimators.predictor import fitted_of, plan_of, settings_of, with_fit
+from labelchain._estimators.query import Query
 
 Chain = lc.ProbabilisticClassifierChain
 rng = np.random.default_rng(0)
@@ -42,6 +44,22 @@ def test_confidence_is_the_share_right_and_changes_no_prediction(params):
     assert np.exp(before.log_proba).mean() > is_right.mean() + 0.1
     for half in np.array_split(np.argsort(confidence), 2):
         assert confidence[half].mean() == pytest.approx(is_right[half].mean(), abs=0.04)
+
+
+def test_the_mass_of_sets_with_a_label_is_exact_where_marginals_are_sampled():
+    wide = (X[:600, :16] + np.random.default_rng(1).logistic(size=(600, 16)) > 2).astype(int)
+    model = Chain(lc.LogisticLinks(1.0)).fit(X[:600], wide)
+    # The last row is so sure to have no label that 1 - P(no label) would round to 0.
+    rows = np.vstack([X[TEST][:3], np.linalg.pinv(model.coef_) @ np.full(16, -60)])
+    others = np.array(list(itertools.product([0, 1], repeat=16)))[1:]
+    expected = [
+        logsumexp(model.joint_log_proba(np.tile(x, (len(others), 1)), others)) for x in rows
+    ]
+    query = Query.of(fitted_of(model), settings_of(model), rows)
+    found = query.log_mass(lc.Constraints(min_labels=1))
+    np.testing.assert_allclose(found[:3], expected[:3], atol=1e-9)
+    assert found[3] == pytest.approx(expected[3], abs=0.05)
+    assert expected[3] < -37
 
 
 def test_promises_hold_over_random_splits():

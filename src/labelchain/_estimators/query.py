@@ -26,6 +26,7 @@ _COMPILED_LEAVES, _OTHER_LEAVES = 2**25, 2**16
 _LISTED_CELLS = 2**22
 # With so many labels, the full number of samples would be most of the cost of a ranking.
 _MANY_LABELS, _SHARE_TO_RANK = 1000, 1 / 8
+_SOME_LABEL, _LEAST_MASS = Constraints(min_labels=1), 1e-6
 
 
 @dataclass(slots=True)
@@ -150,7 +151,17 @@ class Query:
 
     def log_mass(self, rules: Constraints) -> np.ndarray:
         """Return the log-probability that the rules hold."""
-        return queries.log_evidence(self.under(rules), self.settings.n_samples)
+        batch, n_samples = self.under(rules), self.settings.n_samples
+        # Models of version 1.1 have no memory, and keep the estimates that calibrated them.
+        is_old = self.fitted.findings.memory is None
+        if is_old or rules != _SOME_LABEL or self.given is not None:
+            return queries.log_evidence(batch, n_samples)
+        # One set is ruled out, so nothing need be sampled, unless rounding has eaten the rest.
+        mass = -np.expm1(self.log_proba(np.zeros((self.n_rows, batch.mixture.n_labels), np.int8)))
+        log_mass = np.log(np.maximum(mass, _LEAST_MASS))
+        if (faint := np.flatnonzero(mass < _LEAST_MASS)).size:
+            log_mass[faint] = queries.log_evidence(batch.take(faint), n_samples)
+        return log_mass
 
     def sets_above(self, threshold: float, most: int) -> list[np.ndarray]:
         """Return each row's best set, and up to `most` in all that are above a log-probability."""
