@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+import joblib
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -51,7 +52,9 @@ def _label_tree(X: pd.DataFrame, Y: np.ndarray) -> Ranker:
 def _one_vs_rest(C: float, X: pd.DataFrame, Y: np.ndarray) -> Ranker:
     words = TfidfVectorizer(sublinear_tf=True)
     model = OneVsRestClassifier(logistic(C, solver=L1_SOLVER), n_jobs=-1)
-    model.fit(words.fit_transform(X["text"]), Y)
+    # Worker processes would outlive the job, and keep its own process from ending.
+    with joblib.parallel_config("threading"):
+        model.fit(words.fit_transform(X["text"]), Y)
     return lambda new: _top(model.decision_function(words.transform(new["text"])))
 
 

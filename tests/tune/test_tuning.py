@@ -17,6 +17,7 @@ from labelchain._base import progress
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.training_data import TrainingData
 from labelchain._features.embedding import Embedding, torch_encoder, tuning
+from labelchain._features.embedding import model as model_module
 from labelchain._scorers.task import FoldTask
 from labelchain._scorers.tuned import train_tuned
 
@@ -127,6 +128,8 @@ def test_a_saved_model_predicts_the_same_in_another_process(encoder, run, tmp_pa
     assert re.search(r"tuned \d+%", run("train", "rows.csv", *options, "-o", "model.lc").out)
     words = "predict", "model.lc", "rows.csv", "--marginals"
     other = subprocess.run([sys.executable, "-m", "labelchain", *words], capture_output=True)
+    # A remembered vector was made in another batch, which can change its last digits.
+    model_module._loaded.cache_clear()
     assert other.stdout.decode().splitlines() == run(*words).out.splitlines()
     assert b"skops" not in zipfile.ZipFile("model.lc").read("labelchain.json")
 

@@ -42,6 +42,8 @@ from labelchain._search.strategies import Exact
 
 # Where a search needs more nodes, its answer is almost never right.
 _INNER_NODES = 20_000
+# No search ends in a true set that is less probable than this, but by a fluke.
+_LOG_HOPELESS = np.log(1e-9)
 # In a larger hierarchy, the F1 decision costs more than all the rest of training.
 _MOST_SEARCHED_LABELS = 50
 
@@ -83,6 +85,9 @@ def learn_from(
     Promises must also hold on `whole`, the final model's answers to its own training rows. Where
     many rows tie, the folds spread them to both sides of a threshold, and that model does not.
     """
+    # A floor's threshold is certified on the very marginals that it will be applied to.
+    if parts[0].query.settings.floors is None:
+        parts = [part._replace(query=part.query.coarse()) for part in parts]
     # Inner searches that stop short are part of the method, and no answer to the user.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         report_progress("Learning from out-of-fold answers", 0)
@@ -252,7 +257,12 @@ def _best_rule(parts: Sequence[Part], findings: Findings) -> Constraints | None:
         # Scores often come with too few rows to show the worth of a rule that every row obeys.
         rules.pop(0)
     wrong, strategy = np.zeros(len(rules)), Exact(_INNER_NODES)
-    for query, Y, weight, _ in parts:
+    for part in parts:
+        # A hopeless row is wrong under every rule, and its searches are the longest.
+        chance = queries.log_probabilities(part.query.batch(), np.maximum(part.Y, 0))
+        if not (kept := np.flatnonzero(~_complete(part.Y) | (chance > _LOG_HOPELESS))).size:
+            continue
+        query, Y, weight = part.query.take(kept), part.Y[kept], part.weight[kept]
         modes = queries.modes(query.under(None), strategy)
         is_new = ~_among(modes, query.fitted.mixture.seen)
         for number, rule in enumerate(rules):

@@ -24,8 +24,8 @@ from labelchain._search.strategies import Exact, Exhaustive, Strategy
 # The most combinations of classes that exhaustive search takes, with compiled links and without.
 _COMPILED_LEAVES, _OTHER_LEAVES = 2**25, 2**16
 _LISTED_CELLS = 2**22
-# With so many labels, the full number of samples would be most of the cost of a ranking.
-_MANY_LABELS, _SHARE_TO_RANK = 1000, 1 / 8
+# With so many labels, the full number of samples would be most of the cost of a rough answer.
+_MANY_LABELS, _COARSE_SHARE = 1000, 1 / 8
 _SOME_LABEL, _LEAST_MASS = Constraints(min_labels=1), 1e-6
 
 
@@ -124,10 +124,14 @@ class Query:
 
     def marginals_to_rank(self) -> np.ndarray:
         """Return marginals that are only as fine as it takes to order the likeliest labels."""
-        n_samples = self.settings.n_samples
-        if self.fitted.mixture.n_labels > _MANY_LABELS:
-            n_samples = math.ceil(n_samples * _SHARE_TO_RANK)
-        return replace(self, settings=replace(self.settings, n_samples=n_samples)).marginals()
+        return self.coarse().marginals()
+
+    def coarse(self) -> "Query":
+        """With very many labels, take a share of the samples."""
+        if self.fitted.mixture.n_labels <= _MANY_LABELS:
+            return self
+        n_samples = math.ceil(self.settings.n_samples * _COARSE_SHARE)
+        return replace(self, settings=replace(self.settings, n_samples=n_samples))
 
     def samples(self, n_draws: int, seed: int) -> np.ndarray:
         return queries.samples(self.batch(), n_draws, self.settings.n_samples, seed)
