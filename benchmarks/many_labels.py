@@ -54,7 +54,8 @@ def _one_vs_rest(C: float, X: pd.DataFrame, Y: np.ndarray) -> Ranker:
     model = OneVsRestClassifier(logistic(C, solver=L1_SOLVER), n_jobs=-1)
     # Worker processes would outlive the job, and keep its own process from ending.
     with joblib.parallel_config("threading"):
-        model.fit(words.fit_transform(X["text"]), Y)
+        # With int8, scikit-learn mixes up the labels past the 127th.
+        model.fit(words.fit_transform(X["text"]), Y.astype(int))
     return lambda new: _top(model.decision_function(words.transform(new["text"])))
 
 
@@ -68,7 +69,8 @@ def many_labels() -> Rows:
 
 def _measured(name: str, train: Callable[[pd.DataFrame, np.ndarray], Ranker]) -> dict[str, str]:
     (X, Y), (X_test, Y_test) = tagged(name)
-    train(X[:100], Y[:100, np.argsort(-Y[:100].sum(axis=0))[:20]])(X[:5])
+    # Enough labels that every kernel of the real job is compiled first.
+    train(X[:100], Y[:100, np.argsort(-Y[:100].sum(axis=0))[:200]])(X[:5])
     start = time.perf_counter()
     rank = train(X, Y)
     trained, peak = time.perf_counter(), peak_memory()

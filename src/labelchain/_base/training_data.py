@@ -14,6 +14,8 @@ from labelchain._base.label_values import UNKNOWN
 from labelchain._base.layout import Layout
 
 N_FOLDS = 5
+# One more row means little to a label with this many. With so many rows in all, chance will do.
+_COMMON, _EVEN_BY_CHANCE = 25, 2000
 
 
 @dataclass(frozen=True)
@@ -63,13 +65,15 @@ class TrainingData:
     def inner_folds(self, spread_below: float = 0) -> np.ndarray:
         """Return each row's fold, from 0. The same data always gives the same folds.
 
-        Labels with fewer rows than `spread_below` are spread evenly. By default none are, since
-        a held-out row would then have more rows of its label to learn from than a new row has.
+        Labels with fewer rows than `spread_below` are spread evenly. By default only common ones
+        are, since a held-out row then has one more row of its label to learn from than a new row.
         """
         share = 1 if self.groups is None else len(np.unique(self.groups)) / len(self.Y)
-        spread = self.Y[:, :1] * 0
+        counts, spread = (self.Y == 1).sum(axis=0) * share, self.Y[:, :1] * 0
         if spread_below:
-            spread = self.Y * ((self.Y == 1).sum(axis=0) * share < spread_below)
+            spread = self.Y * (counts < spread_below)
+        elif len(self.Y) < _EVEN_BY_CHANCE:
+            spread = self.Y * (counts >= _COMMON)
         fold = balanced_folds(spread, N_FOLDS, np.random.default_rng(self.seed), self.groups)
         return np.unique(fold, return_inverse=True)[1]
 

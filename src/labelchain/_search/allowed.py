@@ -34,7 +34,7 @@ class Unsatisfiable(InputError):
         return f"The constraints cannot be met with the labels given for row {self.row} (from 0)."
 
 
-def check_satisfiable(has_a_set: np.ndarray) -> None:
+def check_satisfiable(has_a_set: np.ndarray | np.bool_) -> None:
     """Refuse the first row that has none."""
     if not has_a_set.all():
         raise Unsatisfiable(int(has_a_set.argmin()))
