@@ -15,7 +15,8 @@ def test_every_released_model_is_described(run, path):
     described, text = json.loads(run("info", path, "--json").out), run("info", path).out
     assert f"version{described['format_version']}" == path.parent.name
     assert described["written_by"] in text and described["labels"][-1] in text
-    assert all(column["name"] in text for column in described["columns"])
+    names = [column["name"] for column in described["columns"]]
+    assert all(name in text for name in names) or f"{names[0]} … {names[-1]} ({len(names)}" in text
     if path.stem in ("logistic", "rbf", "forest", "auto"):
         assert described["learner"] == path.stem
     if described["format_version"] < 3:

@@ -1,9 +1,11 @@
 import dataclasses
+import io
 import json
 import re
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -132,6 +134,16 @@ def test_a_saved_model_predicts_the_same_in_another_process(encoder, run, tmp_pa
     model_module._loaded.cache_clear()
     assert other.stdout.decode().splitlines() == run(*words).out.splitlines()
     assert b"skops" not in zipfile.ZipFile("model.lc").read("labelchain.json")
+
+
+def test_a_frozen_file_keeps_its_predictions(run, monkeypatch):
+    folder = Path(__file__).parent / "version3"
+    monkeypatch.setenv("LABELCHAIN_EMBEDDING", str(folder / "encoder"))
+    printed = run(
+        "predict", folder / "tuned.lc", folder / "rows.csv", "--marginals", "--probability"
+    )
+    expected = pd.read_csv(folder / "tuned.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed.out)), expected, rtol=1e-3)
 
 
 def test_the_model_in_memory_and_its_file_agree(encoder, tmp_path, brief):
