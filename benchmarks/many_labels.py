@@ -30,7 +30,9 @@ def _top(scores: np.ndarray) -> np.ndarray:
 def _auto(X: pd.DataFrame, Y: np.ndarray) -> Ranker:
     """Rank as `predict --ranked` does."""
     model = auto_chain().fit(X, Y)
-    return lambda new: _top(Query.of(fitted_of(model), settings_of(model), new).marginals_to_rank())
+    return lambda new: _top(
+        Query.of(fitted_of(model), settings_of(model), new).coarse().marginals()
+    )
 
 
 def _label_tree(X: pd.DataFrame, Y: np.ndarray) -> Ranker:

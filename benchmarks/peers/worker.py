@@ -30,7 +30,7 @@ class Worker:
         from labelchain._estimators.predictor import fitted_of, settings_of
         from labelchain._estimators.query import Query
 
-        Query.of(fitted_of(self.last), settings_of(self.last), X).marginals_to_rank()
+        Query.of(fitted_of(self.last), settings_of(self.last), X).coarse().marginals()
 
     def prepare(
         self, path: str | None, params: dict[str, Any], method: str, *arguments: Any

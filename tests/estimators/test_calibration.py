@@ -11,6 +11,7 @@ from sklearn.metrics import f1_score
 from sklearn.naive_bayes import GaussianNB
 
 import labelchain as lc
+from labelchain._estimators import held_out
 from labelchain._estimators.fitting import fit_plan
 from labelchain._estimators.predictor import fitted_of, plan_of, settings_of, with_fit
 from labelchain._estimators.query import Query
@@ -60,6 +61,34 @@ def test_the_mass_of_sets_with_a_label_is_exact_where_marginals_are_sampled():
     np.testing.assert_allclose(found[:3], expected[:3], atol=1e-9)
     assert found[3] == pytest.approx(expected[3], abs=0.05)
     assert expected[3] < -37
+
+
+def test_a_share_of_the_samples_keeps_the_order_of_the_likeliest_labels(monkeypatch):
+    monkeypatch.setattr("labelchain._estimators.query._MANY_LABELS", 15)
+    wide = (X[:600, :16] + np.random.default_rng(1).logistic(size=(600, 16)) > 1).astype(int)
+    model, rows = Chain(lc.LogisticLinks(1.0)).fit(X[:600], wide), X[TEST][:5]
+    sets = np.array(list(itertools.product([0, 1], repeat=16)))
+    exact = np.array(
+        [np.exp(model.joint_log_proba(np.tile(x, (len(sets), 1)), sets)) @ sets for x in rows]
+    )
+    rough = Query.of(fitted_of(model), settings_of(model), rows).coarse().marginals()
+    assert not np.array_equal(rough, model.predict_proba(rows))
+    in_rough_order = np.take_along_axis(exact, np.argsort(-rough, axis=1), axis=1)
+    np.testing.assert_allclose(in_rough_order[:, :5], -np.sort(-exact, axis=1)[:, :5], atol=0.02)
+
+
+@pytest.mark.parametrize("sizes", [[0, 4], [1, 2, 3]])
+def test_the_rule_is_the_one_with_most_rows_right_though_some_are_hopeless(sizes):
+    model, rows = overfitted(), np.flatnonzero(np.isin(Y[HELD].sum(axis=1), sizes)) + HELD.start
+    truth = np.where(np.arange(len(rows))[:, None] % 4, Y[rows], 1 - Y[rows])
+    assert (model.joint_log_proba(X[rows], truth) < held_out._LOG_HOPELESS).mean() > 0.1
+    query = Query.of(fitted_of(model), settings_of(model), X[rows])
+    part = held_out.Part(query, truth, np.ones(len(rows)), None)
+    found = held_out._best_rule([part], query.fitted.findings)
+    rules = [None, lc.Constraints(min_labels=1), lc.Constraints(seen_only=True)]
+    shares = [model.set_params(constraints=rule).score(X[rows], truth) for rule in rules]
+    assert found == rules[np.argmax(shares)]
+    assert (found is None) == (0 in sizes)
 
 
 def test_promises_hold_over_random_splits():

@@ -62,18 +62,25 @@ class TrainingData:
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self.Y)) if self.weight is None else self.weight
 
-    def inner_folds(self, spread_below: float = 0) -> np.ndarray:
+    def inner_folds(self) -> np.ndarray:
         """Return each row's fold, from 0. The same data always gives the same folds.
 
-        Labels with fewer rows than `spread_below` are spread evenly. By default only common ones
-        are, since a held-out row then has one more row of its label to learn from than a new row.
+        Only common labels are spread evenly, since a held-out row then has one more row of its
+        label to learn from than a new row.
         """
+        if len(self.Y) >= _EVEN_BY_CHANCE:
+            return self._folds(np.zeros_like(self.Y[:, :1]))
+        return self._folds(self.Y * (self._label_counts() >= _COMMON))
+
+    def folds_spreading(self, rarer_than: float) -> np.ndarray:
+        """Return folds in which the labels with so few rows are spread evenly."""
+        return self._folds(self.Y * (self._label_counts() < rarer_than))
+
+    def _label_counts(self) -> np.ndarray:
         share = 1 if self.groups is None else len(np.unique(self.groups)) / len(self.Y)
-        counts, spread = (self.Y == 1).sum(axis=0) * share, self.Y[:, :1] * 0
-        if spread_below:
-            spread = self.Y * (counts < spread_below)
-        elif len(self.Y) < _EVEN_BY_CHANCE:
-            spread = self.Y * (counts >= _COMMON)
+        return (self.Y == 1).sum(axis=0) * share
+
+    def _folds(self, spread: np.ndarray) -> np.ndarray:
         fold = balanced_folds(spread, N_FOLDS, np.random.default_rng(self.seed), self.groups)
         return np.unique(fold, return_inverse=True)[1]
 

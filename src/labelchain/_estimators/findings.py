@@ -38,6 +38,11 @@ class Findings:
     # The labels that no training row has, and that their names can still predict.
     unseen: list[int] = field(default_factory=list)
 
+    @property
+    def has_plain_scores(self) -> bool:
+        """Models from before format 3 must score their answers as when they were calibrated."""
+        return self.memory is None
+
     def check(self, n_labels: int) -> "Findings":
         """Refuse findings from a damaged file."""
         for values in self.thresholds.values():

@@ -96,7 +96,7 @@ def fit_plan(
         if held_out and learning is honest and not _is_scant(plan, held_out, data):
             parts = [_learners_part(fitted, settings, data, survey, one) for one in held_out]
         else:
-            fold = honest.inner_folds(_RARE_BELOW if calibrate_now else np.inf)
+            fold = honest.folds_spreading(_RARE_BELOW if calibrate_now else np.inf)
             parts = _cross_fit(plan, fitted, settings, learning, survey, fold)
         rows, may_tie = np.arange(len(data.Y)), has_floors or (calibrate_now and survey.n_ties)
         whole = [_answered(fitted, settings, data, survey, rows)] if may_tie else []

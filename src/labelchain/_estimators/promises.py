@@ -56,7 +56,7 @@ def answer_scores(query: Query, found: SearchResult) -> np.ndarray:
         scores = np.minimum(scores - query.log_mass(rules), 0)
     # Where every training row has a label, no label is how links say that they do not know. Its
     # probability rises with the rows they learned from, so a fold's is no guide to the model's.
-    if query.fitted.findings.memory is not None and len(seen) and seen[0].any():
+    if not query.fitted.findings.has_plain_scores and len(seen) and seen[0].any():
         scores = np.where(found.labels.any(axis=1), scores, -np.inf)
     return scores
 

@@ -122,12 +122,8 @@ class Query:
         marginals = queries.marginals(self.batch(), self.settings.n_samples)
         return marginals if self.fitted.hierarchy is None else self.fitted.hierarchy.cap(marginals)
 
-    def marginals_to_rank(self) -> np.ndarray:
-        """Return marginals that are only as fine as it takes to order the likeliest labels."""
-        return self.coarse().marginals()
-
     def coarse(self) -> "Query":
-        """With very many labels, take a share of the samples."""
+        """With very many labels, take only the samples that it takes to order the likeliest."""
         if self.fitted.mixture.n_labels <= _MANY_LABELS:
             return self
         n_samples = math.ceil(self.settings.n_samples * _COARSE_SHARE)
@@ -156,9 +152,7 @@ class Query:
     def log_mass(self, rules: Constraints) -> np.ndarray:
         """Return the log-probability that the rules hold."""
         batch, n_samples = self.under(rules), self.settings.n_samples
-        # Models of version 1.1 have no memory, and keep the estimates that calibrated them.
-        is_old = self.fitted.findings.memory is None
-        if is_old or rules != _SOME_LABEL or self.given is not None:
+        if self.fitted.findings.has_plain_scores or rules != _SOME_LABEL or self.given is not None:
             return queries.log_evidence(batch, n_samples)
         # One set is ruled out, so nothing need be sampled, unless rounding has eaten the rest.
         mass = -np.expm1(self.log_proba(np.zeros((self.n_rows, batch.mixture.n_labels), np.int8)))

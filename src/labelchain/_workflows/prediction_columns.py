@@ -58,7 +58,7 @@ def prediction_frame(
         more.append(certainty)
     more += _promises(query, found, familiar, extras)
     if extras.marginals or extras.ranked:
-        proba = query.marginals() if extras.marginals else query.marginals_to_rank()
+        proba = (query if extras.marginals else query.coarse()).marginals()
         more.append(_marginal_columns(proba, names, extras))
     if extras.top_k is not None:
         more.append(_top_sets(query, extras.top_k))
