@@ -47,7 +47,7 @@ bench: $(VENV)/.bench build/releases/$(lastword $(RELEASES))/src
 	$(BIN)/python -m benchmarks $(ARGS)
 
 accuracy: $(VENV)/.bench
-	$(BIN)/python -m benchmarks $(or $(ARGS),auto paper texts large intents diagnoses hierarchies)
+	$(BIN)/python -m benchmarks $(or $(ARGS),auto few-rows many-labels intents diagnoses hierarchies)
 
 $(TUNE_VENV)/.tune: pyproject.toml
 	$(PYTHON) -m venv $(TUNE_VENV)

@@ -47,15 +47,12 @@ SPEED = {
 }
 ALL = SPEED | {
     "auto": auto.against_rivals,
-    "paper": auto.against_the_paper,
-    "texts": auto.texts,
     "few-rows": auto.few_rows,
     "tuned": tuning.tuned,
     "tuned-all": tuning.tuned_on_all,
     "setfit": tuning.setfit,
     "epoch": tuning.epoch,
     "many-labels": many_labels.many_labels,
-    "large": auto.large,
     "intents": targets.intents,
     "diagnoses": targets.diagnoses,
     "hierarchies": targets.hierarchies,

@@ -6,19 +6,18 @@ It was developed on the folds of seed 0. The published figures are those of seed
 import os
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
-from sklearn.model_selection import train_test_split
 from sklearn.multioutput import ClassifierChain
 
 import labelchain as lc
-from benchmarks.data import brighter, goemotions, goemotions_names, hoc
-from benchmarks.harness import SETS, Rows, apart, medians, peak_memory, seconds, split, times
+from benchmarks.data import goemotions, goemotions_names
+from benchmarks.harness import Rows, medians, seconds, split, times
 from benchmarks.rivals import RIVALS, folds, rival_scores
 from labelchain._decisions.losses import as_loss
 from labelchain._estimators.predictor import fitted_of
@@ -46,7 +45,6 @@ def scores(model: Any, X: Any, Y: np.ndarray, *losses: str) -> list[float]:
     return [100 * as_loss(one).score(Y, model.set_params(loss=one).predict(X)) for one in losses]
 
 
-@cache
 def cross_validated(name: str) -> np.ndarray:
     data = lc.fetch_dataset(name)
     return sum(
@@ -66,36 +64,15 @@ def against_rivals() -> Rows:
         ours.append(cross_validated(name))
         best.append([min(s[0] for s in theirs.values()), max(s[1] for s in theirs.values())])
         cells = {"auto": ours[-1], "best rival": best[-1]} | dict.fromkeys(RIVALS) | theirs
-        yield {"data set": name} | {key: _pair(pair) for key, pair in cells.items()}
+        row = {"data set": name} | {key: _pair(pair) for key, pair in cells.items()}
+        # Our mediamill is another sample than the paper's.
+        published = "" if name == "mediamill" else f"{min(PAPER['subset_loss'][name].values()):.1f}"
+        yield row | {"the paper's best": published}
     yield {
         "data set": "mean",
         "auto": _pair(np.mean(ours, 0)),
         "best rival": _pair(np.mean(best, 0)),
     }
-
-
-def against_the_paper() -> Rows:
-    """The paper trained on nine tenths of the rows, and auto here on four fifths."""
-    names = [name for name in SETS if name != "mediamill"]
-    for title, loss in {
-        "auto": lambda name: cross_validated(name)[0],
-        "the paper's best": lambda name: min(PAPER["subset_loss"][name].values()),
-    }.items():
-        yield {"subset loss": title} | {name: f"{loss(name):.1f}" for name in names}
-
-
-def texts() -> Rows:
-    """Each figure is on the published test file, with the model set to that loss."""
-    auto_chain().fit(*(part[:300] for part in brighter("train")))
-    for name, load in {"hoc": hoc, "brighter-deu": brighter, "goemotions": goemotions}.items():
-        model = auto_chain()
-        taken = timed(partial(model.fit, *load("train")))
-        yield {
-            "data set": name,
-            "rows": f"{len(load('train')[1]):,}",
-            "training": seconds(taken),
-            "subset loss / macro F1": _pair(scores(model, *load("test"), "subset", "macro-f1")),
-        }
 
 
 def drawn_rows(n_rows: int) -> list[np.ndarray]:
@@ -150,38 +127,6 @@ def speed() -> Rows:
         ratios.append([fitting[0] / fitting[1], many[1] / many[0], one[1] / one[0]])
         yield {"data set": name, "training": seconds(fitting[0])} | _ratios(ratios[-1])
     yield {"data set": "geometric mean"} | _ratios(map(geometric_mean, zip(*ratios, strict=True)))
-
-
-def large() -> Rows:
-    """Against the tuned logistic chain."""
-    for name in ("bibtex", "corel5k", "delicious"):
-        yield apart(_large, name)
-
-
-def _large(name: str) -> dict[str, str]:
-    X, X_test, Y, Y_test = train_test_split(*shuffled(name), test_size=1000, shuffle=False)
-    models = auto_chain(), lc.ProbabilisticClassifierChain(random_state=SEED)
-    for model in models:
-        model.fit(X[:50], Y[:50, :3])
-    ours, theirs = (timed(partial(model.fit, X, Y)) for model in models)
-    peak = peak_memory()
-    found = [scores(model, X_test, Y_test, "subset", "f1") for model in models]
-    return {
-        "data set": name,
-        "training": seconds(ours),
-        "times logistic's": times(ours / theirs),
-        "peak memory": peak,
-        "auto": _pair(found[0]),
-        "logistic": _pair(found[1]),
-    }
-
-
-def shuffled(name: str) -> tuple[Any, np.ndarray]:
-    if name == "goemotions":
-        return goemotions("train")
-    data = lc.fetch_dataset(name)
-    rows = np.random.default_rng(SEED).permutation(len(data.Y))
-    return data.X[rows], data.Y[rows]
 
 
 def _pair(pair: Any) -> str:

@@ -6,8 +6,10 @@ from functools import partial
 import numpy as np
 
 import labelchain as lc
-from benchmarks.auto import auto_chain, shuffled, timed
+from benchmarks.auto import SEED, auto_chain, timed
+from benchmarks.data import goemotions
 from benchmarks.harness import Rows, medians, repeated, seconds, split, times
+from labelchain._base.types import Table
 
 
 def growth() -> Rows:
@@ -41,9 +43,17 @@ def growth() -> Rows:
 
     auto_chain().fit(*split("flags")[:2])
     for name, n_rows in [("reuters", 700), ("goemotions", 1000)]:
-        X, Y = shuffled(name)
+        X, Y = _shuffled(name)
         taken = [timed(partial(auto_chain().fit, X[:n], Y[:n])) for n in (n_rows, 10 * n_rows)]
         yield _row(f"training `auto`, {name}: {n_rows:,} → {10 * n_rows:,} rows", *taken)
+
+
+def _shuffled(name: str) -> tuple[Table, np.ndarray]:
+    if name == "goemotions":
+        return goemotions("train")
+    data = lc.fetch_dataset(name)
+    rows = np.random.default_rng(SEED).permutation(len(data.Y))
+    return data.X[rows], data.Y[rows]
 
 
 def _row(change: str, before: float, after: float) -> dict[str, str]:
