@@ -30,7 +30,7 @@ SPEED = {
     "release-auto": release.auto,
     "release-texts": release.texts,
     "release-targets": release.targets,
-    "release-labels": release.many_labels,
+    "release-ranking": release.ranking,
     "release-prediction": release.prediction,
     "release-training": release.training,
     "service": service.one_ticket,

@@ -73,7 +73,7 @@ def _cell(taken: Sequence[float], n_rows: int = 1) -> str:
 
 
 def _fitted(X: Any, Y: Any, X_test: Any, *losses: str, targets: bool = False) -> list[Any]:
-    """Train auto on each side. Return its seconds, its peak memory and its predictions."""
+    """Train auto on each side. Return its seconds and its predictions."""
     return [side.ask("auto", X, Y, X_test, losses, SEED, targets) for side in _sides()]
 
 
@@ -100,7 +100,7 @@ def texts() -> Rows:
     _warm()
     for name, load in {"hoc": hoc, "brighter-deu": brighter, "goemotions": goemotions}.items():
         X_test, Y_test = load("test")
-        taken, _, answers = zip(*_fitted(*load("train"), X_test, "macro-f1"), strict=True)
+        taken, answers = zip(*_fitted(*load("train"), X_test, "macro-f1"), strict=True)
         found = (f"{100 * as_loss('macro-f1').score(Y_test, own[0]):.2f}" for own in answers)
         yield {"data set": name, "training": _cell(taken), "macro F1": " → ".join(found)}
 
@@ -113,20 +113,22 @@ def targets() -> Rows:
     yield {"data set": "thyroid", "training": _cell(taken)}
 
 
-def many_labels() -> Rows:
-    """The release can rank labels only by their full marginals."""
-    _warm()
+def ranking() -> Rows:
+    """The release can rank labels only by their full marginals.
+
+    Its whole stack takes too long here, so it gets one scorer, which makes its answers quicker.
+    """
     (X, Y), (X_test, _) = tagged("citeulike")
-    taken, peaks, _ = zip(*_fitted(X, Y, X_test), strict=True)
-    marginals = _race(_LAST, {}, "predict_proba", X_test[:500], rounds=1)[1]
+    X, Y, X_test = X[:4000], Y[:4000], X_test[:300]
+    _sides()[0].ask("on_words", X, Y)
+    _sides()[1].ask("auto", X, Y, X_test, [], SEED, False)
+    marginals = _race(_LAST, {}, "predict_proba", X_test, rounds=1)[1]
     start = time.perf_counter()
-    _sides()[1].ask("rank", X_test[:500])
+    _sides()[1].ask("rank", X_test)
     yield {
         "data set": "citeulike",
-        "training": _cell(taken),
-        "peak memory": " → ".join(f"{peak:.1f} GB" for peak in peaks),
-        "ranking a row": _cell([marginals[0], time.perf_counter() - start], 500),
-        "its marginals": _cell(marginals, 500),
+        "ranking a row": _cell([marginals[0], time.perf_counter() - start], len(X_test)),
+        "its marginals": _cell(marginals, len(X_test)),
     }
 
 

@@ -1,7 +1,6 @@
 """Times calls on whichever labelchain it imports. Requests and answers are pickled."""
 
 import pickle
-import resource
 import sys
 import time
 import warnings
@@ -18,13 +17,15 @@ class Worker:
 
     def auto(
         self, X: Any, Y: Any, X_test: Any, losses: list[str], seed: int, targets: bool
-    ) -> tuple[float, float, list[Any]]:
+    ) -> tuple[float, list[Any]]:
         kind = lc.MultiTargetChain if targets else lc.ProbabilisticClassifierChain
         self.last, start = None, time.perf_counter()
         self.last = kind(lc.AutoLinks(), random_state=seed).fit(X, Y)
         taken = time.perf_counter() - start
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        return taken, peak, [self.last.set_params(loss=loss).predict(X_test) for loss in losses]
+        return taken, [self.last.set_params(loss=loss).predict(X_test) for loss in losses]
+
+    def on_words(self, X: Any, Y: Any) -> None:
+        self.last = lc.ProbabilisticClassifierChain(lc.AutoLinks(["logistic"])).fit(X, Y)
 
     def rank(self, X: Any) -> None:
         from labelchain._estimators.predictor import fitted_of, settings_of
