@@ -89,6 +89,18 @@ def test_past_its_budget_a_scorer_takes_the_commonest_labels(calls, monkeypatch,
         SomeLabels(some.scorer, some.labels + 30, 60)
 
 
+def test_blocks_of_rows_give_the_model_of_the_whole(monkeypatch):
+    monkeypatch.setattr(schedule, "_BUDGET", 0)
+    monkeypatch.setattr("labelchain._scorers.pooled._MOST_CELLS", 5000)
+    (X, Y), (new, truth) = rows(301, 40), rows(50, 40, seed=1)
+    Y[:, 20:] = X[:, :1] * X[:, 1:2] > 0
+    whole = fitted(X, Y, "logistic", "forest", "boosting")
+    monkeypatch.setattr("labelchain._base.arrays._BLOCK_CELLS", 40 * 25)
+    cut = fitted(X, Y, "logistic", "forest", "boosting")
+    assert "boosting" in note(cut).split(";")[0]
+    assert_allclose(cut.joint_log_proba(new, truth), whole.joint_log_proba(new, truth), rtol=1e-4)
+
+
 def test_large_data_holds_out_one_fold_and_stays_honest(calls, monkeypatch):
     (X, Y), (new, truth) = rows(2000, 20), rows(2000, 20, seed=1)
     whole = fitted(X, Y).joint_log_proba(new, truth).mean()

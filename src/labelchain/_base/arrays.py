@@ -1,4 +1,4 @@
-"""Checks on the arrays that links are given."""
+"""Checking the arrays that links are given, and taking their rows."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ from sklearn.utils import check_array
 
 from labelchain._base.errors import InputError
 from labelchain._base.types import Table
+
+_BLOCK_CELLS = 2_000_000
 
 
 def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
@@ -44,3 +46,9 @@ def check_sparse_structure(X: Any) -> None:
 def take_rows(X: Table, rows: np.ndarray | slice) -> Table:
     """Index the rows of an array, a CSR matrix or a DataFrame."""
     return X.iloc[rows].reset_index(drop=True) if hasattr(X, "iloc") else X[rows]
+
+
+def row_blocks(n_rows: int, n_columns: int) -> list[slice]:
+    """Cut a table into blocks, so that no step on it makes copies of the whole."""
+    size = max(_BLOCK_CELLS // n_columns, 1)
+    return [slice(start, start + size) for start in range(0, n_rows, size)]

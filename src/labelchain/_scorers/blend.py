@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from labelchain._base.arrays import row_blocks
 from labelchain._scorers.pooled import Cells, fit_pooled
 from labelchain._scorers.task import FoldTask, Trained
 
@@ -35,7 +36,9 @@ class Blend(NamedTuple):
     def logits(self, trained: Sequence[Trained]) -> np.ndarray:
         logits = np.tile(self.intercept.astype(np.float32), (len(trained[0].lifts), 1))
         for one, weights in zip(trained, self.weights.astype(np.float32), strict=True):
-            logits += one.lifts * weights
+            labels = slice(None) if one.covers is None else one.covers
+            for rows in row_blocks(*logits.shape):
+                logits[rows, labels] += one.lifts[rows] * weights[labels]
         return logits
 
 
@@ -47,7 +50,7 @@ def fit_blend(trained: Sequence[Trained], task: FoldTask) -> Blend:
     cells = Cells.sample(task, even.logits(trained))
     # The last two terms shift and stretch the base logits.
     terms = [
-        *(cells.of(one.lifts) for one in trained),
+        *(one.at(cells.rows, cells.labels) for one in trained),
         np.ones(len(cells.rows)),
         base[cells.labels],
     ]
@@ -73,7 +76,8 @@ def fit_blend(trained: Sequence[Trained], task: FoldTask) -> Blend:
 
 def pulls(blend: Blend, trained: Sequence[Trained]) -> np.ndarray:
     """Return each scorer's share in how far the logits move."""
-    moves = np.sum(blend.weights * [one.lifts.std(axis=0) for one in trained], axis=1)
+    pairs = zip(blend.weights, trained, strict=True)
+    moves = np.array([weights[one.covered] @ one.lifts.std(axis=0) for weights, one in pairs])
     return moves / (moves.sum() or 1)
 
 

@@ -54,7 +54,7 @@ def train_names(X: Matrix, task: FoldTask) -> Trained | None:
         weights[:, named] -= weights[:, named].mean(axis=1, keepdims=True)
     scorer = LinearScorer(weights, -X.mean(axis=0, dtype=float) @ weights)
     lifts = scorer.score(X[task.tested_rows], slice(None)).astype(np.float32)
-    return Trained(scorer, lifts, np.asarray(named))
+    return Trained(scorer, lifts[:, named], np.asarray(named))
 
 
 def with_unseen_labels(
@@ -75,7 +75,8 @@ def with_unseen_labels(
     weights[:, unseen], weights[place, unseen] = 0, weight
     for label in unseen:
         known = task.Y[:, label] != UNKNOWN
-        intercept[label] = _unseen_intercept(weight * names.lifts[known | ~known.any(), label])
+        lifts = names.for_labels(np.array([label])).lifts[known | ~known.any(), 0]
+        intercept[label] = _unseen_intercept(weight * lifts)
     return blend._replace(weights=weights, intercept=intercept), unseen
 
 

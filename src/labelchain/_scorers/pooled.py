@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg, optimize
 from scipy.special import expit
 
+from labelchain._base.arrays import row_blocks
 from labelchain._base.label_values import UNKNOWN
 from labelchain._scorers.task import FoldTask
 
@@ -25,15 +26,20 @@ class Cells(NamedTuple):
     def sample(cls, task: FoldTask, guess: np.ndarray) -> "Cells":
         """Take all the cells if they are few; otherwise favour those that `guess` gets wrong."""
         chance = ((task.Y != UNKNOWN) & task.is_testable).astype(np.float32)
+        blocks, rng = row_blocks(*chance.shape), np.random.default_rng(task.seed)
         if np.count_nonzero(chance) > _MOST_CELLS:
-            chance *= np.sqrt(np.abs(task.Y - expit(guess)) + 1e-4)
-            chance = np.minimum(chance * (_MOST_CELLS / chance.sum(dtype=float)), 1)
-        draws = np.random.default_rng(task.seed).random(chance.shape, np.float32)
-        rows, labels = np.nonzero(draws < chance)
-        return cls(rows, labels, task.Y[rows, labels], task.weight[rows] / chance[rows, labels])
+            for rows in blocks:
+                chance[rows] *= np.sqrt(np.abs(task.Y[rows] - expit(guess[rows])) + 1e-4)
+            chance *= _MOST_CELLS / chance.sum(dtype=float)
+        drawn = [rng.random(chance[rows].shape, np.float32) < chance[rows] for rows in blocks]
+        places, labels = np.nonzero(np.vstack(drawn))
+        weight = task.weight[places] / np.minimum(chance[places, labels], 1)
+        return cls(places, labels, task.Y[places, labels], weight)
 
-    def of(self, values: np.ndarray) -> np.ndarray:
-        return values[self.rows, self.labels]
+    def of(self, values: np.ndarray, first_row: int = 0) -> np.ndarray:
+        """Return the values of those cells that lie in a block of rows."""
+        own = slice(*np.searchsorted(self.rows, [first_row, first_row + len(values)]))
+        return values[self.rows[own] - first_row, self.labels[own]]
 
 
 class Pooled(NamedTuple):

@@ -200,9 +200,6 @@ def _train(shared: tuple[dict[str, Matrix], FoldTask], job: Job) -> Trained | No
         return job.train(matrices[job.view], task)
     if (some := job.train(matrices[job.view], task.for_labels(job.labels))) is None:
         return None
-    lifts, covers = (
-        np.zeros((len(some.lifts), task.n_labels), np.float32),
-        np.zeros(task.n_labels, bool),
-    )
-    lifts[:, job.labels], covers[job.labels] = some.lifts, some.covered
-    return Trained(SomeLabels(some.scorer, job.labels, task.n_labels), lifts, covers)
+    covers = np.zeros(task.n_labels, bool)
+    covers[job.labels] = some.covered
+    return Trained(SomeLabels(some.scorer, job.labels, task.n_labels), some.lifts, covers)

@@ -20,8 +20,9 @@ from labelchain._scorers.schedule import Schedule
 from labelchain._scorers.stack import Stack, bounded
 from labelchain._scorers.task import ENOUGH_HELD_OUT, FoldTask, first_fold
 
-# Past these, one fold teaches the blend and the chain all that five would.
-_MANY_CELLS, _MANY_ROWS = 8_000_000, 100_000
+# Past here, one fold teaches the blend and the chain all that five would. Many labels are no such
+# reason, since most are then rare.
+_MANY_ROWS = 100_000
 # All five folds of all scorers cost about this many times the first scorer's.
 _ALL_SCORERS = 50
 
@@ -104,7 +105,7 @@ def _is_large(task: FoldTask, first: ScorerKind, readings: Readings, limit: floa
     if len(task.within(0)) < ENOUGH_HELD_OUT:
         return False
     cost = _ALL_SCORERS * first.cost(readings.matrix(first.view), task.n_labels)
-    return task.Y.size > _MANY_CELLS or len(task.Y) > _MANY_ROWS or cost > limit * task.n_threads
+    return len(task.Y) > _MANY_ROWS or cost > limit * task.n_threads
 
 
 def _note(names: list[str], shares: dict[int, float], skipped: list[int]) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from labelchain._base.arrays import row_blocks
 from labelchain._base.errors import InputError
 from labelchain._base.label_values import class_weights, constant_logit
 from labelchain._base.threads import count_threads
@@ -105,8 +106,11 @@ class FoldTask:
 
     def joined(self, lifts: Sequence[np.ndarray]) -> np.ndarray:
         """Put the lifts of the first fold, or of each, in the order of the rows."""
-        rows = np.concatenate([self.within(number) for number in range(len(lifts))])
-        return np.concatenate(lifts, dtype=np.float32)[np.argsort(rows)]
+        fold = self.fold[self.fold < len(lifts)]
+        joined = np.empty((len(fold), lifts[0].shape[1]), np.float32)
+        for number, own in enumerate(lifts):
+            joined[fold == number] = own
+        return joined
 
     def for_labels(self, labels: np.ndarray) -> "FoldTask":
         meanings = None if self.meanings is None else self.meanings[labels]
@@ -145,7 +149,7 @@ class LiftScorer(Protocol):
 class Trained(NamedTuple):
     """A scorer, and its out-of-fold lifts: of every row, or of the first fold's alone.
 
-    `covers` marks the labels that it scores, if not all; the others have a lift of 0.
+    `covers` marks the labels that it scores, if not all. Only those have a column of lifts.
     """
 
     scorer: LiftScorer
@@ -156,12 +160,26 @@ class Trained(NamedTuple):
     def covered(self) -> np.ndarray:
         return np.ones(self.lifts.shape[1], bool) if self.covers is None else self.covers
 
+    def at(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Return the lifts of some cells. A label that is not covered has a lift of 0."""
+        lifts, has = np.zeros(len(rows), np.float32), self.covered[labels]
+        lifts[has] = self.lifts[rows[has], self._columns[labels[has]]]
+        return lifts
+
     def for_labels(self, labels: np.ndarray) -> "Trained":
         """Only the lifts are cut, and not the scorer."""
-        return Trained(self.scorer, self.lifts[:, labels], self.covered[labels])
+        covers = self.covered[labels]
+        return Trained(self.scorer, self.lifts[:, self._columns[labels[covers]]], covers)
+
+    @property
+    def _columns(self) -> np.ndarray:
+        return self.covered.cumsum() - 1
 
 
 def log_loss(logits: np.ndarray, Y: np.ndarray, weight: np.ndarray) -> float:
     """Sum over the known cells."""
-    losses = np.logaddexp(0, np.where(Y == 1, -logits, logits)) * (Y >= 0)
-    return float(weight @ losses.sum(axis=1, dtype=np.float64))
+    total = 0.0
+    for rows in row_blocks(*Y.shape):
+        losses = np.logaddexp(0, np.where(Y[rows] == 1, -logits[rows], logits[rows]))
+        total += float(weight[rows] @ (losses * (Y[rows] >= 0)).sum(axis=1, dtype=np.float64))
+    return total

@@ -35,9 +35,13 @@ class Sums(NamedTuple):
 
     def with_sizes(self, n_sizes: int) -> "Sums":
         """Return these sums with room for at least `n_sizes` sizes."""
-        if (missing := n_sizes - self.by_size.shape[1]) <= 0:
+        n_rows, had, n_labels = self.by_size.shape
+        if n_sizes <= had:
             return self
-        return self._replace(by_size=np.pad(self.by_size, [(0, 0), (0, missing), (0, 0)]))
+        # Unlike padding, fresh zeros take no memory until they are written.
+        by_size = np.zeros((n_rows, n_sizes, n_labels))
+        by_size[:, :had] = self.by_size
+        return self._replace(by_size=by_size)
 
     def with_rows(self, rows: np.ndarray, other: "Sums") -> "Sums":
         """Replace some rows, in place if there is room."""

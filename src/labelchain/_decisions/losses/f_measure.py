@@ -44,8 +44,10 @@ def _maximise_f(belief: Sums, choices: Choices, b2: float) -> np.ndarray:
     The expected F1 of a set of k labels is a sum over them: label j adds
     sum_s 2 P(y_j = 1, |y| = s) / (s + k). So the best set of each size is a top-k choice.
     """
-    by_size, (smallest, largest) = belief.by_size, choices.size_range()
-    sizes, best = np.arange(by_size.shape[1]), np.zeros(belief.marginals.shape, np.int8)
+    # One freak sample of a thousand labels must not cost a thousand sizes.
+    sizes = np.flatnonzero(belief.by_size.any(axis=(0, 2)))
+    by_size, (smallest, largest) = belief.by_size[:, sizes], choices.size_range()
+    best = np.zeros(belief.marginals.shape, np.int8)
     best_f = np.where(choices.allows_empty(), belief.empty, -np.inf)
     # No set of k labels beats having the k likeliest labels for every true size at once.
     counts = np.arange(1, largest.max() + 1)

@@ -4,11 +4,13 @@ First come weights that all links share. Then each link gets a ridge fit on the 
 earlier labels, on what is expected of every label, and on its own logit. It stays linear in y.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from labelchain._base.arrays import row_blocks
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.threads import run_each, stop_flag
 from labelchain._links.auto.head import N_TERMS, Head, above, marginals, terms
@@ -34,6 +36,24 @@ class HeadFit(NamedTuple):
     coupling: np.ndarray
 
 
+class _Inputs(NamedTuple):
+    """What the links see of a block of rows."""
+
+    z: np.ndarray
+    proba: np.ndarray
+    expected: np.ndarray
+    residuals: np.ndarray
+
+    def shared(self) -> list[np.ndarray]:
+        """Return the terms, the earlier residuals' sum and 1."""
+        earlier = self.residuals.cumsum(axis=1) - self.residuals
+        return [*terms(self.z, self.proba), earlier, np.ones_like(self.z)]
+
+    def scattered(self) -> sparse.csr_array:
+        parts = [sparse.csr_array(part) for part in (self.expected, self.residuals)]
+        return sparse.hstack(parts, "csr", np.float32)
+
+
 def held_out_folds(task: FoldTask) -> range:
     return range(min(task.n_folds, -(-_TUNING_CELLS * task.n_folds // task.Y.size)))
 
@@ -51,16 +71,18 @@ def fit_heads(
     The links learn `task.Y`, and later links see `Y`. A weaker penalty must lower the held-out
     loss by `least_gain` nats.
     """
-    n_labels, proba = task.n_labels, marginals(z, ancestors)
-    floor = sparse_floor(proba, Y)
-    expected = above(proba, floor)
-    # An unknown label is as expected, and so tells later links nothing.
-    residuals = np.where(Y == UNKNOWN, 0, Y - expected) * np.float32(chained)
-    pooled, offset = _fit_shared(z, proba, residuals, task)
-    centre = z.mean(axis=0)
-    scattered = sparse.hstack(list(map(sparse.csr_array, (expected, residuals))), "csr", np.float32)
+    n_labels, floor, centre = task.n_labels, sparse_floor(z, Y, ancestors), z.mean(axis=0)
+
+    def inputs(rows: slice) -> _Inputs:
+        proba = marginals(z[rows], ancestors)
+        expected = above(proba, floor)
+        # An unknown label is as expected, and so tells later links nothing.
+        residuals = np.where(Y[rows] == UNKNOWN, 0, Y[rows] - expected) * np.float32(chained)
+        return _Inputs(z[rows], proba, expected, residuals)
+
+    pooled, offset = _fit_shared(z, inputs, task)
+    scattered = sparse.vstack([inputs(rows).scattered() for rows in row_blocks(*z.shape)], "csr")
     scattered.indices = scattered.indices.astype(np.int32, copy=False)
-    del proba, expected, residuals
     n_fits = len(held_out_folds(task)) + 1
     weights = np.zeros((n_fits, 2 * n_labels + 2, n_labels), np.float32)
 
@@ -91,26 +113,29 @@ def fit_heads(
     return fits
 
 
-def sparse_floor(proba: np.ndarray, Y: np.ndarray, spare: int = _SPARE_ENTRIES) -> float:
+def sparse_floor(
+    z: np.ndarray, Y: np.ndarray, ancestors: sparse.csr_array | None, spare: int = _SPARE_ENTRIES
+) -> float:
     """Keep, on average, a few times as many probabilities in a row as it has labels."""
     kept = (spare + 2 * np.count_nonzero(Y == 1) / len(Y)) / Y.shape[1]
-    sample = proba[:: -(-len(Y) // _SAMPLED_ROWS)]
+    sample = marginals(z[:: -(-len(Y) // _SAMPLED_ROWS)], ancestors)
     return min(float(np.quantile(sample, 1 - kept)), 0.5) if kept < 1 else 0.0
 
 
 def _fit_shared(
-    z: np.ndarray, proba: np.ndarray, residuals: np.ndarray, task: FoldTask
+    z: np.ndarray, inputs: Callable[[slice], _Inputs], task: FoldTask
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return weights for the terms, the earlier residuals' sum and 1; and the logits they give."""
-    cells = Cells.sample(task, z)
-    columns = [*terms(z, proba), residuals.cumsum(axis=1) - residuals, np.ones_like(z)]
-    features = np.column_stack([cells.of(column) for column in columns]).astype(np.float64)
-    width = len(columns)
+    """Return the weights that all links share, and the logits that they give."""
+    cells, blocks = Cells.sample(task, z), row_blocks(*z.shape)
+    sampled = [[cells.of(term, rows.start) for term in inputs(rows).shared()] for rows in blocks]
+    features = np.vstack(list(map(np.column_stack, sampled)), dtype=np.float64)
+    width = features.shape[1]
     lowest, closed = np.full(width, -np.inf), np.zeros(width, bool)
     pooled = fit_pooled(features, cells.of(z), cells, np.eye(width), lowest, closed).weights
     offset = z.copy()
-    for weight, column in zip(pooled, columns, strict=True):
-        offset += np.float32(weight) * column
+    for rows in blocks:
+        for weight, term in zip(pooled, inputs(rows).shared(), strict=True):
+            offset[rows] += np.float32(weight) * term
     return pooled, offset
 
 

@@ -109,7 +109,7 @@ def _fit_links(
 ) -> list[Any]:
     z, Y, layout = z[:, order].astype(np.float64), task.Y[:, order], layout.reordered(order)
     (n_rows, n_columns), n_slots, codes = Y.shape, layout.starts[-1], layout.codes(Y)
-    floor = sparse_floor(expit(z), Y, _SPARE_ENTRIES)
+    floor = sparse_floor(z, Y, None, _SPARE_ENTRIES)
     expected = above(expit(z), floor)
     residuals = np.where(Y == UNKNOWN, 0, Y - expected)
     inputs = sparse.hstack([sparse.csr_array(expected), sparse.csr_array(residuals)], "csr")

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
+from labelchain._base.arrays import row_blocks
 from labelchain._base.jit import lean_kernel
 from labelchain._base.label_values import UNKNOWN
 from labelchain._base.state import damaged, stored_as
@@ -82,9 +83,9 @@ def train_forest(X: Matrix, task: FoldTask) -> Trained:
     rates, lifts = expit(task.bases[:n_folds]), []
     for number, own in enumerate(rates):
         table = TreeTable.of([grown[number], grown[number + n_folds]])
-        lifts.append(
-            ForestScorer(table, own, partly_known).score(X[task.within(number)], slice(None))
-        )
+        scorer, held = ForestScorer(table, own, partly_known), X[task.within(number)]
+        blocks = row_blocks(held.shape[0], task.n_labels)
+        lifts.append(np.vstack([scorer.score(held, rows).astype(np.float32) for rows in blocks]))
     table = TreeTable.of([grown[job] for job in sorted(grown)])
     return Trained(ForestScorer(table, rates.mean(axis=0), partly_known), task.joined(lifts))
 
