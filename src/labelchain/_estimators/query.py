@@ -226,6 +226,6 @@ class Query:
         return batch
 
     def _batch(self, constrained: ConstrainedMixture) -> Batch:
-        inputs, mixture, n_threads = self.inputs, self.fitted.mixture, self.settings.n_threads
+        inputs, mixture, n_jobs = self.inputs, self.fitted.mixture, self.settings.n_jobs
         rows = inputs.X, self.given, inputs.transform, inputs.names
-        return Batch(mixture, constrained, *rows, n_threads, inputs.scores, inputs.beliefs)
+        return Batch(mixture, constrained, *rows, n_jobs, inputs.scores, inputs.beliefs)

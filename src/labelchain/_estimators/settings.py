@@ -26,7 +26,7 @@ class Settings:
     strategy: Strategy
     constraints: Constraints | None
     n_samples: int
-    n_threads: int
+    n_jobs: int | None
     random_state: RandomState
     floors: Floors | None = None
 
@@ -46,7 +46,8 @@ class Settings:
             as_strategy(inference),
             check_constraints(constraints),
             check_count("n_samples", n_samples, 1, MAX_SAMPLES),
-            count_threads(n_jobs),
+            # Counting the cores would add a tenth to one row's search, which needs no thread.
+            None if n_jobs is None else count_threads(n_jobs),
             random_state,
             None if floors is None else check_floors(floors),
         )

@@ -9,7 +9,7 @@ import numpy as np
 from labelchain._base.arrays import take_rows
 from labelchain._base.errors import InputError
 from labelchain._base.limits import MAX_ROW_CELLS
-from labelchain._base.threads import run_each, single_threaded_blas
+from labelchain._base.threads import count_threads, run_each, single_threaded_blas
 from labelchain._base.types import Table
 from labelchain._features.coercion import naming_bad_columns
 from labelchain._inference.joint import Joint
@@ -40,7 +40,7 @@ class Batch:
     given: np.ndarray | None
     transform: Callable[[Table], Table] | None
     feature_names: np.ndarray | None
-    n_threads: int
+    n_jobs: int | None
     # If this is not None, the first run leaves the rows' scores here, and later ones start there.
     scores: Scores | None = None
     # Likewise for the rows' marginals, where no label is given.
@@ -115,7 +115,8 @@ class Batch:
                 run_block(0)
             else:
                 with single_threaded_blas() if n_rows > 1 else nullcontext():
-                    run_each(run_block, range(0, n_rows, step), self.n_threads, brief=brief)
+                    n_threads = count_threads(self.n_jobs)
+                    run_each(run_block, range(0, n_rows, step), n_threads, brief=brief)
         except ValueError:
             with naming_bad_columns(X, names):
                 raise

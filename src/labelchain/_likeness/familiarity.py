@@ -126,8 +126,11 @@ class KnownNumbers:
         distances = np.empty(len(values))
         for number, own in enumerate(rows):
             others = np.arange(_N_FOLDS) != number
-            span = np.fmin.reduce(lows[others]), np.fmax.reduce(highs[others])
-            distances[own] = _distances(values[own], *_measures(*span))
+            measures = _measures(np.fmin.reduce(lows[others]), np.fmax.reduce(highs[others]))
+            # Only the few columns whose ends lie far out can make a row strange.
+            ends = np.array([lows[number], highs[number]]).T
+            far = _distances(ends, *(part[:, None] for part in measures)) > _LEAST_DISTANCE
+            distances[own] = _distances(values[np.ix_(own, far)], *(part[far] for part in measures))
         is_empty = np.isnan(values).all(axis=1)
         is_all = cells.texts is None and cells.others is None
         known = cls(

@@ -50,8 +50,7 @@ class LinearScorer:
         if X.shape[1] != len(self.weights):
             raise InputError(f"The links need {len(self.weights)} features, not {X.shape[1]}.")
         if isinstance(X, np.ndarray):
-            with np.errstate(over="ignore", invalid="ignore"):
-                logits = X[rows].astype(np.float64, copy=False) @ self.weights
+            logits = _quiet_product(X[rows].astype(np.float64, copy=False), self.weights)
         else:
             starts = X.indptr[rows.start : rows.stop + 1]
             logits = np.zeros((rows.stop - rows.start, len(self.intercept)))
@@ -94,3 +93,7 @@ def _add_intercept(logits: np.ndarray, intercept: np.ndarray) -> bool:
             finite &= abs(logit) < np.inf
             logits[row, label] = min(max(logit, -LARGEST_LOGIT), LARGEST_LOGIT)
     return finite
+
+
+# Wrapped once, since entering `errstate` anew takes as long as one row's product.
+_quiet_product = np.errstate(over="ignore", invalid="ignore")(np.matmul)
