@@ -89,12 +89,20 @@ def test_past_its_budget_a_scorer_takes_the_commonest_labels(calls, monkeypatch,
         SomeLabels(some.scorer, some.labels + 30, 60)
 
 
-def test_blocks_of_rows_give_the_model_of_the_whole(monkeypatch):
+def test_equally_common_labels_all_get_a_scorer_that_is_past_its_budget(calls, monkeypatch):
+    monkeypatch.setattr(schedule, "_BUDGET", 0)
+    X = rows(600)[0]
+    fitted(X, np.eye(40, dtype=int)[X[:, 0].argsort().argsort() // 15], "logistic", "boosting")
+    assert calls[:2] == [("logistic", 5, 40), ("boosting", 5, 40)]
+
+
+def test_blocks_of_rows_give_the_model_of_the_whole(calls, monkeypatch):
     monkeypatch.setattr(schedule, "_BUDGET", 0)
     monkeypatch.setattr("labelchain._scorers.pooled._MOST_CELLS", 5000)
     (X, Y), (new, truth) = rows(301, 40), rows(50, 40, seed=1)
-    Y[:, 20:] = X[:, :1] * X[:, 1:2] > 0
+    Y[:, 20:], Y[100:, 19] = X[:, :1] * X[:, 1:2] > 0, 0
     whole = fitted(X, Y, "logistic", "forest", "boosting")
+    assert ("boosting", 5, 32) in calls
     monkeypatch.setattr("labelchain._base.arrays._BLOCK_CELLS", 40 * 25)
     cut = fitted(X, Y, "logistic", "forest", "boosting")
     assert "boosting" in note(cut).split(";")[0]

@@ -75,9 +75,13 @@ class Schedule:
         if self._cost(place, len(labels)) <= (first := self._cost(0, task.n_labels)):
             return labels
         budget = max(_BUDGET, _SHARE_OF_FIRST * first, self._cost(place, _FEWEST_LABELS))
-        while len(labels) > _FEWEST_LABELS and self._cost(place, len(labels)) > budget:
-            labels = labels[: (len(labels) - 1) // WIDTH * WIDTH]
-        return labels
+        kept = labels
+        while len(kept) > _FEWEST_LABELS and self._cost(place, len(kept)) > budget:
+            kept = kept[: (len(kept) - 1) // WIDTH * WIDTH]
+        # Only a tail of rare labels can do without it: equally common ones need it equally.
+        counts = task.positives[labels]
+        is_tail = len(kept) < len(labels) and counts[-1] <= max(counts[len(kept) - 1] / 2, 1)
+        return kept if is_tail else labels
 
     def _cost(self, place: int, n_labels: int) -> float:
         kind = self._kinds[place][1]
