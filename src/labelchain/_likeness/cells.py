@@ -16,7 +16,8 @@ from labelchain._features.table import column_kind, plain_numbers
 from labelchain._features.views import as_raw_table, joined_texts, record_texts, table_numbers
 from labelchain._likeness.codes import mixed
 
-_BLOCK_CELLS = 2**20
+# A block this small stays in the processor's cache.
+_BLOCK_CELLS = 2**16
 
 
 class Cells(NamedTuple):

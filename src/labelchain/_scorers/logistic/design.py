@@ -87,7 +87,7 @@ def build_design(
     largest = max(float(values.max()), -float(values.min())) if values.size else 0.0
     if largest > _LARGEST_VALUE:
         raise InputError(f"X has values beyond ±{_LARGEST_VALUE:g}; scale its columns first.")
-    label_part = sparse.csr_array(labels[order], dtype=np.float32)
+    label_part = _as_csr(labels[order], np.float32)
     share, n_original = weight / weight.sum(), X.shape[1]
     if sparse.issparse(X) or np.count_nonzero(X) < _MOSTLY_ZERO * X.size:
         X, used = _used_columns(X)
@@ -118,12 +118,23 @@ def build_design(
     )
 
 
+def _as_csr(X: Matrix, dtype: type[np.floating]) -> sparse.csr_array:
+    """From a dense X, this is a few times faster than scipy's way through coordinates."""
+    if not isinstance(X, np.ndarray):
+        return sparse.csr_array(X, dtype=dtype)
+    places, (n_rows, width) = np.flatnonzero(X != 0), X.shape
+    index = np.int32 if X.size < 2**31 else np.int64
+    starts = np.searchsorted(places, np.arange(n_rows + 1) * width).astype(index)
+    columns = places.astype(index) % width
+    return sparse.csr_array((X.flat[places], columns, starts), X.shape, dtype)
+
+
 def _used_columns(X: Matrix) -> tuple[sparse.csr_array, np.ndarray]:
     """Hashed features are mostly empty columns, which would each cost the solver a row.
 
     Of many columns, the commonest go first, so that their weights stay in the processor's cache.
     """
-    X = sparse.csr_array(X, dtype=np.float64)
+    X = _as_csr(X, np.float64)
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
