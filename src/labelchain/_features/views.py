@@ -10,7 +10,7 @@ from scipy import sparse
 
 from labelchain._base.errors import InputError
 from labelchain._base.outliers import without_wild_cells
-from labelchain._base.state import damaged, stored_as
+from labelchain._base.state import check_shapes, damaged, stored_as
 from labelchain._base.types import Matrix, Records, Table, TableLike, is_sparse
 from labelchain._features.characters import (
     OPEN_BELOW_ROWS,
@@ -25,10 +25,14 @@ from labelchain._io.columns.features import TEXT_COLUMNS
 
 # Wide data with fewer nonzero cells than this is read as counts of words.
 _MOSTLY_ZERO, _FEWEST_COUNT_COLUMNS = 0.15, 50
+# A count is often 1, and an indicator always is. A column of amounts is seldom at its smallest.
+_SELDOM, _FEWEST_AMOUNTS = 1 / 3, 10
 # In standard deviations: past here, numbers grow only as their logarithm.
 _STRAIGHT_UP_TO = 3.0
 _SAMPLED_ROWS = 10_000
 _LARGEST = np.float64(1e100)
+# Trees and the solver work in single precision.
+_MOST_SCALED = 1e6
 
 
 class View(Protocol):
@@ -160,6 +164,62 @@ class WeightedCounts(View):
         return from_entries(*entries, shape=(X.shape[0], len(self.used)))
 
 
+@stored_as("counts_and_amounts")
+@dataclass(frozen=True, eq=False)
+class CountsAndAmounts(View):
+    """A mostly empty matrix as `counts`, and then its columns of amounts once more, only scaled.
+
+    Weighing a row as a text hides the size of an age or a price that stands among dummy columns.
+    A missing amount is its column's `usual` one.
+    """
+
+    counts: WeightedCounts
+    columns: np.ndarray
+    usual: np.ndarray
+    scale: np.ndarray
+
+    def __post_init__(self) -> None:
+        check_shapes(self, usual=self.columns.shape, scale=self.columns.shape)
+        if self.columns.dtype != np.int64 or self.columns.ndim != 1 or (self.scale <= 0).any():
+            raise damaged("columns")
+
+    @classmethod
+    def fit(cls, X: Matrix) -> "CountsAndAmounts | WeightedCounts":
+        """Where no column holds amounts, the counts are all that there is to read."""
+        counts, (rows, columns, values) = WeightedCounts.fit(X), _entries(X)
+        if _are_word_weights(rows, values):
+            return counts
+        by_column = pd.Series(values).groupby(columns)
+        at_smallest = (by_column.transform("min") == values).groupby(columns).mean()
+        is_amount = (at_smallest < _SELDOM) & (by_column.size() >= _FEWEST_AMOUNTS)
+        if not is_amount.any():
+            return counts
+        low, middle, high = (by_column.quantile(q)[is_amount].to_numpy() for q in (0.1, 0.5, 0.9))
+        filled = by_column.size()[is_amount].to_numpy() / X.shape[0]
+        # Where most rows have 0, what tells rows apart is the distance from 0.
+        is_full = (filled > 0.5) & (high > low)
+        spread = np.where(is_full, (high - low) / 2, np.maximum(np.abs(low), np.abs(high)))
+        # Together, a row's amounts weigh as much as one text.
+        scale = spread * np.sqrt(max(filled.sum(), 1))
+        places = is_amount.index[is_amount].to_numpy(np.int64)
+        return cls(counts, places, np.where(is_full, middle, 0), scale)
+
+    def transform(self, X: Table, n_threads: int = 1) -> sparse.csr_array:
+        X = sparse.csr_array(_numbers(X))
+        if not ((self.columns >= 0) & (self.columns < X.shape[1])).all():
+            raise InputError(f"The model needs more than {X.shape[1]} numeric columns.")
+        counts, amounts = self.counts.transform(X), X[:, self.columns].astype(np.float64)
+        values = np.where(np.isnan(amounts.data), self.usual[amounts.indices], amounts.data)
+        amounts.data = np.clip(values / self.scale[amounts.indices], -_MOST_SCALED, _MOST_SCALED)
+        return sparse.hstack([counts, amounts], "csr")
+
+
+def _are_word_weights(rows: np.ndarray, values: np.ndarray) -> bool:
+    """Tell whether all cells are 0 or 1, or each row is scaled to length 1, as TF-IDF is."""
+    squared_lengths = np.bincount(rows, np.square(values))[np.unique(rows)]
+    return bool((values == 1).all() or np.allclose(squared_lengths, 1, atol=0.01))
+
+
 @stored_as("table_view")
 @dataclass(frozen=True, eq=False)
 class TableView(View):
@@ -247,7 +307,7 @@ def fit_main_view(X: Table) -> View:
     is_counts = (
         n_filled < _MOSTLY_ZERO * X.shape[0] * X.shape[1] and X.shape[1] >= _FEWEST_COUNT_COLUMNS
     )
-    return WeightedCounts.fit(X) if is_counts else ScaledNumbers.fit(X)
+    return CountsAndAmounts.fit(X) if is_counts else ScaledNumbers.fit(X)
 
 
 def text_columns(view: View) -> list[str]:
