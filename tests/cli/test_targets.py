@@ -58,7 +58,9 @@ def test_a_mixed_table_goes_through_every_command(run, table, learner, tmp_path)
     )
     assert (out["late"] == (table["tags"] == "late")).all() and out["accepted"].mean() > 0.5
     assert np.allclose(out.filter(like="p(topic=").sum(axis=1), 1)
-    scored = json.loads(run("score", "m.lc", "routed.csv", "--json", "--report", "r.html").out)
+    scored = json.loads(
+        run("score", "m.lc", "routed.csv", "--keep-seen", "--json", "--report", "r.html").out
+    )
     assert scored["results"][0]["subset_loss"] == 0
     assert scored["results"][0]["accuracy"] == {"team": 1, "topic": 1}
     assert "&lt;b&gt;" in (tmp_path / "r.html").read_text()
@@ -70,7 +72,7 @@ def test_a_mixed_table_goes_through_every_command(run, table, learner, tmp_path)
 
 
 def test_given_classes_and_piped_rows(run, table, monkeypatch):
-    run("train", "routed.csv", *READING, "-o", "m.lc")
+    run("train", "routed.csv", *READING, "--learner", "logistic", "-o", "m.lc")
     pd.DataFrame({"text": ["what is it today"] * 2, "topic": ["crash", "login"]}).to_csv("g.csv")
     run("predict", "m.lc", "g.csv", "--given", "-o", "p.parquet")
     assert pd.read_parquet("p.parquet")["team"].tolist() == ["=tech", "<b>"]
@@ -84,7 +86,7 @@ def test_evaluating_counts_a_new_class_as_wrong(run, table):
     test = table[:10].assign(topic=["unheard of", *table["topic"][1:10]])
     test.to_csv("test.csv", index=False)
     results = json.loads(
-        run("evaluate", "routed.csv", *READING, "--test", "test.csv", "--json").out
+        run("evaluate", "routed.csv", *READING, "--test", "test.csv", "--keep-seen", "--json").out
     )
     assert [result["subset_loss"] for result in results["results"]] == [0.1] * 4
     assert results["results"][-1]["accuracy"] == {"team": 1, "topic": 0.9}
@@ -94,7 +96,7 @@ def test_a_model_fitted_in_python_is_scored_and_evaluated(run):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"a": rng.normal(size=90), "b": rng.normal(size=90)})
     Y = pd.DataFrame({"sign": (X["a"] > 0) * 1, "level": np.digitize(X["b"], [-0.5, 0.5]) + 1})
-    model = lc.MultiTargetChain().fit(X, Y)
+    model = lc.MultiTargetChain().fit(X + 1e-3, Y)
     lc.save(model, "m.lc")
     X.join(Y).to_csv("rows.csv", index=False)
     loss = json.loads(run("score", "m.lc", "rows.csv", "--json").out)["results"][0]["subset_loss"]

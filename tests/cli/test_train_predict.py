@@ -18,7 +18,7 @@ LABELS = ["billing", "bug", "login", "refund", "shipping", "urgent"]
 
 @pytest.fixture
 def trained(run):
-    return run("train", "tickets.csv", "--tags", "tags", "-o", "model.lc")
+    return run("train", "tickets.csv", "--tags", "tags", "--learner", "logistic", "-o", "model.lc")
 
 
 def predicted(run, *words, data="tickets.csv"):

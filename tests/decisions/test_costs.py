@@ -81,7 +81,7 @@ def test_the_command_line_saves_replaces_and_scores_costs(run):
     run("predict", "m.lc", "rows.csv", "--marginals", "--accept", 0.5, "-o", "out.csv")
     answers = (out := pd.read_csv("out.csv"))[list(Y)].to_numpy()
     assert (answers == (out.filter(like="p(") > FALSE / (FALSE + MISS))).all(axis=None)
-    (result,) = json.loads(run("score", "m.lc", "rows.csv", "--json").out)["results"]
+    (result,) = json.loads(run("score", "m.lc", "rows.csv", "--keep-seen", "--json").out)["results"]
     assert result["mean_cost"] == pytest.approx(cost_of(Y.to_numpy(), answers).mean())
     run("predict", "m.lc", "rows.csv", "--cost", "a=0:1", "-o", "out.csv")
     assert not pd.read_csv("out.csv")["a"].any()

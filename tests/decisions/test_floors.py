@@ -54,13 +54,27 @@ def test_the_precision_threshold_seldom_falls_short_and_gives_little_away():
 def test_thresholds_set_their_labels_and_the_rest_are_best_given_them(model, allowed):
     model = pickle.loads(pickle.dumps(clone(model).fit(X[OLD], Y[OLD])))
     assert list(model.thresholds_.index) == ["a", "c"]
-    on = model.predict_proba(X[NEW])[:, [0, 2]] >= model.thresholds_.to_numpy()
+
+    def best(p):
+        by_marginals = p @ allowed > p.sum(axis=1, keepdims=True) / 2
+        return by_marginals if getattr(model, "loss", "") == "hamming" else allowed[p.argmax(1)]
+
+    passes = model.predict_proba(X[NEW])[:, [0, 2]] >= model.thresholds_.to_numpy()
     p = np.exp([model.joint_log_proba(X[NEW], np.tile(y, (400, 1))) for y in allowed]).T
-    p *= (on[:, None] == allowed[:, [0, 2]]).all(axis=2)
-    by_marginals = p @ allowed > p.sum(axis=1, keepdims=True) / 2
-    best = by_marginals if getattr(model, "loss", "") == "hamming" else allowed[p.argmax(axis=1)]
-    assert (model.predict(X[NEW]) == best).all()
-    assert (model.search(X[NEW]).labels != best).any()
+    plain = best(p) == 1
+    on = np.column_stack([plain[:, 0] | passes[:, 0], plain[:, 2] & passes[:, 1]])
+    floored = best(p * (on[:, None] == allowed[:, [0, 2]]).all(axis=2))
+    assert (model.predict(X[NEW]) == floored).all() and (floored != plain).any()
+
+
+@pytest.mark.parametrize("loss", ["subset", "hamming", "f1", "macro-f1"])
+@pytest.mark.parametrize("share", [0.3, 0.7])
+def test_a_floor_only_raises_its_figure(loss, share):
+    plain = chain(None, loss=loss).fit(X[OLD], Y[OLD]).predict(X[NEW])
+    floors = lc.Floors(recall={"a": share, "b": 0.95}, precision={"c": share})
+    floored = chain(floors, loss=loss).fit(X[OLD], Y[OLD]).predict(X[NEW])
+    assert (floored[:, :2] >= plain[:, :2]).all() and (floored[:, 2] <= plain[:, 2]).all()
+    assert share > 0.5 or (floored[:, [0, 2]] == plain[:, [0, 2]]).all()
 
 
 def test_given_labels_overrule_floors_only_where_they_settle_them():
@@ -69,7 +83,9 @@ def test_given_labels_overrule_floors_only_where_they_settle_them():
     given.loc[:99, "a"], given.loc[100:199, "d"], given.loc[200:299, "b"] = 0, 1, 1
     free, answers = model.predict(X[NEW]), model.predict(X[NEW], given=given)
     assert free[:100, 0].any() and not answers[:100, 0].any() and answers[100:200, 2:].all()
-    assert (answers[200:, [0, 2]] == free[200:, [0, 2]]).all() and answers[200:300, 1].all()
+    assert (answers[300:] == free[300:]).all() and answers[200:300, 1].all()
+    passes = (model.predict_proba(X[NEW])[:, [0, 2]] >= [*model.thresholds_])[200:300]
+    assert answers[200:300, 0][passes[:, 0]].all() and not answers[200:300, 2][~passes[:, 1]].any()
 
 
 def test_calibrate_certifies_anew_and_counts_copies_and_groups_once():
@@ -115,7 +131,7 @@ def test_the_search_rule_stays_unless_floors_could_break_it():
     low = np.full((1, 3), -30.0)
     assert model.set_params(floors=lc.Floors(recall={0: 0.8})).fit(scores, truth).predict(low).any()
     model.set_params(floors=lc.Floors(recall=dict.fromkeys(range(3), 0.5))).fit(scores, truth)
-    assert (model.predict(scores) == (model.predict_proba(scores) >= [*model.thresholds_])).all()
+    assert (model.predict(scores) >= (model.predict_proba(scores) >= [*model.thresholds_])).all()
     assert len(model.confidence(scores)) == 300
 
 
@@ -171,10 +187,10 @@ def test_the_command_line_keeps_floors_in_the_saved_model(run):
         "--min-precision",
         "c=0.7",
     ]
-    assert "a from 0." in run("train", *options, "-o", "m.lc").out
+    assert "a is on from 0." in run("train", *options, "-o", "m.lc").out
     run("predict", "m.lc", "new.csv", "--marginals", "--accept", 0.4, "-o", "out.csv")
     out, model = pd.read_csv("out.csv"), lc.load("m.lc")
-    assert (out["a"] == (out["p(a)"] >= model.thresholds_["a"])).all() and out["accepted"].any()
+    assert (out["a"] >= (out["p(a)"] >= model.thresholds_["a"])).all() and out["accepted"].any()
     assert ["a" in tags for tags in model.predict_tags(table[NEW])] == out["a"].tolist()
     answers = model.answer(table[NEW], accept=0.4)
     assert [answer["accepted"] for answer in answers] == out["accepted"].tolist()

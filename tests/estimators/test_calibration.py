@@ -209,5 +209,7 @@ def test_the_command_line_accepts_and_covers(run):
         "--given"
         in run("predict", "m.lc", "tickets.csv", "--accept", 0.5, "--given", fails=True).err
     )
-    assert "--learner auto" in run("train", "tickets.csv", "--tags", "tags", "-o", "m.lc").out
+    assert (
+        "--calibrate" in run("train", "tickets.csv", "--tags", "tags", "--C", 1, "-o", "m.lc").out
+    )
     assert "--calibrate" in run("predict", "m.lc", "tickets.csv", "--accept", 0.5, fails=True).err

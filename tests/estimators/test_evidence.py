@@ -102,8 +102,6 @@ def test_copies_and_groups_count_once_in_calibrate():
             assert not model.calibrate(*arguments).accept(X, 0.9).any()
     with pytest.raises(ValueError, match="groups must have shape"):
         model.calibrate(X, Y, groups=[1, 2])
-    with pytest.warns(UserWarning, match="100% of these rows were training rows"):
-        model.calibrate(*signal(200, 0, 0))
 
 
 def test_groups_count_once_in_cross_fitting():
@@ -206,25 +204,24 @@ def test_the_commands_speak_of_copies(run):
     write("copies.csv", *(part.repeat(3, axis=0) for part in signal(60, 0, noise=9)))
     words = "copies.csv", "--labels", "p,q", "--learner", "forest"
     assert "Found 120 copies" in run("train", *words, "-o", "m.lc").out
-    assert "100% of these rows were training rows" in run("score", "m.lc", "copies.csv").err
+    assert "All 180 rows equal" in run("score", "m.lc", "copies.csv", fails=True).err
     write("fresh.csv", *signal(60, 1))
-    assert "training rows" not in run("score", "m.lc", "fresh.csv").err
+    assert "training rows" not in run("score", "m.lc", "fresh.csv").out
     assert "have a copy" not in run("evaluate", *words, "--test", "fresh.csv").err
-    assert "180 of 180 tested rows" in run("evaluate", *words, "--test", "copies.csv").err
     losses = []
-    for more in [(), ("--group-copies",), ("--group-copies", "--stratify")]:
+    for more in [("--no-group-copies",), (), ("--group-copies", "--stratify")]:
         printed = run("evaluate", *words, "--folds", 3, "--method", "exact", "--json", *more)
-        assert ("--group-copies keeps them" in printed.err) == (not more)
+        assert ("have a copy" in printed.err) == ("--no-group-copies" in more)
         losses.append(json.loads(printed.out)["results"][0]["subset_loss"])
     assert losses[0] < 0.4 and min(losses[1:]) > 0.55
 
 
-def test_evaluate_keeps_its_folds_unless_asked_to_group_copies():
+def test_evaluate_groups_copies_unless_told_not_to():
     X, Y = (part.repeat(2, axis=0) for part in signal(30, 0))
     with pytest.warns(UserWarning, match='groups="copies"'):
-        folds = lc.evaluate(Chain(), X, Y, cv=3).predictions["fold"]
+        folds = lc.evaluate(Chain(), X, Y, cv=3, groups=None).predictions["fold"]
     assert_array_equal(folds, lc.evaluate(Chain(), *signal(60, 0), cv=3).predictions["fold"])
-    folds = lc.evaluate(Chain(), X, Y, cv=3, groups="copies").predictions["fold"]
+    folds = lc.evaluate(Chain(), X, Y, cv=3).predictions["fold"]
     assert_array_equal(folds[::2], folds[1::2])
 
 

@@ -73,10 +73,14 @@ def test_a_constant_label_stays_unlikely_under_small_weights(learner, weight):
 
 
 @LEARNERS
-def test_a_label_that_is_never_known_warns_and_is_predicted_as_zero(learner):
-    with pytest.warns(UserWarning, match="'y2'"):
-        chain = Chain(learner, loss="f1").fit(X, Y * [1, 1, np.nan])
-    assert not chain.predict(X)[:, 2].any()
+def test_a_label_that_is_never_known_is_refused_but_not_in_a_fold(learner):
+    labels = Y * [1, 1, np.nan]
+    with pytest.raises(ValueError, match="No training row states 'y2'"):
+        Chain(learner).fit(X, labels)
+    labels[0, 2] = 1
+    with pytest.warns(UserWarning, match="'y2' in one of the folds"):
+        report = lc.evaluate(Chain(learner), X, labels, cv=2)
+    assert report.per_label["recall"]["y2"] == 0
 
 
 def test_weights_reach_the_transformer():

@@ -102,10 +102,9 @@ def score(run):
 
 
 def test_the_old_model_no_longer_wins_by_lacking_a_tag(run, score):
-    (old_alone,), warning = score("old.lc", "test.csv")
+    (old_alone,), _ = score("old.lc", "test.csv")
     (new_alone,), _ = score("new.lc", "test.csv")
-    assert old_alone["subset_loss"] < new_alone["subset_loss"]
-    assert f"left out: 'c'. They are on {Y[TEST]['c'].sum()} of its 300 rows" in warning
+    assert old_alone["subset_loss"] > new_alone["subset_loss"]
     (new, old), warning = score("new.lc", "test.csv", "--against", "old.lc")
     assert not warning and (new["learner"], old["learner"]) == ("new.lc", "old.lc")
     assert new["per_label"] == new_alone["per_label"] and old["never_predicted"] == ["c"]
@@ -114,14 +113,15 @@ def test_the_old_model_no_longer_wins_by_lacking_a_tag(run, score):
     assert old["subset_loss"] == pytest.approx(
         metrics.zero_one_loss(Y[TEST].assign(d=0), predicted)
     )
+    assert old["subset_loss"] == old_alone["subset_loss"]
     assert old["differences"]["subset_loss"]["low"] > 0
     said = run("score", "new.lc", "test.csv", "--against", "old.lc", "--report", "r.html").out
     lines = [line.split() for line in said.partition("new.lc against old.lc:")[2].splitlines()]
     assert {words[0] for words in lines if words[-1:] == ["better"]} >= {"subset", "c"}
     assert "old.lc lacks 'c'." in said
     write("test.csv", TEST, "abcd")
-    _, warning = score("new.lc", "test.csv", "--against", "old.lc")
-    assert f"left out: 'd'. They are on {Y[TEST]['d'].sum()} of" in warning
+    said = run("score", "new.lc", "test.csv", "--against", "old.lc").out
+    assert f"new.lc lacks 'd'. That makes {Y[TEST]['d'].sum()} of 300 rows wrong." in said
 
 
 def test_a_cost_may_be_for_a_tag_that_one_model_lacks(score):
@@ -162,9 +162,9 @@ def test_new_tags_follow_rows_that_are_merged_or_joined(run):
     long.to_csv("long.csv", index=False)
     items[1:3].drop(columns="tags").to_csv("features.csv", index=False)
     long[["key", "tags"]].to_csv("labels.csv", index=False)
-    assert "'x', 'y'. They are on 2 of its 4 rows" in run("score", "m.lc", "long.csv").err
-    joined = run("score", "m.lc", "features.csv", "--labels-file", "labels.csv")
-    assert "'x', 'y'. They are on 1 of its 2 rows" in joined.err
+    assert "'x', 'y'. That makes 2 of 4 rows" in run("score", "m.lc", "long.csv", "--keep-seen").out
+    joined = run("score", "m.lc", "features.csv", "--labels-file", "labels.csv", "--keep-seen")
+    assert "'x', 'y'. That makes 1 of 2 rows" in joined.out
 
 
 def test_the_model_that_cannot_read_the_file_is_named(run, score):
@@ -183,5 +183,5 @@ def test_a_test_files_new_tags_are_misses_on_the_page_as_in_score(run):
     right = (lc.load("m.lc").predict(X[TEST]) == Y[TEST][["a", "b"]]).all(axis=1)
     expected = f"{(right & (Y[TEST]['c'] == 0)).mean():.1%} of the 300 fully labelled rows"
     for words in [("score", "m.lc", "test.csv"), ("evaluate", *options, "--test", "test.csv")]:
-        assert run(*words, "--report", "r.html").err.count("left out: 'c'") == 1
+        assert run(*words, "--report", "r.html").out.count("lacks 'c'") == 1
         assert expected in Path("r.html").read_text("utf-8")

@@ -47,6 +47,9 @@ def test_cross_validation_agrees_with_scikit_learn(run):
         "features": 6,
         "labels": 4,
         "results": None,
+        "tested_rows": 150,
+        "seen_rows": None,
+        "notes": [],
     }
     found = results(printed)
     assert list(found) == ["independent", "greedy", "beam:3", "exact"]
@@ -86,7 +89,7 @@ def test_groups_stay_whole_and_strata_are_even():
 @pytest.mark.parametrize(
     "options",
     [
-        "--loss f1 --chains 2 --seen-only",
+        "--loss f1 --chains 2 --seen-only --learner logistic",
         "--learner rbf --stratify --min-labels 1",
         "--group earlier_tickets --order random --implies refund,billing",
     ],
@@ -155,7 +158,7 @@ def test_score_measures_a_saved_model_as_evaluate_does(run):
     scored = results(run("score", "model.lc", "test.csv", "--json"))["exact"]
     tested = results(run("evaluate", *options, "--test", "test.csv", "--json"))["exact"]
     assert scored["per_label"] == tested["per_label"]
-    assert (scored["learner"], scored["loss"]) == ("logistic", "macro-f1")
+    assert (scored["learner"], scored["loss"]) == ("auto", "macro-f1")
     assert scored["log_loss"] == pytest.approx(tested["log_loss"])
     assert "f1 against subset" in run("score", "model.lc", "test.csv", "--loss", "subset,f1").out
 

@@ -76,7 +76,7 @@ def test_a_pipeline_of_texts_learns_from_the_fully_labelled_rows():
     labels = np.where(np.arange(600).reshape(150, 4) % 37 == 0, np.nan, Y)
     rival = make_pipeline(TfidfVectorizer(), KNeighborsClassifier(1))
     with pytest.warns(UserWarning, match="only from the rows whose labels are all known"):
-        assert lc.evaluate(rival, texts, labels, cv=3).summary["micro_f1"][0] > 0.95
+        assert lc.evaluate(rival, texts, labels, cv=KFold(3)).summary["micro_f1"][0] > 0.95
 
 
 def test_a_rival_on_targets():

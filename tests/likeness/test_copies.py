@@ -114,11 +114,3 @@ def test_a_column_that_the_transformer_drops_does_not_hide_copies():
         (make_column_transformer((StandardScaler(), [0]), remainder="passthrough"), 0),
     ]:
         assert Survey.of(table, None, step).memory.n_copies == n_copies
-
-
-def test_the_sketch_is_small_and_estimates_the_share_of_training_rows():
-    X = np.random.default_rng(0).normal(size=(30_000, 2))
-    memory = Survey.of(X[:20_000], None, None).memory
-    assert memory.sketch.nbytes <= 2**15
-    assert memory.trained_share(X[20_000:]) == 0
-    assert memory.trained_share(X[17_000:27_000]) == pytest.approx(0.3, abs=0.04)

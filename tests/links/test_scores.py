@@ -90,8 +90,6 @@ def test_bad_scores_are_refused_by_name():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
-    with pytest.warns(UserWarning, match="trained on logits"):
-        chain().fit(z, Y).predict(expit(z))
 
 
 @pytest.mark.parametrize("pack", [np.asarray, sparse.csr_array])
@@ -112,7 +110,7 @@ def test_equal_rows_of_fine_scores_are_copies():
     rows = np.arange(100).repeat(3)
     model = chain().fit(z[rows], Y[rows])
     assert len(fitted_of(model).findings.calibration.truth_scores) == 100
-    with pytest.warns(UserWarning, match="were training rows"):
+    with pytest.raises(ValueError, match="equal training rows"):
         model.calibrate(z, Y)
 
 
@@ -128,8 +126,17 @@ def test_probabilities_are_never_accepted_by_a_model_of_another_scale(scale, tmp
     lc.save(chain().fit(scale(z), Y), tmp_path / "m.lc")
     model, new = lc.load(tmp_path / "m.lc"), scored(200, seed=1, n_labels=6)[0]
     assert model.familiar(scale(new)).mean() > 0.97
-    assert not any(model.familiar(row[None])[0] for row in expit(new))
-    assert model.answer(expit(new[:1]), accept=0.1)[0]["accepted"] is False
+    with pytest.raises(ValueError, match="as probabilities do"):
+        model.predict(expit(new[:4]))
+    # Among other rows, one of probabilities could be chance.
+    mixed = np.vstack([scale(new[:1]), expit(new)])
+    assert not model.familiar(mixed)[1:].any()
+    assert model.answer(mixed[:2], accept=0.1)[1]["accepted"] is False
+
+
+def test_a_few_logits_that_lie_in_0_to_1_by_chance_are_answered():
+    z, Y = scored(400, n_labels=2)
+    assert chain().fit(z, Y).predict([[0.2, 0.9]] * 50).shape == (50, 2)
 
 
 def test_scores_that_often_lie_in_0_to_1_stay_familiar():
@@ -156,3 +163,13 @@ def test_the_command_line_prints_the_pairing_and_ranks_labels(run):
         assert list(row.filter(like="_probability")) == list(falling)
     header = run("predict", "m.lc", "new_scores.csv", "--ranked", 1).out.splitlines()[0]
     assert header.endswith("urgent,rank1_label,rank1_probability")
+
+
+def test_top_k_lists_the_likeliest_sets_whatever_rule_training_chose():
+    truth = np.eye(3, dtype=int)[np.arange(300) % 3]
+    model = chain().fit(3 * truth + np.random.default_rng(0).normal(size=(300, 3)), truth)
+    rows, sets = np.array([[-9.0, -9, -8], [9, 9, -9]]), np.array([*np.ndindex(2, 2, 2)])
+    log_proba = np.array([model.joint_log_proba(rows, [one, one]) for one in sets]).T
+    assert model.top_k(rows, 8).log_proba == pytest.approx(-np.sort(-log_proba))
+    assert model.predict(rows).sum(axis=1).min() == 1
+    assert lc.explain(model, rows).top[0][1] == pytest.approx(np.exp(log_proba[0].max()))

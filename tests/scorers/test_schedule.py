@@ -177,7 +177,9 @@ def test_the_command_line_takes_scorers_and_a_limit(run):
     assert "for lack of time" in run(*auto, "--time-limit", "0.001").out
     assert "A scorer is one of" in run(*auto, "--scorers", "logistic,magic", fails=True).err
     for option in ("--scorers", "--time-limit"):
-        assert f"{option} needs --learner auto" in run(*train, option, "5", fails=True).err
+        assert (
+            f"{option} needs --learner auto" in run(*train, "--C", 1, option, "5", fails=True).err
+        )
     options = "--learner", "logistic,auto", "--scorers", "relevance", "--folds", "2"
     printed = run("evaluate", "tickets.csv", "--tags", "tags", *options, "--json").out
     assert len(json.loads(printed)["results"]) == 2

@@ -123,7 +123,7 @@ def test_the_message_says_what_is_wrong_with_a_file(saved):
         (pickle.dumps(Chain()), "not a labelchain model"),
         (b"a,b\n1,2\n", "not a labelchain model"),
         (other_zip.getvalue(), "not a labelchain model"),
-        (rewritten(saved, lambda document: document.update(format_version=4)), "newer labelchain"),
+        (rewritten(saved, lambda document: document.update(format_version=5)), "newer labelchain"),
         (rewritten(saved, lambda document: None, zipfile.ZIP_DEFLATED), "damaged"),
         (rewritten(saved, lambda document: document.update(model={"os.system": {}})), "damaged"),
         (whole[:100] + b"!" + whole[101:], "damaged"),

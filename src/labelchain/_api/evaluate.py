@@ -10,11 +10,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import BaseCrossValidator, check_cv
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from labelchain._base.arrays import check_groups
 from labelchain._base.errors import InputError, check_count
 from labelchain._base.label_names import default_names
-from labelchain._base.messages import listed
+from labelchain._base.messages import listed, recording_warnings
 from labelchain._base.types import Table, TableLike
 from labelchain._decisions.losses.costs import Costs
 from labelchain._estimators.labels import column_names, read_labels
@@ -27,7 +28,14 @@ from labelchain._evaluation.prefit import predict_fitted
 from labelchain._evaluation.results import Evaluation
 from labelchain._evaluation.rivals import inner_label_names, refuse_other_labels
 from labelchain._evaluation.shared_labels import Truth, outputs_of, stated_truth, united, with_nan
-from labelchain._evaluation.splits import Split, make_splits, warn_of_crossing_copies
+from labelchain._evaluation.splits import (
+    Split,
+    copies_note,
+    count_copies,
+    make_splits,
+    splits_apart_from_copies,
+    warn_of_crossing_copies,
+)
 from labelchain._features.coercion import as_pandas, as_rows
 from labelchain._report.report import Report
 from labelchain._search.strategies import Strategy
@@ -43,11 +51,12 @@ def evaluate(
     Y: TableLike,
     *,
     cv: Folds = 10,
-    groups: ArrayLike | None = None,
+    groups: ArrayLike | None = "copies",
     losses: Sequence[str | Costs] | None = None,
     methods: Sequence[Strategy | str] | None = None,
     calibrate: bool = False,
     random_state: int = 0,
+    keep_seen: bool = False,
 ) -> Report:
     """Cross-validate a model, or with `cv="prefit"` measure a fitted one as it is.
 
@@ -60,15 +69,18 @@ def evaluate(
         Fitted chains may differ in their features and labels. X and Y are then DataFrames with the
         columns of all, and a label that one lacks is never predicted by it.
     cv : int, scikit-learn splitter, iterable of (train, test) rows, or "prefit"
-        A number of shuffled folds, seeded by `random_state`.
-    groups : array of shape (n,), or "copies", optional
-        Rows that share a value stay in one fold, and are resampled together for intervals.
-        "copies" groups rows with equal features, and texts that differ by a few words.
+        A number of shuffled folds, seeded by `random_state`. A splitter keeps its own folds.
+    groups : "copies", array of shape (n,), or None
+        What stays in one fold, and is resampled together for intervals. Copies are rows with equal
+        features, and texts that differ by a few words. An array adds the rows that share a value.
+        None lets copies cross folds.
     losses, methods : lists, optional
         Ways to decide, which share each fold's fit. By default, the chain's own.
     calibrate : bool
         Cross-fit inside each fold, so that calibration error measures `confidence`.
     random_state : int
+    keep_seen : bool
+        With "prefit", also test on the rows that equal a chain's training rows.
 
     Returns
     -------
@@ -78,6 +90,8 @@ def evaluate(
     chains, is_prefit = chains_among(models), isinstance(cv, str) and cv == "prefit"
     if is_prefit and calibrate:
         raise InputError('cv="prefit" fits nothing. Call calibrate on the model, with other rows.')
+    if keep_seen and not is_prefit:
+        raise InputError('keep_seen is for cv="prefit". groups=None lets copies cross folds.')
     ways: tuple[list[str | Costs], list[Strategy | str]] = _as_list(losses), _as_list(methods)
     if not chains and (any(ways) or calibrate):
         raise InputError("losses, methods and calibrate are for labelchain's own models.")
@@ -86,22 +100,33 @@ def evaluate(
         raise InputError(f"X has {X.shape[0]} rows, but Y has {len(truth)}.")
     first = next(iter((chains or models).values()))
     finder = copy_finder(first, _own_columns(first, X) if is_prefit else X)
-    groups = finder.numbers if isinstance(groups, str) and groups == "copies" else groups
-    groups = None if groups is None else check_groups(groups, len(truth))
-    comparison = Comparison(models, X, truth, names, targets, *ways, groups, calibrate=calibrate)
-    if is_prefit:
-        own_X = {name: _own_columns(one, X) for name, one in models.items()}
-        predictions = predict_fitted(replace(comparison, own_X=own_X))
-        protocol = "fitted models" if len(models) > 1 else "a fitted model"
-    else:
-        splits = _splits(cv, X, truth, groups, random_state)
-        warn_of_crossing_copies(finder.numbers, splits, 'groups="copies" keeps them in one fold.')
-        predictions = cross_predict(comparison, splits, lambda title, done: None)
-        protocol = f"{len(splits)}-fold cross-validation" if splits[1:] else "one split"
+    own_groups = None
+    if groups is not None and not (isinstance(groups, str) and groups == "copies"):
+        own_groups = check_groups(groups, len(truth))
+    comparison = Comparison(models, X, truth, names, targets, *ways, own_groups, calibrate)
+    tested, remarks, warned = None, list[str](), list[str]()
+    with recording_warnings(warned):
+        if is_prefit:
+            own_X = {name: _own_columns(one, X) for name, one in models.items()}
+            comparison = replace(comparison, own_X=own_X)
+            predictions, tested = predict_fitted(comparison, keep_seen, "keep_seen=True")
+            protocol = "fitted models" if len(models) > 1 else "a fitted model"
+        else:
+            copies = np.arange(len(truth)) if groups is None else finder.beyond_chance
+            splits = _splits(cv, X, truth, copies, own_groups, random_state)
+            remedy = 'A number for cv, with groups="copies", keeps them in one fold.'
+            if not warn_of_crossing_copies(finder.beyond_chance, splits, remedy):
+                remarks = copies_note(copies)
+            predictions = cross_predict(comparison, splits, lambda title, done: None)
+            protocol = f"{len(splits)}-fold cross-validation" if splits[1:] else "one split"
+    if groups is not None and own_groups is None and count_copies(finder.beyond_chance):
+        predictions = replace(predictions, groups=finder.beyond_chance[predictions.rows])
     n_features = X.shape[1] if X.ndim > 1 else 1
     ids = X.index.to_numpy() if isinstance(X, pd.DataFrame | pd.Series) else None
-    size = len(truth), n_features
-    return Report(Evaluation(predictions, X, *size, protocol, ids, finder))
+    described = len(truth), n_features, protocol, ids, finder
+    return Report(
+        Evaluation(predictions, X, *described, tested=tested, remarks=remarks, warnings=warned)
+    )
 
 
 def _by_name(model: BaseEstimator | Mapping[str, BaseEstimator]) -> dict[str, BaseEstimator]:
@@ -161,12 +186,19 @@ def _own_columns(model: BaseEstimator, X: Table) -> Table:
 
 
 def _splits(
-    cv: Folds, X: Table, Y: np.ndarray, groups: np.ndarray | None, seed: int
+    cv: Folds, X: Table, Y: np.ndarray, copies: np.ndarray, groups: np.ndarray | None, seed: int
 ) -> list[Split]:
     if isinstance(cv, Integral):
-        n_folds = check_count("cv", cv, 2, len(Y) if groups is None else len(pd.unique(groups)))
-        return make_splits(Y, n_folds, seed, groups=groups)
-    pairs = check_cv(cv).split(X, Y, **({} if groups is None else {"groups": groups}))
+        n_folds, remedy = check_count("cv", cv, 2, len(Y)), "Lower cv."
+        if count_copies(copies):
+            remedy = "Copies of a row are one group. Lower cv, or part them with groups=None."
+        return splits_apart_from_copies(
+            lambda units: make_splits(Y, n_folds, seed, groups=units, remedy=remedy), copies, groups
+        )[0]
+    splitter = check_cv(cv)
+    if groups is None and get_routing_for_object(splitter).consumes("split", ["groups"]):
+        groups = copies
+    pairs = splitter.split(X, Y, **({} if groups is None else {"groups": groups}))
     rows = np.arange(len(Y))
     splits = [(rows[train], rows[test]) for train, test in pairs]
     if not splits or np.bincount(np.concatenate([test for _, test in splits])).max() > 1:

@@ -59,6 +59,8 @@ def explained_row(
     """X is one row, and `row` its place in the data, on which a sampling method's draws depend."""
     query = ask(model, X).knowing(known).keeping_scores()
     fitted, names = query.fitted, query.fitted.label_names
+    # All but the prediction describes the distribution.
+    asked, query = query, query.without_search_rule()
     drawn, title = query, "Probability tree"
     top = drawn_top = query.top_k(k)
     if isinstance(model, ChainEnsemble):
@@ -68,11 +70,12 @@ def explained_row(
             drawn_top = drawn.top_k(k)
     if not drawn_top.optimal[0]:
         title += " (the best set is not proved)"
-    best, predicted, loss = _named(top, names), _predicted(query, row), query.settings.loss.name
+    best, predicted, loss = _named(top, names), _predicted(asked, row), query.settings.loss.name
     if predicted and predicted[0] != best[0][0]:
         chosen = shortened(printable("; ".join(predicted[0])), _LONGEST_SET) or "no labels"
         way = query.settings.strategy if query.settings.loss.searches else loss
-        title += f"\nWith {way}, predict gives: {chosen}"
+        lead = "predict" if way == Exact() else f"With {way}, predict"
+        title += f"\n{lead} gives: {chosen}"
     return Explanation(
         best,
         _named(query.search(Greedy()), names)[0],

@@ -19,6 +19,10 @@ class UnsupportedFloor(InputError):
     """The held-out rows cannot certify a floor."""
 
 
+class PastLimits(InputError):
+    """The data is too large or too small for a learner, and another may still take it."""
+
+
 def missing_extra(purpose: str, extra: str) -> InputError:
     """labelchain is not on PyPI, so the command is for a clone."""
     return InputError(

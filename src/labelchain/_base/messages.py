@@ -1,7 +1,8 @@
 """Wording that the readers' errors share."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from labelchain._base.errors import InputError
@@ -26,6 +27,21 @@ def listed(values: Iterable[object], most: int = 12) -> str:
 
 def warn(message: object) -> None:
     warnings.warn(str(message), stacklevel=3)
+
+
+@contextmanager
+def recording_warnings(messages: list[str]) -> Iterator[None]:
+    """Add the block's warnings to `messages`, each once, and then give them as usual."""
+    caught: list[warnings.WarningMessage] = []
+    try:
+        # Even a user who silences warnings must find them beside the figures that they qualify.
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            yield
+    finally:
+        for text, warning in {str(one.message): one for one in caught}.items():
+            if issubclass(warning.category, UserWarning) and text not in messages:
+                messages.append(text)
+            warnings.warn(warning.message, stacklevel=4)
 
 
 def line_error(path: Path, line: int, cause: object) -> InputError:

@@ -42,6 +42,8 @@ class TrainingData:
     first_fold_only: bool = False
     # When a time limit began to count.
     started: float = field(default_factory=now)
+    # Where a learner leaves work for a later fit of the same rows, if there will be one.
+    reusable: dict[str, object] | None = None
 
     @cached_property
     def responses(self) -> np.ndarray:
@@ -86,6 +88,5 @@ class TrainingData:
 
     def take(self, rows: np.ndarray) -> "TrainingData":
         weight, groups = (None if by is None else by[rows] for by in (self.weight, self.groups))
-        return replace(
-            self, X=take_rows(self.X, rows), Y=self.Y[rows], weight=weight, groups=groups
-        )
+        X, Y = take_rows(self.X, rows), self.Y[rows]
+        return replace(self, X=X, Y=Y, weight=weight, groups=groups, reusable=None)

@@ -19,10 +19,12 @@ def demo() -> None:
     with progress_bar("Starting (the first run compiles the kernels)") as progress:
         from labelchain._report.evaluation_tables import methods_table
         from labelchain._workflows.demo import digit_segments
-        from labelchain._workflows.evaluation import evaluate
+        from labelchain._workflows.evaluation import Folds, evaluate
         from labelchain._workflows.recipe import Decision, Recipe
 
-        evaluation = evaluate(digit_segments(), Recipe(), Decision(), [], progress)
+        evaluation = evaluate(
+            digit_segments(), Recipe("logistic"), Decision(), [], progress, Folds()
+        )
     print(_INTRODUCTION.format(rows=evaluation.n_rows))
     show(methods_table(evaluation))
     print(_CONCLUSION)

@@ -1,5 +1,6 @@
 """labelchain evaluate"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, get_args
 
@@ -14,16 +15,16 @@ from labelchain._cli.option_groups import Values, option, with_options
 _LEARNERS = get_args(options.Learner)
 
 
-def _known_learners(text: str) -> str:
-    if unknown := [name for name in text.split(",") if name.strip() not in _LEARNERS]:
+def _known_learners(text: str | None) -> str | None:
+    names = [] if text is None else text.split(",")
+    if unknown := [name for name in names if name.strip() not in _LEARNERS]:
         raise BadParameter(f"{unknown[0]!r} is not one of {', '.join(_LEARNERS)}.")
     return text
 
 
 _LEARNER_LIST = option(
-    str,
-    f"One of {', '.join(_LEARNERS)}; or several to compare, as a,b.",
-    default="logistic",
+    str | None,
+    f"One of {', '.join(_LEARNERS)}; or several to compare, as a,b. auto by default.",
     metavar="LEARNERS",
     callback=_known_learners,
 )
@@ -55,11 +56,16 @@ def evaluate(
         str | None, Option(metavar="COLUMN", help="Keep rows that share this value in one fold.")
     ] = None,
     group_copies: Annotated[
-        bool, Option("--group-copies", help="Keep equal rows, and near-equal texts, in one fold.")
-    ] = False,
+        bool | None,
+        Option(
+            "--group-copies/--no-group-copies",
+            help="Keep equal rows, and near-equal texts, in one fold. That is the default.",
+        ),
+    ] = None,
     test: Annotated[
         Path | None, Option(metavar="FILE", help="Test on this file, not on folds.")
     ] = None,
+    keep_seen: options.KeepSeen = False,
     scheduler: options.Scheduler = None,
     *,
     roles: Values,
@@ -74,9 +80,12 @@ def evaluate(
             "--test replaces the folds, so --folds, --stratify and --group do not apply, "
             "nor does --group-copies."
         )
+    if keep_seen and test is None:
+        raise InputError("--keep-seen is for --test. --no-group-copies lets copies cross folds.")
     if stratify and group:
         raise InputError("--stratify and --group cannot be combined.")
     outputs.check(wanted, *data, test, roles["labels_file"], recipe["describe"])
+    from labelchain._base.messages import recording_warnings
     from labelchain._io.dataset import schema_of
     from labelchain._report.text import printable
     from labelchain._workflows import evaluation
@@ -84,25 +93,24 @@ def evaluate(
     from labelchain._workflows.recipe import Decision, Recipe
     from labelchain._workflows.sources import read_labelled, read_test
 
-    dataset = read_labelled(data, roles | dialect | {"group": group})
+    warned: list[str] = []
+    protocol: evaluation.Folds | evaluation.TestFile
+    with recording_warnings(warned):
+        dataset = read_labelled(data, roles | dialect | {"group": group})
+        chosen = Recipe(**recipe).for_reading(roles | dialect)
+        chosen, dataset = chosen.for_data(dataset, dialect["encoding"])
+        if test is None:
+            protocol = evaluation.Folds(folds or 10, stratify, group_copies is not False)
+        else:
+            protocol = evaluation.TestFile(read_test(test, dataset, dialect), str(test), keep_seen)
     for name, note in dataset.notes.items():
         if note.startswith("ignored:"):
             remark(printable(f"Column {name} is {note}"))
-    chosen = Recipe(**recipe).for_reading(roles | dialect)
-    chosen, dataset = chosen.for_data(dataset, dialect["encoding"])
-    with connected(scheduler), progress_bar("Evaluating") as progress:
+    with connected(scheduler), recording_warnings(warned), progress_bar("Evaluating") as progress:
         result = evaluation.evaluate(
-            dataset,
-            chosen,
-            Decision(**decision),
-            method or [],
-            progress,
-            test=None if test is None else read_test(test, dataset, dialect),
-            test_name=str(test),
-            n_folds=folds or 10,
-            stratify=stratify,
-            group_copies=group_copies,
+            dataset, chosen, Decision(**decision), method or [], progress, protocol
         )
+    result = replace(result, warnings=warned)
     if wanted["report"]:
         result = with_ids(result, data if test is None else [test], schema_of(dataset), dialect)
     outputs.deliver(result, **wanted)

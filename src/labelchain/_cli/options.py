@@ -30,9 +30,9 @@ Learner = Literal["logistic", "auto", "scores", "rbf", "forest", "boosting"]
 
 RECIPE: Group = {
     "learner": option(
-        Learner,
-        "What reads the features. auto is the most accurate; scores takes another model's.",
-        default="logistic",
+        Learner | None,
+        "What reads the features. auto, the default, is the most accurate; logistic is the "
+        "fastest; scores takes another model's.",
     ),
     "scorers": text_option("NAMES", "With auto, try only these scorers, as a,b."),
     "time_limit": option(
@@ -49,8 +49,10 @@ RECIPE: Group = {
     "order": text_option(
         "ORDER", "The label order: random, search, least-known, or all the labels as a,b,c."
     ),
-    "scale": switch("--scale", "Standardise ARFF and LIBSVM features, as a table's always are."),
-    "C": text_option("NUMBERS", "Fix the logistic C, or list values to tune over.", "--C"),
+    "scale": switch("--scale", "Standardise ARFF and LIBSVM features for logistic, as auto does."),
+    "C": text_option(
+        "NUMBERS", "Use logistic links with this C, or with the best of a list.", "--C"
+    ),
     "seed": option(int, "Seeds everything random.", default=0, min=0, max=2**32 - 1, metavar="N"),
 }
 METHOD: Group = {
@@ -90,8 +92,13 @@ CONSTRAINTS: Group = {
 RESET: Group = {"no_constraints": switch("--no-constraints", "Drop the model's saved constraints.")}
 JOBS: Group = {"jobs": option(int | None, "Threads; every core by default.", min=1, metavar="N")}
 CALIBRATION: Group = {
-    "calibrate": switch("--calibrate", "Cross-fit, so that predict can take --accept and --cover.")
+    "calibrate": switch(
+        "--calibrate", "Cross-fit another learner than auto, for --accept and --cover."
+    )
 }
+KeepSeen = Annotated[
+    bool, Option("--keep-seen", help="Also test on the rows that equal training rows.")
+]
 PROMISES: Group = {
     "accept": option(
         float | None, "Add `accepted`: rows of which this share is wholly right.", metavar="P"

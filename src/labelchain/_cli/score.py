@@ -1,5 +1,6 @@
 """labelchain score"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -33,6 +34,7 @@ def score(
         Path | None,
         Option(metavar="OTHER_MODEL", help="Compare with this model, on the same rows."),
     ] = None,
+    keep_seen: options.KeepSeen = False,
     trust: options.Trust = None,
     *,
     wanted: Values,
@@ -42,6 +44,7 @@ def score(
 ) -> None:
     """Measure a saved model on labelled rows that it was not trained on."""
     outputs.check(wanted, model, against, data, dialect["labels_file"])
+    from labelchain._base.messages import recording_warnings
     from labelchain._evaluation.comparison import Promised, naming
     from labelchain._workflows import evaluation
     from labelchain._workflows.description import learner_name
@@ -60,10 +63,13 @@ def score(
     if against is None:
         models = {learner_name(saved.model): saved}
     labels = dict.fromkeys(label for one in models.values() for label in one.fitted.label_names)
-    promised = Promised(accept, cover)
-    with progress_bar("Scoring"):
+    promised, warned = Promised(accept, cover), list[str]()
+    with recording_warnings(warned), progress_bar("Scoring"):
         compared = evaluation.listed_losses(Decision(**losses), list(labels))
-        result = evaluation.score(models, data, dialect, compared, method or (), promised)
+        result = evaluation.score(
+            models, data, dialect, compared, method or (), promised, keep_seen
+        )
+    result = replace(result, warnings=warned)
     if wanted["report"]:
         result = with_ids(result, [data], saved.schema, dialect)
     outputs.deliver(result, **wanted)

@@ -42,23 +42,26 @@ def train(
     from labelchain._base.messages import listed
     from labelchain._report.terminal import columns_table
     from labelchain._report.text import counted
+    from labelchain._storage.archive import check_replaceable
     from labelchain._workflows import training
     from labelchain._workflows.recipe import Decision, Recipe
     from labelchain._workflows.sources import read_labelled
 
+    check_replaceable(output.expanduser())
     dataset = read_labelled(data, reading | {"group": group})
     if dataset.notes:
         show(columns_table(dataset.notes))
     else:
-        how = "standardised" if recipe["scale"] else "used as stored"
+        is_scaled = recipe["scale"] or (recipe["learner"] in (None, "auto") and not recipe["C"])
+        how = "scaled" if is_scaled else "used as stored"
         print(f"{len(dataset.feature_names):,} numeric features, {how}.")
     chosen = Recipe(**recipe).for_reading(reading)
     chosen, dataset = chosen.for_data(dataset, reading["encoding"])
     with progress_bar("Training"):
-        model = training.train(dataset, chosen, Decision(**decision), output, scheduler, started)
+        summary = training.train(dataset, chosen, Decision(**decision), output, scheduler, started)
     n_targets = len(dataset.targets)
     counts = {"row": len(dataset.Y), "target": n_targets, "label": dataset.Y.shape[1] - n_targets}
     size = counted(**{unit: count for unit, count in counts.items() if count})
     print(f"Trained on {size}: {listed(dataset.label_names, 8)}. Saved {output}.")
-    for line in training.summary(model, chosen):
+    for line in summary:
         print(line)

@@ -6,7 +6,9 @@ from itertools import product
 import numpy as np
 
 from labelchain._base.errors import InputError
+from labelchain._base.field_types import check_field_types
 from labelchain._base.state import damaged, stored_as
+from labelchain._base.types import State
 from labelchain._decisions.by_label import ByLabel, by_column, checked_numbers
 from labelchain._search.allowed import AllowedSets
 from labelchain._search.constraints import Constraints
@@ -21,9 +23,10 @@ _TRIED_IN_FULL = 6
 class Floors:
     """Figures that single labels reach on new rows, each with 95% confidence.
 
-    Such a label is on exactly when its marginal reaches a threshold, and the other labels are then
-    decided given it. `fit` certifies the thresholds by cross-fitting, and `calibrate` does it anew
-    on its own rows. Both refuse a floor that their rows cannot support.
+    A floor only raises its figure. For a recall, the label is turned on where its marginal reaches
+    a threshold; for a precision, it is turned off below one. The other labels are then decided
+    given it. `fit` certifies the thresholds by cross-fitting, and `calibrate` does it anew on its
+    own rows. Both refuse a floor that their rows cannot support.
 
     Parameters
     ----------
@@ -52,19 +55,40 @@ class Floors:
 @stored_as("certified_floors")
 @dataclass(frozen=True, eq=False)
 class CertifiedFloors:
-    """Thresholds that keep the `floors`, on marginals under `constraints`; NaN for other labels.
+    """Thresholds that keep the `floors`, on marginals under `constraints`.
 
-    `search_rule` is the one that training chose, or a weaker one if that could clash with them.
+    A label is on from one threshold and off below another, and between them the loss decides.
+    Without a floor, they are infinity and 0. `search_rule` is the one that training chose, or a
+    weaker one if that could clash with them.
     """
 
     floors: Floors
     constraints: Constraints | None
-    thresholds: np.ndarray
+    on_from: np.ndarray
+    off_below: np.ndarray
     search_rule: Constraints | None
 
     def __post_init__(self) -> None:
-        if self.thresholds.dtype != np.float64 or (np.abs(self.thresholds - 0.5) > 0.5).any():
-            raise damaged("thresholds")
+        low, high = self.off_below, self.on_from
+        if low.shape != high.shape or not ((low >= 0) & (low <= np.minimum(high, 1))).all():
+            raise damaged("off_below")
+
+    @classmethod
+    def from_state(cls, state: State) -> "CertifiedFloors":
+        if (both := state.pop("thresholds", None)) is not None:
+            # In format 3 one threshold decided, and the calibration is of those answers.
+            state["on_from"] = np.where(np.isnan(both), np.inf, both)
+            state["off_below"] = np.where(np.isnan(both), 0, both)
+        check_field_types(cls, state)
+        return cls(**state)
+
+    @property
+    def has_floor(self) -> np.ndarray:
+        return (self.on_from < np.inf) | (self.off_below > 0)
+
+    def applied(self, marginals: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Return the `labels` that a loss chose, as the thresholds overrule them."""
+        return (marginals >= self.on_from) | ((labels == 1) & (marginals >= self.off_below))
 
 
 def check_floors(floors: object) -> Floors | None:

@@ -11,10 +11,9 @@ from labelchain._base.state import damaged, stored_as
 from labelchain._base.types import Table
 from labelchain._decisions.calibration import Calibration
 from labelchain._decisions.floors import CertifiedFloors
+from labelchain._likeness.cells import Roles
 from labelchain._likeness.memory import Memory
 from labelchain._search.constraints import Constraints
-
-_TYPICAL_OF_ROWS = 101
 
 
 @stored_as("findings")
@@ -48,26 +47,33 @@ class Findings:
         for values in self.thresholds.values():
             if values.shape != (n_labels,) or not ((values >= 0) & (values <= 1)).all():
                 raise damaged("thresholds")
-        if self.floors is not None and self.floors.thresholds.shape != (n_labels,):
+        if self.floors is not None and self.floors.on_from.shape != (n_labels,):
             raise damaged("floors")
         return self
 
 
-def typical_row(X: Table) -> np.ndarray | dict[str, Any] | None:
+def typical_row(X: Table, roles: Roles) -> np.ndarray | dict[str, Any] | None:
     """Return what explanations compare a row with: each column's median or commonest value.
 
-    A table gives a dict, with None where no value repeats. Sparse X and plain texts give None.
+    A table gives a dict. This is saved with the model, so a text, a column that the model does not
+    read and a value that does not repeat are left blank. Sparse X and plain texts give None.
     """
-    step = -(-X.shape[0] // _TYPICAL_OF_ROWS)
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf":
-        return _medians(X[::step].astype(np.float64))
+        return _medians(X.astype(np.float64))
     if not isinstance(X, pd.DataFrame):
         return None
-    sample = X.iloc[::step].set_axis(X.columns.map(str), axis=1)
-    numbers = sample.select_dtypes(["number", "bool"], exclude=["timedelta", "complex"])
+    X = X.set_axis(X.columns.map(str), axis=1)
+    numbers = X.select_dtypes(["number", "bool"], exclude=["timedelta", "complex"])
     medians = _medians(numbers.to_numpy(np.float64, na_value=np.nan)).tolist()
-    typical = dict(zip(numbers.columns, medians, strict=True))
-    return {name: typical[name] if name in typical else _mode(sample[name]) for name in sample}
+    median_of = dict(zip(numbers.columns, medians, strict=True))
+    shown = set(X.columns[[*(roles.numeric or ()), *(roles.other or ())]] if roles.names else X)
+    typical: dict[str, Any] = {}
+    for name in X:
+        if name in median_of:
+            typical[name] = median_of[name] if name in shown else np.nan
+        else:
+            typical[name] = _mode(X[name]) if name in shown else None
+    return typical
 
 
 def _medians(values: np.ndarray) -> np.ndarray:

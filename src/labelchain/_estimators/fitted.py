@@ -80,7 +80,9 @@ class FittedChain:
             values[:] = getattr(self.loss(settings), "thresholds", np.nan)
         with suppress(InputError):
             if floors := self.floors(settings):
-                values = np.where(np.isnan(floors.thresholds), values, floors.thresholds)
+                held = np.clip(values, floors.off_below, floors.on_from)
+                own = np.where(floors.off_below > 0, floors.off_below, floors.on_from)
+                values = np.where(np.isnan(values) & floors.has_floor, own, held)
         pairs = zip(self.label_names, values.tolist(), strict=True)
         return {name: value for name, value in pairs if not math.isnan(value)} or None
 

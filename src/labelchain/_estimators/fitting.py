@@ -1,5 +1,6 @@
 """Fitting a plan: checks, the transformer, the links, and out-of-fold answers."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +23,7 @@ from labelchain._base.label_values import UNKNOWN
 from labelchain._base.progress import report_progress
 from labelchain._base.seeds import fixed_seed
 from labelchain._base.training_data import N_FOLDS, TrainingData
-from labelchain._base.types import TableLike
+from labelchain._base.types import Table, TableLike, is_sparse
 from labelchain._decisions.losses import ThresholdedLoss
 from labelchain._estimators.findings import Findings, typical_row
 from labelchain._estimators.fitted import FittedChain, with_hierarchy
@@ -49,6 +50,7 @@ _MANY_COPIES = 0.25
 # A cross-fitted model learns from all of a rare label's rows, so each fold should keep most of
 # them. Spreading common labels too would give away their held-out rates, and flatter a promise.
 _RARE_BELOW = 2 * N_FOLDS
+_TYPICAL_OF_ROWS, _FEW_VALUES = 101, 10
 
 
 def fit_plan(
@@ -61,10 +63,12 @@ def fit_plan(
     *,
     calibrate: bool = False,
     started: float | None = None,
+    reusable: dict[str, object] | None = None,
 ) -> FittedChain:
     """Y has 0/1 columns. With `calibrate`, cross-fit if the learner has no out-of-fold answers.
 
-    A time limit counts from when the work `started`, if that was before this call.
+    A time limit counts from when the work `started`, if that was before this call. Fits that
+    differ only in their chains may share one `reusable` dict, and then train their scorers once.
     """
     started = now() if started is None else started
     has_floors = settings.floors is not None
@@ -78,13 +82,13 @@ def fit_plan(
     reader = Reader(plan.owner)
     if data.X.ndim == 2:
         reader = Reader.of_columns(plan.owner, X if hasattr(X, "columns") else data.X)
-    data = replace(data, feature_names=reader.feature_names, started=started)
+    data = replace(data, feature_names=reader.feature_names, started=started, reusable=reusable)
     first_step = replace(reader, transformer=plan.transformer).first_step
     survey = Survey.of(data.X, data.groups, first_step, are_scores=plan.reads_scores)
     honest = replace(data, groups=survey.units) if survey.n_units >= N_FOLDS else data
     learning = honest if _learns_in_units(plan, survey) else data
     fitted, held_out = _fit_links(plan, learning, reader, hierarchy, None)
-    findings = replace(fitted.findings, typical_row=typical_row(data.X), memory=survey.memory)
+    findings = replace(fitted.findings, typical_row=_typical(data, survey), memory=survey.memory)
     if survey.n_ties and plan.reads_scores and groups is None:
         findings.notes["equal rows"] = (
             f"{survey.n_ties:,} rows repeat another's scores, which rounding can explain, so each "
@@ -143,7 +147,13 @@ def _checked(
         raise InputError("Every label is unknown, so there is nothing to learn from.")
     if never_known.any():
         listed = ", ".join(repr(names[column]) for column in np.flatnonzero(never_known))
-        warnings.warn(f"No training row states {listed}, so it is predicted as 0.", stacklevel=5)
+        fault = f"No training row states {listed}"
+        if not plan.is_for_a_fold:
+            raise InputError(
+                f"{fault}, so nothing can be learned of it. Leave it out, or give 0 to the rows "
+                "that lack it. In a file, --label-map blank=0 does that."
+            )
+        warnings.warn(f"{fault} in one of the folds, so it is predicted as 0 there.", stacklevel=1)
     _check_rules(settings, names, data.Y, hierarchy)
     return data, hierarchy
 
@@ -162,6 +172,22 @@ def _check_rules(
         allowed_sets = resolve(with_hierarchy(rules, hierarchy), names, seen)
     if settings.floors is not None:
         refuse_conflict(settings.floors, names, allowed_sets)
+
+
+def _typical(data: TrainingData, survey: Survey) -> np.ndarray | dict[str, object] | None:
+    """Repeats are passed over, or a row that is repeated often enough would be the typical one.
+
+    Where each column has a few values, a row is no one's own, and the repeats show what is usual.
+    """
+
+    def sample(rows: np.ndarray) -> Table:
+        return take_rows(data.X, rows[:: math.ceil(len(rows) / _TYPICAL_OF_ROWS)])
+
+    X, n_rows = sample(survey.distinct_rows), len(data.Y)
+    may_be_a_survey = (survey.are_cases or survey.n_ties) and not is_sparse(X)
+    if may_be_a_survey and pd.DataFrame(X).astype(str).nunique().max() <= _FEW_VALUES:
+        X = sample(np.arange(n_rows))
+    return typical_row(X, survey.memory.roles)
 
 
 def _learns_in_units(plan: Plan, survey: Survey) -> bool:

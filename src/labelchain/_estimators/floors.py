@@ -15,9 +15,13 @@ from labelchain._search.allowed import AllowedSets
 
 
 class Trial(NamedTuple):
-    """A model's marginals beside the truth. `counted` picks the independent rows from a mask."""
+    """A model's marginals, and the `labels` that it gives without floors, beside the truth.
+
+    `counted` picks the independent rows from a mask.
+    """
 
     marginals: np.ndarray
+    labels: np.ndarray
     Y: np.ndarray
     counted: Callable[[np.ndarray], np.ndarray]
 
@@ -43,43 +47,68 @@ def refuse_conflict(floors: Floors, names: list[str], allowed_sets: AllowedSets)
     )
 
 
-def certified_thresholds(floors: Floors, names: list[str], trials: Sequence[Trial]) -> np.ndarray:
-    """Return each label's threshold, or NaN. It must pass all the `trials`."""
-    thresholds, stated = np.full(len(names), np.nan), floors_by_column(floors, names)
+def certified_thresholds(
+    floors: Floors, names: list[str], trials: Sequence[Trial]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the marginal from which each label is on, and that below which it is off.
+
+    They must pass all the `trials`.
+    """
+    on_from, off_below = np.full(len(names), np.inf), np.zeros(len(names))
+    stated = floors_by_column(floors, names)
     for column in floored_columns(floors, names):
-        thresholds[column] = _Label(names[column], column, trials).threshold(*stated[column])
-    return thresholds
+        label = _Label(names[column], column, trials)
+        on_from[column], off_below[column] = label.thresholds(*stated[column])
+    return on_from, off_below
 
 
 class _Label:
     def __init__(self, name: str, column: int, trials: Sequence[Trial]) -> None:
         self._name, self._positives, self._known = name, [], []
-        for marginals, Y, counted in trials:
+        for marginals, labels, Y, counted in trials:
             proba, truth = marginals[:, column], Y[:, column]
             self._positives.append(proba[counted(truth == 1)])
             rows = counted(truth != UNKNOWN)
-            self._known.append((proba[rows], truth[rows] == 1))
+            self._known.append((proba[rows], truth[rows] == 1, labels[rows, column] == 1))
 
-    def threshold(self, recall: float, precision: float) -> float:
-        """A floor of 0 is none. Under both, precision sets the threshold: recall only gains."""
-        lowest = self._for_precision(precision) if precision else 0.0
-        if lowest == math.inf:
-            most = _most(precision, lambda lower: self._for_precision(lower) < math.inf)
+    def thresholds(self, recall: float, precision: float) -> tuple[float, float]:
+        """A floor of 0 is none."""
+        on_from = self._for_recall(recall) if recall else math.inf
+        # A recall that cannot be shown turns nothing on, and is refused below.
+        forced_from = on_from if on_from >= 0 else math.inf
+        off_below = self._for_precision(precision, forced_from) if precision else 0.0
+        if off_below == math.inf:
+            most = _most(
+                precision, lambda lower: self._for_precision(lower, forced_from) < math.inf
+            )
             raise self._refusal("precision", f"{precision:g}", most)
-        highest = self._for_recall(recall) if recall else math.inf
-        if highest < lowest:
-            most = _most(recall, lambda lower: self._for_recall(lower) >= lowest)
+        if on_from < off_below:
+            most = _most(recall, lambda lower: self._for_recall(lower) >= off_below)
             needed = math.ceil(math.log(RISK) / math.log(recall))
             beside = f" at a precision of {precision:g}" * bool(precision)
-            more = f" That takes {needed:,} such rows." * (highest < 0)
+            more = f" That takes {needed:,} such rows." * (on_from < 0)
             raise self._refusal("recall", f"{recall:g}{beside}", most, more)
-        return lowest if precision else highest
+        return on_from, off_below
 
     def _for_recall(self, recall: float) -> float:
         return min(recall_threshold(proba, recall) for proba in self._positives)
 
-    def _for_precision(self, precision: float) -> float:
-        return max(precision_threshold(*known, precision) for known in self._known)
+    def _for_precision(self, precision: float, on_from: float) -> float:
+        """The threshold must pass on all rows above it, since the loss may change later.
+
+        It must also pass on those of them that get the label now.
+        """
+        lowest = 0.0
+        for proba, is_true, is_chosen in self._known:
+            of_all = precision_threshold(proba, is_true, precision)
+            gets_it = is_chosen | (proba >= on_from)
+            lowest = max(lowest, of_all)
+            if (gets_it & (proba >= of_all)).any():
+                of_own = precision_threshold(proba[gets_it], is_true[gets_it], precision)
+                # If even the least sure of them passes, they call for no higher threshold.
+                if of_own > proba[gets_it].min():
+                    lowest = max(lowest, of_own)
+        return lowest
 
     def _refusal(self, figure: str, floor: str, most: float, more: str = "") -> InputError:
         return UnsupportedFloor(

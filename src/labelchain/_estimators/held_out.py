@@ -28,7 +28,6 @@ from labelchain._estimators.floors import (
 from labelchain._estimators.promises import (
     answer_scores,
     familiar_rows,
-    warn_of_training_rows,
     way_of_deciding,
 )
 from labelchain._estimators.query import Query
@@ -37,6 +36,7 @@ from labelchain._inference import queries
 from labelchain._inference.batch import TRANSFORMED_ROWS
 from labelchain._likeness.copies import merged
 from labelchain._likeness.memory import copies_of
+from labelchain._likeness.seen import rows_to_test
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Exact
 
@@ -95,7 +95,7 @@ def learn_from(
         findings = replace(
             findings, search_rule=rule, thresholds=_thresholds(parts, findings.unseen)
         )
-        findings = replace(findings, floors=_certified(rule, parts, whole))
+        findings = replace(findings, floors=_certified(findings, parts, whole))
         if not (calibrate and any(_complete(part.Y).any() for part in parts)):
             return findings
         calibration, scores = _calibration(parts, findings, _INNER_NODES)
@@ -113,9 +113,15 @@ def calibrated(
     truth, memory = fitted.completed(fitted.read_labels(Y, X.shape[0])), fitted.findings.memory
     if not len(complete := np.flatnonzero(_complete(truth))):
         raise InputError("calibrate needs rows whose labels are all known, and Y has none.")
+    if memory is not None:
+        # The model's own check of X has the clearest messages, so it comes first.
+        Query.of(fitted, settings, take_rows(X, complete[:1]))
+        tested = rows_to_test([memory.seen(take_rows(X, complete))], len(complete))
+        if len(tested.rows) < len(complete):
+            warnings.warn(str(tested.note), stacklevel=3)
+        complete = complete[tested.rows]
     pieces = np.array_split(complete, -(-len(complete) // TRANSFORMED_ROWS))
     asked = [Query.of(fitted, settings, take_rows(X, rows)) for rows in pieces]
-    warn_of_training_rows(fitted, X, "The promises will be too high.")
     copies, units = (
         copies_of(take_rows(X, complete), memory.roles if memory else None),
         np.full(len(truth), -1),
@@ -128,27 +134,29 @@ def calibrated(
         for query, rows in zip(asked, pieces, strict=True)
     ]
     with one_budget_warning():
-        findings = replace(fitted.findings, floors=_certified(fitted.findings.search_rule, parts))
+        findings = replace(fitted.findings, floors=_certified(fitted.findings, parts))
         calibration, _ = _calibration(parts, findings)
     return replace(fitted, findings=replace(findings, calibration=calibration))
 
 
-def _certified(rule: Constraints | None, *trials: Sequence[Part]) -> CertifiedFloors | None:
+def _certified(findings: Findings, *trials: Sequence[Part]) -> CertifiedFloors | None:
     """Find thresholds that keep the floors on each of the `trials`."""
     settings, names = trials[0][0].query.settings, trials[0][0].query.fitted.label_names
     if (floors := settings.floors) is None:
         return None
+    rule = findings.search_rule
     rules, columns = [rule], floored_columns(floors, names)
     if rule and _joined(trials[0])[0].any(axis=1).all():
         rules.append(Constraints(min_labels=1))
     for fitted in dict.fromkeys(part.query.fitted for parts in trials for part in parts):
         refuse_conflict(floors, names, fitted.under(settings.rules).allowed_sets)
         rules = [one for one in rules if ruled_out(fitted.under(one).allowed_sets, columns) is None]
-    tried = [
-        Trial(_marginals(parts), _joined(parts)[0], _evidence(parts).counted) for parts in trials
-    ]
+    tried = []
+    for parts in trials:
+        labels = np.vstack([query.without_floors().labels() for query in _under(findings, parts)])
+        tried.append(Trial(_marginals(parts), labels, _joined(parts)[0], _evidence(parts).counted))
     thresholds = certified_thresholds(floors, names, tried)
-    return CertifiedFloors(replace(floors), settings.rules, thresholds, next(iter(rules), None))
+    return CertifiedFloors(replace(floors), settings.rules, *thresholds, next(iter(rules), None))
 
 
 def _calibration(
@@ -158,8 +166,7 @@ def _calibration(
 
     `max_nodes` stands in for exact search's default budget.
     """
-    asked = [replace(p.query, fitted=replace(p.query.fitted, findings=findings)) for p in parts]
-    asked = [query.floored() for query in asked]
+    asked = _under(findings, parts)
     fitted, own, records, scores = asked[0].fitted, asked[0].settings, {}, {}
     Y, weight = _joined(parts)
     complete, losses = _complete(Y), _affordable_losses(fitted, own.loss)
@@ -184,6 +191,11 @@ def _calibration(
         scores[loss.name] = ready.score(Y, labels, weight)
     truth_scores = np.concatenate([_truth_scores(part) for part in parts])[counted]
     return Calibration(records, own.rules, -np.sort(-truth_scores)), scores
+
+
+def _under(findings: Findings, parts: Sequence[Part]) -> list[Query]:
+    """Return the parts' queries, with what has been learned so far."""
+    return [replace(p.query, fitted=replace(p.query.fitted, findings=findings)) for p in parts]
 
 
 def _scored_answer(query: Query) -> tuple[np.ndarray, np.ndarray]:

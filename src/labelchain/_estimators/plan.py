@@ -33,6 +33,8 @@ class Plan:
     chained: bool = True
     # With targets, Y has a 0/1 column for each of their classes, and `order` names targets.
     targets: Targets | None = None
+    # A fold may lack all the rows that state a label. Its misses then count against the model.
+    is_for_a_fold: bool = False
 
     @property
     def reads_scores(self) -> bool:

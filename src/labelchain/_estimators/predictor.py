@@ -270,7 +270,8 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         ----------
         X, Y : as in `fit`
             Rows that the model was not trained on, drawn like those to come. A row with an unknown
-            label is left out.
+            label is left out. So are rows that equal training rows, unless rows recur as often
+            in training.
         groups : array of shape (n,), optional
             Rows that share a value count once, as copies of a row do.
 

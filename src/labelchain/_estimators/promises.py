@@ -31,8 +31,6 @@ _HOW_TO_CALIBRATE = (
 _STEADY_COVERAGE = 100
 # A batch has clearly more unfamiliar rows than usual if chance would give so many this rarely.
 _CLEARLY = 1e-3
-# A smaller share of training rows moves no figure by a point.
-_FEW_REPEATS = 0.01
 MAX_SETS = 1000
 
 
@@ -167,15 +165,6 @@ def warn_of_unfamiliar_rows(n_unfamiliar: int, n_rows: int) -> None:
             f"{n_unfamiliar / n_rows:.0%} of the rows are unfamiliar: unlike the training rows in "
             f"their words or numbers. Up to {FLAGGED:.0%} is usual. Such rows are never accepted, "
             "and the promises may not hold for the others.",
-            PromiseWarning,
-            stacklevel=4,
-        )
-
-
-def warn_of_training_rows(fitted: FittedChain, X: TableLike, consequence: str) -> None:
-    if (memory := fitted.findings.memory) and (share := memory.trained_share(X)) >= _FEW_REPEATS:
-        warnings.warn(
-            f"About {share:.0%} of these rows were training rows. {consequence}",
             PromiseWarning,
             stacklevel=4,
         )

@@ -68,20 +68,29 @@ class Query:
         return replace(self, inputs=inputs, given=given, fixed=fixed)
 
     def floored(self) -> "Query":
-        """Set each label that has a floor by its threshold, unless the given labels settle it.
+        """Set each label that has a floor, unless the given labels settle it.
 
         Thresholds are certified on the marginals of the features alone, so only those count.
         """
         if self.fixed is not None or (floors := self.fitted.floors(self.settings)) is None:
             return self
         self.settings.strategy._refuse_restrictions("floors")
-        is_on = replace(self, given=None).marginals() >= floors.thresholds
-        fixed = np.where(np.isnan(floors.thresholds), UNKNOWN, is_on).astype(np.int8)
+        marginals = replace(self, given=None).marginals()
+        is_on = floors.applied(marginals, self.without_floors().labels())
+        fixed = np.where(floors.has_floor, is_on, UNKNOWN).astype(np.int8)
         if self.given is not None:
             allowed_sets = self.fitted.under(self.settings.rules).allowed_sets
             settled = allowed_sets.conditions(self.n_rows, self.given).states
             fixed = np.where(settled == UNKNOWN, fixed, settled)
         return replace(self, fixed=self.knowing(fixed).given)
+
+    def without_floors(self) -> "Query":
+        return replace(self, settings=replace(self.settings, floors=None), fixed=None)
+
+    def without_search_rule(self) -> "Query":
+        """The rule that training chose is a way to decide, and no part of the distribution."""
+        stated = self.settings.constraints or Constraints()
+        return replace(self, settings=replace(self.settings, constraints=stated))
 
     def labels(self) -> np.ndarray:
         """Return the best set of each row for the loss, within the floors."""
@@ -116,7 +125,7 @@ class Query:
         return SearchResult(found.labels[:, 0], found.log_proba[:, 0], found.nodes, found.optimal)
 
     def top_k(self, k: int) -> SearchResult:
-        return self._best_sets(self.settings.exact_strategy, k, 0)
+        return self.without_search_rule()._best_sets(self.settings.exact_strategy, k, 0)
 
     def marginals(self) -> np.ndarray:
         marginals = queries.marginals(self.batch(), self.settings.n_samples)

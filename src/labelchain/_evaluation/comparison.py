@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
+from labelchain._base.arrays import take_rows
 from labelchain._base.budget import SearchBudgetWarning
 from labelchain._base.errors import InputError
 from labelchain._base.hierarchy import Hierarchy
@@ -59,6 +60,22 @@ class Comparison:
     has_new_tag: np.ndarray | None = None
     # For models that are fitted already: the same rows, in the columns that each one reads.
     own_X: Mapping[str, Table] = field(default_factory=dict)
+
+    def take(self, rows: np.ndarray) -> "Comparison":
+        """Keep some of the rows, in their order."""
+        if len(rows) == len(self.Y):
+            return self
+        groups, has_new_tag = (
+            None if values is None else values[rows] for values in (self.groups, self.has_new_tag)
+        )
+        return replace(
+            self,
+            X=take_rows(self.X, rows),
+            Y=self.Y[rows],
+            groups=groups,
+            has_new_tag=has_new_tag,
+            own_X={name: take_rows(X, rows) for name, X in self.own_X.items()},
+        )
 
     @property
     def chains(self) -> dict[str, Predictor]:

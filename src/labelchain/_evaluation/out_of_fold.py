@@ -72,21 +72,28 @@ def _of_rival(
 def _of_chain(
     comparison: Comparison, name: str, train: np.ndarray, test: np.ndarray
 ) -> dict[Variant, Answers]:
-    """One fit serves every loss and method but `independent`, which has its own."""
+    """One fit serves every loss and method but `independent`, which has its own links."""
     variants, X = comparison.variants(name), take_rows(comparison.X, test)
     truth = comparison.Y[test] if comparison.with_probabilities else None
     found: dict[Variant, Answers] = {}
+    reusable: dict[str, object] = {}
     for baseline in dict.fromkeys(variant.method == INDEPENDENT for variant in variants):
         asked = {v: how for v, how in variants.items() if (v.method == INDEPENDENT) == baseline}
         # A clone has its own copy of a RandomState, so that every fold starts from the same.
-        plan = replace(plan_of(clone(comparison.chains[name])), targets=comparison.targets)
+        plan = plan_of(clone(comparison.chains[name]))
+        plan = replace(plan, targets=comparison.targets, is_for_a_fold=True)
         plan = replace(plan, chained=False, order=None, n_chains=1) if baseline else plan
-        found |= chain_answers(_fitted(comparison, plan, asked, train), asked, X, truth)
+        fitted = _fitted(comparison, plan, asked, train, reusable)
+        found |= chain_answers(fitted, asked, X, truth)
     return {variant: found[variant] for variant in variants}
 
 
 def _fitted(
-    comparison: Comparison, plan: Plan, asked: dict[Variant, Settings], rows: np.ndarray
+    comparison: Comparison,
+    plan: Plan,
+    asked: dict[Variant, Settings],
+    rows: np.ndarray,
+    reusable: dict[str, object],
 ) -> FittedChain:
     # Thresholds are learned, and a rare loss is calibrated, only if the fit is for that loss.
     lead = max(
@@ -100,6 +107,7 @@ def _fitted(
             pd.DataFrame(comparison.Y[rows], columns=comparison.label_names),
             groups=None if comparison.groups is None else comparison.groups[rows],
             calibrate=comparison.calibrate,
+            reusable=reusable,
         )
     except UnsupportedFloor as error:
         share = f"{len(rows):,} of the {len(comparison.Y):,} rows"

@@ -1,6 +1,6 @@
 """Answers to rows that the models had not seen, which every metric, table and page is read from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import NamedTuple
 
@@ -78,8 +78,6 @@ class Predictions:
     answers: dict[Variant, Answers]
     groups: np.ndarray | None = None
     targets: dict[str, list[int]] = field(default_factory=dict)
-    # Which rows had a tag that `truth` has no column for.
-    has_new_tag: np.ndarray | None = None
     cost: CostLoss | None = None
 
     @property
@@ -107,8 +105,42 @@ class Predictions:
 
     def beyond(self, variant: Variant) -> np.ndarray:
         """Tell which rows state a label that the variant's model lacks."""
-        beyond = (self.truth[:, self.answers[variant].lacked] == 1).any(axis=1)
-        return beyond if self.has_new_tag is None else beyond | self.has_new_tag
+        return (self.truth[:, self.answers[variant].lacked] == 1).any(axis=1)
+
+    def with_new_tags(self, names: list[str], is_on: np.ndarray) -> "Predictions":
+        """Add tags that no model has, so that each is a miss. `is_on` is (rows, tags)."""
+        if not names:
+            return self
+        is_unlabelled = np.isnan(self.truth[:, self.plain_labels]).all(axis=1) & ~is_on.any(axis=1)
+        stated = np.where(is_unlabelled[:, None], np.float32("nan"), is_on)
+        added = list(range(len(self.label_names), len(self.label_names) + len(names)))
+
+        def widened(values: np.ndarray) -> np.ndarray:
+            return np.pad(values, [(0, 0), (0, len(names))])
+
+        # Variants of one model go on sharing their marginals.
+        beliefs = {
+            id(own): own._replace(marginals=widened(own.marginals))
+            for own in (found.probabilities for found in self.answers.values())
+            if own is not None
+        }
+        answers = {
+            variant: replace(
+                found,
+                labels=widened(found.labels),
+                probabilities=beliefs.get(id(found.probabilities)),
+                lacked=found.lacked + added,
+            )
+            for variant, found in self.answers.items()
+        }
+        label_names = self.label_names + names
+        return replace(
+            self,
+            truth=np.hstack([self.truth, stated]),
+            label_names=label_names,
+            answers=answers,
+            cost=self.cost and self.cost.moved_to(label_names),
+        )
 
     def class_names(self, target: str) -> list[str]:
         return [self.label_names[at].removeprefix(f"{target}=") for at in self.targets[target]]

@@ -12,7 +12,7 @@ from labelchain._base.types import Table
 from labelchain._decisions.floors import Floors, floors_by_column
 from labelchain._estimators import promises
 from labelchain._estimators.fitted import FittedChain
-from labelchain._estimators.predictor import fitted_of
+from labelchain._estimators.predictor import fitted_of, settings_of
 from labelchain._estimators.query import Query
 from labelchain._estimators.settings import Settings
 from labelchain._evaluation.audit import Audit
@@ -22,13 +22,20 @@ from labelchain._evaluation.predictions import INDEPENDENT, Answers, Predictions
 from labelchain._evaluation.rivals import rival_answers
 from labelchain._evaluation.shared_labels import Translation, outputs_of
 from labelchain._likeness.memory import units_of
+from labelchain._likeness.seen import Seen, TestedRows, rows_to_test
 
 
-def predict_fitted(comparison: Comparison) -> Predictions:
-    """Answer every row. A label or class that a chain lacks is never predicted by it."""
+def predict_fitted(
+    comparison: Comparison, keep_seen: bool, option: str
+) -> tuple[Predictions, TestedRows]:
+    """Answer the rows that no chain was trained on or, if the `option` said `keep_seen`, all.
+
+    A label or class that a chain lacks is never predicted by it.
+    """
     _refuse_unsupported(comparison)
-    rows, outputs = np.arange(len(comparison.Y)), comparison.outputs
-    truth = check_some_known(comparison.truth(rows))
+    tested = rows_to_test(_seen(comparison), len(comparison.Y), keep_seen, option)
+    comparison, outputs = comparison.take(tested.rows), comparison.outputs
+    truth = check_some_known(comparison.truth(np.arange(len(tested.rows))))
     answers: dict[Variant, Answers] = {}
     audited = _audited(comparison)
     with one_budget_warning():
@@ -38,9 +45,20 @@ def predict_fitted(comparison: Comparison) -> Predictions:
             else:
                 answers |= rival_answers(name, model, comparison.own_X[name], truth, outputs, False)
     described = comparison.label_names, answers, comparison.groups, outputs.class_columns
-    return Predictions(
-        rows, np.zeros_like(rows), truth, *described, comparison.has_new_tag, comparison.cost
-    )
+    folds = np.zeros_like(tested.rows)
+    return Predictions(tested.rows, folds, truth, *described, comparison.cost), tested
+
+
+def _seen(comparison: Comparison) -> list[Seen]:
+    found = []
+    for name, chain in comparison.chains.items():
+        fitted, X = fitted_of(chain), comparison.own_X[name]
+        if (memory := fitted.findings.memory) is not None:
+            # The model's own check of X has the clearest messages, so it comes first.
+            with naming(name, len(comparison.models)):
+                Query.of(fitted, settings_of(chain), take_rows(X, slice(1)))
+            found.append(memory.seen(X))
+    return found
 
 
 def _refuse_unsupported(comparison: Comparison) -> None:
@@ -81,8 +99,6 @@ def _of_chain(
     variants, own_truth, lacked = comparison.variants(name), columns.narrowed(truth), columns.lacked
     with naming(name, len(comparison.models)):
         found = chain_answers(fitted, variants, X, own_truth)
-    whose = f"the figures of {name}" if len(comparison.models) > 1 else "the figures"
-    promises.warn_of_training_rows(fitted, X, f"That flatters {whose}.")
     if beliefs := next(iter(found.values())).probabilities:
         beliefs = beliefs._replace(marginals=columns.widened(beliefs.marginals))
     is_new = (truth[:, lacked] == 1).any(axis=1)

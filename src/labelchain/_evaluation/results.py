@@ -1,6 +1,7 @@
 """Every figure of an evaluation, as plain values that JSON can hold."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from labelchain._base.messages import listed
 from labelchain._base.types import Table
 from labelchain._evaluation import metrics
 from labelchain._evaluation.audit import Audit
@@ -16,6 +18,7 @@ from labelchain._evaluation.predictions import Predictions, Variant
 from labelchain._evaluation.ranked_labels import RANK_METRICS, rank_terms
 from labelchain._likeness.copies import merged
 from labelchain._likeness.memory import CopyFinder
+from labelchain._likeness.seen import TestedRows
 
 Result = dict[str, Any]
 # A `difference`, with the `low` and `high` ends of its interval.
@@ -44,6 +47,24 @@ class Evaluation:
     finder: CopyFinder | None = None
     # Whether the first model is the new one, so that readers want it less the others.
     is_challenge: bool = False
+    # Where a model is tested on other rows than its own: which of them count.
+    tested: TestedRows | None = None
+    # What else a reader must know of the rows, and the warnings that the work gave.
+    remarks: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What qualifies the figures, besides the warnings."""
+        predictions, notes = self.predictions, list(self.remarks)
+        if self.tested and self.tested.note:
+            notes.append(self.tested.note)
+        for variant in {variant.learner: variant for variant in predictions.featured}.values():
+            if lacked := predictions.answers[variant].lacked:
+                names = listed(predictions.label_names[at] for at in lacked)
+                count = f"{predictions.beyond(variant).sum():,} of {len(predictions.rows):,}"
+                notes.append(f"{variant.learner} lacks {names}. That makes {count} rows wrong.")
+        return notes
 
     @cached_property
     def results(self) -> dict[Variant, Result]:
@@ -85,6 +106,9 @@ class Evaluation:
             "features": self.n_features,
             "labels": len(self.predictions.label_names),
             "results": list(self.results.values()),
+            "tested_rows": len(self.predictions.rows),
+            "seen_rows": self.tested.n_seen if self.tested else None,
+            "notes": [*self.notes, *self.warnings],
         }
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from sklearn.metrics.pairwise import euclidean_distances
 
 from labelchain._base.errors import InputError
 from labelchain._base.field_types import check_field_types
@@ -13,12 +14,15 @@ from labelchain._base.threads import run_each, single_threaded_blas
 from labelchain._base.types import Matrix, State
 
 _BLOCK_ROWS = 256
+_ROWS_A_LANDMARK = 3
+# Rows that are nearer than this share of the mean squared distance are copies of each other.
+_NEARLY_EQUAL = 0.01
 
 
 @stored_as("landmarks")
 @dataclass(frozen=True, eq=False)
 class Landmarks:
-    """Training rows to compare with. Two rows are as alike as exp(-gamma * their distance²)."""
+    """Points to compare rows with. Two rows are as alike as exp(-gamma * their distance²)."""
 
     rows: np.ndarray | sparse.csr_array
     gamma: float
@@ -61,6 +65,23 @@ class Landmarks:
         with single_threaded_blas():
             run_each(fill, range(0, X.shape[0], _BLOCK_ROWS), n_threads, brief=True)
         return features
+
+
+def neighbour_means(rows: Matrix) -> Matrix:
+    """Return each row's mean with its nearest neighbours, passing over copies.
+
+    Landmarks are saved with the model, so they must not be training rows.
+    """
+    with single_threaded_blas():
+        distances = euclidean_distances(rows, squared=True)
+    are_copies = distances <= _NEARLY_EQUAL * distances.mean()
+    members = [np.arange(rows.shape[0])]
+    for _ in range(_ROWS_A_LANDMARK - 1):
+        distances[are_copies[members[-1]]] = np.inf
+        # Where no third kind of row is left, the second stands in for it.
+        has_more = np.isfinite(distances.min(axis=1))
+        members.append(np.where(has_more, distances.argmin(axis=1), members[-1]))
+    return sum(rows[places] for places in members) / _ROWS_A_LANDMARK
 
 
 def squared_lengths(X: Matrix) -> np.ndarray:

@@ -18,7 +18,7 @@ from labelchain._base.state import damaged, stored, stored_as, stored_names, sto
 from labelchain._base.threads import count_threads, single_threaded_blas
 from labelchain._base.types import Matrix, RandomState, State, TableLike
 from labelchain._features.coercion import refuse_dicts
-from labelchain._features.landmarks import Landmarks
+from labelchain._features.landmarks import Landmarks, neighbour_means
 
 _TUNING_ROWS = 1000
 _RIDGES = (0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
@@ -26,9 +26,10 @@ _RIDGES = (0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 
 @stored_as("rbf_features")
 class RbfFeatures(TransformerMixin, BaseEstimator):
-    """Approximate the kernel exp(-gamma * |a - b|² / total variance) from landmark rows.
+    """Approximate the kernel exp(-gamma * |a - b|² / total variance) from landmarks.
 
-    Dense columns are standardised first. Sparse ones, such as TF-IDF, keep their scale.
+    Dense columns are standardised first. Sparse ones, such as TF-IDF, keep their scale. Each
+    landmark is the mean of three training rows, so that a saved model holds none of them.
 
     Parameters
     ----------
@@ -36,7 +37,7 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
         The most landmarks, and so output columns.
     gamma : float or sequence of float
         Larger values make the kernel more local. From a list, `gamma_` is the value with the
-        lowest leave-one-out error on the landmarks, or the median if `fit` has no y.
+        lowest leave-one-out error on a sample of rows, or the median if `fit` has no y.
     random_state : int or RandomState, optional
         Picks the landmarks. None is 0.
 
@@ -94,14 +95,15 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
         self._stretch = 1 / (scale * np.sqrt((scaler.var_ / scale**2).sum() or 1))
         self._centre = np.zeros(X.shape[1]) if sparse.issparse(X) else scaler.mean_
         rng = np.random.default_rng(fixed_seed(self.random_state))
-        rows = rng.permutation(X.shape[0])[:n_components]
+        rows = rng.permutation(X.shape[0])[: max(n_components, _TUNING_ROWS)]
         self.gamma_ = float(np.median(grid))
         if y is not None and grid.size > 1:
-            tried = rows[:_TUNING_ROWS]
+            tried = rows[: min(n_components, _TUNING_ROWS)]
             self.gamma_ = _best_gamma(self._scaled(X[tried]), _targets(y)[tried], grid)
         self._stretch *= np.sqrt(self.gamma_)
-        nystroem = Nystroem(gamma=1, n_components=len(rows), random_state=0)
-        chosen = nystroem.fit(self._scaled(X[rows])).components_
+        centres = neighbour_means(self._scaled(X[rows]))[:n_components]
+        nystroem = Nystroem(gamma=1, n_components=centres.shape[0], random_state=0)
+        chosen = nystroem.fit(centres).components_
         self._landmarks = sparse.csr_array(chosen) if sparse.issparse(X) else chosen.copy("C")
         self._normalisation = np.ascontiguousarray(nystroem.normalization_.T)
         return self

@@ -26,7 +26,7 @@ _N_BANDS, _BAND = 20, 3
 # More different rows than this, and than this share of all, follow a template and are no copies.
 _MOST_VARIANTS, _MOST_SHARE = 50, 0.05
 # Where chance explains equal rows, this many of each are taken for independent draws.
-_CROWDED = 10
+CROWDED = 10
 # Equal rows of scores are copies where chance would give so many more rarely than this.
 UNLIKELY = 0.01
 
@@ -47,7 +47,7 @@ class Copies(NamedTuple):
 def find_copies(cells: Cells, codes: np.ndarray) -> Copies:
     """`codes` are the rows' hashes."""
     _, firsts, distinct = np.unique(codes, return_index=True, return_inverse=True)
-    is_crowded = len(firsts) * _CROWDED <= len(codes)
+    is_crowded = len(firsts) * CROWDED <= len(codes)
     by_chance = len(firsts) < len(codes) and _repeat_by_chance(cells, firsts)
     if cells.are_scores:
         repeats = np.bincount(distinct)[distinct] - 1

@@ -6,32 +6,40 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labelchain._base.state import damaged, stored_as
+from labelchain._base.field_types import check_field_types
+from labelchain._base.state import stored_as
 from labelchain._base.training_data import N_FOLDS
-from labelchain._base.types import Table, TableLike
+from labelchain._base.types import State, Table, TableLike
 from labelchain._likeness.cells import Cells, Roles
 from labelchain._likeness.copies import UNLIKELY, Copies, chance_twins, find_copies, merged
 from labelchain._likeness.familiarity import Test, fit_tests
+from labelchain._likeness.seen import RowHashes, Seen
 
-_SKETCHED_ROWS = 4096
 _FEW_CASES, _ROWS_A_CASE = 100, 10
+_HASHES_IN_FORMAT_3 = 4096
 
 
 @stored_as("memory")
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """Tests of familiarity, and a `sketch`: the smallest hashes of the training rows, rising."""
+    """Tests of familiarity, and the hashes by which training rows are known again."""
 
     roles: Roles
     tests: list[Test]
-    sketch: np.ndarray
-    n_rows: int
+    rows: RowHashes
     # Rows that are a copy of an earlier one.
     n_copies: int
 
-    def __post_init__(self) -> None:
-        if self.sketch.dtype != np.uint64 or self.sketch.ndim != 1:
-            raise damaged("sketch")
+    @classmethod
+    def from_state(cls, state: State) -> "Memory":
+        if "sketch" in state:
+            # Format 3 did not count the repeated rows. They are at most twice the later copies.
+            hashes, n_rows = state.pop("sketch"), state.pop("n_rows")
+            is_sample = len(hashes) == _HASHES_IN_FORMAT_3
+            n_later = state["n_copies"] if is_sample else n_rows - len(hashes)
+            state["rows"] = RowHashes(hashes, min(2 * n_later / n_rows, 1), n_rows, is_sample)
+        check_field_types(cls, state)
+        return cls(**state)
 
     def familiar(self, cells: Cells) -> np.ndarray:
         familiar = np.ones(cells.numbers.shape[0], bool)
@@ -39,15 +47,8 @@ class Memory:
             familiar &= test.passes(cells)
         return familiar
 
-    def trained_share(self, X: TableLike) -> float:
-        """Estimate the share of rows that equal a training row.
-
-        The sketch has every training hash up to its last, so rows that hash that low are a sample.
-        """
-        codes = self.roles.split(X).codes()
-        if len(self.sketch) == _SKETCHED_ROWS:
-            codes = codes[codes <= self.sketch[-1]]
-        return float(np.isin(codes, self.sketch).mean()) if len(codes) else 0.0
+    def seen(self, X: TableLike) -> Seen:
+        return self.rows.find(self.roles.split(X).codes())
 
 
 class Survey(NamedTuple):
@@ -64,6 +65,8 @@ class Survey(NamedTuple):
     are_cases: bool
     # Rows that equal an earlier row, and that are not taken for its copies.
     n_ties: int
+    # The place of the first of each different row.
+    distinct_rows: np.ndarray
 
     @property
     def n_units(self) -> int:
@@ -77,18 +80,19 @@ class Survey(NamedTuple):
         codes = (cells := roles.split(X)).codes()
         copies, fill_the_space = found = find_copies(cells, codes)
         tests, familiar = fit_tests(cells, units := merged(copies, groups))
-        distinct, n_copies = np.unique(codes), int(len(copies) - copies.max() - 1)
-        sketch = distinct
-        if cells.are_scores:
-            # Scores that a new row may have by chance are no sign of a training row.
-            sketch = np.unique(codes[chance_twins(cells, codes) <= UNLIKELY])
-        memory = Memory(roles, tests, sketch[:_SKETCHED_ROWS].copy(), len(codes), n_copies)
+        distinct = np.sort(np.unique(codes, return_index=True)[1])
+        n_copies = int(len(copies) - copies.max() - 1)
+        # Scores that a new row may have by chance are no sign of a training row.
+        telling = codes[chance_twins(cells, codes) <= UNLIKELY] if cells.are_scores else codes
+        memory = Memory(roles, tests, RowHashes.of(telling, len(codes), fill_the_space), n_copies)
         is_few = units.max() < _FEW_CASES and len(codes) >= _ROWS_A_CASE * len(distinct)
         is_few |= units.max() + 1 < N_FOLDS
         repeated = min(len(codes) - len(distinct), n_copies) / len(codes)
         are_cases = n_copies > 0 and (fill_the_space or is_few)
         n_ties = max(len(codes) - len(distinct) - n_copies, 0)
-        return cls(memory, units, found.are_originals, familiar, repeated, are_cases, n_ties)
+        return cls(
+            memory, units, found.are_originals, familiar, repeated, are_cases, n_ties, distinct
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +103,17 @@ class CopyFinder:
     roles: Roles | None = None
 
     @cached_property
+    def copies(self) -> Copies:
+        return copies_of(self.X, self.roles)
+
+    @property
     def numbers(self) -> np.ndarray:
-        return copies_of(self.X, self.roles).numbers
+        return self.copies.numbers
+
+    @property
+    def beyond_chance(self) -> np.ndarray:
+        """The same, but where new rows will equal old ones by chance, no row is a copy."""
+        return np.arange(len(self.numbers)) if self.copies.fill_the_space else self.numbers
 
 
 def copies_of(X: Table, roles: Roles | None = None) -> Copies:

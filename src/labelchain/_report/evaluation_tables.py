@@ -17,7 +17,6 @@ from labelchain._report.wording import (
     commonest_set,
     figure,
     heading,
-    lacked_line,
     percent,
     shown_metrics,
     weakest_first,
@@ -33,6 +32,7 @@ def evaluation_output(evaluation: Evaluation) -> Iterator[str | Table]:
     predictions = evaluation.predictions
     title, others = predictions.title, predictions.featured[1:]
     yield printable(heading(evaluation))
+    yield from map(printable, evaluation.notes)
     yield methods_table(evaluation)
     yield _more_metrics(evaluation)
     right = percent(1 - evaluation.baseline.result["subset_loss"])
@@ -47,8 +47,6 @@ def evaluation_output(evaluation: Evaluation) -> Iterator[str | Table]:
     if (n_labels := len(predictions.label_names)) > _MOST_LABELS:
         yield f"Those are the {_MOST_LABELS} weakest of {n_labels:,}. --report and --json have all."
     for variant in predictions.featured:
-        if lacked := lacked_line(evaluation, variant):
-            yield printable(lacked)
         if never := evaluation.results[variant]["never_predicted"]:
             who = f" by {title(variant)}" if others else ""
             yield printable(

@@ -36,6 +36,8 @@ class Report:
         the first model that has probabilities.
     predictions : DataFrame
         Each tested row's answer, as `labelchain evaluate --predictions` writes it.
+    notes : list of str
+        Whatever qualifies the figures, such as rows that were left out, and every warning.
 
     Examples
     --------
@@ -107,6 +109,10 @@ class Report:
         frames = [predictions_frame(found, variant) for variant in found.featured]
         return pd.concat(frames, ignore_index=True)
 
+    @property
+    def notes(self) -> list[str]:
+        return [*self._evaluation.notes, *self._evaluation.warnings]
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page. It quotes a few rows of X.
 
@@ -129,7 +135,7 @@ class Report:
         figures = self.summary.set_index(list(Variant._fields))[
             measured_metrics(self._evaluation)
         ].T
-        return f"{heading(self._evaluation)}\n{figures.round(4)}"
+        return "\n".join([heading(self._evaluation), *self.notes, str(figures.round(4))])
 
 
 def check_page_path(path: Path) -> None:

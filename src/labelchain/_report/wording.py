@@ -109,13 +109,6 @@ def commonest_set(evaluation: Evaluation) -> str:
     return listed(names, _MOST_NAMED) or "no label"
 
 
-def lacked_line(evaluation: Evaluation, variant: Variant) -> str:
-    """Name the labels that the variant's model does not have, if there are any."""
-    predictions = evaluation.predictions
-    names = [predictions.label_names[at] for at in predictions.answers[variant].lacked]
-    return f"{variant.learner} lacks {listed(names)}." if names else ""
-
-
 def audit_lines(evaluation: Evaluation, variant: Variant) -> Iterator[str]:
     """Say how each floor has done, and each promise that was asked about."""
     answers = evaluation.predictions.answers[variant]

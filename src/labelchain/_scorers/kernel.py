@@ -9,7 +9,7 @@ from scipy import linalg, sparse
 from labelchain._base.state import stored_as
 from labelchain._base.threads import single_threaded_blas
 from labelchain._base.types import Matrix
-from labelchain._features.landmarks import Landmarks, squared_lengths
+from labelchain._features.landmarks import Landmarks, neighbour_means, squared_lengths
 from labelchain._scorers.linear import LinearScorer
 from labelchain._scorers.logistic.design import Design
 from labelchain._scorers.logistic.folds import Penalty, fit_on_folds
@@ -51,9 +51,10 @@ def train_kernel(X: Matrix, task: FoldTask) -> Trained:
     rows = X[np.random.default_rng(task.seed).permutation(n_rows)[:count]].astype(np.float32)
     rows = sparse.csr_array(rows) if sparse.issparse(rows) else rows
     mean_distance = 2 * (squared_lengths(rows).mean() - np.square(rows.mean(axis=0)).sum())
-    landmarks = Landmarks(rows, _SHARPNESS / max(float(mean_distance), 1e-6))
+    centres = neighbour_means(rows)
+    landmarks = Landmarks(centres, _SHARPNESS / max(float(mean_distance), 1e-6))
     with single_threaded_blas():
-        values, vectors = linalg.eigh(landmarks.likeness(rows.astype(np.float64)), driver="evd")
+        values, vectors = linalg.eigh(landmarks.likeness(centres.astype(np.float64)), driver="evd")
         kept = values > 1e-6 * values[-1]
         whitening = vectors[:, kept] / np.sqrt(values[kept])
         features = landmarks.features(X, whitening.astype(np.float32), task.n_threads)

@@ -3,12 +3,12 @@
 import json
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from labelchain._base.atomic import replacing
 from labelchain._base.errors import InputError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _DOCUMENT = "labelchain.json"
 # A zip starts with the name of its first member, after a header of this length.
 _NAME_OFFSET = 30
@@ -25,13 +25,9 @@ def write_archive(path: Path, document: dict[str, Any], blobs: list[bytes]) -> N
 
 def read_archive(path: Path) -> tuple[dict[str, Any], list[bytes]]:
     """Read a whole archive, or say whether it is foreign, truncated, damaged or too new."""
-    foreign = InputError(f"{path} is not a labelchain model file.")
     with path.open("rb") as file:
-        head = file.read(_NAME_OFFSET + len(_DOCUMENT))
-        if not (
-            b"PK\3\4".startswith(head[:4]) and _DOCUMENT.encode().startswith(head[_NAME_OFFSET:])
-        ):
-            raise foreign
+        if not _starts_as_a_model(file):
+            raise InputError(f"{path} is not a labelchain model file.")
         try:
             with zipfile.ZipFile(file) as archive:
                 members = archive.infolist()
@@ -56,6 +52,23 @@ def read_archive(path: Path) -> tuple[dict[str, Any], list[bytes]]:
         ):
             state = "damaged" if zipfile.is_zipfile(path) else "truncated"
             raise InputError(f"The model file {path} is {state}. Copy or save it again.") from None
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to put a model over a file that is not one, as a slip in a command line would."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if not _starts_as_a_model(file):
+                raise InputError(
+                    f"{path} is not a labelchain model file, and the model would overwrite it. "
+                    "Give -o another name, or delete that file first."
+                )
+
+
+def _starts_as_a_model(file: BinaryIO) -> bool:
+    """A file that was cut short, even to nothing, still does."""
+    head = file.read(_NAME_OFFSET + len(_DOCUMENT))
+    return b"PK\3\4".startswith(head[:4]) and _DOCUMENT.encode().startswith(head[_NAME_OFFSET:])
 
 
 def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:

@@ -78,7 +78,7 @@ def describe(saved: SavedModel) -> Description:
         "costs": str(settings.loss.costs) if isinstance(settings.loss, CostLoss) else None,
         "floors": str(settings.floors) if settings.floors else None,
         "thresholds": fitted.named_thresholds(settings),
-        "training_rows": findings.memory.n_rows if findings.memory else None,
+        "training_rows": findings.memory.rows.n_rows if findings.memory else None,
         "held_out_scores": {k: v for k, v in findings.scores.items() if math.isfinite(v)} or None,
         "calibration_rows": len(calibration.truth_scores) if calibration else None,
         "precisions": _promises(promises.track_record(fitted, settings)) if is_calibrated else None,

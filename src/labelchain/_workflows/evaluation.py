@@ -2,36 +2,60 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from labelchain._base.arrays import take_rows
 from labelchain._base.errors import InputError
 from labelchain._base.progress import Progress
 from labelchain._decisions.losses import as_loss
 from labelchain._decisions.losses.costs import Costs
 from labelchain._estimators.fitted import FittedChain
-from labelchain._estimators.predictor import planned
+from labelchain._estimators.predictor import plan_of, planned
 from labelchain._evaluation.comparison import Comparison, Promised, copy_finder, method_name, naming
 from labelchain._evaluation.out_of_fold import cross_predict
 from labelchain._evaluation.predictions import INDEPENDENT
 from labelchain._evaluation.prefit import predict_fitted
 from labelchain._evaluation.results import Evaluation
 from labelchain._evaluation.shared_labels import outputs_of, stated_truth, united
-from labelchain._evaluation.splits import make_splits, warn_of_crossing_copies
+from labelchain._evaluation.splits import (
+    Split,
+    copies_note,
+    make_splits,
+    splits_apart_from_copies,
+    warn_of_crossing_copies,
+)
 from labelchain._io.dataset import Dataset
 from labelchain._io.several_files import stacked_features
-from labelchain._likeness.copies import merged
-from labelchain._workflows.recipe import Decision, Recipe
+from labelchain._likeness.memory import Survey
+from labelchain._likeness.seen import rows_to_test
+from labelchain._workflows.recipe import AUTO_OPTIONS, Decision, Recipe
 from labelchain._workflows.saved_model import SavedModel
-from labelchain._workflows.sources import rows_with_new_tags
+from labelchain._workflows.sources import new_tags
 
 # The options that only some learners take.
-_TAKEN_BY = {"C": ("logistic", "rbf")} | dict.fromkeys(
-    ("scorers", "time_limit", "embed", "fine_tune"), ("auto",)
-)
+_TAKEN_BY = {"C": ("logistic", "rbf")} | dict.fromkeys(AUTO_OPTIONS, ("auto",))
+
+
+@dataclass(frozen=True)
+class Folds:
+    """How to cross-validate."""
+
+    count: int = 10
+    stratify: bool = False
+    group_copies: bool = True
+
+
+@dataclass(frozen=True)
+class TestFile:
+    """Rows to test on, in place of folds."""
+
+    data: Dataset
+    name: str
+    keep_seen: bool = False
 
 
 def evaluate(
@@ -40,15 +64,26 @@ def evaluate(
     decision: Decision,
     methods: Sequence[str],
     progress: Progress,
-    *,
-    test: Dataset | None = None,
-    test_name: str = "another file",
-    n_folds: int = 10,
-    stratify: bool = False,
-    group_copies: bool = False,
+    protocol: Folds | TestFile,
 ) -> Evaluation:
     """Compare on the same folds. The learner and the loss may be lists, joined by commas."""
-    learners = _listed(recipe.learner)
+
+    def run(recipe: Recipe) -> Evaluation:
+        test = protocol.data if isinstance(protocol, TestFile) else None
+        comparison = _comparison(data, test, recipe, decision, methods)
+        if isinstance(protocol, TestFile):
+            return _on_file(comparison, data, protocol, progress)
+        return _on_folds(comparison, data, protocol, recipe.seed, progress)
+
+    evaluation, note = recipe.with_default_learner(run)
+    return replace(evaluation, remarks=[*filter(None, [note]), *evaluation.remarks])
+
+
+def _comparison(
+    data: Dataset, test: Dataset | None, recipe: Recipe, decision: Decision, methods: Sequence[str]
+) -> Comparison:
+    """The rows to `test` on come after the data's own."""
+    learners = _listed(str(recipe.learner))
     losses = listed_losses(decision, data.label_names) or ["subset"]
     # The first loss is the model's own, and the others share its fits.
     decision = (
@@ -61,27 +96,17 @@ def evaluate(
         recipe.chains > 1 or recipe.order not in (None, "least-known")
     ):
         raise InputError("--chains and --order do not apply to independent, which has no order.")
-    X, Y, has_new_tag = data.X, data.Y, None
+    X, Y = data.X, data.Y
     if test is not None:
         X, Y = stacked_features([X, test.X]), np.vstack([Y, test.Y])
-        has_new_tag = rows_with_new_tags(test_name, [test])
     has_gaps = not isinstance(X, pd.DataFrame) and bool(np.isnan(X.sum()))
     models = {
-        own.learner: own.build(data, decision, impute=has_gaps)
+        str(own.learner): own.build(data, decision, impute=has_gaps)
         for own in _recipes(recipe, learners)
     }
-    finder, groups = copy_finder(models[learners[0]], X), None
-    if test is None:
-        groups = merged(finder.numbers, data.groups) if group_copies else data.groups
-        splits = make_splits(Y, n_folds, recipe.seed, stratify=stratify, groups=groups)
-        remedy = "--group-copies keeps them in one fold."
-    else:
-        splits = [(np.arange(len(data.Y)), np.arange(len(data.Y), len(Y)))]
-        remedy = "Remove them from one file."
-    warn_of_crossing_copies(finder.numbers, splits, remedy)
     plan, _ = planned(models[learners[0]], pd.DataFrame(data.Y, columns=data.label_names))
     targets = plan.targets
-    comparison = Comparison(
+    return Comparison(
         models,
         X,
         Y if targets is None else targets.columns(Y),
@@ -89,16 +114,51 @@ def evaluate(
         targets,
         losses,
         names,
-        groups=groups,
+        groups=data.groups,
         calibrate=recipe.calibrate,
     )
-    predictions, size = cross_predict(comparison, splits, progress), len(data.feature_names)
-    if test is None:
-        protocol = f"{n_folds}-fold cross-validation"
-        return Evaluation(predictions, X, len(Y), size, protocol, finder=finder)
-    predictions = replace(predictions, rows=np.arange(len(test.Y)), has_new_tag=has_new_tag)
-    protocol, finder = f"tested on {test_name}", replace(finder, X=test.X)
-    return Evaluation(predictions, test.X, len(data.Y), size, protocol, finder=finder)
+
+
+def _on_folds(
+    comparison: Comparison, data: Dataset, folds: Folds, seed: int, progress: Progress
+) -> Evaluation:
+    finder = copy_finder(next(iter(comparison.models.values())), data.X)
+    copies = finder.beyond_chance if folds.group_copies else np.arange(len(data.Y))
+    remarks, remedy = copies_note(copies), "Lower --folds."
+    if remarks:
+        remedy = "Copies of a row are one group. Lower --folds, or use --no-group-copies."
+
+    def split(units: np.ndarray | None) -> list[Split]:
+        return make_splits(
+            data.Y, folds.count, seed, stratify=folds.stratify, groups=units, remedy=remedy
+        )
+
+    splits, units = splits_apart_from_copies(split, copies, data.groups)
+    warn_of_crossing_copies(finder.beyond_chance, splits, "Leave out --no-group-copies.")
+    predictions = replace(cross_predict(comparison, splits, progress), groups=units)
+    size, protocol = (len(data.Y), len(data.feature_names)), f"{folds.count}-fold cross-validation"
+    return Evaluation(predictions, data.X, *size, protocol, finder=finder, remarks=remarks)
+
+
+def _on_file(
+    comparison: Comparison, data: Dataset, test: TestFile, progress: Progress
+) -> Evaluation:
+    model, n_trained = next(iter(comparison.chains.values())), len(data.Y)
+    tags, has_tag = new_tags(test.name, [test.data])
+    training, others = np.arange(n_trained), np.arange(n_trained, len(comparison.Y))
+    survey = Survey.of(
+        take_rows(comparison.X, training), None, None, are_scores=plan_of(model).reads_scores
+    )
+    seen = survey.memory.seen(take_rows(comparison.X, others))
+    tested = rows_to_test([seen], len(others), test.keep_seen, "--keep-seen")
+    finder = copy_finder(model, comparison.X)
+    unseen = [(training, others[~seen.rows])]
+    warn_of_crossing_copies(finder.beyond_chance, unseen, "Remove them from one file.")
+    predictions = cross_predict(comparison, [(training, others[tested.rows])], progress)
+    predictions = replace(predictions, rows=tested.rows).with_new_tags(tags, has_tag[tested.rows])
+    described = n_trained, len(data.feature_names), f"tested on {test.name}"
+    finder = replace(finder, X=test.data.X)
+    return Evaluation(predictions, test.data.X, *described, finder=finder, tested=tested)
 
 
 def score(
@@ -108,6 +168,7 @@ def score(
     losses: Sequence[str | Costs],
     methods: Sequence[str],
     promised: Promised,
+    keep_seen: bool,
 ) -> Evaluation:
     """Measure saved models on a labelled file. With no `losses`, each keeps its own."""
     fitted = [saved.fitted for saved in models.values()]
@@ -118,6 +179,7 @@ def score(
             datasets[name], own_X[name] = saved.labelled(data, **reading)
     first, Y = next(iter(datasets.values())), _all_labels(datasets, fitted)
     truth = stated_truth(outputs, Y, len(Y), any(one.targets for one in fitted))
+    tags, has_tag = new_tags(data, datasets.values())
     comparison = Comparison(
         {name: saved.model for name, saved in models.items()},
         first.X,
@@ -127,13 +189,17 @@ def score(
         losses,
         methods,
         promised=promised,
-        has_new_tag=rows_with_new_tags(data, datasets.values()),
+        has_new_tag=has_tag.sum(axis=1) > 0,
         own_X=own_X,
     )
     protocol = f"{'saved models' if len(models) > 1 else 'a saved model'} on {data}"
     size = len(Y), len(first.feature_names)
     finder = copy_finder(next(iter(models.values())).model, first.X)
-    return Evaluation(predict_fitted(comparison), first.X, *size, protocol, None, finder, True)
+    predictions, tested = predict_fitted(comparison, keep_seen, "--keep-seen")
+    predictions = predictions.with_new_tags(tags, has_tag[tested.rows])
+    return Evaluation(
+        predictions, first.X, *size, protocol, finder=finder, is_challenge=True, tested=tested
+    )
 
 
 def _all_labels(datasets: dict[str, Dataset], fitted: list[FittedChain]) -> pd.DataFrame:

@@ -1,17 +1,18 @@
 """From the command line's choices to an unfitted model."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import make_pipeline
 
-from labelchain._base.errors import InputError
+from labelchain._base.errors import InputError, PastLimits
 from labelchain._base.label_names import columns_of
+from labelchain._base.types import is_sparse
 from labelchain._decisions.floors import Floors
 from labelchain._decisions.losses.costs import Costs
 from labelchain._estimators.chain import ProbabilisticClassifierChain
@@ -32,6 +33,9 @@ from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._scorers.logistic.chain import check_size
 from labelchain._search.constraints import Constraints
 from labelchain._workflows.label_meanings import described
+
+AUTO_OPTIONS = ("scorers", "time_limit", "embed", "fine_tune")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -105,12 +109,13 @@ def set_chain_params(model: Predictor, **params: object) -> None:
 
 @dataclass(frozen=True)
 class Recipe:
-    """What to train."""
+    """What to train. `with_default_learner` fills in a learner that the user did not name."""
 
-    learner: str = "logistic"
+    learner: str | None = None
     chains: int = 1
     order: str | None = None
-    scale: bool = False
+    # None scales dense numbers, and leaves sparse ones, such as counts of words, as they are.
+    scale: bool | None = False
     C: str | None = None
     seed: int = 0
     scorers: str | None = None
@@ -122,6 +127,21 @@ class Recipe:
     descriptions: dict[str, str] | None = None
     calibrate: bool = False
 
+    def with_default_learner(self, job: Callable[["Recipe"], Result]) -> tuple[Result, str | None]:
+        """Run a job with auto, unless told otherwise. Also say so, if auto had to give way."""
+        if self.learner is not None:
+            return job(self), None
+        if self.C is not None:
+            return job(replace(self, learner="logistic")), None
+        try:
+            return job(replace(self, learner="auto")), None
+        except PastLimits as limit:
+            if any(getattr(self, option) for option in AUTO_OPTIONS):
+                raise
+            note = f"{limit} So the learner is logistic."
+        # Like auto, the stand-in must not depend on the units of the columns.
+        return job(replace(self, learner="logistic", scale=self.scale or None)), note
+
     def for_reading(self, options: dict[str, Any]) -> "Recipe":
         """A label that old files lack does best first, where the other links can lean on it."""
         is_growing = options.get("unknown_if_absent") and self.order is None
@@ -132,7 +152,7 @@ class Recipe:
         if self.describe is None:
             return self, data
         if self.embed is None:
-            raise InputError("--describe needs --learner auto and --embed.")
+            raise InputError("--describe needs --embed.")
         data, descriptions = described(data, self.describe, encoding)
         return replace(self, descriptions=descriptions), data
 
@@ -142,12 +162,13 @@ class Recipe:
             # Before the transformer, which spends memory on each feature.
             check_size(data.X.shape[1], len(data.label_names))
         steps: list[BaseEstimator] = []
+        scale = not is_sparse(data.X) if self.scale is None else self.scale
         if self.learner in ("auto", "scores"):
             pass  # They read the columns themselves.
         elif isinstance(data.X, pd.DataFrame):
             steps.append(TableFeatures())
-        elif impute or self.scale:
-            steps.append(NumberFeatures(self.scale))
+        elif impute or scale:
+            steps.append(NumberFeatures(scale))
         if self.learner == "rbf":
             steps.append(RbfFeatures())
         order: Any = self.order
@@ -176,7 +197,7 @@ class Recipe:
             if getattr(self, option) is not None and self.learner != "auto":
                 raise InputError(f"--{option.replace('_', '-')} needs --learner auto.")
         if self.fine_tune and self.embed is None:
-            raise InputError("--fine-tune needs --learner auto and --embed.")
+            raise InputError("--fine-tune needs --embed.")
         if self.C is not None and self.learner not in ("logistic", "rbf"):
             raise InputError(f"--C does not apply to --learner {self.learner}.")
         if self.learner == "auto":

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from labelchain._base.errors import InputError
-from labelchain._base.messages import listed, warn
 from labelchain._datasets.catalogue import NAMES, fetch_dataset
 from labelchain._estimators.columns import warn_of_unseen_categories
 from labelchain._features.encoders import OneHot
 from labelchain._io.blocks import read_like
 from labelchain._io.dataset import Dataset, schema_of
+from labelchain._io.label_matrix import check_label_count
 from labelchain._io.read import read_dataset
 
 
@@ -44,18 +44,16 @@ def read_labelled(data: str | Sequence[str], options: dict[str, Any]) -> Dataset
     return dataset
 
 
-def rows_with_new_tags(path: str | Path, readings: Collection[Dataset]) -> np.ndarray:
-    """Tell which rows have a tag that every model's reading of the file left out, and warn."""
+def new_tags(path: str | Path, readings: Collection[Dataset]) -> tuple[list[str], np.ndarray]:
+    """Return the tags that every model's reading of the file left out, and which rows have each."""
     left_out = set.intersection(*(dataset._new_tags for dataset in readings))
-    has_new_tag = np.zeros(len(next(iter(readings)).Y), bool)
-    has_new_tag[[row for row, _ in left_out]] = True
-    if left_out:
-        warn(
-            f"{path} has labels that training lacked, which are left out: "
-            f"{listed(sorted({tag for _, tag in left_out}))}. They are on {has_new_tag.sum():,} of "
-            f"its {len(has_new_tag):,} rows, which flatters the figures."
-        )
-    return has_new_tag
+    names, n_rows = sorted({tag for _, tag in left_out}), len(next(iter(readings)).Y)
+    check_label_count(Path(path), n_rows, len(names))
+    column_of = {name: column for column, name in enumerate(names)}
+    is_on = np.zeros((n_rows, len(names)), bool)
+    for row, tag in left_out:
+        is_on[row, column_of[tag]] = True
+    return names, is_on
 
 
 def read_test(path: Path, training: Dataset, dialect: dict[str, Any]) -> Dataset:

@@ -1,6 +1,5 @@
 """Training a model on a data set, and saving it."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from labelchain._estimators.fitting import fit_plan
 from labelchain._estimators.predictor import Predictor, fitted_of, planned, settings_of, with_fit
 from labelchain._io.dataset import Dataset, schema_of
 from labelchain._storage.model_file import save
-from labelchain._workflows.description import listed_scores
+from labelchain._workflows.description import learner_name, listed_scores
 from labelchain._workflows.recipe import Decision, Recipe, set_chain_params
 
 
@@ -25,6 +24,25 @@ def train(
     path: Path,
     scheduler: str | None,
     started: float | None = None,
+) -> list[str]:
+    """Fit and save a model, and return what the user should know of it."""
+    model, note = recipe.with_default_learner(
+        lambda own: _fitted(data, own, decision, scheduler, started)
+    )
+    save(model, path)
+    lines = _summary(model)
+    if note:
+        lines.insert(0, note)
+    if fitted_of(model).findings.calibration is None:
+        hint = "To use --accept and --cover, train with --calibrate."
+        if not note and learner_name(model) == "logistic":
+            hint += " The default learner, auto, calibrates itself, and is often more accurate."
+        lines.append(hint)
+    return lines
+
+
+def _fitted(
+    data: Dataset, recipe: Recipe, decision: Decision, scheduler: str | None, started: float | None
 ) -> Predictor:
     """Fit on every row, and store with the model how to read more files like this one."""
     model = recipe.build(data, decision)
@@ -49,12 +67,10 @@ def train(
         )
     # --jobs is about this run, not about the machines that will predict.
     set_chain_params(model, n_jobs=None)
-    save(with_fit(model, replace(fitted, schema=schema_of(data))), path)
-    return model
+    return with_fit(model, replace(fitted, schema=schema_of(data)))
 
 
-def summary(model: Predictor, recipe: Recipe) -> list[str]:
-    """Return what the user should know of a model that was just trained."""
+def _summary(model: Predictor) -> list[str]:
     fitted, settings = fitted_of(model), settings_of(model)
     findings = fitted.findings
     lines = []
@@ -63,16 +79,16 @@ def summary(model: Predictor, recipe: Recipe) -> list[str]:
             f"Found {n_copies:,} {'copy' if n_copies == 1 else 'copies'} of other rows: equal "
             "features, or nearly the same text. A row and its copies count once in a promise."
         )
-    if recipe.learner == "logistic" and findings.calibration is None:
-        return [*lines, "--learner auto takes longer, and is usually more accurate."]
     lines += [f"{topic.capitalize()}: {note}" for topic, note in findings.notes.items()]
     if (rule := (findings.floors or findings).search_rule) and settings.constraints is None:
         among = "those seen in training" if rule.seen_only else "those with at least one label"
         lines.append(f"The most probable set is sought among {among}.")
     if findings.floors is not None:
-        pairs = zip(fitted.label_names, findings.floors.thresholds, strict=True)
-        cuts = ", ".join(f"{name} from {cut:.3g}" for name, cut in pairs if not math.isnan(cut))
-        lines.append(f"To keep the floors, these labels are on by their marginals: {cuts}.")
+        floors = findings.floors
+        by_label = list(zip(fitted.label_names, floors.on_from, floors.off_below, strict=True))
+        cuts = [f"{name} is on from {high:.3g}" for name, high, _ in by_label if high <= 1]
+        cuts += [f"{name} is off below {low:.3g}" for name, _, low in by_label if low > 0]
+        lines.append(f"To keep the floors, by its marginal {', and '.join(cuts)}.")
     if findings.scores:
         lines.append(f"Out of fold, each with that --loss: {listed_scores(findings.scores)}.")
     if findings.calibration is not None:

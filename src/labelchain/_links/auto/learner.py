@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 
 from labelchain._base.arrays import check_sparse_structure
 from labelchain._base.cluster import map_jobs
-from labelchain._base.errors import InputError
+from labelchain._base.errors import PastLimits
 from labelchain._base.limits import MAX_AUTO_CELLS, MAX_AUTO_LABELS
 from labelchain._base.progress import report_progress
 from labelchain._base.state import stored_as
@@ -167,7 +167,10 @@ class AutoLearner(HeadLearner):
 
     def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
         check_size(data, "auto")
-        return self.chains_on(fit_stack(data, self._options), data, orders, chained, "scorers")
+        reusable = {} if data.reusable is None else data.reusable
+        if not isinstance(stacked := reusable.get("stack"), Stacked):
+            reusable["stack"] = stacked = fit_stack(data, self._options)
+        return self.chains_on(stacked, data, orders, chained, "scorers")
 
     def for_order_search(self) -> "AutoLearner":
         return AutoLearner(AutoLinks(["logistic"]))
@@ -176,13 +179,13 @@ class AutoLearner(HeadLearner):
 def check_size(data: TrainingData, learner: str) -> None:
     n_rows, n_labels = data.Y.shape
     if n_labels > MAX_AUTO_LABELS or data.Y.size > MAX_AUTO_CELLS:
-        raise InputError(
+        raise PastLimits(
             f"{n_rows:,} rows of {n_labels:,} labels are past the limits of the {learner} learner: "
             f"{MAX_AUTO_LABELS:,} labels, and {MAX_AUTO_CELLS:,} rows times labels."
         )
     if (n_rows if data.groups is None else len(np.unique(data.groups))) < _FEWEST_ROWS:
         unit = "rows" if data.groups is None else "groups"
-        raise InputError(
+        raise PastLimits(
             f"The {learner} learner needs at least {_FEWEST_ROWS} {unit}, for its folds."
         )
 

@@ -44,7 +44,9 @@ def _body(evaluation: Evaluation) -> list[Html]:
     predictions = evaluation.predictions
     first, *others = predictions.featured
     parts = [tag("h1", _TITLE), tag("p", heading(evaluation), class_="lead")]
+    notes = [tag("p", note, class_="note") for note in (*evaluation.notes, *evaluation.warnings)]
     if others:
+        parts += notes
         parts += [comparison_sections(evaluation), tag("h2", "Each in detail")]
         parts += [
             tag(
@@ -57,7 +59,7 @@ def _body(evaluation: Evaluation) -> list[Html]:
         ]
     else:
         way = f"learner {first.learner}, loss {first.loss}, method {first.method}"
-        parts += [tag("p", way, class_="lead"), _details(evaluation, first)]
+        parts += [tag("p", way, class_="lead"), *notes, _details(evaluation, first)]
     return [*parts, metrics_section(evaluation), tag("footer", f"labelchain {__version__}")]
 
 

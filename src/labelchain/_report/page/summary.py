@@ -4,7 +4,7 @@ from labelchain._evaluation.results import Change, Evaluation
 from labelchain._report.changes import Pair, changed_labels, pairs
 from labelchain._report.page.markup import Html, Number, Rows, joined, section, table, tag
 from labelchain._report.text import duration
-from labelchain._report.wording import METRICS, MISSING, figure, lacked_line, shown_metrics
+from labelchain._report.wording import METRICS, MISSING, figure, shown_metrics
 
 
 def metrics_section(evaluation: Evaluation) -> Html:
@@ -42,13 +42,11 @@ def _metrics(evaluation: Evaluation, pair: Pair) -> Html:
             values = (evaluation.results[s][key] for s in (pair.subject, pair.reference))
             cells = (Number(None, metric.value(value)) for value in values)
             rows.append([metric.title, *cells, _change(key, interval)])
-    lacked = (lacked_line(evaluation, variant) for variant in (pair.subject, pair.reference))
     return section(
         joined([tag("bdi", titles[0]), " against ", tag("bdi", titles[1])]),
         "Differences of percentages are in points, and others in the metric's own unit. Each has a "
         "paired 95% interval, and is called better or worse only if that leaves out 0.",
         table(["metric", *titles, "difference"], rows, "metrics"),
-        *(tag("p", line) for line in lacked if line),
     )
 
 

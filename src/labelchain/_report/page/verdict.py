@@ -106,10 +106,4 @@ def _cautions(evaluation: Evaluation, variant: Variant) -> list[str]:
     if never := evaluation.results[variant]["never_predicted"]:
         of_all = f"{len(never):,} of {len(predictions.label_names):,}"
         lines.append(f"Never predicted, {of_all}: {listed(never)}.")
-    if predictions.has_new_tag is not None and predictions.has_new_tag.any():
-        rows = counted(row=int(predictions.has_new_tag.sum()))
-        lines.append(
-            f"Tags that training lacked are left out of {rows}. That flatters the metrics. "
-            "Reliability and acceptance count those rows as wrong."
-        )
     return lines
