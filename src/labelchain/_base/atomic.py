@@ -1,13 +1,21 @@
-"""Replacing a file so that readers see the old one or the new one, never a part."""
+"""Writing outputs so that no input is lost, and readers see the old ones or the new ones."""
 
 import os
 import shutil
+import stat
+import sys
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from labelchain._base.errors import InputError
+from labelchain._base.folders import folder_contents, is_parquet
+
+STANDARD_INPUT = "-"
+# A device and a file's number on it. Only the disk knows of links and of letter case.
+_Identity = tuple[int, int]
 
 
 def check_writable(path: Path) -> None:
@@ -20,13 +28,57 @@ def check_writable(path: Path) -> None:
         raise InputError(f"Cannot write {path}: permission denied.")
 
 
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None]) -> None:
+    """Refuse to write over an input or a part of one, or to write two outputs to one file."""
+    paths = list(filter(None, outputs))
+    for source in filter(None, inputs):
+        name = "standard input" if source == STANDARD_INPUT else f"the input {source}"
+        own = _identities(source)
+        if path := next((path for path in paths if _changes(path, own)), None):
+            raise InputError(
+                f"The output {path} would overwrite, or become a part of, {name}. "
+                "Choose another path."
+            )
+        if _identity(sys.stdout) in own:
+            raise InputError(f"Standard output is redirected into {name}. Choose another path.")
+    taken: dict[Path, Path] = {}
+    for path in paths:
+        if (target := path.resolve()) in taken:
+            raise InputError(f"The outputs {taken[target]} and {path} are the same file.")
+        taken[target] = path
+
+
 def would_replace(output: Path, source: str | Path) -> bool:
-    """Whether two paths name one file. Only the disk knows of links and of letter case."""
-    source = Path(source).expanduser()
-    return any(
-        path.exists() and source.exists() and path.samefile(source)
-        for path in (output, output.expanduser())
-    )
+    """Whether writing `output` would change the file, folder or standard input `source`."""
+    return _changes(output, _identities(source))
+
+
+def _changes(output: Path, source: set[_Identity]) -> bool:
+    touched = [output, output.expanduser()]
+    if is_parquet(output):
+        # Even a new Parquet file changes a folder, since it is read with the others next time.
+        touched += [folder for path in touched for folder in path.resolve().parents]
+    return any(_identity(path) in source for path in touched)
+
+
+def _identities(source: str | Path) -> set[_Identity]:
+    """Identify an input, and the subfolders and Parquet files of one that is a folder."""
+    if source == STANDARD_INPUT:
+        return set(filter(None, [_identity(sys.stdin)]))
+    paths = [top := Path(source).expanduser()]
+    if top.is_dir():
+        paths += [path for path in folder_contents(top) if is_parquet(path) or path.is_dir()]
+    return set(filter(None, map(_identity, paths)))
+
+
+def _identity(file: Path | IO[str]) -> _Identity | None:
+    """Return None for what holds nothing to lose: a terminal, a pipe, or a path not yet in use."""
+    try:
+        status = file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
+    except (OSError, ValueError, AttributeError):  # A stream may be closed, or be no file.
+        return None
+    is_stored = stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)
+    return (status.st_dev, status.st_ino) if is_stored else None
 
 
 @contextmanager
@@ -52,3 +104,50 @@ def replacing(path: Path) -> Iterator[Path]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_files(folder: Path, stale: Iterable[Path] = ()) -> Iterator[Path]:
+    """Yield a draft folder. If the block ends well, move all its files into `folder`, or none.
+
+    The `stale` files of `folder` are removed in the same step, and all its others stay.
+    """
+    is_new = not folder.exists()
+    # Inside the folder, the work is on the same disk, and within reach of a cluster's workers.
+    work = folder / f".{uuid.uuid4().hex}.part"
+    draft, aside = work / "new", work / "old"
+    try:
+        draft.mkdir(parents=True)
+        yield draft
+        written = [path for path in draft.rglob("*") if path.is_file()]
+        arrivals = {path: folder / path.relative_to(draft) for path in written}
+        for path, target in arrivals.items():
+            if target.exists():
+                check_writable(target)
+                shutil.copymode(target, path)
+        # The old files leave first, so that not even a crash mixes them with new ones.
+        old = {*stale, *filter(Path.exists, arrivals.values())}
+        _move_all({path: aside / str(number) for number, path in enumerate(old)} | arrivals)
+        for path in old:
+            with suppress(OSError):
+                os.removedirs(path.parent)  # Stops at the first folder that is not empty.
+    finally:
+        shutil.rmtree(work, ignore_errors=True)
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def _move_all(moves: dict[Path, Path]) -> None:
+    """Move files in order, and move them back after an error or an interruption."""
+    begun = []
+    try:
+        for source, target in moves.items():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            begun.append((source, target))
+            source.replace(target)
+    except BaseException:
+        for source, target in reversed(begun):
+            if not source.exists():
+                target.replace(source)
+        raise

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from labelchain._base.atomic import check_outputs
 from labelchain._base.limits import MAX_TOP_K
 from labelchain._cli import options, reading_options
 from labelchain._cli.console import remark, show
@@ -31,6 +32,7 @@ def explain(
     dialect: Values,
 ) -> None:
     """Show one row's answer, likeliest sets, marginals, reasons and search tree."""
+    check_outputs([output], [model, data])
     from labelchain._api.explain import explained_row
     from labelchain._report.terminal import explanation_tables, reasons_table
     from labelchain._workflows.recipe import Decision

@@ -4,8 +4,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from labelchain._base.atomic import would_replace
-from labelchain._base.errors import InputError
+from labelchain._base.atomic import check_outputs
 from labelchain._cli.console import remark, show
 from labelchain._cli.option_groups import Group, Values, option, switch, text_option
 
@@ -31,11 +30,10 @@ def check(wanted: Values, *inputs: str | Path | None) -> None:
     from labelchain._io.write import check_output
     from labelchain._report.report import check_page_path
 
-    for name, check_path in (("report", check_page_path), ("predictions", check_output)):
-        if (path := wanted[name]) is not None:
-            if any(would_replace(path, source) for source in filter(None, inputs)):
-                raise InputError(f"--{name} would overwrite the input {path}.")
-            check_path(path)
+    check_outputs([wanted["report"], wanted["predictions"]], inputs)
+    check_output(wanted["predictions"])
+    if wanted["report"] is not None:
+        check_page_path(wanted["report"])
 
 
 def deliver(

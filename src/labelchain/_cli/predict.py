@@ -6,7 +6,7 @@ from typing import Annotated, Any, cast
 
 from typer import Argument, Option
 
-from labelchain._base.atomic import would_replace
+from labelchain._base.atomic import check_outputs
 from labelchain._base.errors import InputError
 from labelchain._base.limits import MAX_TOP_K
 from labelchain._cli import options, reading_options
@@ -67,8 +67,7 @@ def predict(
     Writes one 0/1 column a label, in input order: as CSV on standard output, unless -o is given.
     JSON Lines on standard input are answered in JSON Lines, each as it comes.
     """
-    if output is not None and would_replace(output, model):
-        raise InputError(f"The predictions would overwrite the model, {model}.")
+    check_outputs([output], [model, data])
     if data == "-" and scheduler is not None:
         raise InputError("--scheduler needs a folder of Parquet files, not standard input.")
     from labelchain._workflows.piped_prediction import predict_piped

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from labelchain import __version__
-from labelchain._base.atomic import replacing
+from labelchain._base.atomic import replacing_files
 from labelchain._datasets.catalogue import CREDITS
 from labelchain._io.write import write_blocks
 from labelchain._report.figures import as_svg
@@ -42,12 +42,11 @@ _DIFFERENCES = [
 def write_study(study: Study, folder: Path) -> Path:
     """Write every table as CSV, and the report; return the report's path."""
     tables = study_tables(study)
-    for name, frame in csv_frames(study, tables).items():
-        write_blocks(folder / f"{name}.csv", [frame])
-    path = folder / "report.html"
-    with replacing(path) as draft:
-        draft.write_text(_page(study, tables), "utf-8")
-    return path
+    with replacing_files(folder) as draft:
+        for name, frame in csv_frames(study, tables).items():
+            write_blocks(draft / f"{name}.csv", [frame])
+        (draft / "report.html").write_text(_page(study, tables), "utf-8")
+    return folder / "report.html"
 
 
 def _page(study: Study, tables: dict[str, Paired]) -> str:

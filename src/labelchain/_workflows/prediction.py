@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from labelchain._base.arrays import take_rows
-from labelchain._base.atomic import would_replace
+from labelchain._base.atomic import check_outputs, replacing_files
 from labelchain._base.budget import one_budget_warning
 from labelchain._base.cluster import connected, run_jobs
 from labelchain._base.errors import InputError
@@ -21,6 +21,7 @@ from labelchain._io.blocks import InputBlock
 from labelchain._io.formats.parquet import parquet_parts
 from labelchain._io.write import write_blocks
 from labelchain._search.allowed import Unsatisfiable
+from labelchain._workflows.output_folder import earlier_parts, write_part
 from labelchain._workflows.prediction_columns import Extras, check_promises, prediction_frame
 from labelchain._workflows.saved_model import SavedModel
 
@@ -46,39 +47,39 @@ class Prediction:
         self, data: str, output: Path | None, scheduler: str | None, progress: Progress
     ) -> None:
         """Predict a file. A folder goes to one output file, or to a folder with the same names."""
-        folder = Path(data).expanduser()
-        is_folder = folder.is_dir()
-        to_folder = is_folder and output is not None and (output.is_dir() or not output.suffix)
-        if scheduler is not None and not to_folder:
+        source = Path(data).expanduser()
+        if source.is_dir() and output is not None and _names_a_folder(output):
+            self._to_folder(source, output, scheduler, progress)
+        elif scheduler is not None:
             raise InputError(
                 "--scheduler needs a folder of Parquet files as DATA, and a folder for -o."
             )
-        if output is not None and any(
-            would_replace(up, folder) for up in (output, *output.resolve().parents)
-        ):
-            raise InputError(
-                f"The output {output} would overwrite, or lie inside, the input {data}."
-            )
-        with one_budget_warning(), connected(scheduler):
-            if output is None or not to_folder:
-                write_blocks(output, self._frames(folder, progress))
-                return
+        else:
+            with one_budget_warning():
+                write_blocks(output, self._frames(source, progress))
+
+    def _to_folder(
+        self, source: Path, output: Path, scheduler: str | None, progress: Progress
+    ) -> None:
+        parts = [path.relative_to(source) for path in parquet_parts(source)]
+        inputs = [source, self.saved.path]
+        check_outputs([output / part for part in parts], inputs)
+        check_outputs(earlier_parts(output), inputs)
+        # Listed when the run ends, by which time another may have written to the folder.
+        stale = earlier_parts(output)
+        with replacing_files(output, stale) as draft, one_budget_warning(), connected(scheduler):
+            for part in parts:
+                (draft / part).parent.mkdir(parents=True, exist_ok=True)
             # Workers have working folders of their own, so paths go to them in full.
-            parts = [path.relative_to(folder) for path in parquet_parts(folder)]
-            jobs = [(folder.resolve(), part, output.resolve() / part) for part in parts]
-            if clash := {(folder / part).resolve() for part in parts} & {job[2] for job in jobs}:
-                raise InputError(f"The output would overwrite the input {clash.pop()}.")
+            jobs = [(source.resolve(), part, draft.resolve()) for part in parts]
             for done, _ in enumerate(run_jobs(Prediction._one_file, self, jobs), 1):
                 progress("Predicting", done / len(jobs))
 
     def _one_file(self, job: tuple[Path, Path, Path]) -> None:
-        folder, part, target = job
-        frames = self._frames(folder, lambda title, done: None, part)
-        if (first := next(frames, None)) is None:
-            target.unlink(missing_ok=True)  # An empty part must not keep an earlier run's rows.
-            return
-        target.parent.mkdir(parents=True, exist_ok=True)
-        write_blocks(target, chain([first], frames))
+        source, part, draft = job
+        frames = self._frames(source, lambda title, done: None, part)
+        if (first := next(frames, None)) is not None:
+            write_part(draft, part, chain([first], frames))
 
     def _frames(
         self, source: Path, progress: Progress, part: Path | None = None
@@ -116,3 +117,7 @@ class Prediction:
                 yield prediction_frame(query, familiar, part.kept, self.extras, row)
             except Unsatisfiable as clash:
                 raise Unsatisfiable(row + clash.row) from None
+
+
+def _names_a_folder(output: Path) -> bool:
+    return output.is_dir() if output.exists() else not output.suffix

@@ -14,30 +14,47 @@ import pyarrow.parquet
 
 from labelchain._base import limits
 from labelchain._base.errors import InputError
+from labelchain._base.folders import PARQUET_SUFFIXES, folder_contents, is_parquet
 from labelchain._base.messages import shown
 from labelchain._io.files import is_compressed, open_bytes
 from labelchain._io.formats.base import TableFormat
 from labelchain._io.rows import Request, Rows, column_names
 
-_SUFFIXES = (".parquet", ".pq")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+# These formats leave the files of deleted rows in place, and only their logs tell which count.
+_TABLE_LOGS = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json*", "Hudi": ".hoodie*"}
 
 
 def parquet_parts(folder: Path) -> list[Path]:
     """List a folder's files, part.2 before part.10, without their writers' hidden ones."""
-    found = (
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in _SUFFIXES
-        and path.is_file()
-        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
-    )
-    parts = list(islice(found, limits.MAX_FILES + 1))
+    _refuse_logged_table(folder)
+    parts = list(islice(filter(_is_part, folder_contents(folder)), limits.MAX_FILES + 1))
     if not parts:
         raise InputError(f"{folder} is a folder with no Parquet files in it.")
     if len(parts) > limits.MAX_FILES:
         raise InputError(f"{folder} has more than the limit of {limits.MAX_FILES:,} files.")
     return sorted(parts, key=lambda path: list(map(_in_numeric_order, path.parts)))
+
+
+def _is_part(path: Path) -> bool:
+    if path.is_dir():
+        _refuse_logged_table(path)
+        return False
+    if not path.exists():
+        raise InputError(f"{path} is a broken link, so rows may be missing. Mend or remove it.")
+    return is_parquet(path) and path.is_file()
+
+
+def _refuse_logged_table(folder: Path) -> None:
+    real = folder.resolve()
+    for name, log in _TABLE_LOGS.items():
+        if any(real.glob(log)):
+            raise InputError(
+                f"{real} is a table in {name} format, whose files may hold deleted and outdated "
+                f"rows. Read it with a {name} library, and save its rows as plain Parquet."
+            )
+    if "=" in real.name or real.name == "data":  # A partition, or Iceberg's folder of files.
+        _refuse_logged_table(real.parent)
 
 
 def _in_numeric_order(name: str) -> list[str | int]:
@@ -102,4 +119,4 @@ def _plain(column: pa.Array) -> pa.Array:
     return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
 
 
-PARQUET = TableFormat(name="Parquet", suffixes=_SUFFIXES, read=parquet_rows)
+PARQUET = TableFormat(name="Parquet", suffixes=PARQUET_SUFFIXES, read=parquet_rows)
