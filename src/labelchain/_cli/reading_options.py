@@ -41,5 +41,8 @@ DIALECT: Group = {
     "header": option(
         bool | None, "Without a header, columns are named 1, 2, ...", "--header/--no-header"
     ),
+    "first_index": option(
+        int | None, "The number of a LIBSVM file's first feature.", min=0, max=1, metavar="0|1"
+    ),
     "label_map": _repeatable("CODES", "What other codes of labels mean, as 'blank=0,-1=?,*=1'."),
 }

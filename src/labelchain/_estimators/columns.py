@@ -85,8 +85,12 @@ class InputColumns:
     @property
     def typical_cells(self) -> Mapping[str, object]:
         """A usual value of each column that the chain itself was fitted on by name."""
-        typical = self._fitted.findings.typical_row
-        return typical if isinstance(typical, dict) else {}
+        typical, schema = self._fitted.findings.typical_row, self._fitted.schema
+        if not isinstance(typical, dict):
+            return {}
+        # Sent back as a plain number, a percentage over 100 would be refused.
+        units = (schema and schema.units) or {}
+        return {name: cell for name, cell in typical.items() if units.get(name) != "%"}
 
     def as_fitted(self, X: Table) -> Table:
         """Give rows that were read by the schema the names that the model was fitted with."""

@@ -56,7 +56,7 @@ def checked(rows: TableLike) -> pd.DataFrame | Records:
 def plainly_read(fitted: FittedChain, records: Records) -> Table | Viewed | None:
     """Return the links' input without building a table, or None if some cell needs converting."""
     reader, links, schema = fitted.reader, fitted.mixture.costliest, fitted.schema
-    # ARFF columns hold codes, and a bare number where training had percentages needs a warning.
+    # ARFF columns hold codes, and a bare number where training had percentages needs a check.
     is_coded = schema and (not schema.kinds or "%" in (schema.units or {}).values())
     if is_coded or len(records) > _MOST_PLAIN_RECORDS or reader.feature_names is None:
         return None

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def read_blocks(
     check_count("block_rows", block_rows, 1, sys.maxsize)
     labels = "some" if given else None
     matcher = Matcher(Path(path).expanduser(), schema, Dialect(**dialect), keep or None, labels)
-    matcher.part = part
+    matcher.part, matcher.keeps_filler = part, True
     return _blocks(matcher, block_rows, dialect)
 
 
@@ -69,6 +70,7 @@ def read_like(
         second = Matcher(rows.path, schema, given, None, "all")
         second.choose_labels(rows.names)
         (second.id_column,) = select_columns([items.column], rows.names, "id", rows.path)
+        rows = replace(rows, hidden=[second.id_column] if schema.hides_id else ())
         stated = _stated(np.asarray(second.table_labels(rows)), schema)
         stated = joined_labels(stated, items, LabelsFile(rows), second.id_column)
         second.warn_of_unused_map()

@@ -1,16 +1,11 @@
-"""Warnings about a file that can be read, but perhaps not as the training file was."""
+"""Warnings about a file that lacks something that training had, or has something new."""
 
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from labelchain._base.messages import listed, shown, warn
 from labelchain._io.rows import Rows
-
-
-def in_unit(unit: str) -> str:
-    return f"in {unit}" if unit else "as plain numbers"
 
 
 class Differences:
@@ -39,13 +34,6 @@ class Differences:
         if unseen := [value for value, code in zip(values, codes, strict=True) if np.isnan(code)]:
             found = f"has values of {shown(column)} that training lacked"
             self.warn("values", f"{found}: {listed(unseen, 3)}. They count as missing.", column)
-
-    def compare_unit(self, column: str, numbers: pd.Series, unit: str, trained: str) -> None:
-        """Plain numbers may stand for money or for fractions, but 90 is not 90%."""
-        if unit == "%" or (unit and trained) or (trained == "%" and (numbers.abs() > 1).any()):
-            scale = " 5% is read as 0.05." if "%" in (unit, trained) else ""
-            found = f"has {shown(column)} {in_unit(unit)}, and training had it {in_unit(trained)}."
-            self.warn("unit", found + scale, column)
 
     def watch_for_empty(self, rows: Rows, features: list[str]) -> None:
         candidates = self._empty if self._n_rows else features

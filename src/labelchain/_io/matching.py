@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from labelchain._base.errors import InputError
 from labelchain._base.messages import listed
@@ -39,6 +40,8 @@ from labelchain._io.rows import (
 )
 from labelchain._io.schema import Schema
 from labelchain._io.tool_exports import VERDICT_COLUMNS, as_answered
+from labelchain._io.typed_cells import without_padding
+from labelchain._io.units import check_unit
 
 _NUMBER_FOR_NAME = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 
@@ -101,6 +104,7 @@ class Matcher:
         self.rows: Rows | None = None
         self._above: Rows | None = None
         self.part: Path | None = None
+        self.keeps_filler = False
         self.differences = Differences(path)
 
     def request(self, size: int | None) -> Request:
@@ -108,7 +112,11 @@ class Matcher:
         only, usual = names[0] if len(names) == 1 else None, self.schema.headerless_separator
         request = Request(self.path, self.dialect, min(size or 2**16, 2**20), self.choose, only)
         return replace(
-            request, usual_separator=usual, part=self.part, knows_exports=self.knows_exports
+            request,
+            usual_separator=usual,
+            part=self.part,
+            knows_exports=self.knows_exports,
+            keeps_filler=self.keeps_filler,
         )
 
     def choose(self, names: list[str]) -> list[str]:
@@ -202,6 +210,8 @@ class Matcher:
         if not self.features:
             self.choose(rows.names)
         self.differences.watch_for_empty(rows, self.features)
+        if self.id_column and self.schema.hides_id:
+            rows = replace(rows, hidden=[self.id_column])
         self.rows = filled = rows
         if is_from_file and self.id_column and self.knows_exports:
             filled = filled_from_above(rows, self._above, self.id_column, self.features)
@@ -211,15 +221,28 @@ class Matcher:
         )
 
     def table_features(self, rows: Rows) -> Table:
+        X = self._features(rows)
+        self.check_units(X)
+        return X
+
+    def check_units(self, X: Table) -> None:
+        """Compare the units of the rows that were read last with those of training."""
+        schema, found = self.schema, self.numbers.units
+        if not (found or schema.units):
+            return
+        names = schema.feature_names or self.features
+        for spelled, name in zip(self.features or names, names, strict=True):
+            if spelled in found or name in (schema.units or ()):
+                numbers = X[name] if isinstance(X, pd.DataFrame) else []
+                check_unit(self.path, name, numbers, found.get(spelled, ""), schema)
+
+    def _features(self, rows: Rows) -> Table:
         schema = self.schema
         if schema.kinds:
             kinds = dict(zip(self.features, schema.kinds, strict=True))
-            X = feature_frame(
+            return feature_frame(
                 rows, kinds, self.numbers, schema.feature_names, schema.vector_lengths
             )
-            if schema.units is not None:
-                self._compare_units(X, schema.units)
-            return X
         if not schema.codings:
             return self.numbers.read(rows, self.features)
         codings = [schema.codings.get(name) for name in schema.feature_names or ()]
@@ -233,12 +256,6 @@ class Matcher:
                 X[:, at] = np.append(codes, np.nan)[cells.codes]
         return X
 
-    def _compare_units(self, X: pd.DataFrame, trained: dict[str, str]) -> None:
-        for spelled, name in zip(self.features, self.schema.feature_names or (), strict=True):
-            now, then = self.numbers.units.get(spelled, ""), trained.get(name, "")
-            if now != then:
-                self.differences.compare_unit(spelled, X[name], now, then)
-
     def codes(self, name: str, values: list[str], coding: list[str]) -> np.ndarray:
         """Each value's position in the training file's declaration, or NaN if it was not there."""
         known = {category_name(value): code for code, value in enumerate(coding)}
@@ -250,7 +267,8 @@ class Matcher:
     def kept_columns(self, rows: Rows) -> pd.DataFrame:
         if not self.kept:
             return pd.DataFrame(index=range(len(rows)))
-        return rows.table.select(self.kept).to_pandas(types_mapper=pd.ArrowDtype)
+        kept = pa.table({name: without_padding(rows[name]) for name in self.kept})
+        return kept.to_pandas(types_mapper=pd.ArrowDtype)
 
     def table_labels(self, rows: Rows) -> np.ndarray | None:
         if not self.labels:

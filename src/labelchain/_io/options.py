@@ -38,6 +38,7 @@ class Dialect:
     tag_separator: str | None = None
     header: bool | None = None
     label_map: LabelMap | None = None
+    first_index: int | None = None
 
     def __post_init__(self) -> None:
         if self.separator in ("tab", r"\t"):
@@ -49,6 +50,8 @@ class Dialect:
             raise InputError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
         if self.skip_rows is not None:
             check_count("--skip-rows", self.skip_rows, 0, sys.maxsize)
+        if self.first_index is not None:
+            check_count("--first-index", self.first_index, 0, 1)
         if self.tag_separator == "":
             raise InputError("--tag-separator cannot be empty.")
         if self.label_map is not None:

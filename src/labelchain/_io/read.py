@@ -42,6 +42,7 @@ def read_dataset(
     hierarchy: str | None = None,
     unknown_if_absent: bool = False,
     features: Columns = None,
+    first_index: int | None = None,
 ) -> Dataset:
     """Read ARFF, LIBSVM, CSV, TSV, Parquet, Excel, JSON or fastText, plain or compressed.
 
@@ -88,6 +89,8 @@ def read_dataset(
         Also lets `labels_file` lack ids.
     features : columns
         The only columns to read as features.
+    first_index : 0 or 1
+        The number of a LIBSVM file's first feature.
 
     Returns
     -------
@@ -104,7 +107,9 @@ def read_dataset(
     )
     dialect = Dialect(separator, decimal, encoding, skip_rows, sheet, tag_separator)
     codes = None if label_map is None else parse_label_map(label_map)
-    dialect = replace(dialect, header=None if header else False, label_map=codes)
+    dialect = replace(
+        dialect, header=None if header else False, label_map=codes, first_index=first_index
+    )
     if unknown_if_absent and len(paths) == 1 and labels_file is None:
         raise InputError(
             "--unknown-if-absent applies only to several files, or with --labels-file."

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from labelchain._base.errors import InputError
-from labelchain._io.formats.typed_cells import column_of
 from labelchain._io.rows import Rows, column_names
+from labelchain._io.typed_cells import column_of
 
 # Takes the names of all columns, and returns those that are needed.
 Choose = Callable[[list[str]], list[str]]

@@ -18,6 +18,10 @@ from labelchain._io.options import Dialect
 
 # Records looked at to find the header and the separator.
 HEAD_RECORDS = 200
+# From here on, a float no longer holds every whole number.
+EXACT_FLOATS = 2**53
+# Arrow writes floats with an exponent from the first, and nobody spells them out from the second.
+_LONG_FLOATS = 1e10, 1e21
 _CELL_OF_DATA = re.compile(r"[-+]?[\d.,]+|true|false|yes|no", re.IGNORECASE)
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
 
@@ -38,6 +42,8 @@ class Request:
     # The one file to read, relative to the folder at `path`.
     part: Path | None = None
     knows_exports: bool = True
+    # Whether empty rows and repeated headers stay, so that answers line up with the file's rows.
+    keeps_filler: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,8 @@ class Rows:
     faulty: dict[str, list[int]] = field(default_factory=dict)
     # The places of the rows to which a labelling tool got no answer.
     skipped: np.ndarray | tuple[()] = ()
+    # The columns under --ignore, whose cells no message may quote.
+    hidden: Container[str] = ()
 
     def __len__(self) -> int:
         return len(self.places)
@@ -96,8 +104,8 @@ class Rows:
     def cell_error(self, name: str, wrong: np.ndarray, cause: str) -> InputError:
         """An error about the first cell of a column that the mask `wrong` marks."""
         row = int(np.argmax(wrong))
-        value = self[name][row].as_py()
-        return self.error(row, f"{shown(value)} in column {shown(name)} {cause}")
+        cell = "the cell" if name in self.hidden else shown(self[name][row].as_py())
+        return self.error(row, f"{cell} in column {shown(name)} {cause}")
 
     def strings(self, name: str) -> pa.Array:
         """A column as trimmed text, with null for an empty cell."""
@@ -107,7 +115,7 @@ class Rows:
         if getattr(column.type, "extension_name", None) == "arrow.uuid":
             column = pa.array([cell and str(cell) for cell in column.to_pylist()], pa.string())
         try:
-            return trimmed(column.cast(pa.large_string()))
+            return trimmed(as_strings(column))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             raise InputError(
                 f"{self.path}: column {shown(name)} holds {column.type}, not one number or text "
@@ -149,6 +157,18 @@ def each_column(names: Iterable[str], read: Callable[[str], None]) -> None:
 
 def is_string(column: pa.Array) -> bool:
     return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def as_strings(column: pa.Array) -> pa.Array:
+    """Cast to text. A long number may be a code, so it is 40063813339 and not 4.0063813339e+10."""
+    text = column.cast(pa.large_string())
+    if not pa.types.is_floating(column.type):
+        return text
+    sizes = np.abs(column.to_numpy(zero_copy_only=False), dtype=float)
+    if not (is_long := (sizes >= _LONG_FLOATS[0]) & (sizes < _LONG_FLOATS[1])).any():
+        return text
+    digits = pc.if_else(is_long, text, None).cast(pa.decimal128(38, 8)).cast(text.type)
+    return pc.if_else(is_long, pc.utf8_rtrim(pc.utf8_rtrim(digits, "0"), "."), text)
 
 
 def trimmed(strings: pa.Array) -> pa.Array:
@@ -234,10 +254,11 @@ def find_header(records: Sequence[Sequence[str]]) -> int:
     return 0
 
 
-def without_filler(rows: Rows, header_repeats: bool = True) -> Rows:
-    """Drop blank rows, and the headers that joined files repeat."""
+def without_filler(rows: Rows, request: Request) -> Rows:
+    """Drop empty rows, and the headers that joined files repeat, or else keep both as empty."""
     if len(rows.names) == 1:
-        return rows  # A blank is then an empty cell, and dropping it would shift the output.
+        return rows  # A blank is then an empty cell.
+    header_repeats = request.dialect.header is not False
     suspects = np.arange(len(rows))
     for name in rows.names:
         cells = rows[name].take(suspects)
@@ -251,4 +272,8 @@ def without_filler(rows: Rows, header_repeats: bool = True) -> Rows:
         suspects = suspects[filler.to_numpy(zero_copy_only=False)]
         if not len(suspects):
             return rows
-    return rows.take(np.delete(np.arange(len(rows)), suspects))
+    positions = np.arange(len(rows))
+    is_filler = np.isin(positions, suspects)
+    if request.keeps_filler:
+        return replace(rows, table=rows.table.take(pa.array(positions, mask=is_filler)))
+    return rows.take(positions[~is_filler])

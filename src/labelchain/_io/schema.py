@@ -10,6 +10,7 @@ from labelchain._base.field_types import check_field_types
 from labelchain._base.state import are_names
 
 KINDS = ("numeric", "categorical", "text", "vector")
+ANY_COLUMN = "*"
 # Every stored schema has these. The others are stored only where they say something.
 _ALWAYS_STORED = {"n_features", "label_names", "feature_names", "kinds", "codings"}
 _ALWAYS_STORED |= {"tags_column", "tag_separator", "decimal", "first_index"}
@@ -30,6 +31,8 @@ class Schema:
     first_index: int | None = None
     # None where the training file's units are not known.
     units: dict[str, str] | None = None
+    # For columns of percentages, the largest plain number that is taken for a fraction.
+    fraction_limits: dict[str, float] = field(default_factory=dict)
     # The multi-class columns, with which `label_names` starts.
     targets: list[str] = field(default_factory=list)
     # Each label's parent or parents, and the mark between the levels of a name.
@@ -43,6 +46,11 @@ class Schema:
     # Whether a tags cell is a 0 or 1 for each label.
     tags_by_position: bool = False
     id_column: str | None = None
+    # Whether the id column is under --ignore too, so that it merges rows and is never quoted.
+    hides_id: bool = False
+    # The columns that a report may take ids from: those that the user did not leave out.
+    # ANY_COLUMN if none was left out. An older model does not know, and lists none.
+    shown_columns: list[str] = field(default_factory=list)
     # The columns of vectors, each of which gives several features.
     vector_lengths: dict[str, int] = field(default_factory=dict)
     # A file without a header shows its columns only by their number, and its separator.

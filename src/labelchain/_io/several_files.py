@@ -10,14 +10,14 @@ import pandas as pd
 from scipy import sparse
 
 from labelchain._base.errors import InputError
-from labelchain._base.messages import listed, shown, warn
+from labelchain._base.messages import listed, warn
 from labelchain._base.types import Table
 from labelchain._io.ancestors import laid_out
 from labelchain._io.dataset import Dataset, described_dataset, schema_of
-from labelchain._io.differences import in_unit
 from labelchain._io.label_matrix import check_label_count, with_classes, without_classes
 from labelchain._io.schema import Schema
 from labelchain._io.table import feature_notes
+from labelchain._io.units import common_units, fraction_limits
 
 
 def stacked(
@@ -25,7 +25,7 @@ def stacked(
 ) -> Dataset:
     """Stack data sets whose features are all those of the `lead` schema."""
     schemas = list(map(schema_of, parts))
-    _refuse_other_units(schemas, paths)
+    units = common_units(schemas, paths)
     targets = list(dict.fromkeys(name for own in schemas for name in own.targets))
     names = list(dict.fromkeys(name for own in schemas for name in own.binary_labels))
     if clash := set(targets) & set(names):
@@ -60,6 +60,7 @@ def stacked(
             warn(f"{path} has no column {listed(lacking)}, which is unknown there.")
         blocks.append(Y)
     classes = [np.concatenate([_classes(part, name) for part in parts]) for name in targets]
+    X = stacked_features([part.X for part in parts])
     schema = replace(
         lead,
         label_names=targets + names,
@@ -68,9 +69,9 @@ def stacked(
         implied_labels=sorted({name for own in schemas for name in own.implied_labels}),
         tag_separator=next((own.tag_separator for own in schemas if own.tag_separator), None),
     )
-    X = stacked_features([part.X for part in parts])
     notes = {name: note for part in parts for name, note in part.notes.items()}
     if schema.kinds:
+        schema = replace(schema, units=units, fraction_limits=fraction_limits(X, units))
         # Counts of one file's cells would be wrong for all of them.
         notes = {name: note.partition(" (")[0] for name, note in notes.items()}
         notes |= feature_notes(X, schema)
@@ -98,14 +99,3 @@ def stacked_features(parts: Sequence[Any]) -> Table:
     if sparse.issparse(first):
         return sparse.vstack(list(map(sparse.csr_matrix, parts)), format="csr")
     return np.vstack([part.toarray() if sparse.issparse(part) else part for part in parts])
-
-
-def _refuse_other_units(schemas: Sequence[Schema], paths: Sequence[Path]) -> None:
-    first = schemas[0].units or {}
-    for own, path in zip(schemas, paths, strict=True):
-        for name in {*first, *(own.units or {})}:
-            then, now = first.get(name, ""), (own.units or {}).get(name, "")
-            if then != now and ("%" in (then, now) or (then and now)):
-                raise InputError(
-                    f"{paths[0]} has {shown(name)} {in_unit(then)}, and {path} {in_unit(now)}."
-                )

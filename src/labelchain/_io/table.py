@@ -1,7 +1,7 @@
 """From tables' rows to data sets: the role and kind of each column."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +18,11 @@ from labelchain._io.columns.stated_labels import StatedLabels, data_columns, sta
 from labelchain._io.columns.vectors import list_kind, read_vectors
 from labelchain._io.dataset import Dataset, described_dataset
 from labelchain._io.label_matrix import with_classes
-from labelchain._io.options import Dialect, Roles
+from labelchain._io.options import Dialect, Roles, select_columns
 from labelchain._io.rows import Rows, each_column, refuse_unchosen_repeats
-from labelchain._io.schema import KINDS, Schema
+from labelchain._io.schema import ANY_COLUMN, KINDS, Schema
 from labelchain._io.tool_exports import added_columns, asked_about
+from labelchain._io.units import fraction_limits
 
 _ADVICE = ", name the column in --categorical, --text or --ignore, or choose with --features"
 _KEEP = " Use --numeric, --categorical or --text to keep a column."
@@ -46,14 +47,20 @@ class _Plan:
     kinds: dict[str, str]
     vector_lengths: dict[str, int]
     notes: dict[str, str]
+    shown_columns: list[str] = field(default_factory=list)
 
 
 def table_datasets(
     tables: Sequence[Rows], roles: Roles, dialect: Dialect, labels_file: LabelsFile | None = None
 ) -> list[Dataset]:
     """Read each table, with the same features in all."""
-    every, path = [*tables, labels_file.rows] if labels_file else tables, tables[0].path
-    names = _all_names(every)
+    path, names = tables[0].path, _all_names([*tables, labels_file.rows] if labels_file else tables)
+    hidden = select_columns(roles.ignore, names, "ignore", path)
+    tables = [replace(rows, hidden=hidden) for rows in tables]
+    labels_file = labels_file and replace(
+        labels_file, rows=replace(labels_file.rows, hidden=hidden)
+    )
+    every = [*tables, labels_file.rows] if labels_file else tables
     role_of, id_column = roles.assign(names, path), roles.id_column(names, path)
     taken, tags = data_columns(role_of), [name for name in names if role_of.get(name) == "tags"]
     if labels_file:
@@ -67,8 +74,14 @@ def table_datasets(
     stated = [stated_labels(rows, role_of, dialect, roles.hierarchy, id_column) for rows in sources]
     added = [name for rows in tables for name in added_columns(rows, taken)]
     unread = dict.fromkeys(added, "ignored: added by a labelling tool")
-    unread |= dict.fromkeys(roles.unchosen(_all_names(tables), role_of, path), "ignored")
+    unchosen = roles.unchosen(_all_names(tables), role_of, path)
+    unread |= dict.fromkeys(unchosen, "ignored")
     plan = _plan(tables, role_of, id_column, unread)
+    shown_columns = [ANY_COLUMN]
+    if roles.ignore is not None or roles.features is not None:
+        not_shown = {*hidden, *unchosen, *taken, *plan.kinds, ANY_COLUMN}
+        shown_columns = [str(name) for name in names if name not in not_shown]
+    plan = replace(plan, shown_columns=shown_columns)
     return [
         _dataset(rows, labels, plan, dialect, labels_file)
         for rows, labels in zip(tables, stated, strict=True)
@@ -191,9 +204,12 @@ def _dataset(
         list(plan.kinds.values()),
         decimal=numbers.decimal,
         units=numbers.units,
+        fraction_limits=fraction_limits(X, numbers.units),
         targets=list(stated.classes),
         label_map=dict(dialect.label_map or {}) or None,
         id_column=plan.id_column,
+        hides_id=plan.id_column in rows.hidden,
+        shown_columns=plan.shown_columns,
         vector_lengths=plan.vector_lengths,
         headerless_width=len(rows.names) if headerless else None,
         headerless_separator=rows.separator if headerless else None,

@@ -4,6 +4,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -18,7 +19,7 @@ import pyarrow.parquet
 from labelchain._base.atomic import check_writable, replacing
 from labelchain._base.errors import InputError
 from labelchain._base.messages import shown
-from labelchain._io.rows import is_string, matches, plain_text
+from labelchain._io.rows import as_strings, is_string, matches, plain_text
 
 _TEXT = pa.large_string()
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -89,7 +90,24 @@ def _write_parquet(file: IO[bytes], tables: Iterator[pa.Table]) -> None:
     repetitive = [f.name for f in first.schema if not pa.types.is_floating(f.type)]
     with pyarrow.parquet.ParquetWriter(file, first.schema, use_dictionary=repetitive) as writer:
         for table in chain([first], tables):
-            writer.write_table(table.cast(first.schema))
+            columns = [_cast(table[field.name], field) for field in first.schema]
+            writer.write_table(pa.table(columns, first.schema))
+
+
+def _cast(cells: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+    """Give later cells the type of the first, unless that changes them, as it would 007."""
+    if cells.type == field.type:
+        return cells
+    if cells.null_count == len(cells):
+        return pa.chunked_array([pa.nulls(len(cells), field.type)])
+    with suppress(pa.ArrowException):
+        cast = cells.cast(field.type)
+        if not is_string(cells) or cast.cast(cells.type).equals(cells):
+            return cast
+    raise InputError(
+        f"Column {shown(field.name)} holds {field.type} and then {cells.type}, which one Parquet "
+        "file cannot. Give -o a .csv or .jsonl file."
+    )
 
 
 def _write_delimited(file: IO[bytes], tables: Iterator[pa.Table], separator: str) -> None:
@@ -135,7 +153,7 @@ def _as_text(column: pa.Array) -> pa.Array:
     if is_bytes or isinstance(kind, pa.BaseExtensionType):
         cells = [cell if cell is None else plain_text(cell) for cell in column.to_pylist()]
         return pa.array(cells, _TEXT)
-    return _dumped(column) if pa.types.is_nested(kind) else column.cast(_TEXT)
+    return _dumped(column) if pa.types.is_nested(kind) else as_strings(column)
 
 
 def _write_json_lines(file: IO[bytes], tables: Iterator[pa.Table]) -> None:
@@ -149,7 +167,7 @@ def _write_json_lines(file: IO[bytes], tables: Iterator[pa.Table]) -> None:
 
 def _json_cells(column: pa.Array) -> pa.Array:
     if pa.types.is_floating(column.type):
-        cells = pc.if_else(pc.is_finite(column), column, None).cast(_TEXT)
+        cells = as_strings(pc.if_else(pc.is_finite(column), column, None))
     elif pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
         cells = column.cast(_TEXT)
     elif is_string(column) and not matches(column, r'(?s:.*["\\\x00-\x1f].*)').any():
@@ -180,6 +198,7 @@ _WRITERS: dict[str, Callable[[IO[bytes], Iterator[pa.Table]], None]] = {
     ".csv": partial(_write_delimited, separator=","),
     ".tsv": partial(_write_delimited, separator="\t"),
     ".parquet": _write_parquet,
+    ".pq": _write_parquet,
     ".jsonl": _write_json_lines,
     ".ndjson": _write_json_lines,
 }

@@ -1,6 +1,7 @@
 """A table's feature columns as a DataFrame."""
 
 import re
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,14 @@ from labelchain._io.rows import Rows, distinct, tidy
 # The key in `DataFrame.attrs` of the columns read as text, which no dtype tells from categories.
 TEXT_COLUMNS = "labelchain_text_columns"
 _WHOLE = re.compile(r"(-?\d+)\.0+")
+_EXPONENT = re.compile(r"-?\d(?:\.\d+)?e\+(?:1\d|20)")
 
 
 def category_name(value: object) -> str:
-    """One spelling of a category, whether a format holds it as 3, 3.0, True or TRUE."""
+    """One spelling of a category, whether a format holds it as 3, 3.0, 3e+10, True or TRUE."""
     text = tidy(str(value))
+    if _EXPONENT.fullmatch(text):
+        return format(Decimal(text), "f")
     if whole := _WHOLE.fullmatch(text):
         return whole[1]
     return text.lower() if text.lower() in ("true", "false") else text

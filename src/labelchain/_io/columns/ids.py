@@ -90,19 +90,18 @@ def matched(items: Items, labelled: Items, unknown_if_absent: bool) -> np.ndarra
     if items.repeat:
         raise items.repeat_error(None, ". With --labels-file, each id has one row of features.")
     found = labelled.ids.get_indexer(items.ids)
-    source = labelled.rows.path
+    source, may_quote = labelled.rows.path, items.column not in items.rows.hidden
     if (lacking := found < 0).any():
         cause = f"has no row in {source}, which lacks {lacking.sum():,} of the {len(found):,} ids."
         if lacking.all():
-            raise items.rows.cell_error(
-                items.column, lacking, f"{cause} It has {listed(labelled.ids, 3)}."
-            )
+            examples = f" It has {listed(labelled.ids, 3)}." if may_quote else ""
+            raise items.rows.cell_error(items.column, lacking, cause + examples)
         if not unknown_if_absent:
             advice = "Add them, or use --unknown-if-absent to leave their labels unknown."
             raise items.rows.cell_error(items.column, lacking, f"{cause} {advice}")
     if len(spare := labelled.ids.delete(found[~lacking])):
         message = f"{source} has ids that {items.rows.path} lacks, which are left out"
-        warn(f"{message}: {listed(spare, 5)}.")
+        warn(f"{message}: {listed(spare, 5) if may_quote else f'{len(spare):,} in all'}.")
     return found
 
 

@@ -81,7 +81,7 @@ class NumberReader:
 
     `decimal` is the mark if the user gave it, and is otherwise set by the first cell that
     allows only one. `usual` is the mark that may be presumed until then. `units` collects the "%"
-    or currency of the columns that have one.
+    or currency of the columns that had one when last read.
     """
 
     def __init__(self, decimal: str | None, usual: str | None = None, advice: str = "") -> None:
@@ -132,6 +132,7 @@ class NumberReader:
 
     def _column(self, rows: Rows, name: str) -> np.ndarray:
         column = rows[name]
+        self.units.pop(name, None)
         decimal = self.decimal or self._usual or "."
         if decimal == "," and is_string(column):
             # A point becomes a letter, so that "1.200" is not taken for 1.2 by the fast cast.

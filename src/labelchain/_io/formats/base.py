@@ -53,17 +53,17 @@ class Format(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class MatrixFormat(Format, Generic[Parsed]):
-    """A format that is no table, and is parsed whole. `parse` takes the path and the encoding."""
+    """A format that is no table, and is parsed whole."""
 
-    parse: Callable[[Path, str | None], Parsed]
+    parse: Callable[[Path, Dialect], Parsed]
     to_dataset: Callable[[Parsed, Roles, LabelMap | None], Dataset]
     to_blocks: Callable[[Matcher, Parsed, int], Iterator[InputBlock]]
 
     def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
-        return self.to_dataset(self.parse(path, dialect.encoding), roles, dialect.label_map)
+        return self.to_dataset(self.parse(path, dialect), roles, dialect.label_map)
 
     def blocks(self, matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
-        parsed = self.parse(matcher.path, matcher.dialect.encoding)
+        parsed = self.parse(matcher.path, matcher.dialect)
         yield from self.to_blocks(matcher, parsed, size or sys.maxsize)
 
 

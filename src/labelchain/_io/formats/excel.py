@@ -6,9 +6,10 @@ import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -26,8 +27,8 @@ from labelchain._base.errors import InputError
 from labelchain._base.messages import listed, shown
 from labelchain._io.files import open_bytes
 from labelchain._io.formats.base import TableFormat
-from labelchain._io.formats.typed_cells import cell_text, column_of
 from labelchain._io.rows import (
+    EXACT_FLOATS,
     HEAD_RECORDS,
     Request,
     Rows,
@@ -36,10 +37,12 @@ from labelchain._io.rows import (
     numbered_names,
     without_filler,
 )
+from labelchain._io.typed_cells import cell_text, column_of
 
 # In a sheet's XML, a cell that has only formatting closes at once.
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,10})"[^>/]*>')
-_ERROR_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,10})"[^>]{0,100}? t="e"')
+_ERROR_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,10})"[^>]{0,100}? t="(e)"')
+_LONG_NUMBER_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,10})"[^>]{0,100}><v>(-?\d{16,40})<')
 _ENCRYPTED = 1
 
 
@@ -54,6 +57,14 @@ def excel_rows(request: Request) -> Iterator[Rows]:
         records = sheet.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise InputError(f"Cannot read {path} as a workbook: {error}.") from error
+    with open_bytes(path):  # Only to turn a damaged archive's errors into ours.
+        errors = defaultdict(list)  # calamine reads #REF! and its like as empty.
+        for row, column, _ in _cells(content, sheet.name, _ERROR_CELL):
+            errors[column].append(row)
+        if _make_whole(records):
+            for row, column, digits in _cells(content, sheet.name, _LONG_NUMBER_CELL):
+                if isinstance(records[row - 1][column], int):  # And not a formula's text.
+                    records[row - 1][column] = int(digits)
     skipped = dialect.skip_rows or 0
     head = [list(map(cell_text, cells)) for cells in records[skipped : skipped + HEAD_RECORDS]]
     if not any(map(any, head)):
@@ -62,30 +73,43 @@ def excel_rows(request: Request) -> Iterator[Rows]:
     seek_header = has_header and dialect.skip_rows is None
     at = find_header(head) if seek_header else [*map(any, head)].index(True)
     names = column_names(head[at], path) if has_header else numbered_names(len(head[at]))
-    start, header = skipped + at + has_header, head[at] if has_header else None
-    body = [(n, cells) for n, cells in enumerate(records[start:], start + 1) if cells != header]
+    start = skipped if request.keeps_filler and not has_header else skipped + at + has_header
+    # A repeated header is emptied here, since its text would change the columns' types.
+    header, empty = head[at] if has_header else None, [""] * len(names)
+    body = [empty if cells == header else cells for cells in records[start:]]
     columns = [
-        column_of([None if cells[n] == "" else cells[n] for _, cells in body], dialect.decimal)
+        column_of([None if cells[n] == "" else cells[n] for cells in body], dialect.decimal)
         for n in range(len(names))
     ]
-    with open_bytes(path):  # Only to turn a damaged archive's errors into ours.
-        errors = _error_cells(content, sheet.name)
     faulty = {name: errors[at] for at, name in enumerate(names) if at in errors}
-    places = np.array([number for number, _ in body], np.int64)
+    places = start + 1 + np.arange(len(body))
     yield without_filler(
-        Rows(path, names, pa.table(columns, names=names), places, "row", faulty=faulty), has_header
+        Rows(path, names, pa.table(columns, names=names), places, "row", faulty=faulty), request
     )
 
 
-def _error_cells(content: io.BytesIO, sheet: str) -> dict[int, list[int]]:
-    """The rows of each column that hold an error such as #REF!, which calamine reads as empty."""
-    found = defaultdict(list)
+def _make_whole(records: list[list[Any]]) -> bool:
+    """A sheet has only floats. Make whole ones ints, and tell if any is too long to be exact."""
+    has_long = False
+    for cells in records:
+        for at, cell in enumerate(cells):
+            if type(cell) is float and cell.is_integer():
+                if abs(cell) < EXACT_FLOATS:
+                    cells[at] = int(cell)
+                else:
+                    cells[at], has_long = int(Decimal(repr(cell))), True
+    return has_long
+
+
+def _cells(
+    content: io.BytesIO, sheet: str, pattern: re.Pattern[bytes]
+) -> Iterator[tuple[int, int, bytes]]:
+    """Find cells in an .xlsx sheet's XML: the row from 1, the column from 0, and the text."""
     archive = zipfile.ZipFile(content) if zipfile.is_zipfile(content) else None
     if archive and (member := _member_of(archive, sheet)):
         with archive.open(member) as xml:
-            for letters, row in chain.from_iterable(_scan(xml, _ERROR_CELL)):
-                found[_column_number(letters) - 1].append(int(row))
-    return found
+            for letters, row, text in chain.from_iterable(_scan(xml, pattern)):
+                yield int(row), _column_number(letters) - 1, text
 
 
 def _member_of(archive: zipfile.ZipFile, sheet: str) -> str | None:
@@ -104,8 +128,8 @@ def _member_of(archive: zipfile.ZipFile, sheet: str) -> str | None:
     return next((member for member in members if member in archive.namelist()), None)
 
 
-def _scan(xml: IO[bytes], cell: re.Pattern[bytes]) -> Iterator[list[tuple[bytes, bytes]]]:
-    """Yield the matching cells' columns and rows. Chunks overlap, so as to cut no cell in two."""
+def _scan(xml: IO[bytes], cell: re.Pattern[bytes]) -> Iterator[list[tuple[bytes, ...]]]:
+    """Yield the groups of each matching cell. Chunks overlap, so as to cut no cell in two."""
     tail = b""
     while chunk := xml.read(2**22):
         yield cell.findall(tail + chunk)

@@ -22,8 +22,8 @@ def fasttext_rows(request: Request) -> Iterator[Rows]:
             if any(not label or "__label__" in label or label[-1] in ",;" for label in labels):
                 raise Malformed("labels are written __label__name, between spaces.")
             cells.append((number, _LABEL.sub("", line).strip() or None, labels))
-    # Among texts to predict, dropping a blank line would shift the output.
-    if has_labels := any(labels for *_, labels in cells):
+    has_labels = any(labels for *_, labels in cells)
+    if has_labels and not request.keeps_filler:
         cells = [cell for cell in cells if cell[1] or cell[2]]
     columns = {"text": pa.array([text for _, text, _ in cells], pa.large_string())}
     if has_labels:

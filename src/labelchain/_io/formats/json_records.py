@@ -15,9 +15,9 @@ from labelchain._base.errors import InputError
 from labelchain._base.messages import Malformed, line_error, shown
 from labelchain._io.files import numbered_lines, open_text
 from labelchain._io.formats.base import TableFormat
-from labelchain._io.formats.typed_cells import column_of
 from labelchain._io.nesting import depth_of
 from labelchain._io.rows import Request, Rows, column_names
+from labelchain._io.typed_cells import column_of
 
 _FORMS = "Write one object a line, or one array of objects."
 _TOO_DEEP = f"a value is nested more than {limits.MAX_NESTING} deep."

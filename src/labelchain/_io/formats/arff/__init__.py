@@ -11,7 +11,7 @@ ARFF = MatrixFormat(
     suffixes=(".arff",),
     options=(*_ROLES, "hierarchy", "label_map", "keep", "encoding"),
     recognises=lambda head: head[0].lower().startswith("@relation"),
-    parse=parse_arff,
+    parse=lambda path, dialect: parse_arff(path, dialect.encoding),
     to_dataset=arff_dataset,
     to_blocks=arff_blocks,
 )

@@ -5,18 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from labelchain._base.messages import line_error, shown
 from labelchain._io.formats.arff.dataset import recoded
 from labelchain._io.formats.arff.header import Attribute
 from labelchain._io.formats.arff.labels import label_values
 from labelchain._io.formats.arff.rows import Arff
 from labelchain._io.matching import InputBlock, Matcher, spans
-from labelchain._io.rows import Rows
+from labelchain._io.rows import EXACT_FLOATS, Rows
 
 
 def arff_blocks(matcher: Matcher, arff: Arff, size: int) -> Iterator[InputBlock]:
     needed = matcher.choose(arff.names)
     column_of = {name: column for column, name in enumerate(arff.names)}
     features = [column_of[name] for name in matcher.features]
+    _refuse_rounded(arff, [column_of[name] for name in matcher.kept])
     lookups = _lookups(matcher, [arff.attributes[column] for column in features])
     X = None if lookups is None else recoded(arff, features, lookups)
     if X is not None:
@@ -29,6 +31,12 @@ def arff_blocks(matcher: Matcher, arff: Arff, size: int) -> Iterator[InputBlock]
         yield InputBlock(
             block, matcher.kept_columns(rows), _labels(matcher, part, rows, column_of), done
         )
+
+
+def _refuse_rounded(arff: Arff, kept: list[int]) -> None:
+    for row, at in np.argwhere(np.abs(arff.dense(kept)) >= EXACT_FLOATS)[:1]:
+        cause = f"{shown(arff.names[kept[at]])} is too long a number for --keep to copy exactly."
+        raise line_error(arff.path, arff.lines[row], f"{cause} Declare the attribute as string.")
 
 
 def _lookups(matcher: Matcher, attributes: list[Attribute]) -> dict[int, np.ndarray] | None:

@@ -111,6 +111,7 @@ def _groups(arff: Arff, column: int) -> np.ndarray:
 
 def recoded(arff: Arff, columns: list[int], lookups: dict[int, np.ndarray]) -> Matrix:
     """Some columns, with the codes at each position in `lookups` replaced through its table."""
+    arff.check(columns)
     X = arff.cells[:, columns] if sparse.issparse(arff.cells) else arff.cells.take(columns, axis=1)
     changed = [at for at, table in lookups.items() if (table != np.arange(len(table))).any()]
     if not changed:

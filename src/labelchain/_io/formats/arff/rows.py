@@ -6,6 +6,7 @@ import string
 from array import array
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from operator import call, lt
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from labelchain._base.errors import InputError
-from labelchain._base.messages import Malformed, listed, shown, warn
+from labelchain._base.messages import Malformed, line_error, listed, shown, warn
 from labelchain._base.types import Matrix
 from labelchain._io.files import numbered_lines
 from labelchain._io.formats.arff.header import Attribute, read_header, split_words, unquote
@@ -23,6 +24,9 @@ from labelchain._io.rows import Rows
 
 # str.split would also split at a no-break space, which Weka keeps in a value.
 _NEEDS_CARE = re.compile(r"""['"%{}\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]""")
+
+# The line and the cause of each column's first bad value.
+Faults = dict[int, tuple[int, str]]
 
 
 @dataclass(frozen=True)
@@ -34,13 +38,21 @@ class Arff:
     attributes: list[Attribute]
     cells: Any
     lines: np.ndarray
+    faults: Faults
 
     @property
     def names(self) -> list[str]:
         return [attribute.name for attribute in self.attributes]
 
+    def check(self, columns: list[int]) -> None:
+        """Refuse a bad value only in a column that is used, so as to quote none that is ignored."""
+        for column in columns:
+            if column in self.faults:
+                raise line_error(self.path, *self.faults[column])
+
     def dense(self, columns: list[int]) -> np.ndarray:
         """A copy of some columns."""
+        self.check(columns)
         part = self.cells[:, columns]
         return part.toarray() if sparse.issparse(part) else part
 
@@ -61,15 +73,24 @@ class Arff:
 def parse_arff(path: Path, encoding: str | None = None) -> Arff:
     with numbered_lines(path, encoding, string.whitespace) as lines:
         relation, attributes = read_header(lines, path)
-        return Arff(path, relation, attributes, *parse_rows(lines, attributes, path))
+        faults: Faults = {}
+        return Arff(
+            path, relation, attributes, *parse_rows(lines, attributes, path, faults), faults
+        )
 
 
 def parse_rows(
-    lines: Iterable[tuple[int, str]], attributes: list[Attribute], path: Path
+    lines: Iterable[tuple[int, str]],
+    attributes: list[Attribute],
+    path: Path,
+    faults: Faults | None = None,
 ) -> tuple[Matrix, np.ndarray]:
-    """Return the matrix, and the line of each of its rows. A bad line raises `Malformed`."""
-    rows = _Rows(attributes)
-    numbers = array("q", (number for number, line in lines if rows.add(line)))
+    """Return the matrix, and the line of each of its rows.
+
+    A bad line raises `Malformed`, and so does a bad value unless `faults` is there to collect it.
+    """
+    rows = _Rows(attributes, faults)
+    numbers = array("q", (number for number, line in lines if rows.add(number, line)))
     if not numbers:
         raise InputError(f"{path} has no rows after @data.")
     if rows.weighted:
@@ -80,16 +101,25 @@ def parse_rows(
 class _Rows:
     """Collects rows, and stores their column indices only once it has met a sparse one."""
 
-    def __init__(self, attributes: list[Attribute]) -> None:
-        self.readers = [_reader(attribute) for attribute in attributes]
+    def __init__(self, attributes: list[Attribute], faults: Faults | None) -> None:
+        self.readers = [_reader(own, partial(self._fault, at)) for at, own in enumerate(attributes)]
         self.width = len(attributes)
         self.values = array("d")
         self.starts = array("q", [0])
         self.indices: array[int] | None = None
         self.weighted = False
+        self._faults = faults
+        self._number = 0
 
-    def add(self, line: str) -> bool:
+    def _fault(self, column: int, cause: str) -> float:
+        if self._faults is None:
+            raise Malformed(cause)
+        self._faults.setdefault(column, (self._number, cause))
+        return math.nan
+
+    def add(self, number: int, line: str) -> bool:
         """Add the row on a line, and say whether there was one."""
+        self._number = number
         if line[:1] == "{" and line[-1] == "}" and not _NEEDS_CARE.search(line, 1, len(line) - 1):
             words = ["{", *line[1:-1].replace(",", " ").split(), "}"]
         elif _NEEDS_CARE.search(line):
@@ -143,7 +173,7 @@ class _Rows:
         return cells
 
 
-def _reader(attribute: Attribute) -> Callable[[str], float]:
+def _reader(attribute: Attribute, fault: Callable[[str], float]) -> Callable[[str], float]:
     """The function from a word to the number that stands for it in this column."""
     name = shown(attribute.name)
     codes = {value: code for code, value in enumerate(attribute.values)}
@@ -157,7 +187,7 @@ def _reader(attribute: Attribute) -> Callable[[str], float]:
         else:
             if "_" not in word and not math.isinf(value):
                 return value
-        raise Malformed(f"{name} is numeric, but {shown(word)} is not a finite number.")
+        return fault(f"{name} is numeric, but {shown(word)} is not a finite number.")
 
     def code(word: str) -> float:
         if word == "?":
@@ -166,7 +196,7 @@ def _reader(attribute: Attribute) -> Callable[[str], float]:
         if value not in codes:
             if attribute.kind == "nominal":
                 declared = listed(attribute.values)
-                raise Malformed(f"{shown(value)} is not among the values of {name}: {declared}.")
+                return fault(f"{shown(value)} is not among the values of {name}: {declared}.")
             codes[value] = len(codes)
             attribute.values.append(value)
         return codes[value]

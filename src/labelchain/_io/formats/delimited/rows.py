@@ -37,7 +37,7 @@ def csv_rows(request: Request) -> Iterator[Rows]:
             if table is None:
                 table, places = _parse_irregular(chunk, first, lines, shape)
             rows = Rows(path, shape.names, table, places, "line", unpacked.done, shape.separator)
-            yield without_filler(rows, dialect.header is not False)
+            yield without_filler(rows, request)
 
 
 class _Lines:
@@ -94,8 +94,9 @@ def _parse_irregular(
 ) -> tuple[pa.Table, np.ndarray]:
     named, records, places = len(shape.names), [], []
     for line, cells in _records(chunk, first, more, shape.separator):
-        if named == 1 and not cells:
-            cells = [""]
+        # A blank line has no cells, so it is a row only in a file of one column.
+        if (named == 1 or len(cells) > 1) and not "".join(cells).strip():
+            cells = [""] * named
         if len(cells) in (named, shape.width) and not "".join(cells[named:]).strip():
             records.append(cells[:named])
             places.append(line)

@@ -61,6 +61,8 @@ def find_shape(request: Request) -> Shape:
     if dialect.header is False:
         # Without a header there are no titles to skip, so the first row sets the width.
         width = len(records[bool(hint)][0]) if len(records) > bool(hint) else width
+        if request.keeps_filler and not hint:
+            skipped = dialect.skip_rows or 0  # Blank lines at the top may be empty rows.
         return Shape(separator, numbered_names(width), skipped + bool(hint), width, False)
     at = 0
     if dialect.skip_rows is None:

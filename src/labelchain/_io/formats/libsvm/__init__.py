@@ -38,7 +38,7 @@ def _dataset(file: Libsvm, roles: Roles, label_map: LabelMap | None) -> Dataset:
 LIBSVM = MatrixFormat(
     name="LIBSVM",
     suffixes=(".svm", ".libsvm", ".svmlight"),
-    options=("encoding",),
+    options=("encoding", "first_index"),
     recognises=lambda head: any(map(_LINE.fullmatch, head)),
     parse=parse_libsvm,
     to_dataset=_dataset,

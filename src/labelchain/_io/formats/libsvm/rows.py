@@ -3,7 +3,7 @@
 import math
 import re
 from array import array
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from labelchain._base.errors import InputError
 from labelchain._base.messages import Malformed, shown
 from labelchain._io.files import numbered_lines
 from labelchain._io.label_matrix import check_label_count
+from labelchain._io.options import Dialect
 
 _COUNTS = re.compile(r"(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})")
 _LABEL = re.compile(r"\+?(\d{1,18})(?:\.0*)?")
@@ -29,16 +30,36 @@ class Libsvm:
     label_numbers: np.ndarray
     # The rows, features and labels that the first line states.
     counts: tuple[int, ...] | None
+    # The number of the first feature, if the user gave it.
+    stated_first: int | None
+    # For each blank line that may yet be taken for a row, the number of rows above it.
+    blanks: list[int]
 
     @property
     def uses_zero(self) -> bool:
         return bool((self.cells.indices == 0).any())
 
     @property
+    def last_index(self) -> int:
+        return int(self.cells.shape[1]) - 1
+
+    @property
     def first_index(self) -> int:
         """LIBSVM counts from 1; scikit-learn, and files with a line of counts, from 0."""
+        if self.stated_first is not None:
+            return self.stated_first
         fits_counts = self.counts is not None and self.cells.shape[1] <= self.counts[1]
         return 0 if self.uses_zero or fits_counts else 1
+
+    def with_empty_rows(self, blanks: list[int]) -> "Libsvm":
+        """Take these blank lines for rows, and no others."""
+        cells, above = self.cells, np.array(blanks, np.int64)
+        ends = np.insert(cells.indptr, above, cells.indptr[above])
+        cells = sparse.csr_matrix(
+            (cells.data, cells.indices, ends), (len(ends) - 1, cells.shape[1])
+        )
+        rows = self.label_rows + above.searchsorted(self.label_rows, "right")
+        return replace(self, cells=cells, label_rows=rows, blanks=[])
 
     def features(self, first_index: int, count: int) -> sparse.csr_matrix:
         X = self.cells[:, first_index : first_index + count]
@@ -57,21 +78,25 @@ class Libsvm:
         return Y
 
 
-def parse_libsvm(path: Path, encoding: str | None = None) -> Libsvm:
+def parse_libsvm(path: Path, dialect: Dialect) -> Libsvm:
     values, indices, starts = array("d"), array("i"), array("q", [0])
     label_rows, label_numbers = array("q"), array("q")
     counts = None
     blanks: list[int] = []
-    with numbered_lines(path, encoding) as lines:
+    n_before_end = 0  # Blank lines before the empty ones that may close the file.
+    with numbered_lines(path, dialect.encoding, "\n") as lines:
         for _, line in lines:
             row = len(starts) - 1
-            if not line:
-                blanks += [row] if counts else []
+            if not line.strip():
+                blanks.append(row)
+                # scikit-learn writes an empty row as a space, so that is one even at the end.
+                n_before_end = len(blanks) if line else n_before_end
             if not (line := line.partition("#")[0].strip()):
                 continue
             if not row and not counts and (stated := _COUNTS.fullmatch(line)):
-                counts = _checked_counts(stated)
+                counts, blanks = _checked_counts(stated), []
                 continue
+            n_before_end = len(blanks)
             labels, features = _parse_row(line)
             label_rows.extend([row] * len(labels))
             label_numbers.extend(labels)
@@ -80,15 +105,17 @@ def parse_libsvm(path: Path, encoding: str | None = None) -> Libsvm:
             starts.append(len(values))
     if len(starts) == 1:
         raise InputError(f"{path} has no rows.")
-    ends, rows = np.asarray(starts), np.asarray(label_rows)
+    shape = (len(starts) - 1, int(np.asarray(indices).max(initial=0)) + 1)
+    cells = sparse.csr_matrix((np.asarray(values), np.asarray(indices), np.asarray(starts)), shape)
+    cells.sort_indices()
+    labelled = np.asarray(label_rows), np.asarray(label_numbers)
+    file = Libsvm(path, cells, *labelled, counts, dialect.first_index, blanks[:n_before_end])
     if counts:
         # A blank line is a row with neither labels nor features only where the count says so.
-        empty = np.array(blanks[: max(0, counts[0] - len(starts) + 1)], np.int64)
-        ends, rows = np.insert(ends, empty, ends[empty]), rows + empty.searchsorted(rows, "right")
-    shape = (len(ends) - 1, int(np.asarray(indices).max(initial=0)) + 1)
-    cells = sparse.csr_matrix((np.asarray(values), np.asarray(indices), ends), shape)
-    cells.sort_indices()
-    file = Libsvm(path, cells, rows, np.asarray(label_numbers), counts)
+        file = file.with_empty_rows(blanks[: max(0, counts[0] - shape[0])])
+        shape = file.cells.shape
+    if file.first_index == 1 and file.uses_zero:
+        raise InputError(f"{path} has a feature 0, so it does not count from --first-index 1.")
     if counts and (counts[0] != shape[0] or counts[1] < shape[1] - file.first_index):
         raise InputError(
             f"{path} states {counts[0]:,} rows and {counts[1]:,} features on its first line, "

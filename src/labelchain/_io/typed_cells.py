@@ -7,8 +7,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from labelchain._io.nesting import nested_in
+from labelchain._io.rows import is_string
+
+# Among cells of text, a fourth decimal keeps the number 1.234 from being taken for thousands.
+# The hair space, which readers trim, tells that zero from one of the user's own.
+_PADDING = "0\u200a"
 
 
 def column_of(cells: Sequence[object], decimal: str | None) -> pa.Array:
@@ -20,6 +26,13 @@ def column_of(cells: Sequence[object], decimal: str | None) -> pa.Array:
             column = pa.array(cells)
             return column.cast(pa.large_string()) if not types else column
     return pa.array([cell_text(cell, decimal) or None for cell in cells], pa.large_string())
+
+
+def without_padding(column: pa.Array) -> pa.Array:
+    """Return cells as their file has them, to be copied to an output."""
+    if is_string(column) and pc.any(pc.ends_with(column, _PADDING)).as_py():
+        return pc.replace_substring_regex(column, f"{_PADDING}$", "")
+    return column
 
 
 def _share_keys(cells: Sequence[object]) -> bool:
@@ -38,8 +51,7 @@ def cell_text(cell: object, decimal: str | None = None) -> str:
         return cell or ""
     if isinstance(cell, float):
         text = "" if math.isnan(cell) else repr(cell).removesuffix(".0")
-        # A fourth decimal keeps 1.234 from being taken for thousands among cells of text.
-        padding = "0" if text[-4:-3] == "." and "e" not in text else ""
+        padding = _PADDING if text[-4:-3] == "." and "e" not in text else ""
         return (text + padding).replace(".", decimal or ".")
     if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
         return str(cell)
