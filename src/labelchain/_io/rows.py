@@ -61,7 +61,7 @@ class Rows:
     faulty: dict[str, list[int]] = field(default_factory=dict)
     # The places of the rows to which a labelling tool got no answer.
     skipped: np.ndarray | tuple[()] = ()
-    # The columns under --ignore, whose cells no message may quote.
+    # The columns that the user left out, whose cells no message may quote.
     hidden: Container[str] = ()
 
     def __len__(self) -> int:

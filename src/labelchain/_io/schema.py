@@ -46,7 +46,7 @@ class Schema:
     # Whether a tags cell is a 0 or 1 for each label.
     tags_by_position: bool = False
     id_column: str | None = None
-    # Whether the id column is under --ignore too, so that it merges rows and is never quoted.
+    # Whether the id column was also left out, so that it merges rows and is never quoted.
     hides_id: bool = False
     # The columns that a report may take ids from: those that the user did not leave out.
     # ANY_COLUMN if none was left out. An older model does not know, and lists none.

@@ -55,13 +55,13 @@ def table_datasets(
 ) -> list[Dataset]:
     """Read each table, with the same features in all."""
     path, names = tables[0].path, _all_names([*tables, labels_file.rows] if labels_file else tables)
-    hidden = select_columns(roles.ignore, names, "ignore", path)
-    tables = [replace(rows, hidden=hidden) for rows in tables]
-    labels_file = labels_file and replace(
-        labels_file, rows=replace(labels_file.rows, hidden=hidden)
-    )
-    every = [*tables, labels_file.rows] if labels_file else tables
     role_of, id_column = roles.assign(names, path), roles.id_column(names, path)
+    unchosen = roles.unchosen(_all_names(tables), role_of, path)
+    hidden = {*select_columns(roles.ignore, names, "ignore", path), *(unchosen - {*role_of})}
+    tables = every = [replace(rows, hidden=hidden) for rows in tables]
+    if labels_file:
+        labels_file = replace(labels_file, rows=replace(labels_file.rows, hidden=hidden))
+        every = [*tables, labels_file.rows]
     taken, tags = data_columns(role_of), [name for name in names if role_of.get(name) == "tags"]
     if labels_file:
         _check_labels_file(labels_file.rows, role_of, id_column)
@@ -74,7 +74,6 @@ def table_datasets(
     stated = [stated_labels(rows, role_of, dialect, roles.hierarchy, id_column) for rows in sources]
     added = [name for rows in tables for name in added_columns(rows, taken)]
     unread = dict.fromkeys(added, "ignored: added by a labelling tool")
-    unchosen = roles.unchosen(_all_names(tables), role_of, path)
     unread |= dict.fromkeys(unchosen, "ignored")
     plan = _plan(tables, role_of, id_column, unread)
     shown_columns = [ANY_COLUMN]
