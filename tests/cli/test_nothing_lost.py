@@ -19,6 +19,7 @@ import pytest
 import labelchain as lc
 from labelchain._base.atomic import replacing_files, would_replace
 from labelchain._base.errors import InputError
+from labelchain._features.encoders import OneHot
 from labelchain._io.dataset import schema_of
 from labelchain._service.body import Refusal
 from labelchain._service.model import ServedModel
@@ -214,6 +215,17 @@ def test_answers_line_up_with_rows(run, model, name, content, options):
     assert "has 4 rows" in run("explain", model, name, "--row", 4, *options, fails=True).err
 
 
+@pytest.mark.parametrize(("options", "rows"), [((), [0, 2, 3]), (("--id", "k"), [0, 3])])
+def test_tested_rows_keep_their_numbers_in_the_file(run, options, rows):
+    ROWS.assign(k=range(20)).to_csv("rows.csv", index=False)
+    run("train", "rows.csv", *LEARN, "--features", "x", *options, "-o", "m.lc")
+    Path("new.csv").write_text("k,x,tags\n1,-2,a\n,,\n1,-2,a\n2,2,a\n")
+    run("score", "m.lc", "new.csv", "--predictions", "p.csv")
+    assert pd.read_csv("p.csv")["row"].tolist() == rows
+    run("score", "m.lc", "new.csv", "--report", "r.html")
+    assert ">3</td>" in Path("r.html").read_text("utf-8").partition("Rows to check</h2>")[2]
+
+
 def test_an_empty_first_row_of_a_file_with_no_header(run, model):
     Path("new.tsv").write_text("\t\n2\t0\n")
     for name in ("new.tsv", workbook("new.xlsx", [[], [2, 0]])):
@@ -292,6 +304,10 @@ def test_long_codes_are_the_same_categories_in_every_format(run):
     pd.DataFrame({"shop_id": np.array(codes, float)}).to_parquet("new.parquet")
     for name in ("new.parquet", workbook("new.xlsx", [["shop_id"], *([code] for code in codes)])):
         assert run("predict", "m.lc", name).out.split() == ["a,b", "1,0", "0,1"]
+
+
+def test_an_older_models_long_codes_still_match():
+    assert OneHot(["4.0063813339e+10"]).unseen(pd.Series(["40063813339", "4"])) == ["4"]
 
 
 def test_another_unit_is_refused_wherever_rows_come_in(run, monkeypatch):

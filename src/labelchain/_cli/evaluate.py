@@ -111,6 +111,6 @@ def evaluate(
             dataset, chosen, Decision(**decision), method or [], progress, protocol
         )
     result = replace(result, warnings=warned)
-    if wanted["report"]:
+    if wanted["report"] or wanted["predictions"]:
         result = with_ids(result, data if test is None else [test], schema_of(dataset), dialect)
     outputs.deliver(result, **wanted)

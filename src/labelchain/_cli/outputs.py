@@ -1,6 +1,7 @@
 """What `evaluate` and `score` print and write."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,7 +51,10 @@ def deliver(
         for part in evaluation_output(evaluation):
             print(part) if isinstance(part, str) else show(part)
     if predictions is not None:
-        write_predictions(evaluation.predictions, predictions)
+        found = evaluation.predictions
+        if evaluation.file_rows is not None:
+            found = replace(found, rows=evaluation.file_rows[found.rows])
+        write_predictions(found, predictions)
         remark(f"Wrote the predictions to {predictions}.")
     if report is not None:
         Report(evaluation).save(report)

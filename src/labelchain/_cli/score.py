@@ -70,6 +70,6 @@ def score(
             models, data, dialect, compared, method or (), promised, keep_seen
         )
     result = replace(result, warnings=warned)
-    if wanted["report"]:
+    if wanted["report"] or wanted["predictions"]:
         result = with_ids(result, [data], saved.schema, dialect)
     outputs.deliver(result, **wanted)

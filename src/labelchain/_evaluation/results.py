@@ -47,6 +47,8 @@ class Evaluation:
     finder: CopyFinder | None = None
     # Whether the first model is the new one, so that readers want it less the others.
     is_challenge: bool = False
+    # Where each row of X stands in its file, if empty rows were skipped or rows were merged.
+    file_rows: np.ndarray | None = None
     # Where a model is tested on other rows than its own: which of them count.
     tested: TestedRows | None = None
     # What else a reader must know of the rows, and the warnings that the work gave.

@@ -68,8 +68,8 @@ def copies_note(copies: np.ndarray) -> list[str]:
     if not (count := count_copies(copies)):
         return []
     return [
-        f"{count:,} of {len(copies):,} rows are copies of others. No row is tested on a model that saw "
-        "its copy, so the figures are for rows that are new."
+        f"{count:,} of {len(copies):,} rows are copies of others. No row is tested on a model "
+        "that saw its copy, so the figures are for rows that are new."
     ]
 
 

@@ -44,6 +44,8 @@ class OneHot:
         unpadded = [term.lstrip("0") or "0" if term.isdecimal() else term for term in terms]
         uses = Counter(unpadded)
         self._position = {term: at for at, term in enumerate(unpadded) if uses[term] == 1}
+        # Older models hold a long number from a spreadsheet with an exponent.
+        self._position |= {category_name(term): at for at, term in enumerate(terms)}
         self._position |= {term: at for at, term in enumerate(terms)}
 
     @classmethod

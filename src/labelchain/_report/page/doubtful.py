@@ -28,9 +28,10 @@ def doubtful_section(evaluation: Evaluation, variant: Variant) -> Html:
     names, ids = np.array(predictions.label_names, object), evaluation.ids
     for at in places:
         truth, suggested, row = predictions.truth[at], answers.labels[at], predictions.rows[at]
+        place = row if evaluation.file_rows is None else evaluation.file_rows[row]
         rows.append(
             [
-                Number(row, str(row)),
+                Number(place, str(place)),
                 "" if ids is None else _id(ids[row], row),
                 _excerpt(evaluation.X, row),
                 _set(names, truth, suggested, "missed", answers.probabilities.truth_log_proba[at]),
