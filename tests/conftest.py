@@ -1,4 +1,3 @@
-import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -7,18 +6,6 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 
-
-def _kernel_cache():
-    """numba notices edits only in a kernel's own file, so key its cache by all kernel sources."""
-    digest = hashlib.sha256(os.environ.get("NUMBA_BOUNDSCHECK", "").encode())
-    for path in sorted((ROOT / "src").rglob("*.py")):
-        source = path.read_bytes()
-        if b"kernel" in source and (b"_base.jit" in source or b"llvmlite" in source):
-            digest.update(source)
-    return ROOT / "build" / "kernels" / digest.hexdigest()[:16]
-
-
-os.environ.setdefault("NUMBA_CACHE_DIR", str(_kernel_cache()))
 # Test processes share the cores, and idle BLAS threads spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

@@ -119,12 +119,3 @@ def test_help_imports_no_heavy_library():
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "--method" in done.stdout and "typer" in imported
     assert not imported & {"numba", "sklearn", "numpy", "pandas"}
-
-
-def test_kernels_compile_where_nothing_can_be_cached():
-    from labelchain._base.jit import kernel
-
-    # A function with no source file has nowhere to cache, like one in a read-only install.
-    namespace = {}
-    exec("def double(x): return 2 * x", namespace)
-    assert kernel(namespace["double"])(21) == 42

@@ -1,7 +1,6 @@
 """The one switch for compiling kernels: lazily, without the GIL, cached on disk."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -9,6 +8,7 @@ from numba.core import event
 from numba.core.dispatcher import Dispatcher
 
 from labelchain._base.clock import compiler
+from labelchain._base.kernel_cache import KernelCache
 
 # Reordering sums lets loops vectorise. Infinities are ordinary here, so they stay honoured.
 _REORDERED_SUMS = {"reassoc", "contract", "nsz"}
@@ -29,10 +29,9 @@ event.register("numba:compile", _CompileListener())
 
 def _compile(function: Callable[..., Any], **options: object) -> Dispatcher:
     options.update(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # No cache folder is writable, so each process compiles afresh.
-        return numba.njit(**options)(function)
+    dispatcher = numba.njit(**options)(function)
+    dispatcher._cache = KernelCache(function.__module__, function.__name__)
+    return dispatcher
 
 
 def kernel(function: Callable[..., Any]) -> Dispatcher:
@@ -64,12 +63,3 @@ def inner_kernel(function: Callable[..., Any]) -> Dispatcher:
         no_cfunc_wrapper=True,
         fastmath={"contract"},
     )(function)
-
-
-def cache_folder() -> str | None:
-    """Return where compiled kernels are kept, or None if no such folder is writable."""
-    own = kernel(cache_folder).stats.cache_path
-    if own is None:
-        return None
-    # Each folder of ours has its own cache: inside it, or side by side with the others.
-    return str(Path(own).parents[1 if Path(own).name == "__pycache__" else 0])

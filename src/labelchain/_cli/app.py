@@ -7,8 +7,9 @@ import os
 import signal
 import sys
 import warnings
-from functools import partial
-from typing import Annotated
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Annotated, cast
 
 import typer
 
@@ -38,9 +39,25 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _compiling_ahead(command: Callable[..., None]) -> Callable[..., None]:
+    """Start the helpers of a first run before the slow imports, which they have to make too."""
+
+    @wraps(command)
+    def run(**options: object) -> None:
+        from labelchain._base.compile_ahead import compile_ahead
+
+        with compile_ahead(cast(int | None, options.get("jobs"))):
+            command(**options)
+
+    return run
+
+
 # In the order of the help.
 for _command in (demo, train, predict, explain, evaluate, score, info, serve, reproduce, warmup):
-    app.command(cls=SingleValues)(_command)
+    _trains = _command in (demo, train, evaluate)
+    app.command(cls=SingleValues)(_compiling_ahead(_command) if _trains else _command)
 
 
 def _show_version(asked: bool) -> None:

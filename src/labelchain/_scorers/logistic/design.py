@@ -16,7 +16,6 @@ _LARGEST_VALUE = 1e100
 # Sparse columns with values past this size are made dense, as far as memory allows.
 _LARGE_VALUE, _SPARE_CELLS = 100.0, 2**22
 _CACHED_COLUMNS, _MOVED_LINKS = 2**13, 64
-TILE = 4
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from labelchain._base.label_values import constant_logit
 from labelchain._base.threads import stop_flag
-from labelchain._scorers.logistic.design import TILE, Design
+from labelchain._scorers.logistic.design import Design
 from labelchain._scorers.logistic.lanes import WIDTH
 from labelchain._scorers.logistic.newton import (
     Problem,
@@ -16,7 +16,7 @@ from labelchain._scorers.logistic.newton import (
     new_table,
     new_workspace,
 )
-from labelchain._scorers.logistic.products import DesignRows, multiply
+from labelchain._scorers.logistic.products import TILE, DesignRows, multiply
 
 # Adjusts a problem and its starting weights in place; returns each weight's share of C.
 Prior = Callable[[DesignRows, Problem, np.ndarray], np.ndarray | float]

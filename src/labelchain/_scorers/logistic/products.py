@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from labelchain._base.jit import inner_kernel, kernel
-from labelchain._scorers.logistic.design import TILE
 from labelchain._scorers.logistic.lanes import broadcast, load, store
+
+TILE = 4
 
 
 class DesignRows(NamedTuple):
