@@ -43,6 +43,7 @@ SPEED = {
     "class-speed": targets.class_speed,
     "scaling": scaling.growth,
     "start": processes.start_up,
+    "first-run": processes.first_run,
     "memory": processes.peak_memory,
 }
 ALL = SPEED | {

@@ -1,6 +1,7 @@
 """Whole commands in new processes: start-up time and peak memory. Linux and macOS only."""
 
 import compileall
+import contextlib
 import os
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import labelchain as lc
-from benchmarks.harness import Rows, medians, repeated, seconds
+from benchmarks.harness import OUT, Rows, medians, repeated, seconds
 
 # A child inherits its parent's peak, so a small process in between does the measuring.
 _MEASURE = """
@@ -25,6 +26,9 @@ peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
 print(time.perf_counter() - start, peak * (1 if sys.platform == "darwin" else 1024))
 """
 _ROW_GROUP = 100_000
+# The Makefile unpacks it from the history.
+_RELEASE = OUT.parent / "releases" / "7217345" / "src"
+_EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 def start_up() -> Rows:
@@ -53,6 +57,37 @@ def start_up() -> Rows:
                 _run, "-m", "labelchain", "demo", NUMBA_CACHE_DIR=str(folder / "kernels")
             )
             yield {"command": state, "time": seconds(*medians(demo, rounds=1, warm=False))}
+
+
+def first_run() -> Rows:
+    """Commands from an empty kernel cache, beside the last release's."""
+    train = ["train", _EXAMPLES / "many_tickets.csv", "--tags", "tags", "--learner", "auto"]
+    predict = ["predict", "m.lc", _EXAMPLES / "new_tickets.csv", "--accept", "0.9"]
+    cases = {
+        "`train --learner auto`, then `predict --accept`": ([[*train, "-o", "m.lc"], predict], 3),
+        "`warmup`": ([["warmup"]], 1),
+    }
+    sources = _RELEASE, Path(lc.__file__).parents[1]
+    if not _RELEASE.is_dir():
+        # Its side would quietly run the installed code.
+        raise SystemExit(f"The last release is not in {_RELEASE}. `make bench` unpacks it.")
+    for source in sources:
+        compileall.compile_dir(source, quiet=1)
+    for name, (commands, rounds) in cases.items():
+        sides = (partial(_from_empty_cache, source, commands) for source in sources)
+        then, now = medians(*sides, rounds=rounds, warm=False)
+        yield {
+            "from an empty kernel cache": name,
+            "last release": seconds(then),
+            "now": seconds(now),
+            "ratio": f"{now / then:.2f}",
+        }
+
+
+def _from_empty_cache(source: Path, commands: list[list[str | Path]]) -> None:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for words in commands:
+            _run("-m", "labelchain", *words, PYTHONPATH=str(source), NUMBA_CACHE_DIR=folder)
 
 
 def peak_memory() -> Rows:
