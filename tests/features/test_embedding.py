@@ -32,11 +32,12 @@ def paths(name):
 
 
 def test_vectors_are_the_mean_of_the_tokens_of_a_padded_batch(name):
+    texts = ["", "A short one.", "Another text, which is somewhat longer than that: ważne 日本"]
+    ours = Embedding.fetch(name).transform(texts)
+    # Only now is its telemetry off.
     import onnxruntime
     from tokenizers import Tokenizer
 
-    texts = ["", "A short one.", "Another text, which is somewhat longer than that: ważne 日本"]
-    ours = Embedding.fetch(name).transform(texts)
     network, vocabulary = paths(name)
     tokenizer = Tokenizer.from_file(str(vocabulary))
     encodings = getattr(tokenizer, "compile", lambda: tokenizer)().encode_batch(texts)
@@ -91,6 +92,18 @@ def test_a_missing_or_different_model_is_a_clear_error(name, tmp_path, monkeypat
         file.write(" ")
     with pytest.raises(ValueError, match="not the one that this model was trained with"):
         loaded.predict(texts)
+
+
+def test_a_whole_download_trains_offline(name, tmp_path, monkeypatch):
+    """`hf download` does not mark the files that a model lacks, but it keeps their list."""
+    import huggingface_hub
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "onnx/model.onnx"])
+    with monkeypatch.context() as offline:
+        offline.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+        from_the_cache = Embedding.fetch(name)
+    assert from_the_cache == Embedding.fetch(name)
 
 
 def test_predicting_downloads_nothing(monkeypatch):

@@ -104,8 +104,15 @@ def test_a_failed_download_is_not_taken_for_an_absent_file(tmp_path, hub):
     hub.failing = {"modules.json"}
     with pytest.raises(InputError, match=r"modules\.json cannot be downloaded"):
         Embedding.fetch("some/model")
+
+
+@pytest.mark.parametrize("lacking", ["modules.json", "1_Pooling/config.json"])
+def test_a_half_cached_model_is_refused_offline(tmp_path, hub, lacking):
+    commit = hub.push(build(tmp_path / "model", files=FIRST))
+    Embedding.fetch("some/model")
+    (hub.cache / "snapshots" / commit / lacking).unlink()
     hub.failing = {"all"}
-    with pytest.warns(UserWarning, match="does not say which configuration"):
+    with pytest.raises(InputError, match=f"Only part of .* Its {lacking} .* --embed a folder"):
         Embedding.fetch("some/model")
 
 

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 
+import huggingface_hub
 import numpy as np
 import pytest
 import tiny_encoder
@@ -37,6 +38,25 @@ def test_downloaded_models_give_their_own_vectors(name):
     embedding = Embedding.fetch(name, tunable=True)
     assert len(embedding.commit) == 40
     assert_allclose(embedding.transform(TEXTS), theirs(name), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "lacking", ["modules.json", "config_sentence_transformers.json", "sentence_bert_config.json"]
+)
+def test_a_half_cached_model_is_refused_offline(tmp_path, monkeypatch, lacking):
+    cached, commit = tmp_path / "models--some--model", "1" * 40
+    folder = build(cached / "snapshots" / commit, "cls")
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text(commit)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert_allclose(Embedding.fetch("some/model").transform(TEXTS), theirs(folder), atol=1e-5)
+    (folder / lacking).unlink()
+    with pytest.raises(InputError, match=f"Only part of .* Its {lacking} "):
+        Embedding.fetch("some/model")
+    shutil.rmtree(build(folder, "cls") / "1_Pooling")
+    with pytest.raises(InputError, match="cannot be read"):
+        Embedding.fetch("some/model")
 
 
 def test_a_table_of_word_vectors_is_a_model_too(encoder, tmp_path):

@@ -65,6 +65,15 @@ def test_tuning_learns_what_the_other_scorers_cannot(encoder, n_rows):
     assert_array_equal(Embedding.fetch(encoder).torch_encoder().forward(new, {}), before)
 
 
+def test_tuning_needs_no_foreach_kernels(encoder, brief, monkeypatch):
+    """Apple's `mps` has none. Here the processor passes for such a device."""
+    usual, _ = trained(encoder, *data(60))
+    for check in ("_device_has_foreach_support", "_has_foreach_support"):
+        monkeypatch.setattr(torch.nn.utils.clip_grad, check, lambda *arguments: False)
+    without, _ = trained(encoder, *data(60))
+    assert_allclose(without.lifts, usual.lifts, atol=1e-3)
+
+
 def test_targets_and_hierarchies(encoder):
     (texts, Y), (new, truth) = data(1200), data(200, 1)
     tree = chain(encoder, hierarchy={"dog": "animal"}).fit(texts, Y).predict(new)

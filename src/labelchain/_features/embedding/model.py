@@ -33,6 +33,7 @@ from labelchain._features.embedding.sources import (
     local_paths,
     open_source,
 )
+from labelchain._features.embedding.telemetry import switch_off_hub_telemetry
 from labelchain._features.embedding.torch_files import is_weights, torch_paths
 
 if TYPE_CHECKING:
@@ -72,6 +73,7 @@ class Embedding:
         if tunable:
             check_extra("tune", "Fine-tuning")
         check_extra("embed", "An embedding model")
+        switch_off_hub_telemetry()
         folder = Path(model).expanduser()
         name = str(folder.resolve()) if folder.is_dir() else os.fspath(model)
         with _loading, _reading(name):
@@ -94,6 +96,7 @@ class Embedding:
 
     def _encoder(self) -> Encoder:
         check_extra("embed" if self.is_onnx else "tune", f"The embedding model {self.name}")
+        switch_off_hub_telemetry()
         source = os.environ.get(FOLDER_VARIABLE) or self.name
         commit = self.commit if source == self.name else None
         with _loading, _reading(source):

@@ -7,6 +7,7 @@ import numpy as np
 from labelchain._base.errors import InputError
 from labelchain._features.embedding.recipe import SENTENCE_OUTPUT, TOKEN_OUTPUTS, Recipe, refuse
 from labelchain._features.embedding.sources import NeedsTorch
+from labelchain._features.embedding.telemetry import onnxruntime_without_telemetry
 
 _INPUT_TYPES: dict[str, type[np.generic]] = {
     "tensor(int64)": np.int64,
@@ -22,8 +23,7 @@ class Network:
     def __init__(
         self, path: Path, weights: dict[str, Path], recipe: Recipe, *, first_output: bool
     ) -> None:
-        import onnxruntime
-
+        onnxruntime = onnxruntime_without_telemetry()
         options = onnxruntime.SessionOptions()
         # Batches run side by side on our threads, so results do not depend on their number.
         options.intra_op_num_threads = 1

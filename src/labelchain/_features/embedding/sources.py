@@ -1,12 +1,11 @@
 """Finding an embedding model's files, by their names on the hub, in a folder or on the hub."""
 
 import shlex
-from functools import cached_property
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path, PureWindowsPath
 
 from labelchain._base.errors import InputError, missing_extra
-from labelchain._base.messages import warn
 from labelchain._base.progress import report_progress
 
 FOLDER_VARIABLE = "LABELCHAIN_EMBEDDING"
@@ -87,7 +86,7 @@ class Repository:
         return Path(folder)
 
     def find(self, file: str) -> Path | None:
-        """A failed download is an error or, if the hub cannot be asked at all, a warning."""
+        """Return None only if the model is known to have no such file."""
         from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
 
         def is_known_absent() -> bool:
@@ -100,7 +99,7 @@ class Repository:
             # Asking for an absent file marks it in the cache, which lets training work offline.
             return self.require(file)
         except InputError:
-            if is_known_absent() or file not in self._listing:
+            if is_known_absent() or not self._has(file):
                 return None
             raise
 
@@ -118,21 +117,24 @@ class Repository:
         self.commit = path.parents[file.count("/")].name
         return path
 
-    @cached_property
-    def _listing(self) -> list[str]:
-        from huggingface_hub import model_info
+    def _has(self, file: str) -> bool:
+        """Ask the list of files that a whole download leaves in the cache, or else the hub."""
+        from huggingface_hub import get_cached_repo_tree, model_info
+        from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
+        with suppress(CachedRepoTreeNotFoundError):
+            cached = get_cached_repo_tree(self._name, revision=self.commit)
+            return any(entry.path == file for entry in cached)
         try:
-            files = model_info(self._name, revision=self.commit).siblings
+            listed = model_info(self._name, revision=self.commit).siblings or []
         except Exception as error:
-            # Training offline, from the cache alone, must stay possible.
-            warn(
-                f"The hub does not say which configuration the embedding model {self._name} has, "
-                "so only the cached files apply. If its pooling is not among them, its tokens are "
-                f"averaged. The hub's error: {error}"
-            )
-            return []
-        return [file.rfilename for file in files or []]
+            raise InputError(
+                f"Only part of the embedding model {self._name} is on this machine. Its {file} "
+                "may decide how a text is read, and the hub cannot be asked for it. Train once "
+                "with a connection to the hub, or give --embed a folder that holds the whole "
+                f"model. The hub's error: {error}"
+            ) from None
+        return any(entry.rfilename == file for entry in listed)
 
 
 def open_source(name: str) -> Folder | Repository:

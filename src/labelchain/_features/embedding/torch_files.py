@@ -8,6 +8,8 @@ from labelchain._features.embedding.recipe import module_folders
 from labelchain._features.embedding.sources import Folder, Repository
 
 _SETTINGS = ("*.json", "*.txt", "*.model", "*.codes", "*.jinja")
+# Without these, sentence-transformers would silently use its defaults.
+_OPTIONAL_SETTINGS = ("sentence_bert_config.json", "tokenizer_config.json")
 # PyTorch's older format is read as plain arrays too, but only where there is no other.
 _WEIGHTS, _OLDER_WEIGHTS = "*.safetensors", "pytorch_model*.bin"
 
@@ -19,7 +21,10 @@ def is_weights(file: str) -> bool:
 def torch_paths(source: Folder | Repository, name: str, why: str = "") -> dict[str, Path]:
     """Return the files by their names in the model. `why` begins the error if it has no weights."""
     top = source.with_files(*_SETTINGS, _WEIGHTS)
-    modules = [top / folder for folder in module_folders(Folder(str(top)).find)]
+    # Offline, the cache may hold only part of the model, which `find` refuses.
+    modules = [top / folder for folder in module_folders(source.find)]
+    for file in _OPTIONAL_SETTINGS:
+        source.find(file)
     folders = {top, *(inner for module in modules for inner in module.glob("**"))}
     older = {folder for folder in folders if not any(folder.glob(_WEIGHTS))}
     source.with_files(*_SETTINGS, *(_name(folder / _OLDER_WEIGHTS, top) for folder in older))

@@ -86,7 +86,7 @@ def tune(
                 group["lr"] = rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
             for rows in encoder.passes(batch, lesson.lengths):
                 add_gradient(rows, 1 / len(batches[0]))
-            torch.nn.utils.clip_grad_norm_(own.values(), _LARGEST_GRADIENT, foreach=True)
+            torch.nn.utils.clip_grad_norm_(own.values(), _LARGEST_GRADIENT)
             optimiser.step()
             optimiser.zero_grad()
     changed = {name: _array(values) for name, values in own.items() if values in optimiser.state}
