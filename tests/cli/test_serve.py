@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -18,7 +18,7 @@ import uvicorn
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import labelchain as lc
 from labelchain._base import limits
@@ -31,6 +31,7 @@ from labelchain._workflows.saved_model import SavedModel
 STORAGE = Path(__file__).parent.parent / "storage"
 LOGISTIC = STORAGE / "version1" / "logistic.lc"
 TICKET = {"message": "My parcel has not arrived.", "plan": "team", "earlier_tickets": 3}
+SLOW = TICKET | {"message": "slow"}
 
 
 class Client(HTTPConnection):
@@ -109,6 +110,7 @@ def test_arff_models_pipelines_and_vectors_answer_as_predict_does(run, serve):
     assert (status, fault["row"], fault["column"]) == (422, 1, "v")
 
 
+@pytest.mark.filterwarnings("ignore:A step of the model refused")
 def test_a_cell_that_fails_in_the_users_own_step_is_named(run, serve):
     rows = pd.read_csv("tickets.csv")[list(TICKET)]
     words = make_column_transformer((TfidfVectorizer(), "message"))
@@ -190,6 +192,8 @@ def test_rows_are_counted_wherever_the_body_is_cut():
 def test_the_service_describes_its_model(run, serve):
     path = STORAGE / "version2" / "hierarchy.lc"
     client, described = serve(path, 0.5), json.loads(run("info", path, "--json").out)
+    for column, count in zip(described["columns"], [None, 3, None], strict=True):
+        column["n_categories"] = count
     assert client.ask("/model") == (200, described | {"accept": 0.5})
     schemas, (_, answer) = (
         client.ask("/openapi.json")[1]["components"]["schemas"],
@@ -198,6 +202,87 @@ def test_the_service_describes_its_model(run, serve):
     assert schemas["Row"]["required"] == list(TICKET)
     assert schemas["Row"]["properties"]["plan"]["examples"] == ["enterprise", "free", "team"]
     assert schemas["Answer"]["required"] == list(answer) and answer["accepted"] is True
+
+
+PRIVATE = {
+    "three senders": ["ann@example.org", "bob@example.org", "eve@example.org"],
+    "one sender among words": ["nobody", "unknown", "ann@example.org"],
+    "streets": ["12 Elm Road", "Rose Cottage"],
+    "telephones": ["555-0100", "555-0101"],
+    "machines": ["192.0.2.1", "192.0.2.2"],
+    "many user names": [f"user_{a}{b}" for a in "abcde" for b in "abcde"],
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("values", PRIVATE.values(), ids=PRIVATE)
+def test_private_categories_are_counted_and_never_listed(serve, tmp_path, values):
+    senders = pd.Categorical(np.resize(values, 60))
+    rows = pd.DataFrame({"sender": senders, "plan": ["in-house", "q1", "équipe"] * 20})
+    chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0), transformer=lc.TableFeatures())
+    lc.save(chain.fit(rows, np.arange(60) % 2), tmp_path / "model.lc")
+    client = serve(tmp_path / "model.lc")
+    replies = [client.ask(path)[1] for path in ("/model", "/openapi.json")]
+    sender, plan = replies[0]["columns"]
+    assert (sender["categories"], sender["n_categories"]) == (None, len(values))
+    assert (plan["categories"], plan["n_categories"]) == (["in-house", "q1", "équipe"], 3)
+    for cells in ({}, {"sender": "new"}, {"sender": [1]}, {"sender": 5}, {"sender": None}):
+        replies.append(client.predict({"plan": "q1"} | cells)[1])
+    assert not [value for value in values if value.lower() in json.dumps(replies).lower()]
+
+
+def test_another_librarys_error_reaches_only_the_log(serve, tmp_path, monkeypatch):
+    def transform(self, rows):
+        raise KeyError(f"The known values are {self.categories_[0]}.")
+
+    rows = pd.DataFrame({"sender": PRIVATE["three senders"] * 10})
+    chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0), transformer=OneHotEncoder())
+    lc.save(chain.fit(rows, np.arange(30) % 2), tmp_path / "model.lc")
+    client = serve(tmp_path / "model.lc")
+    monkeypatch.setattr(OneHotEncoder, "transform", transform)
+    with pytest.warns(UserWarning, match=r"KeyError: .*ann@example\.org"):
+        status, fault = client.predict({"sender": "new"})
+    assert status == 422 and "row 0" in fault["error"] and "@" not in fault["error"]
+
+
+def test_starting_answers_two_rows_at_most(serve, monkeypatch):
+    answered, answers = [], SavedModel.answers
+
+    def counted(self, records, accept):
+        answered.extend(records)
+        return answers(self, records, accept)
+
+    monkeypatch.setattr(SavedModel, "answers", counted)
+    serve(LOGISTIC)
+    assert 1 <= len(answered) <= 2
+
+
+@pytest.mark.parametrize(
+    "slow_bodies", [[SLOW], [SLOW] * 3, [[SLOW, SLOW]] * 3], ids=["a row", "rows", "lists"]
+)
+def test_slow_work_does_not_hold_up_the_service(serve, monkeypatch, slow_bodies):
+    client, answers = serve(LOGISTIC), SavedModel.answers
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def held_up(self, records, accept):
+        if SLOW in records:
+            has_begun.set()
+            may_end.wait()
+        return answers(self, records, accept)
+
+    monkeypatch.setattr(SavedModel, "answers", held_up)
+    with ExitStack() as stack:
+        stack.callback(may_end.set)
+        waiting = [stack.enter_context(closing(Client(client.port))) for _ in slow_bodies]
+        for own, body in zip(waiting, slow_bodies, strict=True):
+            own.request("POST", "/predict", json.dumps(body))
+        assert has_begun.wait(60)
+        assert client.ask("/health") == (200, {"status": "ok"})
+        # Only several slow single rows can take every thread from a quick one.
+        if slow_bodies.count(SLOW) <= 1:
+            assert client.predict(TICKET)[0] == 200
+        may_end.set()
+        assert {own.reply()[0] for own in waiting} == {200}
 
 
 def test_the_schema_allows_null_only_where_the_server_does(run, serve):
@@ -233,18 +318,63 @@ def test_what_cannot_be_served_is_refused_at_the_start(run, monkeypatch):
         assert "`serve` extra" in error(LOGISTIC)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends signals")
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM], ids=lambda one: one.name)
-def test_the_command_warns_once_and_ends_cleanly(ending):
-    command = [sys.executable, "-m", "labelchain", "serve", LOGISTIC, "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+@contextmanager
+def command(*start):
+    """Yield the process of `labelchain serve`, and a client."""
+    words = [sys.executable, *start, "serve", LOGISTIC, "--port", "0"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as server:
         try:
             port = int(re.search(r"http://127.0.0.1:(\d+)", server.stderr.readline())[1])
             with closing(Client(port)) as client:
-                assert {client.predict(TICKET | {"plan": plan})[0] for plan in "abc"} == {200}
-                server.send_signal(ending)
-                assert server.wait(60) == 0
+                yield server, client
         finally:
             server.kill()
+
+
+sends_signals = pytest.mark.skipif(sys.platform == "win32", reason="sends signals")
+
+
+@sends_signals
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM], ids=lambda one: one.name)
+def test_the_command_warns_once_and_ends_cleanly(ending):
+    with command("-m", "labelchain") as (server, client):
+        assert {client.predict(TICKET | {"plan": plan})[0] for plan in "abc"} == {200}
+        server.send_signal(ending)
+        assert server.wait(60) == 0
         (warning,) = server.stderr.readlines()
     assert "categories that training did not" in warning
+
+
+IMPATIENT = """
+import threading
+from labelchain._cli.app import main
+from labelchain._service import model, server
+
+server._SECONDS_TO_FINISH = 0.5
+model.ServedModel.respond = lambda self, sent: threading.Event().wait()
+main()
+"""
+
+
+@sends_signals
+@pytest.mark.parametrize("sent", [b"{", b"{}"], ids=["stalled client", "endless row"])
+def test_a_request_that_never_ends_is_dropped_quietly(sent):
+    with command("-c", IMPATIENT) as (server, client), closing(Client(client.port)) as stuck:
+        stuck.request("POST", "/predict", sent, {"Content-Length": "2"})
+        assert client.ask("/health")[0] == 200
+        server.terminate()
+        assert (server.wait(60), server.stderr.read()) == (0, "")
+
+
+@sends_signals
+def test_a_request_that_has_begun_is_finished():
+    body = json.dumps(TICKET).encode()
+    with command("-m", "labelchain") as (server, idle), closing(Client(idle.port)) as slow:
+        slow.request("POST", "/predict", body[:5], {"Content-Length": str(len(body))})
+        assert idle.ask("/health")[0] == 200
+        server.terminate()
+        # The server closes idle connections as it begins to stop.
+        assert idle.sock.recv(1) == b""
+        slow.send(body[5:])
+        assert slow.reply()[0] == 200
+        assert (server.wait(60), server.stderr.read()) == (0, "")

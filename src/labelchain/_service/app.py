@@ -1,9 +1,9 @@
 """The service's routes."""
 
 import json
+from functools import partial
 from http import HTTPStatus
 
-from anyio import CapacityLimiter, to_thread
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -11,17 +11,18 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from labelchain._service.body import Refusal, parsed, read_body
+from labelchain._service.categories import public_column
 from labelchain._service.model import ServedModel
 from labelchain._service.openapi import openapi
+from labelchain._service.workers import Workers
 from labelchain._workflows.description import describe
 
-# A short request need not wait for a long one. More threads would only contend for Python's lock.
-_REQUESTS_AT_ONCE = 2
-_BRIEF_BYTES = 2**14
+_SMALL_BYTES = 2**14
 
 
 def application(model: ServedModel) -> Starlette:
-    turns = CapacityLimiter(_REQUESTS_AT_ONCE)
+    # Single rows have threads of their own, so that they never queue behind long lists.
+    for_one_row, for_lists = Workers(), Workers()
 
     def respond(body: bytes) -> Response:
         try:
@@ -37,16 +38,15 @@ def application(model: ServedModel) -> Starlette:
             return _refused(refusal)
         except ClientDisconnect:
             return _refused(Refusal("The body was cut short.", HTTPStatus.BAD_REQUEST))
-        # Handing a brief job to a thread takes longer than the job.
-        if n_rows <= 1 and len(body) <= _BRIEF_BYTES and model.saved.fitted.mixture.costs.threaded:
-            return respond(body)
-        return await to_thread.run_sync(respond, body, limiter=turns)
+        workers = for_one_row if n_rows <= 1 and len(body) <= _SMALL_BYTES else for_lists
+        return await workers.run(partial(respond, body))
 
+    columns = list(map(public_column, model.columns))
     document = openapi(model.columns, model.saved.fitted.label_names, model.takes_null_numbers())
     routes = [
         Route("/predict", predict, methods=["POST"]),
         _page("/health", {"status": "ok"}),
-        _page("/model", {**describe(model.saved), "accept": model.accept}),
+        _page("/model", {**describe(model.saved), "columns": columns, "accept": model.accept}),
         _page("/openapi.json", document),
     ]
     return Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from contextlib import suppress
 
 from labelchain._base.errors import InputError
-from labelchain._base.messages import shown
+from labelchain._base.messages import shown, warn
 from labelchain._base.types import Records
 from labelchain._estimators import promises
 from labelchain._estimators.answers import Answer
@@ -23,8 +23,6 @@ _ITEMS: dict[str, set[type]] = {"text": {str}, "vector": {int, float, bool, type
 _ITEMS["any"] = _ITEMS["text"] | _ITEMS["vector"]
 _KINDS = {"numeric": "a number", "categorical": "a category", "vector": "a list of numbers"}
 _HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
-# More than are read without a table, so that both ways of reading are warm.
-_WARMING_ROWS = (1, 300)
 
 
 class ServedModel:
@@ -49,12 +47,13 @@ class ServedModel:
         """Load every kernel and encoder, and fail now if no row can be answered."""
         excused = [Exception] if self._has_own_steps else []
         with warnings.catch_warnings(action="ignore"), suppress(*excused):
-            for n_rows in _WARMING_ROWS:
-                self.saved.answers([self._usual_row] * n_rows, self.accept)
+            self.saved.answers([self._usual_row], self.accept)
 
     def takes_null_numbers(self) -> bool:
         """Scores may not be missing, nor may the numbers of a model that fills in none."""
         blank = {c.name: None for c in self.columns if c.kind in ("numeric", "vector")}
+        if not blank:
+            return True
         with warnings.catch_warnings(action="ignore"), suppress(self._faults):
             self.saved.answers([self._usual_row | blank], self.accept)
             return True
@@ -93,13 +92,13 @@ class ServedModel:
 
     def _blamed(self, records: Records, error: Exception) -> Refusal:
         """Find the first row that fails, and the first of its cells that spoils a usual row."""
-        messages, names = [str(error)], self._names
+        errors, names = [error], self._names
 
         def fails(rows: Records) -> bool:
             try:
                 self.saved.answers(rows, self.accept)
             except self._faults as narrower:
-                messages.append(str(narrower))
+                errors.append(narrower)
                 return True
             return False
 
@@ -107,10 +106,20 @@ class ServedModel:
             return fails([self._usual_row | {name: records[row][name] for name in names[:n_cells]}])
 
         row = bisect_left(range(1, len(records)), True, key=lambda count: fails(records[:count]))
-        message = messages[-1]
+        # The search for the cell mixes in training values, which its errors might quote.
+        cause = errors[-1]
         n_cells = bisect_left(range(len(names) + 1), True, key=spoils)
         column = names[n_cells - 1] if 0 < n_cells <= len(names) else None
-        return Refusal(message, row=row, column=column)
+        return Refusal(_for_the_client(cause, row, column), row=row, column=column)
+
+
+def _for_the_client(error: Exception, row: int, column: str | None) -> str:
+    """Another library's error may list what it saw in training, so only the log gets its text."""
+    if isinstance(error, InputError):
+        return str(error)
+    warn(f"A step of the model refused a row: {type(error).__name__}: {error}")
+    what = "it" if column is None else f"its value of {shown(column)}"
+    return f"The input, row {row}: a step of the model cannot take {what}."
 
 
 def _usual_cell(column: Column, typical: object) -> object:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from labelchain import __version__
 from labelchain._base import limits
 from labelchain._estimators.columns import Column
+from labelchain._service.categories import listed_categories
 
 Json = dict[str, object]
 _SHARE = {"type": "number", "minimum": 0, "maximum": 1}
@@ -60,7 +61,8 @@ def _cell(column: Column, null_numbers: bool) -> Json:
     if column.kind == "any":
         return _or_null("string", "number", "boolean", "array")
     # An unknown category is no error, so the known ones are only examples.
-    known = {"examples": column.categories} if column.categories else {}
+    examples = listed_categories(column)
+    known = {"examples": examples} if examples else {}
     return {**_or_null("string"), **known}
 
 

@@ -1,10 +1,12 @@
 """Running an application until it is told to stop."""
 
+import asyncio
 import os
 import signal
 import socket
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -14,12 +16,19 @@ from labelchain._base.errors import InputError
 _SECONDS_TO_FINISH = 10
 
 
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(super().shutdown(sockets), _SECONDS_TO_FINISH)
+        if self.server_state.tasks:
+            # Uvicorn logs a traceback for each request that is cancelled, and a normal exit would
+            # wait for a thread that is still at work on a slow row.
+            os._exit(0)
+
+
 def run(app: ASGIApp, host: str, port: int, remark: Callable[[str], None]) -> None:
     """Serve until Ctrl-C or SIGTERM, and then finish the requests that have begun."""
-    config = uvicorn.Config(
-        app, log_level="error", ws="none", timeout_graceful_shutdown=_SECONDS_TO_FINISH
-    )
-    server = uvicorn.Server(config)
+    server = _Server(uvicorn.Config(app, log_level="error", ws="none", lifespan="off"))
     with _listening(host, port) as listener, warnings.catch_warnings(action="always"):
         _show_each_kind_once(remark)
         # Uvicorn passes a signal on to the earlier handler, which would end in a failure's status.
