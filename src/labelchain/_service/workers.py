@@ -15,8 +15,10 @@ _BRIEF_SECONDS = 0.01
 
 class Workers:
     def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(_N_THREADS, "labelchain-request")
-        self._free_threads = asyncio.Semaphore(_N_THREADS)
+        # The thread that worked last goes first, which is faster than taking turns.
+        self._free = asyncio.LifoQueue[ThreadPoolExecutor]()
+        for _ in range(_N_THREADS):
+            self._free.put_nowait(ThreadPoolExecutor(1, "labelchain-request"))
 
     async def run(self, job: Callable[[], Result]) -> Result:
         """Nothing tells beforehand which jobs are slow, so every job gets a thread.
@@ -24,9 +26,11 @@ class Workers:
         The loop first stands still for a moment. Most jobs end within it, and sooner than if they
         had to share Python's lock with the loop.
         """
-        async with self._free_threads:
-            outcome = self._pool.submit(job)
-            try:
-                return outcome.result(_BRIEF_SECONDS)
-            except TimeoutError:
-                return await asyncio.wrap_future(outcome)
+        thread = await self._free.get()
+        outcome = thread.submit(job)
+        try:
+            return outcome.result(_BRIEF_SECONDS)
+        except TimeoutError:
+            return await asyncio.wrap_future(outcome)
+        finally:
+            self._free.put_nowait(thread)
