@@ -93,6 +93,13 @@ def test_released_models_answer_as_predict_does(run, serve, name):
     assert_answers_as_predict(run, serve(path), path, rows)
 
 
+def test_a_model_of_logits_starts_and_answers_as_predict_does(run, serve):
+    """The warm-up's row must not be refused for looking like probabilities."""
+    path = STORAGE / "version3" / "promises" / "logits.lc"
+    rows = pd.read_csv(path.with_name("logits-rows.csv"))[:3].to_dict("records")
+    assert_answers_as_predict(run, serve(path), path, rows)
+
+
 def test_arff_models_pipelines_and_vectors_answer_as_predict_does(run, serve):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["a", "b"])
     chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0))
