@@ -6,8 +6,12 @@ BIN := $(VENV)/bin
 TUNE_VENV ?= build/tune-venv
 TORCH ?= torch
 
-# Versions 1.0 and 1.1. The benchmarks compare with the last.
-RELEASES := 1785195 83358c8
+# Versions 1.0, 1.1 and 1.2. The benchmarks compare with the last.
+RELEASES := 1785195 83358c8 7217345
+
+# Those releases, and the rivals, leave their libraries' telemetry on.
+export ORT_DISABLE_TELEMETRY ?= 1
+export HF_HUB_DISABLE_TELEMETRY ?= 1
 
 .PHONY: demo test test-tune test-bounds promises lint wheel-check bench accuracy
 
@@ -26,7 +30,7 @@ test-bounds: $(VENV)/.test
 		tests/storage tests/scorers/test_trees.py tests/scorers/test_hard_data.py \
 		tests/estimators/test_hierarchy.py
 
-promises: $(VENV)/.package $(RELEASES:%=build/releases/%/src)
+promises: $(VENV)/.test $(RELEASES:%=build/releases/%/src)
 	$(BIN)/python tests/release/check.py $(RELEASES:%=build/releases/%) $(ARGS)
 
 build/releases/%/src:

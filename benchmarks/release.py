@@ -21,7 +21,7 @@ from benchmarks.rivals import folds
 from labelchain._decisions.losses import as_loss
 
 # The Makefile unpacks it from the history.
-_FOLDER = OUT.parent / "releases" / "83358c8"
+_FOLDER = OUT.parent / "releases" / "7217345"
 _WORKER = Path(__file__).parent / "peers" / "worker.py"
 # In place of a file: the model that the side trained last.
 _LAST = ""
@@ -114,20 +114,14 @@ def targets() -> Rows:
 
 
 def ranking() -> Rows:
-    """The release can rank labels only by their full marginals.
-
-    Its whole stack takes too long here, so it gets one scorer, which makes its answers quicker.
-    """
     (X, Y), (X_test, _) = tagged("citeulike")
     X, Y, X_test = X[:4000], Y[:4000], X_test[:300]
-    _sides()[0].ask("on_words", X, Y)
-    _sides()[1].ask("auto", X, Y, X_test, [], SEED, False)
+    _fitted(X, Y, X_test)
     marginals = _race(_LAST, {}, "predict_proba", X_test, rounds=1)[1]
-    start = time.perf_counter()
-    _sides()[1].ask("rank", X_test)
+    ranks = [side.ask("rank", X_test) for side in _sides()]
     yield {
         "data set": "citeulike",
-        "ranking a row": _cell([marginals[0], time.perf_counter() - start], len(X_test)),
+        "ranking a row": _cell(ranks, len(X_test)),
         "its marginals": _cell(marginals, len(X_test)),
     }
 

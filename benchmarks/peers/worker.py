@@ -24,14 +24,14 @@ class Worker:
         taken = time.perf_counter() - start
         return taken, [self.last.set_params(loss=loss).predict(X_test) for loss in losses]
 
-    def on_words(self, X: Any, Y: Any) -> None:
-        self.last = lc.ProbabilisticClassifierChain(lc.AutoLinks(["logistic"])).fit(X, Y)
-
-    def rank(self, X: Any) -> None:
+    def rank(self, X: Any) -> float:
+        """Return the seconds of the rough marginals that `predict --ranked` takes."""
         from labelchain._estimators.predictor import fitted_of, settings_of
         from labelchain._estimators.query import Query
 
+        start = time.perf_counter()
         Query.of(fitted_of(self.last), settings_of(self.last), X).coarse().marginals()
+        return time.perf_counter() - start
 
     def prepare(
         self, path: str | None, params: dict[str, Any], method: str, *arguments: Any

@@ -11,7 +11,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 TODAY = HERE.parents[1]
 # Each program, and the first version that can run it.
-PROGRAMS = {"program.py": (1, 0), "second_program.py": (1, 1)}
+PROGRAMS = {"program.py": (1, 0), "second_program.py": (1, 1), "third_program.py": (1, 2)}
 # Marginals of many labels are estimates, and version 1.0's standard error there is up to 0.004.
 SAMPLED = 0.015
 # Two solvers that both converge differ by this much in a probability.
