@@ -103,12 +103,15 @@ def peak_memory() -> Rows:
                     writer.write_table(group)
             words = ["predict", model, folder / "in.parquet", "-o", folder / "out.parquet"]
             yield _measured(f"`predict`, {n_rows:,} rows of Parquet, 103 columns", words)
-        yield _measured("`train delicious`, tuned, 983 labels", ["train", "delicious", "-o", model])
+        yield _measured(
+            "`train delicious`, tuned logistic, 983 labels",
+            ["train", "delicious", "--learner", "logistic", "-o", model],
+        )
 
 
 def _yeast_model(folder: Path) -> tuple[Path, pd.DataFrame]:
     data = lc.fetch_dataset("yeast")
-    _run("-m", "labelchain", "train", "yeast", "-o", folder / "yeast.lc")
+    _run("-m", "labelchain", "train", "yeast", "--learner", "logistic", "-o", folder / "yeast.lc")
     return folder / "yeast.lc", pd.DataFrame(data.X, columns=data.feature_names)
 
 

@@ -1,4 +1,4 @@
-"""Released names, signatures and flags. Lines may be added to interface.txt, never changed."""
+"""Released names, signatures and flags. A line of interface.txt goes only with a changelog entry."""
 
 import doctest
 import inspect

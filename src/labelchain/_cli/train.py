@@ -5,9 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from labelchain._base.atomic import check_writable, would_replace
+from labelchain._base.atomic import check_outputs, check_writable
 from labelchain._base.clock import now
-from labelchain._base.errors import InputError
 from labelchain._cli import options, reading_options
 from labelchain._cli.console import progress_bar, show
 from labelchain._cli.option_groups import Values, with_options
@@ -36,9 +35,7 @@ def train(
     """Train a model on a labelled file, and save it."""
     started = now()
     check_writable(output)
-    for source in filter(None, [*data, reading["labels_file"], recipe["describe"]]):
-        if would_replace(output, source):
-            raise InputError(f"The model would overwrite the training data, {source}.")
+    check_outputs([output], [*data, reading["labels_file"], recipe["describe"]])
     from labelchain._base.messages import listed
     from labelchain._report.terminal import columns_table
     from labelchain._report.text import counted

@@ -17,6 +17,7 @@ from labelchain._base.arrays import (
 )
 from labelchain._base.clock import now
 from labelchain._base.cluster import run_jobs
+from labelchain._base.compile_ahead import compile_ahead
 from labelchain._base.errors import InputError
 from labelchain._base.hierarchy import Hierarchy
 from labelchain._base.label_values import UNKNOWN
@@ -84,27 +85,32 @@ def fit_plan(
         reader = Reader.of_columns(plan.owner, X if hasattr(X, "columns") else data.X)
     data = replace(data, feature_names=reader.feature_names, started=started, reusable=reusable)
     first_step = replace(reader, transformer=plan.transformer).first_step
-    survey = Survey.of(data.X, data.groups, first_step, are_scores=plan.reads_scores)
-    honest = replace(data, groups=survey.units) if survey.n_units >= N_FOLDS else data
-    learning = honest if _learns_in_units(plan, survey) else data
-    fitted, held_out = _fit_links(plan, learning, reader, hierarchy, None)
-    findings = replace(fitted.findings, typical_row=_typical(data, survey), memory=survey.memory)
-    if survey.n_ties and plan.reads_scores and groups is None:
-        findings.notes["equal rows"] = (
-            f"{survey.n_ties:,} rows repeat another's scores, which rounding can explain, so each "
-            "counts in a promise. If some are copies of one item, name the items with --group."
+    with compile_ahead(plan.n_jobs):
+        survey = Survey.of(data.X, data.groups, first_step, are_scores=plan.reads_scores)
+        honest = replace(data, groups=survey.units) if survey.n_units >= N_FOLDS else data
+        learning = honest if _learns_in_units(plan, survey) else data
+        fitted, held_out = _fit_links(plan, learning, reader, hierarchy, None)
+        findings = replace(
+            fitted.findings, typical_row=_typical(data, survey), memory=survey.memory
         )
-    if held_out or cross_fit:
-        calibrate_now = calibrate or has_floors or bool(held_out)
-        has_rule = bool(held_out) and not plan.targets
-        if held_out and learning is honest and not _is_scant(plan, held_out, data):
-            parts = [_learners_part(fitted, settings, data, survey, one) for one in held_out]
-        else:
-            fold = honest.folds_spreading(_RARE_BELOW if calibrate_now else np.inf)
-            parts = _cross_fit(plan, fitted, settings, learning, survey, fold)
-        rows, may_tie = np.arange(len(data.Y)), has_floors or (calibrate_now and survey.n_ties)
-        whole = [_answered(fitted, settings, data, survey, rows)] if may_tie else []
-        findings = learn_from(parts, findings, whole, choose_rule=has_rule, calibrate=calibrate_now)
+        if survey.n_ties and plan.reads_scores and groups is None:
+            findings.notes["equal rows"] = (
+                f"{survey.n_ties:,} rows repeat another's scores, which rounding can explain, so each "
+                "counts in a promise. If some are copies of one item, name the items with --group."
+            )
+        if held_out or cross_fit:
+            calibrate_now = calibrate or has_floors or bool(held_out)
+            has_rule = bool(held_out) and not plan.targets
+            if held_out and learning is honest and not _is_scant(plan, held_out, data):
+                parts = [_learners_part(fitted, settings, data, survey, one) for one in held_out]
+            else:
+                fold = honest.folds_spreading(_RARE_BELOW if calibrate_now else np.inf)
+                parts = _cross_fit(plan, fitted, settings, learning, survey, fold)
+            rows, may_tie = np.arange(len(data.Y)), has_floors or (calibrate_now and survey.n_ties)
+            whole = [_answered(fitted, settings, data, survey, rows)] if may_tie else []
+            findings = learn_from(
+                parts, findings, whole, choose_rule=has_rule, calibrate=calibrate_now
+            )
     if calibrate and findings.calibration is None:
         raise InputError("Calibration needs rows whose labels are all known, and there are none.")
     return replace(fitted, findings=findings)
