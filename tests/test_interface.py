@@ -1,4 +1,4 @@
-"""Released names, signatures and flags. A line of interface.txt goes only with a changelog entry."""
+"""Released names, signatures and flags. A line of interface.txt goes only by the changelog."""
 
 import doctest
 import inspect

@@ -95,8 +95,8 @@ def fit_plan(
         )
         if survey.n_ties and plan.reads_scores and groups is None:
             findings.notes["equal rows"] = (
-                f"{survey.n_ties:,} rows repeat another's scores, which rounding can explain, so each "
-                "counts in a promise. If some are copies of one item, name the items with --group."
+                f"{survey.n_ties:,} rows repeat another's scores, which rounding can explain, so "
+                "each counts in a promise. If some are copies of one item, name them with --group."
             )
         if held_out or cross_fit:
             calibrate_now = calibrate or has_floors or bool(held_out)

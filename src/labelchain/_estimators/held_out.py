@@ -33,7 +33,7 @@ from labelchain._estimators.promises import (
 from labelchain._estimators.query import Query
 from labelchain._estimators.settings import Settings
 from labelchain._inference import queries
-from labelchain._inference.batch import TRANSFORMED_ROWS
+from labelchain._inference.batch import TRANSFORMED_ROWS, Batch
 from labelchain._likeness.copies import merged
 from labelchain._likeness.memory import copies_of
 from labelchain._likeness.seen import rows_to_test
@@ -268,14 +268,14 @@ def _best_rule(parts: Sequence[Part], findings: Findings) -> Constraints | None:
     if findings.memory and findings.memory.roles.are_scores and _joined(parts)[0].any(axis=1).all():
         # Scores often come with too few rows to show the worth of a rule that every row obeys.
         rules.pop(0)
-    wrong, strategy = np.zeros(len(rules)), Exact(_INNER_NODES)
+    wrong = np.zeros(len(rules))
     for part in parts:
         # A hopeless row is wrong under every rule, and its searches are the longest.
         chance = queries.log_probabilities(part.query.batch(), np.maximum(part.Y, 0))
         if not (kept := np.flatnonzero(~_complete(part.Y) | (chance > _LOG_HOPELESS))).size:
             continue
         query, Y, weight = part.query.take(kept), part.Y[kept], part.weight[kept]
-        modes = queries.modes(query.under(None), strategy)
+        modes = _best_set(query.under(None))
         is_new = ~_among(modes, query.fitted.mixture.seen)
         for number, rule in enumerate(rules):
             labels, excluded = (
@@ -284,6 +284,11 @@ def _best_rule(parts: Sequence[Part], findings: Findings) -> Constraints | None:
             )
             # A rule changes only the answers that it rules out.
             if rule and (rows := np.flatnonzero(excluded)).size:
-                labels[rows] = queries.modes(query.take(rows).under(rule), strategy)
+                labels[rows] = _best_set(query.take(rows).under(rule))
             wrong[number] += weight @ (labels == 1 - Y).any(axis=1)
     return rules[int(wrong.argmin())]
+
+
+def _best_set(batch: Batch) -> np.ndarray:
+    """`queries.modes` gives the same, by a kernel that a first run would compile for this alone."""
+    return queries.best_sets(batch, Exact(_INNER_NODES), 1).labels[:, 0]

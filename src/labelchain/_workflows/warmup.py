@@ -18,6 +18,7 @@ from sklearn.naive_bayes import GaussianNB
 from labelchain._base.compile_ahead import compile_ahead
 from labelchain._base.errors import InputError
 from labelchain._base.kernel_cache import KernelCache, cache_folder
+from labelchain._base.training_data import TrainingData
 from labelchain._base.types import Matrix
 from labelchain._estimators.chain import ProbabilisticClassifierChain
 from labelchain._estimators.ensemble import ChainEnsemble
@@ -25,6 +26,8 @@ from labelchain._estimators.multi_target import MultiTargetChain
 from labelchain._links.auto.learner import AutoLinks
 from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._scorers.linear import LinearScorer
+from labelchain._scorers.task import FoldTask
+from labelchain._scorers.trees.boosting import train_boosting
 from labelchain._scorers.trees.table import Tree, TreeTable
 from labelchain._search.constraints import Constraints
 
@@ -99,9 +102,7 @@ def _chain(estimator: BaseEstimator, X: Matrix, Y: np.ndarray) -> ProbabilisticC
 
 
 def _best_sets(X: np.ndarray, Y: np.ndarray) -> None:
-    chain = _chain(_LINEAR, _words(X), Y[:, :_FEW])
-    chain.predict(_words(X))
-    chain.top_k(_words(X), 2)
+    _chain(_LINEAR, _words(X), Y[:, :_FEW]).top_k(_words(X), 2)
 
 
 def _calibration(X: np.ndarray, Y: np.ndarray) -> None:
@@ -118,6 +119,11 @@ def _tree_sums(X: np.ndarray, Y: np.ndarray) -> None:
 
 def _best_allowed_sets(X: np.ndarray, Y: np.ndarray) -> None:
     _chain(_LINEAR, X, Y[:, :_FEW]).set_params(constraints=Constraints(min_labels=1)).predict(X)
+
+
+def _boosting(X: np.ndarray, Y: np.ndarray) -> None:
+    """A fit trains its forest before this, so it can be ready in time."""
+    train_boosting(_words(X), FoldTask.of(TrainingData(X, Y[:, :2].astype(np.int8), ["a", "b"])))
 
 
 def _trees(X: np.ndarray, Y: np.ndarray, *, on_words: bool) -> None:
@@ -178,10 +184,11 @@ def _training(X: np.ndarray, Y: np.ndarray) -> None:
 
 
 # What most fits need near their end, and the first prediction after them.
-_USUAL_JOBS = (_best_sets, _calibration, _tree_sums, _best_allowed_sets)
+_USUAL_JOBS = (_boosting, _calibration, _best_sets, _best_allowed_sets)
 # In the order in which helpers take them. A fit starts with the last, and so compiles those itself.
 _JOBS: tuple[Callable[[np.ndarray, np.ndarray], None], ...] = (
     *_USUAL_JOBS,
+    _tree_sums,
     partial(_trees, on_words=True),
     _marginals_of_many,
     partial(_trees, on_words=False),
