@@ -390,7 +390,7 @@ def test_no_message_quotes_an_ignored_id(run, people):
     pd.concat([people, people.assign(x=0)]).to_csv("twice.csv", index=False)
     printed = [
         run("train", "few.csv", *hide, "--labels-file", "labels.csv", "-o", "m.lc").err,
-        run("score", "m.lc", "few.csv", "--labels-file", "labels.csv").err,
+        run("score", "--keep-seen", "m.lc", "few.csv", "--labels-file", "labels.csv").err,
         run("train", "twice.csv", *hide, "-o", "other.lc", fails=True).err,
         run("score", "m.lc", "twice.csv", fails=True).err,
     ]

@@ -70,9 +70,9 @@ def test_thresholds_set_their_labels_and_the_rest_are_best_given_them(model, all
 @pytest.mark.parametrize("loss", ["subset", "hamming", "f1", "macro-f1"])
 @pytest.mark.parametrize("share", [0.3, 0.7])
 def test_a_floor_only_raises_its_figure(loss, share):
-    plain = chain(None, loss=loss).fit(X[OLD], Y[OLD]).predict(X[NEW])
     floors = lc.Floors(recall={"a": share, "b": 0.95}, precision={"c": share})
-    floored = chain(floors, loss=loss).fit(X[OLD], Y[OLD]).predict(X[NEW])
+    model = chain(floors, loss=loss).fit(X[OLD], Y[OLD])
+    floored, plain = model.predict(X[NEW]), model.set_params(floors=None).predict(X[NEW])
     assert (floored[:, :2] >= plain[:, :2]).all() and (floored[:, 2] <= plain[:, 2]).all()
     assert share > 0.5 or (floored[:, [0, 2]] == plain[:, [0, 2]]).all()
 

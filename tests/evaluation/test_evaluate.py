@@ -91,7 +91,7 @@ def test_groups_stay_whole_and_strata_are_even():
     [
         "--loss f1 --chains 2 --seen-only --learner logistic",
         "--learner rbf --stratify --min-labels 1",
-        "--group earlier_tickets --order random --implies refund,billing",
+        "--group earlier_tickets --no-group-copies --order random --implies refund,billing",
     ],
 )
 def test_model_options_beat_guessing(run, options):
