@@ -19,9 +19,9 @@ import labelchain as lc
 from benchmarks.data import goemotions, goemotions_names
 from benchmarks.harness import Rows, medians, seconds, split, times
 from benchmarks.rivals import RIVALS, folds, rival_scores
-from labelchain._decisions.losses import as_loss
-from labelchain._estimators.predictor import fitted_of
-from labelchain._study.protocol import PAPER
+from labelchain._commands.study.protocol import PAPER
+from labelchain._losses import as_loss
+from labelchain._model.predictor import fitted_of
 
 SEED = int(os.environ.get("SEED", "1"))
 EMBEDDING = "Xenova/all-MiniLM-L6-v2"

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from labelchain._service.server import run
+from labelchain._commands.service.server import run
 
 
 async def predict(request: Request) -> Response:

@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 
 import labelchain as lc
-from labelchain._study.protocol import PAPER
+from labelchain._commands.study.protocol import PAPER
 
 OUT = Path(__file__).parent.parent / "build" / "bench"
 # The paper's twelve sets, from the fewest labels to the most.

@@ -16,8 +16,8 @@ from benchmarks.auto import auto_chain
 from benchmarks.data import tagged
 from benchmarks.harness import Rows, apart, peak_memory, seconds
 from benchmarks.sklearn_versions import L1_SOLVER, logistic
-from labelchain._estimators.predictor import fitted_of, settings_of
-from labelchain._estimators.query import Query
+from labelchain._model.predictor import fitted_of, settings_of
+from labelchain._model.query import Query
 
 # Gives each row its five likeliest labels, in order.
 Ranker = Callable[[pd.DataFrame], np.ndarray]

@@ -11,11 +11,11 @@ from sklearn.model_selection import KFold
 import labelchain as lc
 from benchmarks.data import goemotions, hoc
 from benchmarks.harness import Rows
-from labelchain._base.arrays import take_rows
-from labelchain._decisions.promises import acceptance_threshold, coverage_threshold
-from labelchain._estimators.fitting import fit_plan
-from labelchain._estimators.predictor import plan_of, settings_of, with_fit
-from labelchain._estimators.promises import MAX_SETS
+from labelchain._calibration.promises import MAX_SETS
+from labelchain._calibration.thresholds import acceptance_threshold, coverage_threshold
+from labelchain._model.fitting import fit_plan
+from labelchain._model.predictor import plan_of, settings_of, with_fit
+from labelchain._util.arrays import take_rows
 
 N_SPLITS, N_CALIBRATION_ROWS, N_POOLED_ROWS = 200, 2000, 12_000
 # Each set, and the rows that train the model. The others are split again and again.

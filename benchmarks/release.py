@@ -18,7 +18,7 @@ from benchmarks.auto import NINE, SEED
 from benchmarks.data import brighter, goemotions, hoc, tagged, thyroid
 from benchmarks.harness import OUT, SETS, Rows, require, seconds, split, times
 from benchmarks.rivals import folds
-from labelchain._decisions.losses import as_loss
+from labelchain._losses import as_loss
 
 # The Makefile unpacks it from the history.
 _FOLDER = OUT.parent / "releases" / "7217345"

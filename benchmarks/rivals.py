@@ -22,8 +22,8 @@ from sklearn.svm import SVC
 import labelchain as lc
 from benchmarks.harness import OUT
 from benchmarks.sklearn_versions import L1_SOLVER, logistic, penalty_grid
-from labelchain._base.types import Matrix
-from labelchain._decisions.losses import as_loss
+from labelchain._losses import as_loss
+from labelchain._util.arrays import Matrix
 
 TEXT_SETS = ("medical", "slashdot", "enron")
 LOSSES = ("subset", "f1")

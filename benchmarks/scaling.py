@@ -9,7 +9,7 @@ import labelchain as lc
 from benchmarks.auto import SEED, auto_chain, timed
 from benchmarks.data import goemotions
 from benchmarks.harness import Rows, medians, repeated, seconds, split, times
-from labelchain._base.types import Table
+from labelchain._util.arrays import Table
 
 
 def growth() -> Rows:

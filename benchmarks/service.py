@@ -25,7 +25,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import labelchain as lc
 from benchmarks.harness import OUT, Rows, medians, require, seconds, times
-from labelchain._estimators.predictor import ask
+from labelchain._model.predictor import ask
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 _CLIENTS, _REQUESTS, _STRETCHES = 16, 5000, 5

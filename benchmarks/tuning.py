@@ -12,10 +12,10 @@ from benchmarks.auto import SEED, drawn_rows, scores, timed
 from benchmarks.data import brighter, goemotions, goemotions_names
 from benchmarks.harness import Rows, apart, peak_memory, seconds, times
 from benchmarks.rivals import thresholded
-from labelchain._decisions.losses import as_loss
+from labelchain._auto.kinds import SCORERS, TUNED
+from labelchain._auto.task import FoldTask, Trained
 from labelchain._features.embedding import Embedding
-from labelchain._scorers.kinds import SCORERS, TUNED
-from labelchain._scorers.task import FoldTask, Trained
+from labelchain._losses import as_loss
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

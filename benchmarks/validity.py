@@ -13,9 +13,9 @@ import pandas as pd
 import labelchain as lc
 from benchmarks.data import brighter, clinc, goemotions, hoc
 from benchmarks.harness import Rows
-from labelchain._estimators.fitting import fit_plan
-from labelchain._estimators.predictor import plan_of, settings_of, with_fit
-from labelchain._estimators.promises import PromiseWarning
+from labelchain._calibration.promises import PromiseWarning
+from labelchain._model.fitting import fit_plan
+from labelchain._model.predictor import plan_of, settings_of, with_fit
 
 N_RUNS, FIRST_SEED = int(os.environ.get("RUNS", "40")), 1000 * int(os.environ.get("SEED", "1"))
 N_ITEMS, N_FRESH, N_LISTED, N_TAGS = 200, 2000, 400, 100

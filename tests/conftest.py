@@ -20,7 +20,7 @@ def real_data():
 @pytest.fixture
 def run(capfd, tmp_path, monkeypatch):
     """Run the command line in a scratch folder that holds the example files."""
-    from labelchain._cli.app import main
+    from labelchain._commands.cli.app import main
 
     for path in (ROOT / "examples").glob("*.csv"):
         shutil.copy(path, tmp_path)

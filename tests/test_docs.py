@@ -9,7 +9,7 @@ import pytest
 import typer
 
 import labelchain as lc
-from labelchain._cli.app import app
+from labelchain._commands.cli.app import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -8,7 +8,7 @@ import pytest
 import typer
 
 import labelchain as lc
-from labelchain._cli.app import app
+from labelchain._commands.cli.app import app
 
 PINNED = Path(__file__).with_name("interface.txt")
 

@@ -26,8 +26,8 @@ class Worker:
 
     def rank(self, X: Any) -> float:
         """Return the seconds of the rough marginals that `predict --ranked` takes."""
-        from labelchain._estimators.predictor import fitted_of, settings_of
-        from labelchain._estimators.query import Query
+        from labelchain._model.predictor import fitted_of, settings_of
+        from labelchain._model.query import Query
 
         start = time.perf_counter()
         Query.of(fitted_of(self.last), settings_of(self.last), X).coarse().marginals()

@@ -39,57 +39,55 @@ __all__ = [
 
 # Names load on first use, so that `labelchain --help` imports neither numba nor scikit-learn.
 _HOMES = {
-    "AutoLinks": "_links.auto.learner",
-    "MultiTargetChain": "_estimators.multi_target",
-    "evaluate": "_api.evaluate",
-    "Report": "_report.report",
+    "AutoLinks": "_auto.learner",
+    "MultiTargetChain": "_model.multi_target",
+    "evaluate": "_evaluation.evaluate",
+    "Report": "_evaluation.report.report",
     "Beam": "_search.strategies",
-    "ChainEnsemble": "_estimators.ensemble",
+    "ChainEnsemble": "_model.chain",
     "Constraints": "_search.constraints",
-    "Costs": "_decisions.losses.costs",
-    "Floors": "_decisions.floors",
-    "ScoreLinks": "_links.scores.learner",
-    "Dataset": "_io.dataset",
+    "Costs": "_losses.costs",
+    "Floors": "_calibration.floors",
+    "ScoreLinks": "_auto.scores",
+    "Dataset": "_files.dataset",
     "EfficientMonteCarlo": "_search.strategies",
     "EpsilonApproximate": "_search.strategies",
     "Exact": "_search.strategies",
     "Exhaustive": "_search.strategies",
-    "Explanation": "_report.explanation",
+    "Explanation": "_evaluation.explain.explanation",
     "Greedy": "_search.strategies",
     "LogisticLinks": "_links.logistic",
     "MonteCarlo": "_search.strategies",
-    "ProbabilisticClassifierChain": "_estimators.chain",
+    "ProbabilisticClassifierChain": "_model.chain",
     "RbfFeatures": "_features.rbf",
-    "SearchBudgetWarning": "_base.budget",
-    "SearchResult": "_inference.results",
+    "SearchBudgetWarning": "_util.errors",
+    "SearchResult": "_model.inference.queries",
     "TableFeatures": "_features.table",
-    "explain": "_api.explain",
-    "fetch_dataset": "_datasets.catalogue",
-    "load": "_storage.model_file",
-    "read_dataset": "_io.read",
-    "save": "_storage.model_file",
+    "explain": "_evaluation.explain.explanation",
+    "fetch_dataset": "_files.catalogue",
+    "load": "_model.storage.model_file",
+    "read_dataset": "_files.read",
+    "save": "_model.storage.model_file",
 }
 
 if TYPE_CHECKING:
-    from labelchain._api.evaluate import evaluate
-    from labelchain._api.explain import explain
-    from labelchain._base.budget import SearchBudgetWarning
-    from labelchain._datasets.catalogue import fetch_dataset
-    from labelchain._decisions.floors import Floors
-    from labelchain._decisions.losses.costs import Costs
-    from labelchain._estimators.chain import ProbabilisticClassifierChain
-    from labelchain._estimators.ensemble import ChainEnsemble
-    from labelchain._estimators.multi_target import MultiTargetChain
+    from labelchain._auto.learner import AutoLinks
+    from labelchain._auto.scores import ScoreLinks
+    from labelchain._calibration.floors import Floors
+    from labelchain._evaluation.evaluate import evaluate
+    from labelchain._evaluation.explain.explanation import Explanation, explain
+    from labelchain._evaluation.report.report import Report
     from labelchain._features.rbf import RbfFeatures
     from labelchain._features.table import TableFeatures
-    from labelchain._inference.results import SearchResult
-    from labelchain._io.dataset import Dataset
-    from labelchain._io.read import read_dataset
-    from labelchain._links.auto.learner import AutoLinks
+    from labelchain._files.catalogue import fetch_dataset
+    from labelchain._files.dataset import Dataset
+    from labelchain._files.read import read_dataset
     from labelchain._links.logistic import LogisticLinks
-    from labelchain._links.scores.learner import ScoreLinks
-    from labelchain._report.explanation import Explanation
-    from labelchain._report.report import Report
+    from labelchain._losses.costs import Costs
+    from labelchain._model.chain import ChainEnsemble, ProbabilisticClassifierChain
+    from labelchain._model.inference.queries import SearchResult
+    from labelchain._model.multi_target import MultiTargetChain
+    from labelchain._model.storage.model_file import load, save
     from labelchain._search.constraints import Constraints
     from labelchain._search.strategies import (
         Beam,
@@ -100,7 +98,7 @@ if TYPE_CHECKING:
         Greedy,
         MonteCarlo,
     )
-    from labelchain._storage.model_file import load, save
+    from labelchain._util.errors import SearchBudgetWarning
 else:
 
     def __getattr__(name: str) -> object:

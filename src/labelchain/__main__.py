@@ -1,3 +1,3 @@
-from labelchain._cli.app import main
+from labelchain._commands.cli.app import main
 
 main()

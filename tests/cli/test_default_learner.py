@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn.preprocessing import StandardScaler
 
 import labelchain as lc
-from labelchain._links.auto import learner
+from labelchain._auto import learner
 
 TRAIN = ["train", "tickets.csv", "--tags", "tags", "-o", "m.lc"]
 EVALUATE = ["evaluate", "tickets.csv", "--tags", "tags", "--folds", "2", "--json"]

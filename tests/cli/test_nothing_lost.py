@@ -17,15 +17,14 @@ import pyarrow.parquet
 import pytest
 
 import labelchain as lc
-from labelchain._base.atomic import replacing_files, would_replace
-from labelchain._base.errors import InputError
-from labelchain._features.encoders import OneHot
-from labelchain._io.dataset import schema_of
-from labelchain._service.body import Refusal
-from labelchain._service.model import ServedModel
-from labelchain._workflows import training
-from labelchain._workflows.recipe import Decision
-from labelchain._workflows.saved_model import SavedModel
+from labelchain._commands import training
+from labelchain._commands.recipe import Decision
+from labelchain._commands.saved_model import SavedModel
+from labelchain._commands.service.requests import Refusal, ServedModel
+from labelchain._features.table import OneHot
+from labelchain._files.dataset import schema_of
+from labelchain._files.outputs import replacing_files, would_replace
+from labelchain._util.errors import InputError
 
 LEARN = ("--tags", "tags", "--C", 10)
 EVALUATE = (*LEARN, "--folds", 2, "--method", "exact")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from labelchain._base.atomic import replacing
+from labelchain._files.outputs import replacing
 
 TRAIN = ("train", "tickets.csv", "--tags", "tags", "-o", "m.lc")
 
@@ -68,7 +68,7 @@ def test_a_narrow_code_page():
 
 
 def test_patterns_are_not_expanded_on_windows(monkeypatch):
-    from labelchain._cli import app
+    from labelchain._commands.cli import app
 
     settings = {}
     monkeypatch.setattr(app, "app", lambda arguments, **given: settings.update(given))

@@ -21,12 +21,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import labelchain as lc
-from labelchain._base import limits
-from labelchain._service.app import application
-from labelchain._service.body import _RowCounter
-from labelchain._service.model import ServedModel
-from labelchain._workflows.recipe import Decision
-from labelchain._workflows.saved_model import SavedModel
+from labelchain._commands.recipe import Decision
+from labelchain._commands.saved_model import SavedModel
+from labelchain._commands.service.requests import ServedModel, _RowCounter
+from labelchain._commands.service.server import application
+from labelchain._util import limits
 
 STORAGE = Path(__file__).parent.parent / "storage"
 LOGISTIC = STORAGE / "version1" / "logistic.lc"
@@ -320,7 +319,7 @@ def test_what_cannot_be_served_is_refused_at_the_start(run, monkeypatch):
         assert "no names for its columns" in error("bare.lc")
         assert "not calibrated" in error(LOGISTIC, "--accept", 0.9)
         assert re.fullmatch(r"Error: Cannot listen on 127.0.0.1, port \d+: .*\n", error(LOGISTIC))
-        monkeypatch.delitem(sys.modules, "labelchain._service.server")
+        monkeypatch.delitem(sys.modules, "labelchain._commands.service.server")
         monkeypatch.setitem(sys.modules, "uvicorn", None)
         assert "`serve` extra" in error(LOGISTIC)
 

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import labelchain as lc
-from labelchain._io import blocks
+from labelchain._files import blocks
 
 LABELS = ["billing", "bug", "login", "refund", "shipping", "urgent"]
 

@@ -12,7 +12,7 @@ import pytest
 from numba.core.dispatcher import Dispatcher
 
 import labelchain
-from labelchain._base.kernel_cache import KernelCache, cache_folder, kernel_sources
+from labelchain._util.jit import KernelCache, cache_folder, kernel_sources
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # Runs commands in turn, and notes for each what it asks of the cache. A new process is needed,

@@ -5,9 +5,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from labelchain._base.errors import InputError
-from labelchain._datasets import catalogue
-from labelchain._datasets.catalogue import CREDITS, NAMES, fetch_dataset
+from labelchain._files import catalogue
+from labelchain._files.catalogue import CREDITS, NAMES, fetch_dataset
+from labelchain._util.errors import InputError
 
 CONTENT = b"@relation 'r -C 1'\n@attribute y {0,1}\n@attribute x real\n@data\n1,2.5\n0,3\n"
 SHAPES = {

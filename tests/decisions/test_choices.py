@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from labelchain._decisions.choices import Choices
-from labelchain._search.allowed import AllowedSets
-from labelchain._search.sets import all_sets
+from labelchain._losses.base import Choices
+from labelchain._search.constraints import AllowedSets, all_sets
 
 N_LABELS, N_ROWS = 12, 30
 

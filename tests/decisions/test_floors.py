@@ -12,7 +12,7 @@ from scipy import stats
 from sklearn.base import clone
 
 import labelchain as lc
-from labelchain._decisions.promises import precision_threshold, recall_threshold
+from labelchain._calibration.thresholds import precision_threshold, recall_threshold
 
 X, Y = dependent_labels(n_rows=1200)
 Y = pd.DataFrame(Y, columns=list("abcd"))

@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 
-from labelchain._decisions.calibration import TrackRecord
-from labelchain._decisions.confidence import apply_curve, fit_curve
-from labelchain._decisions.promises import (
+from labelchain._calibration.thresholds import (
     ROUNDING,
+    TrackRecord,
     acceptance_threshold,
+    apply_curve,
     coverage_threshold,
+    fit_curve,
 )
 
 

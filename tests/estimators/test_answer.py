@@ -12,10 +12,10 @@ from sklearn.naive_bayes import GaussianNB
 
 import labelchain as lc
 from labelchain import ProbabilisticClassifierChain as Chain
-from labelchain._decisions import calibration
-from labelchain._inference.batch import TRANSFORMED_ROWS
-from labelchain._scorers.linear import LinearScorer
-from labelchain._scorers.stack import Stack
+from labelchain._auto.stack import Stack
+from labelchain._calibration import thresholds
+from labelchain._model.inference.queries import TRANSFORMED_ROWS
+from labelchain._solvers.linear import LinearScorer
 
 TESTS = Path(__file__).parent.parent
 DATA = lc.read_dataset(TESTS.parent / "examples" / "tickets.csv", tags="tags")
@@ -78,7 +78,7 @@ def count_calls(monkeypatch):
 def test_a_row_is_scored_once_with_no_table_and_no_new_threshold(count_calls, monkeypatch):
     model = calibrated("auto")
     model.answer(RECORDS[0], 0.2)
-    scored, tested = count_calls(Stack, "score"), count_calls(calibration, "acceptance_threshold")
+    scored, tested = count_calls(Stack, "score"), count_calls(thresholds, "acceptance_threshold")
     monkeypatch.setattr(pd.DataFrame, "__init__", None)
     model.answer(RECORDS[1], 0.2)
     assert (len(scored), len(tested)) == (1, 0)

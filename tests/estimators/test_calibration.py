@@ -11,10 +11,10 @@ from sklearn.metrics import f1_score
 from sklearn.naive_bayes import GaussianNB
 
 import labelchain as lc
-from labelchain._estimators import held_out
-from labelchain._estimators.fitting import fit_plan
-from labelchain._estimators.predictor import fitted_of, plan_of, settings_of, with_fit
-from labelchain._estimators.query import Query
+from labelchain._calibration import held_out
+from labelchain._model.fitting import fit_plan
+from labelchain._model.predictor import fitted_of, plan_of, settings_of, with_fit
+from labelchain._model.query import Query
 
 Chain = lc.ProbabilisticClassifierChain
 rng = np.random.default_rng(0)
@@ -64,7 +64,7 @@ def test_the_mass_of_sets_with_a_label_is_exact_where_marginals_are_sampled():
 
 
 def test_a_share_of_the_samples_keeps_the_order_of_the_likeliest_labels(monkeypatch):
-    monkeypatch.setattr("labelchain._estimators.query._MANY_LABELS", 15)
+    monkeypatch.setattr("labelchain._model.query._MANY_LABELS", 15)
     wide = (X[:600, :16] + np.random.default_rng(1).logistic(size=(600, 16)) > 1).astype(int)
     model, rows = Chain(lc.LogisticLinks(1.0)).fit(X[:600], wide), X[TEST][:5]
     sets = np.array(list(itertools.product([0, 1], repeat=16)))

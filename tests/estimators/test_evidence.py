@@ -14,15 +14,14 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 import labelchain as lc
-from labelchain._base.training_data import TrainingData
-from labelchain._decisions.promises import acceptance_threshold
-from labelchain._estimators.fitting import fit_plan
-from labelchain._estimators.predictor import fitted_of, plan_of, settings_of, with_fit
+from labelchain._auto.task import FoldTask
+from labelchain._calibration.thresholds import acceptance_threshold
 from labelchain._evaluation.audit import Audit
-from labelchain._features.characters import CharacterGrams
-from labelchain._features.encoders import Tfidf
+from labelchain._features.text import CharacterGrams, Tfidf
 from labelchain._features.views import fit_main_view
-from labelchain._scorers.task import FoldTask
+from labelchain._labels.training_data import TrainingData
+from labelchain._model.fitting import fit_plan
+from labelchain._model.predictor import fitted_of, plan_of, settings_of, with_fit
 
 Chain = lc.ProbabilisticClassifierChain
 QUICK = lc.AutoLinks(["logistic", "forest"])

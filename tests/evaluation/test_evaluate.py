@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import labelchain as lc
+from labelchain._calibration import memory
 from labelchain._evaluation.splits import make_splits
-from labelchain._likeness import memory
 
 X, Y = dependent_labels(n_rows=150)
 TABLE = pd.concat([pd.DataFrame(X).add_prefix("x"), pd.DataFrame(Y).add_prefix("y")], axis=1)

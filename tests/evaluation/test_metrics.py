@@ -7,8 +7,8 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from labelchain._evaluation.predictions import Answers, Predictions, Probabilities, Variant
+from labelchain._evaluation.report.report import predictions_frame
 from labelchain._evaluation.results import Evaluation
-from labelchain._workflows.evaluation_file import predictions_frame
 
 RNG = np.random.default_rng(0)
 CHANCES = RNG.beta(0.4, 0.9, (400, 5)) * [1, 1, 1, 0.4, 0]
@@ -138,7 +138,7 @@ def test_a_target_has_an_accuracy_and_one_column():
 
 @pytest.mark.parametrize(("digits", "unknown"), [(9, 0), (1, 0), (0, 0), (1, 0.3)])
 def test_ranking_metrics_equal_scikit_learns(digits, unknown, monkeypatch):
-    monkeypatch.setattr("labelchain._evaluation.ranked_labels._CELLS_AT_ONCE", 100)
+    monkeypatch.setattr("labelchain._evaluation.metrics._CELLS_AT_ONCE", 100)
     rng = np.random.default_rng(0)
     proba = rng.random((60, 7))
     truth = (rng.random(proba.shape) < proba * np.linspace(0, 3, 60)[:, None]).astype(float)

@@ -10,10 +10,10 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import confusion_matrix
 
 import labelchain as lc
+from labelchain._evaluation.audit import share_interval
 from labelchain._evaluation.diagnostics import Ranking, class_confusions, confusions, doubtful_rows
 from labelchain._evaluation.predictions import Answers, Predictions, Probabilities, Variant
 from labelchain._evaluation.results import Evaluation
-from labelchain._evaluation.shares import share_interval
 
 CHAIN = lc.ProbabilisticClassifierChain(lc.LogisticLinks(10.0), transformer=lc.TableFeatures())
 

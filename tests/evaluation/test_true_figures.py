@@ -10,9 +10,8 @@ from sklearn.metrics import f1_score, hamming_loss
 from sklearn.model_selection import GroupKFold, KFold
 
 import labelchain as lc
+from labelchain._calibration.memory import Memory, Survey, rows_to_test
 from labelchain._evaluation.splits import make_splits, splits_apart_from_copies
-from labelchain._likeness.memory import Memory, Survey
-from labelchain._likeness.seen import rows_to_test
 
 COINS = ["--labels", "a,b", "--C", "100"]
 EXACT = ["--method", "exact"]

@@ -15,9 +15,9 @@ from onnx import helper, numpy_helper
 from tiny_encoder import build, configured, states, unit
 
 import labelchain as lc
-from labelchain._base.errors import InputError
 from labelchain._features.embedding import Embedding
-from labelchain._features.embedding.external_weights import external_weights
+from labelchain._features.embedding.onnx_encoder import external_weights
+from labelchain._util.errors import InputError
 
 TEXTS = ["a dog barks", "a cat"]
 FIRST_TOKENS = [unit(states(text)[0]) for text in TEXTS]

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from onnx import TensorProto
 from tiny_encoder import build, configured, states, unit, weights
 
-from labelchain._base.errors import InputError
 from labelchain._features.embedding import Embedding
+from labelchain._util.errors import InputError
 
 TEXTS = ["", "a dog", "a cat", "a Dog barks a cat sleeps"]
 MODEL, TEXT = "config_sentence_transformers.json", "sentence_bert_config.json"

@@ -13,9 +13,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from labelchain import read_dataset
-from labelchain._base.errors import InputError
 from labelchain._features.numbers import NumberFeatures
 from labelchain._features.table import TableFeatures
+from labelchain._util.errors import InputError
 
 FRAME = pd.DataFrame(
     {

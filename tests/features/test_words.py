@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from labelchain import TableFeatures
-from labelchain._base.errors import InputError
-from labelchain._features.encoders import Tfidf
-from labelchain._report.alterations import alterations
+from labelchain._evaluation.explain.reasons import alterations
+from labelchain._features.text import Tfidf
+from labelchain._util.errors import InputError
 
 WORDS = {
     "Thai": ["แมว", "หมา", "ข้าว", "น้ำ", "บ้าน", "ตลาด", "ฝน", "รถไฟ"],

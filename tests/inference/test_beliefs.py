@@ -7,8 +7,8 @@ import pytest
 from oracle import BACK_ENDS, RandomChain, dependent_labels
 
 import labelchain as lc
-from labelchain._estimators.predictor import fitted_of
-from labelchain._inference import conditioning
+from labelchain._model.inference import beliefs
+from labelchain._model.predictor import fitted_of
 from labelchain._search.kernels.thinning import thin
 
 pytestmark = pytest.mark.filterwarnings("error::labelchain.SearchBudgetWarning")
@@ -172,7 +172,7 @@ def test_the_walk_is_unbiased_and_within_its_bound(n_samples):
 @pytest.mark.parametrize("back_end", BACK_ENDS)
 @pytest.mark.parametrize("name", ["many labels", "implies", "all"])
 def test_an_estimated_error_holds_the_bound_too(monkeypatch, back_end, name):
-    monkeypatch.setattr(conditioning, "_PROVED_LABELS", 0)
+    monkeypatch.setattr(beliefs, "_PROVED_LABELS", 0)
     chain = RandomChain(4, 17, n_rows=2, scale=0.5, bias=-0.5)
     given = some_given(chain.rng, RULES[name], 2, 17)
     check(chain.model(back_end), chain.model("compiled"), chain.X, RULES[name], given, 3 * BOUND)

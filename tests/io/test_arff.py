@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from labelchain._base import limits
-from labelchain._base.errors import InputError
-from labelchain._io.read import read_dataset
+from labelchain._files.read import read_dataset
+from labelchain._util import limits
+from labelchain._util.errors import InputError
 
 HEADER = """@relation 'toy: -C -2'
 @attribute size numeric

@@ -6,12 +6,11 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from labelchain._base.errors import InputError, NotANumber
-from labelchain._io.blocks import read_blocks, read_like
-from labelchain._io.dataset import schema_of
-from labelchain._io.formats.delimited import rows as csv_rows
-from labelchain._io.read import read_dataset
-from labelchain._io.schema import Schema
+from labelchain._files.blocks import read_blocks, read_like
+from labelchain._files.dataset import Schema, schema_of
+from labelchain._files.formats import delimited as csv_rows
+from labelchain._files.read import read_dataset
+from labelchain._util.errors import InputError, NotANumber
 
 TABLE = "size,colour,tags\n1.5,red,a;b\n2,blue,\n3,red,b\n"
 ARFF = "@relation 'r -C -2'\n@attribute size real\n@attribute colour {%s}\n"

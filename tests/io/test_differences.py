@@ -4,12 +4,11 @@ import warnings
 
 import pytest
 
-from labelchain._base.errors import InputError
-from labelchain._io.blocks import read_blocks, read_like
-from labelchain._io.dataset import schema_of
-from labelchain._io.formats.delimited import rows as csv_rows
-from labelchain._io.read import read_dataset
-from labelchain._io.schema import Schema
+from labelchain._files.blocks import read_blocks, read_like
+from labelchain._files.dataset import Schema, schema_of
+from labelchain._files.formats import delimited as csv_rows
+from labelchain._files.read import read_dataset
+from labelchain._util.errors import InputError
 
 
 @pytest.fixture

@@ -11,11 +11,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from labelchain import read_dataset
-from labelchain._base.errors import InputError
-from labelchain._io.blocks import read_blocks, read_like
-from labelchain._io.dataset import schema_of
-from labelchain._io.formats.delimited import rows as csv_rows
-from labelchain._io.schema import Schema
+from labelchain._files.blocks import read_blocks, read_like
+from labelchain._files.dataset import Schema, schema_of
+from labelchain._files.formats import delimited as csv_rows
+from labelchain._util.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from labelchain import read_dataset
-from labelchain._base.errors import InputError
-from labelchain._io.blocks import read_like
-from labelchain._io.dataset import schema_of
+from labelchain._files.blocks import read_like
+from labelchain._files.dataset import schema_of
+from labelchain._util.errors import InputError
 
 NAN = np.nan
 LONG = "item_id,x,t\n7,1.5,a\n8,2.5,b\n7,1.5,b\n9,3.5,c\n9,3.5,a\n"

@@ -4,8 +4,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.datasets import load_svmlight_file
 
-from labelchain._base.errors import InputError
-from labelchain._io.read import read_dataset
+from labelchain._files.read import read_dataset
+from labelchain._util.errors import InputError
 
 FROM_ONE = "0,2 1:0.5 3:-2\n 2:1\n1\n"
 FROM_ZERO = "0,2 0:0.5 2:-2\n 1:1\n1\n"

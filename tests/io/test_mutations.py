@@ -6,10 +6,10 @@ import warnings
 import numpy as np
 import pytest
 
-from labelchain._base.errors import InputError
-from labelchain._io.blocks import read_blocks
-from labelchain._io.dataset import schema_of
-from labelchain._io.read import read_dataset
+from labelchain._files.blocks import read_blocks
+from labelchain._files.dataset import schema_of
+from labelchain._files.read import read_dataset
+from labelchain._util.errors import InputError
 
 HEADER = (
     "@relation 'r: -C 2'\n@attribute a {1,0}\n@attribute b numeric\n"

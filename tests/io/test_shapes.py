@@ -9,11 +9,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from labelchain import read_dataset
-from labelchain._base import limits
-from labelchain._base.errors import InputError
-from labelchain._io.blocks import read_blocks, read_like
-from labelchain._io.dataset import schema_of
-from labelchain._io.schema import Schema
+from labelchain._files.blocks import read_blocks, read_like
+from labelchain._files.dataset import Schema, schema_of
+from labelchain._util import limits
+from labelchain._util.errors import InputError
 
 Y = np.array([[1, 0, 1], [0, 1, 0], [1, 1, 0], [0, 0, 0]])
 NAMES = ["heat", "leak", "lock"]

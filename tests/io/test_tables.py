@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from labelchain._base import limits
-from labelchain._base.errors import InputError
-from labelchain._io.formats.delimited import rows as csv_rows
-from labelchain._io.read import read_dataset
+from labelchain._files.formats import delimited as csv_rows
+from labelchain._files.read import read_dataset
+from labelchain._util import limits
+from labelchain._util.errors import InputError
 
 HEADER = ["id", "price", "city", "note", "a", "b"]
 ROWS = [

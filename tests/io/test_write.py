@@ -5,8 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from labelchain._base.errors import InputError
-from labelchain._io.write import write_blocks
+from labelchain._files.write import write_blocks
+from labelchain._util.errors import InputError
 
 FRAME = pd.DataFrame(
     {

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.preprocessing import StandardScaler
 
-from labelchain._likeness.memory import Survey, units_of
+from labelchain._calibration.memory import Survey, units_of
 
 
 def sentences(n, length, seed=0, vocabulary=2000):

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import labelchain as lc
-from labelchain._estimators.predictor import fitted_of
+from labelchain._model.predictor import fitted_of
 
 Chain = lc.ProbabilisticClassifierChain
 FIXED = lc.LogisticLinks(10.0)

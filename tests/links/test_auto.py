@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import labelchain as lc
-from labelchain._estimators.predictor import fitted_of
+from labelchain._model.predictor import fitted_of
 
 ROOT = Path(__file__).parents[2]
 Chain = lc.ProbabilisticClassifierChain

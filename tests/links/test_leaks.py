@@ -9,15 +9,15 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import labelchain as lc
-from labelchain._base.training_data import TrainingData
-from labelchain._estimators.predictor import fitted_of
+from labelchain._auto.kinds import SCORERS, TUNED, ScorerKind, StackOptions
+from labelchain._auto.learner import AutoLearner
+from labelchain._auto.schedule import fit_stack
+from labelchain._auto.scorers.classifiers import train_classifiers
+from labelchain._auto.task import Trained
 from labelchain._features.embedding import Embedding
 from labelchain._features.views import as_raw_table
-from labelchain._links.auto.learner import AutoLearner
-from labelchain._scorers.classifiers import train_classifiers
-from labelchain._scorers.kinds import SCORERS, TUNED, ScorerKind, StackOptions
-from labelchain._scorers.stacking import fit_stack
-from labelchain._scorers.task import Trained
+from labelchain._labels.training_data import TrainingData
+from labelchain._model.predictor import fitted_of
 
 RATES = np.array([0.5, 0.5, 0.4, 0.4, 0.3, 0.3, 0.2, 0.1, 0.03, 0.01, 0.005, 0.002, 0.002])
 

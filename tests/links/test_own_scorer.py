@@ -7,12 +7,10 @@ import pytest
 from oracle import obeys
 
 import labelchain as lc
-from labelchain._estimators.fitted import FittedChain
-from labelchain._estimators.predictor import with_fit
-from labelchain._estimators.reader import Reader
-from labelchain._inference.member import Member
-from labelchain._inference.mixture import Mixture
 from labelchain._links.scored import ScoredLinks
+from labelchain._model.fitted import FittedChain, Reader
+from labelchain._model.inference.mixture import Member, Mixture
+from labelchain._model.predictor import with_fit
 from labelchain._search.sweep import SweptTrees
 
 

@@ -7,8 +7,8 @@ from scipy import sparse
 from scipy.special import expit
 
 import labelchain as lc
-from labelchain._estimators.predictor import fitted_of
-from labelchain._links.scores.pairing import paired_columns
+from labelchain._auto.scores import paired_columns
+from labelchain._model.predictor import fitted_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 LABELS = ["joy", "anger", "fear", "no fear"]

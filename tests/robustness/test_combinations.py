@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import labelchain as lc
-from labelchain._estimators import fitting
+from labelchain._model import fitting
 
 LEARNERS = ["logistic", "rbf", "forest", "auto", "logistic --chains 2"]
 KINDS = {

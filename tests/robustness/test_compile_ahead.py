@@ -12,10 +12,9 @@ from oracle import dependent_labels
 from sklearn.naive_bayes import GaussianNB
 
 import labelchain as lc
-from labelchain._base import compile_ahead as module
-from labelchain._base import kernel_cache, threads
-from labelchain._base.compile_ahead import compile_ahead
-from labelchain._base.jit import kernel
+from labelchain._util import jit, parallel
+from labelchain._util import jit as module
+from labelchain._util.jit import compile_ahead, kernel
 
 
 def double(x):
@@ -43,12 +42,12 @@ def helpers(tmp_path, monkeypatch):
 
     monkeypatch.setattr(subprocess, "Popen", record)
     monkeypatch.setattr(module, "_PROGRAM", "print('noise', flush=True); input()")
-    monkeypatch.setattr(threads, "_cores", lambda: 8)
+    monkeypatch.setattr(parallel, "_cores", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path / "kernels"))
-    kernel_cache._folders.cache_clear()
+    jit._folders.cache_clear()
     yield started
-    kernel_cache._folders.cache_clear()
+    jit._folders.cache_clear()
 
 
 @pytest.mark.parametrize(("n_jobs", "expected"), [(1, 0), (2, 1), (None, 3)])
@@ -91,7 +90,7 @@ def test_one_block_at_a_time_has_helpers(helpers):
 
 
 def test_the_claim_of_a_killed_process_lapses(helpers):
-    (claim := kernel_cache.cache_folder() / "helpers").touch()
+    (claim := jit.cache_folder() / "helpers").touch()
     os.utime(claim, (0, 0))
     with compile_ahead(2):
         assert helpers
@@ -136,7 +135,7 @@ def test_a_helper_fills_the_cache_and_does_not_outlive_a_killed_parent(save, tmp
         stderr=subprocess.STDOUT,
         env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)},
     ) as parent:
-        wait_until(lambda: any(tmp_path.glob(f"{kernel_cache._FOLDER_NAME}/*.kernel")))
+        wait_until(lambda: any(tmp_path.glob(f"{jit._FOLDER_NAME}/*.kernel")))
         (helper,) = psutil.Process(parent.pid).children()
         parent.send_signal(signal.SIGKILL)
         assert parent.stdout.read() == b"the script runs\n"

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from numba.core import config
 
-from labelchain._base import kernel_cache
-from labelchain._base.jit import kernel
+from labelchain._util import jit
+from labelchain._util.jit import kernel
 
 STEP = """
 from labelchain._base.jit import inner_kernel
@@ -49,12 +49,12 @@ def places(tmp_path, monkeypatch):
     """The three places of a cache, in order, as they are before a process first looks."""
     (tmp_path / "package").mkdir()
     monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path / "chosen"))
-    monkeypatch.setattr(kernel_cache, "_PACKAGE", tmp_path / "package")
-    monkeypatch.setattr(kernel_cache.AppDirs, "user_cache_dir", str(tmp_path / "user"))
-    monkeypatch.setattr(kernel_cache.KernelCache, "last_failure", None)
-    kernel_cache._folders.cache_clear()
+    monkeypatch.setattr(jit, "_PACKAGE", tmp_path / "package")
+    monkeypatch.setattr(jit.AppDirs, "user_cache_dir", str(tmp_path / "user"))
+    monkeypatch.setattr(jit.KernelCache, "last_failure", None)
+    jit._folders.cache_clear()
     yield tmp_path / "chosen", tmp_path / "package" / "__pycache__", tmp_path / "user"
-    kernel_cache._folders.cache_clear()
+    jit._folders.cache_clear()
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def python(tmp_path):
     """Start programs on a copy of the package, with a kernel whose step is in another file."""
     package = tmp_path / "labelchain"
     skipped = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(Path(kernel_cache.__file__).parents[1], package, ignore=skipped)
+    shutil.copytree(Path(jit.__file__).parents[1], package, ignore=skipped)
     (package / "step.py").write_text(STEP.format(1))
     (package / "outer.py").write_text(OUTER)
     own = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
@@ -109,11 +109,11 @@ def test_another_processor_gets_kernels_of_its_own(places, monkeypatch):
     assert compiles()
 
 
-@pytest.mark.parametrize("library", [kernel_cache.numba, kernel_cache.llvmlite, kernel_cache.np])
+@pytest.mark.parametrize("library", [jit.numba, jit.llvmlite, jit.np])
 def test_another_compiler_gets_a_folder_of_its_own(library, monkeypatch):
-    before = kernel_cache._folder_name()
+    before = jit._folder_name()
     monkeypatch.setattr(library, "__version__", "99")
-    assert kernel_cache._folder_name() != before
+    assert jit._folder_name() != before
 
 
 def test_first_runs_at_once_leave_every_signature_right(python):
@@ -145,14 +145,14 @@ def flip_a_bit(content):
 )
 def test_a_damaged_file_heals(places, damage):
     assert compiles()
-    (path,) = kernel_cache.cache_folder().iterdir()
+    (path,) = jit.cache_folder().iterdir()
     path.write_bytes(damage(path.read_bytes()))
     assert compiles() and not compiles()
 
 
 def test_one_signatures_code_is_not_run_for_another(places):
     assert compiles(21) and compiles(0.25)
-    one, other = kernel_cache.cache_folder().iterdir()
+    one, other = jit.cache_folder().iterdir()
     shutil.copy(one, other)
     assert compiles(21) + compiles(0.25) == 1
 
@@ -169,7 +169,7 @@ def test_only_the_folders_used_last_are_kept(places):
         folder.mkdir(parents=True)
         (folder / "a.kernel").touch()
         os.utime(folder, (1000 - age, 1000 - age))
-    in_use = kernel_cache.cache_folder()
+    in_use = jit.cache_folder()
     assert set(places[0].iterdir()) == {in_use, foreign, *old[:7]}
 
 
@@ -178,7 +178,7 @@ def test_the_first_place_that_can_be_written_is_used(places, n_blocked):
     for place in places[:n_blocked]:
         place.touch()  # Permissions would not stop root.
     assert compiles() and not compiles()
-    assert kernel_cache.cache_folder().parent == places[n_blocked]
+    assert jit.cache_folder().parent == places[n_blocked]
 
 
 def test_kernels_compile_where_nothing_can_be_cached(places, run):
@@ -190,10 +190,10 @@ def test_kernels_compile_where_nothing_can_be_cached(places, run):
 
 def test_a_cache_that_has_become_read_only_is_still_read(places, monkeypatch):
     assert compiles()
-    kernel_cache._folders.cache_clear()
+    jit._folders.cache_clear()
     monkeypatch.setattr(os, "access", lambda path, mode: False)
-    assert kernel_cache.cache_folder() is None
-    assert not compiles() and not kernel_cache.cache_is_empty()
+    assert jit.cache_folder() is None
+    assert not compiles() and not jit.cache_is_empty()
 
 
 def test_a_full_disk_stops_only_warmup(places, run, monkeypatch):
@@ -202,5 +202,5 @@ def test_a_full_disk_stops_only_warmup(places, run, monkeypatch):
 
     monkeypatch.setattr(Path, "write_bytes", refuse)
     assert compiles()
-    monkeypatch.setattr("labelchain._workflows.warmup._JOBS", ())
+    monkeypatch.setattr("labelchain._commands.warmup._JOBS", ())
     assert "No space left on device" in run("warmup", fails=True).err

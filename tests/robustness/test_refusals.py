@@ -6,8 +6,8 @@ from oracle import RandomChain, dependent_labels
 from scipy import sparse
 
 import labelchain as lc
-from labelchain._base.errors import InputError
-from labelchain._search.parsing import as_strategy
+from labelchain._search.strategies import as_strategy
+from labelchain._util.errors import InputError
 
 X, Y = dependent_labels(n_rows=30)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from labelchain._scorers.logistic.design import build_design
+from labelchain._solvers.design import build_design
 
 
 @pytest.mark.parametrize("layout", ["C", "F"])

@@ -10,8 +10,8 @@ from sklearn.metrics import brier_score_loss
 from sklearn_versions import logistic
 
 import labelchain as lc
-from labelchain._base.folds import balanced_folds
-from labelchain._base.seeds import fixed_seed
+from labelchain._labels.training_data import balanced_folds
+from labelchain._util.seeds import fixed_seed
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -166,7 +166,7 @@ def test_sorting_many_rows_by_fold_changes_nothing(form, monkeypatch):
 
     in_fold_order = fit()
     assert (sparse.csr_array(given).toarray() == X).all()
-    monkeypatch.setattr("labelchain._scorers.logistic.chain._SORTED_FROM_ROWS", 10**9)
+    monkeypatch.setattr("labelchain._solvers.logistic._SORTED_FROM_ROWS", 10**9)
     in_given_order = fit()
     for name in ("coef_", "label_coef_", "intercept_"):
         ours, expected = getattr(in_fold_order, name), getattr(in_given_order, name)

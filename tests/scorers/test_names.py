@@ -10,10 +10,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import labelchain as lc
-from labelchain._base.training_data import TrainingData
+from labelchain._auto.scorers.names import label_texts, train_names
+from labelchain._auto.task import FoldTask
 from labelchain._features.embedding import Embedding
-from labelchain._scorers.names import label_texts, train_names
-from labelchain._scorers.task import FoldTask
+from labelchain._labels.training_data import TrainingData
 
 TOPICS = ["sport", "music", "food", "travel"]
 SCORERS = ["embedding", "names"]

@@ -12,12 +12,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 
 import labelchain as lc
-from labelchain._base import clock
-from labelchain._base.threads import run_each, stop_flag
-from labelchain._estimators.predictor import fitted_of
-from labelchain._scorers import schedule, stacking
-from labelchain._scorers.kinds import SCORERS
-from labelchain._scorers.stack import SomeLabels
+from labelchain._auto import schedule
+from labelchain._auto import schedule as stacking
+from labelchain._auto.kinds import SCORERS
+from labelchain._auto.stack import SomeLabels
+from labelchain._model.predictor import fitted_of
+from labelchain._util import progress
+from labelchain._util.parallel import run_each, stop_flag
 
 
 def fitted(X, Y, *scorers, **params):
@@ -42,7 +43,7 @@ def rows(n_rows, n_labels=3, *, rules=False, seed=0):
 def calls(monkeypatch):
     """Note each training, and let it take ten seconds by the clock."""
     made = []
-    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: 10.0 * len(made)))
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: 10.0 * len(made)))
 
     def noting(name, train):
         def noted(X, task):
@@ -98,12 +99,12 @@ def test_equally_common_labels_all_get_a_scorer_that_is_past_its_budget(calls, m
 
 def test_blocks_of_rows_give_the_model_of_the_whole(calls, monkeypatch):
     monkeypatch.setattr(schedule, "_BUDGET", 0)
-    monkeypatch.setattr("labelchain._scorers.pooled._MOST_CELLS", 5000)
+    monkeypatch.setattr("labelchain._auto.blend._MOST_CELLS", 5000)
     (X, Y), (new, truth) = rows(301, 40), rows(50, 40, seed=1)
     Y[:, 20:], Y[100:, 19] = X[:, :1] * X[:, 1:2] > 0, 0
     whole = fitted(X, Y, "logistic", "forest", "boosting")
     assert ("boosting", 5, 32) in calls
-    monkeypatch.setattr("labelchain._base.arrays._BLOCK_CELLS", 40 * 25)
+    monkeypatch.setattr("labelchain._util.arrays._BLOCK_CELLS", 40 * 25)
     cut = fitted(X, Y, "logistic", "forest", "boosting")
     assert "boosting" in note(cut).split(";")[0]
     assert_allclose(cut.joint_log_proba(new, truth), whole.joint_log_proba(new, truth), rtol=1e-4)
@@ -150,18 +151,18 @@ def test_the_deadline_stops_work_that_is_under_way(calls):
         while not stop_flag()[0]:
             pass
 
-    with clock.until(clock.now() + 5), pytest.raises(clock.OutOfTime):
+    with progress.until(progress.now() + 5), pytest.raises(progress.OutOfTime):
         run_each(work, range(3), 1)
     assert calls == [0]
 
 
 def test_the_clock_stands_still_while_kernels_compile(calls, monkeypatch):
-    monkeypatch.setattr(clock, "compiler", compiler := type(clock.compiler)())
+    monkeypatch.setattr(progress, "compiler", compiler := type(progress.compiler)())
     for step in (compiler.start, compiler.start, compiler.end, compiler.end):
         step()
-        assert clock.now() == 0
+        assert progress.now() == 0
         calls.append("ten seconds")
-    assert clock.now() == 10
+    assert progress.now() == 10
 
 
 @pytest.mark.parametrize("limit", [0, -1, float("nan"), "10", True])

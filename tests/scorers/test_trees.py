@@ -9,12 +9,12 @@ from scipy.special import expit
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
 
-from labelchain._base.label_values import UNKNOWN
-from labelchain._scorers.task import FoldTask
-from labelchain._scorers.trees import boosting, forest
-from labelchain._scorers.trees.cuts import Growth, best_cut
-from labelchain._scorers.trees.grower import Cells, Plot
-from labelchain._scorers.trees.table import TreeTable
+from labelchain._auto.scorers import trees as boosting
+from labelchain._auto.scorers import trees as forest
+from labelchain._auto.task import FoldTask
+from labelchain._labels.values import UNKNOWN
+from labelchain._solvers.grower import Cells, Growth, Plot, best_cut
+from labelchain._solvers.trees import TreeTable
 
 FORMS = pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 

@@ -18,8 +18,8 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import labelchain as lc
 from labelchain import ProbabilisticClassifierChain as Chain
-from labelchain._base.errors import InputError
 from labelchain._links.tree_classifier import TreeClassifier
+from labelchain._util.errors import InputError
 
 X, Y = dependent_labels(n_rows=60)
 FRAME = pd.DataFrame(X).add_prefix("x")

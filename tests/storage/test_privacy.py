@@ -12,7 +12,7 @@ from sklearn.preprocessing import scale
 
 import labelchain as lc
 from labelchain import ProbabilisticClassifierChain as Chain
-from labelchain._features.landmarks import neighbour_means
+from labelchain._features.rbf import neighbour_means
 
 SECRET = "my card is 4000 1234 5678 9010 and I live at the old mill"
 

@@ -6,7 +6,7 @@ import pytest
 from oracle import dependent_labels
 
 import labelchain as lc
-from labelchain._study import protocol as study
+from labelchain._commands.study import protocol as study
 
 
 @pytest.fixture

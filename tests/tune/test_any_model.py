@@ -13,8 +13,8 @@ from sentence_transformers.sentence_transformer import modules
 from tiny_transformer import MOST_TOKENS, build
 from tokenizers import Tokenizer
 
-from labelchain._base.errors import InputError
 from labelchain._features.embedding import Embedding
+from labelchain._util.errors import InputError
 
 TEXTS = ["a dog", "", "the old red saw : a new axe", "Cow, zebra é", "cat.png"]
 PROMPTED = {"prompts": {"query": "query : "}, "default_prompt_name": "query"}

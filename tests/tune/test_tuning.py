@@ -15,13 +15,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tiny_transformer import FILLERS, NOUNS, build
 
 import labelchain as lc
-from labelchain._base import progress
-from labelchain._base.label_values import UNKNOWN
-from labelchain._base.training_data import TrainingData
+from labelchain._auto.scorers.tuned import train_tuned
+from labelchain._auto.task import FoldTask
 from labelchain._features.embedding import Embedding, torch_encoder, tuning
 from labelchain._features.embedding import model as model_module
-from labelchain._scorers.task import FoldTask
-from labelchain._scorers.tuned import train_tuned
+from labelchain._labels.training_data import TrainingData
+from labelchain._labels.values import UNKNOWN
+from labelchain._util import progress
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -1,1 +1,1 @@
-"""Answers to rows that the models had not seen, and their metrics."""
+"""Measuring models, the report, and explanations."""

@@ -10,24 +10,27 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 
-from labelchain._base.arrays import take_rows
-from labelchain._base.budget import SearchBudgetWarning
-from labelchain._base.errors import InputError
-from labelchain._base.hierarchy import Hierarchy
-from labelchain._base.types import Table
-from labelchain._decisions.losses import Loss, as_loss
-from labelchain._decisions.losses.costs import CostLoss, Costs
-from labelchain._estimators.predictor import Predictor, fitted_of, plan_of, settings_of
-from labelchain._estimators.reader import Reader
-from labelchain._estimators.settings import Settings
-from labelchain._estimators.targets import Targets
+from labelchain._auto.learner import AutoLinks
+from labelchain._auto.scores import ScoreLinks
+from labelchain._calibration.copies import Roles
+from labelchain._calibration.memory import CopyFinder
 from labelchain._evaluation.predictions import INDEPENDENT, Variant
 from labelchain._evaluation.shared_labels import as_targets
-from labelchain._likeness.cells import Roles
-from labelchain._likeness.memory import CopyFinder
-from labelchain._search.parsing import as_strategy
-from labelchain._search.strategies import Exact, Strategy
+from labelchain._features.rbf import RbfFeatures
+from labelchain._labels.hierarchy import Hierarchy
+from labelchain._links.logistic import LogisticLinks
+from labelchain._links.tree_classifier import TreeClassifier
+from labelchain._losses import Loss, as_loss
+from labelchain._losses.costs import CostLoss, Costs
+from labelchain._model.fitted import Reader
+from labelchain._model.labels import Targets
+from labelchain._model.parameters import Settings
+from labelchain._model.predictor import Predictor, fitted_of, plan_of, settings_of
+from labelchain._search.strategies import Exact, Strategy, as_strategy
+from labelchain._util.arrays import Table, take_rows
+from labelchain._util.errors import InputError, SearchBudgetWarning
 
 
 class Promised(NamedTuple):
@@ -194,3 +197,21 @@ def check_some_known(truth: np.ndarray) -> np.ndarray:
     if np.isnan(truth).all():
         raise InputError("The test rows have no known label to score.")
     return truth
+
+
+_LEARNERS = {
+    type(None): "logistic",
+    LogisticLinks: "logistic",
+    AutoLinks: "auto",
+    ScoreLinks: "scores",
+}
+
+
+def learner_name(model: Predictor) -> str:
+    """Return the value of `--learner` that gives such a model, or else its classifier's name."""
+    estimator, transformer = (plan := plan_of(model)).estimator, plan.transformer
+    if isinstance(estimator, TreeClassifier):
+        return estimator.kind
+    name = _LEARNERS.get(type(estimator), type(estimator).__name__)
+    last = transformer[-1] if isinstance(transformer, Pipeline) else transformer
+    return "rbf" if name == "logistic" and isinstance(last, RbfFeatures) else name

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from labelchain._decisions.losses.base import outcomes
-from labelchain._decisions.promises import acceptance_threshold
-from labelchain._estimators.held_out import Evidence
+from labelchain._calibration.copies import merged
+from labelchain._calibration.held_out import Evidence
+from labelchain._calibration.thresholds import acceptance_threshold
 from labelchain._evaluation.metrics import N_BINS, bin_of, share
 from labelchain._evaluation.predictions import NO_CLASS, Predictions, Variant
-from labelchain._likeness.copies import merged
+from labelchain._losses.base import outcomes
 
 _PRECISIONS = (*(percent / 100 for percent in range(5, 100, 5)), 0.98, 0.99)
 _NEVER = 1e-12

@@ -1,19 +1,70 @@
-"""How good some answers are. A label that is unknown (NaN) for a row is left out of every count.
-
-All are functions of sums over rows, so the same code serves the figures and their bootstrap.
-For average precision that takes bins, so the figure itself comes from `average_precision`.
-"""
+"""How good some answers are, with intervals by a paired bootstrap."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.metrics import average_precision_score
 
-from labelchain._decisions.losses.base import outcomes
-from labelchain._decisions.losses.costs import CostLoss
+from labelchain._evaluation.audit import ENDS
 from labelchain._evaluation.predictions import NO_CLASS, Answers, Predictions
-from labelchain._evaluation.ranked_labels import RANK_METRICS
+from labelchain._losses.base import outcomes
+from labelchain._losses.costs import CostLoss
+
+# How well each row's labels are ranked. Only those that are known take part.
+
+_CUTS, _NDCG_CUT = (1, 3, 5), 5
+RANK_METRICS = (*(f"precision_at_{k}" for k in _CUTS), f"ndcg_at_{_NDCG_CUT}", "lrap")
+# The gain of a true label in each of the first places, added up from 0.
+_GAIN_THROUGH = np.append(0, 1 / np.log2(np.arange(_NDCG_CUT) + 2)).cumsum()
+_CELLS_AT_ONCE = 2**20
+
+
+def rank_terms(truth: np.ndarray, scores: np.ndarray) -> dict[str, np.ndarray]:
+    """Return each row's value of each metric, or 0 for a row with no known label."""
+    step = max(1, _CELLS_AT_ONCE // truth.shape[1])
+    blocks = [_values(truth[at:][:step], scores[at:][:step]) for at in range(0, len(truth), step)]
+    return dict(zip(RANK_METRICS, np.hstack(blocks), strict=True))
+
+
+def _values(truth: np.ndarray, scores: np.ndarray) -> list[np.ndarray]:
+    """Labels that tie share their places evenly. LRAP gives them the last, as scikit-learn does."""
+    n_rows, n_labels = truth.shape
+    keys = np.where(np.isnan(truth), np.nan, -scores)
+    order = np.argsort(keys, axis=1)
+    keys = np.take_along_axis(keys, order, axis=1)
+    # All three count cells of the sorted matrix, row after row.
+    is_first = np.column_stack([np.ones(n_rows, bool), keys[:, 1:] != keys[:, :-1]])
+    tie_starts = np.append(np.flatnonzero(is_first), keys.size)
+    true_cells = np.flatnonzero(np.take_along_axis(truth == 1, order, axis=1))
+    rows, ties = true_cells // n_labels, np.searchsorted(tie_starts, true_cells, "right")
+    row_starts, tie_ends = rows * n_labels, tie_starts[ties]
+    above, through = tie_starts[ties - 1] - row_starts, tie_ends - row_starts
+    true_through = np.searchsorted(true_cells, tie_ends) - np.searchsorted(true_cells, row_starts)
+    n_known, n_true = (~np.isnan(truth)).sum(axis=1), np.bincount(rows, minlength=n_rows)
+
+    def gained(gain_through: np.ndarray, most: np.ndarray) -> np.ndarray:
+        """Return the rows' gain, as a share of that of their first `most` places."""
+        high, low, best = (
+            gain_through.take(places, mode="clip") for places in (through, above, most)
+        )
+        return np.bincount(rows, (high - low) / (through - above), n_rows) / np.maximum(best, 1)
+
+    lrap = np.bincount(rows, true_through / through, n_rows) / np.maximum(n_true, 1)
+    return [
+        *(gained(np.arange(k + 1), n_known) for k in _CUTS),
+        gained(_GAIN_THROUGH, n_true),
+        np.where(n_true > 0, lrap, n_known > 0),
+    ]
+
+
+# How good some answers are. A label that is unknown (NaN) for a row is left out of every count.
+#
+# All are functions of sums over rows, so the same code serves the figures and their bootstrap. For
+# average precision that takes bins, so the figure itself comes from `average_precision`.
 
 N_BINS = 10
 # What each row adds, by name: a vector, or a sparse matrix with a column a label or a bin.
@@ -145,3 +196,60 @@ def bin_of(chance: np.ndarray) -> np.ndarray:
 def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """Divide, with 0 for nothing out of nothing."""
     return part / np.where(whole > 0, whole, 1)
+
+
+# Intervals for metrics and their differences, by a paired bootstrap of the test rows.
+
+_RESAMPLES, _WEIGHTS_AT_ONCE = 1000, 2**22
+_RANK_BINS = 200
+
+Key = TypeVar("Key")
+# Each metric on the rows as they are, and then on each resample.
+Draws = dict[str, np.ndarray]
+
+
+def resampled(predictions: Predictions, terms: Mapping[Key, Terms]) -> dict[Key, Draws]:
+    """Score all on the same resamples. Rows of one group are drawn together."""
+    truth, groups = predictions.truth, predictions.groups
+    units = np.arange(len(truth)) if groups is None else pd.factorize(groups, False, False)[0]
+    n_labels, n_units = stated_labels(truth), units.max() + 1
+    parts: dict[Key, list[Draws]] = {key: [] for key in terms}
+
+    def score(weights: np.ndarray) -> None:
+        for key, own in terms.items():
+            parts[key].append(from_terms(own, weights, n_labels))
+
+    rng, step = np.random.default_rng(0), max(1, _WEIGHTS_AT_ONCE // len(units))
+    score(np.ones((1, len(units))))
+    for start in range(0, _RESAMPLES, step):
+        drawn = rng.integers(n_units, size=(min(step, _RESAMPLES - start), n_units))
+        score(np.array([np.bincount(draw, minlength=n_units) for draw in drawn], float)[:, units])
+    return {
+        key: {name: np.concatenate([part[name] for part in own]) for name in own[0]}
+        for key, own in parts.items()
+    }
+
+
+def margins(draws: np.ndarray) -> np.ndarray:
+    """Return how far the interval reaches below and above the value on the rows as they are."""
+    others = draws[1:] if draws.ndim > 1 else draws[1:][np.isfinite(draws[1:])]
+    return np.quantile(others, ENDS, axis=0) - draws[0] if len(others) else np.full(2, np.nan)
+
+
+def centred_interval(draws: np.ndarray, most: float = 1) -> tuple[float, float]:
+    """A resample loses rare labels, which lowers macro F1. So take only the draws' spread."""
+    low, high = np.clip(np.quantile(draws[1:], ENDS) - np.median(draws[1:]) + draws[0], 0, most)
+    return float(low), float(high)
+
+
+def precision_terms(truth: np.ndarray, scores: np.ndarray) -> Terms:
+    """Count each row's cells in bins of falling score, so that a resample needs no sort."""
+    if not (on := truth == 1).any():
+        return {}
+    edges = np.unique(np.quantile(-scores[on], np.linspace(0, 1, _RANK_BINS), method="nearest"))
+
+    def counts(cells: np.ndarray) -> sparse.csr_array:
+        places = (np.nonzero(cells)[0], np.searchsorted(edges, -scores[cells]))
+        return sparse.csr_array((np.ones(len(places[0])), places), (len(truth), len(edges) + 1))
+
+    return {"on_by_bin": counts(on), "known_by_bin": counts(~np.isnan(truth))}

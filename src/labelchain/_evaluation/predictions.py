@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labelchain._decisions.losses.costs import CostLoss
 from labelchain._evaluation.audit import Audit
+from labelchain._losses.costs import CostLoss
 
 INDEPENDENT = "independent"
 NO_CLASS = -1

@@ -9,16 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from labelchain._base.messages import listed
-from labelchain._base.types import Table
+from labelchain._calibration.copies import merged
+from labelchain._calibration.memory import CopyFinder, TestedRows
 from labelchain._evaluation import metrics
 from labelchain._evaluation.audit import Audit
-from labelchain._evaluation.intervals import Draws, margins, precision_terms, resampled
+from labelchain._evaluation.metrics import (
+    RANK_METRICS,
+    Draws,
+    margins,
+    precision_terms,
+    rank_terms,
+    resampled,
+)
 from labelchain._evaluation.predictions import Predictions, Variant
-from labelchain._evaluation.ranked_labels import RANK_METRICS, rank_terms
-from labelchain._likeness.copies import merged
-from labelchain._likeness.memory import CopyFinder
-from labelchain._likeness.seen import TestedRows
+from labelchain._util.arrays import Table
+from labelchain._util.messages import listed
 
 Result = dict[str, Any]
 # A `difference`, with the `low` and `high` ends of its interval.

@@ -9,16 +9,15 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
-from labelchain._base.arrays import take_rows
-from labelchain._base.errors import InputError
-from labelchain._base.label_names import default_names
-from labelchain._base.layout import NO_CLASS, Layout
-from labelchain._base.messages import listed
-from labelchain._base.types import Table
-from labelchain._estimators.predictor import Predictor, fitted_of
-from labelchain._estimators.targets import Class, Targets
 from labelchain._evaluation.predictions import Answers, Probabilities, Variant
 from labelchain._evaluation.shared_labels import codes_among, outputs_of
+from labelchain._labels.layout import NO_CLASS, Layout
+from labelchain._labels.values import default_names
+from labelchain._model.labels import Class, Targets
+from labelchain._model.predictor import Predictor, fitted_of
+from labelchain._util.arrays import Table, take_rows
+from labelchain._util.errors import InputError
+from labelchain._util.messages import listed
 
 
 def fitted_rival(

@@ -11,13 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from labelchain._base.label_values import UNKNOWN
-from labelchain._base.layout import NO_CLASS
-from labelchain._base.types import TableLike
-from labelchain._estimators.fitted import FittedChain
-from labelchain._estimators.labels import align_labels
-from labelchain._estimators.targets import Class, Targets
-from labelchain._features.coercion import as_pandas
+from labelchain._labels.layout import NO_CLASS
+from labelchain._labels.values import UNKNOWN
+from labelchain._model.fitted import FittedChain
+from labelchain._model.labels import Class, Targets, align_labels
+from labelchain._util.arrays import TableLike, as_pandas
 
 
 class Truth(NamedTuple):

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, KFold
 
-from labelchain._base.errors import InputError
-from labelchain._base.folds import balanced_folds
-from labelchain._likeness.copies import merged
+from labelchain._calibration.copies import merged
+from labelchain._labels.training_data import balanced_folds
+from labelchain._util.errors import InputError
 
 Split = tuple[np.ndarray, np.ndarray]
 # With more of the rows in one fold, its model would learn from too few.

@@ -1,1 +1,1 @@
-"""Tables, text and kernels as numbers."""
+"""Tables, text and embeddings as numbers."""

@@ -8,10 +8,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from labelchain._base.errors import InputError
-from labelchain._base.outliers import without_wild_cells
-from labelchain._base.state import damaged, stored, stored_as, stored_vector
-from labelchain._base.types import Matrix, State, TableLike, is_sparse
+from labelchain._util.arrays import Matrix, State, TableLike, is_sparse, without_wild_cells
+from labelchain._util.errors import InputError
+from labelchain._util.stored import damaged, stored, stored_as, stored_vector
 
 
 @stored_as("number_features")

@@ -1,6 +1,8 @@
-"""Scaled Nyström features, which give linear links the reach of an RBF kernel."""
+"""Nyström features, which give linear models the reach of an RBF kernel."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,13 +14,101 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from labelchain._base.errors import InputError, check_count
-from labelchain._base.seeds import fixed_seed
-from labelchain._base.state import damaged, stored, stored_as, stored_names, stored_vector
-from labelchain._base.threads import count_threads, single_threaded_blas
-from labelchain._base.types import Matrix, RandomState, State, TableLike
-from labelchain._features.coercion import refuse_dicts
-from labelchain._features.landmarks import Landmarks, neighbour_means
+from labelchain._util.arrays import Matrix, RandomState, State, TableLike, refuse_dicts
+from labelchain._util.errors import InputError, check_count
+from labelchain._util.parallel import count_threads, run_each, single_threaded_blas
+from labelchain._util.seeds import fixed_seed
+from labelchain._util.stored import (
+    check_field_types,
+    damaged,
+    stored,
+    stored_as,
+    stored_names,
+    stored_vector,
+)
+
+# Nyström features of a radial kernel (Williams and Seeger, 2001).
+
+_BLOCK_ROWS = 256
+_ROWS_A_LANDMARK = 3
+# Rows that are nearer than this share of the mean squared distance are copies of each other.
+_NEARLY_EQUAL = 0.01
+
+
+@stored_as("landmarks")
+@dataclass(frozen=True, eq=False)
+class Landmarks:
+    """Points to compare rows with. Two rows are as alike as exp(-gamma * their distance²)."""
+
+    rows: np.ndarray | sparse.csr_array
+    gamma: float
+
+    @classmethod
+    def from_state(cls, state: State) -> "Landmarks":
+        """These bounds are for a stored scorer. The sparse rows of `RbfFeatures` can pass them."""
+        check_field_types(cls, state)
+        own = cls(**state)
+        values = own.rows.data if sparse.issparse(own.rows) else own.rows
+        if own.rows.ndim != 2 or not (np.abs(values) < 1e6).all() or not 0 < own.gamma < 1e9:
+            raise damaged("landmarks")
+        return own
+
+    @cached_property
+    def _terms(self) -> tuple[Matrix, np.ndarray]:
+        """The landmarks' parts of gamma |x - row|² = gamma (|x|² - 2 x·row + |row|²)."""
+        rows = self.rows.astype(np.float64)
+        pulls, own = (2 * self.gamma) * rows.T, self.gamma * squared_lengths(rows)
+        return pulls if isinstance(pulls, np.ndarray) else pulls.tocsr(), own
+
+    def likeness(self, X: Matrix) -> np.ndarray:
+        if X.shape[1] != self.rows.shape[1]:
+            raise InputError(f"The landmarks have {self.rows.shape[1]} columns, not {X.shape[1]}.")
+        pulls, own = self._terms
+        exponents = X @ pulls
+        exponents = exponents if isinstance(exponents, np.ndarray) else exponents.toarray()
+        exponents -= own
+        exponents -= self.gamma * squared_lengths(X)[:, None]
+        return np.exp(exponents, out=exponents)
+
+    def features(self, X: Matrix, whitening: np.ndarray, n_threads: int) -> np.ndarray:
+        """Return the likeness times `whitening`, in its precision, a block of rows at a time."""
+        features = np.empty((X.shape[0], whitening.shape[1]), whitening.dtype)
+
+        def fill(start: int) -> None:
+            block = slice(start, start + _BLOCK_ROWS)
+            features[block] = self.likeness(X[block]).astype(features.dtype, copy=False) @ whitening
+
+        with single_threaded_blas():
+            run_each(fill, range(0, X.shape[0], _BLOCK_ROWS), n_threads, brief=True)
+        return features
+
+
+def neighbour_means(rows: Matrix) -> Matrix:
+    """Return each row's mean with its nearest neighbours, passing over copies.
+
+    Landmarks are saved with the model, so they must not be training rows.
+    """
+    with single_threaded_blas():
+        distances = euclidean_distances(rows, squared=True)
+    are_copies = distances <= _NEARLY_EQUAL * distances.mean()
+    members = [np.arange(rows.shape[0])]
+    for _ in range(_ROWS_A_LANDMARK - 1):
+        distances[are_copies[members[-1]]] = np.inf
+        # Where no third kind of row is left, the second stands in for it.
+        has_more = np.isfinite(distances.min(axis=1))
+        members.append(np.where(has_more, distances.argmin(axis=1), members[-1]))
+    return sum(rows[places] for places in members) / _ROWS_A_LANDMARK
+
+
+def squared_lengths(X: Matrix) -> np.ndarray:
+    if isinstance(X, np.ndarray):
+        return np.einsum("ij,ij->i", X, X, dtype=np.float64)
+    return np.bincount(
+        np.arange(X.shape[0]).repeat(np.diff(X.indptr)), np.square(X.data), X.shape[0]
+    )
+
+
+# Scaled Nyström features, which give linear links the reach of an RBF kernel.
 
 _TUNING_ROWS = 1000
 _RIDGES = (0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)

@@ -1,6 +1,9 @@
-"""From a DataFrame of numbers, categories and text to a matrix of features."""
+"""From a DataFrame of numbers, categories, text and vectors to a matrix of features."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,17 +15,112 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from labelchain._base.errors import InputError
-from labelchain._base.messages import listed, shown
-from labelchain._base.state import damaged, stored, stored_as, stored_names
-from labelchain._base.types import Matrix, Records, State, TableLike, is_sparse
-from labelchain._features.coercion import as_pandas, refuse_dicts
-from labelchain._features.encoders import OneHot, Tfidf, Vectors, as_matrix, holds_lists
 from labelchain._features.numbers import NumberFeatures
-from labelchain._io.columns.features import TEXT_COLUMNS
-from labelchain._io.columns.kinds import holds_numbers, is_free_text
-from labelchain._io.rows import trimmed
-from labelchain._io.schema import KINDS
+from labelchain._features.text import Entries, Tfidf, as_matrix, holds_lists
+from labelchain._files.columns.features import TEXT_COLUMNS, read_vectors
+from labelchain._files.columns.kinds import holds_numbers, is_free_text
+from labelchain._files.dataset import KINDS
+from labelchain._files.rows import Rows, category_name, trimmed
+from labelchain._util.arrays import (
+    Matrix,
+    Records,
+    State,
+    TableLike,
+    as_pandas,
+    is_sparse,
+    refuse_dicts,
+)
+from labelchain._util.errors import InputError
+from labelchain._util.messages import listed, shown
+from labelchain._util.stored import damaged, stored, stored_as, stored_names
+
+# Turning one column of categories, text or vectors into features.
+
+
+class OneHot:
+    """A feature for each training category. An unseen or missing one sets none."""
+
+    def __init__(self, terms: list[str]) -> None:
+        self.terms = terms
+        # pandas and spreadsheets turn a code such as 02134 into 2134, so that finds it too.
+        unpadded = [term.lstrip("0") or "0" if term.isdecimal() else term for term in terms]
+        uses = Counter(unpadded)
+        self._position = {term: at for at, term in enumerate(unpadded) if uses[term] == 1}
+        # Older models hold a long number from a spreadsheet with an exponent.
+        self._position |= {category_name(term): at for at, term in enumerate(terms)}
+        self._position |= {term: at for at, term in enumerate(terms)}
+
+    @classmethod
+    def fit(cls, column: pd.Series) -> "OneHot":
+        return cls(sorted(set(map(_folded, column.dropna().unique())) - {""}))
+
+    def transform(self, column: pd.Series) -> sparse.csr_matrix:
+        codes, values = pd.factorize(column)
+        positions = np.array([*(self._position.get(_folded(v), -1) for v in values), -1])[codes]
+        seen = positions >= 0
+        parts = (np.ones(seen.sum()), positions[seen], np.append(0, seen.cumsum()))
+        return sparse.csr_matrix(parts, shape=(len(column), len(self.terms)))
+
+    def entries(self, cell: str) -> Entries | None:
+        """Return one cell's features, or None for an unseen category, which needs a warning."""
+        place = self._position.get(_folded(cell))
+        return None if place is None else ([place], [1.0])
+
+    def unseen(self, column: pd.Series) -> list[str]:
+        """Return the column's values that are no training category."""
+        values = column.dropna().unique()
+        return [str(v) for v in values if (name := _folded(v)) and name not in self._position]
+
+    def to_state(self) -> State:
+        return {"terms": self.terms}
+
+    @classmethod
+    def from_state(cls, state: State) -> "OneHot":
+        return cls(stored_names(state, "terms"))
+
+
+class Vectors:
+    """A standardised feature for each element of a vector, such as an embedding."""
+
+    def __init__(self, numbers: NumberFeatures) -> None:
+        self._numbers = numbers
+        self.terms = list(map(str, range(numbers.n_features_out_)))
+
+    @classmethod
+    def fit(cls, column: pd.Series) -> "Vectors":
+        return cls(NumberFeatures(scale=True).fit(_vectors(column, None)))
+
+    def transform(self, column: pd.Series) -> np.ndarray:
+        return self._numbers.transform(_vectors(column, len(self.terms)))
+
+    def entries(self, cell: str) -> None:
+        """A vector that is written as text must first be parsed."""
+
+    def to_state(self) -> State:
+        return self._numbers.to_state()
+
+    @classmethod
+    def from_state(cls, state: State) -> "Vectors":
+        return cls(NumberFeatures.from_state(state))
+
+
+def _vectors(column: pd.Series, length: int | None) -> np.ndarray:
+    """Read the cells as a file's are read."""
+    name = str(column.name)
+    try:
+        cells = pa.array(column.tolist(), pa.large_list(pa.float64()), from_pandas=True)
+    except pa.ArrowException as error:
+        raise InputError(f"Column {shown(name)} must hold lists of numbers: {error}.") from error
+    rows = Rows(Path("X"), [name], pa.table({name: cells}), np.arange(len(cells)), "row")
+    return read_vectors(rows, name, length)
+
+
+def _folded(category: object) -> str:
+    """Categories that differ only in letter case or width are one."""
+    return unicodedata.normalize("NFKC", category_name(category)).casefold()
+
+
+# From a DataFrame of numbers, categories and text to a matrix of features.
 
 Encoder = OneHot | Tfidf | Vectors
 _ENCODERS: dict[str, type[Encoder]] = {"categorical": OneHot, "text": Tfidf, "vector": Vectors}

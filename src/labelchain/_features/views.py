@@ -8,20 +8,23 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from labelchain._base.errors import InputError
-from labelchain._base.outliers import without_wild_cells
-from labelchain._base.state import check_shapes, damaged, stored_as
-from labelchain._base.types import Matrix, Records, Table, TableLike, is_sparse
-from labelchain._features.characters import (
-    OPEN_BELOW_ROWS,
-    CharacterGrams,
-    from_entries,
-    unit_entries,
-)
-from labelchain._features.coercion import as_numbers, as_rows, is_ready
 from labelchain._features.embedding import Embedding
 from labelchain._features.table import TableFeatures, fit_table, plain_numbers, record_features
-from labelchain._io.columns.features import TEXT_COLUMNS
+from labelchain._features.text import OPEN_BELOW_ROWS, CharacterGrams, from_entries, unit_entries
+from labelchain._files.columns.features import TEXT_COLUMNS
+from labelchain._util.arrays import (
+    Matrix,
+    Records,
+    Table,
+    TableLike,
+    as_numbers,
+    as_rows,
+    is_ready,
+    is_sparse,
+    without_wild_cells,
+)
+from labelchain._util.errors import InputError
+from labelchain._util.stored import check_shapes, damaged, stored_as
 
 # Wide data with fewer nonzero cells than this is read as counts of words.
 _MOSTLY_ZERO, _FEWEST_COUNT_COLUMNS = 0.15, 50

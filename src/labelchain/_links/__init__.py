@@ -1,1 +1,1 @@
-"""Learning and evaluating P(label | features, earlier labels)."""
+"""The links of a chain: linear ones, any scikit-learn classifier, and links under a hierarchy."""

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from labelchain._base.errors import InputError
-from labelchain._base.state import stored_as
-from labelchain._base.types import State, Table
 from labelchain._links.generic import GenericLinks
 from labelchain._links.protocol import Links, Scores
 from labelchain._links.scored import ScoredLinks
+from labelchain._util.arrays import State, Table
+from labelchain._util.errors import InputError
+from labelchain._util.stored import stored_as
 
 # A child's logit is capped, so behind a shut gate it is below -1000, where exp is 0 in float64.
 GATE, _LARGEST_CHILD_LOGIT = 2000.0, 500.0

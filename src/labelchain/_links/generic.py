@@ -1,4 +1,4 @@
-"""Links that are any scikit-learn probabilistic classifiers, one fitted copy a label."""
+"""Links that are any scikit-learn probabilistic classifiers, one fitted copy a label or target."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -11,28 +11,37 @@ from scipy import sparse
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, clone
 from sklearn.compose import ColumnTransformer
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, SGDClassifier
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
 
-from labelchain._base.arrays import take_rows
-from labelchain._base.errors import InputError
-from labelchain._base.label_values import (
+from labelchain._labels.layout import Layout
+from labelchain._labels.training_data import TrainingData
+from labelchain._labels.values import (
     NOT_CONSTANT,
     UNKNOWN,
     as_inputs,
     constant_logits,
     constant_values,
 )
-from labelchain._base.seeds import SEED_RANGE, seed_unseeded
-from labelchain._base.state import are_names, stored_as
-from labelchain._base.training_data import TrainingData
-from labelchain._base.types import State, Table, TableLike
-from labelchain._features.coercion import as_table, naming_bad_columns
-from labelchain._links.protocol import Links, Scores
-from labelchain._search.allowed import RowConditions
-from labelchain._search.costs import SearchCosts
+from labelchain._links.logistic import LogisticLinks
+from labelchain._links.protocol import ChainLearner, Links, Scores
+from labelchain._links.scored import LinearLinks, ScoredClassLinks
+from labelchain._search.classes import ClassTrees
+from labelchain._search.constraints import RowConditions
+from labelchain._search.strategies import SearchCosts
 from labelchain._search.sweep import SweptTrees
+from labelchain._solvers.linear import LinearScorer
+from labelchain._util.arrays import State, Table, TableLike, as_table, naming_bad_columns, take_rows
+from labelchain._util.errors import InputError
+from labelchain._util.limits import MAX_LABELS
+from labelchain._util.seeds import SEED_RANGE, seed_unseeded
+from labelchain._util.stored import are_names, damaged, stored_as
+
+# Links that are any scikit-learn probabilistic classifiers, one fitted copy a label.
 
 # A probability of 0 counts as the smallest normal float, so that impossible sets still rank.
 SMALLEST = np.finfo(np.float64).tiny
@@ -287,3 +296,160 @@ def _pass_labels_through(step: BaseEstimator, positions: list[int] | None) -> No
         members = parameters.get("estimators") or parameters.get("transformer_list") or []
         for inner in [parameters.get("estimator"), *(member[1] for member in members)]:
             _pass_labels_through(inner, positions)
+
+
+# Recognising fitted scikit-learn links that are linear, so that the kernels can search them.
+
+
+def simplify(links: GenericLinks, n_features: int) -> Links:
+    """Return the same links as LinearLinks if all are logistic, and as they are otherwise."""
+    lines = {j: linear_form(link) for j, link in enumerate(links.estimators) if link is not None}
+    if not lines:
+        return links
+    weights, intercept = np.zeros((n_features, links.n_labels)), links.logits.copy()
+    coupling = np.zeros((links.n_labels, links.n_labels))
+    for level, line in lines.items():
+        if line is None:
+            return links
+        (slopes,), (intercept[level],) = line
+        weights[:, level] = slopes[:n_features]
+        coupling[: len(slopes) - n_features, level] = slopes[n_features:]
+    intercept += (links.constants == 1) @ coupling
+    coupling[links.constants != NOT_CONSTANT] = 0
+    return LinearLinks(LinearScorer(weights, intercept), coupling)
+
+
+def linear_form(link: BaseEstimator) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return a link's slopes and intercepts: one row for two classes, and else one a class.
+
+    Types match exactly: a subclass may not be linear.
+    """
+    kind = type(link)
+    if kind in (GridSearchCV, RandomizedSearchCV):
+        return linear_form(link.best_estimator_)
+    if kind is Pipeline:
+        return _scaled_form([step for _, step in link.steps])
+    is_logistic = kind in (LogisticRegression, LogisticRegressionCV, LogisticLinks)
+    if not (is_logistic or (kind is SGDClassifier and link.loss == "log_loss")):
+        return None
+    # Before scikit-learn 1.8, a binary "multinomial" model applied softmax to (-logit, logit),
+    # and one of more classes could be a set of binary ones, as SGDClassifier always is.
+    style = getattr(link, "multi_class", None)
+    is_softmax = is_logistic and style != "ovr" and getattr(link, "solver", "") != "liblinear"
+    if style == "multinomial" if len(link.classes_) == 2 else not is_softmax:
+        return None
+    slopes = link.coef_.toarray() if sparse.issparse(link.coef_) else link.coef_
+    return slopes.astype(np.float64), np.zeros(len(slopes)) + link.intercept_
+
+
+def _scaled_form(steps: list[BaseEstimator]) -> tuple[np.ndarray, np.ndarray] | None:
+    form = linear_form(steps[-1])
+    if form is None or any(type(step) is not StandardScaler for step in steps[:-1]):
+        return None
+    slopes, intercept = form
+    for scaler in reversed(steps[:-1]):
+        if scaler.with_std:
+            slopes = slopes / scaler.scale_
+        if scaler.with_mean:
+            intercept = intercept - slopes @ scaler.mean_
+    return slopes, intercept
+
+
+# K-way links that are any scikit-learn classifiers, one fitted copy a target.
+
+# The logit of a class that a link never saw.
+_NEVER = -700.0
+
+
+@stored_as("generic_class_links")
+@dataclass(frozen=True, eq=False)
+class GenericClassLinks(ClassifierLinks):
+    """Fitted classifiers in chain order; None for a target that had one class.
+
+    `known` has the code of each class that a link gives a probability for. Later links see the
+    earlier targets' columns or, in scikit-learn's own chain, each one's class as one of the
+    numbers in `values`, by slot.
+    """
+
+    layout: Layout
+    estimators: list[Any]
+    known: list[np.ndarray]
+    input_names: list[str] | None
+    chained: bool = True
+    values: np.ndarray | None = None
+    costs = SearchCosts(20_000, MAX_LABELS, 0, copies_listing=True, threaded=False)
+
+    def __post_init__(self) -> None:
+        for link, codes, size in zip(self.estimators, self.known, self.layout.sizes, strict=True):
+            if not (link is None or hasattr(link, "predict_proba")) or codes.dtype != np.int64:
+                raise damaged("estimators")
+            if not 0 <= codes.min() <= codes.max() < size:
+                raise damaged("known")
+        if not (self.input_names is None or are_names(self.input_names)):
+            raise damaged("input_names")
+        if self.values is not None and self.values.shape != (self.layout.starts[-1],):
+            raise damaged("values")
+
+    @property
+    def n_labels(self) -> int:
+        return len(self.layout.owners)
+
+    def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
+        return max(1, CELLS_A_CALL // (2 * n_chains * n_sets * (self.n_labels + 8)))
+
+    def trees(self, X: Table, rows: slice, conditions: RowConditions, shared: Scores) -> ClassTrees:
+        return ClassTrees(self.layout, self.log_proba, take_rows(X, rows), conditions)
+
+    def log_proba(self, X: Table, level: int, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """Return the log-probability of each class after each prefix, (len(rows), classes)."""
+        link, known, size = self.estimators[level], self.known[level], self.layout.sizes[level]
+        if link is None:
+            steps = np.where(np.arange(size) == known[0], 0, np.log(SMALLEST))
+            return np.broadcast_to(steps, (len(rows), size))
+        n_earlier = level * self.chained
+        return self._ask(link, X, rows, lambda at: self._earlier(codes[at], n_earlier), known, size)
+
+    def _earlier(self, codes: np.ndarray, level: int) -> np.ndarray:
+        if self.values is None:
+            return self.layout.indicators(codes)[:, : self.layout.column_starts[level]]
+        return self.values[self.layout.starts[:level] + codes[:, :level]]
+
+    def simplified(self, n_features: int) -> Links:
+        """Return the same links in compiled form if all are softmax regressions."""
+        layout, n_slots = self.layout, self.layout.starts[-1]
+        forms = {
+            at: linear_form(link) for at, link in enumerate(self.estimators) if link is not None
+        }
+        if not forms or None in forms.values():
+            return self
+        if self.values is None:
+            seen_as = np.eye(n_slots)[:, layout.column_slots]
+        else:
+            seen_as = np.eye(len(layout)).repeat(layout.sizes, axis=0) * self.values[:, None]
+        weights, intercept = np.zeros((n_features, n_slots)), np.full(n_slots, _NEVER)
+        coupling = np.zeros((n_slots, n_slots))
+        for level, codes in enumerate(self.known):
+            intercept[layout.starts[level] + codes] = 0
+            if (form := forms.get(level)) is not None:
+                # Of two classes, only the second has weights.
+                slopes, slots = form[0].T, layout.starts[level] + codes[-len(form[1]) :]
+                weights[:, slots], intercept[slots] = slopes[:n_features], form[1]
+                coupling[:, slots] = seen_as[:, : len(slopes) - n_features] @ slopes[n_features:]
+        return ScoredClassLinks(layout, LinearScorer(weights, intercept), coupling)
+
+
+class ClassClassifierLearner(ChainLearner):
+    """Fits a clone of `estimator` for each target."""
+
+    def learn_one(self, data: TrainingData, order: np.ndarray, chained: bool) -> Links:
+        assert data.layout is not None
+        layout, Y = data.layout.reordered(order), data.Y[:, order]
+        earlier, known, lessons = as_inputs(Y, data.row_weights), [], []
+        for codes, start in zip(layout.codes(Y).T, layout.column_starts[:-1], strict=True):
+            own = np.unique(codes[codes >= 0]).astype(np.int64)
+            # Some libraries take only classes that count from 0 without a gap.
+            y = np.where(codes < 0, UNKNOWN, np.searchsorted(own, codes))
+            lessons.append((y, earlier[:, : start * chained]) if len(own) > 1 else None)
+            known.append(own if len(own) else np.zeros(1, np.int64))
+        fitted, names = fit_links(self.estimator, data, order, lessons)
+        return GenericClassLinks(layout, fitted, known, names, chained).simplified(data.X.shape[1])

@@ -1,5 +1,6 @@
-"""LogisticLinks, the default learner."""
+"""LogisticLinks: a tuned logistic regression for each label, or a softmax one for each target."""
 
+import warnings
 from collections.abc import Sequence
 from numbers import Real
 from typing import Self
@@ -8,21 +9,36 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from labelchain._base.arrays import check_sample_weight, check_sparse_structure
-from labelchain._base.errors import InputError, check_count
-from labelchain._base.label_values import as_inputs
-from labelchain._base.seeds import fixed_seed
-from labelchain._base.state import stored_as
-from labelchain._base.training_data import TrainingData
-from labelchain._base.types import Matrix, RandomState, TableLike
-from labelchain._features.coercion import as_numbers, refuse_dicts, refuse_non_finite
+from labelchain._labels.training_data import TrainingData, balanced_folds
+from labelchain._labels.values import as_inputs
 from labelchain._links.protocol import ChainLearner, Links
-from labelchain._links.scored import LinearLinks
-from labelchain._scorers.logistic.chain import SolverSettings, fit_chain
+from labelchain._links.scored import LinearLinks, ScoredClassLinks
+from labelchain._solvers.design import build_design
+from labelchain._solvers.linear import LinearScorer
+from labelchain._solvers.logistic import SolverSettings, check_size, fit_chain
+from labelchain._solvers.softmax import SoftmaxProblem, held_out_scores
+from labelchain._util.arrays import (
+    Matrix,
+    RandomState,
+    TableLike,
+    as_numbers,
+    check_sample_weight,
+    check_sparse_structure,
+    refuse_dicts,
+    refuse_non_finite,
+)
+from labelchain._util.errors import InputError, check_count
+from labelchain._util.parallel import count_threads, run_each, single_threaded_blas
+from labelchain._util.progress import report_progress
+from labelchain._util.seeds import fixed_seed
+from labelchain._util.stored import stored_as
+
+# LogisticLinks, the default learner.
 
 
 @stored_as("logistic")
@@ -195,3 +211,77 @@ def solver_settings(learner: LogisticLinks, chain_seed: int) -> SolverSettings:
         int(learner.max_iter),
         chain_seed if learner.random_state is None else fixed_seed(learner.random_state),
     )
+
+
+# The default learner for multi-class targets: a tuned softmax regression for each.
+
+_TUNING_TOLERANCE = 3e-3
+# Past this many rows times classes, repeating the inner folds would not change the choice of C.
+_REPEATED_CELLS = 100_000
+
+
+class SoftmaxLearner(LogisticLearner):
+    """Takes the parameters of `LogisticLinks`."""
+
+    def learn_one(self, data: TrainingData, order: np.ndarray, chained: bool) -> ScoredClassLinks:
+        refuse_non_finite(data.X, data.feature_names)
+        return _fit(solver_settings(self.estimator, data.seed), data, order, chained)
+
+
+@single_threaded_blas()
+def _fit(
+    settings: SolverSettings, data: TrainingData, order: np.ndarray, chained: bool
+) -> ScoredClassLinks:
+    assert data.layout is not None
+    layout, Y, weight = data.layout.reordered(order), data.Y[:, order], data.row_weights
+    n_rows, n_slots, codes = len(Y), layout.starts[-1], layout.codes(Y)
+    check_size(data.X.shape[1], n_slots)
+    design = build_design(data.X, as_inputs(Y, weight), weight, np.arange(n_rows))
+    n_features, far = design.n_features, np.isin(np.arange(n_rows), design.far)
+    weights, intercept = np.empty((n_features, n_slots)), np.empty(n_slots)
+    coupling, n_unsettled = np.zeros((n_slots, n_slots)), 0
+    for target, size in enumerate(layout.sizes):
+        report_progress("Training", target / len(layout))
+        n_seen, slots = layout.column_starts[target] * chained, layout.slots(target)
+        problem = SoftmaxProblem(
+            design.dense,
+            design.scattered[:, : n_features - design.dense.shape[1] + n_seen],
+            codes[:, target],
+            weight,
+            np.broadcast_to(0.0, (n_rows, size)),
+            np.concatenate([design.scale**-2.0, np.ones(n_seen), [0]]),
+            far,
+        )
+        C = _tuned(settings, problem, Y[:, layout.columns(target)], data)
+        fit = problem.among(weight > 0).solve(C, settings.tolerance, settings.max_steps)
+        weights[:, slots], intercept[slots] = fit.weights[:n_features], fit.weights[-1]
+        coupling[layout.column_slots[:n_seen], slots] = fit.weights[n_features:-1]
+        n_unsettled += not fit.converged
+    if n_unsettled:
+        warnings.warn(
+            f"{n_unsettled} of {len(layout)} links did not converge in {settings.max_steps} "
+            "steps. Raise max_iter, lower C or scale the features.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    weights = design.in_original_units(weights, intercept)
+    return ScoredClassLinks(layout, LinearScorer(weights, intercept), coupling)
+
+
+def _tuned(
+    settings: SolverSettings, problem: SoftmaxProblem, Y: np.ndarray, data: TrainingData
+) -> float:
+    if len(settings.grid) == 1:
+        return settings.grid[0]
+    rng, n_folds = np.random.default_rng(settings.seed), settings.n_folds
+    n_repeats = min(settings.n_repeats, -(-_REPEATED_CELLS // problem.offset.size))
+    dealings = [balanced_folds(Y, n_folds, rng, data.groups) for _ in range(n_repeats)]
+    scores = np.empty((n_repeats * n_folds, len(settings.grid)))
+    limits = max(settings.tolerance, _TUNING_TOLERANCE), settings.max_steps
+
+    def score(split: int) -> None:
+        rows = dealings[split // n_folds] == split % n_folds
+        scores[split] = held_out_scores(problem, rows, settings.grid, SoftmaxProblem.brier, *limits)
+
+    run_each(score, range(len(scores)), count_threads(data.n_jobs))
+    return settings.grid[scores.sum(axis=0).argmin()]

@@ -7,14 +7,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from labelchain._base.cluster import map_jobs
-from labelchain._base.training_data import TrainingData
-from labelchain._base.types import Table, TableLike
-from labelchain._features.coercion import as_table
 from labelchain._features.views import View
-from labelchain._search.allowed import RowConditions
-from labelchain._search.costs import SearchCosts
+from labelchain._labels.training_data import TrainingData
+from labelchain._search.constraints import RowConditions
+from labelchain._search.strategies import SearchCosts
 from labelchain._search.trees import ProbabilityTrees
+from labelchain._util.arrays import Table, TableLike, as_table
+from labelchain._util.parallel import map_jobs
 
 # The logits of some rows, by the id of the scorer or the links that worked them out.
 Scores = dict[int, np.ndarray]

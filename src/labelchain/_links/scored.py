@@ -1,4 +1,4 @@
-"""Links for the compiled search: logit_j = scorer(x)_j + y @ coupling[:, j]."""
+"""Links for the compiled search: a scorer of X, plus a weight for each earlier label or class."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,16 +6,20 @@ from functools import cached_property
 
 import numpy as np
 
-from labelchain._base.errors import InputError
-from labelchain._base.state import stored_as
-from labelchain._base.types import State, Table, TableLike
 from labelchain._features.views import View
-from labelchain._links.protocol import Scores
-from labelchain._scorers.linear import LinearScorer, finite_weights
-from labelchain._scorers.protocol import Scorer
-from labelchain._search.allowed import RowConditions
+from labelchain._labels.layout import Layout
+from labelchain._links.protocol import Links, Scores
+from labelchain._search.classes import ClassTrees, class_trees
 from labelchain._search.compiled import CompiledTrees, Coupling
-from labelchain._search.costs import SearchCosts
+from labelchain._search.constraints import RowConditions
+from labelchain._search.strategies import SearchCosts
+from labelchain._solvers.linear import LinearScorer, Scorer, finite_weights
+from labelchain._util.arrays import State, Table, TableLike
+from labelchain._util.errors import InputError
+from labelchain._util.limits import MAX_LABELS
+from labelchain._util.stored import stored_as
+
+# Links for the compiled search: logit_j = scorer(x)_j + y @ coupling[:, j].
 
 # Blocks fit the processor's cache.
 _CACHED_CELLS, _CACHED_LOGITS, _CACHED_FEATURES = 2**21, 2**16, 2**20
@@ -129,3 +133,46 @@ def cached_block_rows(
     )
     fewest = _WORTH_A_THREAD // (width + node_cost * n_logits * n_sets)
     return max(1, min(most, max(fewest, -(-X.shape[0] // _BLOCKS_A_BATCH))))
+
+
+# Softmax links for the compiled search: a scorer of every slot, and a coupling between slots.
+
+
+@stored_as("scored_class_links")
+@dataclass(frozen=True, eq=False)
+class ScoredClassLinks(Links):
+    """`coupling[a, b]` is what class a adds to the logit of class b of a later target."""
+
+    layout: Layout
+    scorer: Scorer
+    coupling: np.ndarray
+    costs = SearchCosts(1_000_000, MAX_LABELS, 0, copies_listing=True, threaded=True)
+
+    def __post_init__(self) -> None:
+        # Kernels trust these shapes, and they may come from a file.
+        coupling = finite_weights(self.coupling, "coupling")
+        if coupling.shape != (self.layout.starts[-1],) * 2:
+            raise InputError("The links' weights do not form a chain.")
+        object.__setattr__(self, "coupling", coupling)
+
+    @property
+    def n_labels(self) -> int:
+        return len(self.layout.owners)
+
+    @property
+    def views(self) -> Sequence[View]:
+        return self.scorer.views
+
+    def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
+        return self.scorer.prepare(X)
+
+    def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
+        # A class costs far less than a binary node does, so it takes more rows to repay a thread.
+        return cached_block_rows(self.scorer, X, len(self.coupling), n_sets, n_chains, node_cost=4)
+
+    def trees(self, X: Table, rows: slice, conditions: RowConditions, shared: Scores) -> ClassTrees:
+        if (logits := shared.get(id(self.scorer))) is None:
+            logits = shared[id(self.scorer)] = self.scorer.score(X, rows)
+        if logits.shape != (rows.stop - rows.start, len(self.coupling)):
+            raise InputError("The scorer does not give each class of each row one logit.")
+        return class_trees(self.layout, self.coupling, logits, conditions)

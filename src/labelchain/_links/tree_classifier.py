@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from labelchain._base.errors import InputError
-from labelchain._base.state import stored_as
-from labelchain._base.types import RandomState, State, TableLike
-from labelchain._scorers.trees.table import Tree, Walker, paired
+from labelchain._solvers.trees import Tree, Walker, paired
+from labelchain._util.arrays import RandomState, State, TableLike
+from labelchain._util.errors import InputError
+from labelchain._util.stored import stored_as
 
 _LEAF = -1
 

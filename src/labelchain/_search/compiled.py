@@ -5,22 +5,35 @@ from functools import cached_property
 
 import numpy as np
 
-from labelchain._base.threads import stop_flag
-from labelchain._search.allowed import RowConditions
-from labelchain._search.frontier import LabelBranching
+from labelchain._search.constraints import RowConditions
 from labelchain._search.kernels import positives, thinning
-from labelchain._search.kernels.beam import fill_beams
-from labelchain._search.kernels.best_first import fill_best_first
-from labelchain._search.kernels.flips import climb
-from labelchain._search.kernels.listing import SMALLEST_TOTAL, fill_listed_sums, prefix_shifts
-from labelchain._search.kernels.mode import OUT_OF_RANGE, SAFE_EXPONENT, fill_modes
-from labelchain._search.kernels.ranking import fill_ranking
-from labelchain._search.kernels.sampling import fill_draws
-from labelchain._search.kernels.scoring import fill_all_scores, fill_scores, fill_shared_scores
+from labelchain._search.kernels.approximate import fill_beams, fill_best_first, fill_draws
+from labelchain._search.kernels.exact import (
+    OUT_OF_RANGE,
+    SAFE_EXPONENT,
+    climb,
+    fill_modes,
+    fill_ranking,
+)
+from labelchain._search.kernels.listing import (
+    SMALLEST_TOTAL,
+    fill_all_scores,
+    fill_listed_sums,
+    fill_scores,
+    fill_shared_scores,
+    prefix_shifts,
+)
 from labelchain._search.kernels.steps import Rules
-from labelchain._search.kernels.tilt import fill_tilts
+from labelchain._search.kernels.thinning import fill_tilts
 from labelchain._search.sums import Sums, Thinned
-from labelchain._search.trees import Leaves, ProbabilityTrees, best_distinct, likeliest
+from labelchain._search.trees import (
+    LabelBranching,
+    Leaves,
+    ProbabilityTrees,
+    best_distinct,
+    likeliest,
+)
+from labelchain._util.parallel import stop_flag
 
 # Room for sets of up to this size; it doubles when a row has a larger one.
 _USUAL_SIZES = 16

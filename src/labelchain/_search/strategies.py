@@ -1,20 +1,79 @@
 """The inference methods. Each is a small object that both back ends can answer."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
+from functools import lru_cache
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from labelchain._base import limits
-from labelchain._base.errors import InputError, check_count
-from labelchain._base.state import stored_as
-from labelchain._search.costs import SearchCosts
-from labelchain._search.kernels.sampling import row_seeds
-from labelchain._search.rescue import BEAM_WIDTH, escape_dead_ends, improve
-from labelchain._search.sets import count_copies
-from labelchain._search.trees import Leaves, ProbabilityTrees
+from labelchain._search.constraints import Unsatisfiable, count_copies
+from labelchain._search.kernels.approximate import row_seeds
+from labelchain._search.trees import NO_SET, Leaves, ProbabilityTrees, best_distinct
+from labelchain._util import limits
+from labelchain._util.errors import InputError, check_count
+from labelchain._util.stored import stored_as
+
+# What a kind of links can afford.
+
+
+class SearchCosts(NamedTuple):
+    """The limits that follow from the price of a node."""
+
+    # A row's budget in exact search, unless the user sets one.
+    default_nodes: int
+    # The most labels that exhaustive search takes.
+    exhaustive_labels: int
+    # Up to this many labels, listing every set costs less than sampling.
+    listed_labels: int
+    # Whether a row holds its own copy of a listing, and not only a score for each set.
+    copies_listing: bool
+    # Whether blocks of rows run on our threads. Other learners bring their own.
+    threaded: bool
+    # A row's budget in the links' `write_modes`, or 0 if they have none.
+    quick_nodes: int = 0
+
+
+# What a row gets when its search ends without a proof, or without any answer.
+
+BEAM_WIDTH = 10
+
+
+def improve(trees: ProbabilityTrees, leaves: Leaves, unfinished: np.ndarray) -> None:
+    """Give the `unfinished` rows the best of their own leaves, a beam, and single-label flips."""
+    rows = np.flatnonzero(unfinished)
+    if not len(rows):
+        return
+    trees, found, k = trees.take(rows), leaves.take(rows), leaves.sets.shape[1]
+    greedy, beam = trees.greedy(), trees.beam(max(BEAM_WIDTH, k), k)
+    # Climbing from the fewest labels often reaches a peak that no walk down the tree comes near.
+    fewest = (trees.conditions.states == 1).astype(np.int8)[:, None]
+    fewest[~trees.conditions.admits(fewest)] = NO_SET
+    peaks = np.concatenate([found.sets[:, :1], beam.sets[:, :1], fewest], axis=1)
+    peak_scores = trees.climb(peaks)
+    best = best_distinct(
+        np.concatenate([found.sets, greedy.sets, beam.sets, peaks], axis=1),
+        np.hstack([found.log_proba, greedy.log_proba, beam.log_proba, peak_scores]),
+        k,
+    )
+    nodes = found.nodes + greedy.nodes + beam.nodes
+    leaves.put(rows, Leaves(*best, nodes, np.maximum(found.unexplored, best[1][:, -1])))
+
+
+def escape_dead_ends(trees: ProbabilityTrees, leaves: Leaves) -> None:
+    """Find an allowed set for each row that has none, or raise if there is none to find."""
+    rows = np.flatnonzero(leaves.log_proba[:, 0] == -np.inf)
+    for row in rows:
+        tree = trees.take(np.array([row]))
+        state = tree.conditions.states[0]
+        first, fewest = np.zeros(1, int), (state == 1).astype(np.int8)[None]
+        off, on = np.vstack([tree.steps(level, first, fewest) for level in range(len(state))]).T
+        member = tree.conditions.allowed_sets.any_member(state, gains=on - off)
+        if member is None:
+            raise Unsatisfiable(int(row))
+        leaves.sets[row, 0] = member
+        leaves.log_proba[row, 0] = tree.score(member[None, None])[0, 0]
 
 
 class SearchRequest(NamedTuple):
@@ -332,3 +391,41 @@ class EfficientMonteCarlo(_Sampler):
 
 _KINDS = Exact, Greedy, Exhaustive, EpsilonApproximate, Beam, MonteCarlo, EfficientMonteCarlo
 STRATEGIES: dict[str, Any] = {kind.name: stored_as(kind.name)(kind) for kind in _KINDS}
+
+
+# Strategies from strings such as "beam:3".
+
+_EXAMPLES = "exact, exact:100000, greedy, exhaustive, epsilon:0.25, beam:3, mc:50 or emc:50"
+
+
+def as_strategy(inference: object) -> Strategy:
+    """Accept a strategy, its string, or None for `Exact()`."""
+    if inference is None or isinstance(inference, str):
+        return _parse("exact" if inference is None else inference)
+    if isinstance(inference, Strategy):
+        return inference
+    raise InputError(f"inference must be a strategy or a string ({_EXAMPLES}), not {inference!r}.")
+
+
+@lru_cache(64)
+def _parse(text: str) -> Strategy:
+    name, *words = (word.strip() for word in text.lower().split(":"))
+    if name == "independent":
+        raise InputError(
+            "independent is a separate model, not a way to search a chain. "
+            "`labelchain evaluate` trains it for comparison."
+        )
+    unreadable = InputError(f"Cannot read the method {text[:80]!r}. Write it like {_EXAMPLES}.")
+    if name not in STRATEGIES:
+        raise unreadable
+    parameters = fields(STRATEGIES[name])
+    if not sum(field.default is MISSING for field in parameters) <= len(words) <= len(parameters):
+        raise unreadable
+    try:
+        values = [
+            float(word) if field.type is float else int(word)
+            for field, word in zip(parameters, words, strict=False)
+        ]
+    except ValueError:
+        raise unreadable from None
+    return STRATEGIES[name](*values)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from labelchain._base.jit import kernel
+from labelchain._search.constraints import all_sets
 from labelchain._search.kernels.thinning import NO_FAMILY
-from labelchain._search.sets import all_sets
+from labelchain._util.jit import kernel
 
 
 class Sums(NamedTuple):

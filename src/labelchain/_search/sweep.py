@@ -11,15 +11,19 @@ from typing import Self
 
 import numpy as np
 
-from labelchain._base.arrays import take_rows
-from labelchain._base.types import Table
-from labelchain._search.allowed import RowConditions
-from labelchain._search.frontier import Branching, Frontier, LabelBranching
-from labelchain._search.kernels.best_first import ROUNDING
-from labelchain._search.kernels.sampling import uniforms
+from labelchain._search.constraints import RowConditions
+from labelchain._search.kernels.approximate import ROUNDING, uniforms
 from labelchain._search.kernels.thinning import NO_FAMILY, thin_rows
 from labelchain._search.sums import Sums, Thinned
-from labelchain._search.trees import Leaves, ProbabilityTrees, best_distinct
+from labelchain._search.trees import (
+    Branching,
+    Frontier,
+    LabelBranching,
+    Leaves,
+    ProbabilityTrees,
+    best_distinct,
+)
+from labelchain._util.arrays import Table, take_rows
 
 _MAX_FRONTIER_BYTES = 2**26
 _FLIPS_TRIED = 16

@@ -8,8 +8,7 @@ from collections import OrderedDict
 
 import numpy as np
 
-from labelchain._base.clock import check_pace, now, seconds_left
-from labelchain._base.progress import report_progress
+from labelchain._util.progress import check_pace, now, report_progress, seconds_left
 
 # Saved models rely on this length. Sentence models are trained on passages of about it.
 PIECE_TOKENS = 128

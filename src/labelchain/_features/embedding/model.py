@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from labelchain._base.errors import InputError
-from labelchain._base.state import damaged, stored_as
+from labelchain._features.embedding.configuration import (
+    Recipe,
+    check_is_encoder,
+    is_weights,
+    torch_paths,
+)
 from labelchain._features.embedding.encoder import Encoder
-from labelchain._features.embedding.external_weights import external_weights
-from labelchain._features.embedding.network import Network
-from labelchain._features.embedding.onnx_encoder import OnnxEncoder
-from labelchain._features.embedding.recipe import Recipe, check_is_encoder
+from labelchain._features.embedding.onnx_encoder import Network, OnnxEncoder, external_weights
 from labelchain._features.embedding.sources import (
     FOLDER_VARIABLE,
     NETWORK,
@@ -32,12 +33,14 @@ from labelchain._features.embedding.sources import (
     is_inside,
     local_paths,
     open_source,
+    switch_off_hub_telemetry,
 )
-from labelchain._features.embedding.telemetry import switch_off_hub_telemetry
-from labelchain._features.embedding.torch_files import is_weights, torch_paths
+from labelchain._util.errors import InputError
+from labelchain._util.stored import damaged, stored_as
 
 if TYPE_CHECKING:
     from labelchain._features.embedding.torch_encoder import TorchEncoder
+
 
 _loading = threading.Lock()
 

@@ -1,12 +1,40 @@
-"""Finding an embedding model's files, by their names on the hub, in a folder or on the hub."""
+"""Finding an embedding model's files, in a folder or on the hub."""
 
+import os
 import shlex
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path, PureWindowsPath
+from types import ModuleType
 
-from labelchain._base.errors import InputError, missing_extra
-from labelchain._base.progress import report_progress
+from labelchain._util.errors import InputError, missing_extra
+from labelchain._util.progress import report_progress
+
+# Keeping the embedding libraries from reporting their use to their makers.
+#
+# Each library reads a variable as it loads, and a value that the user gave it stays. The user's
+# program may have loaded the library already, so it is also told directly.
+
+
+def switch_off_hub_telemetry() -> None:
+    """The hub's switch also serves hf-xet, transformers and sentence-transformers."""
+    if os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1") == "1":
+        from huggingface_hub import constants
+
+        constants.HF_HUB_DISABLE_TELEMETRY = True
+
+
+def onnxruntime_without_telemetry() -> ModuleType:
+    """Import ONNX Runtime. Only the variable can stop the event that it sends as it starts."""
+    is_off = os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1") == "1"
+    import onnxruntime
+
+    if is_off:
+        onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+# Finding an embedding model's files, by their names on the hub, in a folder or on the hub.
 
 FOLDER_VARIABLE = "LABELCHAIN_EMBEDDING"
 NETWORK_FOLDER = "onnx/"

@@ -15,8 +15,8 @@ from sentence_transformers import SentenceTransformer
 from transformers import PreTrainedTokenizerBase
 from transformers.utils import logging
 
-from labelchain._base.errors import InputError
 from labelchain._features.embedding.encoder import PIECE_TOKENS, Encoder
+from labelchain._util.errors import InputError
 
 Weights = Mapping[str, torch.Tensor]
 

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from labelchain._base.label_values import UNKNOWN
 from labelchain._features.embedding.torch_encoder import TorchEncoder
+from labelchain._labels.values import UNKNOWN
 
 # The encoder's learning rate suits layers of the usual width, and falls as they widen.
 _RATE, _USUAL_WIDTH, _HEAD_RATE = 1e-4, 384, 3e-3

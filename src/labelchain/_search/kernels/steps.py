@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labelchain._base.jit import inner_kernel, kernel
+from labelchain._util.jit import inner_kernel, kernel
 
 FREE = -1
 # A tally: labels at 1, the most that can end at 1, the range of seen sets that share the prefix,

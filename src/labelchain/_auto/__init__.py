@@ -1,0 +1,1 @@
+"""The auto learner: several scorers of X, blended under one chain."""

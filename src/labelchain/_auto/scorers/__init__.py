@@ -1,0 +1,1 @@
+"""Models that read one view of X, and score every label."""

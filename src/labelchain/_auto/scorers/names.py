@@ -1,0 +1,85 @@
+"""The scorer that needs no labelled row: how like a text is to each label's name or description."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from labelchain._auto.blend import Blend, fit_blend
+from labelchain._auto.task import FoldTask, Trained
+from labelchain._labels.values import UNKNOWN, columns_of
+from labelchain._solvers.linear import LinearScorer
+from labelchain._util.arrays import Matrix
+from labelchain._util.errors import InputError
+
+Descriptions = Mapping[str, str] | Mapping[int, str]
+
+_BETWEEN_WORDS = re.compile(r"[\s_=/.:>|-]+|(?<=[a-z])(?=[A-Z])")
+# What the numbered names of an export start with, as in `y3` or `Label_12`.
+_STOCK_WORD = re.compile(r"([a-z]|label|class|tag|target|topic|category|col|column)?\d*", re.I)
+# As in the base rates, a label that no row has is taken to have half of one.
+_UNSEEN_ROWS = 0.5
+
+
+def label_texts(names: list[str], descriptions: Descriptions | None) -> list[str]:
+    """Return what to embed for each label, or "" where nothing says what it means."""
+    texts = [_in_words(name) for name in names]
+    if descriptions is None:
+        return texts
+    if not hasattr(descriptions, "items"):
+        raise InputError(f"descriptions takes a dict from labels to texts, not {descriptions!r}.")
+    stated = list(descriptions.items())
+    columns = columns_of([label for label, _ in stated], names, "descriptions")
+    for column, (label, text) in zip(columns, stated, strict=True):
+        if not isinstance(text, str):
+            raise InputError(f"The description of {label!r} must be a text, not {text!r}.")
+        texts[column] = ": ".join(filter(None, [texts[column], text.strip()]))
+    return texts
+
+
+def _in_words(name: str) -> str:
+    words = list(filter(None, _BETWEEN_WORDS.split(name)))
+    return "" if all(map(_STOCK_WORD.fullmatch, words)) else " ".join(words)
+
+
+def train_names(X: Matrix, task: FoldTask) -> Trained | None:
+    """Standardise each label's cosines, and centre each row's. No step looks at Y."""
+    if task.meanings is None or not (named := task.meanings.any(axis=1)).any():
+        return None
+    weights = task.meanings.T / np.maximum((X @ task.meanings.T).std(axis=0), 1e-6)
+    if named.sum() > 1:
+        weights[:, named] -= weights[:, named].mean(axis=1, keepdims=True)
+    scorer = LinearScorer(weights, -X.mean(axis=0, dtype=float) @ weights)
+    lifts = scorer.score(X[task.tested_rows], slice(None)).astype(np.float32)
+    return Trained(scorer, lifts[:, named], np.asarray(named))
+
+
+def with_unseen_labels(
+    blend: Blend, place: int, names: Trained, task: FoldTask, Y: np.ndarray
+) -> tuple[Blend, list[int]]:
+    """Leave the labels that no row has to their names, which is the scorer at `place`.
+
+    Their weight is the one that names alone earn on the other labels. Also return those labels.
+    `Y` is of all the training rows, of which `task` may have only some.
+    """
+    is_seen = (Y == 1).any(axis=0)
+    unseen = np.flatnonzero(names.covered & ~is_seen).tolist()
+    if not unseen or not (taught := names.covered & is_seen).any():
+        return blend, []
+    if not (weight := fit_blend([names], task).weights[0, taught].mean()):
+        return blend, []
+    weights, intercept = blend.weights.copy(), blend.intercept.copy()
+    weights[:, unseen], weights[place, unseen] = 0, weight
+    for label in unseen:
+        known = task.Y[:, label] != UNKNOWN
+        lifts = names.for_labels(np.array([label])).lifts[known | ~known.any(), 0]
+        intercept[label] = _unseen_intercept(weight * lifts)
+    return blend._replace(weights=weights, intercept=intercept), unseen
+
+
+def _unseen_intercept(lifts: np.ndarray) -> float:
+    """The rows lack the label, so only a text that is more like it than they are can have it."""
+    reach = np.abs(lifts).max() + np.log(len(lifts)) + 2
+    return brentq(lambda shift: expit(lifts + shift).sum() - _UNSEEN_ROWS, -reach, reach)

@@ -1,1 +1,0 @@
-"""What every part needs: errors, limits, threads and compilation."""

@@ -1,0 +1,1 @@
+"""When a model is right: copies, familiarity, confidence, accept, cover and floors."""

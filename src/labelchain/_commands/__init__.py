@@ -1,0 +1,1 @@
+"""The command line, the whole jobs behind it, the server, and the paper's study."""

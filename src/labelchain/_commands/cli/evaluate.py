@@ -1,0 +1,308 @@
+"""The commands that measure: `evaluate`, `score`, `demo` and `reproduce`."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, get_args
+
+from typer import Argument, BadParameter, Option
+
+from labelchain._commands.cli import options
+from labelchain._commands.cli import options as reading_options
+from labelchain._commands.cli.console import progress_bar, remark, show
+from labelchain._commands.cli.options import (
+    Group,
+    Values,
+    option,
+    switch,
+    text_option,
+    with_options,
+)
+from labelchain._files.outputs import check_outputs
+from labelchain._util.errors import InputError
+from labelchain._util.parallel import connected
+
+if TYPE_CHECKING:
+    from labelchain._evaluation.results import Evaluation
+
+
+# What `evaluate` and `score` print and write.
+
+LOSSES: Group = {
+    "loss": text_option(
+        "LOSSES",
+        "What to optimise: subset, hamming, f1, f:BETA, macro-f1 or micro-f1; "
+        "or several to compare, as a,b.",
+    )
+}
+OUTPUTS: Group = {
+    "as_json": switch("--json", "Print one JSON object."),
+    "report": option(Path | None, "Write a page to decide by.", metavar="FILE.html"),
+    "predictions": option(Path | None, "Write each tested row's prediction.", metavar="FILE"),
+}
+
+
+def check(wanted: Values, *inputs: str | Path | None) -> None:
+    """Refuse the output paths before the work."""
+    from labelchain._evaluation.report.report import check_page_path
+    from labelchain._files.write import check_output
+
+    check_outputs([wanted["report"], wanted["predictions"]], inputs)
+    check_output(wanted["predictions"])
+    if wanted["report"] is not None:
+        check_page_path(wanted["report"])
+
+
+def deliver(
+    evaluation: "Evaluation", as_json: bool, report: Path | None, predictions: Path | None
+) -> None:
+    """Print the figures, and write the files that were asked for."""
+    from labelchain._evaluation.report.report import Report, write_predictions
+    from labelchain._evaluation.report.terminal import evaluation_output
+
+    if as_json:
+        print(json.dumps(evaluation.to_json(), indent=2))
+    else:
+        for part in evaluation_output(evaluation):
+            print(part) if isinstance(part, str) else show(part)
+    if predictions is not None:
+        found = evaluation.predictions
+        if evaluation.file_rows is not None:
+            found = replace(found, rows=evaluation.file_rows[found.rows])
+        write_predictions(found, predictions)
+        remark(f"Wrote the predictions to {predictions}.")
+    if report is not None:
+        Report(evaluation).save(report)
+        remark(f"Wrote the report to {report}.")
+
+
+# labelchain evaluate
+
+_LEARNERS = get_args(options.Learner)
+
+
+def _known_learners(text: str | None) -> str | None:
+    names = [] if text is None else text.split(",")
+    if unknown := [name for name in names if name.strip() not in _LEARNERS]:
+        raise BadParameter(f"{unknown[0]!r} is not one of {', '.join(_LEARNERS)}.")
+    return text
+
+
+_LEARNER_LIST = option(
+    str | None,
+    f"One of {', '.join(_LEARNERS)}; or several to compare, as a,b. auto by default.",
+    metavar="LEARNERS",
+    callback=_known_learners,
+)
+
+
+@with_options(
+    roles=reading_options.ROLES,
+    dialect=reading_options.DIALECT,
+    recipe=options.RECIPE | options.CALIBRATION | {"learner": _LEARNER_LIST},
+    wanted=OUTPUTS,
+    decision=LOSSES | options.COSTS | options.CONSTRAINTS | options.FLOORS | options.JOBS,
+)
+def evaluate(
+    data: options.Files,
+    method: Annotated[
+        list[str] | None,
+        Option(
+            "--method",
+            metavar="METHOD",
+            help="A method to compare. Repeatable. By default: "
+            "independent, greedy, beam:3 and exact; with several learners or losses, exact.",
+        ),
+    ] = None,
+    folds: Annotated[int | None, Option(min=2, metavar="N", help="Folds; 10 by default.")] = None,
+    stratify: Annotated[
+        bool, Option("--stratify", help="Balance the folds over the labels.")
+    ] = False,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Keep rows that share this value in one fold.")
+    ] = None,
+    group_copies: Annotated[
+        bool | None,
+        Option(
+            "--group-copies/--no-group-copies",
+            help="Keep equal rows, and near-equal texts, in one fold. That is the default.",
+        ),
+    ] = None,
+    test: Annotated[
+        Path | None, Option(metavar="FILE", help="Test on this file, not on folds.")
+    ] = None,
+    keep_seen: options.KeepSeen = False,
+    scheduler: options.Scheduler = None,
+    *,
+    roles: Values,
+    dialect: Values,
+    recipe: Values,
+    decision: Values,
+    wanted: Values,
+) -> None:
+    """Measure how good a model would be, and compare learners, losses and methods."""
+    if test is not None and (folds or stratify or group or group_copies):
+        raise InputError(
+            "--test replaces the folds, so --folds, --stratify and --group do not apply, "
+            "nor does --group-copies."
+        )
+    if keep_seen and test is None:
+        raise InputError("--keep-seen is for --test. --no-group-copies lets copies cross folds.")
+    if stratify and group:
+        raise InputError("--stratify and --group cannot be combined.")
+    check(wanted, *data, test, roles["labels_file"], recipe["describe"])
+    from labelchain._commands import evaluation
+    from labelchain._commands.evaluation import with_ids
+    from labelchain._commands.recipe import Decision, Recipe
+    from labelchain._commands.sources import read_labelled, read_test
+    from labelchain._files.dataset import schema_of
+    from labelchain._util.messages import printable, recording_warnings
+
+    warned: list[str] = []
+    protocol: evaluation.Folds | evaluation.TestFile
+    with recording_warnings(warned):
+        dataset = read_labelled(data, roles | dialect | {"group": group})
+        chosen = Recipe(**recipe).for_reading(roles | dialect)
+        chosen, dataset = chosen.for_data(dataset, dialect["encoding"])
+        if test is None:
+            protocol = evaluation.Folds(folds or 10, stratify, group_copies is not False)
+        else:
+            protocol = evaluation.TestFile(read_test(test, dataset, dialect), str(test), keep_seen)
+    for name, note in dataset.notes.items():
+        if note.startswith("ignored:"):
+            remark(printable(f"Column {name} is {note}"))
+    with connected(scheduler), recording_warnings(warned), progress_bar("Evaluating") as progress:
+        result = evaluation.evaluate(
+            dataset, chosen, Decision(**decision), method or [], progress, protocol
+        )
+    result = replace(result, warnings=warned)
+    if wanted["report"] or wanted["predictions"]:
+        result = with_ids(result, data if test is None else [test], schema_of(dataset), dialect)
+    deliver(result, **wanted)
+
+
+# labelchain score
+
+
+@with_options(
+    wanted=OUTPUTS,
+    losses=LOSSES | options.COSTS,
+    decision=options.CONSTRAINTS | options.RESET | options.JOBS,
+    dialect=reading_options.DIALECT | reading_options.LABELS_FILE,
+)
+def score(
+    model: options.Model,
+    data: options.Data,
+    method: Annotated[
+        list[str] | None,
+        Option("--method", metavar="METHOD", help="A method in place of the model's. Repeatable."),
+    ] = None,
+    accept: Annotated[
+        float | None, Option(metavar="P", help="Check the rows that `predict --accept` takes.")
+    ] = None,
+    cover: Annotated[
+        float | None, Option(metavar="P", help="Check the lists of `predict --cover`.")
+    ] = None,
+    against: Annotated[
+        Path | None,
+        Option(metavar="OTHER_MODEL", help="Compare with this model, on the same rows."),
+    ] = None,
+    keep_seen: options.KeepSeen = False,
+    trust: options.Trust = None,
+    *,
+    wanted: Values,
+    losses: Values,
+    decision: Values,
+    dialect: Values,
+) -> None:
+    """Measure a saved model on labelled rows that it was not trained on."""
+    check(wanted, model, against, data, dialect["labels_file"])
+    from labelchain._commands import evaluation
+    from labelchain._commands.evaluation import with_ids
+    from labelchain._commands.recipe import Decision
+    from labelchain._commands.saved_model import SavedModel
+    from labelchain._evaluation.comparison import Promised, learner_name, naming
+    from labelchain._util.messages import recording_warnings
+
+    paths = {str(model): model}
+    if against is not None:
+        paths[f"{against} again" if against == model else str(against)] = against
+    models = {}
+    for name, path in paths.items():
+        with naming(name, len(paths)):
+            models[name] = SavedModel(path, trust or (), Decision(**decision))
+    saved = models[str(model)]
+    if against is None:
+        models = {learner_name(saved.model): saved}
+    labels = dict.fromkeys(label for one in models.values() for label in one.fitted.label_names)
+    promised, warned = Promised(accept, cover), list[str]()
+    with recording_warnings(warned), progress_bar("Scoring"):
+        compared = evaluation.listed_losses(Decision(**losses), list(labels))
+        result = evaluation.score(
+            models, data, dialect, compared, method or (), promised, keep_seen
+        )
+    result = replace(result, warnings=warned)
+    if wanted["report"] or wanted["predictions"]:
+        result = with_ids(result, [data], saved.schema, dialect)
+    deliver(result, **wanted)
+
+
+# labelchain demo
+
+_INTRODUCTION = """\
+Each of {rows:,} small images of a digit is labelled with the segments that a
+seven-segment display would light. Only 10 of the 128 label sets are digits, so
+the labels depend strongly on each other. By 10-fold cross-validation:"""
+_CONCLUSION = """\
+Subset loss is the share of images with any wrong segment. Independent
+classifiers light segments that make no digit; a chain learns which go together.
+Exact search proves its answer the most probable of all 128 sets.
+
+On your own file:  labelchain train FILE --tags COLUMN -o model.lc"""
+
+
+def demo() -> None:
+    """Compare the methods on images of digits, offline."""
+    with progress_bar("Starting (the first run compiles the kernels)") as progress:
+        from labelchain._commands.evaluation import Folds, evaluate
+        from labelchain._commands.recipe import Decision, Recipe
+        from labelchain._commands.sources import digit_segments
+        from labelchain._evaluation.report.terminal import methods_table
+
+        evaluation = evaluate(
+            digit_segments(), Recipe("logistic"), Decision(), [], progress, Folds()
+        )
+    print(_INTRODUCTION.format(rows=evaluation.n_rows))
+    show(methods_table(evaluation))
+    print(_CONCLUSION)
+
+
+# labelchain reproduce
+
+
+@with_options(seeding={"seed": options.RECIPE["seed"]})
+def reproduce(
+    out: Annotated[
+        Path, Option(metavar="DIR", help="The folder for tables, report and finished folds.")
+    ],
+    names: Annotated[
+        list[str] | None, Argument(metavar="[NAME]...", help="Data sets; all twelve by default.")
+    ] = None,
+    orders: Annotated[
+        int | None, Option(min=0, metavar="N", help="Cap Table 5's label orders; 0 skips it.")
+    ] = None,
+    scheduler: options.Scheduler = None,
+    *,
+    seeding: Values,
+) -> None:
+    """Rebuild the five tables of the paper.
+
+    Follows the protocol of Mena et al. (2016). After an interruption, run it again to resume.
+    """
+    from labelchain._commands.study.page import write_study
+    from labelchain._commands.study.protocol import run_study
+
+    with connected(scheduler), progress_bar("Reading the data sets") as progress:
+        for study in run_study(names or [], out, seeding["seed"], orders, progress):
+            report = write_study(study, out)
+    print(f"Wrote {report}, with the tables beside it as CSV.")

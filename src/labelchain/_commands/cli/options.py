@@ -1,0 +1,231 @@
+"""The options that commands share, declared once and added to them in groups."""
+
+import functools
+import inspect
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+from typer.core import TyperCommand
+
+from labelchain._util.errors import InputError
+
+# Declaring options once, and adding whole groups of them to a command.
+
+Values = dict[str, Any]
+# An option's annotation for Typer, and its default.
+Declared = tuple[Any, object]
+Group = dict[str, Declared]
+
+
+def option(kind: object, help: str, *flags: str, default: object = None, **more: Any) -> Declared:
+    return Annotated[kind, Option(*flags, help=help, **more)], default
+
+
+def text_option(metavar: str, help: str, *flags: str) -> Declared:
+    return option(str | None, help, *flags, metavar=metavar)
+
+
+def switch(flag: str, help: str) -> Declared:
+    return option(bool, help, flag, default=False)
+
+
+def with_options(**groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Replace each named parameter of a command by a group's options; it receives their values."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(**values: object) -> None:
+            grouped = {
+                key: {name: values.pop(name) for name in group} for key, group in groups.items()
+            }
+            command(**values, **grouped)
+
+        parameters = [
+            p for name, p in inspect.signature(command).parameters.items() if name not in groups
+        ]
+        parameters += [
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind
+            )
+            for group in groups.values()
+            for name, (kind, default) in group.items()
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+# The arguments, and the options about models, that several commands share.
+
+Data = Annotated[str, Argument(metavar="DATA", help="A file, or a catalogue name such as yeast.")]
+Files = Annotated[
+    list[str],
+    Argument(metavar="DATA...", help="Files with the same features, or a name such as yeast."),
+]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A file from `labelchain train`.")]
+Scheduler = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Spread the work over this Dask scheduler's workers."),
+]
+Trust = Annotated[
+    list[str] | None,
+    Option(metavar="TYPE", help="A third-party type in the model to trust. Repeatable."),
+]
+Given = Annotated[
+    bool, Option("--given", help="Fix the labels that DATA states; predict the rest.")
+]
+
+
+Learner = Literal["logistic", "auto", "scores", "rbf", "forest", "boosting"]
+
+RECIPE: Group = {
+    "learner": option(
+        Learner | None,
+        "What reads the features. auto, the default, is the most accurate; logistic is the "
+        "fastest; scores takes another model's.",
+    ),
+    "scorers": text_option("NAMES", "With auto, try only these scorers, as a,b."),
+    "time_limit": option(
+        float | None, "With auto, train the best model that fits in this time.", metavar="SECONDS"
+    ),
+    "embed": text_option(
+        "MODEL", "With auto, also read text by this pretrained model: a hub name or a folder."
+    ),
+    "fine_tune": switch("--fine-tune", "Also tune the --embed model on the labels. Takes minutes."),
+    "describe": option(
+        Path | None, "With --embed, a table of each label and its description.", metavar="FILE"
+    ),
+    "chains": option(int, "Mix this many label orders.", default=1, min=1, metavar="N"),
+    "order": text_option(
+        "ORDER", "The label order: random, search, least-known, or all the labels as a,b,c."
+    ),
+    "scale": switch("--scale", "Standardise ARFF and LIBSVM features for logistic, as auto does."),
+    "C": text_option(
+        "NUMBERS", "Use logistic links with this C, or with the best of a list.", "--C"
+    ),
+    "seed": option(int, "Seeds everything random.", default=0, min=0, max=2**32 - 1, metavar="N"),
+}
+METHOD: Group = {
+    "method": text_option(
+        "METHOD", "exact (default), greedy, exhaustive, epsilon:E, beam:B, mc:Q or emc:Q."
+    )
+}
+COSTS: Group = {
+    "cost": option(
+        list[str] | None,
+        "Minimise cost: a label's miss and false alarm cost this, and others 1. Repeatable.",
+        metavar="LABEL=MISS:FALSE",
+    )
+}
+FLOORS: Group = {
+    f"min_{figure}": option(
+        list[str] | None,
+        f"Give a label at least this {figure}, with 95% confidence. Repeatable.",
+        metavar="LABEL=P",
+    )
+    for figure in ("recall", "precision")
+}
+LOSS: Group = {
+    "loss": text_option(
+        "LOSS", "What to optimise: subset (default), hamming, f1, f:BETA, macro-f1 or micro-f1."
+    )
+} | COSTS
+CONSTRAINTS: Group = {
+    "min_labels": option(int | None, "The fewest labels a row.", min=0, metavar="N"),
+    "max_labels": option(int | None, "The most labels a row.", min=0, metavar="N"),
+    "implies": option(list[str] | None, "A row with A also gets B. Repeatable.", metavar="A,B"),
+    "excludes": option(list[str] | None, "At most one of these. Repeatable.", metavar="A,B,..."),
+    "seen_only": option(
+        bool | None, "Predict only label sets seen in training.", "--seen-only/--no-seen-only"
+    ),
+}
+RESET: Group = {"no_constraints": switch("--no-constraints", "Drop the model's saved constraints.")}
+JOBS: Group = {"jobs": option(int | None, "Threads; every core by default.", min=1, metavar="N")}
+CALIBRATION: Group = {
+    "calibrate": switch(
+        "--calibrate", "Cross-fit another learner than auto, for --accept and --cover."
+    )
+}
+KeepSeen = Annotated[
+    bool, Option("--keep-seen", help="Also test on the rows that equal training rows.")
+]
+PROMISES: Group = {
+    "accept": option(
+        float | None, "Add `accepted`: rows of which this share is wholly right.", metavar="P"
+    ),
+    "cover": option(
+        float | None, "Add `cover`: sets that hold the truth with this probability.", metavar="P"
+    ),
+}
+
+
+# The options that say how to read a file.
+
+
+def _repeatable(metavar: str, help: str) -> Declared:
+    """Were only the last use to count, a column meant to be ignored would become a feature."""
+    return option(list[str] | None, f"{help} Repeatable.", metavar=metavar)
+
+
+LABELS_FILE: Group = {
+    "labels_file": text_option("FILE", "A second table that holds the labels, joined by the id.")
+}
+ROLES: Group = {
+    "labels": _repeatable(
+        "COLUMNS", "The 0/1 label columns: a,b,c or a pattern such as 'label_*'."
+    ),
+    "tags": _repeatable("COLUMN", "A column that lists each row's labels."),
+    "targets": _repeatable("COLUMNS", "Columns that each hold one of several classes."),
+    "hierarchy": text_option(
+        "SEPARATOR", "The mark between a label's levels, as in billing/refund."
+    ),
+    "features": _repeatable("COLUMNS", "The only columns to read as features."),
+    "ignore": _repeatable("COLUMNS", "Columns to leave out."),
+    "id": text_option("COLUMN", "The column that identifies an item; its rows are merged.", "--id"),
+    **LABELS_FILE,
+    "unknown_if_absent": switch(
+        "--unknown-if-absent", "A label that a file never mentions is unknown there."
+    ),
+    "numeric": _repeatable("COLUMNS", "Columns to read as numbers."),
+    "categorical": _repeatable("COLUMNS", "Columns to read as categories."),
+    "text": _repeatable("COLUMNS", "Columns to read as free text."),
+}
+DIALECT: Group = {
+    "separator": text_option("CHARACTER", "The mark between cells, or 'tab'."),
+    "decimal": text_option("CHARACTER", "The decimal mark: . or ,"),
+    "tag_separator": text_option("TEXT", "The mark between tags."),
+    "encoding": text_option("NAME", "The text encoding, if not UTF-8."),
+    "skip_rows": option(int | None, "Lines above the header.", min=0, metavar="N"),
+    "sheet": text_option("SHEET", "A workbook's sheet, by name or by position from 1."),
+    "header": option(
+        bool | None, "Without a header, columns are named 1, 2, ...", "--header/--no-header"
+    ),
+    "first_index": option(
+        int | None, "The number of a LIBSVM file's first feature.", min=0, max=1, metavar="0|1"
+    ),
+    "label_map": _repeatable("CODES", "What other codes of labels mean, as 'blank=0,-1=?,*=1'."),
+}
+
+
+# An option that takes one value and is given several, of which only the last would count.
+
+# Leaving out one of these would change what the rows are. Others may be overridden on purpose.
+_REFUSED = {"id", "group", "labels_file"}
+
+
+class SingleValues(TyperCommand):
+    def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # type: ignore[override]
+        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                fault = f"{option.opts[0]} takes one value, and is given {count} times."
+                if option.name in _REFUSED:
+                    raise InputError(f"{fault} To use several, join them into one first.")
+                warnings.warn(f"{fault} Only the last counts.", stacklevel=1)
+        return super().parse_args(ctx, args)

@@ -1,0 +1,192 @@
+"""The commands that use a saved model: `predict`, `explain`, `info` and `serve`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+from typer import Argument, Option
+
+from labelchain._commands.cli import options
+from labelchain._commands.cli import options as reading_options
+from labelchain._commands.cli.console import progress_bar, remark, show
+from labelchain._commands.cli.options import Values, with_options
+from labelchain._files.outputs import check_outputs
+from labelchain._util.errors import InputError, missing_extra
+from labelchain._util.limits import MAX_TOP_K
+
+# labelchain predict
+
+
+@with_options(
+    decision=options.METHOD | options.LOSS | options.CONSTRAINTS | options.RESET | options.JOBS,
+    dialect=reading_options.DIALECT,
+    promises=options.PROMISES,
+)
+def predict(
+    model: options.Model,
+    data: Annotated[
+        str,
+        Argument(
+            metavar="DATA", help="A file, a folder of Parquet files, or - for standard input."
+        ),
+    ],
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="A .csv, .tsv, .parquet or .jsonl file, or a folder.",
+        ),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMNS", help="Input columns to copy. Repeatable.")
+    ] = None,
+    tags_column: Annotated[
+        str | None, Option(metavar="NAME", help="Add a column that lists the labels.")
+    ] = None,
+    probability: Annotated[
+        bool,
+        Option("--probability", help="Add the set's probability, and whether it is proved best."),
+    ] = False,
+    marginals: Annotated[bool, Option("--marginals", help="Add each label's probability.")] = False,
+    top_k: Annotated[
+        int | None, Option(min=1, max=MAX_TOP_K, metavar="K", help="Add the K likeliest sets.")
+    ] = None,
+    ranked: Annotated[
+        int | None,
+        Option(min=1, metavar="K", help="Add the K likeliest labels, with their probabilities."),
+    ] = None,
+    given: options.Given = False,
+    trust: options.Trust = None,
+    scheduler: options.Scheduler = None,
+    *,
+    decision: Values,
+    dialect: Values,
+    promises: Values,
+) -> None:
+    """Predict the labels of new rows.
+
+    Writes one 0/1 column a label, in input order: as CSV on standard output, unless -o is given.
+    JSON Lines on standard input are answered in JSON Lines, each as it comes.
+    """
+    check_outputs([output], [model, data])
+    if data == "-" and scheduler is not None:
+        raise InputError("--scheduler needs a folder of Parquet files, not standard input.")
+    from labelchain._commands.prediction import Prediction, predict_piped
+    from labelchain._commands.prediction_columns import Extras
+    from labelchain._commands.recipe import Decision
+    from labelchain._commands.saved_model import SavedModel
+
+    prediction = Prediction(
+        SavedModel(model, trust or (), Decision(**decision)),
+        dialect | {"keep": keep, "given": given},
+        Extras(tags_column, probability, marginals, top_k, ranked=ranked, **promises),
+    )
+    visible = data != "-" and (output is not None or not sys.stdout.isatty())
+    with progress_bar("Predicting", visible=visible) as progress:
+        if data == "-":
+            predict_piped(prediction, cast(Any, sys.stdin.buffer), output, progress)
+        else:
+            prediction.run(data, output, scheduler, progress)
+
+
+# labelchain explain
+
+
+@with_options(decision=options.CONSTRAINTS | options.RESET, dialect=reading_options.DIALECT)
+def explain(
+    model: options.Model,
+    data: options.Data,
+    row: Annotated[int, Option(min=0, metavar="N", help="The row, counted from 0.")] = 0,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="PICTURE", help="Draw the tree as .svg, .png or .pdf."),
+    ] = None,
+    top_k: Annotated[int, Option(min=1, max=MAX_TOP_K, metavar="K", help="Sets to list.")] = 5,
+    reasons: Annotated[
+        int, Option(min=0, metavar="N", help="Words and columns to list for and against a label.")
+    ] = 3,
+    given: options.Given = False,
+    trust: options.Trust = None,
+    *,
+    decision: Values,
+    dialect: Values,
+) -> None:
+    """Show one row's answer, likeliest sets, marginals, reasons and search tree."""
+    check_outputs([output], [model, data])
+    from labelchain._commands.recipe import Decision
+    from labelchain._commands.saved_model import SavedModel
+    from labelchain._evaluation.explain.explanation import explained_row
+    from labelchain._evaluation.report.terminal import explanation_tables, reasons_table
+
+    saved = SavedModel(model, trust or (), Decision(**decision))
+    X, known = saved.row(data, row, given=given, **dialect)
+    known = None if known is None else saved.fitted.read_given(known, 1)
+    explained = explained_row(saved.model, X, known, row, top_k)
+    if output is not None:
+        explained.save(output)
+        remark(f"Drew the tree in {output}.")
+    show(*explanation_tables(explained))
+    if reasons:
+        show(reasons_table(explained, reasons))
+
+
+# labelchain info
+
+
+def info(
+    model: options.Model,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    trust: options.Trust = None,
+) -> None:
+    """Show what a saved model reads, predicts and can promise."""
+    from labelchain._commands.description import describe, model_tables
+    from labelchain._commands.recipe import Decision
+    from labelchain._commands.saved_model import SavedModel
+
+    description = describe(SavedModel(model, trust or (), Decision()))
+    if as_json:
+        print(json.dumps(description, indent=2))
+    else:
+        show(*model_tables(description))
+
+
+# labelchain serve
+
+
+@with_options(
+    decision=options.METHOD | options.LOSS | options.CONSTRAINTS | options.RESET | options.JOBS
+)
+def serve(
+    model: options.Model,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Where to listen. 0.0.0.0 is every network.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8000,
+    accept: Annotated[
+        float | None,
+        Option(metavar="P", help="Fill in `accepted`: rows of which this share is wholly right."),
+    ] = None,
+    trust: options.Trust = None,
+    *,
+    decision: Values,
+) -> None:
+    """Answer rows over HTTP, with no authentication.
+
+    POST /predict takes a JSON object or a list of them. GET /health, /model and /openapi.json
+    describe the service.
+    """
+    try:
+        from labelchain._commands.service.server import run
+    except ModuleNotFoundError as error:
+        raise missing_extra("The server", "serve") from error
+    from labelchain._commands.recipe import Decision
+    from labelchain._commands.saved_model import SavedModel
+    from labelchain._commands.service.requests import ServedModel
+    from labelchain._commands.service.server import application
+
+    served = ServedModel(SavedModel(model, trust or (), Decision(**decision)), accept)
+    served.warm_up()
+    run(application(served), host, port, remark)

@@ -1,0 +1,78 @@
+"""The commands `train` and `warmup`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from labelchain._commands.cli import options
+from labelchain._commands.cli import options as reading_options
+from labelchain._commands.cli.console import progress_bar, remark, show
+from labelchain._commands.cli.options import Values, with_options
+from labelchain._files.outputs import check_outputs, check_writable
+from labelchain._util.progress import now
+
+# labelchain train
+
+
+@with_options(
+    reading=reading_options.ROLES | reading_options.DIALECT,
+    recipe=options.RECIPE | options.CALIBRATION,
+    decision=options.METHOD | options.LOSS | options.CONSTRAINTS | options.FLOORS | options.JOBS,
+)
+def train(
+    data: options.Files,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+    ],
+    group: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Keep rows that share this value in one inner fold."),
+    ] = None,
+    scheduler: options.Scheduler = None,
+    *,
+    reading: Values,
+    recipe: Values,
+    decision: Values,
+) -> None:
+    """Train a model on a labelled file, and save it."""
+    started = now()
+    check_writable(output)
+    check_outputs([output], [*data, reading["labels_file"], recipe["describe"]])
+    from labelchain._commands import training
+    from labelchain._commands.recipe import Decision, Recipe
+    from labelchain._commands.sources import read_labelled
+    from labelchain._evaluation.report.terminal import columns_table
+    from labelchain._model.storage.model_file import check_replaceable
+    from labelchain._util.messages import counted, listed
+
+    check_replaceable(output.expanduser())
+    dataset = read_labelled(data, reading | {"group": group})
+    if dataset.notes:
+        show(columns_table(dataset.notes))
+    else:
+        is_scaled = recipe["scale"] or (recipe["learner"] in (None, "auto") and not recipe["C"])
+        how = "scaled" if is_scaled else "used as stored"
+        print(f"{len(dataset.feature_names):,} numeric features, {how}.")
+    chosen = Recipe(**recipe).for_reading(reading)
+    chosen, dataset = chosen.for_data(dataset, reading["encoding"])
+    with progress_bar("Training"):
+        summary = training.train(dataset, chosen, Decision(**decision), output, scheduler, started)
+    n_targets = len(dataset.targets)
+    counts = {"row": len(dataset.Y), "target": n_targets, "label": dataset.Y.shape[1] - n_targets}
+    size = counted(**{unit: count for unit, count in counts.items() if count})
+    print(f"Trained on {size}: {listed(dataset.label_names, 8)}. Saved {output}.")
+    for line in summary:
+        print(line)
+
+
+# labelchain warmup
+
+
+def warmup() -> None:
+    """Compile every kernel now, as when building a container image."""
+    with progress_bar("Compiling") as progress:
+        from labelchain._commands.warmup import warm_up
+
+        folder = warm_up(progress)
+    remark(f"The kernels are compiled and cached in {folder}.")

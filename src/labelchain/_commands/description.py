@@ -1,0 +1,162 @@
+"""What a saved model is, as plain values and as tables. None stands for what is not recorded."""
+
+import math
+from typing import TypedDict
+
+from rich.table import Table
+
+from labelchain._calibration import promises
+from labelchain._calibration.thresholds import TrackRecord
+from labelchain._commands.saved_model import SavedModel
+from labelchain._evaluation.comparison import learner_name
+from labelchain._evaluation.report.terminal import columns_table, plain_table
+from labelchain._losses import LOSSES
+from labelchain._losses.costs import COST, CostLoss
+from labelchain._model.labels import Class
+from labelchain._util.messages import counted, listed
+
+# What a saved model is, as plain values. None stands for what its file does not record.
+
+_USUAL_PRECISIONS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+class Promise(TypedDict):
+    precision: float
+    # Of the familiar calibration rows.
+    accepted_share: float
+
+
+class Description(TypedDict):
+    labels: list[str]
+    targets: dict[str, list[Class]]
+    parents: dict[str, list[str]]
+    n_features: int | None
+    columns: list[dict[str, object]] | None
+    learner: str
+    notes: dict[str, str]
+    chains: int
+    loss: str
+    method: str | None
+    constraints: str | None
+    costs: str | None
+    floors: str | None
+    thresholds: dict[str, float] | None
+    training_rows: int | None
+    held_out_scores: dict[str, float] | None
+    calibration_rows: int | None
+    precisions: list[Promise] | None
+    written_by: str | None
+    format_version: int
+
+
+def describe(saved: SavedModel) -> Description:
+    fitted, settings, findings = saved.fitted, saved.settings, saved.fitted.findings
+    names, targets, schema = fitted.label_names, fitted.targets, saved.columns.schema
+    parents = zip(names, fitted.hierarchy.parents, strict=True) if fitted.hierarchy else ()
+    rules, method = promises.way_of_deciding(fitted, settings)
+    columns, calibration = saved.columns.named(), findings.calibration
+    is_calibrated = promises.is_calibrated(fitted, settings)
+    return {
+        "labels": names,
+        "targets": dict(zip(targets.names, targets.classes, strict=True)) if targets else {},
+        "parents": {name: [names[up] for up in own] for name, own in parents if own},
+        "n_features": schema.n_features if schema else None,
+        "columns": None if columns is None else [column._asdict() for column in columns],
+        "learner": learner_name(saved.model),
+        "notes": findings.notes,
+        "chains": len(fitted.mixture.members),
+        "loss": settings.loss.name,
+        "method": method,
+        "constraints": str(rules) if rules else None,
+        "costs": str(settings.loss.costs) if isinstance(settings.loss, CostLoss) else None,
+        "floors": str(settings.floors) if settings.floors else None,
+        "thresholds": fitted.named_thresholds(settings),
+        "training_rows": findings.memory.rows.n_rows if findings.memory else None,
+        "held_out_scores": {k: v for k, v in findings.scores.items() if math.isfinite(v)} or None,
+        "calibration_rows": len(calibration.truth_scores) if calibration else None,
+        "precisions": _promises(promises.track_record(fitted, settings)) if is_calibrated else None,
+        "written_by": saved.origin.written_by,
+        "format_version": saved.origin.format_version,
+    }
+
+
+def listed_scores(scores: dict[str, float]) -> str:
+    """Write held-out scores, which go by the names of their losses."""
+    return ", ".join(
+        f"mean cost {score:.4f}"
+        if name == COST
+        else f"{name}{' loss' * (name in LOSSES and not LOSSES[name].higher_is_better)} {score:.1%}"
+        for name, score in scores.items()
+    )
+
+
+def _promises(record: TrackRecord) -> list[Promise]:
+    """List the usual precisions that can be promised, and then the highest."""
+    most = record.highest_precision()
+    precisions = [*(p for p in _USUAL_PRECISIONS if p < most), most] if most else []
+    return [
+        {"precision": precision, "accepted_share": float((record.scores >= lowest).mean())}
+        for precision in precisions
+        if (lowest := record.threshold(precision)) < math.inf
+    ]
+
+
+# A saved model's description, as tables for the terminal.
+
+_UNKNOWN = "not recorded"
+_MOST_LABELS = 60
+_KINDS = {"numeric": "number", "categorical": "category", "any": "as the model's own step does"}
+
+
+def model_tables(model: Description) -> list[Table]:
+    facts = [[topic, fact] for topic, fact in _facts(model).items() if fact]
+    tables = [plain_table(["model", ""], facts)]
+    if model["columns"]:
+        tables.append(columns_table({str(c["name"]): _read_as(c) for c in model["columns"]}))
+    if model["precisions"]:
+        headers = ["--accept", "familiar rows accepted"]
+        rows = [[f"{p['precision']:g}", f"{p['accepted_share']:.0%}"] for p in model["precisions"]]
+        tables.append(plain_table(headers, rows, numeric=headers))
+    return tables
+
+
+def _facts(model: Description) -> dict[str, str | None]:
+    labels, n_rows, n_features = model["labels"], model["training_rows"], model["n_features"]
+    matched = "by name" if model["columns"] else "by position"
+    thresholds = [f"{name} {value:.3f}" for name, value in (model["thresholds"] or {}).items()]
+    return {
+        "labels": f"{len(labels):,}: {listed(labels, _MOST_LABELS)}",
+        "targets": listed(model["targets"], _MOST_LABELS),
+        "hierarchy": f"{counted(label=len(model['parents']))} with a parent"
+        * bool(model["parents"]),
+        "columns": f"{n_features:,}, {matched}" if n_features else _UNKNOWN,
+        "learner": model["learner"] + f", {model['chains']} chains" * (model["chains"] > 1),
+        **model["notes"],
+        "loss": model["costs"] or model["loss"],
+        "floors": model["floors"],
+        "method": model["method"],
+        "constraints": model["constraints"],
+        "thresholds": ", ".join(
+            thresholds[:_MOST_LABELS] + ["…"] * (len(thresholds) > _MOST_LABELS)
+        ),
+        "training rows": _UNKNOWN if n_rows is None else f"{n_rows:,}",
+        "held-out scores": listed_scores(model["held_out_scores"] or {}) or _UNKNOWN,
+        "calibration": _calibration(model),
+        "written by": f"{model['written_by'] or _UNKNOWN}, in format {model['format_version']}",
+    }
+
+
+def _calibration(model: Description) -> str:
+    if (n_rows := model["calibration_rows"]) is None:
+        return "none, so it promises no precision"
+    if (precisions := model["precisions"]) is None:
+        return "for another loss, method or constraints, so it promises no precision"
+    most = f"a precision of up to {precisions[-1]['precision']:g}" if precisions else "no precision"
+    return f"{n_rows:,} independent rows, which can promise {most}"
+
+
+def _read_as(column: dict[str, object]) -> str:
+    kind = _KINDS.get(str(column["kind"]), str(column["kind"]))
+    if isinstance(categories := column["categories"], list):
+        return f"{kind}: {listed(categories)}"
+    return f"{kind} of {column['length']} numbers" if column["length"] else kind

@@ -1,0 +1,320 @@
+"""Evaluating a recipe by folds or on a test file, and scoring a saved model."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from labelchain._calibration.memory import Survey, rows_to_test
+from labelchain._commands.recipe import AUTO_OPTIONS, Decision, Recipe
+from labelchain._commands.saved_model import SavedModel
+from labelchain._commands.sources import new_tags
+from labelchain._evaluation.answering import cross_predict, predict_fitted
+from labelchain._evaluation.comparison import Comparison, Promised, copy_finder, method_name, naming
+from labelchain._evaluation.predictions import INDEPENDENT
+from labelchain._evaluation.results import Evaluation
+from labelchain._evaluation.shared_labels import outputs_of, stated_truth, united
+from labelchain._evaluation.splits import (
+    Split,
+    copies_note,
+    make_splits,
+    splits_apart_from_copies,
+    warn_of_crossing_copies,
+)
+from labelchain._files.columns.ids import Items
+from labelchain._files.columns.kinds import AN_ID, guess_kind
+from labelchain._files.dataset import ANY_COLUMN, Dataset, Schema
+from labelchain._files.formats import format_of
+from labelchain._files.formats.base import TableFormat
+from labelchain._files.matching import spelled_as
+from labelchain._files.options import Dialect
+from labelchain._files.read import stacked_features
+from labelchain._files.rows import Request, Rows, joined
+from labelchain._losses import as_loss
+from labelchain._losses.costs import Costs
+from labelchain._model.fitted import FittedChain
+from labelchain._model.predictor import plan_of, planned
+from labelchain._util.arrays import take_rows
+from labelchain._util.errors import InputError
+from labelchain._util.progress import Progress
+
+# Evaluating recipes by cross-validation or on a test file, and scoring a saved model.
+
+# The options that only some learners take.
+_TAKEN_BY = {"C": ("logistic", "rbf")} | dict.fromkeys(AUTO_OPTIONS, ("auto",))
+
+
+@dataclass(frozen=True)
+class Folds:
+    """How to cross-validate."""
+
+    count: int = 10
+    stratify: bool = False
+    group_copies: bool = True
+
+
+@dataclass(frozen=True)
+class TestFile:
+    """Rows to test on, in place of folds."""
+
+    data: Dataset
+    name: str
+    keep_seen: bool = False
+
+
+def evaluate(
+    data: Dataset,
+    recipe: Recipe,
+    decision: Decision,
+    methods: Sequence[str],
+    progress: Progress,
+    protocol: Folds | TestFile,
+) -> Evaluation:
+    """Compare on the same folds. The learner and the loss may be lists, joined by commas."""
+
+    def run(recipe: Recipe) -> Evaluation:
+        test = protocol.data if isinstance(protocol, TestFile) else None
+        comparison = _comparison(data, test, recipe, decision, methods)
+        if isinstance(protocol, TestFile):
+            return _on_file(comparison, data, protocol, progress)
+        return _on_folds(comparison, data, protocol, recipe.seed, progress)
+
+    evaluation, note = recipe.with_default_learner(run)
+    return replace(evaluation, remarks=[*filter(None, [note]), *evaluation.remarks])
+
+
+def _comparison(
+    data: Dataset, test: Dataset | None, recipe: Recipe, decision: Decision, methods: Sequence[str]
+) -> Comparison:
+    """The rows to `test` on come after the data's own."""
+    learners = _listed(str(recipe.learner))
+    losses = listed_losses(decision, data.label_names) or ["subset"]
+    # The first loss is the model's own, and the others share its fits.
+    decision = (
+        replace(decision, loss=None)
+        if isinstance(losses[0], Costs)
+        else replace(decision, loss=losses[0], cost=None)
+    )
+    names = list(map(method_name, methods or _default_methods(learners, losses)))
+    if set(names) == {INDEPENDENT} and (
+        recipe.chains > 1 or recipe.order not in (None, "least-known")
+    ):
+        raise InputError("--chains and --order do not apply to independent, which has no order.")
+    X, Y = data.X, data.Y
+    if test is not None:
+        X, Y = stacked_features([X, test.X]), np.vstack([Y, test.Y])
+    has_gaps = not isinstance(X, pd.DataFrame) and bool(np.isnan(X.sum()))
+    models = {
+        str(own.learner): own.build(data, decision, impute=has_gaps)
+        for own in _recipes(recipe, learners)
+    }
+    plan, _ = planned(models[learners[0]], pd.DataFrame(data.Y, columns=data.label_names))
+    targets = plan.targets
+    return Comparison(
+        models,
+        X,
+        Y if targets is None else targets.columns(Y),
+        data.label_names if targets is None else targets.column_names,
+        targets,
+        losses,
+        names,
+        groups=data.groups,
+        calibrate=recipe.calibrate,
+    )
+
+
+def _on_folds(
+    comparison: Comparison, data: Dataset, folds: Folds, seed: int, progress: Progress
+) -> Evaluation:
+    finder = copy_finder(next(iter(comparison.models.values())), data.X)
+    copies = finder.beyond_chance if folds.group_copies else np.arange(len(data.Y))
+    remarks, remedy = copies_note(copies), "Lower --folds."
+    if remarks:
+        remedy = "Copies of a row are one group. Lower --folds, or use --no-group-copies."
+
+    def split(units: np.ndarray | None) -> list[Split]:
+        return make_splits(
+            data.Y, folds.count, seed, stratify=folds.stratify, groups=units, remedy=remedy
+        )
+
+    splits, units = splits_apart_from_copies(split, copies, data.groups)
+    warn_of_crossing_copies(finder.beyond_chance, splits, "Leave out --no-group-copies.")
+    predictions = replace(cross_predict(comparison, splits, progress), groups=units)
+    size, protocol = (len(data.Y), len(data.feature_names)), f"{folds.count}-fold cross-validation"
+    return Evaluation(predictions, data.X, *size, protocol, finder=finder, remarks=remarks)
+
+
+def _on_file(
+    comparison: Comparison, data: Dataset, test: TestFile, progress: Progress
+) -> Evaluation:
+    model, n_trained = next(iter(comparison.chains.values())), len(data.Y)
+    tags, has_tag = new_tags(test.name, [test.data])
+    training, others = np.arange(n_trained), np.arange(n_trained, len(comparison.Y))
+    survey = Survey.of(
+        take_rows(comparison.X, training), None, None, are_scores=plan_of(model).reads_scores
+    )
+    seen = survey.memory.seen(take_rows(comparison.X, others))
+    tested = rows_to_test([seen], len(others), test.keep_seen, "--keep-seen")
+    finder = copy_finder(model, comparison.X)
+    unseen = [(training, others[~seen.rows])]
+    warn_of_crossing_copies(finder.beyond_chance, unseen, "Remove them from one file.")
+    predictions = cross_predict(comparison, [(training, others[tested.rows])], progress)
+    predictions = replace(predictions, rows=tested.rows).with_new_tags(tags, has_tag[tested.rows])
+    described = n_trained, len(data.feature_names), f"tested on {test.name}"
+    finder = replace(finder, X=test.data.X)
+    return Evaluation(predictions, test.data.X, *described, finder=finder, tested=tested)
+
+
+def score(
+    models: Mapping[str, SavedModel],
+    data: str,
+    reading: dict[str, Any],
+    losses: Sequence[str | Costs],
+    methods: Sequence[str],
+    promised: Promised,
+    keep_seen: bool,
+) -> Evaluation:
+    """Measure saved models on a labelled file. With no `losses`, each keeps its own."""
+    fitted = [saved.fitted for saved in models.values()]
+    outputs = united(map(outputs_of, fitted))
+    datasets, own_X = {}, {}
+    for name, saved in models.items():
+        with naming(name, len(models)):
+            datasets[name], own_X[name] = saved.labelled(data, **reading)
+    first, Y = next(iter(datasets.values())), _all_labels(datasets, fitted)
+    truth = stated_truth(outputs, Y, len(Y), any(one.targets for one in fitted))
+    tags, has_tag = new_tags(data, datasets.values())
+    comparison = Comparison(
+        {name: saved.model for name, saved in models.items()},
+        first.X,
+        truth.Y,
+        truth.label_names,
+        truth.targets,
+        losses,
+        methods,
+        promised=promised,
+        has_new_tag=has_tag.sum(axis=1) > 0,
+        own_X=own_X,
+    )
+    protocol = f"{'saved models' if len(models) > 1 else 'a saved model'} on {data}"
+    size = len(Y), len(first.feature_names)
+    finder = copy_finder(next(iter(models.values())).model, first.X)
+    predictions, tested = predict_fitted(comparison, keep_seen, "--keep-seen")
+    predictions = predictions.with_new_tags(tags, has_tag[tested.rows])
+    return Evaluation(
+        predictions, first.X, *size, protocol, finder=finder, is_challenge=True, tested=tested
+    )
+
+
+def _all_labels(datasets: dict[str, Dataset], fitted: list[FittedChain]) -> pd.DataFrame:
+    """Each model reads the file in its own way. A label that both have is the first one's."""
+    (first, Y), *others = (
+        (name, pd.DataFrame(data.Y, columns=outputs_of(one).names))
+        for (name, data), one in zip(datasets.items(), fitted, strict=True)
+    )
+    for name, own in others:
+        if len(own) != len(Y):
+            raise InputError(
+                f"{first} reads {len(Y):,} rows and {name} {len(own):,}, so they cannot be paired. "
+                "Give each id one row."
+            )
+        both = own.columns.intersection(Y.columns)
+        differs = ((own[both] != Y[both]) & (own[both].notna() | Y[both].notna())).any(axis=1)
+        if differs.any():
+            warnings.warn(
+                f"{first} and {name} read other labels in {differs.sum():,} of {len(Y):,} rows. "
+                f"Both are judged on those of {first}.",
+                stacklevel=1,
+            )
+        Y = Y.join(own.drop(columns=both))
+    return Y
+
+
+def listed_losses(decision: Decision, label_names: list[str]) -> list[str | Costs]:
+    """Return the losses to compare: those of --loss, and then that of --cost."""
+    costs = decision.costs(label_names)
+    return [*(_listed(decision.loss) if decision.loss else ()), *([costs] if costs else ())]
+
+
+def _listed(text: str) -> list[str]:
+    return list(dict.fromkeys(word.strip() for word in text.split(",")))
+
+
+def _default_methods(learners: list[str], losses: Sequence[str | Costs]) -> list[str]:
+    if len(learners) > 1 or len(losses) > 1:
+        return ["exact"]
+    searches = ["greedy", "beam:3"] if as_loss(losses[0]).searches else []
+    return [INDEPENDENT, *searches, "exact"]
+
+
+def _recipes(recipe: Recipe, learners: list[str]) -> list[Recipe]:
+    """An option goes to the learners that take it. If none does, building them refuses it."""
+    recipes = []
+    for learner in learners:
+        dropped: dict[str, Any] = {
+            option: getattr(Recipe, option)
+            for option, takers in _TAKEN_BY.items()
+            if learner not in takers and set(takers) & set(learners)
+        }
+        recipes.append(replace(recipe, learner=learner, **dropped))
+    return recipes
+
+
+# The ids of a file's rows, by which a report names those to check.
+
+
+def with_ids(
+    evaluation: Evaluation, files: Sequence[str | Path], schema: Schema, reading: dict[str, Any]
+) -> Evaluation:
+    """Read the tested files again, for their `--id` column or the first that looks like one.
+
+    A column that the user left out in training never serves. Rows also get the numbers by which
+    `predict` and `explain` know them.
+    """
+    dialect = Dialect(**{f.name: reading[f.name] for f in fields(Dialect) if f.name in reading})
+    if schema.headerless_width and dialect.header is None:
+        dialect = replace(dialect, header=False)
+    try:
+        # The first reading gave the warnings.
+        with warnings.catch_warnings(action="ignore"):
+            found = [_located(Path(file).expanduser(), schema, dialect) for file in files]
+    except (InputError, OSError):
+        return evaluation
+    ids, is_read = map(np.concatenate, zip(*found, strict=True))
+    n_rows, file_rows = evaluation.X.shape[0], np.flatnonzero(is_read)
+    return replace(
+        evaluation,
+        ids=ids if len(ids) == n_rows else None,
+        file_rows=file_rows if len(file_rows) == n_rows else None,
+    )
+
+
+def _located(path: Path, schema: Schema, dialect: Dialect) -> tuple[np.ndarray, np.ndarray]:
+    """Return a file's ids, and which of the rows that `predict` answers begin an item."""
+    none = np.empty(0, object)
+    if not isinstance(table := format_of(path, dialect.encoding), TableFormat):
+        return none, none
+    every = joined(table.runs(Request(path, dialect, keeps_filler=True)))
+    # A row that training or testing skips is an empty one here.
+    may_have_skipped = every[every.names[0]].null_count > 0
+    rows = table.whole(path, dialect) if may_have_skipped else every
+    if schema.id_column and (key := spelled_as([schema.id_column], rows.names)[0]) in rows.names:
+        items = Items.by(rows, key)
+        ids, rows = none if schema.hides_id else items.ids.to_numpy(), rows.take(items.first)
+    else:
+        ids = _guessed_ids(rows, schema)
+    return ids, np.isin(every.places, rows.places)
+
+
+def _guessed_ids(rows: Rows, schema: Schema) -> np.ndarray:
+    read = [*(schema.feature_names or ()), *schema.label_names, *schema.tags_columns]
+    used = set(spelled_as(read, rows.names))
+    shown = schema.shown_columns
+    for name in rows.names if shown == [ANY_COLUMN] else spelled_as(shown, rows.names):
+        if name in rows.names and name not in used and guess_kind(rows, name, False)[1] == AN_ID:
+            return rows.strings(name).to_numpy(zero_copy_only=False)
+    return np.empty(0, object)

@@ -1,0 +1,165 @@
+"""The columns that `predict` writes for a block of rows."""
+
+import json
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from labelchain._calibration import promises
+from labelchain._calibration.promises import MAX_SETS
+from labelchain._commands.saved_model import SavedModel
+from labelchain._files.write import as_table
+from labelchain._model.fitted import FittedChain
+from labelchain._model.inference.queries import SearchResult
+from labelchain._model.query import Query
+from labelchain._util.errors import InputError
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What to write besides one 0/1 column a label."""
+
+    tags: str | None = None
+    probability: bool = False
+    marginals: bool = False
+    top_k: int | None = None
+    accept: float | None = None
+    cover: float | None = None
+    ranked: int | None = None
+
+
+def check_promises(saved: SavedModel, extras: Extras, has_given: bool) -> None:
+    """Refuse floors, --accept and --cover now, if no row could be answered with them."""
+    saved.fitted.floors(saved.settings)
+    if has_given and (extras.accept is not None or extras.cover is not None):
+        raise InputError("--accept and --cover are calibrated without --given, so cannot take it.")
+    if extras.accept is not None:
+        promises.lowest_accepted(saved.fitted, saved.settings, extras.accept)
+    if extras.cover is not None:
+        promises.lowest_covered(saved.fitted, saved.settings, extras.cover)
+
+
+def prediction_frame(
+    query: Query, familiar: np.ndarray, kept: pd.DataFrame, extras: Extras, first_row: int
+) -> pd.DataFrame | pa.Table:
+    """Return the kept columns, the labels, and then the extras. `familiar` serves --accept."""
+    names, found, more = query.fitted.label_names, query.answer(first_row), []
+    labels, certainty = found.labels, {"probability": np.exp(found.log_proba)}
+    if query.settings.loss.searches:
+        certainty["optimal"] = found.optimal
+    if extras.tags is not None:
+        more.append({extras.tags: _tags(labels, names)})
+    if extras.probability:
+        more.append(certainty)
+    more += _promises(query, found, familiar, extras)
+    if extras.marginals or extras.ranked:
+        proba = (query if extras.marginals else query.coarse()).marginals()
+        more.append(_marginal_columns(proba, names, extras))
+    if extras.top_k is not None:
+        more.append(_top_sets(query, extras.top_k))
+    parts = [
+        kept.reset_index(drop=True),
+        _answer_columns(query.fitted, labels),
+        *map(pd.DataFrame, more),
+    ]
+    frame = pd.concat(parts, axis=1)
+    n_ranks = 0 if extras.top_k is None else len(more[-1]) // 2
+    return frame if n_ranks == (extras.top_k or 0) else _padded(frame, n_ranks, extras.top_k or 0)
+
+
+def _padded(frame: pd.DataFrame, n_ranks: int, k: int) -> pa.Table:
+    """Add the ranks that no set fills. They share two arrays, since there may be thousands."""
+    table = as_table(frame)
+    names, columns = table.column_names, table.columns
+    blanks = [pa.nulls(len(table), columns[-3].type), pa.array(np.zeros(len(table)))]
+    columns[-1:-1] = blanks * (k - n_ranks)
+    names[-1:-1] = [
+        f"top{rank + 1}_{kind}" for rank in range(n_ranks, k) for kind in ("tags", "probability")
+    ]
+    return pa.table(columns, names=names)
+
+
+def _answer_columns(fitted: FittedChain, labels: np.ndarray) -> pd.DataFrame:
+    """A label's column holds 0 or 1, and a target's the class."""
+    if (targets := fitted.targets) is None:
+        return pd.DataFrame(labels, columns=fitted.label_names)
+    parts = zip(targets.names, targets.arrays, targets.layout.codes(labels).T, strict=True)
+    return pd.DataFrame(
+        {
+            name: pd.array(own.astype(str)[codes], "string") if own.dtype == object else own[codes]
+            for name, own, codes in parts
+        }
+    )
+
+
+def _promises(
+    query: Query, found: SearchResult, familiar: np.ndarray, extras: Extras
+) -> list[dict[str, Any]]:
+    if query.given is not None:
+        return []
+    model = query.fitted, query.settings
+    columns: dict[str, Any] = {}
+    if extras.accept is not None or (extras.probability and promises.is_calibrated(*model)):
+        scores = promises.answer_scores(query, found)
+        columns["confidence"] = promises.confidence(query, scores)
+        if extras.accept is not None:
+            columns["accepted"] = familiar & (
+                scores >= promises.lowest_accepted(*model, extras.accept)
+            )
+    if extras.cover is not None:
+        lowest = promises.lowest_covered(*model, extras.cover)
+        lists, cut = promises.covering_sets(query, lowest, MAX_SETS)
+        names = np.array(query.fitted.label_names, object)
+        texts = [
+            json.dumps([names[row == 1].tolist() for row in sets], ensure_ascii=False)
+            for sets in lists
+        ]
+        columns |= {"cover": pd.array(texts, "string"), "cover_cut": cut}
+        if cut.any():
+            warnings.warn(
+                f"The lists marked cover_cut were cut at {MAX_SETS:,} sets, so the coverage may be "
+                f"below {extras.cover:g}.",
+                stacklevel=1,
+            )
+    return [columns] if columns else []
+
+
+def _marginal_columns(proba: np.ndarray, names: list[str], extras: Extras) -> dict[str, ArrayLike]:
+    """Of equally likely labels, the earlier ranks first."""
+    pairs = zip(names, proba.T, strict=True) if extras.marginals else ()
+    columns: dict[str, ArrayLike] = {f"p({name})": column for name, column in pairs}
+    if extras.ranked:
+        order = np.argsort(-proba, axis=1, kind="stable")[:, : extras.ranked]
+        for rank, labels in enumerate(order.T, 1):
+            columns[f"rank{rank}_label"] = pd.array(names, "string").take(labels)
+            columns[f"rank{rank}_probability"] = proba[np.arange(len(proba)), labels]
+    return columns
+
+
+def _top_sets(query: Query, k: int) -> dict[str, Any]:
+    names = query.fitted.label_names
+    top = query.top_k(min(k, 2 ** len(names)))
+    n_rows, n_found = len(top.labels), int(np.isfinite(top.log_proba).sum(axis=1).max())
+    tags = _tags(top.labels[:, :n_found].swapaxes(0, 1).reshape(-1, len(names)), names).array
+    columns: dict[str, Any] = {}
+    for rank in range(n_found):
+        columns[f"top{rank + 1}_tags"] = tags[rank * n_rows : (rank + 1) * n_rows]
+        columns[f"top{rank + 1}_probability"] = np.exp(top.log_proba[:, rank])
+    return columns | {"top_optimal": top.optimal}
+
+
+def _tags(labels: np.ndarray, names: list[str]) -> pd.Series:
+    """Join names by semicolons or, if a name has one, as a JSON list. No set at all is null."""
+    packed = np.ascontiguousarray(np.packbits(labels == 1, axis=1))
+    _, first, which = np.unique(
+        packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True
+    )
+    lists = [[names[column] for column in np.flatnonzero(labels[row] == 1)] for row in first]
+    as_json = any(";" in name for name in names)
+    texts = [json.dumps(tags, ensure_ascii=False) if as_json else ";".join(tags) for tags in lists]
+    return pd.Series(np.array(texts, object)[which], dtype="string").mask(labels[:, 0] < 0)

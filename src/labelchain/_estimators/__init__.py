@@ -1,1 +1,0 @@
-"""The public estimators: parameters, validation and fitting."""

@@ -1,0 +1,1 @@
+"""An evaluation as DataFrames, as tables in the terminal, and as one HTML page."""

@@ -1,0 +1,1 @@
+"""Reading users' files, writing answers, and the catalogue of public data sets."""

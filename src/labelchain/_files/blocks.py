@@ -1,0 +1,172 @@
+"""Reading a file or a pipe as a model's training file was read: in blocks, or whole."""
+
+import io
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from labelchain._files.cells import record_rows
+from labelchain._files.columns.ids import Items, key_column
+from labelchain._files.columns.labels import StatedLabels
+from labelchain._files.dataset import Dataset, Schema, described_dataset
+from labelchain._files.formats import format_of, labels_table
+from labelchain._files.formats.json_records import parse_record
+from labelchain._files.labels import with_classes, without_classes
+from labelchain._files.matching import InputBlock, Matcher
+from labelchain._files.options import Columns, Dialect, select_columns
+from labelchain._files.rows import tidy
+from labelchain._files.table import LabelsFile, joined_labels
+from labelchain._util import limits
+from labelchain._util.errors import InputError, check_count
+from labelchain._util.messages import Malformed, line_error
+
+# Reading a file the way a model's training file was read: in blocks, or whole.
+
+_BLOCK_CELLS = 2**21
+
+
+def read_blocks(
+    path: str | Path,
+    schema: Schema,
+    *,
+    keep: Columns = (),
+    given: bool = False,
+    block_rows: int | None = None,
+    part: Path | None = None,
+    **dialect: Any,
+) -> Iterator[InputBlock]:
+    """Yield the rows to predict, at most `block_rows` at a time. CSV and Parquet are streamed.
+
+    With `given`, each block carries the labels that the file states. Tags and LIBSVM labels
+    state only what applies, so the labels that they leave out are unknown. `part` picks one file
+    of a folder.
+    """
+    if block_rows is None:
+        n_columns = min(schema.n_features + sum(schema.vector_lengths.values()), 2000)
+        block_rows = min(2**16, _BLOCK_CELLS // (n_columns + len(schema.label_names)))
+    check_count("block_rows", block_rows, 1, sys.maxsize)
+    labels = "some" if given else None
+    matcher = Matcher(Path(path).expanduser(), schema, Dialect(**dialect), keep or None, labels)
+    matcher.part, matcher.keeps_filler = part, True
+    return _blocks(matcher, block_rows, dialect)
+
+
+def read_like(
+    path: str | Path, schema: Schema, *, labels_file: str | Path | None = None, **dialect: Any
+) -> Dataset:
+    """Read a labelled test file, with the training file's features and labels."""
+    labels = "all" if labels_file is None else None
+    matcher = Matcher(Path(path).expanduser(), schema, given := Dialect(**dialect), None, labels)
+    (block,) = _blocks(matcher, None, dialect | {"labels_file": labels_file})
+    X, rows, key, new = block.X, matcher.rows, matcher.id_column, matcher.differences.new_labels
+    items = Items.by(rows, key) if rows and key else None
+    if labels_file is None:
+        stated = _stated(np.asarray(block.given), schema)
+        if items and items.repeat:
+            X, stated = items.agreed(X), stated.merged(items)
+            new = {(int(items.codes[row]), tag) for row, tag in new}
+    elif items is None:
+        needed = f"a model trained with --id, and that column in {path}"
+        raise InputError(f"--labels-file needs {needed}.")
+    else:
+        rows = labels_table(labels_file, matcher.dialect)
+        second = Matcher(rows.path, schema, given, None, "all")
+        second.choose_labels(rows.names)
+        (second.id_column,) = select_columns([items.column], rows.names, "id", rows.path)
+        rows = replace(rows, hidden=[second.id_column] if schema.hides_id else ())
+        stated = _stated(np.asarray(second.table_labels(rows)), schema)
+        stated = joined_labels(stated, items, LabelsFile(rows), second.id_column)
+        second.warn_of_unused_map()
+        item = items.ids.get_indexer(key_column(rows, second.id_column, "id")).tolist()
+        new = {(item[row], tag) for row, tag in second.differences.new_labels if item[row] >= 0}
+    Y = with_classes(list(stated.classes.values()), stated.Y)
+    return described_dataset(schema, X, Y, _new_tags=new)
+
+
+def _stated(Y: np.ndarray, schema: Schema) -> StatedLabels:
+    classes = dict(zip(schema.targets, Y.T, strict=False))
+    style = {"tags_column": schema.tags_column, "hierarchy": schema.hierarchy}
+    return StatedLabels(schema.binary_labels, without_classes(Y, len(classes)), classes, {}, style)
+
+
+def _blocks(matcher: Matcher, size: int | None, options: dict[str, Any]) -> Iterator[InputBlock]:
+    file_format = format_of(matcher.path, matcher.dialect.encoding, matcher.schema.plain_format)
+    file_format.refuse_inapplicable(matcher.path, keep=matcher.keep, **options)
+    yield from file_format.blocks(matcher, size)
+    if options.get("labels_file") is None and matcher.part is None:
+        matcher.warn_of_unused_map()
+
+
+# Reading JSON Lines from a pipe, without waiting for more than has been sent.
+
+_READ_BYTES = 2**20
+_LEADING = b"\xef\xbb\xbf \t\r\n"
+# A line, with its number from 1.
+Line = tuple[int, bytes]
+
+
+def read_head(stream: io.BufferedIOBase) -> tuple[bytes, bool]:
+    """Read as far as the first character, and tell whether that opens a JSON object."""
+    head = b""
+    while not head.lstrip(_LEADING) and len(head) < _READ_BYTES:
+        if not (more := stream.read1(_READ_BYTES)):
+            break
+        head += more
+    start = head.lstrip(_LEADING)
+    # A zero byte means UTF-16, whose lines do not end at a single byte.
+    return head, start.startswith(b"{") and b"\0" not in start[:4]
+
+
+class JsonStream:
+    """Turns lines into blocks. A key that earlier lines had may be left out, and is then empty."""
+
+    def __init__(self, matcher: Matcher) -> None:
+        self._matcher = matcher
+        self._known: dict[str, None] = {}
+        self._encoding = matcher.dialect.encoding or "utf-8-sig"
+        try:
+            b"{".decode(self._encoding, "ignore")
+        except LookupError:
+            raise InputError(f"--encoding {self._encoding} is not a known text encoding.") from None
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether some line has had all the columns that are needed."""
+        return bool(self._known)
+
+    def arrivals(self, head: bytes, stream: io.BufferedIOBase) -> Iterator[list[Line]]:
+        """Yield the whole lines that have come since the last time, leaving out blank ones."""
+        count, rest, more = 0, b"", head
+        while more:
+            *lines, rest = (rest + more).split(b"\n")
+            if filled := [(count + at, line) for at, line in enumerate(lines, 1) if line.strip()]:
+                yield filled
+            count += len(lines)
+            if len(rest) > limits.MAX_LINE_BYTES:
+                cause = f"longer than {limits.MAX_LINE_BYTES:,} bytes."
+                raise line_error(self._matcher.path, count + 1, cause)
+            more = stream.read1(_READ_BYTES)
+        if rest.strip():
+            yield [(count + 1, rest)]
+
+    def block(self, lines: Sequence[Line]) -> InputBlock:
+        matcher = self._matcher
+        records = [self._known | self._record(*line) for line in lines]
+        rows = record_rows(records, matcher.path, matcher.choose, matcher.dialect.decimal)
+        self._known |= dict.fromkeys(rows.table.column_names)
+        places = np.array([number for number, _ in lines])
+        return matcher.table_block(replace(rows, places=places, unit="line"))
+
+    def _record(self, number: int, line: bytes) -> dict[str, Any]:
+        try:
+            record = parse_record(line.decode(self._encoding).strip())
+        except UnicodeError:
+            advice = "not text in the expected encoding. Name that with --encoding."
+            raise line_error(self._matcher.path, number, advice) from None
+        except Malformed as cause:
+            raise line_error(self._matcher.path, number, cause) from None
+        return {tidy(key): value for key, value in record.items()}

@@ -1,0 +1,361 @@
+"""Weka's ARFF as a data set, with the conventions of Mulan, MEKA and Clus."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+from scipy import sparse
+
+from labelchain._files.columns.labels import class_column
+from labelchain._files.columns.tags import TagStyle, read_tags
+from labelchain._files.dataset import Dataset, Schema, described_dataset
+from labelchain._files.formats.arff_parser import Arff, Attribute, parse_arff
+from labelchain._files.formats.base import MatrixFormat
+from labelchain._files.labels import (
+    LABEL_RULE,
+    LABEL_WORDS,
+    NO_LABEL,
+    LabelMap,
+    Parents,
+    check_label_count,
+    completed,
+    laid_out,
+    lineage,
+    meaning_of,
+    parents_by_path,
+    with_classes,
+)
+from labelchain._files.matching import InputBlock, Matcher, spans
+from labelchain._files.opening import unpacked_name
+from labelchain._files.options import Roles
+from labelchain._files.rows import EXACT_FLOATS, Rows, each_column, refuse_unchosen_repeats
+from labelchain._util.arrays import Matrix
+from labelchain._util.errors import InputError
+from labelchain._util.limits import MAX_LABEL_CELLS
+from labelchain._util.messages import line_error, listed, shown
+
+# Which attributes of an ARFF file are labels (Mulan's XML, MEKA's `-C`), and their values.
+
+_MEKA_OPTION = re.compile(r"(?:^|[\s:])-[Cc]\s*(-?\d{1,12})(?!\d)")
+_PART_SUFFIX = re.compile(r"[-_.](?:train|test|val|valid|dev|sparse|unlabell?ed)\d*$", re.I)
+
+
+def declares_labels(arff: Arff) -> bool:
+    has_tree = any(attribute.tree for attribute in arff.attributes)
+    return bool(has_tree or _mulan_file(arff.path) or _MEKA_OPTION.search(arff.relation))
+
+
+def declared_labels(arff: Arff) -> list[int]:
+    """The label columns. The XML comes first: filters can leave a stale `-C` in the relation."""
+    names = arff.names
+    if xml := _mulan_file(arff.path):
+        labels = _mulan_labels(xml)
+        if missing := sorted(labels - set(names)):
+            raise InputError(f"{xml} names labels that {arff.path} lacks: {listed(missing)}.")
+        return [column for column, name in enumerate(names) if name in labels]
+    if trees := [at for at, attribute in enumerate(arff.attributes) if attribute.tree]:
+        return trees
+    # MEKA reads what follows the colon. What precedes it is the data's own name.
+    after_colon = arff.relation.partition(":")[2]
+    if option := _MEKA_OPTION.search(after_colon) or _MEKA_OPTION.search(arff.relation):
+        count = int(option[1])
+        if not 0 < abs(count) < len(names):
+            raise InputError(
+                f"{arff.path} says -C {count} but has {len(names):,} attributes. "
+                "Name the labels with --labels."
+            )
+        return list(range(count) if count > 0 else range(len(names) + count, len(names)))
+    likely = [a.name for a in arff.attributes if a.values and _all_label_words(a.values)]
+    raise InputError(
+        f"{arff.path} does not say which attributes are labels. Name them with --labels, put "
+        f"{unpacked_name(arff.path).stem}.xml beside it, or add -C n to its @relation name."
+        + (f" Likely labels: {listed(likely)}." if likely else "")
+    )
+
+
+def multi_class(arff: Arff, columns: list[int], label_map: LabelMap | None) -> list[int]:
+    """Those of MEKA's targets that hold classes. Mulan's labels are always binary."""
+    found = []
+    for column in [] if _mulan_file(arff.path) else columns:
+        attribute = arff.attributes[column]
+        if attribute.kind == "nominal" and not _all_label_words(attribute.values):
+            codes = np.unique(arff.dense([column]))
+            used = [attribute.values[int(code)] for code in codes[~np.isnan(codes)]]
+            if any(meaning_of(value, label_map, arff.path) is None for value in used):
+                found.append(column)
+    return found
+
+
+def _all_label_words(values: list[str]) -> bool:
+    return all(value.lower() in LABEL_WORDS for value in values)
+
+
+def _mulan_file(path: Path) -> Path | None:
+    """`yeast.xml` serves `yeast.arff`, and also `yeast-train.arff` and its like."""
+    stem, stripped = unpacked_name(path).stem, 1
+    while stripped:
+        for suffix in (".xml", ".XML"):
+            if (xml := path.with_name(stem + suffix)).is_file():
+                return xml
+        stem, stripped = _PART_SUFFIX.subn("", stem)
+    return None
+
+
+def _mulan_labels(xml: Path) -> set[str]:
+    try:
+        labels = {label.get("name", "") for label in ElementTree.parse(xml).iterfind(".//{*}label")}
+    except (ElementTree.ParseError, OSError, LookupError, ValueError) as error:
+        raise InputError(f"Cannot read the labels in {xml}: {error}.") from error
+    if not labels:
+        raise InputError(f'{xml} has no <label name="..."> element. Name the labels with --labels.')
+    return labels
+
+
+def label_values(arff: Arff, columns: list[int], label_map: LabelMap | None = None) -> np.ndarray:
+    """The columns as 0, 1 and NaN, in whatever order their values were declared."""
+    check_label_count(arff.path, len(arff.lines), len(columns))
+    Y = arff.dense(columns)
+    attributes = [arff.attributes[column] for column in columns]
+    for attribute, cells in zip(attributes, Y.T, strict=True):
+        if attribute.values == ["0", "1"] and not label_map:
+            continue
+        known = np.flatnonzero(~np.isnan(cells))
+        values = cells[known]
+        if attribute.kind != "numeric" or label_map:
+            codes, positions = np.unique(values, return_inverse=True)
+            words = [attribute.values[int(c)] if attribute.values else f"{c:g}" for c in codes]
+            meanings = [meaning_of(word, label_map, arff.path) for word in words]
+            values = np.array([NO_LABEL if m is None else m for m in meanings])[positions]
+        if len(wrong := known[(values != 0) & (values != 1) & ~np.isnan(values)]):
+            cell = cells[wrong[0]]
+            value = attribute.values[int(cell)] if attribute.values else f"{cell:g}"
+            cause = f"label {shown(attribute.name)} is {shown(value)}. {LABEL_RULE}"
+            raise line_error(arff.path, arff.lines[wrong[0]], cause)
+        cells[known] = values
+    return Y
+
+
+# Clus's `hierarchical` attribute: a tree of paths, or a graph of `parent/child` edges.
+
+_ROOT, _LEVELS, _SEVERAL = "root", "/", "@"
+
+
+def tree_labels(arff: Arff, column: int) -> tuple[np.ndarray, list[str], dict[str, Any]]:
+    """Return Y with ancestors set, the declared labels, and the schema's fields."""
+    attribute = arff.attributes[column]
+    check_label_count(
+        arff.path, len(arff.lines), len({e.rpartition(_LEVELS)[2] for e in attribute.tree})
+    )
+    edges = [entry.split(_LEVELS) for entry in attribute.tree]
+    # A tree declares its top level by itself, and its cells hold whole paths.
+    is_graph = all(len(edge) == 2 for edge in edges) and not any(
+        _LEVELS in cell for cell in attribute.values
+    )
+    if is_graph:
+        names, parents = _graph(edges)
+    else:
+        names = sorted(
+            {up for entry in attribute.tree for up in lineage(entry, _LEVELS, arff.path)}
+        )
+        parents = parents_by_path(names, _LEVELS, arff.path)
+    rows, mark = arff.as_rows([column]), None if is_graph else _LEVELS
+    style = TagStyle(_SEVERAL, None, mark, known=set(names), by_position=False)
+    tags = read_tags(rows, attribute.name, style)
+    declared = {*names, _ROOT}
+    for code, stated in enumerate(tags.sets):
+        if undeclared := sorted(set(stated or ()) - declared):
+            cause = f"has {shown(undeclared[0])}, which the attribute does not declare."
+            raise rows.cell_error(attribute.name, tags.codes == code, cause)
+    Y = tags.matrix(rows, names)
+    fields: dict[str, Any] = {"tags_column": attribute.name, "tag_separator": _SEVERAL}
+    fields |= {"hierarchy": parents or None, "hierarchy_mark": mark}
+    return laid_out(Y, names, names, parents, arff.path), names, fields
+
+
+def _graph(edges: list[list[str]]) -> tuple[list[str], Parents]:
+    above = defaultdict(set)
+    for parent, child in edges:
+        if parent != _ROOT:
+            above[child].add(parent)
+    parents = {child: min(ups) if len(ups) == 1 else sorted(ups) for child, ups in above.items()}
+    return sorted({name for edge in edges for name in edge} - {_ROOT}), parents
+
+
+# From a parsed ARFF file to a data set.
+
+_BITS = {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}
+
+
+def arff_dataset(arff: Arff, roles: Roles, label_map: LabelMap | None = None) -> Dataset:
+    names = arff.names
+    role_of = roles.assign(names, arff.path)
+    labels, targets = (
+        [column for column, name in enumerate(names) if role_of.get(name) == role]
+        for role in ("labels", "targets")
+    )
+    if not labels and (not targets or declares_labels(arff)):
+        labels = [column for column in declared_labels(arff) if names[column] not in role_of]
+        targets = sorted(targets + multi_class(arff, labels, label_map))
+        labels = sorted(set(labels) - set(targets))
+    taken = {*labels, *targets}
+    refuse_unchosen_repeats(names, {*role_of, *(names[column] for column in taken)}, arff.path)
+    unread = roles.unchosen(names, role_of, arff.path)
+    unread |= {name for name, role in role_of.items() if role != "features"}
+    features = [c for c, name in enumerate(names) if c not in taken and name not in unread]
+    if not features or not taken:
+        raise InputError(f"{arff.path} has no {'features' if taken else 'labels'} left to read.")
+    attributes = {names[column]: arff.attributes[column] for column in features}
+    each_column(attributes, lambda name: _check_feature(arff, attributes[name]))
+    codings, lookups = {}, {}
+    for position, attribute in enumerate(attributes.values()):
+        if attribute.kind == "nominal" and set(attribute.values) <= _BITS.keys():
+            lookups[position] = np.array([_BITS[value] for value in attribute.values])
+        elif attribute.kind == "nominal":
+            codings[str(attribute.name)] = attribute.values
+    group = [names.index(name) for name, role in role_of.items() if role == "group"]
+    Y, label_names, style = _binary_labels(arff, labels, roles.hierarchy, label_map)
+    rows = arff.as_rows(targets)
+    schema = Schema(
+        len(features),
+        list(map(str, rows.names + label_names)),
+        list(map(str, attributes)),
+        codings=codings,
+        units={},
+        targets=list(map(str, rows.names)),
+        label_map=dict(label_map or {}) or None,
+        **style,
+    )
+    X = recoded(arff, features, lookups)
+    Y = with_classes([class_column(rows, name) for name in rows.names], Y)
+    return described_dataset(schema, X, Y, groups=_groups(arff, group[0]) if group else None)
+
+
+def _binary_labels(
+    arff: Arff, columns: list[int], mark: str | None, label_map: LabelMap | None
+) -> tuple[np.ndarray, list[str], dict[str, Any]]:
+    """Return Y, its names, and the schema's fields."""
+    if any(arff.attributes[column].tree for column in columns):
+        if len(columns) > 1:
+            raise InputError(
+                f"{arff.path}: a hierarchical attribute must be the only one in --labels."
+            )
+        return tree_labels(arff, columns[0])
+    Y, names = label_values(arff, columns, label_map), [arff.attributes[c].name for c in columns]
+    if mark is None:
+        return Y, names, {}
+    Y, full, parents = completed(Y, names, mark, arff.path)
+    implied = sorted({*full} - {*names})
+    return Y, full, {"hierarchy": parents, "hierarchy_mark": mark, "implied_labels": implied}
+
+
+def _check_feature(arff: Arff, attribute: Attribute) -> None:
+    if attribute.kind not in ("numeric", "nominal"):
+        raise InputError(
+            f"{arff.path}: {shown(attribute.name)} is a {attribute.kind} attribute, and only "
+            "numeric and nominal ones are features. Leave it out with --ignore or --features"
+            + ("." if attribute.kind == "relational" else ", or save the data as CSV.")
+        )
+
+
+def _groups(arff: Arff, column: int) -> np.ndarray:
+    attribute, cells = arff.attributes[column], arff.dense([column]).ravel()
+    if len(unknown := np.flatnonzero(np.isnan(cells))):
+        cause = f"the --group column {shown(attribute.name)} is missing."
+        raise line_error(arff.path, arff.lines[unknown[0]], cause)
+    return np.array(attribute.values, object)[cells.astype(int)] if attribute.values else cells
+
+
+def recoded(arff: Arff, columns: list[int], lookups: dict[int, np.ndarray]) -> Matrix:
+    """Some columns, with the codes at each position in `lookups` replaced through its table."""
+    arff.check(columns)
+    X = arff.cells[:, columns] if sparse.issparse(arff.cells) else arff.cells.take(columns, axis=1)
+    changed = [at for at, table in lookups.items() if (table != np.arange(len(table))).any()]
+    if not changed:
+        return X
+    # A value that a sparse row leaves out is the first one declared, which may not become 0.
+    if sparse.issparse(X) and len(changed) * X.shape[0] > MAX_LABEL_CELLS:
+        raise InputError(f"{arff.path} is too large to recode. Declare {{0,1}}, not {{1,0}}.")
+    new = arff.dense([columns[at] for at in changed])
+    for at, cells in zip(changed, new.T, strict=True):
+        known = ~np.isnan(cells)
+        cells[known] = lookups[at][cells[known].astype(int)]
+    if not sparse.issparse(X):
+        X[:, changed] = new
+        return X
+    order = np.arange(X.shape[1])
+    order[changed] = X.shape[1] + np.arange(len(changed))
+    return sparse.hstack([X, sparse.csr_matrix(new)], format="csr")[:, order].sorted_indices()
+
+
+# Reading an ARFF file for a trained model.
+
+
+def arff_blocks(matcher: Matcher, arff: Arff, size: int) -> Iterator[InputBlock]:
+    needed = matcher.choose(arff.names)
+    column_of = {name: column for column, name in enumerate(arff.names)}
+    features = [column_of[name] for name in matcher.features]
+    _refuse_rounded(arff, [column_of[name] for name in matcher.kept])
+    lookups = _lookups(matcher, [arff.attributes[column] for column in features])
+    X = None if lookups is None else recoded(arff, features, lookups)
+    if X is not None:
+        targets = [matcher.label_columns.get(name) for name in matcher.schema.targets]
+        needed = list(dict.fromkeys([*matcher.kept, *matcher.tags_columns, *filter(None, targets)]))
+    for start, stop, done in spans(len(arff.lines), size):
+        part = replace(arff, cells=arff.cells[start:stop], lines=arff.lines[start:stop])
+        rows = part.as_rows([column_of[name] for name in needed])
+        block = matcher.table_features(rows) if X is None else X[start:stop]
+        yield InputBlock(
+            block, matcher.kept_columns(rows), _labels(matcher, part, rows, column_of), done
+        )
+
+
+def _refuse_rounded(arff: Arff, kept: list[int]) -> None:
+    for row, at in np.argwhere(np.abs(arff.dense(kept)) >= EXACT_FLOATS)[:1]:
+        cause = f"{shown(arff.names[kept[at]])} is too long a number for --keep to copy exactly."
+        raise line_error(arff.path, arff.lines[row], f"{cause} Declare the attribute as string.")
+
+
+def _lookups(matcher: Matcher, attributes: list[Attribute]) -> dict[int, np.ndarray] | None:
+    """The training codes of each nominal value, or None if the cells need reading as text."""
+    if matcher.schema.kinds:
+        return None
+    lookups = {}
+    names = matcher.schema.feature_names or matcher.features
+    for at, (name, attribute) in enumerate(zip(names, attributes, strict=True)):
+        coding = matcher.schema.codings.get(name)
+        if coding is not None and attribute.kind != "numeric":
+            lookups[at] = matcher.codes(attribute.name, attribute.values, coding)
+        elif attribute.kind == "nominal" and all(map(str.isdecimal, attribute.values)):
+            lookups[at] = np.array(list(map(float, attribute.values)))
+        elif coding is not None or attribute.kind != "numeric":
+            return None
+    return lookups
+
+
+def _labels(
+    matcher: Matcher, arff: Arff, rows: Rows, column_of: dict[str, int]
+) -> np.ndarray | None:
+    if not matcher.labels or matcher.tags_columns:
+        return matcher.table_labels(rows)
+    stated = matcher.stated_labels()
+    Y = label_values(arff, [column_of[name] for name in stated.values()], matcher.dialect.label_map)
+    return matcher.with_targets(rows, matcher.in_model_order(Y, list(stated)))
+
+
+# Weka's ARFF, with the conventions of Mulan, MEKA and Clus.
+
+_ROLES = ("labels", "targets", "features", "ignore", "group")
+ARFF = MatrixFormat(
+    name="ARFF",
+    suffixes=(".arff",),
+    options=(*_ROLES, "hierarchy", "label_map", "keep", "encoding"),
+    recognises=lambda head: head[0].lower().startswith("@relation"),
+    parse=lambda path, dialect: parse_arff(path, dialect.encoding),
+    to_dataset=arff_dataset,
+    to_blocks=arff_blocks,
+)

@@ -1,0 +1,184 @@
+"""What every reader does with labels: their spelling, `--label-map`, and their ancestors."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from labelchain._labels.hierarchy import Hierarchy
+from labelchain._util import limits
+from labelchain._util.errors import InputError
+from labelchain._util.messages import listed, shown, warn
+
+# What every reader requires of labels: their spelling, their number and their type.
+
+LABEL_WORDS = {
+    **dict.fromkeys(["0", "0.0", "0.00", "0,0", "0,00", "false", "no", "f", "n"], 0.0),
+    **dict.fromkeys(["1", "1.0", "1.00", "1,0", "1,00", "true", "yes", "t", "y"], 1.0),
+}
+LABEL_RULE = (
+    "A label is 0/1, true/false or yes/no. Say what other codes mean with --label-map, "
+    "such as 'blank=0,-1=?' or 'blank=0,*=1'. For a column of classes, use --targets."
+)
+
+
+def check_label_count(path: Path, rows: int, labels: int) -> None:
+    if labels > limits.MAX_LABELS:
+        raise InputError(f"{path} has {labels:,} labels; the limit is {limits.MAX_LABELS:,}.")
+    if rows * labels > limits.MAX_LABEL_CELLS:
+        raise InputError(
+            f"{path} has {rows:,} rows of {labels:,} labels; "
+            f"the limit is {limits.MAX_LABEL_CELLS:,} in all."
+        )
+
+
+def whole_if_known(Y: np.ndarray) -> np.ndarray:
+    """Labels as integers, unless some are unknown."""
+    return np.ascontiguousarray(Y, dtype=np.float64 if np.isnan(Y).any() else np.int64)
+
+
+def with_classes(classes: list[np.ndarray], Y: np.ndarray) -> np.ndarray:
+    """Put columns of class names before the labels. All then are objects, and None is unknown."""
+    if not classes:
+        return whole_if_known(Y)
+    labels = np.array([0, 1, None], object)[np.nan_to_num(Y, nan=2).astype(np.int8)]
+    return np.column_stack([*classes, labels])
+
+
+def without_classes(Y: np.ndarray, n_targets: int) -> np.ndarray:
+    """The binary labels of `with_classes`, as 0, 1 and NaN."""
+    return Y[:, n_targets:].astype(np.float64)
+
+
+# `--label-map`: what a file's own codes for yes, no and unknown mean.
+
+BLANK, ANY_OTHER = "blank", "*"
+NO_LABEL = -1.0
+_MEANINGS = {"0": 0, "false": 0, "1": 1, "true": 1, "?": None, "none": None, "nan": None}
+_EXAMPLE = "such as 'blank=0,-1=?,*=1'"
+
+
+class LabelMap(dict[str, int | None]):
+    """Each code's meaning. It notes whether it was of any use, so that the user can be told."""
+
+    is_used = False
+
+    def warn_if_unused(self, source: object) -> None:
+        if not self.is_used:
+            warn(f"--label-map changes nothing: no label read from {source} is {listed(self)}.")
+
+
+def parse_label_map(stated: object) -> LabelMap:
+    """Take a dict, or text such as `blank=0,-1=?`, or several such texts."""
+    if isinstance(stated, LabelMap):
+        return stated
+    if isinstance(stated, Mapping):
+        pairs = list(stated.items())
+    else:
+        text = ",".join(map(str, stated)) if isinstance(stated, list | tuple) else str(stated)
+        # A code may hold commas, so only the comma after a meaning separates.
+        parts = re.split(r"=\s*([^=,]*)(?:,|$)", text)
+        if parts.pop().strip():
+            raise InputError(f"--label-map takes pairs {_EXAMPLE}, not {shown(text)}.")
+        pairs = list(zip(parts[::2], parts[1::2], strict=True))
+    if not pairs:
+        raise InputError(f"--label-map takes pairs {_EXAMPLE}.")
+    label_map = LabelMap()
+    for code, value in pairs:
+        if code_key(value) not in _MEANINGS:
+            raise InputError(f"--label-map: {shown(code)} must mean 0, 1 or ?, not {shown(value)}.")
+        meaning = _MEANINGS[code_key(value)]
+        if label_map.setdefault(BLANK if code is None else code_key(code), meaning) != meaning:
+            raise InputError(f"--label-map gives {shown(code)} two meanings.")
+    return label_map
+
+
+def is_blank_unknown(label_map: LabelMap | None) -> bool:
+    return label_map is not None and label_map.get(BLANK, 0) is None
+
+
+def meaning_of(cell: str, label_map: LabelMap | None, path: Path) -> float | None:
+    """0, 1, NaN for unknown, or None for a cell that neither the map nor custom explains."""
+    key = code_key(cell)
+    usual = np.nan if cell in ("", "?") else LABEL_WORDS.get(key)
+    if not label_map:
+        return usual
+    if key not in label_map:
+        if cell in ("", "?") or ANY_OTHER not in label_map:
+            return usual
+        key = ANY_OTHER
+        if usual is not None and usual != label_map[key]:
+            message = f"{path} has labels written {shown(cell)}, which * in --label-map reads as "
+            warn(f"{message}{label_map[key]}. Name them in the map.")
+    meaning, label_map.is_used = label_map[key], True
+    return np.nan if meaning is None else float(meaning)
+
+
+def code_key(code: object) -> str:
+    """One spelling of a code, whether it is written -1, -1.0 or in another case."""
+    text = unicodedata.normalize("NFKC", str(code)).strip().casefold()
+    return re.sub(r"^([-+]?\d+)[.,]0{1,2}$", r"\1", text) or BLANK
+
+
+# Labels that form a tree: finding each one's parent, and setting the ancestors of a label.
+
+Parents = dict[str, Any]
+
+
+def lineage(name: str, mark: str, path: Path) -> list[str]:
+    """The full names from a label's root down to itself: `a / b` gives `a` and `a/b`."""
+    levels = list(filter(None, map(str.strip, name.split(mark)))) or [name]
+    if len(levels) > limits.MAX_HIERARCHY_DEPTH:
+        raise InputError(
+            f"{path}: {shown(name)} has {len(levels):,} levels; "
+            f"the limit is {limits.MAX_HIERARCHY_DEPTH}."
+        )
+    return [mark.join(levels[:depth]) for depth in range(1, len(levels) + 1)]
+
+
+def parents_by_path(names: Iterable[str], mark: str, path: Path) -> Parents:
+    """Map the labels and all their ancestors, except roots, to their parents."""
+    parents: Parents = {}
+    for name in names:
+        *above, _ = lineage(name, mark, path)
+        parents |= dict(zip([*above, name][1:], above, strict=True))
+    return parents
+
+
+def laid_out(
+    Y: np.ndarray, names: list[str], wanted: list[str], parents: Parents | None, path: Path
+) -> np.ndarray:
+    """Lay Y out as the `wanted` labels, and turn on the ancestors of each label that is on.
+
+    An ancestor with no column of its own is off where all its children are.
+    """
+    check_label_count(path, len(Y), len(wanted))
+    column_of = {name: column for column, name in enumerate(wanted)}
+    full = np.zeros((len(Y), len(wanted)), order="F")
+    full[:, [column_of[name] for name in names]] = Y
+    hierarchy, stated = Hierarchy.stated(parents, wanted), set(names)
+    for child, parent in reversed(hierarchy.pairs) if hierarchy else ():
+        if wanted[parent] not in stated:
+            full[np.isnan(full[:, child]) & (full[:, parent] == 0), parent] = np.nan
+        full[full[:, child] == 1, parent] = 1
+    return full
+
+
+def completed(
+    Y: np.ndarray, names: list[str], mark: str, path: Path
+) -> tuple[np.ndarray, list[str], Parents]:
+    """Add the ancestors that labels named by their paths imply, each before its first child."""
+    parents = parents_by_path(names, mark, path)
+    if not parents:
+        raise InputError(f"--hierarchy: no label of {path} has {shown(mark)} in its name.")
+    stated = set(names)
+    wanted = [
+        label
+        for name in names
+        for label in (*(up for up in lineage(name, mark, path)[:-1] if up not in stated), name)
+    ]
+    wanted = list(dict.fromkeys(wanted))
+    return laid_out(Y, names, wanted, parents, path), wanted, parents

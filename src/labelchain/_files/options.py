@@ -1,0 +1,156 @@
+"""The readers' options: their values, the formats they apply to, and the columns they name."""
+
+import difflib
+import sys
+import unicodedata
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from labelchain._files.dataset import KINDS
+from labelchain._files.labels import LabelMap, parse_label_map
+from labelchain._util.errors import InputError, check_count
+from labelchain._util.messages import listed, shown
+
+Columns = str | int | Iterable[str] | None
+
+# The options that may take a column from another. --ignore and --targets may trim a pattern of
+# labels. An id may be a feature too: a text may be all that identifies its rows.
+_OVERRULED_BY = {
+    "labels": ("ignore", "targets"),
+    "targets": ("ignore",),
+    "ignore": ("group", "id"),
+    "group": ("id",),
+    "id": (*KINDS, "features"),
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a file is written. None leaves the matter to the reader."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    skip_rows: int | None = None
+    sheet: str | int | None = None
+    tag_separator: str | None = None
+    header: bool | None = None
+    label_map: LabelMap | None = None
+    first_index: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.separator in ("tab", r"\t"):
+            object.__setattr__(self, "separator", "\t")
+        mark = self.separator
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
+            raise InputError(f"--separator must be one character or 'tab', not {mark!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
+        if self.skip_rows is not None:
+            check_count("--skip-rows", self.skip_rows, 0, sys.maxsize)
+        if self.first_index is not None:
+            check_count("--first-index", self.first_index, 0, 1)
+        if self.tag_separator == "":
+            raise InputError("--tag-separator cannot be empty.")
+        if self.label_map is not None:
+            object.__setattr__(self, "label_map", parse_label_map(self.label_map))
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that the user has given a role or a kind, and the mark of a hierarchy."""
+
+    labels: Columns = None
+    tags: Columns = None
+    targets: Columns = None
+    ignore: Columns = None
+    group: Columns = None
+    id: Columns = None
+    numeric: Columns = None
+    categorical: Columns = None
+    text: Columns = None
+    hierarchy: str | None = None
+    features: Columns = None
+
+    def __post_init__(self) -> None:
+        if self.hierarchy is not None and not (isinstance(self.hierarchy, str) and self.hierarchy):
+            raise InputError("--hierarchy takes the mark between a tag's levels, such as /.")
+
+    def assign(self, names: Sequence[str], path: Path) -> dict[str, str]:
+        """Map each named column to the option that names it."""
+        roles: dict[str, str] = {}
+        for option, wanted in vars(self).items():
+            if option == "hierarchy":
+                continue
+            chosen = select_columns(wanted, names, option, path)
+            if option in ("group", "id") and len(chosen) > 1:
+                raise InputError(f"--{option} takes one column, not {listed(chosen)}.")
+            if option == "features":
+                # A column that only a pattern matches keeps any other role, or may prove an id.
+                named = set(map(_folded, _patterns(wanted, set(names))))
+                chosen = [n for n in chosen if _folded(n) in named and roles.get(n) not in KINDS]
+            for name in chosen:
+                earlier = roles.get(name)
+                if earlier and option not in _OVERRULED_BY.get(earlier, ()):
+                    raise InputError(
+                        f"Column {shown(name)} is named by both --{earlier} and --{option}."
+                    )
+                roles[name] = "group" if (earlier, option) == ("group", "id") else option
+        return roles
+
+    def unchosen(self, names: Sequence[str], roles: dict[str, str], path: Path) -> set[str]:
+        """The columns that `--features` leaves out."""
+        chosen = select_columns(self.features, names, "features", path)
+        others = set() if self.features is None else {*names} - {*chosen}
+        if kept := [name for name in names if name in others and roles.get(name) in KINDS]:
+            raise InputError(f"--{roles[kept[0]]} names {shown(kept[0])}, and --features does not.")
+        return others
+
+    def id_column(self, names: Sequence[str], path: Path) -> str | None:
+        return next(iter(select_columns(self.id, names, "id", path)), None)
+
+
+def select_columns(wanted: Columns, names: Sequence[str], option: str, path: Path) -> list[str]:
+    """The columns that match any of the names or patterns, in file order."""
+    known = set(names)
+    chosen: set[str] = set()
+    for pattern in _patterns(wanted, known):
+        # A name such as "size [cm]" means itself before it means a pattern.
+        found = [pattern] if pattern in known else [n for n in names if fnmatchcase(n, pattern)]
+        found = found or _in_another_case(pattern, names)
+        if not found:
+            raise InputError(
+                f"--{option}: {path} has no column {shown(pattern)}. {suggest(pattern, names)}"
+            )
+        chosen.update(found)
+    return [name for name in names if name in chosen]
+
+
+def _patterns(wanted: Columns, known: Container[str]) -> Iterator[str]:
+    items = [] if wanted is None else [wanted] if isinstance(wanted, str | int) else wanted
+    for item in map(str, items):
+        yield from [item] if item in known else filter(None, map(str.strip, item.split(",")))
+
+
+def _in_another_case(wanted: str, names: Sequence[str]) -> list[str]:
+    """The column that differs from a name only in letter case or width, if just one does."""
+    key = _folded(wanted)
+    found = [name for name in names if _folded(name) == key]
+    return found if len(found) == 1 else []
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
+def suggest(missing: str, names: Sequence[str], taken: Container[str] = ()) -> str:
+    """A sentence that helps to find a column that is not there."""
+    lowered = {name.lower(): name for name in names[:5000] if name not in taken}
+    if close := difflib.get_close_matches(missing.lower(), lowered, 1, 0.8):
+        return f"Did you mean {shown(lowered[close[0]])}?"
+    numbered = missing.isdecimal() and "1" not in names
+    advice = " If it has no header, --no-header names its columns 1, 2, ..." if numbered else ""
+    advice += " It does not look like a table; see --separator." * (len(names) == 1 and not taken)
+    return f"It has {listed(names) or 'no other columns'}.{advice}"

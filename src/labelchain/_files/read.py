@@ -1,0 +1,272 @@
+"""Reading labelled files of any format, one or several, as a data set."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from labelchain._files.dataset import Dataset, Schema, described_dataset, schema_of
+from labelchain._files.formats import format_of, labels_table
+from labelchain._files.formats.base import Format, TableFormat
+from labelchain._files.labels import (
+    check_label_count,
+    laid_out,
+    parse_label_map,
+    with_classes,
+    without_classes,
+)
+from labelchain._files.matching import Matcher, common_units, fraction_limits
+from labelchain._files.options import Columns, Dialect, Roles
+from labelchain._files.table import LabelsFile, feature_notes, table_datasets
+from labelchain._util import limits
+from labelchain._util.arrays import Table
+from labelchain._util.errors import InputError
+from labelchain._util.messages import listed, warn
+
+# Several files' data sets as one, where later files may know labels that earlier ones do not.
+
+
+def stacked(
+    parts: Sequence[Dataset], paths: Sequence[Path], lead: Schema, unknown_if_absent: bool
+) -> Dataset:
+    """Stack data sets whose features are all those of the `lead` schema."""
+    schemas = list(map(schema_of, parts))
+    units = common_units(schemas, paths)
+    targets = list(dict.fromkeys(name for own in schemas for name in own.targets))
+    names = list(dict.fromkeys(name for own in schemas for name in own.binary_labels))
+    if clash := set(targets) & set(names):
+        raise InputError(
+            f"{listed(clash)} is a label in one file and has classes in another. Use --targets."
+        )
+    if len({own.tags_by_position and len(own.label_names) for own in schemas}) > 1:
+        raise InputError(
+            "The files give their labels by position, but not the same number of them."
+        )
+    if lead.first_index is not None and all(map(str.isdecimal, names)):
+        names.sort(key=int)
+    elif lead.tags_column and not lead.tags_by_position:
+        names.sort()
+    check_label_count(paths[-1], sum(len(part.Y) for part in parts), len(names))
+    hierarchy = {child: up for own in schemas for child, up in (own.hierarchy or {}).items()}
+    blocks = []
+    for part, own, path in zip(parts, schemas, paths, strict=True):
+        stated = without_classes(part.Y, len(own.targets))
+        Y = laid_out(stated, own.binary_labels, names, None, path)
+        absent = ~np.isin(names, own.binary_labels)
+        if own.tags_column:
+            Y[np.isnan(stated).all(axis=1)] = np.nan
+        if unknown_if_absent or own.has_open_tags:
+            Y[:, absent] = np.nan
+        elif absent.any():
+            warn(
+                f"{path} never mentions {listed(np.array(names)[absent])}, which counts as no in "
+                "all its rows. If it was labelled before they existed, use --unknown-if-absent."
+            )
+        if lacking := [name for name in targets if name not in own.targets]:
+            warn(f"{path} has no column {listed(lacking)}, which is unknown there.")
+        blocks.append(Y)
+    classes = [np.concatenate([_classes(part, name) for part in parts]) for name in targets]
+    X = stacked_features([part.X for part in parts])
+    schema = replace(
+        lead,
+        label_names=targets + names,
+        targets=targets,
+        hierarchy=hierarchy or None,
+        implied_labels=sorted({name for own in schemas for name in own.implied_labels}),
+        tag_separator=next((own.tag_separator for own in schemas if own.tag_separator), None),
+    )
+    notes = {name: note for part in parts for name, note in part.notes.items()}
+    if schema.kinds:
+        schema = replace(schema, units=units, fraction_limits=fraction_limits(X, units))
+        # Counts of one file's cells would be wrong for all of them.
+        notes = {name: note.partition(" (")[0] for name, note in notes.items()}
+        notes |= feature_notes(X, schema)
+    groups = [part.groups for part in parts if part.groups is not None]
+    Y = with_classes(classes, np.vstack(blocks))
+    return described_dataset(
+        schema, X, Y, groups=np.concatenate(groups) if groups else None, notes=notes
+    )
+
+
+def _classes(part: Dataset, target: str) -> np.ndarray:
+    if target in part.targets:
+        return part.Y[:, part.targets.index(target)]
+    return np.full(len(part.Y), None)
+
+
+def stacked_features(parts: Sequence[Any]) -> Table:
+    """Put rows under rows, in the first part's form."""
+    first = parts[0]
+    if isinstance(first, pd.DataFrame):
+        categories = dict.fromkeys(first.select_dtypes("category").columns, "category")
+        X = pd.concat(parts, ignore_index=True).astype(categories)
+        X.attrs = first.attrs
+        return X
+    if sparse.issparse(first):
+        return sparse.vstack(list(map(sparse.csr_matrix, parts)), format="csr")
+    return np.vstack([part.toarray() if sparse.issparse(part) else part for part in parts])
+
+
+# Reading a labelled file of any format.
+
+
+def read_dataset(
+    path: str | Path | Sequence[str | Path],
+    *,
+    labels: Columns = None,
+    tags: Columns = None,
+    ignore: Columns = None,
+    group: str | None = None,
+    numeric: Columns = None,
+    categorical: Columns = None,
+    text: Columns = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    skip_rows: int | None = None,
+    sheet: str | int | None = None,
+    tag_separator: str | None = None,
+    header: bool = True,
+    id: str | None = None,
+    labels_file: str | Path | None = None,
+    label_map: Mapping[Any, Any] | str | None = None,
+    targets: Columns = None,
+    hierarchy: str | None = None,
+    unknown_if_absent: bool = False,
+    features: Columns = None,
+    first_index: int | None = None,
+) -> Dataset:
+    """Read ARFF, LIBSVM, CSV, TSV, Parquet, Excel, JSON or fastText, plain or compressed.
+
+    Columns are given as a list, or a comma-separated string, of names or patterns such as
+    `"label_*"`. Features and labels keep the file's order; tags are sorted.
+
+    Parameters
+    ----------
+    path : path, or list of paths
+        A file, a folder of Parquet files, or several of these with the same features.
+    labels : columns
+        The 0/1 columns. An ARFF file's Mulan XML or MEKA `-C` names them by default.
+    tags : columns
+        Instead of `labels`, a column that lists each row's labels.
+    ignore : columns
+        Columns to leave out.
+    group : str
+        A column that fills `Dataset.groups` and is not a feature.
+    numeric, categorical, text : columns
+        Columns to read as that kind, whatever they look like.
+    separator, decimal, tag_separator : str
+        The marks between cells, before decimals and between tags. Found by default.
+    encoding : str
+        UTF-8 by default.
+    skip_rows : int
+        The number of lines above the header. By default, titles are skipped.
+    sheet : str or int
+        A workbook's sheet, by name or by position from 1.
+    header : bool
+        Without a header, the columns are named 1, 2, ...
+    id : str
+        The column that identifies an item. Rows that share it are merged, with all their tags.
+    labels_file : path
+        A second table that holds the labels, joined by `id`.
+    label_map : dict or str
+        What other codes mean: 0, 1, or None for unknown. "blank" stands for an empty cell or a
+        left-out key, and "*" for any other, as in `{"blank": 0, "-1": None}` or `"blank=0,*=1"`.
+    targets : columns
+        Columns that each hold one of several classes. They combine with `labels` or `tags`.
+    hierarchy : str
+        The mark between the levels of a label's name, as "/" is in `billing/refund`.
+    unknown_if_absent : bool
+        Whether a label that one of several files never mentions is unknown there, and not 0.
+        Also lets `labels_file` lack ids.
+    features : columns
+        The only columns to read as features.
+    first_index : 0 or 1
+        The number of a LIBSVM file's first feature.
+
+    Returns
+    -------
+    Dataset
+
+    Raises
+    ------
+    InputError
+        If the file is malformed or ambiguous, or an option does not apply to its format.
+    """
+    paths = _paths(path)
+    roles = Roles(
+        labels, tags, targets, ignore, group, id, numeric, categorical, text, hierarchy, features
+    )
+    dialect = Dialect(separator, decimal, encoding, skip_rows, sheet, tag_separator)
+    codes = None if label_map is None else parse_label_map(label_map)
+    dialect = replace(
+        dialect, header=None if header else False, label_map=codes, first_index=first_index
+    )
+    if unknown_if_absent and len(paths) == 1 and labels_file is None:
+        raise InputError(
+            "--unknown-if-absent applies only to several files, or with --labels-file."
+        )
+    if labels_file is not None and len(paths) > 1:
+        raise InputError("--labels-file goes with one file of features, not several.")
+    formats = [format_of(path, encoding) for path in paths]
+    options = vars(roles) | vars(dialect) | {"labels_file": labels_file}
+    second = [] if labels_file is None else [format_of(Path(labels_file).expanduser(), encoding)]
+    for option, value in options.items():
+        # An option such as --sheet is for those of the files that have sheets.
+        is_taken = any(known.takes(option) for known in formats + second)
+        if not (is_taken and hasattr(dialect, option)):
+            for path, known in zip(paths, formats, strict=True):
+                known.refuse_inapplicable(path, **{option: value})
+    tables = [known for known in formats if isinstance(known, TableFormat) and not known.own_roles]
+    if len(tables) < len(formats) or (len(paths) == 1 and labels_file is None):
+        data = _read_each(paths, formats, roles, dialect, unknown_if_absent)
+    else:
+        rows = [known.whole(path, dialect) for path, known in zip(paths, tables, strict=True)]
+        joined = None
+        if labels_file is not None:
+            joined = LabelsFile(labels_table(labels_file, dialect), unknown_if_absent)
+        parts = table_datasets(rows, roles, dialect, joined)
+        data = parts[0] if joined else stacked(parts, paths, schema_of(parts[0]), unknown_if_absent)
+    if dialect.label_map:
+        dialect.label_map.warn_if_unused(labels_file or " or ".join(map(str, paths)))
+    return data
+
+
+def _paths(stated: str | Path | Sequence[str | Path]) -> list[Path]:
+    several = [stated] if isinstance(stated, str | os.PathLike) else stated
+    paths = [Path(path).expanduser() for path in several]
+    if not 0 < len(paths) <= limits.MAX_FILES:
+        raise InputError(f"Give from 1 to {limits.MAX_FILES:,} files, not {len(paths):,}.")
+    seen = set()
+    for path in paths:
+        if path.resolve() in seen:
+            raise InputError(f"{path} is given twice.")
+        seen.add(path.resolve())
+    return paths
+
+
+def _read_each(
+    paths: list[Path],
+    formats: list[Format],
+    roles: Roles,
+    dialect: Dialect,
+    unknown_if_absent: bool,
+) -> Dataset:
+    """Read files on their own, and then give all the features of one."""
+    parts = [
+        known.dataset(path, roles, dialect) for path, known in zip(paths, formats, strict=True)
+    ]
+    if len(parts) == 1:
+        return parts[0]
+    # A sparse file shows only the features that it uses.
+    lead = max(map(schema_of, parts), key=lambda own: (own.first_index == 0, own.n_features))
+    for at, (part, path, known) in enumerate(zip(parts, paths, formats, strict=True)):
+        if schema_of(part) is not lead:
+            (block,) = known.blocks(Matcher(path, lead, dialect, None, None), None)
+            parts[at] = replace(part, X=block.X)
+    return stacked(parts, paths, lead, unknown_if_absent)

@@ -1,0 +1,247 @@
+"""From tables' rows to data sets: the role and kind of each column."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from labelchain._files.columns.features import categories, feature_frame, list_kind, read_vectors
+from labelchain._files.columns.ids import Items, key_column, matched, warn_of_long_format
+from labelchain._files.columns.kinds import guess_kind
+from labelchain._files.columns.labels import StatedLabels, data_columns, stated_labels
+from labelchain._files.columns.numbers import NumberReader
+from labelchain._files.dataset import ANY_COLUMN, KINDS, Dataset, Schema, described_dataset
+from labelchain._files.exports import added_columns, asked_about
+from labelchain._files.labels import with_classes
+from labelchain._files.matching import fraction_limits
+from labelchain._files.options import Dialect, Roles, select_columns
+from labelchain._files.rows import Rows, each_column, refuse_unchosen_repeats
+from labelchain._util.errors import InputError
+from labelchain._util.messages import listed, shown, warn
+
+_ADVICE = ", name the column in --categorical, --text or --ignore, or choose with --features"
+_KEEP = " Use --numeric, --categorical or --text to keep a column."
+_LABEL_ROLES = ("labels", "tags", "targets")
+_NOTES = {"group": "group", "ignore": "ignored", "id": "id"}
+
+
+@dataclass(frozen=True)
+class LabelsFile:
+    """A second table, which holds the labels of the first one's ids."""
+
+    rows: Rows
+    unknown_if_absent: bool = False
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What each column is for, in all the tables."""
+
+    role_of: dict[str, str]
+    id_column: str | None
+    kinds: dict[str, str]
+    vector_lengths: dict[str, int]
+    notes: dict[str, str]
+    shown_columns: list[str] = field(default_factory=list)
+
+
+def table_datasets(
+    tables: Sequence[Rows], roles: Roles, dialect: Dialect, labels_file: LabelsFile | None = None
+) -> list[Dataset]:
+    """Read each table, with the same features in all."""
+    path, names = tables[0].path, _all_names([*tables, labels_file.rows] if labels_file else tables)
+    role_of, id_column = roles.assign(names, path), roles.id_column(names, path)
+    unchosen = roles.unchosen(_all_names(tables), role_of, path)
+    hidden = {*select_columns(roles.ignore, names, "ignore", path), *(unchosen - {*role_of})}
+    tables = every = [replace(rows, hidden=hidden) for rows in tables]
+    if labels_file:
+        labels_file = replace(labels_file, rows=replace(labels_file.rows, hidden=hidden))
+        every = [*tables, labels_file.rows]
+    taken, tags = data_columns(role_of), [name for name in names if role_of.get(name) == "tags"]
+    if labels_file:
+        _check_labels_file(labels_file.rows, role_of, id_column)
+    id_column = id_column or next(filter(None, (asked_about(t, tags, taken) for t in tables)), None)
+    for rows in every:
+        refuse_unchosen_repeats(rows.names, role_of, rows.path)
+        if id_column:
+            rows.require(id_column, "id")
+    sources = [labels_file.rows] if labels_file else tables
+    stated = [stated_labels(rows, role_of, dialect, roles.hierarchy, id_column) for rows in sources]
+    added = [name for rows in tables for name in added_columns(rows, taken)]
+    unread = dict.fromkeys(added, "ignored: added by a labelling tool")
+    unread |= dict.fromkeys(unchosen, "ignored")
+    plan = _plan(tables, role_of, id_column, unread)
+    shown_columns = [ANY_COLUMN]
+    if roles.ignore is not None or roles.features is not None:
+        not_shown = {*hidden, *unchosen, *taken, *plan.kinds, ANY_COLUMN}
+        shown_columns = [str(name) for name in names if name not in not_shown]
+    plan = replace(plan, shown_columns=shown_columns)
+    return [
+        _dataset(rows, labels, plan, dialect, labels_file)
+        for rows, labels in zip(tables, stated, strict=True)
+    ]
+
+
+def _all_names(tables: Sequence[Rows]) -> list[str]:
+    return list(dict.fromkeys(name for rows in tables for name in rows.names))
+
+
+def _check_labels_file(labels: Rows, role_of: dict[str, str], id_column: str | None) -> None:
+    if id_column is None:
+        raise InputError("--labels-file needs --id, the column that both files have.")
+    for name, role in role_of.items():
+        if role in _LABEL_ROLES:
+            labels.require(name, role)
+
+
+def joined_labels(
+    stated: StatedLabels, items: Items, labels_file: LabelsFile, column: str
+) -> StatedLabels:
+    """The labels file's labels, in the order of the items."""
+    labelled = Items.by(labels_file.rows, column)
+    if labelled.repeat:
+        is_long = stated.style.get("tags_column") and (
+            stated.style.get("hierarchy") or (stated.Y == 1).sum(axis=1).max() <= 1
+        )
+        if not is_long:
+            raise labelled.repeat_error(None, ". Give each id one row of labels.")
+        warn(labelled.repeat_error(None, ". An id gets the tags of all its rows."))
+    return stated.merged(labelled).at(matched(items, labelled, labels_file.unknown_if_absent))
+
+
+def _plan(
+    tables: Sequence[Rows], role_of: dict[str, str], id_column: str | None, unread: dict[str, str]
+) -> _Plan:
+    """`unread` has the notes of the columns that are no features unless they have a role."""
+    names = _all_names(tables)
+    kinds, lengths, notes = {}, {}, {}
+    # An item's text would pass for a category if it counted once for each of its tags.
+    items = [Items.by(rows, id_column) for rows in tables if id_column]
+
+    def judge(name: str) -> None:
+        role = role_of.get(name)
+        if role not in (*KINDS, "features") and (role or name in unread):
+            notes[name] = _NOTES.get(role, "label") if role else unread[name]
+            return
+        merged = [own.filled_cells(name) for own in items if name in own.rows.names]
+        cells = _all_cells(merged or tables, name)
+        kind, reason = (role, "") if role in KINDS else guess_kind(cells, name, bool(role))
+        if role == "numeric" and list_kind(cells[name]) == "vector":
+            kind = "vector"
+        if kind is None:
+            notes[name] = f"ignored: {reason}"
+            if role:
+                warn(f"--features: {shown(name)} is {notes[name]}.{_KEEP}")
+            return
+        if lacking := [rows.path for rows in tables if name not in rows.names]:
+            advice = "Add it, or use --ignore or --features."
+            raise InputError(f"{lacking[0]} lacks the feature column {shown(name)}. {advice}")
+        kinds[name] = kind
+        if kind == "vector":
+            lengths[name] = read_vectors(cells, name).shape[1]
+
+    each_column(names, judge)
+    if not kinds:
+        unassigned = [name for name in names if name not in role_of]
+        unused = "".join(f" {shown(name)} is {notes[name]}." for name in unassigned[:5])
+        raise InputError(f"{tables[0].path} has no feature columns.{unused}{unused and _KEEP}")
+    return _Plan(role_of, id_column, kinds, lengths, notes)
+
+
+def _all_cells(tables: Sequence[Rows], name: str) -> Rows:
+    """One column of all the tables that have it, so that it is judged once."""
+    first, *others = having = [rows for rows in tables if name in rows.names]
+    if not others:
+        return first
+    columns = [rows[name] for rows in having]
+    if len({column.type for column in columns}) > 1:
+        if nested := [rows for rows in having if pa.types.is_nested(rows[name].type)]:
+            return max(nested, key=lambda rows: list_kind(rows[name]) != "empty")
+        columns = [rows.strings(name) for rows in having]
+    places = np.concatenate([rows.places for rows in having])
+    where = Path(" or ".join(str(rows.path) for rows in having))
+    return replace(
+        first, path=where, table=pa.table({name: pa.concat_arrays(columns)}), places=places
+    )
+
+
+def _dataset(
+    rows: Rows, stated: StatedLabels, plan: _Plan, dialect: Dialect, labels_file: LabelsFile | None
+) -> Dataset:
+    numbers = NumberReader(dialect.decimal, advice=_ADVICE)
+    X = feature_frame(rows, plan.kinds, numbers, lengths=plan.vector_lengths)
+    group = next((name for name, role in plan.role_of.items() if role == "group"), None)
+    grouped = rows
+    if plan.id_column:
+        items = Items.by(rows, plan.id_column)
+        stated = (
+            joined_labels(stated, items, labels_file, plan.id_column)
+            if labels_file
+            else stated.merged(items)
+        )
+        X = items.agreed(X)
+        if group in rows.names:
+            items.agreed(pd.DataFrame({group: categories(rows, group)}))
+            grouped = items.filled_cells(group)
+    elif stated.style.get("tags_column"):
+        leaves = ~np.isin(stated.names, list(stated.style.get("hierarchy", {}).values()))
+        warn_of_long_format(
+            rows, X, stated.Y[:, leaves], [n for n in rows.names if n not in plan.role_of]
+        )
+    groups = key_column(grouped, group, "group") if group else None
+    if not (headerless := dialect.header is False):
+        _warn_of_no_header(rows, stated)
+    schema = Schema(
+        len(plan.kinds),
+        list(map(str, [*stated.classes, *stated.names])),
+        list(map(str, plan.kinds)),
+        list(plan.kinds.values()),
+        decimal=numbers.decimal,
+        units=numbers.units,
+        fraction_limits=fraction_limits(X, numbers.units),
+        targets=list(stated.classes),
+        label_map=dict(dialect.label_map or {}) or None,
+        id_column=plan.id_column,
+        hides_id=plan.id_column in rows.hidden,
+        shown_columns=plan.shown_columns,
+        vector_lengths=plan.vector_lengths,
+        headerless_width=len(rows.names) if headerless else None,
+        headerless_separator=rows.separator if headerless else None,
+        **stated.style,
+    )
+    notes = plan.notes | stated.notes | feature_notes(X, schema)
+    notes = {str(name): notes[name] for name in [*rows.names, *stated.notes]}
+    Y = with_classes(list(stated.classes.values()), stated.Y)
+    return described_dataset(schema, X, Y, groups=groups, notes=notes)
+
+
+def _warn_of_no_header(rows: Rows, stated: StatedLabels) -> None:
+    """`--tags 2` also finds a first row whose own tag is 2."""
+    values = {name: set(cells) for name, cells in stated.classes.items()}
+    if column := stated.style.get("tags_column"):
+        values[column] = set(stated.names)
+    if both := [name for name, cells in values.items() if name.isdecimal() and name in cells]:
+        found = f"{listed(both)} is a column's name and one of its values"
+        warn(f"{rows.path}: {found}. If the first row is data, use --no-header.")
+
+
+def feature_notes(X: pd.DataFrame, schema: Schema) -> dict[str, str]:
+    """Say how each feature column was read."""
+    return {
+        name: f"{schema.vector_lengths[name]:,} numbers"
+        if kind == "vector"
+        else _describe(X[name], kind)
+        for name, kind in zip(schema.feature_names or (), schema.kinds or (), strict=True)
+    }
+
+
+def _describe(column: pd.Series, kind: str) -> str:
+    details = [f"{missing:,} missing"] if (missing := int(column.isna().sum())) else []
+    if kind == "categorical":
+        count = len(column.cat.categories)
+        details.insert(0, f"{count:,} value{'s' * (count != 1)}")
+    word = {"numeric": "number", "categorical": "category", "text": "text"}[kind]
+    return f"{word} ({', '.join(details)})" if details else word

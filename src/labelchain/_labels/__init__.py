@@ -1,0 +1,1 @@
+"""Labels as every learner sees them: values, names, hierarchies, classes and training folds."""

@@ -1,1 +1,0 @@
-"""The auto learner: a chain on a stack of scorers."""

@@ -1,1 +1,0 @@
-"""Links for multi-class targets, and their learners."""

@@ -1,1 +1,0 @@
-"""The learner for scores from another model."""

@@ -1,0 +1,1 @@
+"""The estimators, fitting and querying them, and the model file."""

@@ -1,0 +1,418 @@
+"""Asking a distribution about all rows of X, a block at a time, so that memory stays flat."""
+
+import math
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from labelchain._labels.layout import Layout
+from labelchain._links.protocol import Scores
+from labelchain._losses.base import Choices, DecidingLoss
+from labelchain._model.inference import beliefs
+from labelchain._model.inference import mixture as mixture_search
+from labelchain._model.inference.beliefs import MOST_GROWTH
+from labelchain._model.inference.mixture import ConstrainedMixture, Joint, Mixture
+from labelchain._search.classes import ClassTrees
+from labelchain._search.constraints import Unsatisfiable, check_satisfiable
+from labelchain._search.strategies import Effort, Exact, SearchRequest, Strategy
+from labelchain._search.sums import Sums, normalised
+from labelchain._search.trees import NO_SET
+from labelchain._util.arrays import Table, naming_bad_columns, take_rows
+from labelchain._util.errors import (
+    ErrorBoundWarning,
+    InputError,
+    NonFiniteLogits,
+    SearchBudgetWarning,
+)
+from labelchain._util.limits import MAX_RESULT_BYTES, MAX_ROW_CELLS
+from labelchain._util.parallel import count_threads, run_each, single_threaded_blas
+
+# What `search` and `top_k` return.
+
+
+@dataclass(frozen=True, eq=False)
+class SearchResult:
+    """The label sets that a search found.
+
+    Attributes
+    ----------
+    labels : ndarray of shape (n, m), or (n, k, m) from `top_k`
+        In Y's column order. Where fewer than k sets are allowed, or an unproved search
+        found fewer, the rest hold -1.
+    log_proba : ndarray of shape (n,), or (n, k) from `top_k`
+        The model's log P(labels | x), not rescaled for constraints or given labels.
+    nodes : ndarray of shape (n,)
+        Nodes of the probability tree that the search visited.
+    optimal : ndarray of shape (n,)
+        True only where the answer is proved to be the most probable one allowed.
+
+    Examples
+    --------
+    >>> import labelchain as lc
+    >>> chain = lc.ProbabilisticClassifierChain().fit([[0], [1]], [[0, 1], [1, 0]])
+    >>> chain.search([[1]]).optimal.tolist()
+    [True]
+    """
+
+    labels: np.ndarray
+    log_proba: np.ndarray
+    nodes: np.ndarray
+    optimal: np.ndarray
+
+
+# Running a question over all rows of X, a block at a time, so that memory stays flat.
+
+TRANSFORMED_ROWS = 8192
+# So few nodes are over in well under a second.
+_BRIEF_NODES = 10**7
+_SMALL_PRODUCT = 2**18
+_MOST_KEPT_SCORES = 2**24
+
+BlockTask = Callable[[Table, slice, slice], None]
+# By constraints and the number of samples: the sums, and which rows are within the error bound.
+Beliefs = dict[tuple[ConstrainedMixture, int], tuple[Sums, np.ndarray]]
+
+
+@dataclass
+class Batch:
+    """Checked input for one call. `transform`, if any, turns rows of X into the links' input."""
+
+    mixture: Mixture
+    constrained: ConstrainedMixture
+    X: Table
+    given: np.ndarray | None
+    transform: Callable[[Table], Table] | None
+    feature_names: np.ndarray | None
+    n_jobs: int | None
+    # If this is not None, the first run leaves the rows' scores here, and later ones start there.
+    scores: Scores | None = None
+    # Likewise for the rows' marginals, where no label is given.
+    beliefs: Beliefs | None = None
+    # Stricter rules for a decision, where the links already give the other sets no probability.
+    decided_within: ConstrainedMixture | None = None
+
+    def take(self, rows: np.ndarray) -> "Batch":
+        given = None if self.given is None else self.given[rows]
+        scores = take_scores(self.scores, rows) if self.scores else None
+        return replace(self, X=take_rows(self.X, rows), given=given, scores=scores, beliefs=None)
+
+    @property
+    def n_rows(self) -> int:
+        return self.X.shape[0]
+
+    def run(self, effort: Effort, answer: Callable[[Joint, slice], None]) -> None:
+        """Call `answer` on each block of rows. `effort` is that of one row in one member."""
+        known, blocks = self.scores or {}, dict[int, Scores]()
+        # Links that are not compiled ask their classifiers at every node, and so need X itself.
+        keeps = self.scores is not None and not known and self.mixture.costs.threaded
+
+        def with_trees(X: Table, rows: slice, overall: slice) -> None:
+            given = None if self.given is None else self.given[overall]
+            shared = take_scores(known, overall)
+            try:
+                answer(Joint.of(self.constrained, X, rows, given, shared), overall)
+            except Unsatisfiable as clash:
+                raise Unsatisfiable(overall.start + clash.row) from None
+            if keeps and len(shared) * self.n_rows * self.mixture.n_labels <= _MOST_KEPT_SCORES:
+                blocks[overall.start] = shared
+
+        scored = replace(self, transform=None) if known and self.transform else self
+        scored.each_block(effort, with_trees)
+        if blocks and self.scores is not None:
+            parts = [blocks[start] for start in sorted(blocks)]
+            self.scores.update({key: np.concatenate([p[key] for p in parts]) for key in parts[0]})
+
+    def each_block(self, effort: Effort, task: BlockTask) -> None:
+        """Call `task` with the links' input, a block of its rows, and their place in the batch."""
+        if self.transform is None:
+            self._run_part(self.X, 0, self.feature_names, effort, task)
+            return
+        for start in range(0, self.n_rows, TRANSFORMED_ROWS):
+            part = take_rows(self.X, slice(start, start + TRANSFORMED_ROWS))
+            self._run_part(self.transform(part), start, None, effort, task)
+
+    def check_size(self, n_sets: int, asked_for: str) -> None:
+        """Refuse a request whose label sets would not fit in memory for even one row."""
+        if n_sets * self.mixture.n_labels > MAX_ROW_CELLS:
+            raise InputError(
+                f"{asked_for} holds {n_sets:,} sets of {self.mixture.n_labels:,} labels a "
+                f"row; the limit on their product is {MAX_ROW_CELLS:,}."
+            )
+
+    def _run_part(
+        self, X: Table, offset: int, names: np.ndarray | None, effort: Effort, task: BlockTask
+    ) -> None:
+        mixture, n_rows, n_members = self.mixture, X.shape[0], len(self.mixture.members)
+        step = mixture.costliest.block_rows(X, effort.sets, n_members) if n_rows > 1 else 1
+        step = max(step, effort.rows)
+        brief = min(step, n_rows) * effort.nodes * n_members <= _BRIEF_NODES
+
+        def run_block(start: int) -> None:
+            end = min(start + step, n_rows)
+            task(X, slice(start, end), slice(offset + start, offset + end))
+
+        try:
+            if not mixture.costs.threaded:
+                run_each(run_block, range(0, n_rows, step), 1, brief=True)
+            elif brief and 0 < n_rows <= step and not _may_use_blas_threads(X, mixture.n_labels):
+                run_block(0)
+            else:
+                with single_threaded_blas() if n_rows > 1 else nullcontext():
+                    n_threads = count_threads(self.n_jobs)
+                    run_each(run_block, range(0, n_rows, step), n_threads, brief=brief)
+        except ValueError:
+            with naming_bad_columns(X, names):
+                raise
+
+
+def take_scores(scores: Scores, rows: np.ndarray | slice) -> Scores:
+    return {scorer: own[rows] for scorer, own in scores.items()}
+
+
+def _may_use_blas_threads(X: Table, n_labels: int) -> bool:
+    """Holding BLAS to one thread takes longer than a small product, which it never splits."""
+    return isinstance(X, np.ndarray) and len(X) > 1 and X.size * n_labels > _SMALL_PRODUCT
+
+
+# Whole-batch answers: each function allocates the result and fills it block by block.
+
+_USUAL_SIZES, _NODES_A_BLOCK, _MOST_ROWS = 16, 2**23, 1024
+# A quick search has a small budget, so it counts as no nodes when blocks are scheduled.
+_QUICK, _FIRST_ROW = Effort(0, 1), slice(0, 1)
+# Most rows of classes are proved within this many nodes; the rest take the general route.
+_QUICK_CLASS_NODES = 2000
+
+
+def best_sets(
+    batch: Batch, strategy: Strategy, k: int, *, first_row: int = 0, rows_asked: int = 0
+) -> SearchResult:
+    """Search every row for k sets.
+
+    Where the batch is part of a larger job, `first_row` keeps its random draws the same, and
+    `rows_asked` is the job's size.
+    """
+    mixture, n_rows = batch.mixture, batch.n_rows
+    if batch.given is not None:
+        strategy._refuse_restrictions("given labels")
+    if not batch.constrained.allowed_sets.is_everything:
+        strategy._refuse_restrictions("constraints")
+    request = SearchRequest(mixture.n_labels, mixture.costs, _sets_to_find(batch, k), mixture.seed)
+    effort = strategy._effort(request)
+    batch.check_size(effort.sets * len(mixture.members), f"top_k({k})" if k > 1 else str(strategy))
+    _check_result_size(n_rows, k, mixture.n_labels, np.dtype(np.int64).itemsize)
+    labels, log_proba = np.empty((n_rows, k, mixture.n_labels), np.int64), np.empty((n_rows, k))
+    nodes, optimal, ran_out = np.empty(n_rows, np.int64), np.empty(n_rows, bool), []
+    labels[:, request.k :], log_proba[:, request.k :] = NO_SET, -np.inf
+
+    def answer(joint: Joint, rows: slice) -> None:
+        here = request._replace(first_row=first_row + rows.start)
+        leaves = mixture_search.search(joint, strategy, here)
+        labels[rows, : request.k], log_proba[rows, : request.k], nodes[rows] = leaves[:3]
+        optimal[rows] = proved = leaves.optimal
+        ran_out.append(strategy._ran_out(leaves, proved))
+
+    batch.run(effort, answer)
+    if any(ran_out):
+        warnings.warn(
+            SearchBudgetWarning(str(strategy), sum(ran_out), rows_asked or n_rows), stacklevel=4
+        )
+    return SearchResult(labels, log_proba, nodes, optimal)
+
+
+def modes(batch: Batch, strategy: Strategy) -> np.ndarray:
+    """Return the labels of `best_sets` with k = 1, by the links' quick search if it can."""
+    mixture, n_rows = batch.mixture, batch.n_rows
+    budget = strategy._quick_nodes(mixture.costs)
+    plain = batch.given is None and batch.constrained.allowed_sets.is_everything
+    if not (budget and plain and len(mixture.members) == 1 and batch.transform is None):
+        return best_sets(batch, strategy, 1).labels[:, 0]
+    links, order = mixture.members[0].links, mixture.members[0].order
+    labels, unproved = np.empty((n_rows, 1, mixture.n_labels), np.int64), []
+    if n_rows == 1:
+        # Scheduling would take longer than the search. The route below explains any bad input.
+        try:
+            if links.write_modes(batch.X, _FIRST_ROW, order, budget, labels) is None:
+                return labels[0]
+        except NonFiniteLogits:
+            pass
+
+    def write(X: Table, rows: slice, overall: slice) -> None:
+        if (left := links.write_modes(X, rows, order, budget, labels[overall])) is not None:
+            unproved.append(overall.start + left)
+
+    batch.each_block(_QUICK, write)
+    if unproved and (rest := np.sort(np.concatenate(unproved))).size:
+        labels[rest] = best_sets(batch.take(rest), strategy, 1, rows_asked=n_rows).labels
+    return labels[:, 0]
+
+
+def class_modes(batch: Batch, strategy: Exact, layout: Layout) -> np.ndarray:
+    """Do as `modes` for multi-class targets, but return each one's code and build no columns."""
+    budget = min(strategy.max_nodes or _QUICK_CLASS_NODES, _QUICK_CLASS_NODES)
+    codes, proved = np.empty((batch.n_rows, len(layout)), np.int64), np.empty(batch.n_rows, bool)
+    order = layout.target_order(batch.mixture.members[0].order)
+    places = slice(None) if (np.diff(order) > 0).all() else order
+
+    def answer(joint: Joint, rows: slice) -> None:
+        trees = joint.trees[0]
+        assert isinstance(trees, ClassTrees)
+        codes[rows, places], proved[rows] = trees.mode_codes(budget)
+
+    batch.run(Effort(budget, 1), answer)
+    if (rest := np.flatnonzero(~proved)).size:
+        found = best_sets(batch.take(rest), strategy, 1, rows_asked=batch.n_rows)
+        codes[rest] = layout.codes(found.labels[:, 0])
+    return codes
+
+
+def _sets_to_find(batch: Batch, k: int) -> int:
+    """Search for no more sets than there are."""
+    seen = batch.constrained.allowed_sets.seen
+    return min(k, 2 ** min(batch.mixture.n_labels, 60) if seen is None else len(seen))
+
+
+def decisions(batch: Batch, loss: DecidingLoss, n_samples: int) -> np.ndarray:
+    """Return the best prediction for a loss that weighs the whole distribution."""
+    within = batch.decided_within or batch.constrained
+    labels = np.empty((batch.n_rows, batch.mixture.n_labels), np.int64)
+
+    def decide(belief: Sums, joint: Joint) -> np.ndarray:
+        conditions = within.allowed_sets.conditions(joint.n_rows, joint.given)
+        return loss.decide(belief, Choices(conditions, within.listing))
+
+    _from_beliefs(batch, n_samples, labels, decide, loss.needs_sizes)
+    return labels
+
+
+def judged_decisions(batch: Batch, loss: DecidingLoss, n_samples: int) -> SearchResult:
+    """Return `decisions` with their probabilities, their cost, and whether each is proved best."""
+    labels = decisions(batch, loss, n_samples)
+    nodes = _belief_effort(batch, n_samples, loss.needs_sizes).nodes * len(batch.mixture.members)
+    # A decision is the best one for certain only if it weighed every set.
+    listed = np.full(len(labels), batch.constrained.listing is not None)
+    log_proba = log_probabilities(batch, labels.astype(np.int8))
+    return SearchResult(labels, log_proba, np.full(len(labels), nodes), listed)
+
+
+def marginals(batch: Batch, n_samples: int) -> np.ndarray:
+    """Return P(label = 1), given x, the constraints and the given labels."""
+    proba = np.empty((batch.n_rows, batch.mixture.n_labels))
+    _from_beliefs(batch, n_samples, proba, lambda belief, joint: belief.marginals)
+    return proba
+
+
+def log_evidence(batch: Batch, n_samples: int) -> np.ndarray:
+    """Return the log-probability of the given labels, summed over the others."""
+    log_proba, listing = np.empty(batch.n_rows), batch.constrained.listing
+    if listing is None or batch.constrained.enumerated:
+        _from_beliefs(batch, n_samples, log_proba, lambda belief, joint: belief.log_total)
+        return log_proba
+
+    def add_up(joint: Joint, rows: slice) -> None:
+        log_proba[rows] = normalised(joint.score_listing(listing))[1]
+        check_satisfiable(log_proba[rows] != -np.inf)
+
+    batch.run(_belief_effort(batch, n_samples, by_size=False), add_up)
+    return log_proba
+
+
+def log_probabilities(batch: Batch, labels: np.ndarray) -> np.ndarray:
+    """Return the log-probability of one whole set a row."""
+    log_proba = np.empty(batch.n_rows)
+
+    def answer(joint: Joint, rows: slice) -> None:
+        log_proba[rows] = joint.score(labels[rows, None])[:, 0]
+
+    batch.run(Effort(batch.mixture.n_labels, 1), answer)
+    return log_proba
+
+
+def samples(batch: Batch, n_draws: int, n_samples: int, seed: int) -> np.ndarray:
+    """Draw from the joint distribution, within the constraints."""
+    n_labels, effort = batch.mixture.n_labels, Effort(n_draws * batch.mixture.n_labels, n_draws)
+    if not batch.constrained.allowed_sets.is_everything:
+        weighing = _belief_effort(batch, n_samples, by_size=False)
+        if (listing := batch.constrained.listing) is not None:
+            weighing = Effort(weighing.nodes, max(weighing.sets, len(listing.sets)))
+        effort = Effort(*map(max, effort, weighing))
+    batch.check_size(n_draws, f"sample({n_draws})")
+    _check_result_size(batch.n_rows, n_draws, n_labels, 1)
+    sets, met = np.empty((batch.n_rows, n_draws, n_labels), np.int8), np.empty(batch.n_rows, bool)
+
+    def answer(joint: Joint, rows: slice) -> None:
+        sets[rows], met[rows] = beliefs.draws(joint, n_draws, n_samples, seed, rows.start)
+
+    batch.run(effort, answer)
+    _warn_unless_met(met, n_samples)
+    return sets
+
+
+def _belief_effort(batch: Batch, n_samples: int, by_size: bool) -> Effort:
+    """Return the work, for one row and one member, of listing or sampling the distribution."""
+    mixture, constrained = batch.mixture, batch.constrained
+    n_labels, listing = mixture.n_labels, constrained.listing
+    # A compiled row holds its sums, eight bytes a cell, and a score for each set of a list.
+    held = 8 * (1 + by_size * _USUAL_SIZES)
+    if constrained.enumerated:
+        n_sets, nodes = 2**n_labels, 2 ** (n_labels + 1) - 1
+    elif listing is not None:
+        n_sets, nodes = len(listing.sets), listing.sets.size
+        held += 8 * n_sets // (n_labels + 8)
+    else:
+        batch.check_size(n_samples, f"n_samples={n_samples}")
+        n_sets = math.ceil(n_samples / len(mixture.members))
+        nodes = n_sets * n_labels
+        if batch.given is not None or not constrained.allowed_sets.is_everything:
+            nodes *= MOST_GROWTH
+    if mixture.costs.copies_listing:
+        return Effort(nodes, max(n_sets, held))
+    # Deciding by size takes many small NumPy steps a block.
+    work = len(mixture.members) * max(nodes, 8 * held * n_labels)
+    return Effort(nodes, held, min(_NODES_A_BLOCK // work, _MOST_ROWS) if by_size else 1)
+
+
+def _from_beliefs(
+    batch: Batch,
+    n_samples: int,
+    out: np.ndarray,
+    read: Callable[[Sums, Joint], np.ndarray],
+    by_size: bool = False,
+) -> None:
+    met, key = np.empty(batch.n_rows, bool), (batch.constrained, n_samples)
+    memory = batch.beliefs if batch.given is None else None
+    known = None if memory is None or by_size else memory.get(key)
+    fresh = None if memory is None or known else Sums.zeros(len(met), 0, batch.mixture.n_labels)
+
+    def answer(joint: Joint, rows: slice) -> None:
+        if known:
+            belief, met[rows] = known[0].take(rows), known[1][rows]
+        else:
+            belief, met[rows] = beliefs.belief(joint, n_samples, batch.mixture.seed, by_size)
+        if fresh:
+            for part, own in zip(
+                fresh, belief._replace(by_size=belief.by_size[:, :0]), strict=True
+            ):
+                part[rows] = own
+        out[rows] = read(belief, joint)
+
+    batch.run(_belief_effort(batch, n_samples, by_size), answer)
+    if fresh and memory is not None:
+        memory.setdefault(key, (fresh, met))
+    _warn_unless_met(met, n_samples)
+
+
+def _warn_unless_met(met: np.ndarray, n_samples: int) -> None:
+    if n_short := len(met) - int(np.count_nonzero(met)):
+        warning = ErrorBoundWarning(f"n_samples={n_samples}", n_short, len(met))
+        warnings.warn(warning, stacklevel=5)
+
+
+def _check_result_size(n_rows: int, n_sets: int, n_labels: int, cell_bytes: int) -> None:
+    if n_sets > 1 and n_rows * n_sets * n_labels * cell_bytes > MAX_RESULT_BYTES:
+        raise InputError(
+            f"{n_sets:,} sets of {n_labels:,} labels for each of {n_rows:,} rows would pass the "
+            f"limit of {MAX_RESULT_BYTES >> 30} GiB for one result. Pass fewer rows at a time."
+        )

@@ -1,0 +1,160 @@
+"""An estimator's parameters: the Plan says what to fit, and the Settings how to decide."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from labelchain._auto.learner import AutoLearner, AutoLinks
+from labelchain._auto.scores import ScoreLearner, ScoreLinks, refuse_targets
+from labelchain._auto.targets import AutoClassLearner
+from labelchain._calibration.floors import Floors, check_floors
+from labelchain._labels.training_data import TrainingData
+from labelchain._links.generic import ClassClassifierLearner, fit_generic, simplify
+from labelchain._links.logistic import LogisticLearner, LogisticLinks, SoftmaxLearner
+from labelchain._links.protocol import ChainLearner, Learner, Links
+from labelchain._losses import Loss, as_loss
+from labelchain._losses.costs import Costs
+from labelchain._losses.error_rates import TARGET_LOSSES, TargetHamming
+from labelchain._model.inference.mixture import check_constraints
+from labelchain._model.labels import Targets
+from labelchain._search.constraints import Constraints, stated
+from labelchain._search.strategies import Exact, Exhaustive, Strategy, as_strategy
+from labelchain._util.arrays import RandomState
+from labelchain._util.errors import InputError, check_count
+from labelchain._util.limits import MAX_SAMPLES
+from labelchain._util.parallel import count_threads
+
+# From the user's `estimator` to the learner that fits its links.
+
+Learners = tuple[Callable[[Any], Learner], Callable[[Any], Learner]]
+
+# For labels, and for multi-class targets. Types match exactly: a subclass may do anything, so it
+# counts as any other classifier.
+LEARNERS: dict[type, Learners] = {
+    LogisticLinks: (LogisticLearner, SoftmaxLearner),
+    AutoLinks: (AutoLearner, AutoClassLearner),
+    ScoreLinks: (ScoreLearner, refuse_targets),
+}
+
+
+class ClassifierLearner(ChainLearner):
+    """Fits a clone of `estimator` for each label."""
+
+    def learn_one(self, data: TrainingData, order: np.ndarray, chained: bool) -> Links:
+        return simplify(fit_generic(self.estimator, data, order, chained), data.X.shape[1])
+
+
+def learner_for(estimator: BaseEstimator | None, *, multi_class: bool = False) -> Learner:
+    """Return the learner of an `estimator` parameter. None is `LogisticLinks()`."""
+    estimator = LogisticLinks() if estimator is None else estimator
+    if type(estimator) in LEARNERS:
+        return LEARNERS[type(estimator)][multi_class](estimator)
+    if isinstance(estimator, type) or not hasattr(estimator, "predict_proba"):
+        raise InputError(f"estimator must be a classifier with predict_proba, not {estimator!r}.")
+    return ClassClassifierLearner(estimator) if multi_class else ClassifierLearner(estimator)
+
+
+# What to fit: the parameters that need a new `fit` to take effect.
+
+Label = str | int
+Order = Sequence[Label] | str | None
+Parents = Mapping[str, Label | Sequence[Label]] | Mapping[int, Label | Sequence[Label]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The user's values, which fitting checks. `owner` is the public class, for messages."""
+
+    owner: str
+    estimator: BaseEstimator | None
+    transformer: BaseEstimator | None
+    order: Order
+    n_jobs: int | None
+    random_state: RandomState
+    order_budget: int = 1
+    hierarchy: Parents | None = None
+    n_chains: int = 1
+    # False for the baseline of binary relevance, whose links see the features alone.
+    chained: bool = True
+    # With targets, Y has a 0/1 column for each of their classes, and `order` names targets.
+    targets: Targets | None = None
+    # A fold may lack all the rows that state a label. Its misses then count against the model.
+    is_for_a_fold: bool = False
+
+    @property
+    def reads_scores(self) -> bool:
+        """Whether X is another model's scores, and not a description of each row."""
+        return isinstance(self.estimator, ScoreLinks) and self.transformer is None
+
+    @property
+    def learner(self) -> Learner:
+        return learner_for(self.estimator, multi_class=self.targets is not None)
+
+
+# How one call is to decide: the parameters that may change after `fit`.
+
+
+@dataclass(slots=True)
+class Settings:
+    """Checked values. Unlike None, constraints that state nothing still drop the search rule."""
+
+    loss: Loss
+    strategy: Strategy
+    constraints: Constraints | None
+    n_samples: int
+    n_jobs: int | None
+    random_state: RandomState
+    floors: Floors | None = None
+
+    @classmethod
+    def of(
+        cls,
+        loss: str | Costs,
+        inference: Strategy | str | None,
+        constraints: Constraints | None,
+        n_samples: int,
+        n_jobs: int | None,
+        random_state: RandomState,
+        floors: Floors | None = None,
+    ) -> Self:
+        return cls(
+            as_loss(loss),
+            as_strategy(inference),
+            check_constraints(constraints),
+            check_count("n_samples", n_samples, 1, MAX_SAMPLES),
+            # Counting the cores would add a tenth to one row's search, which needs no thread.
+            None if n_jobs is None else count_threads(n_jobs),
+            random_state,
+            None if floors is None else check_floors(floors),
+        )
+
+    @property
+    def rules(self) -> Constraints | None:
+        """The constraints, if they restrict anything."""
+        return self.constraints if self.constraints and stated(self.constraints) else None
+
+    @property
+    def exact_strategy(self) -> Strategy:
+        return self.strategy if isinstance(self.strategy, Exact | Exhaustive) else Exact()
+
+    def checked_loss(self, targets: Targets | None) -> Loss:
+        """Return the loss, or refuse one that does not go with the method or with the targets."""
+        loss = self.loss
+        if targets is not None and loss.name not in TARGET_LOSSES:
+            raise InputError(
+                f"The loss {loss.name} is for sets of labels. Multi-class targets take subset, "
+                "for the likeliest whole row, or hamming, for each target's likeliest class."
+            )
+        if self.floors is not None:
+            self.strategy._refuse_restrictions("floors")
+        if loss.searches:
+            return loss
+        if not isinstance(self.strategy, Exact):
+            raise InputError(
+                f"loss={loss.name!r} does not support inference '{self.strategy}': it weighs the "
+                "whole distribution and does not search for one set. Leave inference at exact."
+            )
+        return loss if targets is None else TargetHamming(targets.layout)

@@ -1,0 +1,433 @@
+"""The methods that the three public classes share. Each class holds parameters and one fit."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Self, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, get_tags
+
+from labelchain._calibration import promises
+from labelchain._calibration.held_out import calibrated
+from labelchain._labels.values import UNKNOWN
+from labelchain._model.fitted import FittedChain
+from labelchain._model.fitting import fit_plan
+from labelchain._model.inference.queries import SearchResult
+from labelchain._model.labels import Targets
+from labelchain._model.parameters import Plan, Settings
+from labelchain._model.query import Query
+from labelchain._model.records import Answer, answers, as_one_record, tags_of
+from labelchain._search.strategies import Strategy, as_strategy
+from labelchain._util import limits
+from labelchain._util.arrays import (
+    RandomState,
+    TableLike,
+    as_rows,
+    check_groups,
+    check_sample_weight,
+)
+from labelchain._util.errors import InputError, check_count
+from labelchain._util.seeds import random_seed
+
+Model = TypeVar("Model", bound="Predictor")
+
+
+class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
+    """Shapes are for n rows and m labels, or m targets, in Y's column order."""
+
+    _fitted: FittedChain
+
+    @abstractmethod
+    def _plan(self) -> Plan: ...
+
+    @abstractmethod
+    def _settings(self) -> Settings:
+        """Read the parameters as they are now, so that a change needs no new fit."""
+
+    def _targets(self, Y: TableLike) -> Targets | None:
+        return None
+
+    def _attributes(self, fitted: FittedChain) -> dict[str, object]:
+        classes = np.tile([0, 1], (fitted.mixture.n_labels, 1))
+        return {"label_names_": fitted.label_names, "classes_": classes}
+
+    def fit(
+        self,
+        X: TableLike,
+        Y: TableLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit one link for each label or target, on the features and the true earlier ones.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, DataFrame or list of texts, of n rows
+        Y : array or DataFrame of shape (n, m)
+            0 and 1, or classes; NaN is unknown. A row is left out of the link of an unknown label,
+            and later links see that label's training rate in its place.
+        sample_weight : array of shape (n,), optional
+        groups : array of shape (n,), optional
+            Rows that share a value stay together in inner folds, and count once in a promise.
+            Copies of a row are found unasked.
+
+        Returns
+        -------
+        self
+        """
+        plan, Y = planned(self, Y)
+        return with_fit(self, fit_plan(plan, self._settings(), X, Y, sample_weight, groups))
+
+    def predict(self, X: TableLike, *, given: TableLike | None = None) -> np.ndarray:
+        """Return the best answer for the `loss`, within any `floors`.
+
+        Parameters
+        ----------
+        X : as in `fit`
+        given : like Y, optional
+            What is known, with NaN for "to predict". A DataFrame may name only some columns.
+
+        Returns
+        -------
+        ndarray of shape (n, m)
+        """
+        query = ask(self, X, given)
+        if (targets := query.fitted.targets) is None:
+            return query.labels()
+        return targets.decoded(query.codes(targets.layout))
+
+    def predict_tags(
+        self, rows: Mapping[str, object] | Iterable[Mapping[str, object]] | pd.DataFrame
+    ) -> list[str] | list[list[str]]:
+        """Return the names of the labels that `predict` gives. A class is named `target=class`.
+
+        Parameters
+        ----------
+        rows : dict of column names and values, list of such dicts, or DataFrame
+            Values are checked and converted as `labelchain predict` does.
+
+        Returns
+        -------
+        a list of names for a dict, and otherwise one such list a row
+        """
+        if isinstance(rows, Mapping | pd.Series):
+            return tags_of(fitted_of(self), self._settings(), [dict(rows)])[0]
+        return tags_of(fitted_of(self), self._settings(), rows)
+
+    def answer(
+        self, rows: Mapping[str, object] | TableLike, accept: float | None = None
+    ) -> Answer | list[Answer]:
+        """Say all that a service needs of each row, as plain values that are ready for JSON.
+
+        The rows are read and scored once. Several threads may call this at a time.
+
+        Parameters
+        ----------
+        rows : as in `predict_tags`, or any other X that `predict` takes
+        accept : float, optional
+            The `precision` of `accept`. It needs a calibrated model.
+
+        Returns
+        -------
+        a dict for a dict, and otherwise a list with one for each row
+            tags : the names that `predict_tags` gives
+            probability : the model's probability of that set
+            confidence : as from `confidence`, or None if the model is not calibrated
+            accepted : as from `accept`, or None if it was not asked for
+            familiar : as from `familiar`, or None if the model has no record of its training rows
+            marginals : each label's probability, by name
+        """
+        if (record := as_one_record(rows)) is not None:
+            return answers(fitted_of(self), self._settings(), [record], accept)[0]
+        return answers(fitted_of(self), self._settings(), rows, accept)
+
+    def predict_proba(
+        self, X: TableLike, *, given: TableLike | None = None
+    ) -> np.ndarray | list[np.ndarray]:
+        """Return marginal probabilities, conditional on the constraints and on `given`.
+
+        The other labels are summed out, exactly or by sampling (see `n_samples`).
+
+        Parameters
+        ----------
+        X, given : as in `predict`
+
+        Returns
+        -------
+        ndarray of shape (n, m); for targets, a list with an array (n, classes) for each
+        """
+        proba = ask(self, X, given).marginals()
+        if (targets := self._fitted.targets) is None:
+            return proba
+        return np.split(targets.layout.by_slot(proba), targets.layout.starts[1:-1], axis=1)
+
+    def search(
+        self,
+        X: TableLike,
+        inference: Strategy | str | None = None,
+        *,
+        given: TableLike | None = None,
+    ) -> SearchResult:
+        """Look for each row's most probable set, whatever the `loss` and the `floors`.
+
+        Parameters
+        ----------
+        X, given : as in `predict`
+        inference : strategy or str, optional
+            In place of the model's own.
+
+        Returns
+        -------
+        SearchResult
+        """
+        query = ask(self, X, given)
+        strategy = query.settings.strategy if inference is None else as_strategy(inference)
+        return self._decoded(query.search(strategy))
+
+    def top_k(self, X: TableLike, k: int, *, given: TableLike | None = None) -> SearchResult:
+        """Find each row's k most probable sets by exact search, with the budget of `inference`.
+
+        Parameters
+        ----------
+        X, given : as in `predict`
+        k : int
+
+        Returns
+        -------
+        SearchResult
+            Best first. Where there are fewer sets, the rest hold -1, or None for classes.
+        """
+        k = check_count("k", k, 1, limits.MAX_TOP_K)
+        return self._decoded(ask(self, X, given).top_k(k))
+
+    def joint_log_proba(self, X: TableLike, Y: TableLike) -> np.ndarray:
+        """Return log P(Y[i] | X[i]), regardless of constraints.
+
+        Parameters
+        ----------
+        X, Y : as in `fit`
+            Unknown labels are summed out. A class that training did not have gives -inf.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        query = ask(self, X)
+        log_proba = query.log_proba(query.fitted.read_labels(Y, query.n_rows))
+        return np.where(query.fitted.has_new_class(Y, query.n_rows), -np.inf, log_proba)
+
+    def sample(
+        self, X: TableLike, n_samples: int = 1, *, random_state: RandomState = None
+    ) -> np.ndarray:
+        """Draw sets from each row's distribution, within the constraints.
+
+        Parameters
+        ----------
+        X : as in `fit`
+        n_samples : int
+        random_state : int or RandomState, optional
+            With none here or on the model, every call gives new draws.
+
+        Returns
+        -------
+        ndarray of shape (n, n_samples, m)
+        """
+        query = ask(self, X)
+        n_samples = check_count("n_samples", n_samples, 1, limits.MAX_SAMPLES)
+        seed = random_seed(query.settings.random_state if random_state is None else random_state)
+        return query.fitted.decoded(query.samples(n_samples, seed))
+
+    def score(self, X: TableLike, y: TableLike, sample_weight: ArrayLike | None = None) -> float:
+        """Measure `predict`.
+
+        Parameters
+        ----------
+        X, y, sample_weight : as in `fit`
+
+        Returns
+        -------
+        float
+            The share of rows whose known labels are all right.
+        """
+        predicted, fitted = ask(self, X).labels(), self._fitted
+        truth = fitted.completed(fitted.read_labels(y, len(predicted)))
+        weight = check_sample_weight(sample_weight, len(truth)) * (truth != UNKNOWN).any(axis=1)
+        if not weight.any():
+            raise InputError("Y has no known label to score.")
+        right = (truth != 1 - predicted).all(axis=1) & ~fitted.has_new_class(y, len(truth))
+        return float(np.average(right, weights=weight))
+
+    def calibrate(self, X: TableLike, Y: TableLike, groups: ArrayLike | None = None) -> Self:
+        """Learn how often answers are right. Do it again if `constraints` or `inference` change.
+
+        Parameters
+        ----------
+        X, Y : as in `fit`
+            Rows that the model was not trained on, drawn like those to come. A row with an unknown
+            label is left out. So are rows that equal training rows, unless rows recur as often
+            in training.
+        groups : array of shape (n,), optional
+            Rows that share a value count once, as copies of a row do.
+
+        Returns
+        -------
+        self
+            Its probabilities are as they were. So are its predictions, unless it has `floors`,
+            whose thresholds are certified anew on these rows.
+        """
+        fitted, X = fitted_of(self), as_rows(X)
+        groups = None if groups is None else check_groups(groups, X.shape[0])
+        return with_fit(self, calibrated(fitted, self._settings(), X, Y, groups))
+
+    def familiar(self, X: TableLike) -> np.ndarray:
+        """Tell which rows are like the training rows. Up to 2% of ordinary rows are not.
+
+        Parameters
+        ----------
+        X : as in `fit`
+
+        Returns
+        -------
+        ndarray of n booleans
+            False for an empty text, unknown words, or numbers far outside those of training.
+        """
+        if ask(self, X).fitted.findings.memory is None:
+            raise InputError(
+                "This model knows nothing of its training rows: it came from from_sklearn, or was "
+                "saved by labelchain 1.1 or earlier. Fit it again."
+            )
+        return promises.familiar_rows(self._fitted, X)
+
+    def confidence(self, X: TableLike) -> np.ndarray:
+        """Return the calibrated chance that each row of `predict` is wholly right.
+
+        Parameters
+        ----------
+        X : as in `fit`
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        promises.track_record(fitted_of(self), self._settings())
+        query = ask(self, X).keeping_scores()
+        return promises.confidence(query, promises.answer_scores(query, query.answer()))
+
+    def accept(self, X: TableLike, precision: float = 0.9) -> np.ndarray:
+        """Pick rows of which, with 95% confidence, a share of `precision` is wholly right.
+
+        Parameters
+        ----------
+        X : as in `fit`
+        precision : float
+            A share of all the rows that the model would accept, in the long run.
+
+        Returns
+        -------
+        ndarray of n booleans
+            False for a row that is not `familiar`. If the calibration rows cannot support the
+            precision, all are false, with a warning.
+        """
+        lowest = promises.lowest_accepted(fitted_of(self), self._settings(), precision)
+        query = ask(self, X).keeping_scores()
+        return promises.accepted(query, X, promises.answer_scores(query, query.answer()), lowest)
+
+    def cover(
+        self, X: TableLike, coverage: float = 0.9, *, max_sets: int = promises.MAX_SETS
+    ) -> list[np.ndarray]:
+        """List each row's likeliest sets, so that the lists hold the truth with `coverage`.
+
+        Parameters
+        ----------
+        X : as in `fit`
+        coverage : float
+            A share of all rows, not a chance for each.
+        max_sets : int
+            Longer lists are cut. That voids the promise, and a warning counts them.
+
+        Returns
+        -------
+        list of n arrays (k, m), each with at least one set
+        """
+        max_sets = check_count("max_sets", max_sets, 1, limits.MAX_TOP_K - 1)
+        lowest = promises.lowest_covered(fitted_of(self), self._settings(), coverage)
+        lists, cut = promises.covering_sets(ask(self, X), lowest, max_sets)
+        if n_cut := int(cut.sum()):
+            warnings.warn(
+                f"{n_cut:,} of {len(lists):,} lists were cut at {max_sets:,} sets, so the coverage "
+                f"may be below {coverage:g}. Lower the coverage, or raise max_sets.",
+                promises.PromiseWarning,
+                stacklevel=2,
+            )
+        return list(map(self._fitted.decoded, lists))
+
+    def _decoded(self, found: SearchResult) -> SearchResult:
+        fitted = self._fitted
+        return replace(found, labels=fitted.decoded(found.labels)) if fitted.targets else found
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, plan = super().__sklearn_tags__(), self._plan()
+        tags.target_tags.multi_output, tags.target_tags.single_output = True, False
+        tags.classifier_tags.multi_label, tags.classifier_tags.multi_class = True, False
+        tags.input_tags.sparse = True
+        if (first := plan.estimator if plan.transformer is None else plan.transformer) is not None:
+            accepts = get_tags(first).input_tags
+            tags.input_tags.sparse, tags.input_tags.allow_nan = accepts.sparse, accepts.allow_nan
+        return tags
+
+
+# The rest of the package reaches an estimator's values through the functions below. They are not
+# methods, because a method without an underscore would be public for ever.
+
+
+def plan_of(model: Predictor) -> Plan:
+    return model._plan()
+
+
+def planned(model: Predictor, Y: TableLike) -> tuple[Plan, TableLike]:
+    """Return the model's plan for this Y, and Y as the 0/1 columns that are fitted."""
+    if (targets := model._targets(Y)) is None:
+        return model._plan(), Y
+    return replace(model._plan(), targets=targets), targets.named_columns(Y)
+
+
+def settings_of(model: Predictor) -> Settings:
+    return model._settings()
+
+
+def fitted_of(model: Predictor) -> FittedChain:
+    if not model.__sklearn_is_fitted__():
+        raise NotFittedError(f"This {type(model).__name__} is not fitted yet. Call fit first.")
+    return model._fitted
+
+
+def thresholds_of(model: Predictor) -> pd.Series:
+    if (thresholds := fitted_of(model).named_thresholds(model._settings())) is None:
+        raise AttributeError(
+            "thresholds_ needs Costs, or a model fitted for its macro-f1, micro-f1 or floors."
+        )
+    return pd.Series(thresholds, name="threshold")
+
+
+def with_fit(model: Model, fitted: FittedChain) -> Model:
+    """Give the model a fit, in place of all that it had of an earlier one."""
+    for name in {"n_features_in_", "feature_names_in_"} & set(vars(model)):
+        delattr(model, name)
+    for name, value in (fitted.reader.attributes | model._attributes(fitted)).items():
+        setattr(model, name, value)
+    model._fitted, model.transformer_ = fitted, fitted.reader.transformer
+    return model
+
+
+def ask(model: Predictor, X: TableLike, given: TableLike | None = None) -> Query:
+    return Query.of(fitted_of(model), model._settings(), X, given)

@@ -1,0 +1,270 @@
+"""Rows by column name, as a service receives them, and the plain values that answer them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+import pandas as pd
+
+from labelchain._calibration import promises
+from labelchain._calibration.copies import Cells
+from labelchain._features.table import (
+    TableFeatures,
+    encoded_terms,
+    record_features,
+    unseen_categories,
+)
+from labelchain._features.views import Viewed
+from labelchain._files.cells import frame_rows, record_rows
+from labelchain._files.dataset import Schema
+from labelchain._files.matching import Matcher
+from labelchain._files.options import Dialect
+from labelchain._model.fitted import FittedChain, Inputs, Reader
+from labelchain._model.parameters import Settings
+from labelchain._model.query import Query
+from labelchain._util.arrays import Records, Table, TableLike, as_pandas, is_sparse
+from labelchain._util.errors import InputError
+from labelchain._util.messages import listed, shown, warn
+
+# What a fitted model expects of the columns of a file.
+
+
+class Column(NamedTuple):
+    """`kind` is one of the schema's, or "any" where the user's own estimator reads the cells."""
+
+    name: str
+    kind: str
+    categories: list[str] | None = None
+    # The numbers in a vector.
+    length: int | None = None
+
+
+def warn_of_unseen_categories(column: str, values: list[str]) -> None:
+    """A misspelt category would otherwise pass for an empty cell."""
+    found = f"Column {shown(column)} has categories that training did not"
+    warn(f"{found}, such as {listed(values, 3)}. They count as empty.")
+
+
+class InputColumns:
+    """`entry` is what first sees the rows: the model's reader, or its pipeline's first step."""
+
+    def __init__(self, fitted: FittedChain, entry: Reader) -> None:
+        self._fitted, self._entry = fitted, entry
+        self._table = entry.table(fitted.mixture.costliest)
+        self._warned_of: set[str] = set()
+
+    @property
+    def schema(self) -> Schema | None:
+        """The training file's schema, or what can be told of a model that was fitted in Python."""
+        if self._fitted.schema is not None:
+            return self._fitted.schema
+        schema, targets = self._schema_of_features(), self._fitted.targets
+        if schema is None or targets is None:
+            return schema
+        return replace(schema, label_names=targets.names, targets=targets.names)
+
+    def _schema_of_features(self) -> Schema | None:
+        entry, labels = self._entry, self._fitted.label_names
+        names = None if entry.feature_names is None else entry.feature_names.tolist()
+        kinds = self._table.kinds_ if self._table else {}
+        if kinds and entry.transformer is None:
+            # The auto learner keeps its columns of numbers apart from its table.
+            kinds = {name: kinds.get(name, "numeric") for name in names or ()}
+        if kinds:
+            return Schema.of_frame(kinds, labels)
+        return None if entry.n_features is None else Schema.bare(names, entry.n_features, labels)
+
+    @property
+    def are_read_by_the_model(self) -> bool:
+        """Whether a user's own transformer or learner was fitted on more than numbers."""
+        if self._fitted.schema is not None or self._table:
+            return False
+        return not all(isinstance(cell, float) for cell in self.typical_cells.values())
+
+    def named(self) -> list[Column] | None:
+        """Return the feature columns, or None if they go by position."""
+        if (schema := self.schema) is None or (names := schema.feature_names) is None:
+            return None
+        if self.are_read_by_the_model:
+            typical = self.typical_cells
+            return [Column(n, "numeric" if type(typical.get(n)) is float else "any") for n in names]
+        terms = (encoded_terms(self._table) if self._table else {}) | schema.codings
+        kinds = schema.kinds or ["categorical" if name in terms else "numeric" for name in names]
+        return [
+            Column(name, kind, length=schema.vector_lengths.get(name) or len(terms.get(name, ())))
+            if kind == "vector"
+            else Column(name, kind, terms.get(name) if kind == "categorical" else None)
+            for name, kind in zip(names, kinds, strict=True)
+        ]
+
+    @property
+    def typical_cells(self) -> Mapping[str, object]:
+        """A usual value of each column that the chain itself was fitted on by name."""
+        typical, schema = self._fitted.findings.typical_row, self._fitted.schema
+        if not isinstance(typical, dict):
+            return {}
+        # Sent back as a plain number, a percentage over 100 would be refused.
+        units = (schema and schema.units) or {}
+        return {name: cell for name, cell in typical.items() if units.get(name) != "%"}
+
+    def as_fitted(self, X: Table) -> Table:
+        """Give rows that were read by the schema the names that the model was fitted with."""
+        if (names := self._entry.feature_names) is not None and not isinstance(X, pd.DataFrame):
+            X = pd.DataFrame(X.toarray() if is_sparse(X) else X, columns=names)
+        for name, values in unseen_categories(self._table, X).items() if self._table else ():
+            if values and name not in self._warned_of:
+                self._warned_of.add(name)
+                warn_of_unseen_categories(name, values)
+        return X
+
+
+# Reading records, as a service receives them.
+
+_SOURCE = Path("The input")
+# Past this many records, whole columns at a time are faster.
+_MOST_PLAIN_RECORDS = 200
+
+
+def tags_of(fitted: FittedChain, settings: Settings, rows: TableLike) -> list[list[str]]:
+    """Return the names of each row's labels."""
+    if not len(rows := checked(rows)):
+        return []
+    if isinstance(rows, list) and (X := plainly_read(fitted, rows)) is not None:
+        query = Query(fitted, settings, Inputs(X))
+    else:
+        query = Query.of(fitted, settings, converted(InputColumns(fitted, fitted.reader), rows))
+    return tag_lists(query.labels(), fitted.label_names)
+
+
+def tag_lists(sets: np.ndarray, names: list[str]) -> list[list[str]]:
+    return [[names[at] for at in labels.nonzero()[0].tolist()] for labels in sets]
+
+
+def checked(rows: TableLike) -> pd.DataFrame | Records:
+    if not isinstance(rows, list) and isinstance(rows := as_pandas(rows), pd.DataFrame):
+        return rows
+    records = list(rows) if isinstance(rows, Iterable) else [rows]
+    for row in records:
+        if not isinstance(row, Mapping):
+            raise InputError(
+                "Expected a dict of column names and values, a list of such dicts, or a DataFrame, "
+                f"and found {type(row).__name__} in place of a dict."
+            )
+    return records
+
+
+def plainly_read(fitted: FittedChain, records: Records) -> Table | Viewed | None:
+    """Return the links' input without building a table, or None if some cell needs converting."""
+    reader, links, schema = fitted.reader, fitted.mixture.costliest, fitted.schema
+    # ARFF columns hold codes, and a bare number where training had percentages needs a check.
+    is_coded = schema and (not schema.kinds or "%" in (schema.units or {}).values())
+    if is_coded or len(records) > _MOST_PLAIN_RECORDS or reader.feature_names is None:
+        return None
+    if type(reader.transformer) is TableFeatures:
+        X = record_features(reader.transformer, records)
+        return None if X is None else links.prepare(X, None)
+    if reader.transformer is None and links.views:
+        return Viewed.of(links.views, records, reader.feature_names.tolist())
+    return None
+
+
+def converted(columns: InputColumns, rows: pd.DataFrame | Records) -> Table:
+    """Read the rows as `labelchain predict` reads a file."""
+    if (schema := columns.schema) is None:
+        raise InputError(
+            "Rows by column name need a model that was fitted on a table. Use predict."
+        )
+    if columns.are_read_by_the_model:
+        return pd.DataFrame(rows)
+    matcher = Matcher(_SOURCE, schema, Dialect(), None, None)
+    read = frame_rows if isinstance(rows, pd.DataFrame) else record_rows
+    return columns.as_fitted(matcher.table_block(read(rows, _SOURCE, matcher.choose)).X)
+
+
+# All that a service needs to know of each row, as plain values.
+
+
+class Answer(TypedDict):
+    tags: list[str]
+    probability: float
+    confidence: float | None
+    accepted: bool | None
+    familiar: bool | None
+    marginals: dict[str, float]
+
+
+def as_one_record(rows: object) -> Mapping[str, object] | None:
+    """A Series is a row if its index holds names, and otherwise texts."""
+    if isinstance(rows, Mapping):
+        return rows
+    return (
+        dict(rows) if isinstance(rows, pd.Series) and rows.index.inferred_type == "string" else None
+    )
+
+
+def answers(
+    fitted: FittedChain, settings: Settings, rows: TableLike, accept: float | None
+) -> list[Answer]:
+    """Records and DataFrames are converted as a file is. Anything else is taken for X."""
+    if isinstance(rows, Iterable) and not (isinstance(rows, str) or hasattr(rows, "shape")):
+        rows = list(rows)
+    if isinstance(rows, list) and (not rows or isinstance(rows[0], Mapping)):
+        if not (rows := checked(rows)):
+            return []
+        memory = fitted.findings.memory
+        cells = memory.roles.from_records(rows) if memory else None
+        if (cells or not memory) and (X := plainly_read(fitted, rows)) is not None:
+            return _answers(Query(fitted, settings, Inputs(X)), cells, accept)
+    elif not isinstance(rows := as_pandas(rows), pd.DataFrame) or _has_no_names(fitted):
+        return answers_to_features(fitted, settings, rows, accept)
+    if not len(rows):
+        return []
+    X = converted(InputColumns(fitted, fitted.reader), rows)
+    return answers_to_features(fitted, settings, X, accept)
+
+
+def answers_to_features(
+    fitted: FittedChain, settings: Settings, X: TableLike, accept: float | None
+) -> list[Answer]:
+    query, memory = Query.of(fitted, settings, X), fitted.findings.memory
+    return _answers(query, memory.roles.split(X) if memory else None, accept)
+
+
+def _has_no_names(fitted: FittedChain) -> bool:
+    return fitted.schema is None and fitted.reader.feature_names is None
+
+
+def _answers(query: Query, cells: Cells | None, accept: float | None) -> list[Answer]:
+    fitted, settings, memory = query.fitted, query.settings, query.fitted.findings.memory
+    lowest = None if accept is None else promises.lowest_accepted(fitted, settings, accept)
+    found, names = query.keeping_scores().answer(), fitted.label_names
+    familiar = memory.familiar(cells) if memory and cells else None
+    confidence = accepted = None
+    if lowest is not None or promises.is_calibrated(fitted, settings):
+        scores = promises.answer_scores(query, found)
+        confidence = promises.confidence(query, scores)
+        if lowest is not None:
+            accepted = (scores >= lowest) & (True if familiar is None else familiar)
+    by_row = zip(
+        tag_lists(found.labels, names),
+        np.exp(found.log_proba).tolist(),
+        *(
+            [None] * query.n_rows if values is None else values.tolist()
+            for values in (confidence, accepted, familiar)
+        ),
+        query.marginals().tolist(),
+        strict=True,
+    )
+    return [
+        {
+            "tags": tags,
+            "probability": probability,
+            "confidence": chance,
+            "accepted": is_accepted,
+            "familiar": is_familiar,
+            "marginals": dict(zip(names, marginals, strict=True)),
+        }
+        for tags, probability, chance, is_accepted, is_familiar, marginals in by_row
+    ]

@@ -1,0 +1,340 @@
+"""Turning a model into JSON and blobs, and back."""
+
+import dataclasses
+import io
+import sys
+import zipfile
+from collections.abc import Callable, Collection
+from functools import partial
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+
+# Importing a part is what marks it.
+import labelchain._features.rbf
+import labelchain._features.table
+import labelchain._links.tree_classifier  # noqa: F401
+from labelchain._files.dataset import Schema
+from labelchain._labels.hierarchy import Hierarchy
+from labelchain._model.chain import ChainEnsemble, ProbabilisticClassifierChain
+from labelchain._model.fitted import Findings, FittedChain, Reader
+from labelchain._model.inference.mixture import Member, Mixture
+from labelchain._model.labels import Targets
+from labelchain._model.multi_target import MultiTargetChain
+from labelchain._model.predictor import Predictor, fitted_of, plan_of, with_fit
+from labelchain._util.arrays import State, check_sparse_structure
+from labelchain._util.errors import InputError, check_count
+from labelchain._util.limits import MAX_CHAINS, MAX_LABELS
+from labelchain._util.stored import PARTS, are_names, check_field_types
+
+# Each storable type as a record of plain values, and back.
+#
+# The names and fields are the file format. Loading builds nothing that is not listed here or marked
+# with `stored_as`.
+
+
+class Record(NamedTuple):
+    kind: type
+    fields: Callable[[Any], State]
+    build: Callable[..., Any]
+
+
+def _attributes(kind: type, *names: str, build: Callable[..., Any]) -> Record:
+    return Record(kind, lambda value: {name: getattr(value, name) for name in names}, build)
+
+
+def _estimator(
+    kind: type[Any], state: Callable[[Any], State], restore: Callable[..., Any]
+) -> Record:
+    """An estimator is its parameters and, once fitted, its state."""
+
+    def fields(estimator: BaseEstimator) -> State:
+        fitted = any(name.endswith("_") for name in vars(estimator))
+        return {
+            "params": estimator.get_params(False),
+            "state": state(estimator) if fitted else None,
+        }
+
+    def build(params: State, state: State | None) -> object:
+        return kind(**params) if state is None else restore(kind(**params), **state)
+
+    return Record(kind, fields, build)
+
+
+def _part(kind: type[Any]) -> Record:
+    if issubclass(kind, BaseEstimator):
+        return _estimator(kind, _state_of, _restore_estimator)
+    return Record(kind, _state_of, partial(_restore_value, kind))
+
+
+def _state_of(part: object) -> State:
+    if hasattr(part, "to_state"):
+        return part.to_state()
+    if dataclasses.is_dataclass(part):
+        return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+    return {name: value for name, value in vars(part).items() if _is_fitted_attribute(name)}
+
+
+def _restore_value(kind: type[Any], /, **state: object) -> object:
+    if hasattr(kind, "from_state"):
+        return kind.from_state(state)
+    check_field_types(kind, state)
+    return kind(**state)
+
+
+def _restore_estimator(unfitted: BaseEstimator, /, **state: object) -> object:
+    if hasattr(unfitted, "from_state"):
+        return unfitted.from_state(state).set_params(**unfitted.get_params(False))
+    vars(unfitted).update({name: state[name] for name in filter(_is_fitted_attribute, state)})
+    return unfitted
+
+
+def _is_fitted_attribute(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def _model_state(model: Predictor) -> State:
+    fitted = fitted_of(model)
+    mixture, reader = fitted.mixture, fitted.reader
+    return ({} if fitted.targets is None else {"targets": fitted.targets}) | {
+        "chains": [{"links": member.links, "order": member.order} for member in mixture.members],
+        "label_names": mixture.label_names,
+        "seen": mixture.seen,
+        "seed": mixture.seed,
+        "n_features": reader.n_features,
+        "feature_names": None if reader.feature_names is None else list(reader.feature_names),
+        "transformer": reader.transformer,
+        "schema": None if fitted.schema is None else fitted.schema.to_state(),
+        "parents": None if fitted.hierarchy is None else fitted.hierarchy.parents,
+        "findings": fitted.findings,
+    }
+
+
+def _restore_model(model: Predictor, **state: Any) -> Predictor:
+    label_names, seen = state["label_names"], state["seen"]
+    check_count("the number of chains", len(state["chains"]), 1, MAX_CHAINS)
+    check_count("the number of labels", len(label_names), 1, MAX_LABELS)
+    if not are_names(label_names) or seen.dtype != np.uint8:
+        raise InputError("The labels are malformed.")
+    members = [Member(**chain) for chain in state["chains"]]
+    mixture = Mixture(members, label_names, seen, check_count("the seed", state["seed"], 0, 2**32))
+    fitted = FittedChain(
+        _reader(plan_of(model).owner, state),
+        mixture,
+        # Format 1 has no parents and no findings.
+        _hierarchy(state.get("parents"), label_names),
+        _targets(state["targets"], mixture) if isinstance(model, MultiTargetChain) else None,
+        Findings.check(state.get("findings", Findings()), len(label_names)),
+        None if state["schema"] is None else Schema.from_state(state["schema"]),
+    )
+    return with_fit(model, fitted)
+
+
+def _reader(owner: str, state: State) -> Reader:
+    transformer, count, names = state["transformer"], state["n_features"], state["feature_names"]
+    _require_method([transformer], "transform")
+    if count is not None or transformer is None:
+        count = check_count("n_features", count, 1, sys.maxsize)
+    if names is not None and not (are_names(names) and len(names) == count):
+        raise InputError("The feature names are malformed.")
+    return Reader(owner, transformer, count, None if names is None else np.array(names, object))
+
+
+def _targets(targets: Targets, mixture: Mixture) -> Targets:
+    (member,), layout = mixture.members, targets.layout
+    found, wanted = vars(member.links)["layout"], layout.reordered(member.order)
+    fits = (
+        mixture.label_names == targets.column_names
+        and np.array_equal(layout.column_order(layout.target_order(member.order)), member.order)
+        and np.array_equal(found.owners, wanted.owners)
+        and np.array_equal(found.sizes, wanted.sizes)
+    )
+    if not fits:
+        raise InputError("The links do not fit the targets.")
+    return targets
+
+
+def _hierarchy(parents: list[list[int]] | None, names: list[str]) -> Hierarchy | None:
+    if parents is None:
+        return None
+    check_count("the number of parent lists", len(parents), len(names), len(names))
+    return Hierarchy(
+        [[check_count("a parent", up, 0, len(names) - 1) for up in own] for own in parents], names
+    )
+
+
+def _require_method(estimators: list[Any], method: str) -> None:
+    if not all(part is None or hasattr(part, method) for part in estimators):
+        raise InputError(f"An estimator has no {method}.")
+
+
+def _build_pipeline(steps: list[tuple[str, Any]]) -> Pipeline:
+    *transformers, last = (None if step == "passthrough" else step for _, step in steps)
+    _require_method(transformers, "transform")
+    _require_method([last], "fit")
+    return Pipeline([(str(name), step) for name, step in steps])
+
+
+def _build_csr(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: tuple[int, int]
+) -> sparse.csr_array:
+    matrix = sparse.csr_array((data, indices, indptr), shape)
+    check_sparse_structure(matrix)
+    return matrix
+
+
+def records() -> dict[str, Record]:
+    """Return every storable type, by its name in the file."""
+    return {
+        "chain": _estimator(ProbabilisticClassifierChain, _model_state, _restore_model),
+        "ensemble": _estimator(ChainEnsemble, _model_state, _restore_model),
+        "multi_target": _estimator(MultiTargetChain, _model_state, _restore_model),
+        "pipeline": _attributes(Pipeline, "steps", build=_build_pipeline),
+        "csr": _attributes(
+            sparse.csr_array, "data", "indices", "indptr", "shape", build=_build_csr
+        ),
+        **{name: _part(kind) for name, kind in PARTS.items()},
+    }
+
+
+# Values as JSON and blobs. Every JSON object has one key, which says what it holds.
+
+# Ours that can sit inside a foreign estimator. Their `__module__` is the public one.
+_OUR_TYPES = ["labelchain.LogisticLinks", "labelchain.RbfFeatures", "labelchain.TableFeatures"]
+_DTYPES = {"|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8"}
+
+
+class UntrustedTypes(InputError):
+    """The file holds foreign estimators that the user has not vouched for."""
+
+
+class Encoder:
+    """Turns values into JSON, adding their arrays and foreign estimators to `blobs`."""
+
+    def __init__(self) -> None:
+        self.blobs: list[bytes] = []
+        self._records = {record.kind: (name, record) for name, record in records().items()}
+        # Records by identity, each with its number, and kept alive so that the identity holds.
+        self._written: dict[int, tuple[int, Any]] = {}
+
+    def encode(self, value: Any) -> object:
+        if isinstance(value, np.generic):
+            value = value.item()
+        elif isinstance(value, PurePath):
+            value = str(value)
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if type(value) is list:
+            return [self.encode(item) for item in value]
+        if type(value) in (tuple, range):
+            return {"tuple": self.encode(list(value))}
+        if type(value) is dict:
+            if all(isinstance(key, str) for key in value):
+                return {"dict": self._fields(value)}
+            return {"mapping": self.encode([list(pair) for pair in value.items()])}
+        if isinstance(value, np.ndarray):
+            if (dtype := value.dtype.newbyteorder("<")).str in _DTYPES:
+                blob = self._add(value.astype(dtype, copy=False).tobytes())
+                return {"array": {"blob": blob, "dtype": dtype.str, "shape": value.shape}}
+        elif type(value) in self._records:
+            return self._record(value)
+        elif hasattr(value, "tolist"):
+            return self.encode(value.tolist())
+        return {"skops": self._add(_dump_foreign(value))}
+
+    def _record(self, value: object) -> object:
+        """A part that several chains share is written once."""
+        if id(value) in self._written:
+            return {"same": self._written[id(value)][0]}
+        name, record = self._records[type(value)]
+        stored = {name: self._fields(record.fields(value))}
+        self._written[id(value)] = len(self._written), value
+        return stored
+
+    def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.encode(value) for name, value in fields.items()}
+
+    def _add(self, blob: bytes) -> int:
+        self.blobs.append(blob)
+        return len(self.blobs) - 1
+
+
+def _dump_foreign(value: object) -> bytes:
+    import skops.io  # Slow to import, and the built-in learners never need it.
+
+    try:
+        blob = skops.io.dumps(value)
+        # skops writes some things that it cannot read, such as a lambda.
+        skops.io.loads(blob, trusted=skops.io.get_untrusted_types(data=blob))
+    except Exception as error:
+        raise InputError(f"This {type(value).__name__} cannot be saved: {error}") from error
+    return blob
+
+
+class Decoder:
+    """Rebuilds values. Each blob is used once, so memory stays in step with the file's size."""
+
+    def __init__(self, blobs: list[bytes], trusted: Collection[str]) -> None:
+        self._blobs, self._trusted = dict(enumerate(blobs)), [*trusted, *_OUR_TYPES]
+        self._records = records()
+        self._built: list[Any] = []
+
+    def check_trust(self) -> None:
+        """Name all the untrusted types at once, before any is built."""
+        foreign = [blob for blob in self._blobs.values() if _is_skops(blob)]
+        if not foreign:
+            return
+        import skops.io
+
+        found = {name for blob in foreign for name in skops.io.get_untrusted_types(data=blob)}
+        if untrusted := sorted(found.difference(self._trusted)):
+            raise UntrustedTypes(
+                f"This model holds types that are not trusted by default: {', '.join(untrusted)}. "
+                "If you trust where it came from, name each in load(trusted=[...]) or --trust."
+            )
+
+    def decode(self, stored: Any) -> Any:
+        if isinstance(stored, list):
+            return [self.decode(item) for item in stored]
+        if not isinstance(stored, dict):
+            return stored
+        ((name, content),) = stored.items()
+        if name == "tuple":
+            return tuple(self.decode(content))
+        if name == "mapping":
+            return dict(self.decode(content))
+        if name == "same":
+            return self._built[content]
+        if name == "array":
+            return self._array(**content)
+        if name == "skops":
+            return self._foreign(self._blobs.pop(content))
+        fields = {key: self.decode(value) for key, value in content.items()}
+        if name == "dict":
+            return fields
+        self._built.append(self._records[name].build(**fields))
+        return self._built[-1]
+
+    def _array(self, blob: int, dtype: str, shape: list[int]) -> np.ndarray:
+        if dtype not in _DTYPES or 0 in shape[1:]:
+            raise InputError("An array is malformed.")
+        return np.frombuffer(self._blobs.pop(blob), dtype).reshape(shape).copy()
+
+    def _foreign(self, blob: bytes) -> object:
+        if not _is_skops(blob):
+            raise InputError("A stored estimator is malformed.")
+        import skops.io
+
+        return skops.io.loads(blob, trusted=self._trusted)
+
+
+def _is_skops(blob: bytes) -> bool:
+    """skops writes an uncompressed zip. A compressed one could unpack to any size."""
+    if not (blob.startswith(b"PK\3\4") and zipfile.is_zipfile(io.BytesIO(blob))):
+        return False
+    with zipfile.ZipFile(io.BytesIO(blob)) as archive:
+        return sum(member.file_size for member in archive.infolist()) <= len(blob)

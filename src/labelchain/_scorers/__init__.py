@@ -1,1 +1,0 @@
-"""Models that read X and give every label a logit."""

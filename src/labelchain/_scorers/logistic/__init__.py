@@ -1,1 +1,0 @@
-"""The solver that fits many logistic regressions at once."""

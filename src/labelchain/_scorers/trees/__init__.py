@@ -1,1 +1,0 @@
-"""Forests and boosted trees: one kernel grows them, and one walks them."""

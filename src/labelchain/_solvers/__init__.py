@@ -1,0 +1,1 @@
+"""Fitting logistic regressions, softmax regressions and trees, many outputs at a time."""

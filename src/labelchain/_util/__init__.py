@@ -1,0 +1,1 @@
+"""Plumbing that every part needs: errors, limits, threads and compilation."""

@@ -1,1 +1,0 @@
-"""Whole jobs, from a user's file to a result."""
