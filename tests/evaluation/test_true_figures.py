@@ -12,6 +12,7 @@ from sklearn.model_selection import GroupKFold, KFold
 import labelchain as lc
 from labelchain._calibration.memory import Memory, Survey, rows_to_test
 from labelchain._evaluation.splits import make_splits, splits_apart_from_copies
+from labelchain._model.storage.migration import migrated
 
 COINS = ["--labels", "a,b", "--C", "100"]
 EXACT = ["--method", "exact"]
@@ -148,7 +149,7 @@ def test_a_large_model_of_format_3_refuses_what_it_cannot_leave_out():
     X = np.random.default_rng(0).normal(size=(12_000, 2))
     whole = Survey.of(X[:10_000], None, None).memory
     state = {"roles": whole.roles, "tests": [], "n_rows": 10_000, "n_copies": 0}
-    memory = Memory.from_state(state | {"sketch": whole.rows.hashes[:4096]})
+    memory = Memory(**migrated("memory", state | {"sketch": whole.rows.hashes[:4096]}, 3))
     assert len(rows_to_test([memory.seen(X[10_000:])], 2000).rows) == 2000
     with pytest.raises(ValueError, match="cannot find them all"):
         rows_to_test([memory.seen(X[9000:])], 3000)

@@ -19,11 +19,11 @@ from labelchain._auto.task import FoldTask, first_fold
 from labelchain._labels.training_data import TrainingData
 from labelchain._labels.values import default_names
 from labelchain._links.protocol import Learned
-from labelchain._util.arrays import State, Table, TableLike, as_numbers, is_sparse
+from labelchain._util.arrays import Table, TableLike, as_numbers, is_sparse
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed
 from labelchain._util.parallel import single_threaded_blas
-from labelchain._util.stored import check_field_types, damaged, stored_as
+from labelchain._util.stored import damaged, stored_as
 
 # Which column of scores belongs to which label.
 
@@ -120,14 +120,6 @@ class RecalibratedScores:
             raise damaged("margin")
         if not 0 < self.chance_in_unit <= 1:
             raise damaged("chance_in_unit")
-
-    @classmethod
-    def from_state(cls, state: State) -> "RecalibratedScores":
-        if "is_signed" in state:
-            # Format 3 recorded only whether some score was below 0.
-            state["chance_in_unit"] = 0.5 if state.pop("is_signed") else 1.0
-        check_field_types(cls, state)
-        return cls(**state)
 
     @classmethod
     def fit(cls, X: np.ndarray, columns: np.ndarray, task: FoldTask) -> "RecalibratedScores":

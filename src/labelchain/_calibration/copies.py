@@ -98,7 +98,7 @@ def _fill_words(
 _BLOCK_CELLS = 2**16
 
 
-class Cells(NamedTuple):
+class SplitColumns(NamedTuple):
     """`numbers` may have no columns. `texts` has each row's text columns as one, if it has any."""
 
     numbers: Matrix
@@ -129,7 +129,7 @@ class Cells(NamedTuple):
 
 @stored_as("roles")
 @dataclass(frozen=True)
-class Roles:
+class ColumnKinds:
     """The places of each kind of column among a table's `names`. With none, X is all numbers."""
 
     names: list[str] | None = None
@@ -144,7 +144,7 @@ class Roles:
             raise damaged("names")
 
     @classmethod
-    def of(cls, X: Table, first_step: object, *, are_scores: bool = False) -> "Roles":
+    def of(cls, X: Table, first_step: object, *, are_scores: bool = False) -> "ColumnKinds":
         """A column that the transformer drops, such as an id, must not tell rows apart."""
         if not isinstance(X := _as_table(X), pd.DataFrame):
             return cls(are_scores=are_scores)
@@ -164,7 +164,7 @@ class Roles:
     def _places(self) -> list[int]:
         return [*(self.numeric or ()), *(self.text or ()), *(self.other or ())]
 
-    def split(self, X: TableLike) -> Cells:
+    def split(self, X: TableLike) -> SplitColumns:
         """Find columns by name or, where X has other names or none, by their place."""
         table, names = _as_table(X), self.names
         if names is None:
@@ -172,7 +172,7 @@ class Roles:
             numbers = table_numbers(table, slice(None)) if is_frame else table
             if self.are_scores and is_sparse(numbers):
                 numbers = numbers.toarray()
-            return Cells(numbers, None, None, self.are_scores)
+            return SplitColumns(numbers, None, None, self.are_scores)
         frame = pd.DataFrame(table.toarray() if is_sparse(table) else table)
         found = {str(name): place for place, name in enumerate(frame.columns)}
         by_name = len(found) == frame.shape[1] and all(names[at] in found for at in self._places)
@@ -180,20 +180,20 @@ class Roles:
             [found[names[at]] if by_name else at for at in places or ()]
             for places in (self.numeric, self.text, self.other)
         )
-        return Cells(
+        return SplitColumns(
             table_numbers(frame, numeric),
             joined_texts(frame, [str(frame.columns[at]) for at in text]) if text else None,
             frame.iloc[:, other] if other else None,
         )
 
-    def from_records(self, records: Records) -> Cells | None:
+    def from_records(self, records: Records) -> SplitColumns | None:
         """Return the numbers and texts of plain records, or None if a number needs converting."""
         if (names := self.names) is None:
             return None
         if (numbers := plain_numbers(records, [names[at] for at in self.numeric or ()])) is None:
             return None
         texts = record_texts(records, [names[at] for at in self.text]) if self.text else None
-        return Cells(np.array(numbers, float), texts)
+        return SplitColumns(np.array(numbers, float), texts)
 
 
 def _as_table(X: TableLike) -> Table:
@@ -271,7 +271,7 @@ class Copies(NamedTuple):
         return self.numbers > np.maximum.accumulate(np.append(-1, self.numbers[:-1]))
 
 
-def find_copies(cells: Cells, codes: np.ndarray) -> Copies:
+def find_copies(cells: SplitColumns, codes: np.ndarray) -> Copies:
     """`codes` are the rows' hashes."""
     _, firsts, distinct = np.unique(codes, return_index=True, return_inverse=True)
     is_crowded = len(firsts) * CROWDED <= len(codes)
@@ -291,7 +291,7 @@ def find_copies(cells: Cells, codes: np.ndarray) -> Copies:
     return Copies(pd.factorize(near[distinct])[0])
 
 
-def chance_twins(cells: Cells, codes: np.ndarray) -> np.ndarray:
+def chance_twins(cells: SplitColumns, codes: np.ndarray) -> np.ndarray:
     """Estimate how many other rows have each row's scores by chance.
 
     Rounded or saturated scores are made of values that most rows have somewhere, so the chance is
@@ -313,7 +313,7 @@ def merged(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     return _components(copies, n_copies + groups, n_copies + groups.max() + 1)[copies]
 
 
-def _repeat_by_chance(cells: Cells, distinct: np.ndarray) -> bool:
+def _repeat_by_chance(cells: SplitColumns, distinct: np.ndarray) -> bool:
     """Tell if a row made of one random cell from each column would mostly be a row that exists."""
     if cells.texts is not None or is_sparse(cells.numbers):
         return False

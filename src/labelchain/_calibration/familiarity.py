@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from labelchain._calibration.copies import Cells, Runs, characters_of, mix, words_of
+from labelchain._calibration.copies import Runs, SplitColumns, characters_of, mix, words_of
 from labelchain._util.arrays import Matrix, is_sparse
 from labelchain._util.jit import inner_kernel, kernel
 from labelchain._util.stored import damaged, stored_as
@@ -47,7 +47,9 @@ class KnownText:
             raise damaged("bits")
 
     @classmethod
-    def fit(cls, cells: Cells, fold: np.ndarray, share: float) -> tuple["KnownText", np.ndarray]:
+    def fit(
+        cls, cells: SplitColumns, fold: np.ndarray, share: float
+    ) -> tuple["KnownText", np.ndarray]:
         """Also return which training rows pass, against the other folds."""
         characters = characters_of(cells.texts or [])
         words, n_characters = words_of(characters), len(characters.values)
@@ -69,7 +71,7 @@ class KnownText:
         )
         return known, known._passes(characters, counts)
 
-    def passes(self, cells: Cells) -> np.ndarray:
+    def passes(self, cells: SplitColumns) -> np.ndarray:
         characters = characters_of(cells.texts or [])
         every = np.full(len(characters.starts) - 1, _EVERY_FOLD)
         counts = _probed(characters, words_of(characters), self._table, every, learn=False)
@@ -110,7 +112,9 @@ class KnownNumbers:
             raise damaged("low")
 
     @classmethod
-    def fit(cls, cells: Cells, fold: np.ndarray, share: float) -> tuple["KnownNumbers", np.ndarray]:
+    def fit(
+        cls, cells: SplitColumns, fold: np.ndarray, share: float
+    ) -> tuple["KnownNumbers", np.ndarray]:
         """Also return which training rows pass, against the other folds."""
         is_pooled = is_sparse(cells.numbers)
         values = _values(cells.numbers, is_pooled)
@@ -141,7 +145,7 @@ class KnownNumbers:
         )
         return known, (distances <= known.limit) & (known.allows_empty | ~is_empty)
 
-    def passes(self, cells: Cells) -> np.ndarray:
+    def passes(self, cells: SplitColumns) -> np.ndarray:
         values = _values(cells.numbers, self.is_pooled)
         passes = _distances(values, *self._measures) <= self.limit
         return passes if self.allows_empty else passes & ~np.isnan(values).all(axis=1)
@@ -156,7 +160,7 @@ class KnownNumbers:
 class NotProbabilities:
     """Probabilities lie inside the range of logits or of percentages, and mean something else."""
 
-    def passes(self, cells: Cells) -> np.ndarray:
+    def passes(self, cells: SplitColumns) -> np.ndarray:
         scores = _values(cells.numbers, False)
         is_fraction, is_outside = (scores > 0) & (scores < 1), (scores < 0) | (scores > 1)
         return np.logical_or(is_outside.any(axis=1), ~is_fraction.any(axis=1))
@@ -165,7 +169,7 @@ class NotProbabilities:
 Test = KnownText | KnownNumbers | NotProbabilities
 
 
-def fit_tests(cells: Cells, units: np.ndarray) -> tuple[list[Test], np.ndarray]:
+def fit_tests(cells: SplitColumns, units: np.ndarray) -> tuple[list[Test], np.ndarray]:
     """Return the tests that suit these rows, and which rows pass as if they were new.
 
     Rows that share a number in `units` share a fold, so that none is known by its own copy.

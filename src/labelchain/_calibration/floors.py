@@ -12,10 +12,9 @@ from labelchain._calibration.thresholds import RISK, precision_threshold, recall
 from labelchain._labels.values import UNKNOWN, ByLabel, by_column, checked_numbers
 from labelchain._search.constraints import AllowedSets, Constraints
 from labelchain._search.kernels.steps import FREE
-from labelchain._util.arrays import State
 from labelchain._util.errors import InputError, UnsupportedFloor
 from labelchain._util.messages import listed
-from labelchain._util.stored import check_field_types, damaged, stored_as
+from labelchain._util.stored import damaged, stored_as
 
 # Floors on single labels' recall and precision: as the user states them, and as certified.
 
@@ -77,15 +76,6 @@ class CertifiedFloors:
         low, high = self.off_below, self.on_from
         if low.shape != high.shape or not ((low >= 0) & (low <= np.minimum(high, 1))).all():
             raise damaged("off_below")
-
-    @classmethod
-    def from_state(cls, state: State) -> "CertifiedFloors":
-        if (both := state.pop("thresholds", None)) is not None:
-            # In format 3 one threshold decided, and the calibration is of those answers.
-            state["on_from"] = np.where(np.isnan(both), np.inf, both)
-            state["off_below"] = np.where(np.isnan(both), 0, both)
-        check_field_types(cls, state)
-        return cls(**state)
 
     @property
     def has_floor(self) -> np.ndarray:

@@ -11,18 +11,18 @@ import numpy as np
 from labelchain._calibration.copies import (
     CROWDED,
     UNLIKELY,
-    Cells,
+    ColumnKinds,
     Copies,
-    Roles,
+    SplitColumns,
     chance_twins,
     find_copies,
     merged,
 )
 from labelchain._calibration.familiarity import Test, fit_tests
 from labelchain._labels.training_data import N_FOLDS
-from labelchain._util.arrays import State, Table, TableLike
+from labelchain._util.arrays import Table, TableLike
 from labelchain._util.errors import InputError
-from labelchain._util.stored import check_field_types, damaged, stored_as
+from labelchain._util.stored import damaged, stored_as
 
 # Finding training rows among the rows that a model is to be judged on.
 
@@ -131,7 +131,6 @@ def rows_to_test(
 # The little that a model remembers of its training rows.
 
 _FEW_CASES, _ROWS_A_CASE = 100, 10
-_HASHES_IN_FORMAT_3 = 4096
 
 
 @stored_as("memory")
@@ -139,24 +138,13 @@ _HASHES_IN_FORMAT_3 = 4096
 class Memory:
     """Tests of familiarity, and the hashes by which training rows are known again."""
 
-    roles: Roles
+    roles: ColumnKinds
     tests: list[Test]
     rows: RowHashes
     # Rows that are a copy of an earlier one.
     n_copies: int
 
-    @classmethod
-    def from_state(cls, state: State) -> "Memory":
-        if "sketch" in state:
-            # Format 3 did not count the repeated rows. They are at most twice the later copies.
-            hashes, n_rows = state.pop("sketch"), state.pop("n_rows")
-            is_sample = len(hashes) == _HASHES_IN_FORMAT_3
-            n_later = state["n_copies"] if is_sample else n_rows - len(hashes)
-            state["rows"] = RowHashes(hashes, min(2 * n_later / n_rows, 1), n_rows, is_sample)
-        check_field_types(cls, state)
-        return cls(**state)
-
-    def familiar(self, cells: Cells) -> np.ndarray:
+    def familiar(self, cells: SplitColumns) -> np.ndarray:
         familiar = np.ones(cells.numbers.shape[0], bool)
         for test in self.tests:
             familiar &= test.passes(cells)
@@ -191,7 +179,7 @@ class Survey(NamedTuple):
     def of(
         cls, X: Table, groups: np.ndarray | None, first_step: object, *, are_scores: bool = False
     ) -> "Survey":
-        roles = Roles.of(X, first_step, are_scores=are_scores)
+        roles = ColumnKinds.of(X, first_step, are_scores=are_scores)
         codes = (cells := roles.split(X)).codes()
         copies, fill_the_space = found = find_copies(cells, codes)
         tests, familiar = fit_tests(cells, units := merged(copies, groups))
@@ -215,7 +203,7 @@ class CopyFinder:
     """Looks for the copies in X once, and only if they are asked for."""
 
     X: Table
-    roles: Roles | None = None
+    roles: ColumnKinds | None = None
 
     @cached_property
     def copies(self) -> Copies:
@@ -231,11 +219,13 @@ class CopyFinder:
         return np.arange(len(self.numbers)) if self.copies.fill_the_space else self.numbers
 
 
-def copies_of(X: Table, roles: Roles | None = None) -> Copies:
-    cells = (roles or Roles.of(X, None)).split(X)
+def copies_of(X: Table, roles: ColumnKinds | None = None) -> Copies:
+    cells = (roles or ColumnKinds.of(X, None)).split(X)
     return find_copies(cells, cells.codes())
 
 
-def units_of(X: Table, groups: np.ndarray | None = None, roles: Roles | None = None) -> np.ndarray:
+def units_of(
+    X: Table, groups: np.ndarray | None = None, roles: ColumnKinds | None = None
+) -> np.ndarray:
     """Number the rows so that copies, and rows of one group, share a number."""
     return merged(copies_of(X, roles).numbers, groups)

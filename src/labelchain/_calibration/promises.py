@@ -1,9 +1,12 @@
 """What a calibrated model can promise: confidence, accepted rows, and lists that hold the truth."""
 
+from __future__ import annotations
+
 import math
 import warnings
 from functools import lru_cache
 from numbers import Real
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.special import bdtrc
@@ -16,13 +19,15 @@ from labelchain._calibration.thresholds import (
     TrackRecord,
     coverage_threshold,
 )
-from labelchain._model.fitted import FittedChain
-from labelchain._model.inference.queries import SearchResult
-from labelchain._model.parameters import Settings
-from labelchain._model.query import Query
 from labelchain._search.constraints import Constraints
 from labelchain._util.arrays import TableLike, as_rows
 from labelchain._util.errors import InputError
+
+if TYPE_CHECKING:
+    from labelchain._model.fitted import FittedChain
+    from labelchain._model.inference.queries import SearchResult
+    from labelchain._model.parameters import Settings
+    from labelchain._model.query import Query
 
 _HOW_TO_CALIBRATE = (
     "Call calibrate(X, Y) with rows that it was not trained on, or use train --calibrate."
@@ -54,7 +59,7 @@ def answer_scores(query: Query, found: SearchResult) -> np.ndarray:
         scores = np.minimum(scores - query.log_mass(rules), 0)
     # Where every training row has a label, no label is how links say that they do not know. Its
     # probability rises with the rows they learned from, so a fold's is no guide to the model's.
-    if not query.fitted.findings.has_plain_scores and len(seen) and seen[0].any():
+    if not query.fitted.findings.has_format_2_scores and len(seen) and seen[0].any():
         scores = np.where(found.labels.any(axis=1), scores, -np.inf)
     return scores
 
@@ -89,9 +94,8 @@ def is_calibrated(fitted: FittedChain, settings: Settings) -> bool:
     return True
 
 
-def confidence(query: Query, scores: np.ndarray) -> np.ndarray:
-    """Turn `answer_scores` into the chance that each answer is wholly right."""
-    return track_record(query.fitted, query.settings).confidence(scores)
+def confidence(query: Query, found: SearchResult) -> np.ndarray:
+    return judge(query, found, None, None).confidence
 
 
 def lowest_accepted(fitted: FittedChain, settings: Settings, precision: float) -> float:
@@ -151,11 +155,33 @@ def familiar_rows(fitted: FittedChain, X: TableLike) -> np.ndarray:
     return memory.familiar(memory.roles.split(X))
 
 
-def accepted(query: Query, X: TableLike, scores: np.ndarray, lowest: float) -> np.ndarray:
-    """Pick the familiar rows whose `answer_scores` are high enough."""
+class Judgement(NamedTuple):
+    """Each answer's chance of being wholly right, and whether it can go unchecked, if asked."""
+
+    confidence: np.ndarray
+    accepted: np.ndarray | None
+
+
+def judge(
+    query: Query, found: SearchResult, familiar: np.ndarray | None, precision: float | None
+) -> Judgement:
+    """Accept the `familiar` rows whose answers are sure enough for the `precision`.
+
+    `familiar` is None if the model has no record of its training rows.
+    """
+    scores, accepted = answer_scores(query, found), None
+    if precision is not None:
+        accepted = scores >= lowest_accepted(query.fitted, query.settings, precision)
+        if familiar is not None:
+            accepted &= familiar
+    return Judgement(track_record(query.fitted, query.settings).confidence(scores), accepted)
+
+
+def accepted_rows(query: Query, X: TableLike, found: SearchResult, precision: float) -> np.ndarray:
+    """Judge the rows X of a query, and warn if many are unfamiliar."""
     familiar = familiar_rows(query.fitted, X)
     warn_of_unfamiliar_rows(int((~familiar).sum()), len(familiar))
-    return familiar & (scores >= lowest)
+    return np.asarray(judge(query, found, familiar, precision).accepted)
 
 
 def warn_of_unfamiliar_rows(n_unfamiliar: int, n_rows: int) -> None:

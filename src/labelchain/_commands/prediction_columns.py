@@ -105,12 +105,9 @@ def _promises(
     model = query.fitted, query.settings
     columns: dict[str, Any] = {}
     if extras.accept is not None or (extras.probability and promises.is_calibrated(*model)):
-        scores = promises.answer_scores(query, found)
-        columns["confidence"] = promises.confidence(query, scores)
-        if extras.accept is not None:
-            columns["accepted"] = familiar & (
-                scores >= promises.lowest_accepted(*model, extras.accept)
-            )
+        columns["confidence"], accepted = promises.judge(query, found, familiar, extras.accept)
+        if accepted is not None:
+            columns["accepted"] = accepted
     if extras.cover is not None:
         lowest = promises.lowest_covered(*model, extras.cover)
         lists, cut = promises.covering_sets(query, lowest, MAX_SETS)

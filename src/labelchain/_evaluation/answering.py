@@ -75,7 +75,7 @@ def _timed_answers(fitted: FittedChain, settings: Settings, X: Table) -> Answers
     seconds, confidence = time.perf_counter() - start, None
     if promises.is_calibrated(fitted, settings):
         with warnings.catch_warnings(action="ignore", category=SearchBudgetWarning):
-            confidence = promises.confidence(query, promises.answer_scores(query, found))
+            confidence = promises.confidence(query, found)
     labels = found.labels.astype(np.int8)
     return Answers(labels, found.log_proba, found.nodes, found.optimal, seconds, confidence)
 
@@ -341,8 +341,8 @@ def _audits(
     (precision, coverage), audits = promised, {}
     query, units = Query.of(fitted, settings, X), _units(fitted, X)
     if precision is not None:
-        lowest, found = promises.lowest_accepted(fitted, settings, precision), query.answer()
-        taken = promises.accepted(query, X, promises.answer_scores(query, found), lowest)
+        found = query.answer()
+        taken = promises.accepted_rows(query, X, found, precision)
         right = (found.labels == truth).all(axis=1) & ~is_new
         audits["accept"] = Audit.of(precision, right[taken], units[taken])
     if coverage is not None:

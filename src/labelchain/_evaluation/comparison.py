@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline
 
 from labelchain._auto.learner import AutoLinks
 from labelchain._auto.scores import ScoreLinks
-from labelchain._calibration.copies import Roles
+from labelchain._calibration.copies import ColumnKinds
 from labelchain._calibration.memory import CopyFinder
 from labelchain._evaluation.predictions import INDEPENDENT, Variant
 from labelchain._evaluation.shared_labels import as_targets
@@ -184,7 +184,7 @@ def copy_finder(model: BaseEstimator, X: Table) -> CopyFinder:
     if not isinstance(model, Predictor):
         return CopyFinder(X)
     first_step = Reader("", (plan := plan_of(model)).transformer).first_step
-    return CopyFinder(X, Roles.of(X, first_step, are_scores=plan.reads_scores))
+    return CopyFinder(X, ColumnKinds.of(X, first_step, are_scores=plan.reads_scores))
 
 
 def method_name(method: Strategy | str) -> str:

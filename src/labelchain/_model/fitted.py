@@ -15,7 +15,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
-from labelchain._calibration.copies import Roles
+from labelchain._calibration.copies import ColumnKinds
 from labelchain._calibration.floors import CertifiedFloors
 from labelchain._calibration.memory import Memory
 from labelchain._calibration.thresholds import Calibration
@@ -170,11 +170,8 @@ class Findings:
     floors: CertifiedFloors | None = None
     # The labels that no training row has, and that their names can still predict.
     unseen: list[int] = field(default_factory=list)
-
-    @property
-    def has_plain_scores(self) -> bool:
-        """Models from before format 3 must score their answers as when they were calibrated."""
-        return self.memory is None
+    # Answers must be scored as they were in calibration, and format 3 changed how.
+    has_format_2_scores: bool = False
 
     def check(self, n_labels: int) -> "Findings":
         """Refuse findings from a damaged file."""
@@ -186,7 +183,7 @@ class Findings:
         return self
 
 
-def typical_row(X: Table, roles: Roles) -> np.ndarray | dict[str, Any] | None:
+def typical_row(X: Table, roles: ColumnKinds) -> np.ndarray | dict[str, Any] | None:
     """Return what explanations compare a row with: each column's median or commonest value.
 
     A table gives a dict. This is saved with the model, so a text, a column that the model does not

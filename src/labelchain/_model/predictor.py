@@ -318,7 +318,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         """
         promises.track_record(fitted_of(self), self._settings())
         query = ask(self, X).keeping_scores()
-        return promises.confidence(query, promises.answer_scores(query, query.answer()))
+        return promises.confidence(query, query.answer())
 
     def accept(self, X: TableLike, precision: float = 0.9) -> np.ndarray:
         """Pick rows of which, with 95% confidence, a share of `precision` is wholly right.
@@ -335,9 +335,9 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
             False for a row that is not `familiar`. If the calibration rows cannot support the
             precision, all are false, with a warning.
         """
-        lowest = promises.lowest_accepted(fitted_of(self), self._settings(), precision)
+        promises.track_record(fitted_of(self), self._settings())
         query = ask(self, X).keeping_scores()
-        return promises.accepted(query, X, promises.answer_scores(query, query.answer()), lowest)
+        return promises.accepted_rows(query, X, query.answer(), precision)
 
     def cover(
         self, X: TableLike, coverage: float = 0.9, *, max_sets: int = promises.MAX_SETS

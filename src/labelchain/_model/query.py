@@ -158,7 +158,11 @@ class Query:
     def log_mass(self, rules: Constraints) -> np.ndarray:
         """Return the log-probability that the rules hold."""
         batch, n_samples = self.under(rules), self.settings.n_samples
-        if self.fitted.findings.has_plain_scores or rules != _SOME_LABEL or self.given is not None:
+        if (
+            self.fitted.findings.has_format_2_scores
+            or rules != _SOME_LABEL
+            or self.given is not None
+        ):
             return queries.log_evidence(batch, n_samples)
         # One set is ruled out, so nothing need be sampled, unless rounding has eaten the rest.
         mass = -np.expm1(self.log_proba(np.zeros((self.n_rows, batch.mixture.n_labels), np.int8)))

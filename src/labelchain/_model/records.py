@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from labelchain._calibration import promises
-from labelchain._calibration.copies import Cells
+from labelchain._calibration.copies import SplitColumns
 from labelchain._features.table import (
     TableFeatures,
     encoded_terms,
@@ -236,17 +236,13 @@ def _has_no_names(fitted: FittedChain) -> bool:
     return fitted.schema is None and fitted.reader.feature_names is None
 
 
-def _answers(query: Query, cells: Cells | None, accept: float | None) -> list[Answer]:
+def _answers(query: Query, cells: SplitColumns | None, accept: float | None) -> list[Answer]:
     fitted, settings, memory = query.fitted, query.settings, query.fitted.findings.memory
-    lowest = None if accept is None else promises.lowest_accepted(fitted, settings, accept)
     found, names = query.keeping_scores().answer(), fitted.label_names
     familiar = memory.familiar(cells) if memory and cells else None
     confidence = accepted = None
-    if lowest is not None or promises.is_calibrated(fitted, settings):
-        scores = promises.answer_scores(query, found)
-        confidence = promises.confidence(query, scores)
-        if lowest is not None:
-            accepted = (scores >= lowest) & (True if familiar is None else familiar)
+    if accept is not None or promises.is_calibrated(fitted, settings):
+        confidence, accepted = promises.judge(query, found, familiar, accept)
     by_row = zip(
         tag_lists(found.labels, names),
         np.exp(found.log_proba).tolist(),

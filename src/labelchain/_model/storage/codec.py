@@ -26,6 +26,7 @@ from labelchain._model.inference.mixture import Member, Mixture
 from labelchain._model.labels import Targets
 from labelchain._model.multi_target import MultiTargetChain
 from labelchain._model.predictor import Predictor, fitted_of, plan_of, with_fit
+from labelchain._model.storage.migration import migrated
 from labelchain._util.arrays import State, check_sparse_structure
 from labelchain._util.errors import InputError, check_count
 from labelchain._util.limits import MAX_CHAINS, MAX_LABELS
@@ -278,7 +279,8 @@ def _dump_foreign(value: object) -> bytes:
 class Decoder:
     """Rebuilds values. Each blob is used once, so memory stays in step with the file's size."""
 
-    def __init__(self, blobs: list[bytes], trusted: Collection[str]) -> None:
+    def __init__(self, blobs: list[bytes], trusted: Collection[str], version: int) -> None:
+        self._version = version
         self._blobs, self._trusted = dict(enumerate(blobs)), [*trusted, *_OUR_TYPES]
         self._records = records()
         self._built: list[Any] = []
@@ -316,7 +318,7 @@ class Decoder:
         fields = {key: self.decode(value) for key, value in content.items()}
         if name == "dict":
             return fields
-        self._built.append(self._records[name].build(**fields))
+        self._built.append(self._records[name].build(**migrated(name, fields, self._version)))
         return self._built[-1]
 
     def _array(self, blob: int, dtype: str, shape: list[int]) -> np.ndarray:

@@ -154,7 +154,7 @@ def read_model(path: Path, trusted: Collection[str]) -> tuple[Predictor | Pipeli
     if isinstance(trusted, str | bool):
         raise InputError(f"trusted must be a list of type names, not {trusted!r}.")
     document, blobs = read_archive(path)
-    decoder = Decoder(blobs, trusted)
+    decoder = Decoder(blobs, trusted, document["format_version"])
     del blobs
     try:
         decoder.check_trust()
