@@ -4,6 +4,7 @@ import pickle
 import sys
 import time
 import warnings
+from importlib import import_module
 from typing import Any
 
 import labelchain as lc
@@ -26,11 +27,10 @@ class Worker:
 
     def rank(self, X: Any) -> float:
         """Return the seconds of the rough marginals that `predict --ranked` takes."""
-        from labelchain._model.predictor import fitted_of, settings_of
-        from labelchain._model.query import Query
-
+        package = "_estimators" if lc.__version__.startswith("1.") else "_model"
+        ask = import_module(f"labelchain.{package}.predictor").ask
         start = time.perf_counter()
-        Query.of(fitted_of(self.last), settings_of(self.last), X).coarse().marginals()
+        ask(self.last, X).coarse().marginals()
         return time.perf_counter() - start
 
     def prepare(

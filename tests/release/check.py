@@ -16,6 +16,13 @@ PROGRAMS = {"program.py": (1, 0), "second_program.py": (1, 1), "third_program.py
 SAMPLED = 0.015
 # Two solvers that both converge differ by this much in a probability.
 REFITTED = 2e-3
+# Lines that have left interface.txt, by how they start, and what the changelog says of each.
+WITHDRAWN = {
+    "labelchain train --learner =": "Add `--learner logistic`",
+    "labelchain evaluate --learner =": "Add `--learner logistic`",
+    "labelchain evaluate --group-copies =": "Use `--no-group-copies`",
+    "evaluate(keyword: groups=": "`groups=None`",
+}
 
 
 def run(source, *words):
@@ -76,8 +83,11 @@ def check_program(release, program, same):
 
 
 def check(release, same):
+    changelog = (TODAY / "CHANGELOG.md").read_text("utf-8")
+    announced = tuple(start for start, step in WITHDRAWN.items() if step in changelog)
     for line in sorted(pinned(release) - pinned(TODAY)):
-        yield f"No longer in the interface: {line}"
+        if not line.startswith(announced):
+            yield f"No longer in the interface: {line}"
     released = version(release)
     assert released <= version(TODAY)
     for program, since in PROGRAMS.items():

@@ -2,14 +2,17 @@
 
 program.py train FOLDER    trains and saves models of every kind
 program.py answer FOLDER   asks them everything, and prints the answers as JSON
+
+It has taken the upgrade steps in CHANGELOG.md, and no others. Answers whose names end in "learned"
+may differ once the model is trained again.
 """
 
 import contextlib
 import io
 import json
+import runpy
 import sys
 import warnings
-from importlib.metadata import entry_points
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +26,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import labelchain as lc
+
+# The upgrade steps that version 1 does not take.
+IS_UPGRADED = not lc.__version__.startswith("1.")
+KEEP_SEEN, OLD_FOLDS = (["--keep-seen"], ["--no-group-copies"]) if IS_UPGRADED else ([], [])
+LOGISTIC = ["--learner", "logistic"]
+# Their training has changed.
+RETRAINED = ("table", "rbf", "forest", "boosting")
 
 Chain = lc.ProbabilisticClassifierChain
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -70,10 +80,12 @@ COMMANDS = {
 
 
 def command(*words):
-    (main,) = entry_points(group="console_scripts", name="labelchain")
+    if words[0] in ("train", "evaluate") and "--learner" not in words:
+        words = [*words, *LOGISTIC]
+    sys.argv = ["labelchain", *map(str, words)]
     with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")) as printed:
         try:
-            main.load()(list(map(str, words)))
+            runpy.run_module("labelchain", run_name="__main__")
         except SystemExit as ended:
             if ended.code:
                 raise
@@ -114,12 +126,16 @@ def answers():
         model, rows = lc.load(f"python {name}.lc"), features[:30]
         given = np.where(np.arange(labels.shape[1]) == 1, 1, np.full((30, 1), np.nan))
         top = model.top_k(rows, 3, given=given)
-        yield f"{name}: predict", model.predict(rows)
-        yield f"{name}: {'sampled' if labels is MANY else 'marginals'}", model.predict_proba(rows)
-        yield f"{name}: top_k", top.labels
-        yield f"{name}: log_proba", np.exp(top.log_proba)
-        yield f"{name}: joint", np.exp(model.joint_log_proba(rows, labels[:30]))
-        yield f"{name}: explain", [p for _, p in lc.explain(model, rows, 3).top]
+        found = {
+            "predict": model.predict(rows),
+            "sampled" if labels is MANY else "marginals": model.predict_proba(rows),
+            "top_k": top.labels,
+            "log_proba": np.exp(top.log_proba),
+            "joint": np.exp(model.joint_log_proba(rows, labels[:30])),
+            "explain": [p for _, p in lc.explain(model, rows, 3).top],
+        }
+        for question, value in found.items():
+            yield f"{name}: {question}" + ", learned" * (name in RETRAINED), value
     for name in ("pipeline", "wrapped"):
         yield name, lc.load(f"{name}.lc").predict_proba(X[:30])
     model = lc.load("wrapped.lc")
@@ -131,8 +147,10 @@ def answers():
     for name, (_, rows) in COMMANDS.items():
         printed = command("predict", f"{name}.lc", rows, "--marginals", "--probability")
         table = pd.read_csv(io.StringIO(printed))
-        yield f"{name}: {','.join(table)}", table
-    for result in json.loads(command("evaluate", *TICKETS[0], "--folds", 3, "--json"))["results"]:
+        for column, cells in table.items():
+            yield f"{name}: {column}" + ", learned" * (name in RETRAINED), cells
+    printed = command("evaluate", *TICKETS[0], "--folds", 3, "--json", *OLD_FOLDS)
+    for result in json.loads(printed)["results"]:
         yield (
             f"evaluate {result['method']}",
             [result[key] for key in ("subset_loss", "f1", "nodes")],
@@ -141,8 +159,9 @@ def answers():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    with contextlib.chdir(sys.argv[2]):
-        if sys.argv[1] == "train":
+    _, job, folder = sys.argv
+    with contextlib.chdir(folder):
+        if job == "train":
             train()
         else:
             print(json.dumps({name: np.asarray(one, float).tolist() for name, one in answers()}))

@@ -8,6 +8,7 @@ end in "learned", and each comes with its form, which may not change.
 """
 
 import contextlib
+import copy
 import io
 import json
 import os
@@ -18,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from program import EXAMPLES, FRAME, RULES, Chain, X, Y, command
+from program import EXAMPLES, FRAME, IS_UPGRADED, KEEP_SEEN, RULES, Chain, X, Y, command
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
@@ -92,9 +93,10 @@ PIPELINES = {
     "targets pipeline": (Targets(), CODES),
 }
 EVALUATED = ("auto on a table", "calibrated", "thresholds", "hierarchy", "targets")
+WEIGHTS = ("coef_", "label_coef_", "intercept_", "C_")
 ATTRIBUTES = (
     *("classes_", "label_names_", "target_names_", "n_features_in_", "feature_names_in_"),
-    *("order_", "coef_", "label_coef_", "intercept_", "C_"),
+    *("order_", *WEIGHTS),
 )
 
 TAGGED = [EXAMPLES / "tickets.csv", "--tags", "tags"]
@@ -162,6 +164,15 @@ def told(name, value, is_learned):
     yield f"{name}, learned" if is_learned else name, value
 
 
+def without_its_rule(model):
+    """From version 2, lists of the likeliest sets ignore the search rule that `auto` chose."""
+    model, prefix = copy.copy(model), "chain__" * isinstance(model, lc.ChainEnsemble)
+    is_free = model.get_params().get(f"{prefix}constraints", True) is None
+    if is_free and not IS_UPGRADED:
+        model.set_params(**{f"{prefix}constraints": lc.Constraints()})
+    return model
+
+
 def beliefs(model, rows, labels):
     """What does not depend on the loss."""
     given = np.array(labels, object)
@@ -174,10 +185,10 @@ def beliefs(model, rows, labels):
     for name, found in {
         "search": model.search(rows),
         "search, given": model.search(rows, "exact", given=given),
-        "top_k": model.top_k(rows, 3),
+        "top_k": without_its_rule(model).top_k(rows, 3),
     }.items():
         yield name, {"labels": found.labels, "p": np.exp(found.log_proba), "proved": found.optimal}
-    explained = lc.explain(model, rows, 3, k=2)
+    explained = lc.explain(without_its_rule(model), rows, 3, k=2)
     yield "explain", {"top": explained.top, "marginals": explained.marginals}
     yield "explain, greedy", explained.greedy
 
@@ -208,12 +219,14 @@ def python_answers():
     for name, (_, features, labels) in MODELS.items():
         model, rows, truth = lc.load(f"python {name}.lc"), features[:N_ASKED], labels[:N_ASKED]
         is_auto = name in AUTO_MODELS
-        is_tuned = is_auto or name == "thresholds"
+        # The landmarks of RbfFeatures have changed.
+        is_relearned = is_auto or name == "greedy"
+        is_tuned = is_relearned or name == "thresholds"
         for attribute in filter(partial(hasattr, model), ATTRIBUTES):
-            is_learned = is_auto and attribute == "order_"
+            is_learned = is_relearned and attribute in ("order_", *WEIGHTS)
             yield from told(f"{name}: {attribute}", getattr(model, attribute), is_learned)
         for question, value in beliefs(model, rows, truth):
-            yield from told(f"{name}: {question}", value, is_auto)
+            yield from told(f"{name}: {question}", value, is_relearned)
         for question, value in decisions(model, rows, truth):
             yield from told(f"{name}: {question}", value, is_tuned)
         # Which labels have reasons depends on the prediction, so they have no fixed form.
@@ -223,7 +236,8 @@ def python_answers():
                 yield from told(f"{name}: {question}", value, True)
         if name in EVALUATED:
             for cv, one in [("prefit", model), (2, clone(model))]:
-                report = lc.evaluate(one, features, labels, cv=cv)
+                seen = {"keep_seen": True} if IS_UPGRADED and cv == "prefit" else {}
+                report = lc.evaluate(one, features, labels, cv=cv, groups=None, **seen)
                 for part in ("summary", "per_label", "predictions"):
                     is_learned = is_tuned or name in CALIBRATED_MODELS
                     yield from told(f"{name}: {part}, cv={cv}", getattr(report, part), is_learned)
@@ -235,25 +249,29 @@ def python_answers():
 
 def command_answers():
     for name, (data, *words) in COMMANDS.items():
-        is_tuned = name in ("auto", "thresholds")
+        is_relearned = name in ("auto", "forest")
+        is_tuned = is_relearned or name == "thresholds"
         is_calibrated = name == "auto" or "--calibrate" in words
-        extras = ["--probability", "--marginals", "--top-k", 2]
+        extras = ["--probability", "--marginals"] + ["--top-k", 2] * (name != "auto")
         extras += ["--accept", 0.6, "--cover", 0.8] if is_calibrated else []
         table = pd.read_csv(io.StringIO(command("predict", f"{name}.lc", data, *extras)))
-        yield f"predict {name}: columns", list(table)
+        yield f"predict {name}: columns", dict.fromkeys(table)
         for column, cells in table.items():
             is_promise = column in ("confidence", "accepted", "cover", "cover_cut")
-            is_learned = name == "auto" or is_promise or (is_tuned and not column.startswith("p("))
+            is_learned = is_relearned or is_promise or (is_tuned and not column.startswith("p("))
             yield from told(f"predict {name}: {column}", cells, is_learned)
-        (result,) = json.loads(command("score", f"{name}.lc", data, "--json"))["results"]
+        (result,) = json.loads(command("score", f"{name}.lc", data, "--json", *KEEP_SEEN))[
+            "results"
+        ]
         yield f"score {name}: keys", dict.fromkeys(result)
         yield f"score {name}" + ", learned" * (is_tuned or is_calibrated), result
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    with contextlib.chdir(sys.argv[2]):
-        if sys.argv[1] == "train":
+    _, job, folder = sys.argv
+    with contextlib.chdir(folder):
+        if job == "train":
             train()
         else:
             print(json.dumps(plain(dict([*python_answers(), *command_answers()]))))

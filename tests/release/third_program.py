@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from program import EXAMPLES, command
+from program import EXAMPLES, KEEP_SEEN, command
 from second_program import Auto, Seeded, Targets, plain, told
 
 import labelchain as lc
@@ -136,10 +136,12 @@ def command_answers():
         yield f"info {name}, learned", info
         printed = command("predict", *files, "--ranked", 2, *promises)
         yield from told(f"predict {name}", pd.read_csv(io.StringIO(printed)), True)
-        yield from results(f"score {name}", "score", *files, *promises)
+        yield from results(f"score {name}", "score", *files, *promises, *KEEP_SEEN)
     new, cost = "new many_tickets.csv", ("--cost", "bug=5:1")
     yield "predict --cost", pd.read_csv(io.StringIO(command("predict", "features.lc", new, *cost)))
-    yield from results("score --against", "score", "calibrated.lc", new, "--against", "features.lc")
+    yield from results(
+        "score --against", "score", "calibrated.lc", new, "--against", "features.lc", *KEEP_SEEN
+    )
     options = *TAGS, *LOGISTIC, *cost, "--features", "message", "--folds", 3, "--group-copies"
     for result in json.loads(command("evaluate", new, *options, "--json"))["results"]:
         yield f"evaluate {result['method']}", [result[key] for key in ("subset_loss", "mean_cost")]
@@ -172,8 +174,9 @@ def served_answers():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    with contextlib.chdir(sys.argv[2]):
-        if sys.argv[1] == "train":
+    _, job, folder = sys.argv
+    with contextlib.chdir(folder):
+        if job == "train":
             train()
         else:
             answers = [*python_answers(), *command_answers(), *served_answers()]
