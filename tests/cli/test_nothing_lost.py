@@ -23,7 +23,7 @@ from labelchain._commands.saved_model import SavedModel
 from labelchain._commands.service.requests import Refusal, ServedModel
 from labelchain._features.table import OneHot
 from labelchain._files.dataset import schema_of
-from labelchain._files.outputs import replacing_files, would_replace
+from labelchain._files.outputs import check_outputs, replacing_files
 from labelchain._util.errors import InputError
 
 LEARN = ("--tags", "tags", "--C", 10)
@@ -99,7 +99,8 @@ def test_an_output_that_is_no_part_may_lie_in_the_input_folder(run):
         run("train", "data", *LEARN, "-o", "data/m.lc")
         run("predict", "data/m.lc", "data", "-o", "data/out.csv")
     assert len(pd.read_csv("data/out.csv")) == len(ROWS)
-    assert would_replace(Path("data/part-0.parquet"), "data")
+    with pytest.raises(InputError, match="would overwrite"):
+        check_outputs([Path("data/part-0.parquet")], ["data"])
 
 
 def test_redirected_streams_count_as_files(run, model, monkeypatch):

@@ -1,7 +1,6 @@
 """What labelling tools, shops and surveys write, read alike to train, to score and to predict."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -350,8 +349,6 @@ def test_tags_stored_as_bytes(tmp_path, cells):
     pyarrow.parquet.write_table(pa.table({"x": [1.5, 2], "t": cells}), tmp_path / "t.parquet")
     data = read(tmp_path / "t.parquet", tags="t")
     assert data.label_names == ["b", "é"]
-    older = replace(stored(data), label_names=["b'b'", str("é".encode())])
-    assert_array_equal(read_like(tmp_path / "t.parquet", older).Y, data.Y)
 
 
 @pytest.mark.parametrize(("n_columns", "n_lines"), [(5000, 300), (1, 4)])
@@ -369,9 +366,8 @@ def test_a_file_that_is_no_table(save, line):
         read_dataset(save("t.txt", f"TY paper\n{line}KW moss\nER\n\n" * 9), tags="KW")
 
 
-def test_an_older_model_reads_as_it_did(table):
+def test_the_stored_label_map_holds_for_blank_tags(table):
     path = table(tagged(["a", "#N/A", None, "b"]))
-    older = stored(read_dataset(path, tags="t", label_map="blank=?"), "reading_rules")
-    assert_array_equal(read_like(path, older).Y, [[1, 0], [0, 0], [0, 0], [0, 1]])
-    assert np.isnan(read_like(path, older, label_map="blank=?").Y[2]).all()
-    assert Schema.from_state(older.to_state()) == older
+    schema = stored(read_dataset(path, tags="t", label_map="blank=?"))
+    unknown = [np.nan, np.nan]
+    assert_array_equal(read_like(path, schema).Y, [[1, 0], unknown, unknown, [0, 1]])

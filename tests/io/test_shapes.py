@@ -119,9 +119,13 @@ def test_commas_in_brackets(save):
     assert tagged(save, cells).label_names == ["Doors", "Water (taps, pipes)"]
     assert tagged(save, ["(a, b)", "(b)"]).label_names == ["a", "b"]
     assert tagged(save, ["[[a]];[[b]]"]).label_names == ["[[a]]", "[[b]]"]
-    split = Schema(1, ["Doors", "Water (taps", "pipes)"], ["x"], ["numeric"], {}, "t", ",")
-    test = read_like(written(save, "n.csv", x=[1, 2], t=cells), split)
-    assert_array_equal(test.Y, [[1, 1, 1], [0, 1, 1]])
+
+
+def test_full_width_digits_are_read_as_in_training(save):
+    path = written(save, "t.csv", x=[1.5, 2], t=["\uff11", "請求"])
+    data = read_dataset(path, tags="t")
+    assert data.label_names == ["1", "請求"]
+    assert_array_equal(read_like(path, schema_of(data)).Y, [[1, 0], [0, 1]])
 
 
 def test_several_tags_columns(save):

@@ -15,16 +15,15 @@ from labelchain._files.columns.labels import StatedLabels
 from labelchain._files.dataset import Dataset, Schema, described_dataset
 from labelchain._files.formats import format_of, labels_table
 from labelchain._files.formats.json_records import parse_record
-from labelchain._files.labels import with_classes, without_classes
+from labelchain._files.labels import without_classes
 from labelchain._files.matching import InputBlock, Matcher
+from labelchain._files.opening import codec_of
 from labelchain._files.options import Columns, Dialect, select_columns
-from labelchain._files.rows import tidy
+from labelchain._files.rows import Request, tidy
 from labelchain._files.table import LabelsFile, joined_labels
 from labelchain._util import limits
 from labelchain._util.errors import InputError, check_count
 from labelchain._util.messages import Malformed, line_error
-
-# Reading a file the way a model's training file was read: in blocks, or whole.
 
 _BLOCK_CELLS = 2**21
 
@@ -51,8 +50,8 @@ def read_blocks(
     check_count("block_rows", block_rows, 1, sys.maxsize)
     labels = "some" if given else None
     matcher = Matcher(Path(path).expanduser(), schema, Dialect(**dialect), keep or None, labels)
-    matcher.part, matcher.keeps_filler = part, True
-    return _blocks(matcher, block_rows, dialect)
+    request = replace(matcher.request(), block_rows=block_rows, part=part, keeps_filler=True)
+    return _blocks(matcher, request, dialect)
 
 
 def read_like(
@@ -60,44 +59,54 @@ def read_like(
 ) -> Dataset:
     """Read a labelled test file, with the training file's features and labels."""
     labels = "all" if labels_file is None else None
-    matcher = Matcher(Path(path).expanduser(), schema, given := Dialect(**dialect), None, labels)
-    (block,) = _blocks(matcher, None, dialect | {"labels_file": labels_file})
-    X, rows, key, new = block.X, matcher.rows, matcher.id_column, matcher.differences.new_labels
-    items = Items.by(rows, key) if rows and key else None
+    matcher = Matcher(Path(path).expanduser(), schema, Dialect(**dialect), None, labels)
+    (block,) = _blocks(matcher, matcher.request(), dialect | {"labels_file": labels_file})
+    X, new_tags = block.X, matcher.differences.new_labels
+    items = None
+    if matcher.rows and matcher.id_column:
+        items = Items.by(matcher.rows, matcher.id_column)
     if labels_file is None:
         stated = _stated(np.asarray(block.given), schema)
         if items and items.repeat:
             X, stated = items.agreed(X), stated.merged(items)
-            new = {(int(items.codes[row]), tag) for row, tag in new}
-    elif items is None:
+            new_tags = {(int(items.codes[row]), tag) for row, tag in new_tags}
+    elif items:
+        stated, new_tags = _from_labels_file(labels_file, items, schema, matcher.dialect)
+    else:
         needed = f"a model trained with --id, and that column in {path}"
         raise InputError(f"--labels-file needs {needed}.")
-    else:
-        rows = labels_table(labels_file, matcher.dialect)
-        second = Matcher(rows.path, schema, given, None, "all")
-        second.choose_labels(rows.names)
-        (second.id_column,) = select_columns([items.column], rows.names, "id", rows.path)
-        rows = replace(rows, hidden=[second.id_column] if schema.hides_id else ())
-        stated = _stated(np.asarray(second.table_labels(rows)), schema)
-        stated = joined_labels(stated, items, LabelsFile(rows), second.id_column)
-        second.warn_of_unused_map()
-        item = items.ids.get_indexer(key_column(rows, second.id_column, "id")).tolist()
-        new = {(item[row], tag) for row, tag in second.differences.new_labels if item[row] >= 0}
-    Y = with_classes(list(stated.classes.values()), stated.Y)
-    return described_dataset(schema, X, Y, _new_tags=new)
+    return described_dataset(schema, X, stated.with_classes(), _new_tags=new_tags)
+
+
+def _from_labels_file(
+    path: str | Path, items: Items, schema: Schema, dialect: Dialect
+) -> tuple[StatedLabels, set[tuple[int, str]]]:
+    """Return the items' labels, and each (item, tag) that the model does not know."""
+    rows = labels_table(path, dialect)
+    matcher = Matcher(rows.path, schema, dialect, None, "all")
+    matcher.choose_labels(rows.names)
+    (id_column,) = select_columns([items.column], rows.names, "id", rows.path)
+    matcher.id_column = id_column
+    rows = replace(rows, hidden=[id_column] if schema.hides_id else ())
+    stated = _stated(np.asarray(matcher.table_labels(rows)), schema)
+    stated = joined_labels(stated, items, LabelsFile(rows), id_column)
+    matcher.warn_of_unused_map()
+    item_of = items.ids.get_indexer(key_column(rows, id_column, "id")).tolist()
+    new_tags = matcher.differences.new_labels
+    return stated, {(item_of[row], tag) for row, tag in new_tags if item_of[row] >= 0}
 
 
 def _stated(Y: np.ndarray, schema: Schema) -> StatedLabels:
     classes = dict(zip(schema.targets, Y.T, strict=False))
     style = {"tags_column": schema.tags_column, "hierarchy": schema.hierarchy}
-    return StatedLabels(schema.binary_labels, without_classes(Y, len(classes)), classes, {}, style)
+    return StatedLabels(schema.binary_labels, without_classes(Y, len(classes)), style, classes)
 
 
-def _blocks(matcher: Matcher, size: int | None, options: dict[str, Any]) -> Iterator[InputBlock]:
+def _blocks(matcher: Matcher, request: Request, options: dict[str, Any]) -> Iterator[InputBlock]:
     file_format = format_of(matcher.path, matcher.dialect.encoding, matcher.schema.plain_format)
     file_format.refuse_inapplicable(matcher.path, keep=matcher.keep, **options)
-    yield from file_format.blocks(matcher, size)
-    if options.get("labels_file") is None and matcher.part is None:
+    yield from file_format.blocks(matcher, request)
+    if options.get("labels_file") is None and request.part is None:
         matcher.warn_of_unused_map()
 
 
@@ -127,11 +136,7 @@ class JsonStream:
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
         self._known: dict[str, None] = {}
-        self._encoding = matcher.dialect.encoding or "utf-8-sig"
-        try:
-            b"{".decode(self._encoding, "ignore")
-        except LookupError:
-            raise InputError(f"--encoding {self._encoding} is not a known text encoding.") from None
+        self._encoding = codec_of(matcher.dialect.encoding)
 
     @property
     def has_begun(self) -> bool:

@@ -17,32 +17,13 @@ import pyarrow.compute as pc
 from labelchain._files.rows import Rows, column_names, is_string
 from labelchain._util.errors import InputError
 
-# How deep a parsed JSON value is.
-
 _CONTAINERS = (list, tuple, set, dict)
-
-
-def depth_of(value: object) -> int:
-    """0 for a number or text, 1 for a flat list or object, and so on."""
-    depth, level = 0, [value]
-    while level := [item for item in level if isinstance(item, _CONTAINERS)]:
-        depth += 1
-        level = [inner for item in level for inner in nested_in(item)]
-    return depth
-
-
-def nested_in(container: Iterable[object]) -> Iterable[object]:
-    """The items of a list or object, unless none of them is a list or object."""
-    items = container.values() if isinstance(container, dict) else container
-    # Vectors are long and flat, and this passes over them at C's speed.
-    return () if set(map(type, items)).isdisjoint(_CONTAINERS) else items
-
-
-# Columns from formats that give each cell its own type: spreadsheets and JSON.
-
 # Among cells of text, a fourth decimal keeps the number 1.234 from being taken for thousands.
 # The hair space, which readers trim, tells that zero from one of the user's own.
 _PADDING = "0\u200a"
+
+# Takes the names of all columns, and returns those that are needed.
+Choose = Callable[[list[str]], list[str]]
 
 
 def column_of(cells: Sequence[object], decimal: str | None) -> pa.Array:
@@ -70,7 +51,7 @@ def _share_keys(cells: Sequence[object]) -> bool:
     while level and len(keys) <= 1:
         objects = [item for item in level if isinstance(item, dict)]
         keys = set(map(frozenset, objects))
-        level = [item for one in level if isinstance(one, dict | list) for item in nested_in(one)]
+        level = [item for one in level if isinstance(one, dict | list) for item in _nested_in(one)]
     return len(keys) <= 1
 
 
@@ -84,12 +65,6 @@ def cell_text(cell: object, decimal: str | None = None) -> str:
     if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
         return str(cell)
     return json.dumps(cell, ensure_ascii=False)
-
-
-# Rows that come from memory and not from a file: dicts, or a DataFrame.
-
-# Takes the names of all columns, and returns those that are needed.
-Choose = Callable[[list[str]], list[str]]
 
 
 def record_rows(
@@ -138,3 +113,19 @@ def _plain(cell: object) -> object:
     if isinstance(cell, np.generic | np.ndarray):
         return cell.tolist()
     return float(cell) if isinstance(cell, Decimal) else cell
+
+
+def depth_of(value: object) -> int:
+    """0 for a number or text, 1 for a flat list or object, and so on."""
+    depth, level = 0, [value]
+    while level := [item for item in level if isinstance(item, _CONTAINERS)]:
+        depth += 1
+        level = [inner for item in level for inner in _nested_in(item)]
+    return depth
+
+
+def _nested_in(container: Iterable[object]) -> Iterable[object]:
+    """The items of a list or object, unless none of them is a list or object."""
+    items = container.values() if isinstance(container, dict) else container
+    # Vectors are long and flat, and this passes over them at C's speed.
+    return () if set(map(type, items)).isdisjoint(_CONTAINERS) else items

@@ -15,8 +15,6 @@ from labelchain._files.labels import BLANK, LabelMap
 from labelchain._files.rows import Rows, is_string, matches
 from labelchain._util.errors import InputError
 
-# All that is known of particular tools: what they add to the rows that they export.
-
 # The columns that say whether a row was answered.
 VERDICT_COLUMNS = ("answer", "annotation_id")
 _PRODIGY_MARKS = {"_input_hash", "_task_hash", "_view_id", "_session_id", "_annotator_id"}
@@ -25,6 +23,10 @@ _PRODIGY |= {"meta", "score", "priority", "spans", "tokens", "flagged", "version
 # Any one of these could be a feature of its own, as a hotel booking's `lead_time` is.
 _LABEL_STUDIO_MARKS = {"annotation_id", "annotator", "lead_time"}
 _LABEL_STUDIO = _LABEL_STUDIO_MARKS | {"id", "agreement", "created_at", "updated_at"}
+# What marks a spreadsheet's closing row of totals, and a row of units under its header.
+_TOTAL = r"(?:grand )?totals?:?|sum:?"
+_NO_UNIT = r"[-–—]+|[(\[][^\d'\x22,]{1,20}[)\]]"
+_UNIT = r"[^\p{Nd}]{1,12}[23]?|1/\pL+"
 
 
 def _found(rows: Rows, *names: str) -> list[str]:
@@ -99,11 +101,6 @@ def plain_rows(rows: Rows) -> Rows:
     return rows.take(np.flatnonzero(~extra)) if extra.any() else rows
 
 
-# Refusing the row of totals that closes many spreadsheets.
-
-_TOTAL = r"(?:grand )?totals?:?|sum:?"
-
-
 def refusing_totals(runs: Iterable[Rows], categories: Collection[str] = ()) -> Iterator[Rows]:
     """Pass runs on, and then raise if the last row alone has "Total" in a leading column.
 
@@ -128,12 +125,6 @@ def refusing_totals(runs: Iterable[Rows], categories: Collection[str] = ()) -> I
             raise rows.cell_error(
                 name, marked, "marks a row of totals. Remove that row, or move it up if it is data."
             )
-
-
-# Refusing the row of units that some tables have under their header.
-
-_NO_UNIT = r"[-–—]+|[(\[][^\d'\x22,]{1,20}[)\]]"
-_UNIT = r"[^\p{Nd}]{1,12}[23]?|1/\pL+"
 
 
 def refusing_units(rows: Rows) -> Rows:

@@ -13,8 +13,6 @@ from labelchain._util import limits
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, shown, warn
 
-# What every reader requires of labels: their spelling, their number and their type.
-
 LABEL_WORDS = {
     **dict.fromkeys(["0", "0.0", "0.00", "0,0", "0,00", "false", "no", "f", "n"], 0.0),
     **dict.fromkeys(["1", "1.0", "1.00", "1,0", "1,00", "true", "yes", "t", "y"], 1.0),
@@ -23,6 +21,15 @@ LABEL_RULE = (
     "A label is 0/1, true/false or yes/no. Say what other codes mean with --label-map, "
     "such as 'blank=0,-1=?' or 'blank=0,*=1'. For a column of classes, use --targets."
 )
+# The codes in `--label-map` for an empty cell, and for any that it does not name.
+BLANK, ANY_OTHER = "blank", "*"
+# Stands for a cell that means neither 0, 1 nor unknown.
+NO_LABEL = -1.0
+_MEANINGS = {"0": 0, "false": 0, "1": 1, "true": 1, "?": None, "none": None, "nan": None}
+_EXAMPLE = "such as 'blank=0,-1=?,*=1'"
+
+# Each label's parent, or a list of its parents.
+Parents = dict[str, Any]
 
 
 def check_label_count(path: Path, rows: int, labels: int) -> None:
@@ -35,15 +42,13 @@ def check_label_count(path: Path, rows: int, labels: int) -> None:
         )
 
 
-def whole_if_known(Y: np.ndarray) -> np.ndarray:
-    """Labels as integers, unless some are unknown."""
-    return np.ascontiguousarray(Y, dtype=np.float64 if np.isnan(Y).any() else np.int64)
-
-
 def with_classes(classes: list[np.ndarray], Y: np.ndarray) -> np.ndarray:
-    """Put columns of class names before the labels. All then are objects, and None is unknown."""
+    """Put columns of class names before the labels. All then are objects, and None is unknown.
+
+    With no classes, the labels are integers unless some are unknown.
+    """
     if not classes:
-        return whole_if_known(Y)
+        return np.ascontiguousarray(Y, dtype=np.float64 if np.isnan(Y).any() else np.int64)
     labels = np.array([0, 1, None], object)[np.nan_to_num(Y, nan=2).astype(np.int8)]
     return np.column_stack([*classes, labels])
 
@@ -53,16 +58,8 @@ def without_classes(Y: np.ndarray, n_targets: int) -> np.ndarray:
     return Y[:, n_targets:].astype(np.float64)
 
 
-# `--label-map`: what a file's own codes for yes, no and unknown mean.
-
-BLANK, ANY_OTHER = "blank", "*"
-NO_LABEL = -1.0
-_MEANINGS = {"0": 0, "false": 0, "1": 1, "true": 1, "?": None, "none": None, "nan": None}
-_EXAMPLE = "such as 'blank=0,-1=?,*=1'"
-
-
 class LabelMap(dict[str, int | None]):
-    """Each code's meaning. It notes whether it was of any use, so that the user can be told."""
+    """What a file's own codes mean. It notes whether it was of any use, to tell the user."""
 
     is_used = False
 
@@ -96,10 +93,6 @@ def parse_label_map(stated: object) -> LabelMap:
     return label_map
 
 
-def is_blank_unknown(label_map: LabelMap | None) -> bool:
-    return label_map is not None and label_map.get(BLANK, 0) is None
-
-
 def meaning_of(cell: str, label_map: LabelMap | None, path: Path) -> float | None:
     """0, 1, NaN for unknown, or None for a cell that neither the map nor custom explains."""
     key = code_key(cell)
@@ -113,7 +106,8 @@ def meaning_of(cell: str, label_map: LabelMap | None, path: Path) -> float | Non
         if usual is not None and usual != label_map[key]:
             message = f"{path} has labels written {shown(cell)}, which * in --label-map reads as "
             warn(f"{message}{label_map[key]}. Name them in the map.")
-    meaning, label_map.is_used = label_map[key], True
+    label_map.is_used = True
+    meaning = label_map[key]
     return np.nan if meaning is None else float(meaning)
 
 
@@ -121,11 +115,6 @@ def code_key(code: object) -> str:
     """One spelling of a code, whether it is written -1, -1.0 or in another case."""
     text = unicodedata.normalize("NFKC", str(code)).strip().casefold()
     return re.sub(r"^([-+]?\d+)[.,]0{1,2}$", r"\1", text) or BLANK
-
-
-# Labels that form a tree: finding each one's parent, and setting the ancestors of a label.
-
-Parents = dict[str, Any]
 
 
 def lineage(name: str, mark: str, path: Path) -> list[str]:
@@ -175,10 +164,9 @@ def completed(
     if not parents:
         raise InputError(f"--hierarchy: no label of {path} has {shown(mark)} in its name.")
     stated = set(names)
-    wanted = [
-        label
-        for name in names
-        for label in (*(up for up in lineage(name, mark, path)[:-1] if up not in stated), name)
-    ]
+    wanted = []
+    for name in names:
+        wanted += [up for up in lineage(name, mark, path)[:-1] if up not in stated]
+        wanted.append(name)
     wanted = list(dict.fromkeys(wanted))
     return laid_out(Y, names, wanted, parents, path), wanted, parents

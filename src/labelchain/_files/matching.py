@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import ArrayLike
 
 from labelchain._files.cells import without_padding
 from labelchain._files.columns.features import categories, feature_frame
@@ -22,17 +21,11 @@ from labelchain._files.columns.labels import (
     tag_matrix,
     without_non_answers,
 )
-from labelchain._files.columns.numbers import NumberReader
+from labelchain._files.columns.numbers import NumberReader, check_unit
 from labelchain._files.columns.tags import TagStyle, read_tags
 from labelchain._files.dataset import Schema
 from labelchain._files.exports import VERDICT_COLUMNS, as_answered
-from labelchain._files.labels import (
-    LabelMap,
-    check_label_count,
-    is_blank_unknown,
-    laid_out,
-    with_classes,
-)
+from labelchain._files.labels import LabelMap, check_label_count, laid_out, with_classes
 from labelchain._files.options import Columns, Dialect, select_columns, suggest
 from labelchain._files.rows import (
     Request,
@@ -47,116 +40,15 @@ from labelchain._util.arrays import Table
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, shown, warn
 
-# Refusing numbers that are in another unit than the training file's.
-
-_SYNONYMS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "KR.": "KR"}
-_SYNONYMS |= {"CAD": "C$", "CA$": "C$", "AUD": "A$", "AU$": "A$", "￥": "¥"}
-
-
-def fraction_limits(X: pd.DataFrame, units: dict[str, str]) -> dict[str, float]:
-    """For each column of percentages, the most that a plain number may be to pass for a fraction.
-
-    Among shares, 0.5 is 50%. Among interest rates, it is more likely 0.5% without its sign.
-    """
-    return {name: min(1.0, 2 * float(X[name].abs().max())) for name in units if units[name] == "%"}
-
-
-def check_unit(path: Path, name: str, numbers: ArrayLike, unit: str, trained: Schema) -> None:
-    """Refuse a column in `unit` that training had in another. A plain number may be money."""
-    if trained.units is None:
-        return
-    usual = trained.units.get(name, "")
-    if (usual, unit) == ("%", ""):
-        differs = bool(np.any(np.abs(numbers) > trained.fraction_limits.get(name, 1)))
-    else:
-        differs = _differ(usual, unit)
-    if differs:
-        raise _refusal(name, path, unit, "training had it", usual)
-
-
-def common_units(schemas: Sequence[Schema], paths: Sequence[Path]) -> dict[str, str]:
-    """Return the units of several training files, which must agree."""
-    units: dict[str, str] = {}
-    for name in dict.fromkeys(name for own in schemas for name in own.units or ()):
-        found = [(own.units or {}).get(name, "") for own in schemas]
-        units[name] = usual = next(filter(None, found))
-        for unit, path in zip(found, paths, strict=True):
-            if _differ(usual, unit):
-                raise _refusal(name, path, unit, f"{paths[found.index(usual)]} has it", usual)
-    return units
-
-
-def _differ(usual: str, unit: str) -> bool:
-    if "%" in (usual, unit):
-        return usual != unit
-    spellings = {_SYNONYMS.get(sign, sign) for sign in (usual.upper(), unit.upper()) if sign}
-    return len(spellings) > 1
-
-
-def _refusal(name: str, path: Path, unit: str, other: str, usual: str) -> InputError:
-    if usual == "%":
-        remedy = "Write them as text with the sign, such as 90%."
-    elif usual:
-        remedy = f"Convert them to {usual}, and write them with that sign or with none."
-    else:
-        remedy = "Drop the sign, and write 90% as 0.9 or as 90, whichever was used there."
-    found = f"{path} has {shown(name)} {_in_unit(unit)}, and {other} {_in_unit(usual)}."
-    return InputError(f"{found} {remedy}")
-
-
-def _in_unit(unit: str) -> str:
-    return f"in {unit}" if unit else "as plain numbers"
-
-
-# Warnings about a file that lacks something that training had, or has something new.
-
-
-class Differences:
-    """Gives each kind of warning once a file, however many blocks it has."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._given: set[tuple[str, str]] = set()
-        self._empty: list[str] = []
-        self._n_rows = 0
-        self.new_labels: set[tuple[int, str]] = set()
-
-    def warn(self, kind: str, message: str, column: str = "") -> None:
-        if (kind, column) not in self._given:
-            self._given.add((kind, column))
-            warn(f"{self._path} {message}")
-
-    def unseen_labels(self, found: set[tuple[int, str]], is_given: bool) -> None:
-        """Keep the (row, label) pairs. Whoever reads a whole file counts its rows, and warns."""
-        self.new_labels = found
-        if is_given and (names := listed(sorted({label for _, label in found}))):
-            self.warn("labels", f"has labels that training lacked, which are left out: {names}.")
-
-    def unseen_values(self, column: str, values: list[str], codes: np.ndarray) -> None:
-        """`codes` are the training codes of nominal `values`, or NaN."""
-        if unseen := [value for value, code in zip(values, codes, strict=True) if np.isnan(code)]:
-            found = f"has values of {shown(column)} that training lacked"
-            self.warn("values", f"{found}: {listed(unseen, 3)}. They count as missing.", column)
-
-    def watch_for_empty(self, rows: Rows, features: list[str]) -> None:
-        candidates = self._empty if self._n_rows else features
-        self._empty = [name for name in candidates if rows[name].null_count == len(rows)]
-        self._n_rows += len(rows)
-
-    def finish(self) -> None:
-        """Say what only the whole file can show."""
-        if self._empty and self._n_rows > 1:
-            self.warn("empty", f"has no value in any row for {listed(self._empty)}.")
-
-
-# Finding a model's features and labels in another file, of the same format or not.
-
 _NUMBER_FOR_NAME = re.compile(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
 class InputBlock:
-    """Consecutive rows of a file. `done` is the fraction of the file read with them."""
+    """Consecutive rows of a file, and the fraction of the file that is `done` with them.
+
+    `kept` has the columns of `--keep`, and `given` the labels that the file states.
+    """
 
     X: Any
     kept: pd.DataFrame
@@ -173,58 +65,46 @@ class InputBlock:
         )
 
 
-def spelled_as(wanted: list[str], names: list[str]) -> list[str]:
-    """Find names in a header. Letter case may differ, where that leaves no doubt."""
-    present, asked = set(names), Counter(tidy(name).casefold() for name in wanted)
-    offered, spelling = Counter(map(str.casefold, names)), {name.casefold(): name for name in names}
-
-    def spelled(name: str) -> str:
-        key = tidy(name).casefold()
-        return spelling[key] if asked[key] == offered[key] == 1 else tidy(name)
-
-    return [name if name in present else spelled(name) for name in wanted]
-
-
 class Matcher:
     """Turns one file's rows into blocks.
 
     `labels` is "all" where the file states every row's label set, and "some" where it states
-    only what is known: a label that it leaves out is then unknown, not 0.
+    only what is known: a label that it leaves out is then unknown, not 0. With None, no labels
+    are read.
     """
 
     def __init__(
         self, path: Path, schema: Schema, dialect: Dialect, keep: Columns, labels: str | None
     ) -> None:
+        self.path = path
+        self.schema = schema
+        self.keep = keep
+        self.labels = labels
         # An option that is not given is as it was for the training file.
         header = dialect.header if dialect.header is not None else not schema.headerless_width
         label_map = dialect.label_map or LabelMap(schema.label_map or {}) or None
         self.dialect = replace(dialect, header=header, label_map=label_map)
-        self.given_map, self.knows_exports = dialect.label_map, schema.reading_rules > 1
-        self.path, self.schema, self.keep, self.labels = path, schema, keep, labels
         self.numbers = NumberReader(dialect.decimal, schema.decimal)
+        self.differences = Differences(path)
+        # The file's own spelling of the columns that it has, which `choose` finds.
         self.features: list[str] = []
         self.kept: list[str] = []
-        # The file's own spelling of each label, target or tags column that it has.
         self.label_columns: dict[str, str] = {}
         self.tags_columns: list[str] = []
         self.id_column: str | None = None
         # The rows last read, which a caller needs to merge or join them by id.
         self.rows: Rows | None = None
-        self._above: Rows | None = None
-        self.part: Path | None = None
-        self.keeps_filler = False
-        self.differences = Differences(path)
+        self._row_above: Rows | None = None
 
-    def request(self, size: int | None) -> Request:
+    def request(self) -> Request:
+        """Ask for the whole file, with what the training file tells of its layout."""
         names = self.schema.feature_names or []
-        only, usual = names[0] if len(names) == 1 else None, self.schema.headerless_separator
-        request = Request(self.path, self.dialect, min(size or 2**16, 2**20), self.choose, only)
-        return replace(
-            request,
-            usual_separator=usual,
-            part=self.part,
-            knows_exports=self.knows_exports,
-            keeps_filler=self.keeps_filler,
+        return Request(
+            self.path,
+            self.dialect,
+            choose=self.choose,
+            only_column=names[0] if len(names) == 1 else None,
+            usual_separator=self.schema.headerless_separator,
         )
 
     def choose(self, names: list[str]) -> list[str]:
@@ -241,7 +121,7 @@ class Matcher:
         taken = set(self.features)
         if self.labels:
             self.choose_labels([name for name in names if name not in taken])
-        if schema.id_column and (self.knows_exports or self.labels != "some"):
+        if schema.id_column:
             (spelled,) = spelled_as([schema.id_column], names)
             self.id_column = spelled if spelled in names else None
         used = dict.fromkeys([*self.features, *self.label_columns.values(), *self.tags_columns])
@@ -251,10 +131,12 @@ class Matcher:
 
     def warn_of_unused_map(self) -> None:
         """To repeat the training file's map is no mistake."""
-        if self.given_map and self.given_map != self.schema.label_map:
-            self.given_map.warn_if_unused(self.path)
+        label_map = self.dialect.label_map
+        if label_map and label_map != self.schema.label_map:
+            label_map.warn_if_unused(self.path)
 
     def choose_labels(self, names: list[str]) -> None:
+        """Find the labels, which are in the model's tags columns or else in a column each."""
         schema, present = self.schema, set(names)
         self.tags_columns = [n for n in spelled_as(schema.tags_columns, names) if n in present]
         wanted = schema.targets if self.tags_columns else schema.label_names
@@ -290,11 +172,9 @@ class Matcher:
     def _by_name(self, wanted: list[str], names: list[str], role: str) -> list[str]:
         present, found = set(names), spelled_as(wanted, names)
         if missing := [name for name in found if name not in present]:
-            matched = set(found)
-            raise InputError(
-                f"{self.path} lacks the {role} column{'s' * (len(missing) > 1)} {listed(missing)}. "
-                + suggest(missing[0], names, matched)
-            )
+            columns = "columns" if len(missing) > 1 else "column"
+            advice = suggest(missing[0], names, set(found))
+            raise InputError(f"{self.path} lacks the {role} {columns} {listed(missing)}. {advice}")
         return found
 
     def _by_position(self, names: list[str]) -> list[str]:
@@ -314,16 +194,17 @@ class Matcher:
             )
         return features
 
-    def table_block(self, rows: Rows, is_from_file: bool = False) -> InputBlock:
+    def table_block(self, rows: Rows, fills_from_above: bool = False) -> InputBlock:
+        """With `fills_from_above`, a row that repeats an id takes its blanks from the row above."""
         if not self.features:
             self.choose(rows.names)
         self.differences.watch_for_empty(rows, self.features)
         if self.id_column and self.schema.hides_id:
             rows = replace(rows, hidden=[self.id_column])
         self.rows = filled = rows
-        if is_from_file and self.id_column and self.knows_exports:
-            filled = filled_from_above(rows, self._above, self.id_column, self.features)
-            self._above = filled.part(len(rows) - 1, len(rows))
+        if fills_from_above and self.id_column:
+            filled = filled_from_above(rows, self._row_above, self.id_column, self.features)
+            self._row_above = filled.part(len(rows) - 1, len(rows))
         return InputBlock(
             self.table_features(filled), self.kept_columns(rows), self.table_labels(rows), None
         )
@@ -381,18 +262,16 @@ class Matcher:
     def table_labels(self, rows: Rows) -> np.ndarray | None:
         if not self.labels:
             return None
-        codes = self.given_map  # An older model's own map says nothing of blank tags.
-        if self.knows_exports:
-            columns = [*self.label_columns.values(), *self.tags_columns]
-            taken = {*columns, *self.features}
-            rows, codes = as_answered(rows, self.tags_columns, taken, self.dialect.label_map)
-            rows = without_non_answers(rows, columns, codes)
+        columns = [*self.label_columns.values(), *self.tags_columns]
+        taken = {*columns, *self.features}
+        rows, label_map = as_answered(rows, self.tags_columns, taken, self.dialect.label_map)
+        rows = without_non_answers(rows, columns, label_map)
         if self.tags_columns:
-            return self.with_targets(rows, self.tags(rows, codes))
+            return self.with_targets(rows, self._tags(rows, label_map))
         stated = self.stated_labels()
-        Y = label_columns(rows, list(stated.values()), self.dialect.label_map)
+        Y = label_columns(rows, list(stated.values()), label_map)
         if self.labels == "all":
-            check_blank_for_no(rows, Y, list(stated.values()), self.dialect.label_map)
+            check_blank_for_no(rows, Y, list(stated.values()), label_map)
         return self.with_targets(rows, self.in_model_order(Y, list(stated)))
 
     def stated_labels(self) -> dict[str, str]:
@@ -418,21 +297,78 @@ class Matcher:
         ]
         return with_classes(classes, Y) if classes else Y
 
-    def tags(self, rows: Rows, codes: LabelMap | None) -> np.ndarray:
+    def _tags(self, rows: Rows, label_map: LabelMap | None) -> np.ndarray:
         schema, names = self.schema, self.schema.binary_labels
-        given = self.dialect.tag_separator, self.dialect.label_map, schema.hierarchy_mark
-        trained = set(names), schema.tag_separator, schema.tags_by_position
-        style = TagStyle(*given, is_blank_unknown(codes), *trained)
+        style = TagStyle(
+            separator=self.dialect.tag_separator,
+            label_map=label_map,
+            hierarchy=schema.hierarchy_mark,
+            known=set(names),
+            usual_separator=schema.tag_separator,
+            by_position=schema.tags_by_position,
+        )
         read = {column: read_tags(rows, column, style) for column in self.tags_columns}
         new = {pair for tags in read.values() for pair in tags.outside(style.known)}
         self.differences.unseen_labels(new, self.labels != "all")
         if self.labels != "all":
             return np.fmax.reduce([t.matrix(rows, names, np.nan, np.nan) for t in read.values()])
-        Y = tag_matrix(rows, read, names, codes, self.id_column)
+        Y = tag_matrix(rows, read, names, label_map, self.id_column)
         return self.in_model_order(Y, names) if schema.hierarchy else Y
 
 
-def spans(count: int, size: int) -> Iterator[tuple[int, int, float]]:
+def spelled_as(wanted: list[str], names: list[str]) -> list[str]:
+    """Find names in a header. Letter case may differ, where that leaves no doubt."""
+    present, asked = set(names), Counter(tidy(name).casefold() for name in wanted)
+    offered, spelling = Counter(map(str.casefold, names)), {name.casefold(): name for name in names}
+
+    def spelled(name: str) -> str:
+        key = tidy(name).casefold()
+        return spelling[key] if asked[key] == offered[key] == 1 else tidy(name)
+
+    return [name if name in present else spelled(name) for name in wanted]
+
+
+class Differences:
+    """Warns of what a file lacks or adds beside training: once, however many blocks it has."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._given: set[tuple[str, str]] = set()
+        self._empty: list[str] = []
+        self._n_rows = 0
+        self.new_labels: set[tuple[int, str]] = set()
+
+    def warn(self, kind: str, message: str, column: str = "") -> None:
+        if (kind, column) not in self._given:
+            self._given.add((kind, column))
+            warn(f"{self._path} {message}")
+
+    def unseen_labels(self, found: set[tuple[int, str]], is_given: bool) -> None:
+        """Keep the (row, label) pairs. Whoever reads a whole file counts its rows, and warns."""
+        self.new_labels = found
+        if is_given and (names := listed(sorted({label for _, label in found}))):
+            self.warn("labels", f"has labels that training lacked, which are left out: {names}.")
+
+    def unseen_values(self, column: str, values: list[str], codes: np.ndarray) -> None:
+        """`codes` are the training codes of nominal `values`, or NaN."""
+        if unseen := [value for value, code in zip(values, codes, strict=True) if np.isnan(code)]:
+            found = f"has values of {shown(column)} that training lacked"
+            self.warn("values", f"{found}: {listed(unseen, 3)}. They count as missing.", column)
+
+    def watch_for_empty(self, rows: Rows, features: list[str]) -> None:
+        candidates = self._empty if self._n_rows else features
+        self._empty = [name for name in candidates if rows[name].null_count == len(rows)]
+        self._n_rows += len(rows)
+
+    def finish(self) -> None:
+        """Say what only the whole file can show."""
+        if self._empty and self._n_rows > 1:
+            self.warn("empty", f"has no value in any row for {listed(self._empty)}.")
+
+
+def spans(count: int, size: int | None) -> Iterator[tuple[int, int, float]]:
+    """Yield each block's start and stop, and the fraction done. With no size, there is one."""
+    size = size or count
     for start in range(0, count, size):
         stop = min(count, start + size)
         yield start, stop, stop / count

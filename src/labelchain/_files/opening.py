@@ -1,4 +1,4 @@
-"""Opening an input file: its format, its compression and its text."""
+"""Opening an input file: its compression and its text."""
 
 import bz2
 import codecs
@@ -18,6 +18,20 @@ from labelchain._util.messages import Malformed, line_error
 
 # zipfile reports a compression method that it lacks as not implemented.
 _UNPACKING_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError)
+# A model file is a zip whose first member has this name.
+_MODEL_MEMBER = b"labelchain.json"
+# Files that labelchain does not read: what each is, and what loads it.
+_LOADERS = {
+    (".mat",): ("a MATLAB file", "scipy.io.loadmat"),
+    (".npz",): ("a NumPy archive", "numpy.load, or scipy.sparse.load_npz for a sparse matrix"),
+    (".npy",): ("a NumPy array", "numpy.load"),
+    (".h5", ".hdf5"): ("an HDF5 file", "h5py or pandas.read_hdf"),
+    (".feather", ".arrow"): ("an Arrow file", "pandas.read_feather"),
+    (".pkl", ".pickle", ".joblib"): ("a pickle", "pandas.read_pickle, if you trust its source"),
+    (".sav",): ("an SPSS file", "pandas.read_spss"),
+    (".dta",): ("a Stata file", "pandas.read_stata"),
+    (".sqlite", ".sqlite3"): ("an SQLite database", "pandas.read_sql"),
+}
 
 
 def _only_member(packed: IO[bytes]) -> IO[bytes]:
@@ -49,7 +63,8 @@ class Unpacked(io.RawIOBase):
 
     def __init__(self, path: Path, packed: IO[bytes]) -> None:
         unpack = _UNPACKERS.get(path.suffix.lower())
-        self._path, self._packed = path, packed
+        self._path = path
+        self._packed = packed
         self._source = unpack(packed) if unpack else packed
         self._size = path.stat().st_size
         self._count = 0
@@ -88,17 +103,21 @@ def open_bytes(path: Path) -> Iterator[Unpacked]:
 def open_text(path: Path, encoding: str | None) -> Iterator[tuple[IO[str], Unpacked]]:
     """Yield the text, with every line ending as `\\n`, and the bytes under it."""
     with open_bytes(path) as unpacked:
-        try:
-            codec = codecs.lookup(encoding or "utf-8").name
-            text = io.TextIOWrapper(
-                io.BufferedReader(unpacked, 2**16), "utf-8-sig" if codec == "utf-8" else codec
-            )
-        except LookupError:
-            raise InputError(f"--encoding {encoding} is not a known text encoding.") from None
+        text = io.TextIOWrapper(io.BufferedReader(unpacked, 2**16), codec_of(encoding))
         try:
             yield text, unpacked
         except UnicodeError as error:
             raise _not_text(path, encoding) from error
+
+
+def codec_of(encoding: str | None) -> str:
+    """The codec for `--encoding`. UTF-8 may start with a byte-order mark."""
+    try:
+        codec = codecs.lookup(encoding or "utf-8").name
+        io.TextIOWrapper(io.BytesIO(), codec)  # Some codecs, such as base64, do not give text.
+    except LookupError:
+        raise InputError(f"--encoding {encoding} is not a known text encoding.") from None
+    return "utf-8-sig" if codec == "utf-8" else codec
 
 
 def _not_text(path: Path, encoding: str | None) -> InputError:
@@ -138,23 +157,6 @@ def numbered_lines(
             yield lines(text)
         except Malformed as cause:
             raise line_error(path, number, cause) from None
-
-
-# Files that labelchain does not read, and what to do with each.
-
-# A model file is a zip whose first member has this name.
-_MODEL_MEMBER = b"labelchain.json"
-_LOADERS = {
-    (".mat",): ("a MATLAB file", "scipy.io.loadmat"),
-    (".npz",): ("a NumPy archive", "numpy.load, or scipy.sparse.load_npz for a sparse matrix"),
-    (".npy",): ("a NumPy array", "numpy.load"),
-    (".h5", ".hdf5"): ("an HDF5 file", "h5py or pandas.read_hdf"),
-    (".feather", ".arrow"): ("an Arrow file", "pandas.read_feather"),
-    (".pkl", ".pickle", ".joblib"): ("a pickle", "pandas.read_pickle, if you trust its source"),
-    (".sav",): ("an SPSS file", "pandas.read_spss"),
-    (".dta",): ("a Stata file", "pandas.read_stata"),
-    (".sqlite", ".sqlite3"): ("an SQLite database", "pandas.read_sql"),
-}
 
 
 def refuse_foreign(path: Path, suffix: str) -> None:

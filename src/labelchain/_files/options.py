@@ -150,7 +150,9 @@ def suggest(missing: str, names: Sequence[str], taken: Container[str] = ()) -> s
     lowered = {name.lower(): name for name in names[:5000] if name not in taken}
     if close := difflib.get_close_matches(missing.lower(), lowered, 1, 0.8):
         return f"Did you mean {shown(lowered[close[0]])}?"
-    numbered = missing.isdecimal() and "1" not in names
-    advice = " If it has no header, --no-header names its columns 1, 2, ..." if numbered else ""
-    advice += " It does not look like a table; see --separator." * (len(names) == 1 and not taken)
-    return f"It has {listed(names) or 'no other columns'}.{advice}"
+    advice = f"It has {listed(names) or 'no other columns'}."
+    if missing.isdecimal() and "1" not in names:
+        advice += " If it has no header, --no-header names its columns 1, 2, ..."
+    if len(names) == 1 and not taken:
+        advice += " It does not look like a table; see --separator."
+    return advice

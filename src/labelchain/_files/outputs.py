@@ -12,48 +12,8 @@ from typing import IO
 
 from labelchain._util.errors import InputError
 
-# What belongs to a folder of Parquet files, for those who read it and those who write near it.
-
 PARQUET_SUFFIXES = (".parquet", ".pq")
-
-
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in PARQUET_SUFFIXES
-
-
-def folder_contents(folder: Path) -> Iterator[Path]:
-    """Yield the files and subfolders at any depth, through links, without the hidden ones."""
-    return _contents(folder, (folder.resolve(),))
-
-
-def _contents(folder: Path, entered: tuple[Path, ...]) -> Iterator[Path]:
-    """`entered` are the real paths of the folders on the way here, from the top one."""
-    for path in folder.iterdir():
-        if _is_hidden(path.name):
-            continue
-        if not path.is_dir():
-            yield path
-        elif not (path.is_symlink() and _leads_back(path, entered)):
-            yield path
-            yield from _contents(path, (*entered, path.resolve()))
-
-
-def _is_hidden(name: str) -> bool:
-    """Spark and Dask give such names to their logs and their unfinished work."""
-    return name.startswith((".", "_"))
-
-
-def _leads_back(link: Path, entered: tuple[Path, ...]) -> bool:
-    """Whether a link is a loop, or a second name such as `latest` for a subfolder."""
-    target, top = link.resolve(), entered[0]
-    if any(folder.is_relative_to(target) for folder in entered):
-        return True
-    if "=" in link.name or not target.is_relative_to(top):
-        return False
-    return not any(map(_is_hidden, target.relative_to(top).parts))
-
-
-STANDARD_INPUT = "-"
+_STANDARD_INPUT = "-"
 # A device and a file's number on it. Only the disk knows of links and of letter case.
 _Identity = tuple[int, int]
 
@@ -72,7 +32,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | 
     """Refuse to write over an input or a part of one, or to write two outputs to one file."""
     paths = list(filter(None, outputs))
     for source in filter(None, inputs):
-        name = "standard input" if source == STANDARD_INPUT else f"the input {source}"
+        name = "standard input" if source == _STANDARD_INPUT else f"the input {source}"
         own = _identities(source)
         if path := next((path for path in paths if _changes(path, own)), None):
             raise InputError(
@@ -88,11 +48,6 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | 
         taken[target] = path
 
 
-def would_replace(output: Path, source: str | Path) -> bool:
-    """Whether writing `output` would change the file, folder or standard input `source`."""
-    return _changes(output, _identities(source))
-
-
 def _changes(output: Path, source: set[_Identity]) -> bool:
     touched = [output, output.expanduser()]
     if is_parquet(output):
@@ -103,9 +58,10 @@ def _changes(output: Path, source: set[_Identity]) -> bool:
 
 def _identities(source: str | Path) -> set[_Identity]:
     """Identify an input, and the subfolders and Parquet files of one that is a folder."""
-    if source == STANDARD_INPUT:
+    if source == _STANDARD_INPUT:
         return set(filter(None, [_identity(sys.stdin)]))
-    paths = [top := Path(source).expanduser()]
+    top = Path(source).expanduser()
+    paths = [top]
     if top.is_dir():
         paths += [path for path in folder_contents(top) if is_parquet(path) or path.is_dir()]
     return set(filter(None, map(_identity, paths)))
@@ -191,3 +147,42 @@ def _move_all(moves: dict[Path, Path]) -> None:
             if not source.exists():
                 target.replace(source)
         raise
+
+
+# What belongs to a folder of Parquet files, for those who read it and those who write near it.
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in PARQUET_SUFFIXES
+
+
+def folder_contents(folder: Path) -> Iterator[Path]:
+    """Yield the files and subfolders at any depth, through links, without the hidden ones."""
+    return _contents(folder, (folder.resolve(),))
+
+
+def _contents(folder: Path, entered: tuple[Path, ...]) -> Iterator[Path]:
+    """`entered` are the real paths of the folders on the way here, from the top one."""
+    for path in folder.iterdir():
+        if _is_hidden(path.name):
+            continue
+        if not path.is_dir():
+            yield path
+        elif not (path.is_symlink() and _leads_back(path, entered)):
+            yield path
+            yield from _contents(path, (*entered, path.resolve()))
+
+
+def _is_hidden(name: str) -> bool:
+    """Spark and Dask give such names to their logs and their unfinished work."""
+    return name.startswith((".", "_"))
+
+
+def _leads_back(link: Path, entered: tuple[Path, ...]) -> bool:
+    """Whether a link is a loop, or a second name such as `latest` for a subfolder."""
+    target, top = link.resolve(), entered[0]
+    if any(folder.is_relative_to(target) for folder in entered):
+        return True
+    if "=" in link.name or not target.is_relative_to(top):
+        return False
+    return not any(map(_is_hidden, target.relative_to(top).parts))

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from labelchain._files.columns.numbers import common_units, fraction_limits
 from labelchain._files.dataset import Dataset, Schema, described_dataset, schema_of
 from labelchain._files.formats import format_of, labels_table
 from labelchain._files.formats.base import Format, TableFormat
@@ -20,99 +21,13 @@ from labelchain._files.labels import (
     with_classes,
     without_classes,
 )
-from labelchain._files.matching import Matcher, common_units, fraction_limits
+from labelchain._files.matching import Matcher
 from labelchain._files.options import Columns, Dialect, Roles
 from labelchain._files.table import LabelsFile, feature_notes, table_datasets
 from labelchain._util import limits
 from labelchain._util.arrays import Table
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, warn
-
-# Several files' data sets as one, where later files may know labels that earlier ones do not.
-
-
-def stacked(
-    parts: Sequence[Dataset], paths: Sequence[Path], lead: Schema, unknown_if_absent: bool
-) -> Dataset:
-    """Stack data sets whose features are all those of the `lead` schema."""
-    schemas = list(map(schema_of, parts))
-    units = common_units(schemas, paths)
-    targets = list(dict.fromkeys(name for own in schemas for name in own.targets))
-    names = list(dict.fromkeys(name for own in schemas for name in own.binary_labels))
-    if clash := set(targets) & set(names):
-        raise InputError(
-            f"{listed(clash)} is a label in one file and has classes in another. Use --targets."
-        )
-    if len({own.tags_by_position and len(own.label_names) for own in schemas}) > 1:
-        raise InputError(
-            "The files give their labels by position, but not the same number of them."
-        )
-    if lead.first_index is not None and all(map(str.isdecimal, names)):
-        names.sort(key=int)
-    elif lead.tags_column and not lead.tags_by_position:
-        names.sort()
-    check_label_count(paths[-1], sum(len(part.Y) for part in parts), len(names))
-    hierarchy = {child: up for own in schemas for child, up in (own.hierarchy or {}).items()}
-    blocks = []
-    for part, own, path in zip(parts, schemas, paths, strict=True):
-        stated = without_classes(part.Y, len(own.targets))
-        Y = laid_out(stated, own.binary_labels, names, None, path)
-        absent = ~np.isin(names, own.binary_labels)
-        if own.tags_column:
-            Y[np.isnan(stated).all(axis=1)] = np.nan
-        if unknown_if_absent or own.has_open_tags:
-            Y[:, absent] = np.nan
-        elif absent.any():
-            warn(
-                f"{path} never mentions {listed(np.array(names)[absent])}, which counts as no in "
-                "all its rows. If it was labelled before they existed, use --unknown-if-absent."
-            )
-        if lacking := [name for name in targets if name not in own.targets]:
-            warn(f"{path} has no column {listed(lacking)}, which is unknown there.")
-        blocks.append(Y)
-    classes = [np.concatenate([_classes(part, name) for part in parts]) for name in targets]
-    X = stacked_features([part.X for part in parts])
-    schema = replace(
-        lead,
-        label_names=targets + names,
-        targets=targets,
-        hierarchy=hierarchy or None,
-        implied_labels=sorted({name for own in schemas for name in own.implied_labels}),
-        tag_separator=next((own.tag_separator for own in schemas if own.tag_separator), None),
-    )
-    notes = {name: note for part in parts for name, note in part.notes.items()}
-    if schema.kinds:
-        schema = replace(schema, units=units, fraction_limits=fraction_limits(X, units))
-        # Counts of one file's cells would be wrong for all of them.
-        notes = {name: note.partition(" (")[0] for name, note in notes.items()}
-        notes |= feature_notes(X, schema)
-    groups = [part.groups for part in parts if part.groups is not None]
-    Y = with_classes(classes, np.vstack(blocks))
-    return described_dataset(
-        schema, X, Y, groups=np.concatenate(groups) if groups else None, notes=notes
-    )
-
-
-def _classes(part: Dataset, target: str) -> np.ndarray:
-    if target in part.targets:
-        return part.Y[:, part.targets.index(target)]
-    return np.full(len(part.Y), None)
-
-
-def stacked_features(parts: Sequence[Any]) -> Table:
-    """Put rows under rows, in the first part's form."""
-    first = parts[0]
-    if isinstance(first, pd.DataFrame):
-        categories = dict.fromkeys(first.select_dtypes("category").columns, "category")
-        X = pd.concat(parts, ignore_index=True).astype(categories)
-        X.attrs = first.attrs
-        return X
-    if sparse.issparse(first):
-        return sparse.vstack(list(map(sparse.csr_matrix, parts)), format="csr")
-    return np.vstack([part.toarray() if sparse.issparse(part) else part for part in parts])
-
-
-# Reading a labelled file of any format.
 
 
 def read_dataset(
@@ -202,10 +117,16 @@ def read_dataset(
     roles = Roles(
         labels, tags, targets, ignore, group, id, numeric, categorical, text, hierarchy, features
     )
-    dialect = Dialect(separator, decimal, encoding, skip_rows, sheet, tag_separator)
-    codes = None if label_map is None else parse_label_map(label_map)
-    dialect = replace(
-        dialect, header=None if header else False, label_map=codes, first_index=first_index
+    dialect = Dialect(
+        separator=separator,
+        decimal=decimal,
+        encoding=encoding,
+        skip_rows=skip_rows,
+        sheet=sheet,
+        tag_separator=tag_separator,
+        header=None if header else False,
+        label_map=None if label_map is None else parse_label_map(label_map),
+        first_index=first_index,
     )
     if unknown_if_absent and len(paths) == 1 and labels_file is None:
         raise InputError(
@@ -214,24 +135,20 @@ def read_dataset(
     if labels_file is not None and len(paths) > 1:
         raise InputError("--labels-file goes with one file of features, not several.")
     formats = [format_of(path, encoding) for path in paths]
-    options = vars(roles) | vars(dialect) | {"labels_file": labels_file}
-    second = [] if labels_file is None else [format_of(Path(labels_file).expanduser(), encoding)]
-    for option, value in options.items():
-        # An option such as --sheet is for those of the files that have sheets.
-        is_taken = any(known.takes(option) for known in formats + second)
-        if not (is_taken and hasattr(dialect, option)):
-            for path, known in zip(paths, formats, strict=True):
-                known.refuse_inapplicable(path, **{option: value})
+    _refuse_inapplicable(paths, formats, roles, dialect, labels_file)
     tables = [known for known in formats if isinstance(known, TableFormat) and not known.own_roles]
     if len(tables) < len(formats) or (len(paths) == 1 and labels_file is None):
         data = _read_each(paths, formats, roles, dialect, unknown_if_absent)
     else:
+        # Tables are read together, so that each column's kind is judged on all its cells.
         rows = [known.whole(path, dialect) for path, known in zip(paths, tables, strict=True)]
         joined = None
         if labels_file is not None:
             joined = LabelsFile(labels_table(labels_file, dialect), unknown_if_absent)
         parts = table_datasets(rows, roles, dialect, joined)
-        data = parts[0] if joined else stacked(parts, paths, schema_of(parts[0]), unknown_if_absent)
+        data = (
+            parts[0] if joined else _stacked(parts, paths, schema_of(parts[0]), unknown_if_absent)
+        )
     if dialect.label_map:
         dialect.label_map.warn_if_unused(labels_file or " or ".join(map(str, paths)))
     return data
@@ -248,6 +165,26 @@ def _paths(stated: str | Path | Sequence[str | Path]) -> list[Path]:
             raise InputError(f"{path} is given twice.")
         seen.add(path.resolve())
     return paths
+
+
+def _refuse_inapplicable(
+    paths: list[Path],
+    formats: list[Format],
+    roles: Roles,
+    dialect: Dialect,
+    labels_file: str | Path | None,
+) -> None:
+    """Every file must take the roles. An option such as --sheet need suit only one of them."""
+    every = list(formats)
+    if labels_file is not None:
+        every.append(format_of(Path(labels_file).expanduser(), dialect.encoding))
+    unused = {
+        option: value
+        for option, value in vars(dialect).items()
+        if not any(known.takes(option) for known in every)
+    }
+    for path, known in zip(paths, formats, strict=True):
+        known.refuse_inapplicable(path, **vars(roles), **unused, labels_file=labels_file)
 
 
 def _read_each(
@@ -267,6 +204,88 @@ def _read_each(
     lead = max(map(schema_of, parts), key=lambda own: (own.first_index == 0, own.n_features))
     for at, (part, path, known) in enumerate(zip(parts, paths, formats, strict=True)):
         if schema_of(part) is not lead:
-            (block,) = known.blocks(Matcher(path, lead, dialect, None, None), None)
+            matcher = Matcher(path, lead, dialect, None, None)
+            (block,) = known.blocks(matcher, matcher.request())
             parts[at] = replace(part, X=block.X)
-    return stacked(parts, paths, lead, unknown_if_absent)
+    return _stacked(parts, paths, lead, unknown_if_absent)
+
+
+def _stacked(
+    parts: Sequence[Dataset], paths: Sequence[Path], lead: Schema, unknown_if_absent: bool
+) -> Dataset:
+    """Stack data sets that have the features of `lead`, and may each know other labels."""
+    schemas = list(map(schema_of, parts))
+    units = common_units(schemas, paths)
+    targets = list(dict.fromkeys(name for own in schemas for name in own.targets))
+    names = list(dict.fromkeys(name for own in schemas for name in own.binary_labels))
+    if clash := set(targets) & set(names):
+        raise InputError(
+            f"{listed(clash)} is a label in one file and has classes in another. Use --targets."
+        )
+    if len({own.tags_by_position and len(own.label_names) for own in schemas}) > 1:
+        raise InputError(
+            "The files give their labels by position, but not the same number of them."
+        )
+    if lead.first_index is not None and all(map(str.isdecimal, names)):
+        names.sort(key=int)
+    elif lead.tags_column and not lead.tags_by_position:
+        names.sort()
+    check_label_count(paths[-1], sum(len(part.Y) for part in parts), len(names))
+    hierarchy = {child: up for own in schemas for child, up in (own.hierarchy or {}).items()}
+    blocks = []
+    for part, own, path in zip(parts, schemas, paths, strict=True):
+        stated = without_classes(part.Y, len(own.targets))
+        Y = laid_out(stated, own.binary_labels, names, None, path)
+        absent = ~np.isin(names, own.binary_labels)
+        if own.tags_column:
+            Y[np.isnan(stated).all(axis=1)] = np.nan
+        if unknown_if_absent or own.has_open_tags:
+            Y[:, absent] = np.nan
+        elif absent.any():
+            warn(
+                f"{path} never mentions {listed(np.array(names)[absent])}, which counts as no in "
+                "all its rows. If it was labelled before they existed, use --unknown-if-absent."
+            )
+        if lacking := [name for name in targets if name not in own.targets]:
+            warn(f"{path} has no column {listed(lacking)}, which is unknown there.")
+        blocks.append(Y)
+    classes = [np.concatenate([_classes(part, name) for part in parts]) for name in targets]
+    X = stacked_features([part.X for part in parts])
+    schema = replace(
+        lead,
+        label_names=targets + names,
+        targets=targets,
+        hierarchy=hierarchy or None,
+        implied_labels=sorted({name for own in schemas for name in own.implied_labels}),
+        tag_separator=next((own.tag_separator for own in schemas if own.tag_separator), None),
+    )
+    notes = {name: note for part in parts for name, note in part.notes.items()}
+    if schema.kinds:
+        schema = replace(schema, units=units, fraction_limits=fraction_limits(X, units))
+        # Counts of one file's cells would be wrong for all of them.
+        notes = {name: note.partition(" (")[0] for name, note in notes.items()}
+        notes |= feature_notes(X, schema)
+    groups = [part.groups for part in parts if part.groups is not None]
+    Y = with_classes(classes, np.vstack(blocks))
+    return described_dataset(
+        schema, X, Y, groups=np.concatenate(groups) if groups else None, notes=notes
+    )
+
+
+def _classes(part: Dataset, target: str) -> np.ndarray:
+    if target in part.targets:
+        return part.Y[:, part.targets.index(target)]
+    return np.full(len(part.Y), None)
+
+
+def stacked_features(parts: Sequence[Any]) -> Table:
+    """Put rows under rows, in the first part's form."""
+    first = parts[0]
+    if isinstance(first, pd.DataFrame):
+        categories = dict.fromkeys(first.select_dtypes("category").columns, "category")
+        X = pd.concat(parts, ignore_index=True).astype(categories)
+        X.attrs = first.attrs
+        return X
+    if sparse.issparse(first):
+        return sparse.vstack(list(map(sparse.csr_matrix, parts)), format="csr")
+    return np.vstack([part.toarray() if sparse.issparse(part) else part for part in parts])

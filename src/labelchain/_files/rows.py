@@ -35,7 +35,8 @@ class Request:
 
     path: Path
     dialect: Dialect
-    batch_rows: int = 2**16
+    # The most rows in a block to predict. None asks for the whole file as one.
+    block_rows: int | None = None
     # Picks, from the file's column names, the ones worth decoding.
     choose: Callable[[list[str]], list[str]] | None = None
     # The header that marks a file of one column, whatever its cells hold.
@@ -44,7 +45,6 @@ class Request:
     usual_separator: str | None = None
     # The one file to read, relative to the folder at `path`.
     part: Path | None = None
-    knows_exports: bool = True
     # Whether empty rows and repeated headers stay, so that answers line up with the file's rows.
     keeps_filler: bool = False
 
@@ -94,7 +94,8 @@ class Rows:
         return np.isin(self.places, self.faulty.get(name, [])) | self.is_skipped
 
     def is_blank(self, name: str) -> np.ndarray:
-        cells = trimmed(cells) if is_string(cells := self[name]) else cells
+        cells = self[name]
+        cells = trimmed(cells) if is_string(cells) else cells
         return cells.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
 
     def require(self, name: str, option: str) -> None:

@@ -12,15 +12,13 @@ from labelchain._files.columns.features import categories, feature_frame, list_k
 from labelchain._files.columns.ids import Items, key_column, matched, warn_of_long_format
 from labelchain._files.columns.kinds import guess_kind
 from labelchain._files.columns.labels import StatedLabels, data_columns, stated_labels
-from labelchain._files.columns.numbers import NumberReader
+from labelchain._files.columns.numbers import NumberReader, fraction_limits
 from labelchain._files.dataset import ANY_COLUMN, KINDS, Dataset, Schema, described_dataset
 from labelchain._files.exports import added_columns, asked_about
-from labelchain._files.labels import with_classes
-from labelchain._files.matching import fraction_limits
 from labelchain._files.options import Dialect, Roles, select_columns
 from labelchain._files.rows import Rows, each_column, refuse_unchosen_repeats
 from labelchain._util.errors import InputError
-from labelchain._util.messages import listed, shown, warn
+from labelchain._util.messages import counted, listed, shown, warn
 
 _ADVICE = ", name the column in --categorical, --text or --ignore, or choose with --features"
 _KEEP = " Use --numeric, --categorical or --text to keep a column."
@@ -45,24 +43,27 @@ class _Plan:
     kinds: dict[str, str]
     vector_lengths: dict[str, int]
     notes: dict[str, str]
-    shown_columns: list[str] = field(default_factory=list)
+    shown_columns: list[str] = field(default_factory=lambda: [ANY_COLUMN])
 
 
 def table_datasets(
     tables: Sequence[Rows], roles: Roles, dialect: Dialect, labels_file: LabelsFile | None = None
 ) -> list[Dataset]:
     """Read each table, with the same features in all."""
-    path, names = tables[0].path, _all_names([*tables, labels_file.rows] if labels_file else tables)
-    role_of, id_column = roles.assign(names, path), roles.id_column(names, path)
+    path = tables[0].path
+    names = _all_names([*tables, labels_file.rows] if labels_file else tables)
+    role_of = roles.assign(names, path)
+    id_column = roles.id_column(names, path)
     unchosen = roles.unchosen(_all_names(tables), role_of, path)
     hidden = {*select_columns(roles.ignore, names, "ignore", path), *(unchosen - {*role_of})}
     tables = every = [replace(rows, hidden=hidden) for rows in tables]
     if labels_file:
         labels_file = replace(labels_file, rows=replace(labels_file.rows, hidden=hidden))
         every = [*tables, labels_file.rows]
-    taken, tags = data_columns(role_of), [name for name in names if role_of.get(name) == "tags"]
-    if labels_file:
         _check_labels_file(labels_file.rows, role_of, id_column)
+    taken = data_columns(role_of)
+    tags = [name for name in names if role_of.get(name) == "tags"]
+    # Where each row answers one question about an item, the item's text serves as its id.
     id_column = id_column or next(filter(None, (asked_about(t, tags, taken) for t in tables)), None)
     for rows in every:
         refuse_unchosen_repeats(rows.names, role_of, rows.path)
@@ -74,11 +75,9 @@ def table_datasets(
     unread = dict.fromkeys(added, "ignored: added by a labelling tool")
     unread |= dict.fromkeys(unchosen, "ignored")
     plan = _plan(tables, role_of, id_column, unread)
-    shown_columns = [ANY_COLUMN]
     if roles.ignore is not None or roles.features is not None:
         not_shown = {*hidden, *unchosen, *taken, *plan.kinds, ANY_COLUMN}
-        shown_columns = [str(name) for name in names if name not in not_shown]
-    plan = replace(plan, shown_columns=shown_columns)
+        plan = replace(plan, shown_columns=[str(name) for name in names if name not in not_shown])
     return [
         _dataset(rows, labels, plan, dialect, labels_file)
         for rows, labels in zip(tables, stated, strict=True)
@@ -153,9 +152,9 @@ def _plan(
 
 def _all_cells(tables: Sequence[Rows], name: str) -> Rows:
     """One column of all the tables that have it, so that it is judged once."""
-    first, *others = having = [rows for rows in tables if name in rows.names]
-    if not others:
-        return first
+    having = [rows for rows in tables if name in rows.names]
+    if len(having) == 1:
+        return having[0]
     columns = [rows[name] for rows in having]
     if len({column.type for column in columns}) > 1:
         if nested := [rows for rows in having if pa.types.is_nested(rows[name].type)]:
@@ -163,9 +162,8 @@ def _all_cells(tables: Sequence[Rows], name: str) -> Rows:
         columns = [rows.strings(name) for rows in having]
     places = np.concatenate([rows.places for rows in having])
     where = Path(" or ".join(str(rows.path) for rows in having))
-    return replace(
-        first, path=where, table=pa.table({name: pa.concat_arrays(columns)}), places=places
-    )
+    table = pa.table({name: pa.concat_arrays(columns)})
+    return replace(having[0], path=where, table=table, places=places)
 
 
 def _dataset(
@@ -177,28 +175,27 @@ def _dataset(
     grouped = rows
     if plan.id_column:
         items = Items.by(rows, plan.id_column)
-        stated = (
-            joined_labels(stated, items, labels_file, plan.id_column)
-            if labels_file
-            else stated.merged(items)
-        )
+        if labels_file:
+            stated = joined_labels(stated, items, labels_file, plan.id_column)
+        else:
+            stated = stated.merged(items)
         X = items.agreed(X)
         if group in rows.names:
             items.agreed(pd.DataFrame({group: categories(rows, group)}))
             grouped = items.filled_cells(group)
     elif stated.style.get("tags_column"):
         leaves = ~np.isin(stated.names, list(stated.style.get("hierarchy", {}).values()))
-        warn_of_long_format(
-            rows, X, stated.Y[:, leaves], [n for n in rows.names if n not in plan.role_of]
-        )
+        unassigned = [name for name in rows.names if name not in plan.role_of]
+        warn_of_long_format(rows, X, stated.Y[:, leaves], unassigned)
     groups = key_column(grouped, group, "group") if group else None
-    if not (headerless := dialect.header is False):
+    headerless = dialect.header is False
+    if not headerless:
         _warn_of_no_header(rows, stated)
     schema = Schema(
-        len(plan.kinds),
-        list(map(str, [*stated.classes, *stated.names])),
-        list(map(str, plan.kinds)),
-        list(plan.kinds.values()),
+        n_features=len(plan.kinds),
+        label_names=list(map(str, [*stated.classes, *stated.names])),
+        feature_names=list(map(str, plan.kinds)),
+        kinds=list(plan.kinds.values()),
         decimal=numbers.decimal,
         units=numbers.units,
         fraction_limits=fraction_limits(X, numbers.units),
@@ -214,8 +211,7 @@ def _dataset(
     )
     notes = plan.notes | stated.notes | feature_notes(X, schema)
     notes = {str(name): notes[name] for name in [*rows.names, *stated.notes]}
-    Y = with_classes(list(stated.classes.values()), stated.Y)
-    return described_dataset(schema, X, Y, groups=groups, notes=notes)
+    return described_dataset(schema, X, stated.with_classes(), groups=groups, notes=notes)
 
 
 def _warn_of_no_header(rows: Rows, stated: StatedLabels) -> None:
@@ -241,7 +237,6 @@ def feature_notes(X: pd.DataFrame, schema: Schema) -> dict[str, str]:
 def _describe(column: pd.Series, kind: str) -> str:
     details = [f"{missing:,} missing"] if (missing := int(column.isna().sum())) else []
     if kind == "categorical":
-        count = len(column.cat.categories)
-        details.insert(0, f"{count:,} value{'s' * (count != 1)}")
+        details.insert(0, counted(value=len(column.cat.categories)))
     word = {"numeric": "number", "categorical": "category", "text": "text"}[kind]
     return f"{word} ({', '.join(details)})" if details else word

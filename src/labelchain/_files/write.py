@@ -111,6 +111,7 @@ def _cast(cells: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
 
 
 def _write_delimited(file: IO[bytes], tables: Iterator[pa.Table], separator: str) -> None:
+    """Arrow's writer would quote every text, and write a long code as 4.0063813339e+10."""
     for number, table in enumerate(tables):
         alone = table.num_columns == 1
         if number == 0:

@@ -13,14 +13,66 @@ from labelchain._util import limits
 from labelchain._util.errors import InputError
 from labelchain._util.messages import shown
 
-# Columns whose cells are lists: vectors of numbers, or words.
-
+# The key in `DataFrame.attrs` of the columns read as text, which no dtype tells from categories.
+TEXT_COLUMNS = "labelchain_text_columns"
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf|null|none)|\.\.\."
 _VECTOR = rf"[\[({{]\s*(?:{_NUMBER})(?:[\s,]+(?:{_NUMBER}))*[\s,]*[\])}}]"
 _WORD = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _WORDS = rf"\[\s*(?:(?:{_WORD})[\s,]*)+\]"
 _EMPTY = r"\[\s*\]"
 _SAMPLE = 200
+
+
+def feature_frame(
+    rows: Rows,
+    kinds: dict[str, str],
+    numbers: NumberReader,
+    names: list[str] | None = None,
+    lengths: dict[str, int] | None = None,
+) -> pd.DataFrame:
+    """Read the columns of `kinds`, and call them `names`.
+
+    A vector whose length is in `lengths` is spread over that many columns. Any other stays whole.
+    """
+    name_of = dict(zip(kinds, names or kinds, strict=True))
+    numeric = [column for column, kind in kinds.items() if kind == "numeric"]
+    frame = pd.DataFrame(
+        numbers.read(rows, numeric), columns=[name_of[c] for c in numeric], copy=False
+    )
+    if len(numeric) == len(kinds):
+        return frame
+    parts, order = [frame], []
+    others: dict[str, Any] = {}
+    for column, kind in kinds.items():
+        name = name_of[column]
+        if kind == "vector" and (length := (lengths or {}).get(name)):
+            elements = [f"{name}[{at}]" for at in range(length)]
+            parts.append(pd.DataFrame(read_vectors(rows, column, length), columns=elements))
+            order += elements
+            continue
+        order.append(name)
+        if kind == "vector":
+            others[name] = list(read_vectors(rows, column))
+        elif kind == "categorical":
+            others[name] = categories(rows, column)
+        elif kind == "text":
+            others[name] = pd.array(_words_as_text(rows, column), pd.StringDtype("pyarrow"))
+    frame = pd.concat([*parts, pd.DataFrame(others, frame.index)], axis=1)
+    if frame.columns.has_duplicates:
+        twice = shown(frame.columns[frame.columns.duplicated()][0])
+        raise InputError(
+            f"{rows.path}: column {twice} has the name of a vector's element. Rename it."
+        )
+    frame = frame[order]
+    frame.attrs[TEXT_COLUMNS] = [name_of[c] for c, kind in kinds.items() if kind == "text"]
+    return frame
+
+
+def categories(rows: Rows, name: str) -> pd.Categorical:
+    values, codes = distinct(rows.strings(name))
+    names = list(map(category_name, values))
+    known = pd.Index(sorted(set(names)), dtype=object)
+    return pd.Categorical.from_codes(np.append(known.get_indexer(names), -1)[codes], known)
 
 
 def is_list(column: pa.Array) -> bool:
@@ -57,7 +109,7 @@ def list_kind(column: pa.Array) -> str | None:
     return "vector" if is_regular and lengths.max() > 1 else None
 
 
-def words_as_text(rows: Rows, name: str) -> pa.Array:
+def _words_as_text(rows: Rows, name: str) -> pa.Array:
     """A column of text, in which a list of words is joined by spaces."""
     column = rows[name]
     if not is_list(column) or list_kind(column) not in ("text", "empty"):
@@ -95,10 +147,6 @@ def read_vectors(rows: Rows, name: str, length: int | None = None) -> np.ndarray
     return matrix
 
 
-def element_names(name: str, length: int) -> list[str]:
-    return [f"{name}[{at}]" for at in range(length)]
-
-
 def _parsed(rows: Rows, name: str) -> pa.Array:
     cells = rows.strings(name)
     present = ~matches(cells.fill_null(""), f"|{_EMPTY}|nan|null|none|n/?a|\\?")
@@ -116,61 +164,3 @@ def _split(cells: pa.Array) -> pa.Array:
     return pc.ascii_split_whitespace(
         pc.utf8_trim(pc.replace_substring(cells, ",", " "), "[](){} \t\r\n")
     )
-
-
-# A table's feature columns as a DataFrame.
-
-# The key in `DataFrame.attrs` of the columns read as text, which no dtype tells from categories.
-TEXT_COLUMNS = "labelchain_text_columns"
-
-
-def categories(rows: Rows, name: str) -> pd.Categorical:
-    values, codes = distinct(rows.strings(name))
-    names = list(map(category_name, values))
-    known = pd.Index(sorted(set(names)), dtype=object)
-    return pd.Categorical.from_codes(np.append(known.get_indexer(names), -1)[codes], known)
-
-
-def feature_frame(
-    rows: Rows,
-    kinds: dict[str, str],
-    numbers: NumberReader,
-    names: list[str] | None = None,
-    lengths: dict[str, int] | None = None,
-) -> pd.DataFrame:
-    """Read the columns of `kinds`, and call them `names`.
-
-    A vector whose length is in `lengths` is spread over that many columns. Any other stays whole.
-    """
-    name_of = dict(zip(kinds, names or kinds, strict=True))
-    numeric = [column for column, kind in kinds.items() if kind == "numeric"]
-    frame = pd.DataFrame(
-        numbers.read(rows, numeric), columns=[name_of[c] for c in numeric], copy=False
-    )
-    if len(numeric) == len(kinds):
-        return frame
-    parts, order = [frame], []
-    others: dict[str, Any] = {}
-    for column, kind in kinds.items():
-        name = name_of[column]
-        if kind == "vector" and (length := (lengths or {}).get(name)):
-            elements = element_names(name, length)
-            parts.append(pd.DataFrame(read_vectors(rows, column, length), columns=elements))
-            order += elements
-            continue
-        order.append(name)
-        if kind == "vector":
-            others[name] = list(read_vectors(rows, column))
-        elif kind == "categorical":
-            others[name] = categories(rows, column)
-        elif kind == "text":
-            others[name] = pd.array(words_as_text(rows, column), pd.StringDtype("pyarrow"))
-    frame = pd.concat([*parts, pd.DataFrame(others, frame.index)], axis=1)
-    if frame.columns.has_duplicates:
-        twice = shown(frame.columns[frame.columns.duplicated()][0])
-        raise InputError(
-            f"{rows.path}: column {twice} has the name of a vector's element. Rename it."
-        )
-    frame = frame[order]
-    frame.attrs[TEXT_COLUMNS] = [name_of[c] for c, kind in kinds.items() if kind == "text"]
-    return frame

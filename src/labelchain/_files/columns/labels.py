@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,161 +23,44 @@ from labelchain._files.labels import (
     LabelMap,
     check_label_count,
     completed,
-    is_blank_unknown,
     meaning_of,
+    with_classes,
 )
 from labelchain._files.options import Dialect
 from labelchain._files.rows import Rows, category_name, distinct, each_column, is_string, matches
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, shown, warn
 
-# A table's label columns: 0/1 for a label, or class names for a target.
-
 # "None" and "-" could as well mean no as unknown.
 _UNKNOWN = re.compile(rf"(?!(?:none|nil|[-–—]+)$)(?:{MISSING})", re.IGNORECASE)
-
-
-def without_non_answers(rows: Rows, names: list[str], label_map: LabelMap | None) -> Rows:
-    """Empty the labels of skipped rows, and write `?` for the #N/A of a failed lookup."""
-    answered = pa.array(np.arange(len(rows)), mask=rows.is_skipped)
-    for name in names:
-        if answered.null_count:
-            rows = rows.with_column(name, rows[name].take(answered))
-        if is_string(cells := rows[name]) and "#n/a" not in (label_map or ()):
-            failed = pc.equal(pc.utf8_trim_whitespace(cells), "#N/A")
-            if failed.true_count:
-                rows = rows.with_column(name, pc.if_else(failed, "?", cells))
-    return rows
-
-
-def label_column(rows: Rows, name: str, label_map: LabelMap | None = None) -> np.ndarray:
-    """A column as 0, 1, NaN for unknown, and other numbers for what is no label."""
-    is_plain = not label_map and is_typed_number(rows[name])
-    if is_plain and (numbers := plain_numbers(rows[name])) is not None:
-        return numbers
-    values, codes = distinct(rows.strings(name))
-    meanings = []
-    for value in [*values, "" if (codes < 0).any() else "?"]:
-        meaning = meaning_of(value, label_map, rows.path)
-        if meaning is None or SHEET_ERROR.fullmatch(value):
-            meaning = np.nan if _UNKNOWN.fullmatch(value) else NO_LABEL
-        meanings.append(meaning)
-    return np.where(rows.is_faulty(name), np.nan, np.array(meanings)[codes])
-
-
-def label_columns(rows: Rows, names: list[str], label_map: LabelMap | None) -> np.ndarray:
-    """The named columns as 0, 1 and NaN."""
-    check_label_count(rows.path, len(rows), len(names))
-    Y = np.empty((len(rows), len(names)))
-    columns = dict(zip(names, Y.T, strict=True))
-
-    def fill(name: str) -> None:
-        columns[name][:] = cells = label_column(rows, name, label_map)
-        if (wrong := (cells != 0) & (cells != 1) & ~np.isnan(cells)).any():
-            advice = "For one column that lists each row's labels, use --tags."
-            raise rows.cell_error(name, wrong, f"is not a label. {LABEL_RULE} {advice}")
-
-    each_column(names, fill)
-    return Y
-
-
-def class_column(rows: Rows, name: str) -> np.ndarray:
-    """A target's class names, with None for unknown."""
-    values, codes = distinct(rows.strings(name))
-    classes = [
-        None if value == "?" or SHEET_ERROR.fullmatch(value) else category_name(value)
-        for value in values
-    ]
-    return np.array([*classes, None], object)[codes]
-
-
-def warn_of_case(names: Iterable[str], what: str, path: Path) -> None:
-    spellings = defaultdict(list)
-    for name in names:
-        spellings[name.casefold()].append(name)
-    if alike := [name for same in spellings.values() if len(same) > 1 for name in same]:
-        warn(f"{path}: {what} that differ only in case are separate labels: {listed(alike)}.")
-
-
-def check_blank_for_no(
-    rows: Rows, Y: np.ndarray, names: list[str], label_map: LabelMap | None
-) -> None:
-    """A sheet with only ticks and blanks means no by a blank, where we would read unknown."""
-    if label_map and BLANK in label_map:
-        return
-    Y = np.where(rows.is_skipped[:, None], NO_LABEL, Y) if len(rows.skipped) else Y
-    has_blank, has_one, has_zero = (cells.any(axis=0) for cells in (np.isnan(Y), Y == 1, Y == 0))
-    if has_blank.any() and has_one.any() and not has_zero.any():
-        raise rows.error(
-            int(np.isnan(Y).any(axis=1).argmax()),
-            "a label is empty, which means unknown, and no label in the file is 0. "
-            "Write 0 where a label does not apply, or use --label-map blank=0.",
-        )
-    if (ticked := has_blank & has_one & ~has_zero).any():
-        warn(
-            f"{rows.path} has only ones and blanks for {listed(np.array(names)[ticked])}. "
-            "A blank means unknown, so write 0 where a label does not apply, "
-            "or use --label-map blank=0."
-        )
-
-
-# The labels that a table's tags columns state together, and what their gaps mean.
-
 # Unknown, unless another cell of the item says 0 or 1. A `?` is NaN, which only a 1 overrules.
 _UNSAID = -1.0
 _FEWEST_ROWS_TO_DOUBT = 20
 _REMEDY = "If they are not labelled yet, use --label-map 'blank=?'; otherwise 'blank=0'."
-
-
-def tag_matrix(
-    rows: Rows, read: dict[str, Tags], names: list[str], codes: LabelMap | None, key: str | None
-) -> np.ndarray:
-    """Return 0, 1 and NaN. `key` is the column by which rows will be merged."""
-    items = Items.by(rows, key) if key else None
-    # Blank tags can mean 0 or unknown, so 1 stands for a meaning that the user has not given.
-    meaning = codes.get(BLANK, 1) if codes else 1
-    blank = np.logical_and.reduce([tags.codes < 0 for tags in read.values()])
-    if not items and meaning is not None and (column := continued_by(rows, blank, read)):
-        found = "rows with no tags seem to continue the row above, and count as items of their own"
-        warn(f"{rows.path}: {found}. To merge them, train with --id {shown(column)}.")
-    elif meaning == 1:
-        _warn_of_gaps(rows, read, np.bincount(items.codes, ~blank) == 0 if items else blank)
-    Y, *others = (tags.matrix(rows, names, _UNSAID) for tags in read.values())
-    for other in others:
-        Y = np.where((Y == 1) | (other == 1), 1.0, np.maximum(Y, other))
-    if codes and meaning != 1:
-        codes.is_used |= bool((Y == _UNSAID).any())
-    Y[Y == _UNSAID] = _UNSAID if meaning is None else 0
-    Y[rows.is_skipped] = _UNSAID
-    if items and (unsaid := Y == _UNSAID).any():
-        Y[unsaid & (items.merged_tags(Y)[items.codes] != _UNSAID)] = 0
-    Y[Y == _UNSAID] = np.nan
-    return Y
-
-
-def _warn_of_gaps(rows: Rows, read: dict[str, Tags], blank: np.ndarray) -> None:
-    if partial := [name for name, tags in read.items() if tags.is_partial]:
-        found = f"{shown(partial[0])} gives some labels a 0 and leaves out others, which count as 0"
-        warn(f"{rows.path}: {found}. {_REMEDY}")
-    elif len(blank) >= _FEWEST_ROWS_TO_DOUBT and blank.mean() > 0.5:
-        found = f"{blank.sum():,} of {len(blank):,} rows have blank tags, which count as no labels"
-        warn(f"{rows.path}: {found}. {_REMEDY}")
-
-
-# All that a training table says of its labels: label columns or tags, and targets.
-
 _TAGS_NAME = re.compile("tag|label|topic|categor|genre|class|keyword", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class StatedLabels:
-    """`Y` has 0, 1 and NaN for `names`. `style` holds the fields for the schema."""
+    """`Y` has 0, 1 and NaN for `names`, and `classes` a column for each target."""
 
     names: list[str]
     Y: np.ndarray
-    classes: dict[str, np.ndarray]
-    notes: dict[str, str]
-    style: dict[str, Any]
+    # The schema's fields that say how the labels are written.
+    style: dict[str, Any] = field(default_factory=dict)
+    classes: dict[str, np.ndarray] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+
+    def with_classes(self) -> np.ndarray:
+        """The targets and the labels, as a data set has them."""
+        return with_classes(list(self.classes.values()), self.Y)
+
+    def with_ancestors(self, mark: str, path: Path) -> "StatedLabels":
+        """Add the labels that `--hierarchy` implies."""
+        Y, names, parents = completed(self.Y, self.names, mark, path)
+        implied = [] if "tags_column" in self.style else sorted({*names} - {*self.names})
+        tree = {"hierarchy": parents, "hierarchy_mark": mark, "implied_labels": implied}
+        return replace(self, Y=Y, names=names, style=self.style | tree)
 
     def merged(self, items: Items) -> "StatedLabels":
         """One row an item. Tags add up, and anything else must agree."""
@@ -214,18 +97,14 @@ def stated_labels(
         for role in ("labels", "tags", "targets")
     )
     _check_label_options(rows, labels, tags, targets, dialect)
-    rows, codes = as_answered(rows, tags, data_columns(role_of), dialect.label_map)
-    rows = without_non_answers(rows, labels + tags + targets, codes)
+    rows, label_map = as_answered(rows, tags, data_columns(role_of), dialect.label_map)
+    rows = without_non_answers(rows, labels + tags + targets, label_map)
     if tags:
-        style = TagStyle(dialect.tag_separator, codes, hierarchy, is_blank_unknown(codes))
-        stated = _from_tags(rows, tags, style, key)
+        stated = _from_tags(rows, tags, TagStyle(dialect.tag_separator, label_map, hierarchy), key)
     else:
-        stated = _from_columns(rows, labels, dialect)
+        stated = _from_columns(rows, labels, label_map)
     if hierarchy:
-        Y, names, parents = completed(stated.Y, stated.names, hierarchy, rows.path)
-        implied = [] if tags else sorted({*names} - {*labels})
-        tree = {"hierarchy": parents, "hierarchy_mark": hierarchy, "implied_labels": implied}
-        stated = replace(stated, Y=Y, names=names, style=stated.style | tree)
+        stated = stated.with_ancestors(hierarchy, rows.path)
     for name in targets:
         if name in stated.names:
             raise InputError(
@@ -233,20 +112,21 @@ def stated_labels(
             )
         cells = stated.classes[name] = class_column(rows, name)
         classes = sorted(set(cells) - {None})
-        warn_of_case(classes, f"classes of {shown(name)}", rows.path)
+        _warn_of_case(classes, f"classes of {shown(name)}", rows.path)
         unknown = f", {count:,} unknown" if (count := pd.isna(cells).sum()) else ""
-        stated.notes[name] = f"target ({len(classes):,} class{'es' * (len(classes) != 1)}{unknown})"
+        noun = "class" if len(classes) == 1 else "classes"
+        stated.notes[name] = f"target ({len(classes):,} {noun}{unknown})"
     return stated
 
 
-def _from_columns(rows: Rows, names: list[str], dialect: Dialect) -> StatedLabels:
-    Y = label_columns(rows, names, dialect.label_map)
-    check_blank_for_no(rows, Y, names, dialect.label_map)
+def _from_columns(rows: Rows, names: list[str], label_map: LabelMap | None) -> StatedLabels:
+    Y = label_columns(rows, names, label_map)
+    check_blank_for_no(rows, Y, names, label_map)
     notes = {
         name: f"label ({unknown:,} unknown)" if unknown else "label"
         for name, unknown in zip(names, np.isnan(Y).sum(axis=0), strict=True)
     }
-    return StatedLabels(names, Y, {}, notes, {})
+    return StatedLabels(names, Y, notes=notes)
 
 
 def _from_tags(rows: Rows, columns: list[str], style: TagStyle, key: str | None) -> StatedLabels:
@@ -262,7 +142,7 @@ def _from_tags(rows: Rows, columns: list[str], style: TagStyle, key: str | None)
             raise InputError(
                 f"{shown(column)} names its labels by position, so --tags takes no other column."
             )
-    warn_of_case(names, "tags", rows.path)
+    _warn_of_case(names, "tags", rows.path)
     fields = {
         "tags_column": columns[0],
         "more_tags_columns": columns[1:],
@@ -274,7 +154,7 @@ def _from_tags(rows: Rows, columns: list[str], style: TagStyle, key: str | None)
     if not (Y == 0).any() and np.isnan(Y[(Y == 1).any(axis=1)]).any():
         remedy = "To read what a row leaves out as 0, use --label-map 'blank=0'."
         warn(f"{rows.path} gives no label a 0. {remedy}")
-    return StatedLabels(names, Y, {}, notes, fields)
+    return StatedLabels(names, Y, fields, notes=notes)
 
 
 def _check_label_options(
@@ -299,7 +179,7 @@ def _check_label_options(
 
 def _could_be_label(rows: Rows, name: str) -> bool:
     try:
-        cells = label_column(rows.part(0, 1000), name)
+        cells = _label_column(rows.part(0, 1000), name)
     except InputError:
         return False
     known = cells[~np.isnan(cells)]
@@ -311,3 +191,122 @@ def _could_be_tags(rows: Rows, name: str) -> bool:
     if not is_string(column):
         return bool(pa.types.is_nested(column.type))
     return bool(_TAGS_NAME.search(name) or matches(column, r"[^.]{1,40}[;|][^.]*|\[.*\]").any())
+
+
+def without_non_answers(rows: Rows, names: list[str], label_map: LabelMap | None) -> Rows:
+    """Empty the labels of skipped rows, and write `?` for the #N/A of a failed lookup."""
+    answered = pa.array(np.arange(len(rows)), mask=rows.is_skipped)
+    for name in names:
+        if answered.null_count:
+            rows = rows.with_column(name, rows[name].take(answered))
+        if is_string(cells := rows[name]) and "#n/a" not in (label_map or ()):
+            failed = pc.equal(pc.utf8_trim_whitespace(cells), "#N/A")
+            if failed.true_count:
+                rows = rows.with_column(name, pc.if_else(failed, "?", cells))
+    return rows
+
+
+def _label_column(rows: Rows, name: str, label_map: LabelMap | None = None) -> np.ndarray:
+    """A column as 0, 1, NaN for unknown, and other numbers for what is no label."""
+    is_plain = not label_map and is_typed_number(rows[name])
+    if is_plain and (numbers := plain_numbers(rows[name])) is not None:
+        return numbers
+    values, codes = distinct(rows.strings(name))
+    meanings = []
+    for value in [*values, "" if (codes < 0).any() else "?"]:
+        meaning = meaning_of(value, label_map, rows.path)
+        if meaning is None or SHEET_ERROR.fullmatch(value):
+            meaning = np.nan if _UNKNOWN.fullmatch(value) else NO_LABEL
+        meanings.append(meaning)
+    return np.where(rows.is_faulty(name), np.nan, np.array(meanings)[codes])
+
+
+def label_columns(rows: Rows, names: list[str], label_map: LabelMap | None) -> np.ndarray:
+    """The named columns as 0, 1 and NaN."""
+    check_label_count(rows.path, len(rows), len(names))
+    Y = np.empty((len(rows), len(names)))
+    columns = dict(zip(names, Y.T, strict=True))
+
+    def fill(name: str) -> None:
+        columns[name][:] = cells = _label_column(rows, name, label_map)
+        if (wrong := (cells != 0) & (cells != 1) & ~np.isnan(cells)).any():
+            advice = "For one column that lists each row's labels, use --tags."
+            raise rows.cell_error(name, wrong, f"is not a label. {LABEL_RULE} {advice}")
+
+    each_column(names, fill)
+    return Y
+
+
+def class_column(rows: Rows, name: str) -> np.ndarray:
+    """A target's class names, with None for unknown."""
+    values, codes = distinct(rows.strings(name))
+    classes = [
+        None if value == "?" or SHEET_ERROR.fullmatch(value) else category_name(value)
+        for value in values
+    ]
+    return np.array([*classes, None], object)[codes]
+
+
+def _warn_of_case(names: Iterable[str], what: str, path: Path) -> None:
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[name.casefold()].append(name)
+    if alike := [name for same in spellings.values() if len(same) > 1 for name in same]:
+        warn(f"{path}: {what} that differ only in case are separate labels: {listed(alike)}.")
+
+
+def check_blank_for_no(
+    rows: Rows, Y: np.ndarray, names: list[str], label_map: LabelMap | None
+) -> None:
+    """A sheet with only ticks and blanks means no by a blank, where we would read unknown."""
+    if label_map and BLANK in label_map:
+        return
+    Y = np.where(rows.is_skipped[:, None], NO_LABEL, Y) if len(rows.skipped) else Y
+    has_blank, has_one, has_zero = (cells.any(axis=0) for cells in (np.isnan(Y), Y == 1, Y == 0))
+    if has_blank.any() and has_one.any() and not has_zero.any():
+        raise rows.error(
+            int(np.isnan(Y).any(axis=1).argmax()),
+            "a label is empty, which means unknown, and no label in the file is 0. "
+            "Write 0 where a label does not apply, or use --label-map blank=0.",
+        )
+    if (ticked := has_blank & has_one & ~has_zero).any():
+        warn(
+            f"{rows.path} has only ones and blanks for {listed(np.array(names)[ticked])}. "
+            "A blank means unknown, so write 0 where a label does not apply, "
+            "or use --label-map blank=0."
+        )
+
+
+def tag_matrix(
+    rows: Rows, read: dict[str, Tags], names: list[str], label_map: LabelMap | None, key: str | None
+) -> np.ndarray:
+    """Return 0, 1 and NaN. `key` is the column by which rows will be merged."""
+    items = Items.by(rows, key) if key else None
+    # Blank tags can mean 0 or unknown, so 1 stands for a meaning that the user has not given.
+    meaning = label_map.get(BLANK, 1) if label_map else 1
+    blank = np.logical_and.reduce([tags.codes < 0 for tags in read.values()])
+    if not items and meaning is not None and (column := continued_by(rows, blank, read)):
+        found = "rows with no tags seem to continue the row above, and count as items of their own"
+        warn(f"{rows.path}: {found}. To merge them, train with --id {shown(column)}.")
+    elif meaning == 1:
+        _warn_of_gaps(rows, read, np.bincount(items.codes, ~blank) == 0 if items else blank)
+    Y, *others = (tags.matrix(rows, names, _UNSAID) for tags in read.values())
+    for other in others:
+        Y = np.where((Y == 1) | (other == 1), 1.0, np.maximum(Y, other))
+    if label_map and meaning != 1:
+        label_map.is_used |= bool((Y == _UNSAID).any())
+    Y[Y == _UNSAID] = _UNSAID if meaning is None else 0
+    Y[rows.is_skipped] = _UNSAID
+    if items and (unsaid := Y == _UNSAID).any():
+        Y[unsaid & (items.merged_tags(Y)[items.codes] != _UNSAID)] = 0
+    Y[Y == _UNSAID] = np.nan
+    return Y
+
+
+def _warn_of_gaps(rows: Rows, read: dict[str, Tags], blank: np.ndarray) -> None:
+    if partial := [name for name, tags in read.items() if tags.is_partial]:
+        found = f"{shown(partial[0])} gives some labels a 0 and leaves out others, which count as 0"
+        warn(f"{rows.path}: {found}. {_REMEDY}")
+    elif len(blank) >= _FEWEST_ROWS_TO_DOUBT and blank.mean() > 0.5:
+        found = f"{blank.sum():,} of {len(blank):,} rows have blank tags, which count as no labels"
+        warn(f"{rows.path}: {found}. {_REMEDY}")

@@ -1,14 +1,19 @@
 """Numbers as people write them: decimal commas, thousands marks, currency and percent."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
+from labelchain._files.dataset import Schema
 from labelchain._files.rows import Rows, distinct, each_column, is_string, matches
-from labelchain._util.errors import NotANumber
+from labelchain._util.errors import InputError, NotANumber
 from labelchain._util.messages import shown
 
 MISSING = r"n\.?/?a\.?|nan|<na>|null|none|nil|missing|unknown|\\n|[-–—?.]|--|#[a-z/0]+[!?]|#n/a"
@@ -17,6 +22,8 @@ NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 TRUE, FALSE = "true|yes", "false|no"
 
 _CURRENCY = r"(?:US|CA|AU|NZ|HK|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|kr\.?|zł|Kč"
+_SYNONYMS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "KR.": "KR"}
+_SYNONYMS |= {"CAD": "C$", "CA$": "C$", "AUD": "A$", "AU$": "A$", "￥": "¥"}
 _UNIT = f"{_CURRENCY}|%"
 _SPACE = r"[\s\x{a0}\x{2009}\x{202f}]"
 _GAP = rf"['\x{{2019}}]|{_SPACE}"
@@ -32,17 +39,17 @@ def _written_with(decimal: str, thousands: str) -> str:
 _BARE = {".": _written_with(r"\.", ","), ",": _written_with(",", r"\.")}
 
 
-def _dressed(bare: str) -> str:
+def _with_sign_and_unit(bare: str) -> str:
     """The pattern of a number with its sign and unit. Accountants write -5 as (5) or 5-."""
     before, after = f"(?:(?:{_UNIT}){_SPACE}*)?", f"(?:{_SPACE}*(?:{_UNIT}))?"
     signed = rf"{_SIGN}?{before}{bare}|{before}{_SIGN}{bare}|{before}{bare}-"
     return rf"(?:{signed}|{before}\({before}{bare}{after}\)){after}"
 
 
-_NUMBER = {mark: _dressed(bare) for mark, bare in _BARE.items()}
+_NUMBER = {mark: _with_sign_and_unit(bare) for mark, bare in _BARE.items()}
 
 
-def narrowed(column: pa.Array) -> pa.Array:
+def _narrowed(column: pa.Array) -> pa.Array:
     """Respell the full-width digits and signs of East Asian keyboards. NFKC would make 10² 102."""
     if not is_string(column) or pc.all(pc.string_is_ascii(column)).as_py() is not False:
         return column
@@ -52,7 +59,7 @@ def narrowed(column: pa.Array) -> pa.Array:
 
 
 def looks_numeric(strings: pa.Array) -> np.ndarray:
-    return matches(narrowed(strings), f"{_NUMBER['.']}|{_NUMBER[',']}|{_SIGN}?inf(?:inity)?")
+    return matches(_narrowed(strings), f"{_NUMBER['.']}|{_NUMBER[',']}|{_SIGN}?inf(?:inity)?")
 
 
 def is_typed_number(column: pa.Array) -> bool:
@@ -71,7 +78,8 @@ def plain_numbers(column: pa.Array) -> np.ndarray | None:
 
 def with_narrow_digits(rows: Rows, names: list[str]) -> Rows:
     for name in names:
-        if (column := narrowed(cells := rows[name])) is not cells:
+        cells = rows[name]
+        if (column := _narrowed(cells)) is not cells:
             rows = rows.with_column(name, column)
     return rows
 
@@ -85,7 +93,9 @@ class NumberReader:
     """
 
     def __init__(self, decimal: str | None, usual: str | None = None, advice: str = "") -> None:
-        self.decimal, self._usual, self._advice = decimal, usual, advice
+        self.decimal = decimal
+        self._usual = usual
+        self._advice = advice
         self.units: dict[str, str] = {}
 
     def read(self, rows: Rows, names: list[str]) -> np.ndarray:
@@ -149,13 +159,15 @@ class NumberReader:
                 raise rows.cell_error(name, other, cause + "file, and name it with --decimal.")
             cause = f"is not a number. Correct it{self._advice}."
             raise NotANumber(*rows.cell_error(name, wrong, cause).args)
-        numbers, unit = _undress(rows, name, pc.if_else(present, strings, None), decimal)
+        numbers, unit = _values_and_unit(rows, name, pc.if_else(present, strings, None), decimal)
         if unit:
             self.units[name] = unit
         return numbers
 
 
-def _undress(rows: Rows, name: str, strings: pa.Array, decimal: str) -> tuple[np.ndarray, str]:
+def _values_and_unit(
+    rows: Rows, name: str, strings: pa.Array, decimal: str
+) -> tuple[np.ndarray, str]:
     """The values of cells that are known to be numbers or null, and their unit if any."""
     bare = pc.replace_substring_regex(strings, f"(?i){_UNIT}", "")
     negative = matches(bare, r"[^\d]*[-(\x{2212}\x{2013}].*|.*-\D*")
@@ -173,3 +185,61 @@ def _undress(rows: Rows, name: str, strings: pa.Array, decimal: str) -> tuple[np
         cause = f"is in another currency than the {shown(units[0])} of other cells."
         raise rows.cell_error(name, codes > 0, cause)
     return numbers, "%" if percent.any() else "".join(units)
+
+
+# Refusing numbers that are in another unit than the training file's.
+
+
+def fraction_limits(X: pd.DataFrame, units: dict[str, str]) -> dict[str, float]:
+    """For each column of percentages, the most that a plain number may be to pass for a fraction.
+
+    Among shares, 0.5 is 50%. Among interest rates, it is more likely 0.5% without its sign.
+    """
+    return {name: min(1.0, 2 * float(X[name].abs().max())) for name in units if units[name] == "%"}
+
+
+def check_unit(path: Path, name: str, numbers: ArrayLike, unit: str, trained: Schema) -> None:
+    """Refuse a column in `unit` that training had in another. A plain number may be money."""
+    if trained.units is None:
+        return
+    usual = trained.units.get(name, "")
+    if (usual, unit) == ("%", ""):
+        differs = bool(np.any(np.abs(numbers) > trained.fraction_limits.get(name, 1)))
+    else:
+        differs = _differ(usual, unit)
+    if differs:
+        raise _refusal(name, path, unit, "training had it", usual)
+
+
+def common_units(schemas: Sequence[Schema], paths: Sequence[Path]) -> dict[str, str]:
+    """Return the units of several training files, which must agree."""
+    units: dict[str, str] = {}
+    for name in dict.fromkeys(name for own in schemas for name in own.units or ()):
+        found = [(own.units or {}).get(name, "") for own in schemas]
+        units[name] = usual = next(filter(None, found))
+        for unit, path in zip(found, paths, strict=True):
+            if _differ(usual, unit):
+                raise _refusal(name, path, unit, f"{paths[found.index(usual)]} has it", usual)
+    return units
+
+
+def _differ(usual: str, unit: str) -> bool:
+    if "%" in (usual, unit):
+        return usual != unit
+    spellings = {_SYNONYMS.get(sign, sign) for sign in (usual.upper(), unit.upper()) if sign}
+    return len(spellings) > 1
+
+
+def _refusal(name: str, path: Path, unit: str, other: str, usual: str) -> InputError:
+    if usual == "%":
+        remedy = "Write them as text with the sign, such as 90%."
+    elif usual:
+        remedy = f"Convert them to {usual}, and write them with that sign or with none."
+    else:
+        remedy = "Drop the sign, and write 90% as 0.9 or as 90, whichever was used there."
+    found = f"{path} has {shown(name)} {_in_unit(unit)}, and {other} {_in_unit(usual)}."
+    return InputError(f"{found} {remedy}")
+
+
+def _in_unit(unit: str) -> str:
+    return f"in {unit}" if unit else "as plain numbers"

@@ -11,11 +11,11 @@ from xml.etree import ElementTree
 import numpy as np
 from scipy import sparse
 
-from labelchain._files.columns.labels import class_column
+from labelchain._files.columns.labels import StatedLabels, class_column
 from labelchain._files.columns.tags import TagStyle, read_tags
 from labelchain._files.dataset import Dataset, Schema, described_dataset
 from labelchain._files.formats.arff_parser import Arff, Attribute, parse_arff
-from labelchain._files.formats.base import MatrixFormat
+from labelchain._files.formats.base import Format
 from labelchain._files.labels import (
     LABEL_RULE,
     LABEL_WORDS,
@@ -23,29 +23,198 @@ from labelchain._files.labels import (
     LabelMap,
     Parents,
     check_label_count,
-    completed,
     laid_out,
     lineage,
     meaning_of,
     parents_by_path,
-    with_classes,
 )
 from labelchain._files.matching import InputBlock, Matcher, spans
 from labelchain._files.opening import unpacked_name
-from labelchain._files.options import Roles
-from labelchain._files.rows import EXACT_FLOATS, Rows, each_column, refuse_unchosen_repeats
+from labelchain._files.options import Dialect, Roles
+from labelchain._files.rows import EXACT_FLOATS, Request, Rows, each_column, refuse_unchosen_repeats
 from labelchain._util.arrays import Matrix
 from labelchain._util.errors import InputError
 from labelchain._util.limits import MAX_LABEL_CELLS
 from labelchain._util.messages import line_error, listed, shown
 
-# Which attributes of an ARFF file are labels (Mulan's XML, MEKA's `-C`), and their values.
-
 _MEKA_OPTION = re.compile(r"(?:^|[\s:])-[Cc]\s*(-?\d{1,12})(?!\d)")
 _PART_SUFFIX = re.compile(r"[-_.](?:train|test|val|valid|dev|sparse|unlabell?ed)\d*$", re.I)
+_BITS = {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}
+# Clus's words: the top of a graph, and the marks between levels and between a cell's labels.
+_ROOT, _LEVELS, _SEVERAL = "root", "/", "@"
 
 
-def declares_labels(arff: Arff) -> bool:
+class _ArffFormat(Format):
+    """Features stay one matrix of numbers and codes, and so sparse rows stay sparse."""
+
+    def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
+        return arff_dataset(parse_arff(path, dialect.encoding), roles, dialect.label_map)
+
+    def blocks(self, matcher: Matcher, request: Request) -> Iterator[InputBlock]:
+        arff = parse_arff(request.path, request.dialect.encoding)
+        needed = matcher.choose(arff.names)
+        _refuse_rounded(arff, arff.columns(matcher.kept))
+        X = _features_like(matcher, arff)
+        if X is not None:
+            # Only these still have to be spelled out as a table.
+            targets = filter(None, map(matcher.label_columns.get, matcher.schema.targets))
+            needed = list(dict.fromkeys([*matcher.kept, *matcher.tags_columns, *targets]))
+        columns = arff.columns(needed)
+        for start, stop, done in spans(len(arff.lines), request.block_rows):
+            part = replace(arff, cells=arff.cells[start:stop], lines=arff.lines[start:stop])
+            rows = part.as_rows(columns)
+            features = matcher.table_features(rows) if X is None else X[start:stop]
+            kept = matcher.kept_columns(rows)
+            yield InputBlock(features, kept, _labels_like(matcher, part, rows), done)
+
+
+_ROLES = ("labels", "targets", "features", "ignore", "group")
+ARFF = _ArffFormat(
+    name="ARFF",
+    suffixes=(".arff",),
+    options=(*_ROLES, "hierarchy", "label_map", "keep", "encoding"),
+    recognises=lambda head: head[0].lower().startswith("@relation"),
+)
+
+
+def arff_dataset(arff: Arff, roles: Roles, label_map: LabelMap | None = None) -> Dataset:
+    names = arff.names
+    role_of = roles.assign(names, arff.path)
+    labels, targets = (
+        [column for column, name in enumerate(names) if role_of.get(name) == role]
+        for role in ("labels", "targets")
+    )
+    if not labels and (not targets or _declares_labels(arff)):
+        labels = [column for column in declared_labels(arff) if names[column] not in role_of]
+        targets = sorted(targets + _multi_class(arff, labels, label_map))
+        labels = sorted(set(labels) - set(targets))
+    taken = {*labels, *targets}
+    refuse_unchosen_repeats(names, {*role_of, *(names[column] for column in taken)}, arff.path)
+    unread = roles.unchosen(names, role_of, arff.path)
+    unread |= {name for name, role in role_of.items() if role != "features"}
+    features = [c for c, name in enumerate(names) if c not in taken and name not in unread]
+    if not features or not taken:
+        raise InputError(f"{arff.path} has no {'features' if taken else 'labels'} left to read.")
+    attributes = {names[column]: arff.attributes[column] for column in features}
+    each_column(attributes, lambda name: _check_feature(arff, attributes[name]))
+    codings, lookups = {}, {}
+    for position, attribute in enumerate(attributes.values()):
+        if attribute.kind == "nominal" and set(attribute.values) <= _BITS.keys():
+            lookups[position] = np.array([_BITS[value] for value in attribute.values])
+        elif attribute.kind == "nominal":
+            codings[str(attribute.name)] = attribute.values
+    group = [names.index(name) for name, role in role_of.items() if role == "group"]
+    stated = _binary_labels(arff, labels, roles.hierarchy, label_map)
+    rows = arff.as_rows(targets)
+    stated.classes.update({name: class_column(rows, name) for name in rows.names})
+    schema = Schema(
+        n_features=len(features),
+        label_names=list(map(str, rows.names + stated.names)),
+        feature_names=list(map(str, attributes)),
+        codings=codings,
+        units={},
+        targets=list(map(str, rows.names)),
+        label_map=dict(label_map or {}) or None,
+        **stated.style,
+    )
+    X = _recoded(arff, features, lookups)
+    groups = _groups(arff, group[0]) if group else None
+    return described_dataset(schema, X, stated.with_classes(), groups=groups)
+
+
+def _binary_labels(
+    arff: Arff, columns: list[int], mark: str | None, label_map: LabelMap | None
+) -> StatedLabels:
+    if any(arff.attributes[column].tree for column in columns):
+        if len(columns) > 1:
+            raise InputError(
+                f"{arff.path}: a hierarchical attribute must be the only one in --labels."
+            )
+        return _tree_labels(arff, columns[0])
+    names = [arff.attributes[column].name for column in columns]
+    stated = StatedLabels(names, label_values(arff, columns, label_map))
+    return stated.with_ancestors(mark, arff.path) if mark else stated
+
+
+def _check_feature(arff: Arff, attribute: Attribute) -> None:
+    if attribute.kind not in ("numeric", "nominal"):
+        raise InputError(
+            f"{arff.path}: {shown(attribute.name)} is a {attribute.kind} attribute, and only "
+            "numeric and nominal ones are features. Leave it out with --ignore or --features"
+            + ("." if attribute.kind == "relational" else ", or save the data as CSV.")
+        )
+
+
+def _groups(arff: Arff, column: int) -> np.ndarray:
+    attribute, cells = arff.attributes[column], arff.dense([column]).ravel()
+    if len(unknown := np.flatnonzero(np.isnan(cells))):
+        cause = f"the --group column {shown(attribute.name)} is missing."
+        raise line_error(arff.path, arff.lines[unknown[0]], cause)
+    return np.array(attribute.values, object)[cells.astype(int)] if attribute.values else cells
+
+
+def _recoded(arff: Arff, columns: list[int], lookups: dict[int, np.ndarray]) -> Matrix:
+    """Some columns, with the codes at each position in `lookups` replaced through its table."""
+    arff.check(columns)
+    X = arff.cells[:, columns] if sparse.issparse(arff.cells) else arff.cells.take(columns, axis=1)
+    changed = [at for at, table in lookups.items() if (table != np.arange(len(table))).any()]
+    if not changed:
+        return X
+    # A value that a sparse row leaves out is the first one declared, which may not become 0.
+    if sparse.issparse(X) and len(changed) * X.shape[0] > MAX_LABEL_CELLS:
+        raise InputError(f"{arff.path} is too large to recode. Declare {{0,1}}, not {{1,0}}.")
+    new = arff.dense([columns[at] for at in changed])
+    for at, cells in zip(changed, new.T, strict=True):
+        known = ~np.isnan(cells)
+        cells[known] = lookups[at][cells[known].astype(int)]
+    if not sparse.issparse(X):
+        X[:, changed] = new
+        return X
+    order = np.arange(X.shape[1])
+    order[changed] = X.shape[1] + np.arange(len(changed))
+    return sparse.hstack([X, sparse.csr_matrix(new)], format="csr")[:, order].sorted_indices()
+
+
+# Reading an ARFF file for a trained model.
+
+
+def _refuse_rounded(arff: Arff, kept: list[int]) -> None:
+    for row, at in np.argwhere(np.abs(arff.dense(kept)) >= EXACT_FLOATS)[:1]:
+        cause = f"{shown(arff.names[kept[at]])} is too long a number for --keep to copy exactly."
+        raise line_error(arff.path, arff.lines[row], f"{cause} Declare the attribute as string.")
+
+
+def _features_like(matcher: Matcher, arff: Arff) -> Matrix | None:
+    """The features with their training codes, or None if the cells need reading as a table's."""
+    if matcher.schema.kinds:
+        return None
+    lookups = {}
+    names = matcher.schema.feature_names or matcher.features
+    columns = arff.columns(matcher.features)
+    for at, (name, column) in enumerate(zip(names, columns, strict=True)):
+        attribute = arff.attributes[column]
+        coding = matcher.schema.codings.get(name)
+        if coding is not None and attribute.kind != "numeric":
+            lookups[at] = matcher.codes(attribute.name, attribute.values, coding)
+        elif attribute.kind == "nominal" and all(map(str.isdecimal, attribute.values)):
+            lookups[at] = np.array(list(map(float, attribute.values)))
+        elif coding is not None or attribute.kind != "numeric":
+            return None
+    return _recoded(arff, columns, lookups)
+
+
+def _labels_like(matcher: Matcher, arff: Arff, rows: Rows) -> np.ndarray | None:
+    if not matcher.labels or matcher.tags_columns:
+        return matcher.table_labels(rows)
+    stated = matcher.stated_labels()
+    Y = label_values(arff, arff.columns(stated.values()), matcher.dialect.label_map)
+    return matcher.with_targets(rows, matcher.in_model_order(Y, list(stated)))
+
+
+# Which attributes are labels, by Mulan's XML or MEKA's `-C`, and their values.
+
+
+def _declares_labels(arff: Arff) -> bool:
     has_tree = any(attribute.tree for attribute in arff.attributes)
     return bool(has_tree or _mulan_file(arff.path) or _MEKA_OPTION.search(arff.relation))
 
@@ -78,7 +247,7 @@ def declared_labels(arff: Arff) -> list[int]:
     )
 
 
-def multi_class(arff: Arff, columns: list[int], label_map: LabelMap | None) -> list[int]:
+def _multi_class(arff: Arff, columns: list[int], label_map: LabelMap | None) -> list[int]:
     """Those of MEKA's targets that hold classes. Mulan's labels are always binary."""
     found = []
     for column in [] if _mulan_file(arff.path) else columns:
@@ -142,11 +311,9 @@ def label_values(arff: Arff, columns: list[int], label_map: LabelMap | None = No
 
 # Clus's `hierarchical` attribute: a tree of paths, or a graph of `parent/child` edges.
 
-_ROOT, _LEVELS, _SEVERAL = "root", "/", "@"
 
-
-def tree_labels(arff: Arff, column: int) -> tuple[np.ndarray, list[str], dict[str, Any]]:
-    """Return Y with ancestors set, the declared labels, and the schema's fields."""
+def _tree_labels(arff: Arff, column: int) -> StatedLabels:
+    """Return all the declared labels, with ancestors set."""
     attribute = arff.attributes[column]
     check_label_count(
         arff.path, len(arff.lines), len({e.rpartition(_LEVELS)[2] for e in attribute.tree})
@@ -163,8 +330,9 @@ def tree_labels(arff: Arff, column: int) -> tuple[np.ndarray, list[str], dict[st
             {up for entry in attribute.tree for up in lineage(entry, _LEVELS, arff.path)}
         )
         parents = parents_by_path(names, _LEVELS, arff.path)
-    rows, mark = arff.as_rows([column]), None if is_graph else _LEVELS
-    style = TagStyle(_SEVERAL, None, mark, known=set(names), by_position=False)
+    rows = arff.as_rows([column])
+    mark = None if is_graph else _LEVELS
+    style = TagStyle(_SEVERAL, hierarchy=mark, known=set(names), by_position=False)
     tags = read_tags(rows, attribute.name, style)
     declared = {*names, _ROOT}
     for code, stated in enumerate(tags.sets):
@@ -174,7 +342,7 @@ def tree_labels(arff: Arff, column: int) -> tuple[np.ndarray, list[str], dict[st
     Y = tags.matrix(rows, names)
     fields: dict[str, Any] = {"tags_column": attribute.name, "tag_separator": _SEVERAL}
     fields |= {"hierarchy": parents or None, "hierarchy_mark": mark}
-    return laid_out(Y, names, names, parents, arff.path), names, fields
+    return StatedLabels(names, laid_out(Y, names, names, parents, arff.path), fields)
 
 
 def _graph(edges: list[list[str]]) -> tuple[list[str], Parents]:
@@ -184,178 +352,3 @@ def _graph(edges: list[list[str]]) -> tuple[list[str], Parents]:
             above[child].add(parent)
     parents = {child: min(ups) if len(ups) == 1 else sorted(ups) for child, ups in above.items()}
     return sorted({name for edge in edges for name in edge} - {_ROOT}), parents
-
-
-# From a parsed ARFF file to a data set.
-
-_BITS = {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}
-
-
-def arff_dataset(arff: Arff, roles: Roles, label_map: LabelMap | None = None) -> Dataset:
-    names = arff.names
-    role_of = roles.assign(names, arff.path)
-    labels, targets = (
-        [column for column, name in enumerate(names) if role_of.get(name) == role]
-        for role in ("labels", "targets")
-    )
-    if not labels and (not targets or declares_labels(arff)):
-        labels = [column for column in declared_labels(arff) if names[column] not in role_of]
-        targets = sorted(targets + multi_class(arff, labels, label_map))
-        labels = sorted(set(labels) - set(targets))
-    taken = {*labels, *targets}
-    refuse_unchosen_repeats(names, {*role_of, *(names[column] for column in taken)}, arff.path)
-    unread = roles.unchosen(names, role_of, arff.path)
-    unread |= {name for name, role in role_of.items() if role != "features"}
-    features = [c for c, name in enumerate(names) if c not in taken and name not in unread]
-    if not features or not taken:
-        raise InputError(f"{arff.path} has no {'features' if taken else 'labels'} left to read.")
-    attributes = {names[column]: arff.attributes[column] for column in features}
-    each_column(attributes, lambda name: _check_feature(arff, attributes[name]))
-    codings, lookups = {}, {}
-    for position, attribute in enumerate(attributes.values()):
-        if attribute.kind == "nominal" and set(attribute.values) <= _BITS.keys():
-            lookups[position] = np.array([_BITS[value] for value in attribute.values])
-        elif attribute.kind == "nominal":
-            codings[str(attribute.name)] = attribute.values
-    group = [names.index(name) for name, role in role_of.items() if role == "group"]
-    Y, label_names, style = _binary_labels(arff, labels, roles.hierarchy, label_map)
-    rows = arff.as_rows(targets)
-    schema = Schema(
-        len(features),
-        list(map(str, rows.names + label_names)),
-        list(map(str, attributes)),
-        codings=codings,
-        units={},
-        targets=list(map(str, rows.names)),
-        label_map=dict(label_map or {}) or None,
-        **style,
-    )
-    X = recoded(arff, features, lookups)
-    Y = with_classes([class_column(rows, name) for name in rows.names], Y)
-    return described_dataset(schema, X, Y, groups=_groups(arff, group[0]) if group else None)
-
-
-def _binary_labels(
-    arff: Arff, columns: list[int], mark: str | None, label_map: LabelMap | None
-) -> tuple[np.ndarray, list[str], dict[str, Any]]:
-    """Return Y, its names, and the schema's fields."""
-    if any(arff.attributes[column].tree for column in columns):
-        if len(columns) > 1:
-            raise InputError(
-                f"{arff.path}: a hierarchical attribute must be the only one in --labels."
-            )
-        return tree_labels(arff, columns[0])
-    Y, names = label_values(arff, columns, label_map), [arff.attributes[c].name for c in columns]
-    if mark is None:
-        return Y, names, {}
-    Y, full, parents = completed(Y, names, mark, arff.path)
-    implied = sorted({*full} - {*names})
-    return Y, full, {"hierarchy": parents, "hierarchy_mark": mark, "implied_labels": implied}
-
-
-def _check_feature(arff: Arff, attribute: Attribute) -> None:
-    if attribute.kind not in ("numeric", "nominal"):
-        raise InputError(
-            f"{arff.path}: {shown(attribute.name)} is a {attribute.kind} attribute, and only "
-            "numeric and nominal ones are features. Leave it out with --ignore or --features"
-            + ("." if attribute.kind == "relational" else ", or save the data as CSV.")
-        )
-
-
-def _groups(arff: Arff, column: int) -> np.ndarray:
-    attribute, cells = arff.attributes[column], arff.dense([column]).ravel()
-    if len(unknown := np.flatnonzero(np.isnan(cells))):
-        cause = f"the --group column {shown(attribute.name)} is missing."
-        raise line_error(arff.path, arff.lines[unknown[0]], cause)
-    return np.array(attribute.values, object)[cells.astype(int)] if attribute.values else cells
-
-
-def recoded(arff: Arff, columns: list[int], lookups: dict[int, np.ndarray]) -> Matrix:
-    """Some columns, with the codes at each position in `lookups` replaced through its table."""
-    arff.check(columns)
-    X = arff.cells[:, columns] if sparse.issparse(arff.cells) else arff.cells.take(columns, axis=1)
-    changed = [at for at, table in lookups.items() if (table != np.arange(len(table))).any()]
-    if not changed:
-        return X
-    # A value that a sparse row leaves out is the first one declared, which may not become 0.
-    if sparse.issparse(X) and len(changed) * X.shape[0] > MAX_LABEL_CELLS:
-        raise InputError(f"{arff.path} is too large to recode. Declare {{0,1}}, not {{1,0}}.")
-    new = arff.dense([columns[at] for at in changed])
-    for at, cells in zip(changed, new.T, strict=True):
-        known = ~np.isnan(cells)
-        cells[known] = lookups[at][cells[known].astype(int)]
-    if not sparse.issparse(X):
-        X[:, changed] = new
-        return X
-    order = np.arange(X.shape[1])
-    order[changed] = X.shape[1] + np.arange(len(changed))
-    return sparse.hstack([X, sparse.csr_matrix(new)], format="csr")[:, order].sorted_indices()
-
-
-# Reading an ARFF file for a trained model.
-
-
-def arff_blocks(matcher: Matcher, arff: Arff, size: int) -> Iterator[InputBlock]:
-    needed = matcher.choose(arff.names)
-    column_of = {name: column for column, name in enumerate(arff.names)}
-    features = [column_of[name] for name in matcher.features]
-    _refuse_rounded(arff, [column_of[name] for name in matcher.kept])
-    lookups = _lookups(matcher, [arff.attributes[column] for column in features])
-    X = None if lookups is None else recoded(arff, features, lookups)
-    if X is not None:
-        targets = [matcher.label_columns.get(name) for name in matcher.schema.targets]
-        needed = list(dict.fromkeys([*matcher.kept, *matcher.tags_columns, *filter(None, targets)]))
-    for start, stop, done in spans(len(arff.lines), size):
-        part = replace(arff, cells=arff.cells[start:stop], lines=arff.lines[start:stop])
-        rows = part.as_rows([column_of[name] for name in needed])
-        block = matcher.table_features(rows) if X is None else X[start:stop]
-        yield InputBlock(
-            block, matcher.kept_columns(rows), _labels(matcher, part, rows, column_of), done
-        )
-
-
-def _refuse_rounded(arff: Arff, kept: list[int]) -> None:
-    for row, at in np.argwhere(np.abs(arff.dense(kept)) >= EXACT_FLOATS)[:1]:
-        cause = f"{shown(arff.names[kept[at]])} is too long a number for --keep to copy exactly."
-        raise line_error(arff.path, arff.lines[row], f"{cause} Declare the attribute as string.")
-
-
-def _lookups(matcher: Matcher, attributes: list[Attribute]) -> dict[int, np.ndarray] | None:
-    """The training codes of each nominal value, or None if the cells need reading as text."""
-    if matcher.schema.kinds:
-        return None
-    lookups = {}
-    names = matcher.schema.feature_names or matcher.features
-    for at, (name, attribute) in enumerate(zip(names, attributes, strict=True)):
-        coding = matcher.schema.codings.get(name)
-        if coding is not None and attribute.kind != "numeric":
-            lookups[at] = matcher.codes(attribute.name, attribute.values, coding)
-        elif attribute.kind == "nominal" and all(map(str.isdecimal, attribute.values)):
-            lookups[at] = np.array(list(map(float, attribute.values)))
-        elif coding is not None or attribute.kind != "numeric":
-            return None
-    return lookups
-
-
-def _labels(
-    matcher: Matcher, arff: Arff, rows: Rows, column_of: dict[str, int]
-) -> np.ndarray | None:
-    if not matcher.labels or matcher.tags_columns:
-        return matcher.table_labels(rows)
-    stated = matcher.stated_labels()
-    Y = label_values(arff, [column_of[name] for name in stated.values()], matcher.dialect.label_map)
-    return matcher.with_targets(rows, matcher.in_model_order(Y, list(stated)))
-
-
-# Weka's ARFF, with the conventions of Mulan, MEKA and Clus.
-
-_ROLES = ("labels", "targets", "features", "ignore", "group")
-ARFF = MatrixFormat(
-    name="ARFF",
-    suffixes=(".arff",),
-    options=(*_ROLES, "hierarchy", "label_map", "keep", "encoding"),
-    recognises=lambda head: head[0].lower().startswith("@relation"),
-    parse=lambda path, dialect: parse_arff(path, dialect.encoding),
-    to_dataset=arff_dataset,
-    to_blocks=arff_blocks,
-)

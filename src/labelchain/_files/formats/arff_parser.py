@@ -23,8 +23,6 @@ from labelchain._util.arrays import Matrix
 from labelchain._util.errors import InputError
 from labelchain._util.messages import Malformed, line_error, listed, shown, warn
 
-# The words of an ARFF file, and its declarations up to `@data`.
-
 _QUOTED = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""", re.DOTALL)
 # As in Weka, commas and white space both separate words, and % starts a comment.
 _WORD = re.compile(_QUOTED.pattern + r"""|[{}]|[%'"].*|[^\s,{}%]++""", re.DOTALL | re.ASCII)
@@ -32,6 +30,8 @@ _ESCAPE = re.compile(r"\\([0-3][0-7]{2}|u[0-9a-cA-Ce-fE-F][0-9a-fA-F]{3}|.)", re
 _WEIGHT = re.compile(r"[\d.]+(?:[eE][-+]?\d+)?")
 _KINDS = dict.fromkeys(["numeric", "real", "integer"], "numeric")
 _KINDS |= {kind: kind for kind in ("string", "date", "relational")}
+# str.split would also split at a no-break space, which Weka keeps in a value.
+_NEEDS_CARE = re.compile(r"""['"%{}\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]""")
 
 
 @dataclass
@@ -46,105 +46,6 @@ class Attribute:
     tree: list[str] = field(default_factory=list)
 
 
-def split_words(line: str) -> list[str]:
-    """Split a line into words, which keep their quotes so that `'?'` differs from `?`."""
-    words = _WORD.findall(line)
-    if words and words[-1][0] == "%":
-        words.pop()
-    elif words and words[-1][0] in "'\"" and not _QUOTED.fullmatch(words[-1]):
-        raise Malformed(f"the quote at {shown(words[-1])} is not closed.")
-    return words
-
-
-def unquote(word: str) -> str:
-    return _ESCAPE.sub(_unescape, word[1:-1]) if word[0] in "'\"" else word
-
-
-def _unescape(match: re.Match[str]) -> str:
-    code = match[1]
-    if len(code) == 1:
-        return {"n": "\n", "r": "\r", "t": "\t"}.get(code, code)
-    return chr(int(code[1:], 16) if code[0] == "u" else int(code, 8))
-
-
-def read_header(lines: Iterator[tuple[int, str]], path: Path) -> tuple[str, list[Attribute]]:
-    """Read through `@data`, and return the relation's name and its attributes."""
-    relation = None
-    attributes: list[Attribute] = []
-    names = Counter[str]()
-    bag: Attribute | None = None
-    for _, line in lines:
-        if not (words := split_words(line)):
-            continue
-        keyword = words[0].lower()
-        if relation is None:
-            if keyword != "@relation":
-                raise Malformed(f"an ARFF file starts with @relation, not {shown(line)}.")
-            relation = " ".join(map(unquote, words[1:]))
-        elif keyword == "@attribute" and bag:
-            bag.inner.append(_attribute(words))
-        elif keyword == "@attribute":
-            attribute = _attribute(words)
-            names[attribute.name] += 1
-            if (uses := names[attribute.name]) > 1:
-                attribute.name = Repeat(f"{attribute.name} ({uses})")
-                names[attribute.name] += 1
-            if names[attribute.name] > 1:
-                raise Malformed(f"attribute {shown(attribute.name)} is declared twice.")
-            if len(attributes) >= limits.MAX_FEATURES:
-                raise Malformed(f"more than {limits.MAX_FEATURES:,} attributes.")
-            attributes.append(attribute)
-            bag = attribute if attribute.kind == "relational" else None
-        elif bag:
-            if keyword != "@end":
-                raise Malformed(f"relational attribute {shown(bag.name)} has no @end.")
-            bag = None
-        elif keyword == "@data" and attributes and len(words) == 1:
-            return relation, attributes
-        else:
-            expected = "@attribute, or @data on a line alone" if attributes else "@attribute"
-            raise Malformed(f"expected {expected}, not {shown(line)}.")
-    raise InputError(f"{path} ends before its @data line.")
-
-
-def _attribute(words: list[str]) -> Attribute:
-    if len(words) < 3 or words[1] in ("{", "}"):
-        raise Malformed("@attribute needs a name and a type.")
-    name = unquote(words[1])
-    # Weka lets a weight, such as {0.5}, follow the type.
-    if len(words) > 5 and (words[-3], words[-1]) == ("{", "}") and _WEIGHT.fullmatch(words[-2]):
-        words = words[:-3]
-    if words[2].lower() == "hierarchical" and len(words) > 3:
-        return Attribute(name, "hierarchical", [""], tree=list(map(unquote, words[3:])))
-    if words[2] == "{":
-        inside = words[3:-1]
-        if words[-1] != "}" or "{" in inside or "}" in inside:
-            raise Malformed(f"the values of {shown(name)} must be in one pair of braces.")
-        values = [unquote(word) for word in inside]
-        if len(set(values)) < len(values):
-            twice = Counter(values).most_common(1)[0][0]
-            raise Malformed(f"{shown(name)} lists {shown(twice)} twice. Quote values with spaces.")
-        return Attribute(name, "nominal", values)
-    kind = _KINDS.get(words[2].lower())
-    # A date may be followed by its format, and a number by its range.
-    if kind is None or (len(words) > 3 and kind != "date" and words[3][0] not in "[("):
-        raise Malformed(
-            f"{shown(' '.join(words[2:]))} is not a type. Use numeric, string, date, relational "
-            "or {values}, and quote a name that has spaces."
-        )
-    # A sparse row leaves out the value at position 0.
-    return Attribute(name, kind, [] if kind == "numeric" else [""])
-
-
-# The rows of an ARFF file, dense or sparse, as one matrix of numbers and codes.
-
-# str.split would also split at a no-break space, which Weka keeps in a value.
-_NEEDS_CARE = re.compile(r"""['"%{}\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]""")
-
-# The line and the cause of each column's first bad value.
-Faults = dict[int, tuple[int, str]]
-
-
 @dataclass(frozen=True)
 class Arff:
     """A parsed file. `cells` has a column an attribute, and is CSR if any row is sparse."""
@@ -154,11 +55,16 @@ class Arff:
     attributes: list[Attribute]
     cells: Any
     lines: np.ndarray
-    faults: Faults
+    # The line and the cause of each column's first bad value.
+    faults: dict[int, tuple[int, str]]
 
     @property
     def names(self) -> list[str]:
         return [attribute.name for attribute in self.attributes]
+
+    def columns(self, names: Iterable[str]) -> list[int]:
+        column_of = {name: column for column, name in enumerate(self.names)}
+        return [column_of[name] for name in names]
 
     def check(self, columns: list[int]) -> None:
         """Refuse a bad value only in a column that is used, so as to quote none that is ignored."""
@@ -188,49 +94,128 @@ class Arff:
 
 def parse_arff(path: Path, encoding: str | None = None) -> Arff:
     with numbered_lines(path, encoding, string.whitespace) as lines:
-        relation, attributes = read_header(lines, path)
-        faults: Faults = {}
-        return Arff(
-            path, relation, attributes, *parse_rows(lines, attributes, path, faults), faults
-        )
+        relation, attributes = _read_header(lines, path)
+        return parse_rows(lines, attributes, path, relation)
 
 
 def parse_rows(
-    lines: Iterable[tuple[int, str]],
-    attributes: list[Attribute],
-    path: Path,
-    faults: Faults | None = None,
-) -> tuple[Matrix, np.ndarray]:
-    """Return the matrix, and the line of each of its rows.
-
-    A bad line raises `Malformed`, and so does a bad value unless `faults` is there to collect it.
-    """
-    rows = _Rows(attributes, faults)
+    lines: Iterable[tuple[int, str]], attributes: list[Attribute], path: Path, relation: str = ""
+) -> Arff:
+    """A bad line raises `Malformed`. A bad value is refused only once its column is used."""
+    rows = _Rows(attributes)
     numbers = array("q", (number for number, line in lines if rows.add(number, line)))
     if not numbers:
         raise InputError(f"{path} has no rows after @data.")
     if rows.weighted:
         warn(f"{path} gives its rows weights, which are not used.")
-    return rows.matrix(), np.asarray(numbers)
+    return Arff(path, relation, attributes, rows.matrix(), np.asarray(numbers), rows.faults)
+
+
+def _split_words(line: str) -> list[str]:
+    """Split a line into words, which keep their quotes so that `'?'` differs from `?`."""
+    words = _WORD.findall(line)
+    if words and words[-1][0] == "%":
+        words.pop()
+    elif words and words[-1][0] in "'\"" and not _QUOTED.fullmatch(words[-1]):
+        raise Malformed(f"the quote at {shown(words[-1])} is not closed.")
+    return words
+
+
+def _unquote(word: str) -> str:
+    return _ESCAPE.sub(_unescape, word[1:-1]) if word[0] in "'\"" else word
+
+
+def _unescape(match: re.Match[str]) -> str:
+    code = match[1]
+    if len(code) == 1:
+        return {"n": "\n", "r": "\r", "t": "\t"}.get(code, code)
+    return chr(int(code[1:], 16) if code[0] == "u" else int(code, 8))
+
+
+def _read_header(lines: Iterator[tuple[int, str]], path: Path) -> tuple[str, list[Attribute]]:
+    """Read through `@data`, and return the relation's name and its attributes."""
+    relation = None
+    attributes: list[Attribute] = []
+    names = Counter[str]()
+    bag: Attribute | None = None
+    for _, line in lines:
+        if not (words := _split_words(line)):
+            continue
+        keyword = words[0].lower()
+        if relation is None:
+            if keyword != "@relation":
+                raise Malformed(f"an ARFF file starts with @relation, not {shown(line)}.")
+            relation = " ".join(map(_unquote, words[1:]))
+        elif keyword == "@attribute" and bag:
+            bag.inner.append(_attribute(words))
+        elif keyword == "@attribute":
+            attribute = _attribute(words)
+            names[attribute.name] += 1
+            if (uses := names[attribute.name]) > 1:
+                attribute.name = Repeat(f"{attribute.name} ({uses})")
+                names[attribute.name] += 1
+            if names[attribute.name] > 1:
+                raise Malformed(f"attribute {shown(attribute.name)} is declared twice.")
+            if len(attributes) >= limits.MAX_FEATURES:
+                raise Malformed(f"more than {limits.MAX_FEATURES:,} attributes.")
+            attributes.append(attribute)
+            bag = attribute if attribute.kind == "relational" else None
+        elif bag:
+            if keyword != "@end":
+                raise Malformed(f"relational attribute {shown(bag.name)} has no @end.")
+            bag = None
+        elif keyword == "@data" and attributes and len(words) == 1:
+            return relation, attributes
+        else:
+            expected = "@attribute, or @data on a line alone" if attributes else "@attribute"
+            raise Malformed(f"expected {expected}, not {shown(line)}.")
+    raise InputError(f"{path} ends before its @data line.")
+
+
+def _attribute(words: list[str]) -> Attribute:
+    if len(words) < 3 or words[1] in ("{", "}"):
+        raise Malformed("@attribute needs a name and a type.")
+    name = _unquote(words[1])
+    # Weka lets a weight, such as {0.5}, follow the type.
+    if len(words) > 5 and (words[-3], words[-1]) == ("{", "}") and _WEIGHT.fullmatch(words[-2]):
+        words = words[:-3]
+    if words[2].lower() == "hierarchical" and len(words) > 3:
+        return Attribute(name, "hierarchical", [""], tree=list(map(_unquote, words[3:])))
+    if words[2] == "{":
+        inside = words[3:-1]
+        if words[-1] != "}" or "{" in inside or "}" in inside:
+            raise Malformed(f"the values of {shown(name)} must be in one pair of braces.")
+        values = [_unquote(word) for word in inside]
+        if len(set(values)) < len(values):
+            twice = Counter(values).most_common(1)[0][0]
+            raise Malformed(f"{shown(name)} lists {shown(twice)} twice. Quote values with spaces.")
+        return Attribute(name, "nominal", values)
+    kind = _KINDS.get(words[2].lower())
+    # A date may be followed by its format, and a number by its range.
+    if kind is None or (len(words) > 3 and kind != "date" and words[3][0] not in "[("):
+        raise Malformed(
+            f"{shown(' '.join(words[2:]))} is not a type. Use numeric, string, date, relational "
+            "or {values}, and quote a name that has spaces."
+        )
+    # A sparse row leaves out the value at position 0.
+    return Attribute(name, kind, [] if kind == "numeric" else [""])
 
 
 class _Rows:
     """Collects rows, and stores their column indices only once it has met a sparse one."""
 
-    def __init__(self, attributes: list[Attribute], faults: Faults | None) -> None:
+    def __init__(self, attributes: list[Attribute]) -> None:
         self.readers = [_reader(own, partial(self._fault, at)) for at, own in enumerate(attributes)]
         self.width = len(attributes)
         self.values = array("d")
         self.starts = array("q", [0])
         self.indices: array[int] | None = None
         self.weighted = False
-        self._faults = faults
+        self.faults: dict[int, tuple[int, str]] = {}
         self._number = 0
 
     def _fault(self, column: int, cause: str) -> float:
-        if self._faults is None:
-            raise Malformed(cause)
-        self._faults.setdefault(column, (self._number, cause))
+        self.faults.setdefault(column, (self._number, cause))
         return math.nan
 
     def add(self, number: int, line: str) -> bool:
@@ -239,7 +224,7 @@ class _Rows:
         if line[:1] == "{" and line[-1] == "}" and not _NEEDS_CARE.search(line, 1, len(line) - 1):
             words = ["{", *line[1:-1].replace(",", " ").split(), "}"]
         elif _NEEDS_CARE.search(line):
-            words = split_words(line)
+            words = _split_words(line)
         else:
             words = line.replace(",", " ").split()
         if not words:
@@ -296,7 +281,7 @@ def _reader(attribute: Attribute, fault: Callable[[str], float]) -> Callable[[st
 
     def number(word: str) -> float:
         try:
-            value = float(unquote(word) if word[0] in "'\"" else word)
+            value = float(_unquote(word) if word[0] in "'\"" else word)
         except ValueError:
             if word == "?":
                 return math.nan
@@ -308,7 +293,7 @@ def _reader(attribute: Attribute, fault: Callable[[str], float]) -> Callable[[st
     def code(word: str) -> float:
         if word == "?":
             return math.nan
-        value = unquote(word)
+        value = _unquote(word)
         if value not in codes:
             if attribute.kind == "nominal":
                 declared = listed(attribute.values)

@@ -1,22 +1,17 @@
 """What a file format provides."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, TypeVar
 
-from labelchain._files.dataset import Dataset, described_dataset, schema_of
+from labelchain._files.dataset import Dataset, schema_of
 from labelchain._files.exports import plain_rows, refusing_totals, refusing_units
-from labelchain._files.labels import LabelMap
 from labelchain._files.matching import InputBlock, Matcher, spans
 from labelchain._files.options import Dialect, Roles
 from labelchain._files.rows import Request, Rows, joined
 from labelchain._files.table import table_datasets
 from labelchain._util.errors import InputError
-
-Parsed = TypeVar("Parsed")
 
 _TABLE_OPTIONS = {*vars(Roles()), "keep", "decimal", "tag_separator", "label_map", "labels_file"}
 
@@ -35,8 +30,8 @@ class Format(ABC):
         """Read a file to learn from."""
 
     @abstractmethod
-    def blocks(self, matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
-        """Read a file for a trained model, at most `size` rows at a time or else whole."""
+    def blocks(self, matcher: Matcher, request: Request) -> Iterator[InputBlock]:
+        """Read a file for a trained model."""
 
     def takes(self, option: str) -> bool:
         return option in self.options
@@ -47,22 +42,6 @@ class Format(ABC):
             if not is_default and not self.takes(option):
                 flag = "--no-header" if option == "header" else "--" + option.replace("_", "-")
                 raise InputError(f"{flag} does not apply to {self.name} files such as {path}.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class MatrixFormat(Format, Generic[Parsed]):
-    """A format that is no table, and is parsed whole."""
-
-    parse: Callable[[Path, Dialect], Parsed]
-    to_dataset: Callable[[Parsed, Roles, LabelMap | None], Dataset]
-    to_blocks: Callable[[Matcher, Parsed, int], Iterator[InputBlock]]
-
-    def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
-        return self.to_dataset(self.parse(path, dialect), roles, dialect.label_map)
-
-    def blocks(self, matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
-        parsed = self.parse(matcher.path, matcher.dialect)
-        yield from self.to_blocks(matcher, parsed, size or sys.maxsize)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +59,7 @@ class TableFormat(Format):
         """Yield at least one run of rows, and no empty one. One file of a folder may have none."""
         empty = True
         runs = filter(len, self.read(request))
-        for rows in filter(len, map(plain_rows, runs)) if request.knows_exports else runs:
+        for rows in filter(len, map(plain_rows, runs)):
             empty = False
             yield rows
         if empty and request.part is None:
@@ -92,26 +71,21 @@ class TableFormat(Format):
     def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
         roles = replace(roles, **self.own_roles)
         (data,) = table_datasets([self.whole(path, dialect)], roles, dialect)
-        schema = replace(schema_of(data), plain_format=self.name if self.own_roles else None)
-        return described_dataset(schema, data.X, data.Y, groups=data.groups, notes=data.notes)
+        if not self.own_roles:
+            return data
+        return replace(data, _schema=replace(schema_of(data), plain_format=self.name))
 
-    def blocks(self, matcher: Matcher, size: int | None) -> Iterator[InputBlock]:
-        runs = refusing_totals(
-            self.runs(matcher.request(size)), matcher.schema.of_kind("categorical")
-        )
-        if size is None:
+    def blocks(self, matcher: Matcher, request: Request) -> Iterator[InputBlock]:
+        runs = refusing_totals(self.runs(request), matcher.schema.of_kind("categorical"))
+        if request.block_rows is None:
             yield matcher.table_block(refusing_units(joined(runs)))
         else:
-            yield from _table_blocks(matcher, runs, size)
+            before = 0.0
+            for rows in runs:
+                # The whole run is parsed at once, so that all of it has a say in the decimal mark.
+                block = matcher.table_block(rows, fills_from_above=True)
+                for start, stop, share in spans(len(rows), request.block_rows):
+                    done = rows.done - (rows.done - before) * (1 - share)
+                    yield replace(block.part(start, stop), done=done)
+                before = rows.done
         matcher.differences.finish()
-
-
-def _table_blocks(matcher: Matcher, runs: Iterator[Rows], size: int) -> Iterator[InputBlock]:
-    before = 0.0
-    for rows in runs:
-        # The whole run is parsed at once, so that all of it has a say in the decimal mark.
-        block = matcher.table_block(rows, is_from_file=True)
-        for start, stop, share in spans(len(rows), size):
-            done = rows.done - (rows.done - before) * (1 - share)
-            yield replace(block.part(start, stop), done=done)
-        before = rows.done

@@ -31,18 +31,18 @@ from labelchain._util import limits
 from labelchain._util.errors import InputError
 from labelchain._util.messages import line_error
 
-# Where a delimited file's header is, and what separates its cells.
-
 # On a tie the earlier wins: commas inside cells are common, tabs are not.
 _SEPARATORS = "\t;,|"
 _NO_SEPARATOR = "\x1f"
 _HEAD_CHARACTERS = 2**20
 _FEWEST_RECORDS_TO_JUDGE = 10
 _EXCEL_HINT = re.compile(r'"?sep=([\t -~])"?\s*', re.IGNORECASE)
+CHUNK_CHARACTERS = 2**22
+_NO_TABLE = "the file does not look like a table. Export it as CSV or tab-delimited text"
 
 
 @dataclass(frozen=True)
-class Shape:
+class _Shape:
     separator: str
     names: list[str]
     # The lines up to and including the header.
@@ -54,7 +54,29 @@ class Shape:
     is_ragged: bool = False
 
 
-def find_shape(request: Request) -> Shape:
+def _csv_rows(request: Request) -> Iterator[Rows]:
+    """Stream the rows as text.
+
+    Arrow parses each chunk in which every line is one full row. Any other chunk goes to the
+    standard library's reader, which is slower but can say on which line a record starts.
+    """
+    path, dialect = request.path, request.dialect
+    shape = _find_shape(request)
+    with open_text(path, dialect.encoding) as (text, unpacked):
+        lines = _Lines(text, path)
+        for _ in range(shape.header_lines):
+            lines.read()
+        while chunk := lines.read(min(CHUNK_CHARACTERS, limits.MAX_LINE_BYTES // 2)):
+            first = lines.count - chunk.count("\n") + 1
+            places = np.arange(first, lines.count + 1)
+            table = _parse_regular(chunk, len(places), shape)
+            if table is None:
+                table, places = _parse_irregular(chunk, first, lines, shape)
+            rows = Rows(path, shape.names, table, places, "line", unpacked.done, shape.separator)
+            yield without_filler(rows, request)
+
+
+def _find_shape(request: Request) -> _Shape:
     path, dialect = request.path, request.dialect
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_BYTES))
     lines, skipped = _head(path, dialect)
@@ -76,7 +98,7 @@ def find_shape(request: Request) -> Shape:
         width = len(records[bool(hint)][0]) if len(records) > bool(hint) else width
         if request.keeps_filler and not hint:
             skipped = dialect.skip_rows or 0  # Blank lines at the top may be empty rows.
-        return Shape(separator, numbered_names(width), skipped + bool(hint), width, False)
+        return _Shape(separator, numbered_names(width), skipped + bool(hint), width, False)
     at = 0
     if dialect.skip_rows is None:
         while at < len(records) - 1 and _is_remark(records[at][0], width):
@@ -87,21 +109,23 @@ def find_shape(request: Request) -> Shape:
     width = width if width >= named else len(header)
     is_ragged = share < 0.5 and len(records) >= _FEWEST_RECORDS_TO_JUDGE
     names = column_names(header[:width], path)
-    return Shape(separator, names, skipped + end, width, is_ragged=is_ragged)
+    return _Shape(separator, names, skipped + end, width, is_ragged=is_ragged)
 
 
 def _as_in_training(request: Request) -> str | None:
     """Without a header, commas in one column of text look just like several columns."""
     suffix = unpacked_name(request.path).suffix.lower()
-    has_tabs = {".csv": False, ".tsv": True}.get(suffix)
+    if suffix == ".tsv":
+        return "\t"
     usual = request.usual_separator
-    return usual if has_tabs in (None, usual == "\t") else "\t" if has_tabs else None
+    return None if suffix == ".csv" and usual == "\t" else usual
 
 
 def _head(path: Path, dialect: Dialect) -> tuple[list[str], int]:
     """The first lines from the first that is not blank, and the number of lines before them."""
     head: list[str] = []
-    skipped, size, n_quotes, n_records = dialect.skip_rows or 0, 0, 0, 0
+    skipped = dialect.skip_rows or 0
+    size = n_quotes = n_records = 0
     with open_text(path, dialect.encoding) as (text, _):
         for line in islice(checked_lines(text, path, dialect.encoding), skipped, None):
             if not head and not line.strip():
@@ -139,31 +163,6 @@ def _is_remark(cells: list[str], width: int) -> bool:
     return len(cells) != width and "".join(cells[:1]).startswith("#")
 
 
-# Streaming the rows of a delimited file as text.
-#
-# Arrow parses each chunk in which every line is one full row. Any other chunk goes to the standard
-# library's reader, which is slower but can say on which line a record starts.
-
-CHUNK_CHARACTERS = 2**22
-_NO_TABLE = "the file does not look like a table. Export it as CSV or tab-delimited text"
-
-
-def csv_rows(request: Request) -> Iterator[Rows]:
-    path, dialect, shape = request.path, request.dialect, find_shape(request)
-    with open_text(path, dialect.encoding) as (text, unpacked):
-        lines = _Lines(text, path)
-        for _ in range(shape.header_lines):
-            lines.read()
-        while chunk := lines.read(min(CHUNK_CHARACTERS, limits.MAX_LINE_BYTES // 2)):
-            first = lines.count - chunk.count("\n") + 1
-            places = np.arange(first, lines.count + 1)
-            table = _parse_regular(chunk, len(places), shape)
-            if table is None:
-                table, places = _parse_irregular(chunk, first, lines, shape)
-            rows = Rows(path, shape.names, table, places, "line", unpacked.done, shape.separator)
-            yield without_filler(rows, request)
-
-
 class _Lines:
     """Reads whole lines, and counts them."""
 
@@ -189,7 +188,7 @@ def _has_padded_quotes(chunk: str, separator: str) -> bool:
     return '"' in chunk and f'{separator} "' in chunk.replace('  "', ' "')
 
 
-def _parse_regular(chunk: str, line_count: int, shape: Shape) -> pa.Table | None:
+def _parse_regular(chunk: str, line_count: int, shape: _Shape) -> pa.Table | None:
     if shape.width != len(shape.names) or _has_padded_quotes(chunk, shape.separator):
         return None
     # A quote left open swallows this last row, and so shows in the count.
@@ -214,7 +213,7 @@ def _parse_regular(chunk: str, line_count: int, shape: Shape) -> pa.Table | None
 
 
 def _parse_irregular(
-    chunk: str, first: int, more: _Lines, shape: Shape
+    chunk: str, first: int, more: _Lines, shape: _Shape
 ) -> tuple[pa.Table, np.ndarray]:
     named, records, places = len(shape.names), [], []
     for line, cells in _records(chunk, first, more, shape.separator):
@@ -270,11 +269,9 @@ def _are_whole_rows(lines: list[str], width: int) -> bool:
     return width > 1 and all(line.count("\t") == width - 1 for line in lines)
 
 
-# CSV, TSV and their like.
-
 CSV = TableFormat(
     name="CSV",
     suffixes=(".csv", ".tsv", ".tab"),
     options=("separator", "encoding", "skip_rows", "header"),
-    read=csv_rows,
+    read=_csv_rows,
 )

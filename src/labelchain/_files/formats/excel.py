@@ -46,7 +46,7 @@ _LONG_NUMBER_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,10})"[^>]{0,100}><v>(-?
 _ENCRYPTED = 1
 
 
-def excel_rows(request: Request) -> Iterator[Rows]:
+def _excel_rows(request: Request) -> Iterator[Rows]:
     path, dialect = request.path, request.dialect
     with open_bytes(path) as unpacked:
         content = io.BytesIO(unpacked.readall())
@@ -190,5 +190,5 @@ EXCEL = TableFormat(
     name="Excel",
     suffixes=(".xlsx", ".xlsm", ".xls", ".ods"),
     options=("sheet", "skip_rows", "header"),
-    read=excel_rows,
+    read=_excel_rows,
 )

@@ -14,7 +14,7 @@ from labelchain._util.messages import Malformed
 _LABEL = re.compile(r"(?<!\S)__label__(\S*)")
 
 
-def fasttext_rows(request: Request) -> Iterator[Rows]:
+def _fasttext_rows(request: Request) -> Iterator[Rows]:
     path, cells = request.path, []
     with numbered_lines(path, request.dialect.encoding) as lines:
         for number, line in lines:
@@ -36,6 +36,6 @@ FASTTEXT = TableFormat(
     suffixes=(".ft", ".fasttext"),
     options=("encoding", "hierarchy", "keep"),
     recognises=lambda head: bool(_LABEL.search(head[0])) or any(map(_LABEL.match, head)),
-    read=fasttext_rows,
+    read=_fasttext_rows,
     own_roles={"tags": "labels", "text": "text"},
 )

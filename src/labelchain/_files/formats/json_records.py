@@ -22,7 +22,7 @@ _FORMS = "Write one object a line, or one array of objects."
 _TOO_DEEP = f"a value is nested more than {limits.MAX_NESTING} deep."
 
 
-def json_rows(request: Request) -> Iterator[Rows]:
+def _json_rows(request: Request) -> Iterator[Rows]:
     path, dialect = request.path, request.dialect
     with open_text(path, dialect.encoding) as (text, _):
         is_array = text.read(2**16).lstrip().startswith("[")
@@ -121,5 +121,5 @@ JSON = TableFormat(
     suffixes=(".jsonl", ".ndjson", ".json"),
     options=("encoding",),
     recognises=lambda head: bool(re.match(r"\{|\[\s*\{", "".join(head[:2]))),
-    read=json_rows,
+    read=_json_rows,
 )

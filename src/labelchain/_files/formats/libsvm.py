@@ -1,46 +1,100 @@
-"""LIBSVM multi-label text, for training and for a trained model."""
+"""LIBSVM multi-label text: `0,3 1:0.5 7:2` on each line, after an optional line of counts.
+
+scikit-learn's `load_svmlight_file` would not do: it names no line in its errors, refuses features
+that are out of order, and skips the blank lines that stand for empty rows.
+"""
 
 import math
 import re
 from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from labelchain._files.dataset import Dataset, Schema, described_dataset
-from labelchain._files.formats.base import MatrixFormat
-from labelchain._files.labels import LabelMap, check_label_count
+from labelchain._files.formats.base import Format
+from labelchain._files.labels import check_label_count
 from labelchain._files.matching import InputBlock, Matcher, spans
 from labelchain._files.opening import numbered_lines
 from labelchain._files.options import Dialect, Roles
+from labelchain._files.rows import Request
 from labelchain._util import limits
 from labelchain._util.errors import InputError, NotANumber
 from labelchain._util.messages import Malformed, shown
 
-# LIBSVM multi-label text: `0,3 1:0.5 7:2` on each line, after an optional line of counts.
-
-_COUNTS = re.compile(r"(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})")
+_COUNTS = re.compile(r"\d{1,18}\s+\d{1,18}\s+\d{1,18}")
 _LABEL = re.compile(r"\+?(\d{1,18})(?:\.0*)?")
+_LINE = re.compile(
+    r"[\d, \t]*+(?:qid:\d++\s++\d++)?(?:(?<=\d):[-+.\deE]++(?:\s++\d++:\S++)*+)\s*+(?:#.*)?"
+)
+
+
+class _LibsvmFormat(Format):
+    def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
+        file = _parse(Request(path, dialect))
+        first = file.first_index
+        count = file.counts.features if file.counts else file.last_index + 1 - first
+        numbers = sorted(file.used_labels)
+        if not numbers or not count:
+            raise InputError(f"{path} has no {'features' if numbers else 'labels'}.")
+        if file.counts:
+            n_labels = file.counts.labels
+            counts_from_one = numbers[0] > 0 and numbers[-1] == n_labels
+            if numbers[-1] >= n_labels and not counts_from_one:
+                raise InputError(f"{path} states {n_labels:,} labels but uses label {numbers[-1]}.")
+            numbers = list(range(1, n_labels + 1) if counts_from_one else range(n_labels))
+        schema = Schema(count, list(map(str, numbers)), first_index=first, units={})
+        return described_dataset(schema, file.features(first, count), file.labels(numbers))
+
+    def blocks(self, matcher: Matcher, request: Request) -> Iterator[InputBlock]:
+        file = _parse(request)
+        X = _features_like(matcher, file)
+        Y = _labels_like(matcher, file) if matcher.labels else None
+        for start, stop, done in spans(X.shape[0], request.block_rows):
+            features = X[start:stop]
+            if matcher.schema.kinds:
+                features = pd.DataFrame(features.toarray(), columns=matcher.schema.feature_names)
+                matcher.check_units(features)
+            kept = pd.DataFrame(index=range(stop - start))
+            yield InputBlock(features, kept, None if Y is None else Y[start:stop], done)
+
+
+LIBSVM = _LibsvmFormat(
+    name="LIBSVM",
+    suffixes=(".svm", ".libsvm", ".svmlight"),
+    options=("encoding", "first_index"),
+    recognises=lambda head: any(map(_LINE.fullmatch, head)),
+)
+
+
+class _Counts(NamedTuple):
+    """What the optional first line states."""
+
+    rows: int
+    features: int
+    labels: int
 
 
 @dataclass(frozen=True)
-class Libsvm:
+class _Libsvm:
     """A parsed file. Column j of `cells` holds the feature numbered j."""
 
     path: Path
     cells: sparse.csr_matrix
-    label_rows: np.ndarray
-    label_numbers: np.ndarray
-    # The rows, features and labels that the first line states.
-    counts: tuple[int, ...] | None
+    label_sets: list[tuple[int, ...]]
+    counts: _Counts | None
     # The number of the first feature, if the user gave it.
     stated_first: int | None
-    # For each blank line that may yet be taken for a row, the number of rows above it.
-    blanks: list[int]
+
+    @property
+    def used_labels(self) -> set[int]:
+        return set(chain.from_iterable(self.label_sets))
 
     @property
     def uses_zero(self) -> bool:
@@ -55,18 +109,8 @@ class Libsvm:
         """LIBSVM counts from 1; scikit-learn, and files with a line of counts, from 0."""
         if self.stated_first is not None:
             return self.stated_first
-        fits_counts = self.counts is not None and self.cells.shape[1] <= self.counts[1]
+        fits_counts = self.counts is not None and self.last_index < self.counts.features
         return 0 if self.uses_zero or fits_counts else 1
-
-    def with_empty_rows(self, blanks: list[int]) -> "Libsvm":
-        """Take these blank lines for rows, and no others."""
-        cells, above = self.cells, np.array(blanks, np.int64)
-        ends = np.insert(cells.indptr, above, cells.indptr[above])
-        cells = sparse.csr_matrix(
-            (cells.data, cells.indices, ends), (len(ends) - 1, cells.shape[1])
-        )
-        rows = self.label_rows + above.searchsorted(self.label_rows, "right")
-        return replace(self, cells=cells, label_rows=rows, blanks=[])
 
     def features(self, first_index: int, count: int) -> sparse.csr_matrix:
         X = self.cells[:, first_index : first_index + count]
@@ -74,66 +118,70 @@ class Libsvm:
         X.eliminate_zeros()
         return X
 
-    def labels(self, numbers: np.ndarray) -> np.ndarray:
+    def labels(self, numbers: list[int]) -> np.ndarray:
         """A 0/1 column for each of the label numbers."""
-        check_label_count(self.path, self.cells.shape[0], len(numbers))
-        Y = np.zeros((self.cells.shape[0], len(numbers)), np.int64)
-        wanted = np.isin(self.label_numbers, numbers)
-        order = np.argsort(numbers)
-        columns = order[np.searchsorted(numbers, self.label_numbers[wanted], sorter=order)]
-        Y[self.label_rows[wanted], columns] = 1
+        check_label_count(self.path, len(self.label_sets), len(numbers))
+        Y = np.zeros((len(self.label_sets), len(numbers)), np.int64)
+        column_of = {number: column for column, number in enumerate(numbers)}
+        for row, labels in enumerate(self.label_sets):
+            for label in labels:
+                if label in column_of:
+                    Y[row, column_of[label]] = 1
         return Y
 
 
-def parse_libsvm(path: Path, dialect: Dialect) -> Libsvm:
+def _parse(request: Request) -> _Libsvm:
+    path, dialect = request.path, request.dialect
     values, indices, starts = array("d"), array("i"), array("q", [0])
-    label_rows, label_numbers = array("q"), array("q")
+    label_sets: list[tuple[int, ...]] = []
     counts = None
+    # Blank lines are read as empty rows, and those that prove to be none are dropped afterwards.
     blanks: list[int] = []
-    n_before_end = 0  # Blank lines before the empty ones that may close the file.
+    end = 0  # Where the empty lines that close the file begin.
     with numbered_lines(path, dialect.encoding, "\n") as lines:
         for _, line in lines:
-            row = len(starts) - 1
+            text = line.partition("#")[0].strip()
             if not line.strip():
-                blanks.append(row)
-                # scikit-learn writes an empty row as a space, so that is one even at the end.
-                n_before_end = len(blanks) if line else n_before_end
-            if not (line := line.partition("#")[0].strip()):
+                blanks.append(len(label_sets))
+            elif not text:
                 continue
-            if not row and not counts and (stated := _COUNTS.fullmatch(line)):
-                counts, blanks = _checked_counts(stated), []
+            elif not counts and len(blanks) == len(label_sets) and _COUNTS.fullmatch(text):
+                counts = _parse_counts(text)
+                label_sets, blanks, starts = [], [], starts[:1]
                 continue
-            n_before_end = len(blanks)
-            labels, features = _parse_row(line)
-            label_rows.extend([row] * len(labels))
-            label_numbers.extend(labels)
+            labels, features = _parse_row(text)
+            label_sets.append(tuple(labels))
             indices.extend(features)
             values.extend(features.values())
             starts.append(len(values))
-    if len(starts) == 1:
+            if line:  # scikit-learn writes an empty row as a space, so that is one even at the end.
+                end = len(label_sets)
+    n_filled = len(label_sets) - len(blanks)
+    if not n_filled:
         raise InputError(f"{path} has no rows.")
-    shape = (len(starts) - 1, int(np.asarray(indices).max(initial=0)) + 1)
-    cells = sparse.csr_matrix((np.asarray(values), np.asarray(indices), np.asarray(starts)), shape)
-    cells.sort_indices()
-    labelled = np.asarray(label_rows), np.asarray(label_numbers)
-    file = Libsvm(path, cells, *labelled, counts, dialect.first_index, blanks[:n_before_end])
     if counts:
-        # A blank line is a row with neither labels nor features only where the count says so.
-        file = file.with_empty_rows(blanks[: max(0, counts[0] - shape[0])])
-        shape = file.cells.shape
+        blanks = blanks[max(0, counts.rows - n_filled) :]
+    elif request.keeps_filler:
+        blanks = list(range(end, len(label_sets)))
+    rows = np.delete(np.arange(len(label_sets)), blanks)
+    width = int(np.asarray(indices).max(initial=0)) + 1
+    parts = np.asarray(values), np.asarray(indices), np.delete(starts, blanks)
+    cells = sparse.csr_matrix(parts, (len(rows), width))
+    cells.sort_indices()
+    file = _Libsvm(path, cells, [label_sets[row] for row in rows], counts, dialect.first_index)
     if file.first_index == 1 and file.uses_zero:
         raise InputError(f"{path} has a feature 0, so it does not count from --first-index 1.")
-    if counts and (counts[0] != shape[0] or counts[1] < shape[1] - file.first_index):
+    if counts and (counts.rows != len(rows) or counts.features < width - file.first_index):
         raise InputError(
-            f"{path} states {counts[0]:,} rows and {counts[1]:,} features on its first line, "
-            f"but has {shape[0]:,} rows and features up to number {shape[1] - 1}."
+            f"{path} states {counts.rows:,} rows and {counts.features:,} features on its first "
+            f"line, but has {len(rows):,} rows and features up to number {file.last_index}."
         )
     return file
 
 
-def _checked_counts(stated: re.Match[str]) -> tuple[int, ...]:
-    counts = tuple(map(int, stated.groups()))
-    if counts[1] > limits.MAX_FEATURES or counts[2] > limits.MAX_LABELS:
+def _parse_counts(line: str) -> _Counts:
+    counts = _Counts(*map(int, line.split()))
+    if counts.features > limits.MAX_FEATURES or counts.labels > limits.MAX_LABELS:
         raise Malformed(
             f"the limits are {limits.MAX_FEATURES:,} features and {limits.MAX_LABELS:,} labels."
         )
@@ -167,36 +215,7 @@ def _parse_row(line: str) -> tuple[list[int], dict[int, float]]:
     return labels, features
 
 
-# Reading a LIBSVM file for a trained model.
-
-
-def libsvm_blocks(matcher: Matcher, file: Libsvm, size: int) -> Iterator[InputBlock]:
-    schema = matcher.schema
-    if matcher.keeps_filler:
-        file = file.with_empty_rows(file.blanks)
-    X, Y = _features_like(matcher, file), None
-    if matcher.labels and schema.targets:
-        raise InputError(f"{matcher.path} is LIBSVM text, which cannot hold the model's classes.")
-    if matcher.labels:
-        numbered = all(name.isdecimal() and len(name) < 19 for name in schema.label_names)
-        numbers = list(map(int, schema.label_names)) if numbered else None
-        numbers = numbers or list(range(len(schema.label_names)))
-        _refuse_shifted_labels(file, numbers)
-        new = ~np.isin(file.label_numbers, numbers)
-        pairs = zip(file.label_rows[new].tolist(), map(str, file.label_numbers[new]), strict=True)
-        matcher.differences.unseen_labels(set(pairs), matcher.labels != "all")
-        listed = file.labels(np.array(numbers))
-        Y = listed if matcher.labels == "all" else np.where(listed == 1, 1.0, np.nan)
-    for start, stop, done in spans(X.shape[0], size):
-        block = X[start:stop]
-        if schema.kinds:
-            block = pd.DataFrame(block.toarray(), columns=schema.feature_names)
-            matcher.check_units(block)
-        kept = pd.DataFrame(index=range(stop - start))
-        yield InputBlock(block, kept, None if Y is None else Y[start:stop], done)
-
-
-def _features_like(matcher: Matcher, file: Libsvm) -> sparse.csr_matrix:
+def _features_like(matcher: Matcher, file: _Libsvm) -> sparse.csr_matrix:
     schema, count = matcher.schema, matcher.schema.n_features
     kinds = zip(schema.feature_names or (), schema.kinds or (), strict=False)
     if words := [*schema.codings, *(name for name, kind in kinds if kind != "numeric")]:
@@ -214,12 +233,12 @@ def _features_like(matcher: Matcher, file: Libsvm) -> sparse.csr_matrix:
     return file.features(first, count)
 
 
-def _first_index(file: Libsvm, schema: Schema) -> int:
+def _first_index(file: _Libsvm, schema: Schema) -> int:
     """Return the number that the file gives the model's first feature, or refuse to guess it."""
     trained, count, last = schema.first_index, schema.n_features, file.last_index
     # A file that has feature 0 counts from 0, and one that has feature `count` counts from 1.
     shows_start = file.uses_zero or last >= count or not file.cells.nnz
-    is_counted = file.counts is not None and file.counts[1] == count
+    is_counted = file.counts is not None and file.counts.features == count
     if file.stated_first is not None or (is_counted and shows_start):
         return file.first_index
     if trained is None:
@@ -247,45 +266,20 @@ def _first_index(file: Libsvm, schema: Schema) -> int:
     return trained
 
 
-def _refuse_shifted_labels(file: Libsvm, numbers: list[int]) -> None:
-    found = set(np.unique(file.label_numbers).tolist())
+def _labels_like(matcher: Matcher, file: _Libsvm) -> np.ndarray:
+    """The model's labels go by their numbers, or by position if they have other names."""
+    names, found = matcher.schema.label_names, file.used_labels
+    if matcher.schema.targets:
+        raise InputError(f"{matcher.path} is LIBSVM text, which cannot hold the model's classes.")
+    is_numbered = all(name.isdecimal() and len(name) < 19 for name in names)
+    numbers = list(map(int, names) if is_numbered else range(len(names)))
     if len(numbers) > 1 and found in ({n + shift for n in numbers} for shift in (-1, 1)):
         raise InputError(
             f"{file.path} numbers its labels from {min(found)} to {max(found)}, and the model "
             f"from {min(numbers)} to {max(numbers)}. Renumber them to match."
         )
-
-
-# LIBSVM multi-label text.
-
-_LINE = re.compile(
-    r"[\d, \t]*+(?:qid:\d++\s++\d++)?(?:(?<=\d):[-+.\deE]++(?:\s++\d++:\S++)*+)\s*+(?:#.*)?"
-)
-
-
-def _dataset(file: Libsvm, roles: Roles, label_map: LabelMap | None) -> Dataset:
-    first = file.first_index
-    count = file.counts[1] if file.counts else file.cells.shape[1] - first
-    numbers = np.unique(file.label_numbers)
-    if not len(numbers) or not count:
-        raise InputError(f"{file.path} has no {'features' if len(numbers) else 'labels'}.")
-    if file.counts:
-        first_label = int(numbers[-1] == file.counts[2] and numbers[0] > 0)
-        if numbers[-1] >= first_label + file.counts[2]:
-            raise InputError(
-                f"{file.path} states {file.counts[2]:,} labels but uses label {numbers[-1]}."
-            )
-        numbers = first_label + np.arange(file.counts[2])
-    schema = Schema(count, list(map(str, numbers)), first_index=first, units={})
-    return described_dataset(schema, file.features(first, count), file.labels(numbers))
-
-
-LIBSVM = MatrixFormat(
-    name="LIBSVM",
-    suffixes=(".svm", ".libsvm", ".svmlight"),
-    options=("encoding", "first_index"),
-    recognises=lambda head: any(map(_LINE.fullmatch, head)),
-    parse=parse_libsvm,
-    to_dataset=_dataset,
-    to_blocks=libsvm_blocks,
-)
+    unseen = found - set(numbers)
+    new = {(row, str(n)) for row, labels in enumerate(file.label_sets) for n in unseen & {*labels}}
+    matcher.differences.unseen_labels(new, matcher.labels != "all")
+    Y = file.labels(numbers)
+    return Y if matcher.labels == "all" else np.where(Y == 1, 1.0, np.nan)

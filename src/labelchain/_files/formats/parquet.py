@@ -61,7 +61,7 @@ def _in_numeric_order(name: str) -> list[str | int]:
     return [int(run) if at % 2 else run for at, run in enumerate(re.split(r"([0-9]+)", name))]
 
 
-def parquet_rows(request: Request) -> Iterator[Rows]:
+def _parquet_rows(request: Request) -> Iterator[Rows]:
     folder = request.path
     if not folder.is_dir():
         yield from _file_rows(request, {})
@@ -95,8 +95,9 @@ def _file_rows(request: Request, partition: dict[str, str]) -> Iterator[Rows]:
             stored = dict(zip(names, header, strict=True))
             chosen = request.choose(names) if request.choose else names
             columns = [stored[name] for name in chosen if stored[name] in own]
+            batch_rows = min(request.block_rows or 2**16, 2**20)
             count = 0
-            for batch in file.iter_batches(request.batch_rows, columns=columns, use_threads=False):
+            for batch in file.iter_batches(batch_rows, columns=columns, use_threads=False):
                 arrays = {key: _repeated(value, len(batch)) for key, value in partition.items()}
                 arrays |= {column: _plain(batch[column]) for column in columns}
                 table = pa.table([arrays[stored[name]] for name in chosen], names=chosen)
@@ -119,4 +120,4 @@ def _plain(column: pa.Array) -> pa.Array:
     return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
 
 
-PARQUET = TableFormat(name="Parquet", suffixes=PARQUET_SUFFIXES, read=parquet_rows)
+PARQUET = TableFormat(name="Parquet", suffixes=PARQUET_SUFFIXES, read=_parquet_rows)
