@@ -36,9 +36,8 @@ def table(save):
     return write
 
 
-def stored(data, *without):
-    state = json.loads(json.dumps(schema_of(data).to_state()))
-    return Schema.from_state({key: value for key, value in state.items() if key not in without})
+def stored(data):
+    return Schema.from_state(json.loads(json.dumps(schema_of(data).to_state())))
 
 
 def read(path, **options):

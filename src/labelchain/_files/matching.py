@@ -155,9 +155,8 @@ class Matcher:
         """With no names to go by, a column more or less would shift the others unnoticed."""
         schema = self.schema
         width, features = schema.headerless_width, schema.feature_names or []
-        if len(names) == width or (
-            width and len(names) < width and features == names[: len(features)]
-        ):
+        lacks_only_labels = width and len(names) < width and features == names[: len(features)]
+        if len(names) == width or lacks_only_labels:
             return self._by_name(features, names, "feature")
         others = [name for name in names if name not in self.kept]
         for candidates in (names, others):
@@ -318,8 +317,10 @@ class Matcher:
 
 def spelled_as(wanted: list[str], names: list[str]) -> list[str]:
     """Find names in a header. Letter case may differ, where that leaves no doubt."""
-    present, asked = set(names), Counter(tidy(name).casefold() for name in wanted)
-    offered, spelling = Counter(map(str.casefold, names)), {name.casefold(): name for name in names}
+    present = set(names)
+    asked = Counter(tidy(name).casefold() for name in wanted)
+    offered = Counter(map(str.casefold, names))
+    spelling = {name.casefold(): name for name in names}
 
     def spelled(name: str) -> str:
         key = tidy(name).casefold()
@@ -346,7 +347,8 @@ class Differences:
     def unseen_labels(self, found: set[tuple[int, str]], is_given: bool) -> None:
         """Keep the (row, label) pairs. Whoever reads a whole file counts its rows, and warns."""
         self.new_labels = found
-        if is_given and (names := listed(sorted({label for _, label in found}))):
+        if is_given and found:
+            names = listed(sorted({label for _, label in found}))
             self.warn("labels", f"has labels that training lacked, which are left out: {names}.")
 
     def unseen_values(self, column: str, values: list[str], codes: np.ndarray) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,8 @@ import pyarrow.compute as pc
 from labelchain._files.options import Dialect
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, shown
+
+Result = TypeVar("Result")
 
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _EXPONENT = re.compile(r"-?\d(?:\.\d+)?e\+(?:1\d|20)")
@@ -130,9 +133,9 @@ class Rows:
 def joined(runs: Iterable[Rows]) -> Rows:
     runs = list(runs)
     first, tables = runs[0], [rows.table for rows in runs]
-    if other := next((rows for rows in runs if {*rows.names} != {*first.names}), None):
-        odd = listed(sorted({*other.names} ^ {*first.names}))
-        raise InputError(f"{first.path} and {other.path} differ in the columns {odd}.")
+    for rows in runs:
+        if odd := sorted({*rows.names} ^ {*first.names}):
+            raise InputError(f"{first.path} and {rows.path} differ in the columns {listed(odd)}.")
     try:
         table = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
     except pa.ArrowException as error:
@@ -145,18 +148,19 @@ def joined(runs: Iterable[Rows]) -> Rows:
     return replace(runs[-1], table=table, places=np.concatenate([rows.places for rows in runs]))
 
 
-def each_column(names: Iterable[str], read: Callable[[str], None]) -> None:
+def each_column(names: Iterable[str], read: Callable[[str], Result]) -> dict[str, Result]:
     """Read every column before refusing any, so that a wide file needs no run for each fault."""
-    errors = {}
+    results, errors = {}, {}
     for name in names:
         try:
-            read(name)
+            results[name] = read(name)
         except InputError as error:
             errors[name] = error.with_traceback(None)
     if errors:
         first = errors.pop(next(iter(errors)))
         more = f" Other columns are refused too: {listed(errors, 200)}." if errors else ""
         raise type(first)(f"{first}{more}")
+    return results
 
 
 def is_string(column: pa.Array) -> bool:
@@ -169,7 +173,8 @@ def as_strings(column: pa.Array) -> pa.Array:
     if not pa.types.is_floating(column.type):
         return text
     sizes = np.abs(column.to_numpy(zero_copy_only=False), dtype=float)
-    if not (is_long := (sizes >= _LONG_FLOATS[0]) & (sizes < _LONG_FLOATS[1])).any():
+    is_long = (sizes >= _LONG_FLOATS[0]) & (sizes < _LONG_FLOATS[1])
+    if not is_long.any():
         return text
     digits = pc.if_else(is_long, text, None).cast(pa.decimal128(38, 8)).cast(text.type)
     return pc.if_else(is_long, pc.utf8_rtrim(pc.utf8_rtrim(digits, "0"), "."), text)

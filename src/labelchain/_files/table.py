@@ -56,10 +56,11 @@ def table_datasets(
     id_column = roles.id_column(names, path)
     unchosen = roles.unchosen(_all_names(tables), role_of, path)
     hidden = {*select_columns(roles.ignore, names, "ignore", path), *(unchosen - {*role_of})}
-    tables = every = [replace(rows, hidden=hidden) for rows in tables]
+    tables = [replace(rows, hidden=hidden) for rows in tables]
+    every = list(tables)
     if labels_file:
         labels_file = replace(labels_file, rows=replace(labels_file.rows, hidden=hidden))
-        every = [*tables, labels_file.rows]
+        every.append(labels_file.rows)
         _check_labels_file(labels_file.rows, role_of, id_column)
     taken = data_columns(role_of)
     tags = [name for name in names if role_of.get(name) == "tags"]

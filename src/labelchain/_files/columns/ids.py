@@ -61,17 +61,16 @@ class Items:
 
     def agreed(self, cells: pd.DataFrame) -> pd.DataFrame:
         """One row an item, from rows that must say the same where they are not blank."""
-        merged = {}
 
-        def merge(name: str) -> None:
+        def merge(name: str) -> pd.Series:
             codes = pd.factorize(cells[name])[0]
             filled = self.first_filled(codes < 0)
             if (differs := (codes >= 0) & (codes != codes[filled[self.codes]])).any():
                 advice = "Correct one, or leave that column out with --ignore or --features."
                 raise self.repeat_error(differs, f", with another {shown(name)}. {advice}")
-            merged[name] = cells[name].iloc[filled].reset_index(drop=True)
+            return cells[name].iloc[filled].reset_index(drop=True)
 
-        each_column(cells.columns if self.repeat else (), merge)
+        merged = each_column(cells.columns, merge) if self.repeat else {}
         frame = pd.DataFrame(merged) if merged else cells.iloc[self.first].reset_index(drop=True)
         frame.attrs = cells.attrs
         return frame
@@ -107,17 +106,23 @@ def matched(items: Items, labelled: Items, unknown_if_absent: bool) -> np.ndarra
 
 def continued_by(rows: Rows, untagged: np.ndarray, tags: Container[str]) -> str | None:
     """The column that repeats the row above in just those rows that lack tags and other cells."""
-    names = [name for name in rows.table.column_names if name not in tags and untagged.any()]
+    if not untagged.any():
+        return None
+    names = [name for name in rows.table.column_names if name not in tags]
     blanks = {name: rows.is_blank(name) for name in names}
-    hollow = np.zeros(len(rows), bool)
+    # The untagged rows that also lack a cell which every tagged row has.
+    partial = np.zeros(len(rows), bool)
     for blank in blanks.values():
-        hollow |= blank & untagged & (not blank[~untagged].any())
-    for name in names if hollow.sum() > 1 else ():
+        if not blank[~untagged].any():
+            partial |= blank & untagged
+    if partial.sum() < 2:
+        return None
+    for name in names:
         if not blanks[name].any() and not is_nested(rows[name].type):
             codes, keys = pd.factorize(rows[name].to_pandas())
             repeats = np.diff(codes, prepend=-1) == 0
-            is_key = len(keys) > 0.9 * max((~repeats).sum(), (~hollow).sum())
-            if is_key and repeats[hollow].mean() > 0.5:
+            is_key = len(keys) > 0.9 * max((~repeats).sum(), (~partial).sum())
+            if is_key and repeats[partial].mean() > 0.5:
                 return name
     return None
 
@@ -127,7 +132,9 @@ def filled_from_above(rows: Rows, above: Rows | None, column: str, names: list[s
     both = joined([above, rows]) if above and above.table.schema == rows.table.schema else rows
     keys = distinct(both.strings(column))[1]
     continues = (keys >= 0) & (np.diff(keys, prepend=-1) == 0)
-    for name in names if continues.any() else ():
+    if not continues.any():
+        return rows
+    for name in names:
         sources = np.where(continues & both.is_blank(name), 0, np.arange(len(both)))
         both = both.with_column(name, both[name].take(np.maximum.accumulate(sources)))
     return replace(rows, table=both.table.slice(len(both) - len(rows)))

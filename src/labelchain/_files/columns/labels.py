@@ -36,7 +36,7 @@ _UNKNOWN = re.compile(rf"(?!(?:none|nil|[-–—]+)$)(?:{MISSING})", re.IGNORECA
 # Unknown, unless another cell of the item says 0 or 1. A `?` is NaN, which only a 1 overrules.
 _UNSAID = -1.0
 _FEWEST_ROWS_TO_DOUBT = 20
-_REMEDY = "If they are not labelled yet, use --label-map 'blank=?'; otherwise 'blank=0'."
+_BLANK_ADVICE = "If they are not labelled yet, use --label-map 'blank=?'; otherwise 'blank=0'."
 _TAGS_NAME = re.compile("tag|label|topic|categor|genre|class|keyword", re.IGNORECASE)
 
 
@@ -280,22 +280,23 @@ def check_blank_for_no(
 def tag_matrix(
     rows: Rows, read: dict[str, Tags], names: list[str], label_map: LabelMap | None, key: str | None
 ) -> np.ndarray:
-    """Return 0, 1 and NaN. `key` is the column by which rows will be merged."""
+    """Return what the tags columns say together. Rows will be merged by the column `key`."""
     items = Items.by(rows, key) if key else None
-    # Blank tags can mean 0 or unknown, so 1 stands for a meaning that the user has not given.
-    meaning = label_map.get(BLANK, 1) if label_map else 1
+    is_unknown = label_map is not None and label_map.get(BLANK, 0) is None
+    is_settled = is_unknown or (label_map is not None and label_map.get(BLANK) == 0)
     blank = np.logical_and.reduce([tags.codes < 0 for tags in read.values()])
-    if not items and meaning is not None and (column := continued_by(rows, blank, read)):
+    if not items and not is_unknown and (column := continued_by(rows, blank, read)):
         found = "rows with no tags seem to continue the row above, and count as items of their own"
         warn(f"{rows.path}: {found}. To merge them, train with --id {shown(column)}.")
-    elif meaning == 1:
+    elif not is_settled:
         _warn_of_gaps(rows, read, np.bincount(items.codes, ~blank) == 0 if items else blank)
     Y, *others = (tags.matrix(rows, names, _UNSAID) for tags in read.values())
     for other in others:
         Y = np.where((Y == 1) | (other == 1), 1.0, np.maximum(Y, other))
-    if label_map and meaning != 1:
+    if label_map and is_settled:
         label_map.is_used |= bool((Y == _UNSAID).any())
-    Y[Y == _UNSAID] = _UNSAID if meaning is None else 0
+    if not is_unknown:
+        Y[Y == _UNSAID] = 0
     Y[rows.is_skipped] = _UNSAID
     if items and (unsaid := Y == _UNSAID).any():
         Y[unsaid & (items.merged_tags(Y)[items.codes] != _UNSAID)] = 0
@@ -306,7 +307,7 @@ def tag_matrix(
 def _warn_of_gaps(rows: Rows, read: dict[str, Tags], blank: np.ndarray) -> None:
     if partial := [name for name, tags in read.items() if tags.is_partial]:
         found = f"{shown(partial[0])} gives some labels a 0 and leaves out others, which count as 0"
-        warn(f"{rows.path}: {found}. {_REMEDY}")
+        warn(f"{rows.path}: {found}. {_BLANK_ADVICE}")
     elif len(blank) >= _FEWEST_ROWS_TO_DOUBT and blank.mean() > 0.5:
         found = f"{blank.sum():,} of {len(blank):,} rows have blank tags, which count as no labels"
-        warn(f"{rows.path}: {found}. {_REMEDY}")
+        warn(f"{rows.path}: {found}. {_BLANK_ADVICE}")

@@ -18,10 +18,12 @@ from labelchain._util.messages import shown
 
 MISSING = r"n\.?/?a\.?|nan|<na>|null|none|nil|missing|unknown|\\n|[-–—?.]|--|#[a-z/0]+[!?]|#n/a"
 SHEET_ERROR = re.compile(r"#(?:REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!)")
+# For `str.translate`: from full-width characters to ASCII.
 NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 TRUE, FALSE = "true|yes", "false|no"
 
 _CURRENCY = r"(?:US|CA|AU|NZ|HK|[ACR])?\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|kr\.?|zł|Kč"
+# Other spellings of one currency.
 _SYNONYMS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "KR.": "KR"}
 _SYNONYMS |= {"CAD": "C$", "CA$": "C$", "AUD": "A$", "AU$": "A$", "￥": "¥"}
 _UNIT = f"{_CURRENCY}|%"

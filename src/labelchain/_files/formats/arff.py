@@ -80,13 +80,14 @@ ARFF = _ArffFormat(
 def arff_dataset(arff: Arff, roles: Roles, label_map: LabelMap | None = None) -> Dataset:
     names = arff.names
     role_of = roles.assign(names, arff.path)
-    labels, targets = (
+    labels, targets, group = (
         [column for column, name in enumerate(names) if role_of.get(name) == role]
-        for role in ("labels", "targets")
+        for role in ("labels", "targets", "group")
     )
     if not labels and (not targets or _declares_labels(arff)):
         labels = [column for column in declared_labels(arff) if names[column] not in role_of]
-        targets = sorted(targets + _multi_class(arff, labels, label_map))
+        if not _mulan_file(arff.path):  # Mulan's labels are always binary.
+            targets = sorted(targets + _multi_class(arff, labels, label_map))
         labels = sorted(set(labels) - set(targets))
     taken = {*labels, *targets}
     refuse_unchosen_repeats(names, {*role_of, *(names[column] for column in taken)}, arff.path)
@@ -103,7 +104,6 @@ def arff_dataset(arff: Arff, roles: Roles, label_map: LabelMap | None = None) ->
             lookups[position] = np.array([_BITS[value] for value in attribute.values])
         elif attribute.kind == "nominal":
             codings[str(attribute.name)] = attribute.values
-    group = [names.index(name) for name, role in role_of.items() if role == "group"]
     stated = _binary_labels(arff, labels, roles.hierarchy, label_map)
     rows = arff.as_rows(targets)
     stated.classes.update({name: class_column(rows, name) for name in rows.names})
@@ -179,7 +179,9 @@ def _recoded(arff: Arff, columns: list[int], lookups: dict[int, np.ndarray]) -> 
 
 
 def _refuse_rounded(arff: Arff, kept: list[int]) -> None:
-    for row, at in np.argwhere(np.abs(arff.dense(kept)) >= EXACT_FLOATS)[:1]:
+    rounded = np.argwhere(np.abs(arff.dense(kept)) >= EXACT_FLOATS)
+    if len(rounded):
+        row, at = rounded[0]
         cause = f"{shown(arff.names[kept[at]])} is too long a number for --keep to copy exactly."
         raise line_error(arff.path, arff.lines[row], f"{cause} Declare the attribute as string.")
 
@@ -248,9 +250,9 @@ def declared_labels(arff: Arff) -> list[int]:
 
 
 def _multi_class(arff: Arff, columns: list[int], label_map: LabelMap | None) -> list[int]:
-    """Those of MEKA's targets that hold classes. Mulan's labels are always binary."""
+    """Those of MEKA's targets that hold classes."""
     found = []
-    for column in [] if _mulan_file(arff.path) else columns:
+    for column in columns:
         attribute = arff.attributes[column]
         if attribute.kind == "nominal" and not _all_label_words(attribute.values):
             codes = np.unique(arff.dense([column]))
@@ -315,10 +317,8 @@ def label_values(arff: Arff, columns: list[int], label_map: LabelMap | None = No
 def _tree_labels(arff: Arff, column: int) -> StatedLabels:
     """Return all the declared labels, with ancestors set."""
     attribute = arff.attributes[column]
-    check_label_count(
-        arff.path, len(arff.lines), len({e.rpartition(_LEVELS)[2] for e in attribute.tree})
-    )
     edges = [entry.split(_LEVELS) for entry in attribute.tree]
+    check_label_count(arff.path, len(arff.lines), len({edge[-1] for edge in edges}))
     # A tree declares its top level by itself, and its cells hold whole paths.
     is_graph = all(len(edge) == 2 for edge in edges) and not any(
         _LEVELS in cell for cell in attribute.values

@@ -68,7 +68,8 @@ def _array(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, An
         pieces, size = [], 0
         while piece := text.read(2**22):
             pieces.append(piece)
-            if (size := size + len(piece)) > limits.MAX_JSON_BYTES:
+            size += len(piece)
+            if size > limits.MAX_JSON_BYTES:
                 raise too_large
     try:
         records = _DECODER.decode("".join(pieces))
