@@ -55,7 +55,8 @@ def command(body, **environment):
     """Run `body` as a subcommand, in a process of its own."""
     script = (
         "import os, signal, sys, time\nfrom pathlib import Path\n"
-        "from labelchain._base.atomic import replacing\nfrom labelchain._cli.app import app, main\n"
+        "from labelchain._commands.cli.app import app, main\n"
+        "from labelchain._files.outputs import replacing\n"
         f"@app.command()\ndef own(word: str):\n    {body}\nmain()"
     )
     words = [sys.executable, "-c", script, "own", "*"]
