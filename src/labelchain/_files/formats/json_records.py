@@ -22,7 +22,7 @@ _FORMS = "Write one object a line, or one array of objects."
 _TOO_DEEP = f"a value is nested more than {limits.MAX_NESTING} deep."
 
 
-def json_rows(request: Request) -> Iterator[Rows]:
+def _json_rows(request: Request) -> Iterator[Rows]:
     path, dialect = request.path, request.dialect
     with open_text(path, dialect.encoding) as (text, _):
         is_array = text.read(2**16).lstrip().startswith("[")
@@ -68,7 +68,8 @@ def _array(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, An
         pieces, size = [], 0
         while piece := text.read(2**22):
             pieces.append(piece)
-            if (size := size + len(piece)) > limits.MAX_JSON_BYTES:
+            size += len(piece)
+            if size > limits.MAX_JSON_BYTES:
                 raise too_large
     try:
         records = _DECODER.decode("".join(pieces))
@@ -121,5 +122,5 @@ JSON = TableFormat(
     suffixes=(".jsonl", ".ndjson", ".json"),
     options=("encoding",),
     recognises=lambda head: bool(re.match(r"\{|\[\s*\{", "".join(head[:2]))),
-    read=json_rows,
+    read=_json_rows,
 )
