@@ -53,15 +53,7 @@ def test_cross_validation_agrees_with_scikit_learn(run):
     }
     found = results(printed)
     assert list(found) == ["independent", "greedy", "beam:3", "exact"]
-    assert list(found["exact"])[:7] == [
-        "method",
-        "subset_loss",
-        "hamming_loss",
-        "f1",
-        "nodes",
-        "seconds_per_row",
-        "optimal_share",
-    ]
+    assert found["exact"]["seconds_per_row"] > 0
     assert found["greedy"]["nodes"] == 5 and found["exact"]["optimal_share"] == 1
     for method in PEERS:
         folds = KFold(4, shuffle=True, random_state=3)

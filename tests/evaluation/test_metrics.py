@@ -30,9 +30,7 @@ def evaluation(truth, *marginals, names=None, **more):
             Probabilities(proba, ones),
         )
     rows, names = np.arange(len(truth)), names or list("abcde"[: truth.shape[1]])
-    return Evaluation(
-        Predictions(rows, rows, truth, names, answers, **more), None, len(rows), 1, ""
-    )
+    return Evaluation(Predictions(rows, rows, truth, names, answers, **more), truth, len(rows), "")
 
 
 def results(*arguments, **more):
@@ -160,5 +158,5 @@ def test_ranking_metrics_equal_scikit_learns(digits, unknown, monkeypatch):
 
     rows = [of_row(y[y == y], p[y == y]) for y, p in zip(truth[1:], proba[1:], strict=True)]
     (found,) = results(truth, proba, names=list("abcdefg"))
-    assert list(found)[-5:] == [*(f"precision_at_{k}" for k in "135"), "ndcg_at_5", "lrap"]
-    assert list(found.values())[-5:] == pytest.approx(np.mean(rows, axis=0))
+    keys = [*(f"precision_at_{k}" for k in "135"), "ndcg_at_5", "lrap"]
+    assert [found[key] for key in keys] == pytest.approx(np.mean(rows, axis=0))

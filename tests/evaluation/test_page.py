@@ -77,6 +77,13 @@ def test_a_planted_mistake_heads_the_rows_to_check(run):
     assert {cells[0]: int(cells[1]) for cells in tables["label"]} == support.to_dict()
 
 
+def test_the_terminal_shows_the_pages_labels(run):
+    options = "--tags tags --C 1 --folds 2 --method exact --report page.html"
+    printed = run("evaluate", "tickets.csv", *options.split())
+    lines, rows = [line.split() for line in printed.out.splitlines()], Page("page.html").tables
+    assert rows["label"] and all(row in lines for row in rows["label"])
+
+
 def test_a_page_needs_no_complete_row(tmp_path):
     X, Y = dependent_labels(n_rows=60)
     Y = Y.astype(float)
@@ -113,7 +120,7 @@ def test_targets_of_few_and_of_many_classes(tmp_path):
     )
     expected = {name: confusion_matrix(true[name], found[name]) for name in sizes}
     assert (class_confusions(predictions, "intent", labels)[:, :-1] == expected["intent"]).all()
-    lc.Report(Evaluation(predictions, truth, 300, 1, "")).save(tmp_path / "page.html")
+    lc.Report(Evaluation(predictions, truth, 300, "")).save(tmp_path / "page.html")
     tables = Page(tmp_path / "page.html").tables
     assert [list(map(int, cells[1:4])) for cells in tables["stated"]] == expected["team"].tolist()
     assert len(tables["class"]) == 20 and "label" not in tables

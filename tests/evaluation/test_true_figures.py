@@ -11,7 +11,7 @@ from sklearn.model_selection import GroupKFold, KFold
 
 import labelchain as lc
 from labelchain._calibration.memory import Memory, Survey, rows_to_test
-from labelchain._evaluation.splits import make_splits, splits_apart_from_copies
+from labelchain._evaluation.splits import kept_together, make_splits, without_copies_of_tested_rows
 from labelchain._model.storage.migration import migrated
 
 COINS = ["--labels", "a,b", "--C", "100"]
@@ -70,10 +70,8 @@ def test_copies_join_the_users_groups():
 
 def test_a_copy_that_every_group_has_leaves_the_training_rows_instead():
     copies, groups = np.r_[[0] * 6, 1:55], np.arange(60) % 6
-    splits, _ = splits_apart_from_copies(
-        lambda units: make_splits(groups, 3, 0, groups=units), copies, groups
-    )
-    for train, test in splits:
+    splits = make_splits(groups, 3, 0, groups=kept_together(copies, groups))
+    for train, test in without_copies_of_tested_rows(splits, copies):
         assert (len(train), len(test)) == (36, 20)
         assert not {*copies[train]} & {*copies[test]} and not {*groups[train]} & {*groups[test]}
 
@@ -200,3 +198,21 @@ def test_a_warning_reaches_the_json_and_the_page_even_if_it_is_silenced(run):
     found = figures(run, "score", "m.lc", written("new.csv", new), "--report", "r.html")
     assert any("'<i>gold'" in note for note in found["notes"])
     assert "&lt;i&gt;gold" in Path("r.html").read_text().partition('class="cards"')[0]
+
+
+def test_python_and_the_command_resample_the_same_groups_and_copies(run):
+    table = pd.concat([coins(60)] * 2).assign(shop=np.r_[np.arange(60) // 2, 100 + np.arange(60)])
+    words = "evaluate", written("a.csv", table), *COINS, "--group", "shop", "--folds", 3
+    printed = figures(run, *words, "--loss", "subset,f1")["results"][1]["differences"]["f1"]
+    X, Y = parts(table)
+    report = lc.evaluate(memoriser(), X, Y, cv=3, groups=table["shop"], losses=["subset", "f1"])
+    found = report.differences.set_index("metric").loc["f1", list(printed)]
+    assert printed["low"] < printed["high"] and found.to_dict() == pytest.approx(printed)
+
+
+def test_stratified_folds_balance_the_classes_of_a_target(run):
+    table = coins(60)[["text"]].assign(team=np.repeat(["x", "y", "z"], [40, 12, 8]))
+    options = "--targets", "team", "--C", 1, "--folds", 4, "--stratify", "--predictions", "p.csv"
+    run("evaluate", written("a.csv", table), *options, *EXACT)
+    counts = pd.crosstab(pd.read_csv("p.csv")["fold"], table["team"])
+    assert counts.to_numpy().tolist() == [[10, 3, 2]] * 4

@@ -3,21 +3,21 @@
 import math
 from typing import TypedDict
 
-from rich.table import Table
-
 from labelchain._calibration import promises
 from labelchain._calibration.thresholds import TrackRecord
 from labelchain._commands.saved_model import SavedModel
 from labelchain._evaluation.comparison import learner_name
-from labelchain._evaluation.report.terminal import columns_table, plain_table
+from labelchain._evaluation.report.tables import Cell, TextTable
+from labelchain._evaluation.report.terminal import columns_table
 from labelchain._losses import LOSSES
 from labelchain._losses.costs import COST, CostLoss
 from labelchain._model.labels import Class
 from labelchain._util.messages import counted, listed
 
-# What a saved model is, as plain values. None stands for what its file does not record.
-
 _USUAL_PRECISIONS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_UNKNOWN = "not recorded"
+_MOST_LABELS = 60
+_KINDS = {"numeric": "number", "categorical": "category", "any": "as the model's own step does"}
 
 
 class Promise(TypedDict):
@@ -82,12 +82,12 @@ def describe(saved: SavedModel) -> Description:
 
 def listed_scores(scores: dict[str, float]) -> str:
     """Write held-out scores, which go by the names of their losses."""
-    return ", ".join(
-        f"mean cost {score:.4f}"
-        if name == COST
-        else f"{name}{' loss' * (name in LOSSES and not LOSSES[name].higher_is_better)} {score:.1%}"
-        for name, score in scores.items()
-    )
+    parts = []
+    for name, score in scores.items():
+        is_loss = name in LOSSES and not LOSSES[name].higher_is_better
+        title = f"{name} loss" if is_loss else name
+        parts.append(f"mean cost {score:.4f}" if name == COST else f"{title} {score:.1%}")
+    return ", ".join(parts)
 
 
 def _promises(record: TrackRecord) -> list[Promise]:
@@ -101,22 +101,17 @@ def _promises(record: TrackRecord) -> list[Promise]:
     ]
 
 
-# A saved model's description, as tables for the terminal.
-
-_UNKNOWN = "not recorded"
-_MOST_LABELS = 60
-_KINDS = {"numeric": "number", "categorical": "category", "any": "as the model's own step does"}
-
-
-def model_tables(model: Description) -> list[Table]:
+def model_tables(model: Description) -> list[TextTable]:
     facts = [[topic, fact] for topic, fact in _facts(model).items() if fact]
-    tables = [plain_table(["model", ""], facts)]
+    tables = [TextTable(["model", ""], facts)]
     if model["columns"]:
         tables.append(columns_table({str(c["name"]): _read_as(c) for c in model["columns"]}))
     if model["precisions"]:
-        headers = ["--accept", "familiar rows accepted"]
-        rows = [[f"{p['precision']:g}", f"{p['accepted_share']:.0%}"] for p in model["precisions"]]
-        tables.append(plain_table(headers, rows, numeric=headers))
+        rows = [
+            [Cell(f"{promise['precision']:g}"), Cell(f"{promise['accepted_share']:.0%}")]
+            for promise in model["precisions"]
+        ]
+        tables.append(TextTable(["--accept", "familiar rows accepted"], rows))
     return tables
 
 
@@ -124,21 +119,21 @@ def _facts(model: Description) -> dict[str, str | None]:
     labels, n_rows, n_features = model["labels"], model["training_rows"], model["n_features"]
     matched = "by name" if model["columns"] else "by position"
     thresholds = [f"{name} {value:.3f}" for name, value in (model["thresholds"] or {}).items()]
+    if len(thresholds) > _MOST_LABELS:
+        thresholds[_MOST_LABELS:] = ["…"]
+    parents, learner, n_chains = model["parents"], model["learner"], model["chains"]
     return {
         "labels": f"{len(labels):,}: {listed(labels, _MOST_LABELS)}",
         "targets": listed(model["targets"], _MOST_LABELS),
-        "hierarchy": f"{counted(label=len(model['parents']))} with a parent"
-        * bool(model["parents"]),
+        "hierarchy": f"{counted(label=len(parents))} with a parent" if parents else None,
         "columns": f"{n_features:,}, {matched}" if n_features else _UNKNOWN,
-        "learner": model["learner"] + f", {model['chains']} chains" * (model["chains"] > 1),
+        "learner": f"{learner}, {n_chains} chains" if n_chains > 1 else learner,
         **model["notes"],
         "loss": model["costs"] or model["loss"],
         "floors": model["floors"],
         "method": model["method"],
         "constraints": model["constraints"],
-        "thresholds": ", ".join(
-            thresholds[:_MOST_LABELS] + ["…"] * (len(thresholds) > _MOST_LABELS)
-        ),
+        "thresholds": ", ".join(thresholds),
         "training rows": _UNKNOWN if n_rows is None else f"{n_rows:,}",
         "held-out scores": listed_scores(model["held_out_scores"] or {}) or _UNKNOWN,
         "calibration": _calibration(model),

@@ -1,30 +1,23 @@
 """Evaluating a recipe by folds or on a test file, and scoring a saved model."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from labelchain._calibration.memory import Survey, rows_to_test
 from labelchain._commands.recipe import AUTO_OPTIONS, Decision, Recipe
 from labelchain._commands.saved_model import SavedModel
 from labelchain._commands.sources import new_tags
-from labelchain._evaluation.answering import cross_predict, predict_fitted
-from labelchain._evaluation.comparison import Comparison, Promised, copy_finder, method_name, naming
+from labelchain._evaluation.audit import Promised
+from labelchain._evaluation.comparison import Comparison, learner_name, method_name, naming
+from labelchain._evaluation.driver import AsFitted, Folds, Holdout, OptionNames, run_protocol
 from labelchain._evaluation.predictions import INDEPENDENT
 from labelchain._evaluation.results import Evaluation
 from labelchain._evaluation.shared_labels import outputs_of, stated_truth, united
-from labelchain._evaluation.splits import (
-    Split,
-    copies_note,
-    make_splits,
-    splits_apart_from_copies,
-    warn_of_crossing_copies,
-)
 from labelchain._files.columns.ids import Items
 from labelchain._files.columns.kinds import AN_ID, guess_kind
 from labelchain._files.dataset import ANY_COLUMN, Dataset, Schema
@@ -37,33 +30,14 @@ from labelchain._files.rows import Request, Rows, joined
 from labelchain._losses import as_loss
 from labelchain._losses.costs import Costs
 from labelchain._model.fitted import FittedChain
-from labelchain._model.predictor import plan_of, planned
-from labelchain._util.arrays import take_rows
+from labelchain._model.predictor import planned
 from labelchain._util.errors import InputError
 from labelchain._util.progress import Progress
 
-# Evaluating recipes by cross-validation or on a test file, and scoring a saved model.
+_OPTIONS = OptionNames("--folds", "--no-group-copies", "--keep-seen")
 
 # The options that only some learners take.
 _TAKEN_BY = {"C": ("logistic", "rbf")} | dict.fromkeys(AUTO_OPTIONS, ("auto",))
-
-
-@dataclass(frozen=True)
-class Folds:
-    """How to cross-validate."""
-
-    count: int = 10
-    stratify: bool = False
-    group_copies: bool = True
-
-
-@dataclass(frozen=True)
-class TestFile:
-    """Rows to test on, in place of folds."""
-
-    data: Dataset
-    name: str
-    keep_seen: bool = False
 
 
 def evaluate(
@@ -71,20 +45,18 @@ def evaluate(
     recipe: Recipe,
     decision: Decision,
     methods: Sequence[str],
+    protocol: Folds | Holdout,
     progress: Progress,
-    protocol: Folds | TestFile,
+    test: Dataset | None = None,
 ) -> Evaluation:
-    """Compare on the same folds. The learner and the loss may be lists, joined by commas."""
+    """Compare on the same rows. The learner and the loss may be lists, joined by commas."""
 
     def run(recipe: Recipe) -> Evaluation:
-        test = protocol.data if isinstance(protocol, TestFile) else None
         comparison = _comparison(data, test, recipe, decision, methods)
-        if isinstance(protocol, TestFile):
-            return _on_file(comparison, data, protocol, progress)
-        return _on_folds(comparison, data, protocol, recipe.seed, progress)
+        return run_protocol(comparison, protocol, _OPTIONS, progress)
 
     evaluation, note = recipe.with_default_learner(run)
-    return replace(evaluation, remarks=[*filter(None, [note]), *evaluation.remarks])
+    return replace(evaluation, remarks=[note, *evaluation.remarks]) if note else evaluation
 
 
 def _comparison(
@@ -92,17 +64,15 @@ def _comparison(
 ) -> Comparison:
     """The rows to `test` on come after the data's own."""
     learners = _listed(str(recipe.learner))
-    losses = listed_losses(decision, data.label_names) or ["subset"]
+    losses = _listed_losses(decision, data.label_names) or ["subset"]
     # The first loss is the model's own, and the others share its fits.
-    decision = (
-        replace(decision, loss=None)
-        if isinstance(losses[0], Costs)
-        else replace(decision, loss=losses[0], cost=None)
-    )
+    if isinstance(losses[0], Costs):
+        decision = replace(decision, loss=None)
+    else:
+        decision = replace(decision, loss=losses[0], cost=None)
     names = list(map(method_name, methods or _default_methods(learners, losses)))
-    if set(names) == {INDEPENDENT} and (
-        recipe.chains > 1 or recipe.order not in (None, "least-known")
-    ):
+    has_order = recipe.chains > 1 or recipe.order not in (None, "least-known")
+    if has_order and set(names) == {INDEPENDENT}:
         raise InputError("--chains and --order do not apply to independent, which has no order.")
     X, Y = data.X, data.Y
     if test is not None:
@@ -127,87 +97,55 @@ def _comparison(
     )
 
 
-def _on_folds(
-    comparison: Comparison, data: Dataset, folds: Folds, seed: int, progress: Progress
-) -> Evaluation:
-    finder = copy_finder(next(iter(comparison.models.values())), data.X)
-    copies = finder.beyond_chance if folds.group_copies else np.arange(len(data.Y))
-    remarks, remedy = copies_note(copies), "Lower --folds."
-    if remarks:
-        remedy = "Copies of a row are one group. Lower --folds, or use --no-group-copies."
-
-    def split(units: np.ndarray | None) -> list[Split]:
-        return make_splits(
-            data.Y, folds.count, seed, stratify=folds.stratify, groups=units, remedy=remedy
-        )
-
-    splits, units = splits_apart_from_copies(split, copies, data.groups)
-    warn_of_crossing_copies(finder.beyond_chance, splits, "Leave out --no-group-copies.")
-    predictions = replace(cross_predict(comparison, splits, progress), groups=units)
-    size, protocol = (len(data.Y), len(data.feature_names)), f"{folds.count}-fold cross-validation"
-    return Evaluation(predictions, data.X, *size, protocol, finder=finder, remarks=remarks)
-
-
-def _on_file(
-    comparison: Comparison, data: Dataset, test: TestFile, progress: Progress
-) -> Evaluation:
-    model, n_trained = next(iter(comparison.chains.values())), len(data.Y)
-    tags, has_tag = new_tags(test.name, [test.data])
-    training, others = np.arange(n_trained), np.arange(n_trained, len(comparison.Y))
-    survey = Survey.of(
-        take_rows(comparison.X, training), None, None, are_scores=plan_of(model).reads_scores
-    )
-    seen = survey.memory.seen(take_rows(comparison.X, others))
-    tested = rows_to_test([seen], len(others), test.keep_seen, "--keep-seen")
-    finder = copy_finder(model, comparison.X)
-    unseen = [(training, others[~seen.rows])]
-    warn_of_crossing_copies(finder.beyond_chance, unseen, "Remove them from one file.")
-    predictions = cross_predict(comparison, [(training, others[tested.rows])], progress)
-    predictions = replace(predictions, rows=tested.rows).with_new_tags(tags, has_tag[tested.rows])
-    described = n_trained, len(data.feature_names), f"tested on {test.name}"
-    finder = replace(finder, X=test.data.X)
-    return Evaluation(predictions, test.data.X, *described, finder=finder, tested=tested)
+def load_models(
+    model: Path, against: Path | None, trusted: Collection[str], decision: Decision
+) -> dict[str, SavedModel]:
+    """One model goes by its learner, and two go by their paths."""
+    if against is None:
+        saved = SavedModel(model, trusted, decision)
+        return {learner_name(saved.model): saved}
+    paths = {str(model): model, f"{against} again" if against == model else str(against): against}
+    models = {}
+    for name, path in paths.items():
+        with naming(name, len(paths)):
+            models[name] = SavedModel(path, trusted, decision)
+    return models
 
 
 def score(
     models: Mapping[str, SavedModel],
     data: str,
     reading: dict[str, Any],
-    losses: Sequence[str | Costs],
+    losses: Decision,
     methods: Sequence[str],
     promised: Promised,
     keep_seen: bool,
 ) -> Evaluation:
-    """Measure saved models on a labelled file. With no `losses`, each keeps its own."""
+    """Measure saved models on a labelled file. If `losses` names none, each keeps its own."""
     fitted = [saved.fitted for saved in models.values()]
-    outputs = united(map(outputs_of, fitted))
+    labels = dict.fromkeys(label for one in fitted for label in one.label_names)
+    compared = _listed_losses(losses, list(labels))
     datasets, own_X = {}, {}
     for name, saved in models.items():
         with naming(name, len(models)):
             datasets[name], own_X[name] = saved.labelled(data, **reading)
-    first, Y = next(iter(datasets.values())), _all_labels(datasets, fitted)
+    Y = _all_labels(datasets, fitted)
+    outputs = united(map(outputs_of, fitted))
     truth = stated_truth(outputs, Y, len(Y), any(one.targets for one in fitted))
-    tags, has_tag = new_tags(data, datasets.values())
     comparison = Comparison(
         {name: saved.model for name, saved in models.items()},
-        first.X,
+        next(iter(datasets.values())).X,
         truth.Y,
         truth.label_names,
         truth.targets,
-        losses,
+        compared,
         methods,
         promised=promised,
-        has_new_tag=has_tag.sum(axis=1) > 0,
         own_X=own_X,
     )
-    protocol = f"{'saved models' if len(models) > 1 else 'a saved model'} on {data}"
-    size = len(Y), len(first.feature_names)
-    finder = copy_finder(next(iter(models.values())).model, first.X)
-    predictions, tested = predict_fitted(comparison, keep_seen, "--keep-seen")
-    predictions = predictions.with_new_tags(tags, has_tag[tested.rows])
-    return Evaluation(
-        predictions, first.X, *size, protocol, finder=finder, is_challenge=True, tested=tested
-    )
+    title = f"{'saved models' if len(models) > 1 else 'a saved model'} on {data}"
+    protocol = AsFitted(title, new_tags(data, datasets.values()), keep_seen)
+    return replace(run_protocol(comparison, protocol, _OPTIONS), is_challenge=True)
 
 
 def _all_labels(datasets: dict[str, Dataset], fitted: list[FittedChain]) -> pd.DataFrame:
@@ -234,10 +172,11 @@ def _all_labels(datasets: dict[str, Dataset], fitted: list[FittedChain]) -> pd.D
     return Y
 
 
-def listed_losses(decision: Decision, label_names: list[str]) -> list[str | Costs]:
+def _listed_losses(decision: Decision, label_names: list[str]) -> list[str | Costs]:
     """Return the losses to compare: those of --loss, and then that of --cost."""
+    losses = _listed(decision.loss) if decision.loss else []
     costs = decision.costs(label_names)
-    return [*(_listed(decision.loss) if decision.loss else ()), *([costs] if costs else ())]
+    return [*losses, costs] if costs else [*losses]
 
 
 def _listed(text: str) -> list[str]:
@@ -262,9 +201,6 @@ def _recipes(recipe: Recipe, learners: list[str]) -> list[Recipe]:
         }
         recipes.append(replace(recipe, learner=learner, **dropped))
     return recipes
-
-
-# The ids of a file's rows, by which a report names those to check.
 
 
 def with_ids(

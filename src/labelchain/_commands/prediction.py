@@ -31,42 +31,16 @@ from labelchain._util.errors import InputError, one_budget_warning
 from labelchain._util.parallel import connected, run_jobs
 from labelchain._util.progress import Progress
 
-# A folder of predictions, whose files are marked so that a later run can tell them from others.
-
-# Its value is the file's path in its folder, so a copy that the user keeps there is the user's.
-_MARK = b"labelchain.part"
-
-
-def write_part(folder: Path, part: Path, frames: Iterable[pd.DataFrame]) -> None:
-    mark = {_MARK: bytes(part)}
-    write_blocks(folder / part, (as_table(frame).replace_schema_metadata(mark) for frame in frames))
-
-
-def earlier_parts(folder: Path) -> Iterator[Path]:
-    """Yield an earlier run's files. Refuse any other that a reader would take for predictions."""
-    for path in filter(is_parquet, folder_contents(folder) if folder.exists() else ()):
-        if path.is_dir():
-            continue
-        if _mark_of(path) != bytes(path.relative_to(folder)):
-            raise InputError(
-                f"{path} is not marked as a part of earlier predictions in {folder}, and would be "
-                "lost or mixed with the new ones. Move it away, or give -o another folder."
-            )
-        yield path
-
-
-def _mark_of(path: Path) -> bytes | None:
-    try:
-        return (pyarrow.parquet.read_schema(path).metadata or {}).get(_MARK)
-    except (pa.ArrowException, OSError):
-        return None
-
-
-# Streaming predictions from a file, or from a folder of Parquet files.
-
 _TOP_CELLS = 2**23
 # Without --accept, this many rows of each block show whether the file is unlike the training rows.
 _WATCHED_ROWS = 256
+_SOURCE = Path("standard input")
+# A stream may never end, so it is judged for unfamiliar rows after each stretch of this many.
+_WATCHED_LINES = 1000
+_JSON_OPTIONS = ("keep", "given", "encoding", "decimal", "tag_separator")
+# Marks each file of a folder of predictions, so that a later run can tell them from others. Its
+# value is the file's path in its folder, so a copy that the user keeps there is the user's.
+_MARK = b"labelchain.part"
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,9 +77,9 @@ class Prediction:
         parts = [path.relative_to(source) for path in parquet_parts(source)]
         inputs = [source, self.saved.path]
         check_outputs([output / part for part in parts], inputs)
-        check_outputs(earlier_parts(output), inputs)
+        check_outputs(_earlier_parts(output), inputs)
         # Listed when the run ends, by which time another may have written to the folder.
-        stale = earlier_parts(output)
+        stale = _earlier_parts(output)
         with replacing_files(output, stale) as draft, one_budget_warning(), connected(scheduler):
             for part in parts:
                 (draft / part).parent.mkdir(parents=True, exist_ok=True)
@@ -118,7 +92,7 @@ class Prediction:
         source, part, draft = job
         frames = self._frames(source, lambda title, done: None, part)
         if (first := next(frames, None)) is not None:
-            write_part(draft, part, chain([first], frames))
+            _write_part(draft, part, chain([first], frames))
 
     def _frames(
         self, source: Path, progress: Progress, part: Path | None = None
@@ -138,9 +112,9 @@ class Prediction:
     def frames_of(self, block: InputBlock, first_row: int) -> Iterator[pd.DataFrame]:
         """Answer a block, which begins at `first_row` of its file."""
         n_labels, n_rows = len(self.saved.fitted.label_names), block.X.shape[0]
-        asks_again = (
-            self.extras != Extras(self.extras.tags) or not self.saved.settings.loss.searches
-        )
+        # Any column but the labels and tags asks the model again, so its scores are kept.
+        has_more_columns = self.extras != Extras(self.extras.tags)
+        asks_again = has_more_columns or not self.saved.settings.loss.searches
         n_kept = len(self.saved.fitted.mixture.members) if asks_again else 1
         step = max(1, _TOP_CELLS // (n_labels * max(self.extras.top_k or 1, n_kept)))
         for start in range(0, n_rows, step):
@@ -162,12 +136,32 @@ def _names_a_folder(output: Path) -> bool:
     return output.is_dir() if output.exists() else not output.suffix
 
 
-# Predicting the rows that arrive on standard input.
+def _write_part(folder: Path, part: Path, frames: Iterable[pd.DataFrame]) -> None:
+    mark = {_MARK: bytes(part)}
+    write_blocks(folder / part, (as_table(frame).replace_schema_metadata(mark) for frame in frames))
 
-_SOURCE = Path("standard input")
-# A stream may never end, so it is judged for unfamiliar rows after each stretch of this many.
-_WATCHED_LINES = 1000
-_JSON_OPTIONS = ("keep", "given", "encoding", "decimal", "tag_separator")
+
+def _earlier_parts(folder: Path) -> Iterator[Path]:
+    """Yield an earlier run's files. Refuse any other that a reader would take for predictions."""
+    for path in filter(is_parquet, folder_contents(folder) if folder.exists() else ()):
+        if path.is_dir():
+            continue
+        if _mark_of(path) != bytes(path.relative_to(folder)):
+            raise InputError(
+                f"{path} is not marked as a part of earlier predictions in {folder}, and would be "
+                "lost or mixed with the new ones. Move it away, or give -o another folder."
+            )
+        yield path
+
+
+def _mark_of(path: Path) -> bytes | None:
+    try:
+        return (pyarrow.parquet.read_schema(path).metadata or {}).get(_MARK)
+    except (pa.ArrowException, OSError):
+        return None
+
+
+# Predicting the rows that arrive on standard input.
 
 
 def predict_piped(
@@ -181,7 +175,7 @@ def predict_piped(
     if not is_json:
         _predict_spooled(prediction, head, stream, output, progress)
     elif output is None:
-        _serve(_answers(prediction, head, stream))
+        _print_answers(_answers(prediction, head, stream))
     else:
         write_blocks(output, map(_raising, _answers(prediction, head, stream)))
 
@@ -239,11 +233,12 @@ def _matcher(prediction: Prediction) -> Matcher:
     for option, value in reading.items():
         if value is not None and value is not False and option not in _JSON_OPTIONS:
             raise InputError(f"--{option.replace('_', '-')} does not apply to JSON Lines.")
-    keep, labels = reading.pop("keep", None), "some" if reading.pop("given", False) else None
+    keep = reading.pop("keep", None)
+    labels = "some" if reading.pop("given", False) else None
     return Matcher(_SOURCE, prediction.saved.schema, Dialect(**reading), keep, labels)
 
 
-def _serve(answers: Iterator[pd.DataFrame | InputError]) -> None:
+def _print_answers(answers: Iterator[pd.DataFrame | InputError]) -> None:
     """One bad request must not end a service, nor shift the answers after it."""
     errors, first = 0, None
     for answer in answers:

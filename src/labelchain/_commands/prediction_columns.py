@@ -48,28 +48,27 @@ def prediction_frame(
     query: Query, familiar: np.ndarray, kept: pd.DataFrame, extras: Extras, first_row: int
 ) -> pd.DataFrame | pa.Table:
     """Return the kept columns, the labels, and then the extras. `familiar` serves --accept."""
-    names, found, more = query.fitted.label_names, query.answer(first_row), []
-    labels, certainty = found.labels, {"probability": np.exp(found.log_proba)}
-    if query.settings.loss.searches:
-        certainty["optimal"] = found.optimal
+    names, found = query.fitted.label_names, query.answer(first_row)
+    more: list[dict[str, Any]] = []
     if extras.tags is not None:
-        more.append({extras.tags: _tags(labels, names)})
+        more.append({extras.tags: _tags(found.labels, names)})
     if extras.probability:
-        more.append(certainty)
-    more += _promises(query, found, familiar, extras)
+        more.append({"probability": np.exp(found.log_proba)})
+        if query.settings.loss.searches:
+            more.append({"optimal": found.optimal})
+    if query.given is None:
+        more.append(_promises(query, found, familiar, extras))
     if extras.marginals or extras.ranked:
         proba = (query if extras.marginals else query.coarse()).marginals()
         more.append(_marginal_columns(proba, names, extras))
     if extras.top_k is not None:
         more.append(_top_sets(query, extras.top_k))
-    parts = [
-        kept.reset_index(drop=True),
-        _answer_columns(query.fitted, labels),
-        *map(pd.DataFrame, more),
-    ]
-    frame = pd.concat(parts, axis=1)
-    n_ranks = 0 if extras.top_k is None else len(more[-1]) // 2
-    return frame if n_ranks == (extras.top_k or 0) else _padded(frame, n_ranks, extras.top_k or 0)
+    parts = [kept.reset_index(drop=True), _answer_columns(query.fitted, found.labels)]
+    frame = pd.concat(parts + [pd.DataFrame(columns) for columns in more if columns], axis=1)
+    if extras.top_k is None:
+        return frame
+    n_ranks = len(more[-1]) // 2
+    return frame if n_ranks == extras.top_k else _padded(frame, n_ranks, extras.top_k)
 
 
 def _padded(frame: pd.DataFrame, n_ranks: int, k: int) -> pa.Table:
@@ -99,9 +98,7 @@ def _answer_columns(fitted: FittedChain, labels: np.ndarray) -> pd.DataFrame:
 
 def _promises(
     query: Query, found: SearchResult, familiar: np.ndarray, extras: Extras
-) -> list[dict[str, Any]]:
-    if query.given is not None:
-        return []
+) -> dict[str, Any]:
     model = query.fitted, query.settings
     columns: dict[str, Any] = {}
     if extras.accept is not None or (extras.probability and promises.is_calibrated(*model)):
@@ -123,7 +120,7 @@ def _promises(
                 f"below {extras.cover:g}.",
                 stacklevel=1,
             )
-    return [columns] if columns else []
+    return columns
 
 
 def _marginal_columns(proba: np.ndarray, names: list[str], extras: Extras) -> dict[str, ArrayLike]:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_digits
 
+from labelchain._evaluation.predictions import NewTags
 from labelchain._features.table import OneHot
 from labelchain._files.blocks import read_like
 from labelchain._files.catalogue import NAMES, fetch_dataset
@@ -21,7 +22,10 @@ from labelchain._model.records import warn_of_unseen_categories
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, shown, warn
 
-# What DATA on the command line may be: files, or a name from the catalogue.
+_LABEL_HEADINGS = ("label", "tag", "name", "class")
+_SEGMENTS = ["top", "upper right", "lower right", "bottom", "lower left", "upper left", "middle"]
+# The segments that each digit lights.
+_LIT = ["012345", "12", "01346", "01236", "1256", "02356", "023456", "012", "0123456", "012356"]
 
 
 def is_catalogue_name(data: str, options: dict[str, Any]) -> bool:
@@ -29,19 +33,20 @@ def is_catalogue_name(data: str, options: dict[str, Any]) -> bool:
     if Path(data).is_file() or data.lower() not in NAMES:
         return False
     stated = [name for name, value in options.items() if value not in (None, False)]
-    if stated := stated + ["no_header"] * (options.get("header") is False):
+    if options.get("header") is False:
+        stated.append("no_header")
+    if stated:
         raise InputError(
             f"--{stated[0].replace('_', '-')} does not apply to the catalogue's {data}."
         )
     return True
 
 
-def read_labelled(data: str | Sequence[str], options: dict[str, Any]) -> Dataset:
+def read_labelled(files: Sequence[str], options: dict[str, Any]) -> Dataset:
     """Read data to learn from."""
-    files = [data] if isinstance(data, str) else list(data)
     if len(files) == 1 and is_catalogue_name(files[0], options):
         return fetch_dataset(files[0])
-    dataset = read_dataset(files, **{name: v for name, v in options.items() if v is not None})
+    dataset = read_dataset(list(files), **{name: v for name, v in options.items() if v is not None})
     labelled = np.count_nonzero(~pd.isna(dataset.Y).all(axis=1))
     if labelled < 2:
         count = "only one row" if labelled else "no rows"
@@ -51,16 +56,17 @@ def read_labelled(data: str | Sequence[str], options: dict[str, Any]) -> Dataset
     return dataset
 
 
-def new_tags(path: str | Path, readings: Collection[Dataset]) -> tuple[list[str], np.ndarray]:
+def new_tags(path: str | Path, readings: Collection[Dataset]) -> NewTags:
     """Return the tags that every model's reading of the file left out, and which rows have each."""
     left_out = set.intersection(*(dataset._new_tags for dataset in readings))
-    names, n_rows = sorted({tag for _, tag in left_out}), len(next(iter(readings)).Y)
+    names = sorted({tag for _, tag in left_out})
+    n_rows = len(next(iter(readings)).Y)
     check_label_count(Path(path), n_rows, len(names))
     column_of = {name: column for column, name in enumerate(names)}
     is_on = np.zeros((n_rows, len(names)), bool)
     for row, tag in left_out:
         is_on[row, column_of[tag]] = True
-    return names, is_on
+    return NewTags(names, is_on)
 
 
 def read_test(path: Path, training: Dataset, dialect: dict[str, Any]) -> Dataset:
@@ -73,20 +79,15 @@ def read_test(path: Path, training: Dataset, dialect: dict[str, Any]) -> Dataset
     return test
 
 
-# The file of `--describe`: a table of labels and what they mean.
-
-_LABEL_HEADINGS = ("label", "tag", "name", "class")
-
-
 def described(data: Dataset, path: Path, encoding: str | None) -> tuple[Dataset, dict[str, str]]:
-    """Return the data with a column for each described tag that it lacks, and the descriptions."""
+    """Read the file of `--describe`. The data gains a column for each described tag it lacks."""
     names = _column_names(data)
     spellings: dict[str, set[str]] = {}
     for name, own in names.items():
         for spelling in own:
             spellings.setdefault(spelling.casefold(), set()).add(name)
     descriptions: dict[str, str] = {}
-    for label, text in _read(path, encoding):
+    for label, text in _read_descriptions(path, encoding):
         meant = {label} if label in names else spellings.get(label.casefold(), {label})
         if len(meant) > 1:
             raise InputError(f"{path}: {shown(label)} could be {listed(sorted(meant))}.")
@@ -96,7 +97,7 @@ def described(data: Dataset, path: Path, encoding: str | None) -> tuple[Dataset,
     return (_with_tags(data, new, path) if new else data), descriptions
 
 
-def _read(path: Path, encoding: str | None) -> list[tuple[str, str]]:
+def _read_descriptions(path: Path, encoding: str | None) -> list[tuple[str, str]]:
     rows = labels_table(path, Dialect(encoding=encoding))
     headings = {name.strip().casefold().removesuffix("s"): name for name in rows.names}
     texts = headings.pop("description", None)
@@ -145,14 +146,8 @@ def _with_tags(data: Dataset, tags: list[str], path: Path) -> Dataset:
     return replace(data, Y=Y, label_names=names, hierarchy=parents, _schema=schema)
 
 
-# The demo's data: images of digits, labelled with the segments that a display would light.
-
-SEGMENTS = ["top", "upper right", "lower right", "bottom", "lower left", "upper left", "middle"]
-_LIT = ["012345", "12", "01346", "01236", "1256", "02356", "023456", "012", "0123456", "012356"]
-
-
 def digit_segments() -> Dataset:
-    """Only 10 of the 128 label sets occur, so the labels depend strongly on each other."""
+    """The demo's data: images of digits, labelled with the segments that a display would light."""
     digits = load_digits()
     patterns = np.array([[str(segment) in lit for segment in range(7)] for lit in _LIT], np.int64)
-    return Dataset(digits.data, patterns[digits.target], list(digits.feature_names), SEGMENTS)
+    return Dataset(digits.data, patterns[digits.target], list(digits.feature_names), _SEGMENTS)

@@ -24,7 +24,7 @@ def train(
     decision: Decision,
     path: Path,
     scheduler: str | None,
-    started: float | None = None,
+    started: float,
 ) -> list[str]:
     """Fit and save a model, and return what the user should know of it."""
     model, note = recipe.with_default_learner(
@@ -43,7 +43,7 @@ def train(
 
 
 def _fitted(
-    data: Dataset, recipe: Recipe, decision: Decision, scheduler: str | None, started: float | None
+    data: Dataset, recipe: Recipe, decision: Decision, scheduler: str | None, started: float
 ) -> Predictor:
     """Fit on every row, and store with the model how to read more files like this one."""
     model = recipe.build(data, decision)

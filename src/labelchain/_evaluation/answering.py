@@ -11,10 +11,9 @@ import pandas as pd
 from sklearn.base import clone
 
 from labelchain._calibration import promises
-from labelchain._calibration.floors import Floors, floors_by_column
-from labelchain._calibration.memory import Seen, TestedRows, rows_to_test, units_of
-from labelchain._evaluation.audit import Audit
-from labelchain._evaluation.comparison import Comparison, Promised, check_some_known, naming
+from labelchain._calibration.memory import Seen
+from labelchain._evaluation.audit import Promised, audit_floors, audit_promises
+from labelchain._evaluation.comparison import Comparison, naming
 from labelchain._evaluation.predictions import (
     INDEPENDENT,
     Answers,
@@ -42,55 +41,6 @@ from labelchain._util.errors import (
 from labelchain._util.parallel import run_jobs
 from labelchain._util.progress import Progress, listening
 
-# Asking a fitted chain for the answers of every loss and method.
-
-
-def chain_answers(
-    fitted: FittedChain, asked: dict[Variant, Settings], X: Table, truth: np.ndarray | None
-) -> dict[Variant, Answers]:
-    """Answer in the chain's own columns. With no `truth`, leave the probabilities out."""
-    answers = {}
-    for variant, settings in asked.items():
-        found = _timed_answers(fitted, settings, X)
-        if variant.method == INDEPENDENT:
-            # What the baseline proves holds for its own model, not for the chain.
-            n_links = len(fitted.targets.names if fitted.targets else fitted.label_names)
-            found = replace(
-                found, nodes=np.full(X.shape[0], n_links), optimal=found.optimal & False
-            )
-        answers[variant] = found
-    if truth is None:
-        return answers
-    labels = np.nan_to_num(truth, nan=UNKNOWN).astype(np.int8)
-    shared = _probabilities(Query.of(fitted, settings, X), fitted.completed(labels))
-    return {variant: replace(found, probabilities=shared) for variant, found in answers.items()}
-
-
-def _timed_answers(fitted: FittedChain, settings: Settings, X: Table) -> Answers:
-    with warnings.catch_warnings(action="ignore", category=SearchBudgetWarning):
-        # One row first, so that compiling a kernel is not timed.
-        Query.of(fitted, settings, take_rows(X, slice(1))).answer()
-    start = time.perf_counter()
-    found = (query := Query.of(fitted, settings, X)).answer()
-    seconds, confidence = time.perf_counter() - start, None
-    if promises.is_calibrated(fitted, settings):
-        with warnings.catch_warnings(action="ignore", category=SearchBudgetWarning):
-            confidence = promises.confidence(query, found)
-    labels = found.labels.astype(np.int8)
-    return Answers(labels, found.log_proba, found.nodes, found.optimal, seconds, confidence)
-
-
-def _probabilities(query: Query, truth: np.ndarray) -> Probabilities | None:
-    """A search can obey constraints that sampling cannot, and its figures are still wanted."""
-    try:
-        return Probabilities(query.marginals(), query.log_proba(truth))
-    except InputError as error:
-        warnings.warn(f"Average precision and log loss are left out. {error}", stacklevel=1)
-        return None
-
-
-# Fitting each model once a fold, and pooling its answers to the rows that it did not see.
-
 
 def cross_predict(
     comparison: Comparison, splits: Sequence[Split], progress: Progress
@@ -99,7 +49,7 @@ def cross_predict(
     for name in comparison.chains:
         comparison.refuse_unsupported(name, comparison.targets)
     tests = [test for _, test in splits]
-    truth = check_some_known(comparison.truth(np.concatenate(tests)))
+    truth = _tested_truth(comparison, np.concatenate(tests))
     folds: dict[int, dict[Variant, Answers]] = {}
 
     def within_a_fold(title: str, done: float) -> None:
@@ -115,25 +65,23 @@ def cross_predict(
 def answer_split(comparison: Comparison, split: Split) -> dict[Variant, Answers]:
     """Fit each model on one split, and answer its test rows."""
     answers: dict[Variant, Answers] = {}
-    for name in comparison.models:
-        answers |= (_of_chain if name in comparison.chains else _of_rival)(comparison, name, *split)
-    return answers
-
-
-def _of_rival(
-    comparison: Comparison, name: str, train: np.ndarray, test: np.ndarray
-) -> dict[Variant, Answers]:
+    train, test = split
     X, outputs, truth = comparison.X, comparison.outputs, comparison.truth
-    model = comparison.models[name]
-    fitted = fitted_rival(name, model, take_rows(X, train), truth(train), outputs)
-    return rival_answers(name, fitted, take_rows(X, test), truth(test), outputs, True)
+    for name, model in comparison.models.items():
+        if name in comparison.chains:
+            answers |= _of_chain(comparison, name, train, test)
+        else:
+            rival = fitted_rival(name, model, take_rows(X, train), truth(train), outputs)
+            answers |= rival_answers(name, rival, take_rows(X, test), truth(test), outputs, True)
+    return answers
 
 
 def _of_chain(
     comparison: Comparison, name: str, train: np.ndarray, test: np.ndarray
 ) -> dict[Variant, Answers]:
     """One fit serves every loss and method but `independent`, which has its own links."""
-    variants, X = comparison.variants(name), take_rows(comparison.X, test)
+    variants = comparison.variants(name)
+    X = take_rows(comparison.X, test)
     truth = comparison.Y[test] if comparison.with_probabilities else None
     found: dict[Variant, Answers] = {}
     reusable: dict[str, object] = {}
@@ -142,9 +90,10 @@ def _of_chain(
         # A clone has its own copy of a RandomState, so that every fold starts from the same.
         plan = plan_of(clone(comparison.chains[name]))
         plan = replace(plan, targets=comparison.targets, is_for_a_fold=True)
-        plan = replace(plan, chained=False, order=None, n_chains=1) if baseline else plan
+        if baseline:
+            plan = replace(plan, chained=False, order=None, n_chains=1)
         fitted = _fitted(comparison, plan, asked, train, reusable)
-        found |= chain_answers(fitted, asked, X, truth)
+        found |= _chain_answers(fitted, asked, X, truth)
     return {variant: found[variant] for variant in variants}
 
 
@@ -187,7 +136,7 @@ def _pooled(
     def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
         return np.concatenate(parts)[order]
 
-    answers, shared, targets = {}, {}, comparison.targets
+    answers, shared = {}, {}
     for variant in folds[0]:
         parts = [fold[variant] for fold in folds]
         beliefs = [part.probabilities for part in parts if part.probabilities]
@@ -206,40 +155,23 @@ def _pooled(
         truth[order],
         comparison.label_names,
         answers,
-        None if comparison.groups is None else comparison.groups[rows[order]],
-        {} if targets is None else targets.class_columns,
+        targets=comparison.outputs.class_columns,
         cost=comparison.cost,
     )
 
 
-# Measuring models that are fitted already, and checking what they promise.
+def _tested_truth(comparison: Comparison, rows: np.ndarray) -> np.ndarray:
+    truth = comparison.truth(rows)
+    if np.isnan(truth).all():
+        raise InputError("The test rows have no known label to score.")
+    return truth
 
 
-def predict_fitted(
-    comparison: Comparison, keep_seen: bool, option: str
-) -> tuple[Predictions, TestedRows]:
-    """Answer the rows that no chain was trained on or, if the `option` said `keep_seen`, all.
-
-    A label or class that a chain lacks is never predicted by it.
-    """
-    _refuse_unsupported(comparison)
-    tested = rows_to_test(_seen(comparison), len(comparison.Y), keep_seen, option)
-    comparison, outputs = comparison.take(tested.rows), comparison.outputs
-    truth = check_some_known(comparison.truth(np.arange(len(tested.rows))))
-    answers: dict[Variant, Answers] = {}
-    audited = _audited(comparison)
-    with one_budget_warning():
-        for name, model in comparison.models.items():
-            if name in comparison.chains:
-                answers |= _of_fitted_chain(comparison, name, truth, name in audited)
-            else:
-                answers |= rival_answers(name, model, comparison.own_X[name], truth, outputs, False)
-    described = comparison.label_names, answers, comparison.groups, outputs.class_columns
-    folds = np.zeros_like(tested.rows)
-    return Predictions(tested.rows, folds, truth, *described, comparison.cost), tested
+# Models that are fitted already.
 
 
-def _seen(comparison: Comparison) -> list[Seen]:
+def seen_rows(comparison: Comparison) -> list[Seen]:
+    """Find the training rows of each chain that remembers them."""
     found = []
     for name, chain in comparison.chains.items():
         fitted, X = fitted_of(chain), comparison.own_X[name]
@@ -251,17 +183,35 @@ def _seen(comparison: Comparison) -> list[Seen]:
     return found
 
 
-def _refuse_unsupported(comparison: Comparison) -> None:
-    names = {name: set(outputs_of(fitted_of(c)).names) for name, c in comparison.chains.items()}
-    first = next(iter(names), "")
-    comparison.cost  # noqa: B018  What it says is about no single model.
-    for name, chain in comparison.chains.items():
-        with naming(name, len(comparison.models)):
-            comparison.refuse_unsupported(name, fitted_of(chain).targets)
-        if any(variant.method == INDEPENDENT for variant in comparison.variants(name)):
-            raise InputError("independent is another model, so only evaluating can train it.")
-        if not names[name] & names[first]:
-            raise InputError(f"{first} and {name} have no label in common.")
+def predict_fitted(
+    comparison: Comparison, rows: np.ndarray, has_new_tag: np.ndarray
+) -> Predictions:
+    """Answer some rows. A label or class that a chain lacks is never predicted by it."""
+    truth, outputs = _tested_truth(comparison, rows), comparison.outputs
+    groups = None if comparison.groups is None else comparison.groups[rows]
+    audited = _audited(comparison)
+    answers: dict[Variant, Answers] = {}
+    with one_budget_warning():
+        for name, model in comparison.models.items():
+            X = comparison.own_X[name]
+            if len(rows) < X.shape[0]:
+                X = take_rows(X, rows)
+            if name not in comparison.chains:
+                answers |= rival_answers(name, model, X, truth, outputs, False)
+                continue
+            with naming(name, len(comparison.models)):
+                answers |= _of_fitted_chain(
+                    comparison, name, X, truth, groups, has_new_tag[rows], name in audited
+                )
+    return Predictions(
+        rows,
+        np.zeros_like(rows),
+        truth,
+        comparison.label_names,
+        answers,
+        targets=outputs.class_columns,
+        cost=comparison.cost,
+    )
 
 
 def _audited(comparison: Comparison) -> list[str]:
@@ -282,73 +232,88 @@ def _audited(comparison: Comparison) -> list[str]:
 
 
 def _of_fitted_chain(
-    comparison: Comparison, name: str, truth: np.ndarray, is_audited: bool
+    comparison: Comparison,
+    name: str,
+    X: Table,
+    truth: np.ndarray,
+    groups: np.ndarray | None,
+    has_new_tag: np.ndarray,
+    is_audited: bool,
 ) -> dict[Variant, Answers]:
-    fitted, X = fitted_of(comparison.chains[name]), comparison.own_X[name]
+    """Ask and audit the chain in its own columns, and then widen its answers to the shared ones."""
+    fitted, variants = fitted_of(comparison.chains[name]), comparison.variants(name)
     columns = Translation(outputs_of(fitted), comparison.outputs)
-    variants, own_truth, lacked = comparison.variants(name), columns.narrowed(truth), columns.lacked
-    with naming(name, len(comparison.models)):
-        found = chain_answers(fitted, variants, X, own_truth)
+    own_truth = columns.narrowed(truth)
+    found = _chain_answers(fitted, variants, X, own_truth)
     if beliefs := next(iter(found.values())).probabilities:
         beliefs = beliefs._replace(marginals=columns.widened(beliefs.marginals))
-    is_new = (truth[:, lacked] == 1).any(axis=1)
-    if comparison.has_new_tag is not None:
-        is_new |= comparison.has_new_tag
+    is_new = has_new_tag | (truth[:, columns.lacked] == 1).any(axis=1)
     complete = np.flatnonzero(~np.isnan(truth).any(axis=1))
     for variant, settings in variants.items():
-        own = found[variant].labels
-        found[variant] = replace(
-            found[variant], labels=columns.widened(own), probabilities=beliefs, lacked=lacked
-        )
-        if floors := settings.floors:
-            units = _units(fitted, X, comparison.groups)
-            found[variant].floors.update(_floors(floors, fitted.label_names, own_truth, own, units))
+        labels, audits = found[variant].labels, {}
         if is_audited:
-            rows = take_rows(X, complete), own_truth[complete], is_new[complete]
-            with naming(name, len(comparison.models)):
-                found[variant].audits.update(_audits(comparison.promised, fitted, settings, *rows))
+            audits = audit_promises(
+                comparison.promised,
+                fitted,
+                settings,
+                take_rows(X, complete),
+                own_truth[complete],
+                is_new[complete],
+            )
+        found[variant] = replace(
+            found[variant],
+            labels=columns.widened(labels),
+            probabilities=beliefs,
+            lacked=columns.lacked,
+            audits=audits,
+            floors=audit_floors(fitted, settings, X, own_truth, labels, groups),
+        )
     return found
 
 
-def _units(fitted: FittedChain, X: Table, groups: np.ndarray | None = None) -> np.ndarray:
-    return units_of(X, groups, fitted.findings.memory.roles if fitted.findings.memory else None)
+# Asking one chain, for every loss and method.
 
 
-def _floors(
-    floors: Floors, names: list[str], truth: np.ndarray, labels: np.ndarray, units: np.ndarray
-) -> dict[tuple[str, str], Audit]:
-    """Judge a recall on the rows that have the label, and a precision on those that get it."""
-    stated, audits = floors_by_column(floors, names), {}
-    for column, is_precision in np.argwhere(stated):
-        true, given = truth[:, column], labels[:, column]
-        rows = (given == 1) & ~np.isnan(true) if is_precision else true == 1
-        audit = Audit.of(float(stated[column, is_precision]), (true == given)[rows], units[rows])
-        audits["precision" if is_precision else "recall", names[column]] = audit
-    return audits
+def _chain_answers(
+    fitted: FittedChain, asked: dict[Variant, Settings], X: Table, truth: np.ndarray | None
+) -> dict[Variant, Answers]:
+    """Answer in the chain's own columns. With no `truth`, leave the probabilities out."""
+    answers = {}
+    for variant, settings in asked.items():
+        found = _timed_answers(fitted, settings, X)
+        if variant.method == INDEPENDENT:
+            # What the baseline proves holds for its own model, not for the chain.
+            n_links = len(fitted.targets.names if fitted.targets else fitted.label_names)
+            nodes = np.full(X.shape[0], n_links)
+            found = replace(found, nodes=nodes, optimal=np.zeros_like(found.optimal))
+        answers[variant] = found
+    if truth is None:
+        return answers
+    labels = np.nan_to_num(truth, nan=UNKNOWN).astype(np.int8)
+    shared = _probabilities(Query.of(fitted, settings, X), fitted.completed(labels))
+    return {variant: replace(found, probabilities=shared) for variant, found in answers.items()}
 
 
-def _audits(
-    promised: Promised,
-    fitted: FittedChain,
-    settings: Settings,
-    X: Table,
-    truth: np.ndarray,
-    is_new: np.ndarray,
-) -> dict[str, Audit]:
-    """Judge the promises as calibration does: on fully labelled rows, with a new tag as a miss."""
-    if not len(truth):
-        raise InputError("--accept and --cover are checked on fully labelled rows. There are none.")
-    (precision, coverage), audits = promised, {}
-    query, units = Query.of(fitted, settings, X), _units(fitted, X)
-    if precision is not None:
-        found = query.answer()
-        taken = promises.accepted_rows(query, X, found, precision)
-        right = (found.labels == truth).all(axis=1) & ~is_new
-        audits["accept"] = Audit.of(precision, right[taken], units[taken])
-    if coverage is not None:
-        lowest = promises.lowest_covered(fitted, settings, coverage)
-        lists = promises.covering_sets(query, lowest, promises.MAX_SETS)[0]
-        held = [(sets == row).all(axis=1).any() for sets, row in zip(lists, truth, strict=True)]
-        n_calibrated = len(promises.calibration_of(fitted).truth_scores)
-        audits["cover"] = Audit.of(coverage, np.array(held) & ~is_new, units, n_calibrated)
-    return audits
+def _timed_answers(fitted: FittedChain, settings: Settings, X: Table) -> Answers:
+    with warnings.catch_warnings(action="ignore", category=SearchBudgetWarning):
+        # One row first, so that compiling a kernel is not timed.
+        Query.of(fitted, settings, take_rows(X, slice(1))).answer()
+    start = time.perf_counter()
+    query = Query.of(fitted, settings, X)
+    found = query.answer()
+    seconds = time.perf_counter() - start
+    confidence = None
+    if promises.is_calibrated(fitted, settings):
+        with warnings.catch_warnings(action="ignore", category=SearchBudgetWarning):
+            confidence = promises.confidence(query, found)
+    labels = found.labels.astype(np.int8)
+    return Answers(labels, found.log_proba, found.nodes, found.optimal, seconds, confidence)
+
+
+def _probabilities(query: Query, truth: np.ndarray) -> Probabilities | None:
+    """A search can obey constraints that sampling cannot, and its figures are still wanted."""
+    try:
+        return Probabilities(query.marginals(), query.log_proba(truth))
+    except InputError as error:
+        warnings.warn(f"Average precision and log loss are left out. {error}", stacklevel=1)
+        return None

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,8 +15,9 @@ from labelchain._auto.learner import AutoLinks
 from labelchain._auto.scores import ScoreLinks
 from labelchain._calibration.copies import ColumnKinds
 from labelchain._calibration.memory import CopyFinder
+from labelchain._evaluation.audit import Promised
 from labelchain._evaluation.predictions import INDEPENDENT, Variant
-from labelchain._evaluation.shared_labels import as_targets
+from labelchain._evaluation.shared_labels import as_targets, outputs_of
 from labelchain._features.rbf import RbfFeatures
 from labelchain._labels.hierarchy import Hierarchy
 from labelchain._links.logistic import LogisticLinks
@@ -29,15 +29,8 @@ from labelchain._model.labels import Targets
 from labelchain._model.parameters import Settings
 from labelchain._model.predictor import Predictor, fitted_of, plan_of, settings_of
 from labelchain._search.strategies import Exact, Strategy, as_strategy
-from labelchain._util.arrays import Table, take_rows
+from labelchain._util.arrays import Table
 from labelchain._util.errors import InputError, SearchBudgetWarning
-
-
-class Promised(NamedTuple):
-    """The values of `--accept` and `--cover`."""
-
-    precision: float | None = None
-    coverage: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,30 +52,25 @@ class Comparison:
     # Marginals cost far more than a search, so a study of searches goes without.
     with_probabilities: bool = True
     promised: Promised = Promised()  # noqa: RUF009
-    # Which rows had a tag that Y has no column for.
-    has_new_tag: np.ndarray | None = None
     # For models that are fitted already: the same rows, in the columns that each one reads.
     own_X: Mapping[str, Table] = field(default_factory=dict)
-
-    def take(self, rows: np.ndarray) -> "Comparison":
-        """Keep some of the rows, in their order."""
-        if len(rows) == len(self.Y):
-            return self
-        groups, has_new_tag = (
-            None if values is None else values[rows] for values in (self.groups, self.has_new_tag)
-        )
-        return replace(
-            self,
-            X=take_rows(self.X, rows),
-            Y=self.Y[rows],
-            groups=groups,
-            has_new_tag=has_new_tag,
-            own_X={name: take_rows(X, rows) for name, X in self.own_X.items()},
-        )
 
     @property
     def chains(self) -> dict[str, Predictor]:
         return chains_among(self.models)
+
+    @property
+    def lead(self) -> BaseEstimator:
+        """The first chain, or else the first rival."""
+        return next(iter((self.chains or self.models).values()))
+
+    def copy_finder(self, X: Table) -> CopyFinder:
+        """Tell rows apart by the columns that the first chain reads. For a rival, all count."""
+        if not self.chains:
+            return CopyFinder(X)
+        plan = plan_of(self.lead)
+        first_step = Reader("", plan.transformer).first_step
+        return CopyFinder(X, ColumnKinds.of(X, first_step, are_scores=plan.reads_scores))
 
     @property
     def outputs(self) -> Targets:
@@ -139,11 +127,24 @@ class Comparison:
 
     def refuse_unsupported(self, learner: str, targets: Targets | None) -> None:
         """Say so before any training, not after the first fold."""
-        self.cost  # noqa: B018
+        self.cost  # noqa: B018  Working it out refuses costs that cannot be compared.
         for settings in self.variants(learner).values():
             settings.checked_loss(targets)
             if settings.rules:
                 settings.strategy._refuse_restrictions("constraints")
+
+    def refuse_unsupported_as_fitted(self) -> None:
+        """The same, for chains that are fitted already and may differ in their labels."""
+        labels = {name: set(outputs_of(fitted_of(c)).names) for name, c in self.chains.items()}
+        first = next(iter(labels), "")
+        self.cost  # noqa: B018  What it says is about no single model.
+        for name, chain in self.chains.items():
+            with naming(name, len(self.models)):
+                self.refuse_unsupported(name, fitted_of(chain).targets)
+            if any(variant.method == INDEPENDENT for variant in self.variants(name)):
+                raise InputError("independent is another model, so only evaluating can train it.")
+            if not labels[name] & labels[first]:
+                raise InputError(f"{first} and {name} have no label in common.")
 
     def truth(self, rows: np.ndarray) -> np.ndarray:
         """Return the rows' labels, with what the first chain's hierarchy implies."""
@@ -179,24 +180,10 @@ def chains_among(models: Mapping[str, BaseEstimator]) -> dict[str, Predictor]:
     return {name: model for name, model in models.items() if isinstance(model, Predictor)}
 
 
-def copy_finder(model: BaseEstimator, X: Table) -> CopyFinder:
-    """Tell rows apart by the columns that a chain reads. For a rival, all count."""
-    if not isinstance(model, Predictor):
-        return CopyFinder(X)
-    first_step = Reader("", (plan := plan_of(model)).transformer).first_step
-    return CopyFinder(X, ColumnKinds.of(X, first_step, are_scores=plan.reads_scores))
-
-
 def method_name(method: Strategy | str) -> str:
     """Check a method, and return its usual spelling."""
     is_baseline = isinstance(method, str) and method.strip().lower() == INDEPENDENT
     return INDEPENDENT if is_baseline else str(as_strategy(method))
-
-
-def check_some_known(truth: np.ndarray) -> np.ndarray:
-    if np.isnan(truth).all():
-        raise InputError("The test rows have no known label to score.")
-    return truth
 
 
 _LEARNERS = {

@@ -9,7 +9,7 @@ from labelchain._calibration.copies import merged
 from labelchain._calibration.held_out import Evidence
 from labelchain._calibration.thresholds import acceptance_threshold
 from labelchain._evaluation.metrics import N_BINS, bin_of, share
-from labelchain._evaluation.predictions import NO_CLASS, Predictions, Variant
+from labelchain._evaluation.predictions import NO_SINGLE_CLASS, Predictions, Variant
 from labelchain._losses.base import outcomes
 
 _PRECISIONS = (*(percent / 100 for percent in range(5, 100, 5)), 0.98, 0.99)
@@ -92,7 +92,7 @@ def confusions(truth: np.ndarray, predicted: np.ndarray, most: int) -> list[tupl
 def class_confusions(predictions: Predictions, target: str, predicted: np.ndarray) -> np.ndarray:
     """Count rows by stated class and predicted class. The last column is for no single class."""
     true, found = (predictions.classes(target, Y) for Y in (predictions.truth, predicted))
-    n_classes, stated = len(predictions.targets[target]), true != NO_CLASS
+    n_classes, stated = len(predictions.targets[target]), true != NO_SINGLE_CLASS
     counts = np.zeros((n_classes, n_classes + 1), np.int64)
     np.add.at(counts, (true[stated], found[stated]), 1)
     return counts

@@ -1,4 +1,9 @@
-"""How good some answers are, with intervals by a paired bootstrap."""
+"""How good some answers are, with intervals by a paired bootstrap.
+
+A label that is unknown (NaN) for a row is left out of every count. Each metric is a function of
+sums over rows, its terms, so `from_terms` serves both the figures and their bootstrap. For average
+precision that takes bins, so the figure itself comes from `average_precision`.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -10,65 +15,24 @@ from scipy import sparse
 from sklearn.metrics import average_precision_score
 
 from labelchain._evaluation.audit import ENDS
-from labelchain._evaluation.predictions import NO_CLASS, Answers, Predictions
+from labelchain._evaluation.predictions import NO_SINGLE_CLASS, Answers, Predictions
 from labelchain._losses.base import outcomes
 from labelchain._losses.costs import CostLoss
 
-# How well each row's labels are ranked. Only those that are known take part.
+# What each row adds, by name: a vector, or a sparse matrix with a column a label or a bin.
+Terms = dict[str, np.ndarray | sparse.csr_array]
+# Each metric on the rows as they are, and then on each resample.
+Draws = dict[str, np.ndarray]
+Key = TypeVar("Key")
 
+N_BINS = 10
 _CUTS, _NDCG_CUT = (1, 3, 5), 5
 RANK_METRICS = (*(f"precision_at_{k}" for k in _CUTS), f"ndcg_at_{_NDCG_CUT}", "lrap")
 # The gain of a true label in each of the first places, added up from 0.
 _GAIN_THROUGH = np.append(0, 1 / np.log2(np.arange(_NDCG_CUT) + 2)).cumsum()
 _CELLS_AT_ONCE = 2**20
-
-
-def rank_terms(truth: np.ndarray, scores: np.ndarray) -> dict[str, np.ndarray]:
-    """Return each row's value of each metric, or 0 for a row with no known label."""
-    step = max(1, _CELLS_AT_ONCE // truth.shape[1])
-    blocks = [_values(truth[at:][:step], scores[at:][:step]) for at in range(0, len(truth), step)]
-    return dict(zip(RANK_METRICS, np.hstack(blocks), strict=True))
-
-
-def _values(truth: np.ndarray, scores: np.ndarray) -> list[np.ndarray]:
-    """Labels that tie share their places evenly. LRAP gives them the last, as scikit-learn does."""
-    n_rows, n_labels = truth.shape
-    keys = np.where(np.isnan(truth), np.nan, -scores)
-    order = np.argsort(keys, axis=1)
-    keys = np.take_along_axis(keys, order, axis=1)
-    # All three count cells of the sorted matrix, row after row.
-    is_first = np.column_stack([np.ones(n_rows, bool), keys[:, 1:] != keys[:, :-1]])
-    tie_starts = np.append(np.flatnonzero(is_first), keys.size)
-    true_cells = np.flatnonzero(np.take_along_axis(truth == 1, order, axis=1))
-    rows, ties = true_cells // n_labels, np.searchsorted(tie_starts, true_cells, "right")
-    row_starts, tie_ends = rows * n_labels, tie_starts[ties]
-    above, through = tie_starts[ties - 1] - row_starts, tie_ends - row_starts
-    true_through = np.searchsorted(true_cells, tie_ends) - np.searchsorted(true_cells, row_starts)
-    n_known, n_true = (~np.isnan(truth)).sum(axis=1), np.bincount(rows, minlength=n_rows)
-
-    def gained(gain_through: np.ndarray, most: np.ndarray) -> np.ndarray:
-        """Return the rows' gain, as a share of that of their first `most` places."""
-        high, low, best = (
-            gain_through.take(places, mode="clip") for places in (through, above, most)
-        )
-        return np.bincount(rows, (high - low) / (through - above), n_rows) / np.maximum(best, 1)
-
-    lrap = np.bincount(rows, true_through / through, n_rows) / np.maximum(n_true, 1)
-    return [
-        *(gained(np.arange(k + 1), n_known) for k in _CUTS),
-        gained(_GAIN_THROUGH, n_true),
-        np.where(n_true > 0, lrap, n_known > 0),
-    ]
-
-
-# How good some answers are. A label that is unknown (NaN) for a row is left out of every count.
-#
-# All are functions of sums over rows, so the same code serves the figures and their bootstrap. For
-# average precision that takes bins, so the figure itself comes from `average_precision`.
-
-N_BINS = 10
-# What each row adds, by name: a vector, or a sparse matrix with a column a label or a bin.
-Terms = dict[str, np.ndarray | sparse.csr_array]
+_RESAMPLES, _WEIGHTS_AT_ONCE = 1000, 2**22
+_RANK_BINS = 200
 
 
 def set_terms(truth: np.ndarray, predicted: np.ndarray, cost: CostLoss | None = None) -> Terms:
@@ -105,6 +69,58 @@ def row_terms(truth: np.ndarray, answers: Answers, cost: CostLoss | None = None)
     return terms
 
 
+def rank_terms(truth: np.ndarray, scores: np.ndarray) -> Terms:
+    """Return how well each row's known labels are ranked, or 0 for a row with none."""
+    step = max(1, _CELLS_AT_ONCE // truth.shape[1])
+    parts = [slice(at, at + step) for at in range(0, len(truth), step)]
+    blocks = [_rank_values(truth[rows], scores[rows]) for rows in parts]
+    return dict(zip(RANK_METRICS, np.hstack(blocks), strict=True))
+
+
+def _rank_values(truth: np.ndarray, scores: np.ndarray) -> list[np.ndarray]:
+    """Labels that tie share their places evenly. LRAP gives them the last, as scikit-learn does."""
+    n_rows, n_labels = truth.shape
+    keys = np.where(np.isnan(truth), np.nan, -scores)
+    order = np.argsort(keys, axis=1)
+    keys = np.take_along_axis(keys, order, axis=1)
+    # All three count cells of the sorted matrix, row after row.
+    is_first = np.column_stack([np.ones(n_rows, bool), keys[:, 1:] != keys[:, :-1]])
+    tie_starts = np.append(np.flatnonzero(is_first), keys.size)
+    true_cells = np.flatnonzero(np.take_along_axis(truth == 1, order, axis=1))
+    rows, ties = true_cells // n_labels, np.searchsorted(tie_starts, true_cells, "right")
+    row_starts, tie_ends = rows * n_labels, tie_starts[ties]
+    above, through = tie_starts[ties - 1] - row_starts, tie_ends - row_starts
+    true_through = np.searchsorted(true_cells, tie_ends) - np.searchsorted(true_cells, row_starts)
+    n_known, n_true = (~np.isnan(truth)).sum(axis=1), np.bincount(rows, minlength=n_rows)
+
+    def gained(gain_through: np.ndarray, most: np.ndarray) -> np.ndarray:
+        """Return the rows' gain, as a share of that of their first `most` places."""
+        high, low, best = (
+            gain_through.take(places, mode="clip") for places in (through, above, most)
+        )
+        return np.bincount(rows, (high - low) / (through - above), n_rows) / np.maximum(best, 1)
+
+    lrap = np.bincount(rows, true_through / through, n_rows) / np.maximum(n_true, 1)
+    return [
+        *(gained(np.arange(k + 1), n_known) for k in _CUTS),
+        gained(_GAIN_THROUGH, n_true),
+        np.where(n_true > 0, lrap, n_known > 0),
+    ]
+
+
+def precision_terms(truth: np.ndarray, scores: np.ndarray) -> Terms:
+    """Count each row's cells in bins of falling score, so that a resample needs no sort."""
+    if not (on := truth == 1).any():
+        return {}
+    edges = np.unique(np.quantile(-scores[on], np.linspace(0, 1, _RANK_BINS), method="nearest"))
+
+    def counts(cells: np.ndarray) -> sparse.csr_array:
+        places = (np.nonzero(cells)[0], np.searchsorted(edges, -scores[cells]))
+        return sparse.csr_array((np.ones(len(places[0])), places), (len(truth), len(edges) + 1))
+
+    return {"on_by_bin": counts(on), "known_by_bin": counts(~np.isnan(truth))}
+
+
 def from_terms(terms: Terms, weights: np.ndarray, n_labels: int) -> dict[str, np.ndarray]:
     """Return each metric for each row of `weights`, with NaN for one that the terms cannot give.
 
@@ -113,7 +129,8 @@ def from_terms(terms: Terms, weights: np.ndarray, n_labels: int) -> dict[str, np
     total: dict[str, np.ndarray] = defaultdict(lambda: np.full((len(weights), 1), np.nan))
     total.update({name: (weights @ term).reshape(len(weights), -1) for name, term in terms.items()})
     hits, errors = 2 * total["hits"], total["errors"]
-    on, known, label_f1 = total["on_by_bin"], total["known_by_bin"], share(hits, hits + errors)
+    label_f1 = share(hits, hits + errors)
+    on, known = total["on_by_bin"], total["known_by_bin"]
 
     def ratio(part: np.ndarray, whole: str) -> np.ndarray:
         return part.sum(axis=1) / total[whole][:, 0]
@@ -137,7 +154,7 @@ def from_terms(terms: Terms, weights: np.ndarray, n_labels: int) -> dict[str, np
 
 def measure(truth: np.ndarray, terms: Terms) -> dict[str, float]:
     """Return each metric on the rows as they are."""
-    metrics = from_terms(terms, np.ones((1, len(truth))), stated_labels(truth))
+    metrics = from_terms(terms, np.ones((1, len(truth))), _count_stated_labels(truth))
     return {name: float(values[0]) for name, values in metrics.items() if values.ndim == 1}
 
 
@@ -167,7 +184,7 @@ def right_classes(
     # A class that training lacked is stated too, though it has no column.
     rows = np.flatnonzero(~np.isnan(predictions.truth[:, predictions.targets[target][0]]))
     true, found = (predictions.classes(target, Y[rows]) for Y in (predictions.truth, predicted))
-    return rows, (true == found) & (true != NO_CLASS)
+    return rows, (true == found) & (true != NO_SINGLE_CLASS)
 
 
 def target_accuracy(predictions: Predictions, predicted: np.ndarray) -> dict[str, float]:
@@ -183,7 +200,7 @@ def commonest_set(truth: np.ndarray) -> np.ndarray:
     return np.unpackbits(np.frombuffer(commonest, np.uint8), count=truth.shape[1])
 
 
-def stated_labels(truth: np.ndarray) -> int:
+def _count_stated_labels(truth: np.ndarray) -> int:
     """Count the labels that are known in some row."""
     return int((~np.isnan(truth)).any(axis=0).sum())
 
@@ -198,21 +215,11 @@ def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return part / np.where(whole > 0, whole, 1)
 
 
-# Intervals for metrics and their differences, by a paired bootstrap of the test rows.
-
-_RESAMPLES, _WEIGHTS_AT_ONCE = 1000, 2**22
-_RANK_BINS = 200
-
-Key = TypeVar("Key")
-# Each metric on the rows as they are, and then on each resample.
-Draws = dict[str, np.ndarray]
-
-
 def resampled(predictions: Predictions, terms: Mapping[Key, Terms]) -> dict[Key, Draws]:
     """Score all on the same resamples. Rows of one group are drawn together."""
     truth, groups = predictions.truth, predictions.groups
     units = np.arange(len(truth)) if groups is None else pd.factorize(groups, False, False)[0]
-    n_labels, n_units = stated_labels(truth), units.max() + 1
+    n_labels, n_units = _count_stated_labels(truth), units.max() + 1
     parts: dict[Key, list[Draws]] = {key: [] for key in terms}
 
     def score(weights: np.ndarray) -> None:
@@ -240,16 +247,3 @@ def centred_interval(draws: np.ndarray, most: float = 1) -> tuple[float, float]:
     """A resample loses rare labels, which lowers macro F1. So take only the draws' spread."""
     low, high = np.clip(np.quantile(draws[1:], ENDS) - np.median(draws[1:]) + draws[0], 0, most)
     return float(low), float(high)
-
-
-def precision_terms(truth: np.ndarray, scores: np.ndarray) -> Terms:
-    """Count each row's cells in bins of falling score, so that a resample needs no sort."""
-    if not (on := truth == 1).any():
-        return {}
-    edges = np.unique(np.quantile(-scores[on], np.linspace(0, 1, _RANK_BINS), method="nearest"))
-
-    def counts(cells: np.ndarray) -> sparse.csr_array:
-        places = (np.nonzero(cells)[0], np.searchsorted(edges, -scores[cells]))
-        return sparse.csr_array((np.ones(len(places[0])), places), (len(truth), len(edges) + 1))
-
-    return {"on_by_bin": counts(on), "known_by_bin": counts(~np.isnan(truth))}

@@ -10,7 +10,8 @@ from labelchain._evaluation.audit import Audit
 from labelchain._losses.costs import CostLoss
 
 INDEPENDENT = "independent"
-NO_CLASS = -1
+# As an index, it picks the place after the last class.
+NO_SINGLE_CLASS = -1
 
 
 class Variant(NamedTuple):
@@ -19,6 +20,13 @@ class Variant(NamedTuple):
     learner: str
     loss: str
     method: str
+
+
+class NewTags(NamedTuple):
+    """The tags of a tested file that no model has. `is_on` is (rows of the file, tags)."""
+
+    names: list[str]
+    is_on: np.ndarray
 
 
 class Probabilities(NamedTuple):
@@ -76,6 +84,7 @@ class Predictions:
     truth: np.ndarray
     label_names: list[str]
     answers: dict[Variant, Answers]
+    # Rows that share a value are resampled together.
     groups: np.ndarray | None = None
     targets: dict[str, list[int]] = field(default_factory=dict)
     cost: CostLoss | None = None
@@ -83,9 +92,13 @@ class Predictions:
     @property
     def featured(self) -> list[Variant]:
         """One variant for each learner and loss: exact, or else the last method of the chain."""
-        ranked = sorted(self.answers, key=lambda s: (s.method == "exact", s.method != INDEPENDENT))
-        chosen = {variant[:2]: variant for variant in ranked}
-        return [chosen[pair] for pair in dict.fromkeys(variant[:2] for variant in self.answers)]
+        chosen: dict[tuple[str, str], Variant] = {}
+        for variant in self.answers:
+            way = variant.learner, variant.loss
+            is_settled = way in chosen and chosen[way].method == "exact"
+            if way not in chosen or not (is_settled or variant.method == INDEPENDENT):
+                chosen[way] = variant
+        return list(chosen.values())
 
     @property
     def plain_labels(self) -> list[int]:
@@ -107,10 +120,15 @@ class Predictions:
         """Tell which rows state a label that the variant's model lacks."""
         return (self.truth[:, self.answers[variant].lacked] == 1).any(axis=1)
 
-    def with_new_tags(self, names: list[str], is_on: np.ndarray) -> "Predictions":
-        """Add tags that no model has, so that each is a miss. `is_on` is (rows, tags)."""
-        if not names:
+    def resampled_by(self, units: np.ndarray | None) -> "Predictions":
+        """Group the rows by `units`, which has a value for every row of the data."""
+        return replace(self, groups=None if units is None else units[self.rows])
+
+    def with_new_tags(self, tags: NewTags | None) -> "Predictions":
+        """Add tags that no model has, so that each is a miss."""
+        if tags is None or not tags.names:
             return self
+        names, is_on = tags.names, tags.is_on[self.rows]
         is_unlabelled = np.isnan(self.truth[:, self.plain_labels]).all(axis=1) & ~is_on.any(axis=1)
         stated = np.where(is_unlabelled[:, None], np.float32("nan"), is_on)
         added = list(range(len(self.label_names), len(self.label_names) + len(names)))
@@ -146,6 +164,6 @@ class Predictions:
         return [self.label_names[at].removeprefix(f"{target}=") for at in self.targets[target]]
 
     def classes(self, target: str, labels: np.ndarray) -> np.ndarray:
-        """Return each row's place among `class_names`, or NO_CLASS unless exactly one is on."""
+        """Return each row's place among `class_names`, if exactly one class is on."""
         on = labels[:, self.targets[target]] == 1
-        return np.where(on.sum(axis=1) == 1, on.argmax(axis=1), NO_CLASS)
+        return np.where(on.sum(axis=1) == 1, on.argmax(axis=1), NO_SINGLE_CLASS)

@@ -12,16 +12,8 @@ import pandas as pd
 from labelchain._calibration.copies import merged
 from labelchain._calibration.memory import CopyFinder, TestedRows
 from labelchain._evaluation import metrics
-from labelchain._evaluation.audit import Audit
-from labelchain._evaluation.metrics import (
-    RANK_METRICS,
-    Draws,
-    margins,
-    precision_terms,
-    rank_terms,
-    resampled,
-)
-from labelchain._evaluation.predictions import Predictions, Variant
+from labelchain._evaluation.metrics import Draws
+from labelchain._evaluation.predictions import Answers, Predictions, Variant
 from labelchain._util.arrays import Table
 from labelchain._util.messages import listed
 
@@ -45,7 +37,6 @@ class Evaluation:
     predictions: Predictions
     X: Table
     n_rows: int
-    n_features: int
     protocol: str
     ids: np.ndarray | None = None
     # For the rows of X, as the model reads them.
@@ -59,6 +50,10 @@ class Evaluation:
     # What else a reader must know of the rows, and the warnings that the work gave.
     remarks: Sequence[str] = ()
     warnings: Sequence[str] = ()
+
+    @property
+    def n_features(self) -> int:
+        return self.X.shape[1] if self.X.ndim > 1 else 1
 
     @cached_property
     def notes(self) -> list[str]:
@@ -91,10 +86,10 @@ class Evaluation:
         """The resamples of the featured variants' sets, and under None the baseline's."""
         found = self.predictions
         terms: dict[Variant | None, metrics.Terms] = {
-            s: metrics.set_terms(found.truth, found.answers[s].labels, found.cost)
-            for s in found.featured
+            variant: metrics.set_terms(found.truth, found.answers[variant].labels, found.cost)
+            for variant in found.featured
         }
-        return resampled(found, terms | {None: self.baseline.terms})
+        return metrics.resampled(found, terms | {None: self.baseline.terms})
 
     @cached_property
     def copies(self) -> np.ndarray:
@@ -121,55 +116,51 @@ class Evaluation:
 
 def _results(predictions: Predictions) -> dict[Variant, Result]:
     truth, featured = predictions.truth, predictions.featured
-    results, paired = {}, {}
+    first, *others = featured
+    results, featured_terms = {}, {}
     # Variants of one fitted model share their marginals, which are slow to sort.
-    sorted_once: dict[int, tuple[float, metrics.Terms]] = {id(None): (math.nan, {})}
+    rankings: dict[int, tuple[float, metrics.Terms]] = {id(None): (math.nan, {})}
     for variant, answers in predictions.answers.items():
-        if (scores := answers.label_scores) is not None and id(scores) not in sorted_once:
-            ranks = dict(rank_terms(truth, scores))
-            ranks |= precision_terms(truth, scores) if featured[1:] else {}
-            sorted_once[id(scores)] = metrics.average_precision(truth, scores), ranks
-        average_precision, ranks = sorted_once[id(scores)]
-        terms = metrics.row_terms(truth, answers, predictions.cost) | ranks
+        scores = answers.label_scores
+        if scores is not None and id(scores) not in rankings:
+            rank_terms = metrics.rank_terms(truth, scores)
+            if others:
+                rank_terms |= metrics.precision_terms(truth, scores)
+            rankings[id(scores)] = metrics.average_precision(truth, scores), rank_terms
+        average_precision, rank_terms = rankings[id(scores)]
+        terms = metrics.row_terms(truth, answers, predictions.cost) | rank_terms
         if variant in featured:
-            paired[variant] = terms
-        measured = metrics.measure(truth, terms) | {"average_precision": average_precision}
-        ranked = {name: measured.pop(name) for name in RANK_METRICS}
-        labels = pd.DataFrame(
-            {"label": predictions.label_names} | metrics.per_label(truth, answers.labels)
-        )
+            featured_terms[variant] = terms
         results[variant] = {
-            "method": variant.method,
-            **{name: measured.pop(name) for name in ("subset_loss", "hamming_loss", "f1")},
+            **variant._asdict(),
+            **metrics.measure(truth, terms),
+            "average_precision": average_precision,
             "nodes": float(answers.nodes.mean()),
             "seconds_per_row": answers.seconds / len(truth),
             "optimal_share": float(answers.optimal.mean()),
-            "learner": variant.learner,
-            "loss": variant.loss,
-            "average_precision": measured.pop("average_precision"),
-            **measured,
-            "never_predicted": labels["label"][labels["predicted"] == 0].tolist(),
-            "per_label": labels.to_dict("records"),
+            **_label_figures(predictions, answers.labels),
+            **_audit_figures(answers, truth),
         }
-        if predictions.targets:
-            results[variant]["accuracy"] = metrics.target_accuracy(predictions, answers.labels)
-        if variant in featured[1:]:
-            results[variant]["differences"] = None  # Holds the key's place in the order.
-        results[variant] |= ranked | _audit_figures(answers.audits, truth)
-        if answers.floors:
-            results[variant]["floors"] = [
-                {"label": label, "metric": metric, **audit._asdict()}
-                for (metric, label), audit in answers.floors.items()
-            ]
-    first, *others = featured
-    draws = resampled(predictions, paired) if others else {}
+    draws = metrics.resampled(predictions, featured_terms) if others else {}
     for variant in others:
         results[variant] |= _changes(results[variant], results[first], draws[variant], draws[first])
     return results
 
 
+def _label_figures(predictions: Predictions, predicted: np.ndarray) -> Result:
+    columns = metrics.per_label(predictions.truth, predicted)
+    labels = pd.DataFrame({"label": predictions.label_names} | columns)
+    figures: Result = {
+        "never_predicted": labels["label"][labels["predicted"] == 0].tolist(),
+        "per_label": labels.to_dict("records"),
+    }
+    if predictions.targets:
+        figures["accuracy"] = metrics.target_accuracy(predictions, predicted)
+    return figures
+
+
 def _changes(result: Result, first: Result, draws: Draws, first_draws: Draws) -> Result:
-    reach = {name: margins(draws[name] - first_draws[name]).T.tolist() for name in draws}
+    reach = {name: metrics.margins(draws[name] - first_draws[name]).T.tolist() for name in draws}
     labels = zip(result["per_label"], first["per_label"], reach.pop("label_f1"), strict=True)
     return {
         "differences": {name: change(result[name] - first[name], *reach[name]) for name in reach},
@@ -180,7 +171,8 @@ def _changes(result: Result, first: Result, draws: Draws, first_draws: Draws) ->
     }
 
 
-def _audit_figures(audits: dict[str, Audit], truth: np.ndarray) -> Result:
+def _audit_figures(answers: Answers, truth: np.ndarray) -> Result:
+    audits = answers.audits
     figures: Result = {}
     if "accept" in audits:
         n_complete = int((~np.isnan(truth).any(axis=1)).sum())
@@ -189,6 +181,11 @@ def _audit_figures(audits: dict[str, Audit], truth: np.ndarray) -> Result:
         if audit := audits.get(promise):
             figures[name], figures[f"{name}_interval"] = audit.found, audit.interval
             figures[f"{promise}_broken"] = audit.broken
+    if answers.floors:
+        figures["floors"] = [
+            {"label": label, "metric": metric, **audit._asdict()}
+            for (metric, label), audit in answers.floors.items()
+        ]
     return figures
 
 
@@ -199,6 +196,8 @@ def change(difference: float, below: float, above: float) -> Change | None:
 
 
 def _plain(result: Result) -> Result:
+    """Replace NaN, which JSON cannot hold, by None."""
+
     def plain(value: object) -> object:
         if isinstance(value, dict):
             return _plain(value)

@@ -1,14 +1,16 @@
 """Splitting rows for cross-validation."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import GroupKFold, KFold
+from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, check_cv
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from labelchain._calibration.copies import merged
 from labelchain._labels.training_data import balanced_folds
+from labelchain._util.arrays import Table
 from labelchain._util.errors import InputError
 
 Split = tuple[np.ndarray, np.ndarray]
@@ -23,14 +25,14 @@ def make_splits(
     *,
     stratify: bool = False,
     groups: np.ndarray | None = None,
-    remedy: str = "Lower --folds.",
+    remedy: str = "Use fewer",
 ) -> list[Split]:
     """Return (train, test) rows: shuffled or stratified over the labels, with groups whole."""
     codes = None if groups is None else pd.factorize(groups, use_na_sentinel=False)[0]
     available, unit = (len(Y), "rows") if codes is None else (codes.max() + 1, "groups")
     if available < n_folds:
         raise InputError(
-            f"{n_folds} folds need as many {unit}, and there are {available}. {remedy}"
+            f"{n_folds} folds need as many {unit}, and there are {available}. {remedy}."
         )
     if codes is not None and not stratify:
         return list(GroupKFold(n_folds, shuffle=True, random_state=seed).split(Y, groups=codes))
@@ -40,41 +42,50 @@ def make_splits(
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
 
 
-def splits_apart_from_copies(
-    split: Callable[[np.ndarray | None], list[Split]], copies: np.ndarray, groups: np.ndarray | None
-) -> tuple[list[Split], np.ndarray | None]:
-    """Test no row on a model that saw its copy. Also return what each fold keeps whole.
+def users_splits(
+    cv: int | str | BaseCrossValidator | Iterable[Split],
+    X: Table,
+    Y: np.ndarray,
+    copies: np.ndarray,
+    groups: np.ndarray | None,
+) -> list[Split]:
+    """Keep the user's own folds. A splitter that needs groups, and has none, gets the copies."""
+    splitter = check_cv(cv)
+    if groups is None and get_routing_for_object(splitter).consumes("split", ["groups"]):
+        groups = copies
+    pairs = splitter.split(X, Y) if groups is None else splitter.split(X, Y, groups=groups)
+    rows = np.arange(len(Y))
+    splits = [(rows[train], rows[test]) for train, test in pairs]
+    if not splits or np.bincount(np.concatenate([test for _, test in splits])).max() > 1:
+        raise InputError("cv must test some rows, and none of them twice.")
+    return splits
 
-    `split` deals out the groups that it is given.
-    """
-    if not count_copies(copies):
-        return split(groups), groups
+
+def kept_together(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray | None:
+    """Number the rows so that those which share a fold, and a resample, share a number."""
+    if not _count_copies(copies):
+        return groups
     units = merged(copies, groups)
-    if groups is None or _largest_share(units) <= _MOST_IN_A_FOLD:
-        return split(units), units
     # A stock phrase that every customer uses would tie all customers into one fold.
-    splits = [(train[~np.isin(copies[train], copies[test])], test) for train, test in split(groups)]
+    is_too_tied = groups is not None and np.bincount(units).max() > _MOST_IN_A_FOLD * len(units)
+    return groups if is_too_tied else units
+
+
+def without_copies_of_tested_rows(splits: Sequence[Split], copies: np.ndarray) -> list[Split]:
+    """Where copies could not share a fold, drop them from the training rows instead."""
+    splits = [(train[~np.isin(copies[train], copies[test])], test) for train, test in splits]
     if not all(len(train) for train, _ in splits):
         raise InputError("Every row outside one fold is a copy of a row in it. Remove the copies.")
-    return splits, groups
-
-
-def count_copies(copies: np.ndarray) -> int:
-    """Count the rows that are a copy of an earlier one."""
-    return len(copies) - len(np.unique(copies))
+    return splits
 
 
 def copies_note(copies: np.ndarray) -> list[str]:
-    if not (count := count_copies(copies)):
+    if not (count := _count_copies(copies)):
         return []
     return [
         f"{count:,} of {len(copies):,} rows are copies of others. No row is tested on a model "
         "that saw its copy, so the figures are for rows that are new."
     ]
-
-
-def _largest_share(values: np.ndarray) -> float:
-    return np.bincount(pd.factorize(values, use_na_sentinel=False)[0]).max() / len(values)
 
 
 def warn_of_crossing_copies(copies: np.ndarray, splits: Sequence[Split], remedy: str) -> bool:
@@ -87,3 +98,8 @@ def warn_of_crossing_copies(copies: np.ndarray, splits: Sequence[Split], remedy:
             stacklevel=3,
         )
     return bool(crossing.any())
+
+
+def _count_copies(copies: np.ndarray) -> int:
+    """Count the rows that are a copy of an earlier one."""
+    return len(copies) - len(np.unique(copies))

@@ -3,16 +3,36 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Literal
 
+from labelchain._util.messages import printable
 from labelchain._util.progress import Progress, listening
 
+if TYPE_CHECKING:
+    from labelchain._evaluation.report.tables import TextTable
 
-def show(*tables: object) -> None:
-    """Print result tables."""
+
+def show(*parts: "str | TextTable") -> None:
+    """Print lines and tables as plain text, so that nothing in a user's names is markup."""
+    from rich import box
     from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
     # A pipe has no width, and a table folded to 80 columns is hard to read there.
-    Console(width=None if sys.stdout.isatty() else 200).print(*tables)
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    for part in parts:
+        if isinstance(part, str):
+            print(printable(part))
+            continue
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for column, header in enumerate(part.headers):
+            side: Literal["right", "left"] = "right" if part.is_numeric(column) else "left"
+            table.add_column(Text(printable(header)), justify=side, overflow="fold")
+        for row in part.rows:
+            texts = [cell if isinstance(cell, str) else cell.text for cell in row]
+            table.add_row(*(Text(printable(text)) for text in texts))
+        console.print(table)
 
 
 def remark(text: str) -> None:

@@ -8,16 +8,8 @@ from typing import TYPE_CHECKING, Annotated, get_args
 from typer import Argument, BadParameter, Option
 
 from labelchain._commands.cli import options
-from labelchain._commands.cli import options as reading_options
 from labelchain._commands.cli.console import progress_bar, remark, show
-from labelchain._commands.cli.options import (
-    Group,
-    Values,
-    option,
-    switch,
-    text_option,
-    with_options,
-)
+from labelchain._commands.cli.options import Group, Values, option, text_option, with_options
 from labelchain._files.outputs import check_outputs
 from labelchain._util.errors import InputError
 from labelchain._util.parallel import connected
@@ -25,60 +17,29 @@ from labelchain._util.parallel import connected
 if TYPE_CHECKING:
     from labelchain._evaluation.results import Evaluation
 
-
-# What `evaluate` and `score` print and write.
-
-LOSSES: Group = {
+_LEARNERS = get_args(options.Learner)
+_LOSSES: Group = {
     "loss": text_option(
         "LOSSES",
         "What to optimise: subset, hamming, f1, f:BETA, macro-f1 or micro-f1; "
         "or several to compare, as a,b.",
     )
 }
-OUTPUTS: Group = {
-    "as_json": switch("--json", "Print one JSON object."),
+_OUTPUTS: Group = {
+    "as_json": (options.AsJson, False),
     "report": option(Path | None, "Write a page to decide by.", metavar="FILE.html"),
     "predictions": option(Path | None, "Write each tested row's prediction.", metavar="FILE"),
 }
+_DEMO_INTRODUCTION = """\
+Each of {rows:,} small images of a digit is labelled with the segments that a
+seven-segment display would light. Only 10 of the 128 label sets are digits, so
+the labels depend strongly on each other. By 10-fold cross-validation:"""
+_DEMO_CONCLUSION = """\
+Subset loss is the share of images with any wrong segment. Independent
+classifiers light segments that make no digit; a chain learns which go together.
+Exact search proves its answer the most probable of all 128 sets.
 
-
-def check(wanted: Values, *inputs: str | Path | None) -> None:
-    """Refuse the output paths before the work."""
-    from labelchain._evaluation.report.report import check_page_path
-    from labelchain._files.write import check_output
-
-    check_outputs([wanted["report"], wanted["predictions"]], inputs)
-    check_output(wanted["predictions"])
-    if wanted["report"] is not None:
-        check_page_path(wanted["report"])
-
-
-def deliver(
-    evaluation: "Evaluation", as_json: bool, report: Path | None, predictions: Path | None
-) -> None:
-    """Print the figures, and write the files that were asked for."""
-    from labelchain._evaluation.report.report import Report, write_predictions
-    from labelchain._evaluation.report.terminal import evaluation_output
-
-    if as_json:
-        print(json.dumps(evaluation.to_json(), indent=2))
-    else:
-        for part in evaluation_output(evaluation):
-            print(part) if isinstance(part, str) else show(part)
-    if predictions is not None:
-        found = evaluation.predictions
-        if evaluation.file_rows is not None:
-            found = replace(found, rows=evaluation.file_rows[found.rows])
-        write_predictions(found, predictions)
-        remark(f"Wrote the predictions to {predictions}.")
-    if report is not None:
-        Report(evaluation).save(report)
-        remark(f"Wrote the report to {report}.")
-
-
-# labelchain evaluate
-
-_LEARNERS = get_args(options.Learner)
+On your own file:  labelchain train FILE --tags COLUMN -o model.lc"""
 
 
 def _known_learners(text: str | None) -> str | None:
@@ -97,11 +58,11 @@ _LEARNER_LIST = option(
 
 
 @with_options(
-    roles=reading_options.ROLES,
-    dialect=reading_options.DIALECT,
-    recipe=options.RECIPE | options.CALIBRATION | {"learner": _LEARNER_LIST},
-    wanted=OUTPUTS,
-    decision=LOSSES | options.COSTS | options.CONSTRAINTS | options.FLOORS | options.JOBS,
+    roles=options.ROLES,
+    dialect=options.DIALECT,
+    recipe=options.RECIPE | {"learner": _LEARNER_LIST},
+    wanted=_OUTPUTS,
+    decision=_LOSSES | options.COSTS | options.CONSTRAINTS | options.FLOORS | options.JOBS,
 )
 def evaluate(
     data: options.Files,
@@ -118,9 +79,6 @@ def evaluate(
     stratify: Annotated[
         bool, Option("--stratify", help="Balance the folds over the labels.")
     ] = False,
-    group: Annotated[
-        str | None, Option(metavar="COLUMN", help="Keep rows that share this value in one fold.")
-    ] = None,
     group_copies: Annotated[
         bool | None,
         Option(
@@ -141,54 +99,51 @@ def evaluate(
     wanted: Values,
 ) -> None:
     """Measure how good a model would be, and compare learners, losses and methods."""
-    if test is not None and (folds or stratify or group or group_copies):
+    if test is not None and (folds or stratify or roles["group"] or group_copies):
         raise InputError(
             "--test replaces the folds, so --folds, --stratify and --group do not apply, "
             "nor does --group-copies."
         )
     if keep_seen and test is None:
         raise InputError("--keep-seen is for --test. --no-group-copies lets copies cross folds.")
-    if stratify and group:
+    if stratify and roles["group"]:
         raise InputError("--stratify and --group cannot be combined.")
-    check(wanted, *data, test, roles["labels_file"], recipe["describe"])
+    _check_outputs(wanted, *data, test, roles["labels_file"], recipe["describe"])
     from labelchain._commands import evaluation
-    from labelchain._commands.evaluation import with_ids
     from labelchain._commands.recipe import Decision, Recipe
-    from labelchain._commands.sources import read_labelled, read_test
+    from labelchain._commands.sources import new_tags, read_labelled, read_test
+    from labelchain._evaluation.driver import Folds, Holdout
     from labelchain._files.dataset import schema_of
     from labelchain._util.messages import printable, recording_warnings
 
     warned: list[str] = []
-    protocol: evaluation.Folds | evaluation.TestFile
     with recording_warnings(warned):
-        dataset = read_labelled(data, roles | dialect | {"group": group})
+        dataset = read_labelled(data, roles | dialect)
         chosen = Recipe(**recipe).for_reading(roles | dialect)
         chosen, dataset = chosen.for_data(dataset, dialect["encoding"])
-        if test is None:
-            protocol = evaluation.Folds(folds or 10, stratify, group_copies is not False)
-        else:
-            protocol = evaluation.TestFile(read_test(test, dataset, dialect), str(test), keep_seen)
+        tested = None if test is None else read_test(test, dataset, dialect)
+    protocol: Folds | Holdout = Folds(folds or 10, chosen.seed, stratify, group_copies is not False)
+    if tested is not None:
+        protocol = Holdout(len(dataset.Y), str(test), new_tags(str(test), [tested]), keep_seen)
     for name, note in dataset.notes.items():
         if note.startswith("ignored:"):
             remark(printable(f"Column {name} is {note}"))
     with connected(scheduler), recording_warnings(warned), progress_bar("Evaluating") as progress:
         result = evaluation.evaluate(
-            dataset, chosen, Decision(**decision), method or [], progress, protocol
+            dataset, chosen, Decision(**decision), method or [], protocol, progress, tested
         )
     result = replace(result, warnings=warned)
     if wanted["report"] or wanted["predictions"]:
-        result = with_ids(result, data if test is None else [test], schema_of(dataset), dialect)
-    deliver(result, **wanted)
-
-
-# labelchain score
+        files = data if test is None else [str(test)]
+        result = evaluation.with_ids(result, files, schema_of(dataset), dialect)
+    _deliver(result, **wanted)
 
 
 @with_options(
-    wanted=OUTPUTS,
-    losses=LOSSES | options.COSTS,
+    wanted=_OUTPUTS,
+    losses=_LOSSES | options.COSTS,
     decision=options.CONSTRAINTS | options.RESET | options.JOBS,
-    dialect=reading_options.DIALECT | reading_options.LABELS_FILE,
+    dialect=options.DIALECT | options.LABELS_FILE,
 )
 def score(
     model: options.Model,
@@ -216,68 +171,40 @@ def score(
     dialect: Values,
 ) -> None:
     """Measure a saved model on labelled rows that it was not trained on."""
-    check(wanted, model, against, data, dialect["labels_file"])
+    _check_outputs(wanted, model, against, data, dialect["labels_file"])
     from labelchain._commands import evaluation
-    from labelchain._commands.evaluation import with_ids
     from labelchain._commands.recipe import Decision
-    from labelchain._commands.saved_model import SavedModel
-    from labelchain._evaluation.comparison import Promised, learner_name, naming
+    from labelchain._evaluation.audit import Promised
     from labelchain._util.messages import recording_warnings
 
-    paths = {str(model): model}
-    if against is not None:
-        paths[f"{against} again" if against == model else str(against)] = against
-    models = {}
-    for name, path in paths.items():
-        with naming(name, len(paths)):
-            models[name] = SavedModel(path, trust or (), Decision(**decision))
-    saved = models[str(model)]
-    if against is None:
-        models = {learner_name(saved.model): saved}
-    labels = dict.fromkeys(label for one in models.values() for label in one.fitted.label_names)
-    promised, warned = Promised(accept, cover), list[str]()
+    models = evaluation.load_models(model, against, trust or (), Decision(**decision))
+    promised = Promised(accept, cover)
+    warned: list[str] = []
     with recording_warnings(warned), progress_bar("Scoring"):
-        compared = evaluation.listed_losses(Decision(**losses), list(labels))
         result = evaluation.score(
-            models, data, dialect, compared, method or (), promised, keep_seen
+            models, data, dialect, Decision(**losses), method or (), promised, keep_seen
         )
     result = replace(result, warnings=warned)
     if wanted["report"] or wanted["predictions"]:
-        result = with_ids(result, [data], saved.schema, dialect)
-    deliver(result, **wanted)
-
-
-# labelchain demo
-
-_INTRODUCTION = """\
-Each of {rows:,} small images of a digit is labelled with the segments that a
-seven-segment display would light. Only 10 of the 128 label sets are digits, so
-the labels depend strongly on each other. By 10-fold cross-validation:"""
-_CONCLUSION = """\
-Subset loss is the share of images with any wrong segment. Independent
-classifiers light segments that make no digit; a chain learns which go together.
-Exact search proves its answer the most probable of all 128 sets.
-
-On your own file:  labelchain train FILE --tags COLUMN -o model.lc"""
+        result = evaluation.with_ids(result, [data], next(iter(models.values())).schema, dialect)
+    _deliver(result, **wanted)
 
 
 def demo() -> None:
     """Compare the methods on images of digits, offline."""
     with progress_bar("Starting (the first run compiles the kernels)") as progress:
-        from labelchain._commands.evaluation import Folds, evaluate
+        from labelchain._commands.evaluation import evaluate
         from labelchain._commands.recipe import Decision, Recipe
         from labelchain._commands.sources import digit_segments
-        from labelchain._evaluation.report.terminal import methods_table
+        from labelchain._evaluation.driver import Folds
+        from labelchain._evaluation.report.tables import methods_table
 
         evaluation = evaluate(
-            digit_segments(), Recipe("logistic"), Decision(), [], progress, Folds()
+            digit_segments(), Recipe("logistic"), Decision(), [], Folds(), progress
         )
-    print(_INTRODUCTION.format(rows=evaluation.n_rows))
+    print(_DEMO_INTRODUCTION.format(rows=evaluation.n_rows))
     show(methods_table(evaluation))
-    print(_CONCLUSION)
-
-
-# labelchain reproduce
+    print(_DEMO_CONCLUSION)
 
 
 @with_options(seeding={"seed": options.RECIPE["seed"]})
@@ -306,3 +233,33 @@ def reproduce(
         for study in run_study(names or [], out, seeding["seed"], orders, progress):
             report = write_study(study, out)
     print(f"Wrote {report}, with the tables beside it as CSV.")
+
+
+def _check_outputs(wanted: Values, *inputs: str | Path | None) -> None:
+    """Refuse the output paths before the work."""
+    from labelchain._evaluation.report.report import check_page_path
+    from labelchain._files.write import check_output
+
+    check_outputs([wanted["report"], wanted["predictions"]], inputs)
+    check_output(wanted["predictions"])
+    if wanted["report"] is not None:
+        check_page_path(wanted["report"])
+
+
+def _deliver(
+    evaluation: "Evaluation", as_json: bool, report: Path | None, predictions: Path | None
+) -> None:
+    """Print the figures, and write the files that were asked for."""
+    from labelchain._evaluation.report.report import Report, write_predictions
+    from labelchain._evaluation.report.terminal import evaluation_output
+
+    if as_json:
+        print(json.dumps(evaluation.to_json(), indent=2))
+    else:
+        show(*evaluation_output(evaluation))
+    if predictions is not None:
+        write_predictions(evaluation, predictions)
+        remark(f"Wrote the predictions to {predictions}.")
+    if report is not None:
+        Report(evaluation).save(report)
+        remark(f"Wrote the report to {report}.")

@@ -14,12 +14,12 @@ from typer.core import TyperCommand
 
 from labelchain._util.errors import InputError
 
-# Declaring options once, and adding whole groups of them to a command.
-
 Values = dict[str, Any]
 # An option's annotation for Typer, and its default.
 Declared = tuple[Any, object]
 Group = dict[str, Declared]
+# Leaving out a value of these would change what the rows are. Others may be overridden on purpose.
+_NEVER_REPEATED = {"id", "group", "labels_file"}
 
 
 def option(kind: object, help: str, *flags: str, default: object = None, **more: Any) -> Declared:
@@ -62,6 +62,19 @@ def with_options(**groups: Group) -> Callable[[Callable[..., None]], Callable[..
     return decorate
 
 
+class SingleValues(TyperCommand):
+    """Speaks up if an option that takes one value is given several, since only the last counts."""
+
+    def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # type: ignore[override]
+        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                fault = f"{option.opts[0]} takes one value, and is given {count} times."
+                if option.name in _NEVER_REPEATED:
+                    raise InputError(f"{fault} To use several, join them into one first.")
+                warnings.warn(f"{fault} Only the last counts.", stacklevel=1)
+        return super().parse_args(ctx, args)
+
+
 # The arguments, and the options about models, that several commands share.
 
 Data = Annotated[str, Argument(metavar="DATA", help="A file, or a catalogue name such as yeast.")]
@@ -81,7 +94,14 @@ Trust = Annotated[
 Given = Annotated[
     bool, Option("--given", help="Fix the labels that DATA states; predict the rest.")
 ]
-
+KeepSeen = Annotated[
+    bool, Option("--keep-seen", help="Also test on the rows that equal training rows.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Accept = Annotated[
+    float | None,
+    Option(metavar="P", help="Give `accepted`: rows of which this share is wholly right."),
+]
 
 Learner = Literal["logistic", "auto", "scores", "rbf", "forest", "boosting"]
 
@@ -111,6 +131,9 @@ RECIPE: Group = {
         "NUMBERS", "Use logistic links with this C, or with the best of a list.", "--C"
     ),
     "seed": option(int, "Seeds everything random.", default=0, min=0, max=2**32 - 1, metavar="N"),
+    "calibrate": switch(
+        "--calibrate", "Cross-fit another learner than auto, for --accept and --cover."
+    ),
 }
 METHOD: Group = {
     "method": text_option(
@@ -148,22 +171,8 @@ CONSTRAINTS: Group = {
 }
 RESET: Group = {"no_constraints": switch("--no-constraints", "Drop the model's saved constraints.")}
 JOBS: Group = {"jobs": option(int | None, "Threads; every core by default.", min=1, metavar="N")}
-CALIBRATION: Group = {
-    "calibrate": switch(
-        "--calibrate", "Cross-fit another learner than auto, for --accept and --cover."
-    )
-}
-KeepSeen = Annotated[
-    bool, Option("--keep-seen", help="Also test on the rows that equal training rows.")
-]
-PROMISES: Group = {
-    "accept": option(
-        float | None, "Add `accepted`: rows of which this share is wholly right.", metavar="P"
-    ),
-    "cover": option(
-        float | None, "Add `cover`: sets that hold the truth with this probability.", metavar="P"
-    ),
-}
+# What a saved model can be told to do otherwise.
+OVERRIDES: Group = METHOD | LOSS | CONSTRAINTS | RESET | JOBS
 
 
 # The options that say how to read a file.
@@ -189,6 +198,7 @@ ROLES: Group = {
     "features": _repeatable("COLUMNS", "The only columns to read as features."),
     "ignore": _repeatable("COLUMNS", "Columns to leave out."),
     "id": text_option("COLUMN", "The column that identifies an item; its rows are merged.", "--id"),
+    "group": text_option("COLUMN", "Keep rows that share this value in one fold."),
     **LABELS_FILE,
     "unknown_if_absent": switch(
         "--unknown-if-absent", "A label that a file never mentions is unknown there."
@@ -212,20 +222,3 @@ DIALECT: Group = {
     ),
     "label_map": _repeatable("CODES", "What other codes of labels mean, as 'blank=0,-1=?,*=1'."),
 }
-
-
-# An option that takes one value and is given several, of which only the last would count.
-
-# Leaving out one of these would change what the rows are. Others may be overridden on purpose.
-_REFUSED = {"id", "group", "labels_file"}
-
-
-class SingleValues(TyperCommand):
-    def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # type: ignore[override]
-        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
-            if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
-                fault = f"{option.opts[0]} takes one value, and is given {count} times."
-                if option.name in _REFUSED:
-                    raise InputError(f"{fault} To use several, join them into one first.")
-                warnings.warn(f"{fault} Only the last counts.", stacklevel=1)
-        return super().parse_args(ctx, args)

@@ -3,26 +3,29 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
 from labelchain._commands.cli import options
-from labelchain._commands.cli import options as reading_options
 from labelchain._commands.cli.console import progress_bar, remark, show
 from labelchain._commands.cli.options import Values, with_options
 from labelchain._files.outputs import check_outputs
 from labelchain._util.errors import InputError, missing_extra
 from labelchain._util.limits import MAX_TOP_K
 
-# labelchain predict
+if TYPE_CHECKING:
+    from labelchain._commands.saved_model import SavedModel
 
 
-@with_options(
-    decision=options.METHOD | options.LOSS | options.CONSTRAINTS | options.RESET | options.JOBS,
-    dialect=reading_options.DIALECT,
-    promises=options.PROMISES,
-)
+def _opened(model: Path, trust: list[str] | None, decision: Values) -> "SavedModel":
+    from labelchain._commands.recipe import Decision
+    from labelchain._commands.saved_model import SavedModel
+
+    return SavedModel(model, trust or (), Decision(**decision))
+
+
+@with_options(decision=options.OVERRIDES, dialect=options.DIALECT)
 def predict(
     model: options.Model,
     data: Annotated[
@@ -58,13 +61,17 @@ def predict(
         int | None,
         Option(min=1, metavar="K", help="Add the K likeliest labels, with their probabilities."),
     ] = None,
+    accept: options.Accept = None,
+    cover: Annotated[
+        float | None,
+        Option(metavar="P", help="Add `cover`: sets that hold the truth with this probability."),
+    ] = None,
     given: options.Given = False,
     trust: options.Trust = None,
     scheduler: options.Scheduler = None,
     *,
     decision: Values,
     dialect: Values,
-    promises: Values,
 ) -> None:
     """Predict the labels of new rows.
 
@@ -76,13 +83,11 @@ def predict(
         raise InputError("--scheduler needs a folder of Parquet files, not standard input.")
     from labelchain._commands.prediction import Prediction, predict_piped
     from labelchain._commands.prediction_columns import Extras
-    from labelchain._commands.recipe import Decision
-    from labelchain._commands.saved_model import SavedModel
 
     prediction = Prediction(
-        SavedModel(model, trust or (), Decision(**decision)),
+        _opened(model, trust, decision),
         dialect | {"keep": keep, "given": given},
-        Extras(tags_column, probability, marginals, top_k, ranked=ranked, **promises),
+        Extras(tags_column, probability, marginals, top_k, accept, cover, ranked),
     )
     visible = data != "-" and (output is not None or not sys.stdout.isatty())
     with progress_bar("Predicting", visible=visible) as progress:
@@ -92,10 +97,7 @@ def predict(
             prediction.run(data, output, scheduler, progress)
 
 
-# labelchain explain
-
-
-@with_options(decision=options.CONSTRAINTS | options.RESET, dialect=reading_options.DIALECT)
+@with_options(decision=options.CONSTRAINTS | options.RESET, dialect=options.DIALECT)
 def explain(
     model: options.Model,
     data: options.Data,
@@ -116,12 +118,10 @@ def explain(
 ) -> None:
     """Show one row's answer, likeliest sets, marginals, reasons and search tree."""
     check_outputs([output], [model, data])
-    from labelchain._commands.recipe import Decision
-    from labelchain._commands.saved_model import SavedModel
     from labelchain._evaluation.explain.explanation import explained_row
     from labelchain._evaluation.report.terminal import explanation_tables, reasons_table
 
-    saved = SavedModel(model, trust or (), Decision(**decision))
+    saved = _opened(model, trust, decision)
     X, known = saved.row(data, row, given=given, **dialect)
     known = None if known is None else saved.fitted.read_given(known, 1)
     explained = explained_row(saved.model, X, known, row, top_k)
@@ -133,42 +133,27 @@ def explain(
         show(reasons_table(explained, reasons))
 
 
-# labelchain info
-
-
 def info(
-    model: options.Model,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-    trust: options.Trust = None,
+    model: options.Model, as_json: options.AsJson = False, trust: options.Trust = None
 ) -> None:
     """Show what a saved model reads, predicts and can promise."""
     from labelchain._commands.description import describe, model_tables
-    from labelchain._commands.recipe import Decision
-    from labelchain._commands.saved_model import SavedModel
 
-    description = describe(SavedModel(model, trust or (), Decision()))
+    description = describe(_opened(model, trust, {}))
     if as_json:
         print(json.dumps(description, indent=2))
     else:
         show(*model_tables(description))
 
 
-# labelchain serve
-
-
-@with_options(
-    decision=options.METHOD | options.LOSS | options.CONSTRAINTS | options.RESET | options.JOBS
-)
+@with_options(decision=options.OVERRIDES)
 def serve(
     model: options.Model,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Where to listen. 0.0.0.0 is every network.")
     ] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8000,
-    accept: Annotated[
-        float | None,
-        Option(metavar="P", help="Fill in `accepted`: rows of which this share is wholly right."),
-    ] = None,
+    accept: options.Accept = None,
     trust: options.Trust = None,
     *,
     decision: Values,
@@ -179,14 +164,11 @@ def serve(
     describe the service.
     """
     try:
-        from labelchain._commands.service.server import run
+        from labelchain._commands.service.server import application, run
     except ModuleNotFoundError as error:
         raise missing_extra("The server", "serve") from error
-    from labelchain._commands.recipe import Decision
-    from labelchain._commands.saved_model import SavedModel
     from labelchain._commands.service.requests import ServedModel
-    from labelchain._commands.service.server import application
 
-    served = ServedModel(SavedModel(model, trust or (), Decision(**decision)), accept)
+    served = ServedModel(_opened(model, trust, decision), accept)
     served.warm_up()
     run(application(served), host, port, remark)

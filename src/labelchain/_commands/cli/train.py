@@ -6,18 +6,15 @@ from typing import Annotated
 from typer import Option
 
 from labelchain._commands.cli import options
-from labelchain._commands.cli import options as reading_options
 from labelchain._commands.cli.console import progress_bar, remark, show
 from labelchain._commands.cli.options import Values, with_options
 from labelchain._files.outputs import check_outputs, check_writable
 from labelchain._util.progress import now
 
-# labelchain train
-
 
 @with_options(
-    reading=reading_options.ROLES | reading_options.DIALECT,
-    recipe=options.RECIPE | options.CALIBRATION,
+    reading=options.ROLES | options.DIALECT,
+    recipe=options.RECIPE,
     decision=options.METHOD | options.LOSS | options.CONSTRAINTS | options.FLOORS | options.JOBS,
 )
 def train(
@@ -25,10 +22,6 @@ def train(
     output: Annotated[
         Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
     ],
-    group: Annotated[
-        str | None,
-        Option(metavar="COLUMN", help="Keep rows that share this value in one inner fold."),
-    ] = None,
     scheduler: options.Scheduler = None,
     *,
     reading: Values,
@@ -47,7 +40,7 @@ def train(
     from labelchain._util.messages import counted, listed
 
     check_replaceable(output.expanduser())
-    dataset = read_labelled(data, reading | {"group": group})
+    dataset = read_labelled(data, reading)
     if dataset.notes:
         show(columns_table(dataset.notes))
     else:
@@ -64,9 +57,6 @@ def train(
     print(f"Trained on {size}: {listed(dataset.label_names, 8)}. Saved {output}.")
     for line in summary:
         print(line)
-
-
-# labelchain warmup
 
 
 def warmup() -> None:

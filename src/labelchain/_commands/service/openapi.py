@@ -7,16 +7,17 @@ from labelchain import __version__
 from labelchain._model.records import Column
 from labelchain._util import limits
 
-# Which of the training data's categories the service may show to its clients.
+Json = dict[str, object]
 
+_SHARE = {"type": "number", "minimum": 0, "maximum": 1}
 _MOST_LISTED = 20
 # One word with no digit, such as `team` or `in_progress`, or a short code, such as `q1`. An
 # address, a telephone number and a full name are neither.
 _PLAIN = re.compile(r"[^\W\d]+(-[^\W\d]+)*|\w{1,3}")
 
 
-def listed_categories(column: Column) -> list[str] | None:
-    """Return the categories if they are few and all plain, and otherwise None."""
+def _listed_categories(column: Column) -> list[str] | None:
+    """Clients may see the categories only if they are few and all plain."""
     categories = column.categories
     if categories is None or len(categories) > _MOST_LISTED:
         return None
@@ -26,16 +27,11 @@ def listed_categories(column: Column) -> list[str] | None:
 def public_column(column: Column) -> dict[str, object]:
     """Describe a column for clients, who get a count of its categories in any case."""
     count = None if column.categories is None else len(column.categories)
-    return column._asdict() | {"categories": listed_categories(column), "n_categories": count}
-
-
-# The service's OpenAPI document. Users' names stand only where tools do not read Markdown.
-
-Json = dict[str, object]
-_SHARE = {"type": "number", "minimum": 0, "maximum": 1}
+    return column._asdict() | {"categories": _listed_categories(column), "n_categories": count}
 
 
 def openapi(columns: list[Column], labels: list[str], null_numbers: bool) -> Json:
+    """Users' names stand only where tools do not read Markdown."""
     error = _named("Error")
     predict = {
         "summary": "Answer a row, or a list of rows",
@@ -85,7 +81,7 @@ def _cell(column: Column, null_numbers: bool) -> Json:
     if column.kind == "any":
         return _or_null("string", "number", "boolean", "array")
     # An unknown category is no error, so the known ones are only examples.
-    examples = listed_categories(column)
+    examples = _listed_categories(column)
     known = {"examples": examples} if examples else {}
     return {**_or_null("string"), **known}
 

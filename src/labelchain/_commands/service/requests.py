@@ -22,8 +22,6 @@ from labelchain._util.arrays import Records
 from labelchain._util.errors import InputError
 from labelchain._util.messages import Malformed, shown, warn
 
-# Reading a request's JSON, and refusing one that is past a limit while it still arrives.
-
 _ESCAPE, _BRACE = re.compile(rb"\\.", re.DOTALL), re.compile(rb"[{}]")
 # Python refuses to read a far longer whole number. As a float, it can be refused by its column.
 _MOST_DIGITS = 300
@@ -31,6 +29,11 @@ _DECODER = json.JSONDecoder(
     object_pairs_hook=unique_keys,
     parse_int=lambda digits: int(digits) if len(digits) <= _MOST_DIGITS else float(digits),
 )
+# The types of the items of a cell that is a list, by the column's kind.
+_ITEMS: dict[str, set[type]] = {"text": {str}, "vector": {int, float, bool, type(None)}}
+_ITEMS["any"] = _ITEMS["text"] | _ITEMS["vector"]
+_KINDS = {"numeric": "a number", "categorical": "a category", "vector": "a list of numbers"}
+_HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(eq=False)
@@ -61,7 +64,7 @@ class _RowCounter:
 
 
 async def read_body(pieces: AsyncIterable[bytes], stated_size: int) -> tuple[bytes, int]:
-    """Also return the number of rows."""
+    """Refuse a body that is past a limit while it still arrives. Also return its row count."""
     _check_size(stated_size, 0)
     body, counter = bytearray(), _RowCounter()
     async for piece in pieces:
@@ -94,16 +97,9 @@ def parsed(body: bytes) -> object:
     raise Refusal(f"The body is not usable JSON: {cause}", HTTPStatus.BAD_REQUEST)
 
 
-# A saved model that takes a client's rows, and says which cell is at fault if it cannot.
-
-# The types of the items of a cell that is a list, by the column's kind.
-_ITEMS: dict[str, set[type]] = {"text": {str}, "vector": {int, float, bool, type(None)}}
-_ITEMS["any"] = _ITEMS["text"] | _ITEMS["vector"]
-_KINDS = {"numeric": "a number", "categorical": "a category", "vector": "a list of numbers"}
-_HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
-
-
 class ServedModel:
+    """A saved model that takes a client's rows, and says which cell is at fault if it cannot."""
+
     def __init__(self, saved: SavedModel, accept: float | None) -> None:
         if (columns := saved.columns.named()) is None:
             raise InputError(

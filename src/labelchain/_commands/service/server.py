@@ -26,17 +26,19 @@ from labelchain._commands.service.openapi import openapi, public_column
 from labelchain._commands.service.requests import Refusal, ServedModel, parsed, read_body
 from labelchain._util.errors import InputError
 
-# Threads that do the requests' work, so that the event loop stays free to answer others.
-
 Result = TypeVar("Result")
 
 # A quick job need not wait for a slow one. More threads would only contend for Python's lock.
 _N_THREADS = 2
 # The longest that one job holds up the event loop.
 _BRIEF_SECONDS = 0.01
+_SMALL_BYTES = 2**14
+_SECONDS_TO_FINISH = 10
 
 
-class Workers:
+class _Workers:
+    """Threads that do the requests' work, so that the event loop stays free to answer others."""
+
     def __init__(self) -> None:
         # The thread that worked last goes first, which is faster than taking turns.
         self._free = asyncio.LifoQueue[ThreadPoolExecutor]()
@@ -59,14 +61,9 @@ class Workers:
             self._free.put_nowait(thread)
 
 
-# The service's routes.
-
-_SMALL_BYTES = 2**14
-
-
 def application(model: ServedModel) -> Starlette:
     # Single rows have threads of their own, so that they never queue behind long lists.
-    for_one_row, for_lists = Workers(), Workers()
+    for_one_row, for_lists = _Workers(), _Workers()
 
     def respond(body: bytes) -> Response:
         try:
@@ -121,11 +118,6 @@ def _refused(refusal: Refusal) -> Response:
 def _json(content: object, status: int = HTTPStatus.OK) -> Response:
     """Escapes keep the body valid, whatever a name or a message holds."""
     return Response(json.dumps(content, allow_nan=False), status, media_type="application/json")
-
-
-# Running an application until it is told to stop.
-
-_SECONDS_TO_FINISH = 10
 
 
 class _Server(uvicorn.Server):

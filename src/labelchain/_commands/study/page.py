@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,23 +12,42 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from labelchain import __version__
 from labelchain._commands.study.protocol import (
     METHODS,
     ORDER_METHODS,
     PAPER,
-    Folds,
+    FoldTallies,
     Study,
     Tally,
     summarise,
 )
 from labelchain._evaluation.figures import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, as_svg
+from labelchain._evaluation.report.markup import Html, document, html_table, section, tag
+from labelchain._evaluation.report.tables import Cell, TextTable
 from labelchain._files.catalogue import CREDITS
 from labelchain._files.outputs import replacing_files
 from labelchain._files.write import write_blocks
 from labelchain._util.messages import duration
 
-# The study's results as tables with one row a data set, each beside the paper's.
+_COLOURS = {
+    "exact": INK,
+    "epsilon": BLUE,
+    "greedy": ORANGE,
+    "beam": GREEN,
+    "mc": PURPLE,
+    "emc": "#d13c4b",
+    "independent": GREY,
+}
+_HOLLOW: dict[str, Any] = {"marker": "o", "markerfacecolor": "white", "linestyle": ":"}
+_DIFFERENCES = [
+    "The paper's folds are not published; ours are shuffled from the seed.",
+    "All links share their inner folds, which are balanced over the labels.",
+    "Links are solved to convergence, with no penalty on the intercept. That is the likely "
+    "cause of our lower loss on the unscaled sets, flags and image.",
+    "Nominal features enter as their codes.",
+    "mediamill is another sample, of 2,500 rows, so its figures are not comparable.",
+    "reuters has one row a passage, so a document can fall into several folds.",
+]
 
 
 class Paired(NamedTuple):
@@ -39,7 +57,111 @@ class Paired(NamedTuple):
     paper: pd.DataFrame
 
 
-def study_tables(study: Study) -> dict[str, Paired]:
+def write_study(study: Study, folder: Path) -> Path:
+    """Write every table as CSV, and the report; return the report's path."""
+    tables = _study_tables(study)
+    with replacing_files(folder) as draft:
+        for name, frame in _csv_frames(study, tables).items():
+            write_blocks(draft / f"{name}.csv", [frame])
+        (draft / "report.html").write_text(_page(study, tables), "utf-8")
+    return folder / "report.html"
+
+
+def _page(study: Study, tables: dict[str, Paired]) -> str:
+    def table(name: str, show: Callable[[float], str]) -> Html:
+        return _html(_written(tables[name], show))
+
+    loss = tables["subset_loss"]
+    lead = (
+        f"Measured with seed {study.seed}. Under each of our figures stands the paper's, in grey, "
+        f"from {PAPER['source']}."
+    )
+    return document(
+        "Inference in probabilistic classifier chains, reproduced",
+        tag("p", lead),
+        section(
+            "Table 1. Data sets",
+            "Cardinality is the mean number of labels a row.",
+            table("datasets", lambda size: f"{size:,.0f}" if size % 1 == 0 else f"{size:.2f}"),
+        ),
+        section(
+            "Table 2. Subset 0/1 loss",
+            "Percent of rows with any wrong label, by 10-fold cross-validation.",
+            table("subset_loss", "{:.2f}".format),
+        ),
+        section(
+            "Table 3. Nodes a row",
+            "Nodes of the probability tree that each method visits.",
+            table("nodes", "{:,.1f}".format),
+        ),
+        section(
+            "Table 4. Time a row",
+            "Wall time for a whole test fold, over its rows. The paper ran on other hardware.",
+            table("seconds", duration),
+        ),
+        section(
+            "Table 5. Random label orders",
+            "Mean ± standard deviation of the subset loss over the orders.",
+            _orders_table(study, tables),
+        ),
+        section(
+            "How often each method finds the true mode",
+            "Percent of rows whose answer is the set that exact search proved most probable.",
+            table("modes", "{:.1f}".format),
+        ),
+        section(
+            "Loss against nodes",
+            "Lower left is better.",
+            _picture(_loss_against(tables["nodes"], loss, "nodes a row")),
+        ),
+        section(
+            "Loss against time",
+            "Lower left is better.",
+            _picture(_loss_against(tables["seconds"], loss, "seconds a row")),
+        ),
+        section(
+            "Spread over folds", "Each dot is one test fold.", _picture(_fold_spread(study, loss))
+        ),
+        _list("Where the protocol differs", _DIFFERENCES),
+        _list("Data", [f"{name}: {CREDITS[name]}" for name in study.folds]),
+    )
+
+
+def _written(table: Paired, show: Callable[[float], str]) -> Paired:
+    return Paired(
+        *(part.map(lambda value: "" if np.isnan(value) else show(value)) for part in table)
+    )
+
+
+def _orders_table(study: Study, tables: dict[str, Paired]) -> str:
+    if not study.orders:
+        return "Not run. It takes image, emotions, scene or reuters, and --orders above 0."
+    means = _written(tables["order_mean"], "{:.2f}".format)
+    sds = _written(tables["order_sd"], " ± {:.2f}".format)
+    ours, paper = means.ours + sds.ours, means.paper + sds.paper
+    ours.insert(0, "orders", [str(len(runs)) for runs in study.orders.values()])
+    paper.insert(0, "orders", [str(PAPER["orders"][name]) for name in study.orders])
+    return _html(Paired(ours, paper))
+
+
+def _html(texts: Paired) -> Html:
+    ours, paper = texts
+    rows = [
+        [name, *(Cell(ours.at[name, column], note=paper.at[name, column]) for column in ours)]
+        for name in ours.index
+    ]
+    return html_table(TextTable(["data set", *ours.columns], rows, "wide"))
+
+
+def _picture(figure: Figure) -> Html:
+    return tag("div", Html(as_svg(figure)), class_="frame wide")
+
+
+def _list(title: str, items: list[str]) -> Html:
+    return tag("section", tag("h2", title), tag("ul", *(tag("li", item) for item in items)))
+
+
+def _study_tables(study: Study) -> dict[str, Paired]:
     """Return the tables under the names that the paper's figures have."""
 
     def by_method(measure: Callable[[list[Tally]], float]) -> dict[str, dict[str, float]]:
@@ -51,7 +173,7 @@ def study_tables(study: Study) -> dict[str, Paired]:
     def over_orders(statistic: Callable[[pd.Series], float]) -> dict[str, dict[str, float]]:
         return {
             name: {
-                m: statistic(pd.Series([subset_loss(folds, m) for folds in runs]))
+                m: statistic(pd.Series([_subset_loss(folds, m) for folds in runs]))
                 for m in ORDER_METHODS
             }
             for name, runs in study.orders.items()
@@ -78,12 +200,12 @@ def study_tables(study: Study) -> dict[str, Paired]:
     return tables
 
 
-def subset_loss(folds: Folds, method: str) -> float:
+def _subset_loss(folds: FoldTallies, method: str) -> float:
     """Return a method's loss over some folds, in percent."""
     return 100 * summarise([fold[method] for fold in folds])["subset_loss"]
 
 
-def csv_frames(study: Study, tables: dict[str, Paired]) -> dict[str, pd.DataFrame]:
+def _csv_frames(study: Study, tables: dict[str, Paired]) -> dict[str, pd.DataFrame]:
     """Return the contents of each CSV file, by its name."""
     frames = {
         file: tables[name].ours.reset_index()
@@ -113,21 +235,10 @@ def csv_frames(study: Study, tables: dict[str, Paired]) -> dict[str, pd.DataFram
     return frames
 
 
-# The study's plots: one panel a data set.
-
-_COLOURS = {
-    "exact": INK,
-    "epsilon": BLUE,
-    "greedy": ORANGE,
-    "beam": GREEN,
-    "mc": PURPLE,
-    "emc": "#d13c4b",
-    "independent": GREY,
-}
-_HOLLOW: dict[str, Any] = {"marker": "o", "markerfacecolor": "white", "linestyle": ":"}
+# The plots have one panel a data set.
 
 
-def loss_against(cost: Paired, loss: Paired, cost_label: str) -> Figure:
+def _loss_against(cost: Paired, loss: Paired, cost_label: str) -> Figure:
     """Plot loss against a cost. Lines join the settings of one method; the paper's are hollow."""
     figure = Figure(layout="constrained")
     for name, axes in _panels(figure, list(loss.ours.index)):
@@ -151,12 +262,12 @@ def loss_against(cost: Paired, loss: Paired, cost_label: str) -> Figure:
     return figure
 
 
-def fold_spread(study: Study, loss: Paired) -> Figure:
+def _fold_spread(study: Study, loss: Paired) -> Figure:
     """Plot each method's loss on each fold, with the mean and the paper's figure."""
     figure = Figure(layout="constrained")
     for name, axes in _panels(figure, list(study.folds), height=2.9):
         for place, method in enumerate(METHODS):
-            losses = [subset_loss([fold], method) for fold in study.folds[name]]
+            losses = [_subset_loss([fold], method) for fold in study.folds[name]]
             colour = _COLOURS[method.partition(":")[0]]
             axes.plot([place] * len(losses), losses, ".", color=colour, alpha=0.45)
         places, means, published = range(len(METHODS)), loss.ours.loc[name], loss.paper.loc[name]
@@ -179,128 +290,3 @@ def _panels(
         axes.tick_params(labelsize=8)
         axes.spines[["top", "right"]].set_visible(False)
         yield name, axes
-
-
-# Writing the study's CSV files and its self-contained HTML report.
-
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #222831; background: white;
-       max-width: 1180px; margin: 2em auto; padding: 0 1em; }
-h2 { margin: 2em 0 0.2em; } p, ul { max-width: 52em; }
-div { overflow-x: auto; } svg { width: 100%; min-width: 720px; height: auto; }
-table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
-th, td { padding: 3px 8px; text-align: right; vertical-align: top; white-space: nowrap; }
-th:first-child { text-align: left; } thead th { border-bottom: 1.5px solid; }
-tbody tr:nth-child(odd) { background: #f3f5f7; } td small { display: block; }
-small { color: #66707a; font-size: 12px; }
-"""
-_DIFFERENCES = [
-    "The paper's folds are not published; ours are shuffled from the seed.",
-    "All links share their inner folds, which are balanced over the labels.",
-    "Links are solved to convergence, with no penalty on the intercept. That is the likely "
-    "cause of our lower loss on the unscaled sets, flags and image.",
-    "Nominal features enter as their codes.",
-    "mediamill is another sample, of 2,500 rows, so its figures are not comparable.",
-    "reuters has one row a passage, so a document can fall into several folds.",
-]
-
-
-def write_study(study: Study, folder: Path) -> Path:
-    """Write every table as CSV, and the report; return the report's path."""
-    tables = study_tables(study)
-    with replacing_files(folder) as draft:
-        for name, frame in csv_frames(study, tables).items():
-            write_blocks(draft / f"{name}.csv", [frame])
-        (draft / "report.html").write_text(_page(study, tables), "utf-8")
-    return folder / "report.html"
-
-
-def _page(study: Study, tables: dict[str, Paired]) -> str:
-    loss = tables["subset_loss"]
-    sections = [
-        (
-            "Table 1. Data sets",
-            "Cardinality is the mean number of labels a row.",
-            _table(_cells(tables["datasets"], lambda v: f"{v:,.0f}" if v % 1 == 0 else f"{v:.2f}")),
-        ),
-        (
-            "Table 2. Subset 0/1 loss",
-            "Percent of rows with any wrong label, by 10-fold cross-validation.",
-            _table(_cells(loss, "{:.2f}".format)),
-        ),
-        (
-            "Table 3. Nodes a row",
-            "Nodes of the probability tree that each method visits.",
-            _table(_cells(tables["nodes"], "{:,.1f}".format)),
-        ),
-        (
-            "Table 4. Time a row",
-            "Wall time for a whole test fold, over its rows. The paper ran on other hardware.",
-            _table(_cells(tables["seconds"], duration)),
-        ),
-        (
-            "Table 5. Random label orders",
-            "Mean ± standard deviation of the subset loss over the orders.",
-            _orders_table(study, tables),
-        ),
-        (
-            "How often each method finds the true mode",
-            "Percent of rows whose answer is the set that exact search proved most probable.",
-            _table(_cells(tables["modes"], "{:.1f}".format)),
-        ),
-        (
-            "Loss against nodes",
-            "Lower left is better.",
-            as_svg(loss_against(tables["nodes"], loss, "nodes a row")),
-        ),
-        (
-            "Loss against time",
-            "Lower left is better.",
-            as_svg(loss_against(tables["seconds"], loss, "seconds a row")),
-        ),
-        ("Spread over folds", "Each dot is one test fold.", as_svg(fold_spread(study, loss))),
-    ]
-    body = "".join(
-        f"<h2>{title}</h2><p>{note}</p><div>{content}</div>\n" for title, note, content in sections
-    )
-    return f"""<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>Inference in probabilistic classifier chains, reproduced</title><style>{_STYLE}</style>
-<h1>Inference in probabilistic classifier chains, reproduced</h1>
-<p>Measured by labelchain {__version__} with seed {study.seed}. Under each of our figures stands
-<small>the paper's, in grey</small>, from {escape(PAPER["source"])}.</p>
-{body}
-<h2>Where the protocol differs</h2>{_list(_DIFFERENCES)}
-<h2>Data</h2>{_list([f"{name}: {CREDITS[name]}" for name in study.folds])}
-</html>
-"""
-
-
-def _cells(table: Paired, show: Callable[[float], str]) -> Paired:
-    return Paired(
-        *(part.map(lambda value: "" if np.isnan(value) else show(value)) for part in table)
-    )
-
-
-def _orders_table(study: Study, tables: dict[str, Paired]) -> str:
-    if not study.orders:
-        return "Not run. It takes image, emotions, scene or reuters, and --orders above 0."
-    means = _cells(tables["order_mean"], "{:.2f}".format)
-    sds = _cells(tables["order_sd"], " ± {:.2f}".format)
-    ours, paper = means.ours + sds.ours, means.paper + sds.paper
-    ours.insert(0, "orders", [str(len(runs)) for runs in study.orders.values()])
-    paper.insert(0, "orders", [str(PAPER["orders"][name]) for name in study.orders])
-    return _table(Paired(ours, paper))
-
-
-def _table(cells: Paired) -> str:
-    both: pd.DataFrame = cells.ours + "<small>" + cells.paper + "</small>"
-    head = "".join(f"<th>{name}</th>" for name in ["data set", *both.columns])
-    rows = (
-        f"<tr><th>{name}</th><td>{'</td><td>'.join(row)}</td></tr>" for name, row in both.iterrows()
-    )
-    return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
-
-
-def _list(items: list[str]) -> str:
-    return "<ul>" + "".join(f"<li>{escape(item)}</li>" for item in items) + "</ul>"

@@ -25,51 +25,15 @@ from labelchain._util.errors import InputError, one_budget_warning
 from labelchain._util.parallel import run_jobs
 from labelchain._util.progress import Progress
 
-# Sums for each method on one fold, which are small enough to keep on disk.
-
-Tally = dict[str, float]
-
-
-def tally_split(comparison: Comparison, split: Split) -> dict[str, Tally]:
-    """Score every method on one split. With `exact` among them, also count who found its mode."""
-    truth, tallies = comparison.Y[split[1]].astype(float), {}
-    answers = {variant.method: found for variant, found in answer_split(comparison, split).items()}
-    for method, found in answers.items():
-        terms = set_terms(truth, found.labels)
-        tallies[method] = {name: float(term.sum()) for name, term in terms.items()} | {
-            "rows": len(truth),
-            "nodes": int(found.nodes.sum()),
-            "seconds": found.seconds,
-            "optimal": int(found.optimal.sum()),
-        }
-        if exact := answers.get("exact"):
-            is_mode = (found.labels == exact.labels).all(axis=1) & exact.optimal
-            tallies[method]["modes"] = int(is_mode.sum())
-    return tallies
-
-
-def summarise(tallies: Sequence[Tally]) -> dict[str, float]:
-    """Turn the sums of some folds into means."""
-
-    def ratio(part: str, whole: str) -> float:
-        return sum(tally[part] for tally in tallies) / sum(tally[whole] for tally in tallies)
-
-    return {
-        "subset_loss": ratio("wrong_rows", "scored_rows"),
-        "hamming_loss": ratio("wrong_labels", "known_labels"),
-        "f1": ratio("f1", "scored_rows"),
-        "nodes": ratio("nodes", "rows"),
-        "seconds_per_row": ratio("seconds", "rows"),
-        "optimal_share": ratio("optimal", "rows"),
-    }
-
-
 PAPER = json.loads(resources.files(__package__).joinpath("paper_figures.json").read_text("utf-8"))
 METHODS = [*PAPER["subset_loss"]["yeast"], "exact", INDEPENDENT]
 ORDER_METHODS = list(PAPER["order_mean"]["image"])
-N_FOLDS = 10
+_N_FOLDS = 10
 
-Folds = list[dict[str, Tally]]
+# Sums for one method on one fold, which are small enough to keep on disk.
+Tally = dict[str, float]
+# For each fold, each method's tally.
+FoldTallies = list[dict[str, Tally]]
 
 
 class _Job(NamedTuple):
@@ -86,8 +50,8 @@ class Study:
 
     seed: int
     sizes: dict[str, dict[str, float]]
-    folds: dict[str, Folds]
-    orders: dict[str, list[Folds]]
+    folds: dict[str, FoldTallies]
+    orders: dict[str, list[FoldTallies]]
 
 
 def run_study(
@@ -133,12 +97,12 @@ def _random_orders(n_labels: int, count: int, seed: int) -> list[tuple[int, ...]
 
 def _run_orders(
     name: str, data: Dataset, orders: Sequence[Any], store: Path, seed: int, progress: Progress
-) -> list[Folds]:
+) -> list[FoldTallies]:
     def path_of(job: _Job) -> Path:
         order = "file" if job.order is None else "_".join(map(str, job.order))
         return store / f"{name}-order-{order}-fold-{job.fold}.json"
 
-    jobs = [_Job(order, fold, seed) for order in orders for fold in range(N_FOLDS)]
+    jobs = [_Job(order, fold, seed) for order in orders for fold in range(_N_FOLDS)]
     done = {job: tallies for job in jobs if (tallies := _finished(path_of(job)))}
     waiting = [job for job in jobs if job not in done]
     title = name if orders[0] is None else f"{name} in {len(orders)} orders"
@@ -148,7 +112,7 @@ def _run_orders(
             draft.write_text(json.dumps(tallies))
         done[waiting[index]] = tallies
         progress(title, len(done) / len(jobs))
-    return [[done[_Job(order, fold, seed)] for fold in range(N_FOLDS)] for order in orders]
+    return [[done[_Job(order, fold, seed)] for fold in range(_N_FOLDS)] for order in orders]
 
 
 def _finished(path: Path) -> dict[str, Tally] | None:
@@ -161,8 +125,44 @@ def _finished(path: Path) -> dict[str, Tally] | None:
 def _run_job(data: tuple[Any, np.ndarray], job: _Job) -> dict[str, Tally]:
     X, Y = data
     chain = ProbabilisticClassifierChain(order=job.order, random_state=job.seed)
-    methods, names = METHODS if job.order is None else ORDER_METHODS, default_names(Y.shape[1])
+    methods = METHODS if job.order is None else ORDER_METHODS
+    names = default_names(Y.shape[1])
     comparison = Comparison(
         {"logistic": chain}, X, Y, names, methods=methods, with_probabilities=False
     )
-    return tally_split(comparison, make_splits(Y, N_FOLDS, job.seed)[job.fold])
+    return _tally_split(comparison, make_splits(Y, _N_FOLDS, job.seed)[job.fold])
+
+
+def _tally_split(comparison: Comparison, split: Split) -> dict[str, Tally]:
+    """Score every method on one split. With `exact` among them, also count who found its mode."""
+    truth = comparison.Y[split[1]].astype(float)
+    answers = {variant.method: found for variant, found in answer_split(comparison, split).items()}
+    tallies = {}
+    for method, found in answers.items():
+        terms = set_terms(truth, found.labels)
+        tallies[method] = {name: float(term.sum()) for name, term in terms.items()} | {
+            "rows": len(truth),
+            "nodes": int(found.nodes.sum()),
+            "seconds": found.seconds,
+            "optimal": int(found.optimal.sum()),
+        }
+        if exact := answers.get("exact"):
+            is_mode = (found.labels == exact.labels).all(axis=1) & exact.optimal
+            tallies[method]["modes"] = int(is_mode.sum())
+    return tallies
+
+
+def summarise(tallies: Sequence[Tally]) -> dict[str, float]:
+    """Turn the sums of some folds into means."""
+
+    def ratio(part: str, whole: str) -> float:
+        return sum(tally[part] for tally in tallies) / sum(tally[whole] for tally in tallies)
+
+    return {
+        "subset_loss": ratio("wrong_rows", "scored_rows"),
+        "hamming_loss": ratio("wrong_labels", "known_labels"),
+        "f1": ratio("f1", "scored_rows"),
+        "nodes": ratio("nodes", "rows"),
+        "seconds_per_row": ratio("seconds", "rows"),
+        "optimal_share": ratio("optimal", "rows"),
+    }

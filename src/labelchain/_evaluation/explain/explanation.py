@@ -28,11 +28,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-# The part of one row's probability tree that a search has to look at.
-
 Prefix = tuple[int, ...]
+
+_DRAWN_SETS, _DRAWN_TIPS = 5, 12
 # The names of classes take more room in the picture than 0 and 1 do.
-_MOST_CLASS_TIPS = 8
+_DRAWN_CLASS_TIPS = 8
+_LONGEST_SET = 60
 
 
 @dataclass(frozen=True)
@@ -46,66 +47,6 @@ class ExploredTree:
     n_hidden_branches: int
     # For multi-class targets, the names of each level's classes.
     classes: list[list[str]] | None = None
-
-
-def explored_tree(
-    batch: Batch,
-    ranked: np.ndarray,
-    greedy: np.ndarray,
-    max_tips: int,
-    classes: dict[str, list[str]] | None = None,
-) -> ExploredTree:
-    """Trace whole sets of one chain's one row, then add the likeliest branches off their paths.
-
-    A branch ends where it falls below the best set, since nothing under it can win. For
-    multi-class targets, `classes` names each target's classes, in chain order.
-    """
-    member, trees = batch.mixture.members[0], _first_trees(batch)
-    codes = trees.branching.codes(member.to_chain(np.vstack([ranked, greedy])))
-    *paths, greedy_path = map(tuple, codes.tolist())
-    nodes: dict[Prefix, Frontier] = {(): trees.branching.roots()}
-    waiting: list[tuple[float, Prefix]] = []
-
-    @cache
-    def expand(prefix: Prefix) -> np.ndarray:
-        scores = trees.children(nodes[prefix], len(prefix))[0]
-        for code in np.argsort(-scores, kind="stable")[:max_tips].tolist():
-            if scores[code] > -np.inf:
-                heapq.heappush(waiting, (-scores[code], (*prefix, code)))
-        return scores
-
-    def add(prefix: Prefix) -> float:
-        if prefix not in nodes:
-            above, code = prefix[:-1], np.array(prefix[-1:])
-            nodes[prefix] = trees.branching.descend(nodes[above], len(above), code, expand(above))
-        return nodes[prefix].scores[0]
-
-    for path in [*paths, greedy_path]:
-        for level in range(len(path)):
-            add(path[: level + 1])
-    best, n_tips = add(paths[0]), min(max_tips, _MOST_CLASS_TIPS) if classes else max_tips
-    for _ in range(n_tips - len({*paths, greedy_path})):
-        while waiting and waiting[0][1] in nodes:
-            heapq.heappop(waiting)
-        if waiting:
-            tip = heapq.heappop(waiting)[1]
-            while add(tip) > best and len(tip) < len(greedy_path) and expand(tip).max() > -np.inf:
-                tip += (int(expand(tip).argmax()),)
-    hidden = sum(bool(-negated > best) and prefix not in nodes for negated, prefix in waiting)
-    log_proba = {prefix: float(node.scores[0]) for prefix, node in nodes.items()}
-    names = list(classes or (batch.mixture.label_names[column] for column in member.order))
-    by_level = list(classes.values()) if classes else None
-    return ExploredTree(names, log_proba, paths, greedy_path, hidden, by_level)
-
-
-def _first_trees(batch: Batch) -> ProbabilityTrees:
-    found = []
-
-    def keep(joint: Joint, rows: slice) -> None:
-        found.append(joint.trees[0])
-
-    batch.run(Effort(1, 1), keep)
-    return found[0]
 
 
 @dataclass(frozen=True)
@@ -192,12 +133,6 @@ class Explanation:
         return as_svg(self.figure())
 
 
-# Explaining one row.
-
-_DRAWN_SETS, _DRAWN_TIPS = 5, 12
-_LONGEST_SET = 60
-
-
 def explain(
     model: Predictor, X: TableLike, row: int = 0, *, k: int = 5, given: TableLike | None = None
 ) -> Explanation:
@@ -229,10 +164,10 @@ def explained_row(
     model: Predictor, X: Table, known: np.ndarray | None, row: int, k: int
 ) -> Explanation:
     """X is one row, and `row` its place in the data, on which a sampling method's draws depend."""
-    query = ask(model, X).knowing(known).keeping_scores()
-    fitted, names = query.fitted, query.fitted.label_names
+    asked = ask(model, X).knowing(known).keeping_scores()
+    fitted, names = asked.fitted, asked.fitted.label_names
     # All but the prediction describes the distribution.
-    asked, query = query, query.without_search_rule()
+    query = asked.without_search_rule()
     drawn, title = query, "Probability tree"
     top = drawn_top = query.top_k(k)
     if isinstance(model, ChainEnsemble):
@@ -242,7 +177,8 @@ def explained_row(
             drawn_top = drawn.top_k(k)
     if not drawn_top.optimal[0]:
         title += " (the best set is not proved)"
-    best, predicted, loss = _named(top, names), _predicted(asked, row), query.settings.loss.name
+    best, predicted = _named(top, names), _predicted(asked, row)
+    loss = query.settings.loss.name
     if predicted and predicted[0] != best[0][0]:
         chosen = shortened(printable("; ".join(predicted[0])), _LONGEST_SET) or "no labels"
         way = query.settings.strategy if query.settings.loss.searches else loss
@@ -253,7 +189,7 @@ def explained_row(
         _named(query.search(Greedy()), names)[0],
         bool(top.optimal[0]),
         dict(zip(names, query.marginals()[0].tolist(), strict=True)),
-        _tree(drawn, drawn_top),
+        _explored_tree(drawn, drawn_top),
         title,
         partial(reasons, query, X, (predicted or best[0])[0]),
         predicted=predicted,
@@ -270,14 +206,65 @@ def _predicted(query: Query, row: int) -> tuple[tuple[str, ...], float] | None:
         return None
 
 
-def _tree(query: Query, top: SearchResult) -> ExploredTree:
-    batch, greedy = query.for_search(Exact()), query.search(Greedy()).labels[0]
+def _explored_tree(query: Query, top: SearchResult) -> ExploredTree:
+    """Trace the best sets of one chain's one row, then add the likeliest branches off their paths.
+
+    A branch ends where it falls below the best set, since nothing under it can win.
+    """
+    batch, targets = query.for_search(Exact()), query.fitted.targets
+    member, trees = batch.mixture.members[0], _first_trees(batch)
     ranked = top.labels[0, top.log_proba[0] > -np.inf][:_DRAWN_SETS]
-    if (targets := query.fitted.targets) is None:
-        return explored_tree(batch, ranked, greedy, _DRAWN_TIPS)
-    order = targets.layout.target_order(batch.mixture.orders[0])
-    classes = {targets.names[at]: list(map(str, targets.classes[at])) for at in order}
-    return explored_tree(batch, ranked, greedy, _DRAWN_TIPS, classes)
+    greedy = query.search(Greedy()).labels[0]
+    codes = trees.branching.codes(member.to_chain(np.vstack([ranked, greedy])))
+    *paths, greedy_path = map(tuple, codes.tolist())
+    nodes: dict[Prefix, Frontier] = {(): trees.branching.roots()}
+    waiting: list[tuple[float, Prefix]] = []
+
+    @cache
+    def expand(prefix: Prefix) -> np.ndarray:
+        scores = trees.children(nodes[prefix], len(prefix))[0]
+        for code in np.argsort(-scores, kind="stable")[:_DRAWN_TIPS].tolist():
+            if scores[code] > -np.inf:
+                heapq.heappush(waiting, (-scores[code], (*prefix, code)))
+        return scores
+
+    def add(prefix: Prefix) -> float:
+        if prefix not in nodes:
+            above, code = prefix[:-1], np.array(prefix[-1:])
+            nodes[prefix] = trees.branching.descend(nodes[above], len(above), code, expand(above))
+        return nodes[prefix].scores[0]
+
+    for path in [*paths, greedy_path]:
+        for level in range(len(path)):
+            add(path[: level + 1])
+    best = add(paths[0])
+    n_tips = _DRAWN_TIPS if targets is None else _DRAWN_CLASS_TIPS
+    for _ in range(n_tips - len({*paths, greedy_path})):
+        while waiting and waiting[0][1] in nodes:
+            heapq.heappop(waiting)
+        if waiting:
+            tip = heapq.heappop(waiting)[1]
+            while add(tip) > best and len(tip) < len(greedy_path) and expand(tip).max() > -np.inf:
+                tip += (int(expand(tip).argmax()),)
+    hidden = sum(bool(-negated > best) and prefix not in nodes for negated, prefix in waiting)
+    log_proba = {prefix: float(node.scores[0]) for prefix, node in nodes.items()}
+    if targets is None:
+        names, classes = [query.fitted.label_names[column] for column in member.order], None
+    else:
+        order = targets.layout.target_order(member.order)
+        names = [targets.names[at] for at in order]
+        classes = [list(map(str, targets.classes[at])) for at in order]
+    return ExploredTree(names, log_proba, paths, greedy_path, hidden, classes)
+
+
+def _first_trees(batch: Batch) -> ProbabilityTrees:
+    found = []
+
+    def keep(joint: Joint, rows: slice) -> None:
+        found.append(joint.trees[0])
+
+    batch.run(Effort(1, 1), keep)
+    return found[0]
 
 
 def _named(found: SearchResult, names: list[str]) -> list[tuple[tuple[str, ...], float]]:

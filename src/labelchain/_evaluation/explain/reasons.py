@@ -20,8 +20,6 @@ from labelchain._model.query import Query
 from labelchain._model.records import InputColumns
 from labelchain._util.arrays import Table, is_sparse, take_rows
 
-# Copies of one row, each without one of its words, or with one column at its usual value.
-
 # The usual value of each column: in order, or by name.
 TypicalRow = np.ndarray | dict[str, Any]
 
@@ -31,6 +29,59 @@ _WORD = re.compile(
     rf"[{IDEOGRAPHS}]|[{UNSPACED}]{{1,4}}|[a-zA-Z]{SIGNS}"
     rf"|(?:[^\W{IDEOGRAPHS}{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])+"
 )
+_MOST_ALTERATIONS, _ROWS_AT_ONCE = 2000, 250
+# Less would show as nothing, and is within the error of a sampled marginal.
+_SMALLEST_EFFECT = 0.002
+
+
+class Reason(NamedTuple):
+    """`effect` is the label's marginal, less what it would be without this word or value."""
+
+    column: str
+    value: Any
+    effect: float
+    is_word: bool
+
+
+def reasons(query: Query, X: Table, predicted: tuple[str, ...]) -> dict[str, list[Reason]]:
+    """Return the reasons of each predicted label, or else of the likeliest; from raising down."""
+    fitted, given = query.fitted, query.given
+    schema, typical = InputColumns(fitted, fitted.reader).schema, fitted.findings.typical_row
+    kinds = {}
+    if schema and schema.feature_names and schema.kinds:
+        kinds = dict(zip(schema.feature_names, schema.kinds, strict=False))
+    changes = list(islice(alterations(X, typical, kinds), _MOST_ALTERATIONS + 1))
+    if len(changes) > _MOST_ALTERATIONS:
+        changes.pop()
+        warnings.warn(f"Only the first {len(changes):,} words and columns are tried.", stacklevel=1)
+    marginals = query.marginals()[0]
+    effects = np.empty((len(changes), len(marginals)))
+    for start in range(0, len(changes), _ROWS_AT_ONCE):
+        rows = _altered(X, changes[start : start + _ROWS_AT_ONCE])
+        known = None if given is None else given.repeat(rows.shape[0], axis=0)
+        without = Query.of(fitted, query.settings, rows).knowing(known).marginals()
+        effects[start : start + _ROWS_AT_ONCE] = marginals - without
+    names: Any = X.columns if isinstance(X, pd.DataFrame) else schema and schema.feature_names
+    # LIBSVM files name their features by number, from 0 or from 1.
+    first = (schema and schema.first_index) or 0
+    columns = [
+        "text" if X.ndim == 1 else f"x{c.place + first}" if names is None else str(names[c.place])
+        for c in changes
+    ]
+    return {
+        fitted.label_names[label]: [
+            Reason(columns[at], changes[at].value, float(effects[at, label]), changes[at].is_word)
+            for at in np.argsort(-effects[:, label], kind="stable")
+            if abs(effects[at, label]) >= _SMALLEST_EFFECT
+        ]
+        for label in _worth_explaining(query, marginals, np.isin(fitted.label_names, predicted))
+    }
+
+
+def _worth_explaining(query: Query, marginals: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    is_open = np.ones(len(marginals), bool) if query.given is None else query.given[0] == UNKNOWN
+    ranked = np.flatnonzero(is_open)[np.argsort(-marginals[is_open], kind="stable")]
+    return ranked[predicted[ranked]] if predicted[ranked].any() else ranked[:1]
 
 
 class Alteration(NamedTuple):
@@ -59,7 +110,7 @@ def alterations(
                 yield Alteration(int(place), usual[place], row[place].item())
 
 
-def altered(X: Table, changes: Sequence[Alteration]) -> Table:
+def _altered(X: Table, changes: Sequence[Alteration]) -> Table:
     """Return a copy of X's one row for each change."""
     copies = take_rows(X, np.zeros(len(changes), np.intp))
     if isinstance(copies, pd.DataFrame) and isinstance(X, pd.DataFrame):
@@ -91,12 +142,14 @@ def _of_table(
         is_category = isinstance(X.dtypes.iloc[place], pd.CategoricalDtype)
         is_phrase = isinstance(cell, str) and not is_category and len(_WORD.findall(cell)) > 1
         if kinds.get(name) == "text" if kinds else is_phrase:
-            yield from _without_words(place, cell) if isinstance(cell, str) else ()
+            if isinstance(cell, str):
+                yield from _without_words(place, cell)
         elif pd.api.types.is_scalar(cell) and not pd.isna(cell):
-            # Only a table's own features are sure to take an empty cell.
-            blank = None if kinds else 0 if isinstance(cell, int | float) else cell
             usual = (typical or {}).get(name)
-            if (usual := blank if pd.isna(usual) else usual) != cell:
+            if pd.isna(usual):
+                # Only a table's own features are sure to take an empty cell.
+                usual = None if kinds else 0 if isinstance(cell, int | float) else cell
+            if usual != cell:
                 yield Alteration(place, usual, cell)
 
 
@@ -115,58 +168,3 @@ def _column_like(column: pd.Series, cells: list[Any]) -> pd.Series:
         return pd.Series(cells, dtype=object).astype("category")
     is_number = pd.api.types.is_numeric_dtype(column.dtype)
     return pd.Series(cells, dtype=np.float64 if is_number else column.dtype)
-
-
-_MOST_ALTERATIONS, _ROWS_AT_ONCE = 2000, 250
-# Less would show as nothing, and is within the error of a sampled marginal.
-_SMALLEST_EFFECT = 0.002
-
-
-class Reason(NamedTuple):
-    """`effect` is the label's marginal, less what it would be without this word or value."""
-
-    column: str
-    value: Any
-    effect: float
-    is_word: bool
-
-
-def reasons(query: Query, X: Table, predicted: tuple[str, ...]) -> dict[str, list[Reason]]:
-    """Return the reasons of each predicted label, or else of the likeliest; from raising down."""
-    fitted, given = query.fitted, query.given
-    schema, typical = InputColumns(fitted, fitted.reader).schema, fitted.findings.typical_row
-    kinds = (
-        dict(zip(schema.feature_names or (), schema.kinds or (), strict=False)) if schema else {}
-    )
-    changes = list(islice(alterations(X, typical, kinds), _MOST_ALTERATIONS + 1))
-    if len(changes) > _MOST_ALTERATIONS:
-        changes.pop()
-        warnings.warn(f"Only the first {len(changes):,} words and columns are tried.", stacklevel=1)
-    marginals = query.marginals()[0]
-    effects = np.empty((len(changes), len(marginals)))
-    for start in range(0, len(changes), _ROWS_AT_ONCE):
-        rows = altered(X, changes[start : start + _ROWS_AT_ONCE])
-        known = None if given is None else given.repeat(rows.shape[0], axis=0)
-        without = Query.of(fitted, query.settings, rows).knowing(known).marginals()
-        effects[start : start + _ROWS_AT_ONCE] = marginals - without
-    names: Any = X.columns if isinstance(X, pd.DataFrame) else schema and schema.feature_names
-    # LIBSVM files name their features by number, from 0 or from 1.
-    first = (schema and schema.first_index) or 0
-    columns = [
-        "text" if X.ndim == 1 else f"x{c.place + first}" if names is None else str(names[c.place])
-        for c in changes
-    ]
-    return {
-        fitted.label_names[label]: [
-            Reason(columns[at], changes[at].value, float(effects[at, label]), changes[at].is_word)
-            for at in np.argsort(-effects[:, label], kind="stable")
-            if abs(effects[at, label]) >= _SMALLEST_EFFECT
-        ]
-        for label in _worth_explaining(query, marginals, np.isin(fitted.label_names, predicted))
-    }
-
-
-def _worth_explaining(query: Query, marginals: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    is_open = np.ones(len(marginals), bool) if query.given is None else query.given[0] == UNKNOWN
-    ranked = np.flatnonzero(is_open)[np.argsort(-marginals[is_open], kind="stable")]
-    return ranked[predicted[ranked]] if predicted[ranked].any() else ranked[:1]

@@ -30,8 +30,11 @@ def draw_tree(tree: ExploredTree, title: str) -> Figure:
     for prefix in sorted(children, key=len, reverse=True):
         if children[prefix]:
             x[prefix] = (x[children[prefix][0]] + x[children[prefix][-1]]) / 2
-    notable = {p for p in children if p and (p[-1] or not children[p] or len(children[p[:-1]]) > 1)}
-    notable, room = (set(children) - {()}, _ROOM_FOR_CLASSES) if tree.classes else (notable, 1)
+    notable, room = set(children) - {()}, _ROOM_FOR_CLASSES
+    if not tree.classes:
+        # A 0 gets a dot only at a tip, or at a fork.
+        notable = {p for p in notable if p[-1] or not children[p] or len(children[p[:-1]]) > 1}
+        room = 1
     y, captions = _lines(tree.names, {len(prefix) for prefix in notable})
 
     n_lines = y[len(tree.names)]
@@ -63,7 +66,8 @@ def draw_tree(tree: ExploredTree, title: str) -> Figure:
         _mark(axes, tree, prefix, (x[prefix], y[len(prefix)]), abandoned, side)
     for leaf in {*tree.ranked, tree.greedy}:
         words = [f"#{tree.ranked.index(leaf) + 1}"] if leaf in tree.ranked else []
-        words += ["greedy"] * (leaf == tree.greedy)
+        if leaf == tree.greedy:
+            words.append("greedy")
         colour = BLUE if leaf == tree.ranked[0] else ORANGE if leaf == tree.greedy else INK
         axes.text(x[leaf], n_lines + 0.6, "\n".join(words), color=colour, **_UNDER_A_LEAF)
     _describe(axes, title, tree)

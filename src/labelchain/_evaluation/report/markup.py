@@ -1,10 +1,13 @@
 """Building HTML in which every plain string is text, so that users' words can never be markup."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import base64
+import hashlib
+from collections.abc import Iterable
 from html import escape
+from importlib import resources
 
-from labelchain._evaluation.report.wording import percent
+from labelchain import __version__
+from labelchain._evaluation.report.tables import Cell, TextTable
 from labelchain._util.messages import printable
 
 
@@ -12,26 +15,26 @@ class Html(str):
     """Markup that is ready for the page."""
 
 
-@dataclass(frozen=True)
-class Number:
-    """A cell that is set to the right, and sorts by its value."""
-
-    value: float | None
-    text: str
-    style: str = ""
-    # The share of the cell to fill with colour.
-    bar: float | None = None
-
-    @classmethod
-    def count(cls, count: int) -> "Number":
-        return cls(count, f"{count:,}")
-
-    @classmethod
-    def share(cls, share: float) -> "Number":
-        return cls(share, percent(share), bar=share)
-
-
-Rows = list[list[str | Number]]
+def document(title: str, *body: Html) -> str:
+    """Return a page. Its policy lets the browser load nothing, and run only our own script."""
+    style, script = (
+        Html(resources.files(__package__).joinpath(name).read_text("utf-8"))
+        for name in ("style.css", "sorting.js")
+    )
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    head = Html(
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+    )
+    footer = tag("footer", f"labelchain {__version__}")
+    whole = tag(
+        "html",
+        tag("head", head, tag("title", title), tag("style", style)),
+        tag("body", tag("h1", title), *body, footer, tag("script", script)),
+        lang="en",
+    )
+    return f"<!doctype html>\n{whole}\n"
 
 
 def joined(parts: Iterable[str]) -> Html:
@@ -59,25 +62,26 @@ def chips(names: Iterable[str], style: str = "") -> Html:
     return joined(tag("bdi", name, class_=f"chip {style}".strip()) for name in names)
 
 
-def table(headers: Sequence[str], rows: Rows, style: str = "") -> Html:
-    """Return a table in a frame that scrolls. The style "sortable" lets readers sort and filter."""
+def html_table(table: TextTable) -> Html:
+    """Return a table in a frame that scrolls."""
     head = (
-        tag("th", header, scope="col", class_="number" if isinstance(cell, Number) else None)
-        for header, cell in zip(headers, rows[0], strict=True)
+        tag("th", header, scope="col", class_="number" if table.is_numeric(column) else None)
+        for column, header in enumerate(table.headers)
     )
-    body = (tag("tr", *map(_cell, row, headers)) for row in rows)
+    body = (tag("tr", *map(_cell, row, table.headers)) for row in table.rows)
     whole = tag("table", tag("thead", tag("tr", *head)), tag("tbody", *body))
-    return tag("div", whole, class_=f"frame {style}".strip())
+    return tag("div", whole, class_=f"frame {table.style}".strip())
 
 
-def _cell(cell: str | Number, header: str) -> Html:
-    if not isinstance(cell, Number):
+def _cell(cell: str | Cell, header: str) -> Html:
+    if not isinstance(cell, Cell):
         return tag("td", cell, data_title=header)
     return tag(
         "td",
         cell.text,
-        class_=f"number {cell.style}".strip(),
+        tag("small", cell.note) if cell.note else "",
+        class_=f"number {cell.style}".strip() if cell.is_number else cell.style or None,
         data_title=header,
-        data_value="" if cell.value is None else f"{cell.value:.6g}",
+        data_value=None if cell.value is None else f"{cell.value:.6g}",
         style=None if cell.bar is None else f"--bar:{cell.bar:.0%}",
     )

@@ -1,18 +1,14 @@
 """The page as a whole: its verdict, its comparisons and its metrics."""
 
-import base64
-import hashlib
 from collections.abc import Callable
-from importlib import resources
 
 import numpy as np
 
-from labelchain import __version__
 from labelchain._evaluation.audit import share_interval
 from labelchain._evaluation.diagnostics import Ranking
 from labelchain._evaluation.metrics import centred_interval, margins, right_classes
 from labelchain._evaluation.predictions import Variant
-from labelchain._evaluation.report.markup import Html, Number, Rows, joined, section, table, tag
+from labelchain._evaluation.report.markup import Html, document, html_table, joined, section, tag
 from labelchain._evaluation.report.sections import (
     confusions_section,
     doubtful_section,
@@ -20,70 +16,65 @@ from labelchain._evaluation.report.sections import (
     target_section,
     trust_sections,
 )
+from labelchain._evaluation.report.tables import (
+    NO_LABEL_CHANGED,
+    Difference,
+    differences,
+    metrics_table,
+)
 from labelchain._evaluation.report.wording import (
     METRICS,
-    MISSING,
-    Pair,
     audit_lines,
-    changed_labels,
     commonest_set,
-    figure,
     heading,
-    pairs,
+    never_predicted,
     percent,
-    shown_metrics,
 )
-from labelchain._evaluation.results import Change, Evaluation, change
+from labelchain._evaluation.results import Evaluation, change
 from labelchain._losses.costs import COST
-from labelchain._util.messages import counted, duration, listed
+from labelchain._util.messages import counted
 
-# Putting the sections, the style and the script together.
-
-_TITLE = "Model report"
+# The headline is for the highest precision in this range at which any row can be accepted.
+_LOWEST_PRECISION, _HIGHEST_PRECISION = 0.5, 0.9
+_MOST_TARGETS = 8
 
 
 def page(evaluation: Evaluation) -> str:
-    """Return the page. Its policy lets the browser load nothing, and run only our own script."""
-    style, script = (
-        Html(resources.files(__package__).joinpath(name).read_text("utf-8"))
-        for name in ("style.css", "sorting.js")
-    )
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
-    head = Html(
-        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
-    )
-    whole = tag(
-        "html",
-        tag("head", head, tag("title", _TITLE), tag("style", style)),
-        tag("body", *_body(evaluation), tag("script", script)),
-        lang="en",
-    )
-    return f"<!doctype html>\n{whole}\n"
-
-
-def _body(evaluation: Evaluation) -> list[Html]:
+    """One variant is shown in detail. Several are compared first, and then each folds out."""
     predictions = evaluation.predictions
-    first, *others = predictions.featured
-    parts = [tag("h1", _TITLE), tag("p", heading(evaluation), class_="lead")]
+    first, *others = featured = predictions.featured
+    parts = [tag("p", heading(evaluation), class_="lead")]
     notes = [tag("p", note, class_="note") for note in (*evaluation.notes, *evaluation.warnings)]
     if others:
-        parts += notes
-        parts += [comparison_sections(evaluation), tag("h2", "Each in detail")]
-        parts += [
-            tag(
-                "details",
-                tag("summary", predictions.title(variant)),
-                _details(evaluation, variant),
-                open="" if variant == first else None,
-            )
-            for variant in predictions.featured
-        ]
+        parts += [*notes, *map(_comparison, differences(evaluation)), tag("h2", "Each in detail")]
+        for variant in featured:
+            content = tag("summary", predictions.title(variant)), _details(evaluation, variant)
+            parts.append(tag("details", *content, open="" if variant == first else None))
     else:
         way = f"learner {first.learner}, loss {first.loss}, method {first.method}"
         parts += [tag("p", way, class_="lead"), *notes, _details(evaluation, first)]
-    return [*parts, metrics_section(evaluation), tag("footer", f"labelchain {__version__}")]
+    rest = [variant for variant in predictions.answers if variant not in featured]
+    every_metric = tag(
+        "section",
+        tag("h2", "All metrics, and other methods" if rest else "All metrics"),
+        html_table(metrics_table(evaluation, featured + rest)),
+    )
+    return document("Model report", *parts, every_metric)
+
+
+def _comparison(difference: Difference) -> Html:
+    subject, reference = difference.titles
+    metrics = section(
+        joined([tag("bdi", subject), " against ", tag("bdi", reference)]),
+        "Differences of percentages are in points, and others in the metric's own unit. Each has a "
+        "paired 95% interval, and is called better or worse only if that leaves out 0.",
+        html_table(difference.metrics),
+    )
+    title = "Labels that got better or worse"
+    if not difference.labels.rows:
+        return joined([metrics, section(title, NO_LABEL_CHANGED)])
+    note = "By F1, worst first. Chance alone would list about one label in twenty."
+    return joined([metrics, section(title, note, html_table(difference.labels))])
 
 
 def _details(evaluation: Evaluation, variant: Variant) -> Html:
@@ -92,7 +83,7 @@ def _details(evaluation: Evaluation, variant: Variant) -> Html:
     labels = labels_section(evaluation, variant), confusions_section(evaluation, variant)
     return joined(
         [
-            headlines(evaluation, variant, ranking),
+            _headlines(evaluation, variant, ranking),
             *(target_section(evaluation, variant, target) for target in predictions.targets),
             tag("div", *labels, class_="pair"),
             trust_sections(predictions.truth, predictions.answers[variant], ranking),
@@ -101,15 +92,8 @@ def _details(evaluation: Evaluation, variant: Variant) -> Html:
     )
 
 
-# The few figures that say whether a model can ship, each with its 95% interval.
-
-# The headline is for the highest precision in this range at which any row can be accepted.
-_LOWEST_PRECISION, _HIGHEST_PRECISION = 0.5, 0.9
-_MOST_TARGETS = 8
-
-
-def headlines(evaluation: Evaluation, variant: Variant, ranking: Ranking) -> Html:
-    """Show the cards, how they compare with guessing, and what may make them mislead."""
+def _headlines(evaluation: Evaluation, variant: Variant, ranking: Ranking) -> Html:
+    """Show the few figures that say whether a model can ship, and what may make them mislead."""
     predictions, result = evaluation.predictions, evaluation.results[variant]
     truth, labels = predictions.truth, predictions.answers[variant].labels
     guessed, units = evaluation.baseline.result, evaluation.units
@@ -132,7 +116,7 @@ def headlines(evaluation: Evaluation, variant: Variant, ranking: Ranking) -> Htm
         )
     if len(ranking.right):
         cards.append(_accepted(ranking))
-    lines = [*_cautions(evaluation, variant), *audit_lines(evaluation, variant)]
+    lines = [*never_predicted(evaluation, variant), *audit_lines(evaluation, variant)]
     return joined(
         [
             tag("div", *cards, class_="cards"),
@@ -150,7 +134,8 @@ def _card(
     written: Callable[[float], str] = percent,
 ) -> Html:
     notes = [f"95% interval {' to '.join(map(written, interval))}"]
-    notes += [] if guessed is None else [f"commonest set {written(guessed)}"]
+    if guessed is not None:
+        notes.append(f"commonest set {written(guessed)}")
     return tag("p", tag("b", written(value)), what, *(tag("small", note) for note in notes))
 
 
@@ -186,83 +171,3 @@ def _against_guessing(evaluation: Evaluation, variant: Variant) -> Html:
         f"commonest set, {commonest_set(evaluation)}.",
         class_=f"verdict {'better' if verdict == 'better' else 'worse'}",
     )
-
-
-def _cautions(evaluation: Evaluation, variant: Variant) -> list[str]:
-    predictions, lines = evaluation.predictions, []
-    if never := evaluation.results[variant]["never_predicted"]:
-        of_all = f"{len(never):,} of {len(predictions.label_names):,}"
-        lines.append(f"Never predicted, {of_all}: {listed(never)}.")
-    return lines
-
-
-# The figures of the whole data set: every metric, and the differences between models.
-
-
-def metrics_section(evaluation: Evaluation) -> Html:
-    """Show each metric for the featured variants, for guessing, and for the other methods."""
-    predictions, results = evaluation.predictions, evaluation.results
-    featured, guessed = predictions.featured, evaluation.baseline.result
-    variants = list(dict.fromkeys([*featured, *results]))
-    rows: Rows = [
-        [
-            joined([metric.title, tag("small", metric.meaning)]),
-            *(Number(None, metric.value(figure(evaluation, s, key))) for s in variants),
-            Number(None, metric.value(guessed[key])),
-        ]
-        for key, metric in shown_metrics(evaluation).items()
-    ]
-    times = [duration(results[variant]["seconds_per_row"]) for variant in variants]
-    rows.append(["time a row", *(Number(None, time) for time in [*times, MISSING])])
-    title = "All metrics" + ", and other methods" * (len(variants) > len(featured))
-    headers = ["metric", *map(predictions.title, variants), "commonest set"]
-    return tag("section", tag("h2", title), table(headers, rows, "metrics"))
-
-
-def comparison_sections(evaluation: Evaluation) -> Html:
-    """Show each pair's differences, and the labels that got better or worse."""
-    return joined(
-        show(evaluation, pair) for pair in pairs(evaluation) for show in (_metrics, _labels)
-    )
-
-
-def _metrics(evaluation: Evaluation, pair: Pair) -> Html:
-    titles = [evaluation.predictions.title(variant) for variant in (pair.subject, pair.reference)]
-    rows: Rows = []
-    for key, metric in shown_metrics(evaluation).items():
-        if interval := pair.metrics.get(key):
-            values = (evaluation.results[s][key] for s in (pair.subject, pair.reference))
-            cells = (Number(None, metric.value(value)) for value in values)
-            rows.append([metric.title, *cells, _change(key, interval)])
-    return section(
-        joined([tag("bdi", titles[0]), " against ", tag("bdi", titles[1])]),
-        "Differences of percentages are in points, and others in the metric's own unit. Each has a "
-        "paired 95% interval, and is called better or worse only if that leaves out 0.",
-        table(["metric", *titles, "difference"], rows, "metrics"),
-    )
-
-
-def _labels(evaluation: Evaluation, pair: Pair) -> Html:
-    title = "Labels that got better or worse"
-    if not (changed := changed_labels(evaluation, pair)):
-        return section(title, "No label's F1 changed by more than chance explains.")
-    rows: Rows = [
-        [
-            label.name,
-            Number.count(label.support),
-            *map(Number.share, label.scores),
-            _change("f1", label.change),
-        ]
-        for label in changed
-    ]
-    titles = [evaluation.predictions.title(variant) for variant in (pair.subject, pair.reference)]
-    note = "By F1, worst first. Chance alone would list about one label in twenty."
-    return section(
-        title, note, table(["label", "support", *titles, "difference"], rows, "sortable metrics")
-    )
-
-
-def _change(key: str, interval: Change) -> Number:
-    verdict = METRICS[key].verdict(interval)
-    text = joined([METRICS[key].change(interval), " ", tag("small", verdict)])
-    return Number(interval["difference"], text, f"change {verdict}")

@@ -1,6 +1,7 @@
 """The Report that `evaluate` returns, and the file of each tested row's answer."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,64 +9,12 @@ import numpy as np
 import pandas as pd
 
 from labelchain._evaluation.diagnostics import doubtful_rows
-from labelchain._evaluation.metrics import RANK_METRICS
 from labelchain._evaluation.predictions import Predictions, Variant
 from labelchain._evaluation.report.wording import heading, measured_metrics
 from labelchain._evaluation.results import Evaluation
 from labelchain._files.outputs import check_writable, replacing
 from labelchain._files.write import write_blocks
 from labelchain._util.errors import InputError
-
-# The file that `--predictions` writes: each tested row's answer, beside what was stated.
-
-
-def write_predictions(predictions: Predictions, path: Path) -> None:
-    """Write the rows once for each learner and loss."""
-    write_blocks(
-        path, (predictions_frame(predictions, variant) for variant in predictions.featured)
-    )
-
-
-def predictions_frame(predictions: Predictions, variant: Variant) -> pd.DataFrame:
-    """Return one variant's rows."""
-    answers, truth, names = predictions.answers[variant], predictions.truth, predictions.label_names
-    predicted, stated = _columns(predictions, answers.labels), _columns(predictions, truth)
-    before: dict[str, Any] = {"row": predictions.rows, "fold": predictions.folds}
-    if len(predictions.featured) > 1:
-        before |= {"learner": variant.learner, "loss": variant.loss}
-    right = pd.array((answers.labels != 1 - truth).all(axis=1), "boolean")
-    right[np.isnan(truth).all(axis=1)] = pd.NA
-    after: dict[str, Any] = {"right": right, "probability": np.exp(answers.log_proba)}
-    featured = [predictions.answers[other] for other in predictions.featured]
-    if any(other.confidence is not None for other in featured):
-        after["confidence"] = np.nan if answers.confidence is None else answers.confidence
-    after |= {f"true({name})": column for name, column in stated.items()}
-    if answers.probabilities and all(other.probabilities for other in featured):
-        marginals = zip(names, answers.probabilities.marginals.T, strict=True)
-        after |= {f"p({name})": column for name, column in marginals}
-    return pd.DataFrame(_beside(before, predicted) | predicted | _beside(after, predicted))
-
-
-def _columns(predictions: Predictions, labels: np.ndarray) -> dict[str, Any]:
-    """Return a 0/1 column for each label, and a column of classes for each target."""
-    names = predictions.label_names
-    columns = {names[at]: pd.array(labels[:, at], "Int8") for at in predictions.plain_labels}
-    for target in predictions.targets:
-        classes = pd.array(predictions.class_names(target), "string")
-        columns[target] = classes.take(predictions.classes(target, labels), allow_fill=True)
-    return columns
-
-
-def _beside(ours: dict[str, Any], labels: dict[str, Any]) -> dict[str, Any]:
-    """A label may be called `right` or `row`. It keeps its name, and our column gives way."""
-
-    def free(name: str) -> str:
-        return free(f"{name}_") if name in labels else name
-
-    return {free(name): column for name, column in ours.items()}
-
-
-# An evaluation as tables, and as a page.
 
 
 class Report:
@@ -104,15 +53,13 @@ class Report:
 
     @property
     def summary(self) -> pd.DataFrame:
-        earlier = [key for key in measured_metrics(self._evaluation) if key not in RANK_METRICS]
-        numbers = [*earlier, "nodes", "seconds_per_row", "optimal_share"]
+        numbers = [*measured_metrics(self._evaluation), "nodes", "seconds_per_row", "optimal_share"]
         rows = [
             {key: result[key] for key in (*Variant._fields, *numbers)}
             | {f"accuracy({name})": value for name, value in result.get("accuracy", {}).items()}
-            | {key: result[key] for key in RANK_METRICS}
             for result in self._evaluation.results.values()
         ]
-        return pd.DataFrame(rows).astype(dict.fromkeys([*numbers, *RANK_METRICS], float))
+        return pd.DataFrame(rows).astype(dict.fromkeys(numbers, float))
 
     @property
     def per_label(self) -> pd.DataFrame:
@@ -184,9 +131,8 @@ class Report:
             draft.write_bytes(page(self._evaluation).encode())
 
     def __repr__(self) -> str:
-        figures = self.summary.set_index(list(Variant._fields))[
-            measured_metrics(self._evaluation)
-        ].T
+        by_variant = self.summary.set_index(list(Variant._fields))
+        figures = by_variant[measured_metrics(self._evaluation)].T
         return "\n".join([heading(self._evaluation), *self.notes, str(figures.round(4))])
 
 
@@ -195,3 +141,50 @@ def check_page_path(path: Path) -> None:
     check_writable(path)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write {path}: end its name with .html.")
+
+
+def write_predictions(evaluation: Evaluation, path: Path) -> None:
+    """Write the file of `--predictions`: each tested row, once for each learner and loss."""
+    found = evaluation.predictions
+    if evaluation.file_rows is not None:
+        found = replace(found, rows=evaluation.file_rows[found.rows])
+    write_blocks(path, (predictions_frame(found, variant) for variant in found.featured))
+
+
+def predictions_frame(predictions: Predictions, variant: Variant) -> pd.DataFrame:
+    """Return one variant's answers, beside what was stated."""
+    answers, truth = predictions.answers[variant], predictions.truth
+    predicted, stated = _columns(predictions, answers.labels), _columns(predictions, truth)
+    before: dict[str, Any] = {"row": predictions.rows, "fold": predictions.folds}
+    if len(predictions.featured) > 1:
+        before |= {"learner": variant.learner, "loss": variant.loss}
+    right = pd.array((answers.labels != 1 - truth).all(axis=1), "boolean")
+    right[np.isnan(truth).all(axis=1)] = pd.NA
+    after: dict[str, Any] = {"right": right, "probability": np.exp(answers.log_proba)}
+    featured = [predictions.answers[other] for other in predictions.featured]
+    if any(other.confidence is not None for other in featured):
+        after["confidence"] = np.nan if answers.confidence is None else answers.confidence
+    after |= {f"true({name})": column for name, column in stated.items()}
+    if answers.probabilities and all(other.probabilities for other in featured):
+        marginals = zip(predictions.label_names, answers.probabilities.marginals.T, strict=True)
+        after |= {f"p({name})": column for name, column in marginals}
+    return pd.DataFrame(_beside(before, predicted) | predicted | _beside(after, predicted))
+
+
+def _columns(predictions: Predictions, labels: np.ndarray) -> dict[str, Any]:
+    """Return a 0/1 column for each label, and a column of classes for each target."""
+    names = predictions.label_names
+    columns = {names[at]: pd.array(labels[:, at], "Int8") for at in predictions.plain_labels}
+    for target in predictions.targets:
+        classes = pd.array(predictions.class_names(target), "string")
+        columns[target] = classes.take(predictions.classes(target, labels), allow_fill=True)
+    return columns
+
+
+def _beside(ours: dict[str, Any], labels: dict[str, Any]) -> dict[str, Any]:
+    """A label may be called `right` or `row`. It keeps its name, and our column gives way."""
+
+    def free(name: str) -> str:
+        return free(f"{name}_") if name in labels else name
+
+    return {free(name): column for name, column in ours.items()}

@@ -20,48 +20,39 @@ from labelchain._evaluation.diagnostics import (
 )
 from labelchain._evaluation.figures import BLUE, GREY, ORANGE, as_svg
 from labelchain._evaluation.predictions import Answers, Variant
-from labelchain._evaluation.report.markup import (
-    Html,
-    Number,
-    Rows,
-    chips,
-    joined,
-    section,
-    table,
-    tag,
+from labelchain._evaluation.report.markup import Html, chips, html_table, joined, section, tag
+from labelchain._evaluation.report.tables import (
+    LABEL_SCORES,
+    Cell,
+    Row,
+    TextTable,
+    labels_table,
+    weakest_first,
 )
-from labelchain._evaluation.report.wording import percent, weakest_first
-from labelchain._evaluation.results import Evaluation
+from labelchain._evaluation.report.wording import percent
+from labelchain._evaluation.results import Evaluation, Result
 from labelchain._util.arrays import Table
 from labelchain._util.messages import shortened
-
-# Which labels and classes fail, and what they are taken for.
 
 _MOST_CONFUSIONS = 12
 # A square table of more classes is wider than a page, and nearly all zeros.
 _LARGEST_SQUARE, _MISTAKES_A_CLASS = 12, 3
-_SCORES = ("precision", "recall", "f1")
+_MOST_PRECISIONS, _MOST_POINTS = 6, 400
+_MOST_ROWS, _MOST_CHIPS = 20, 12
+_LONGEST_TEXT, _MOST_CELLS, _LONGEST_CELL = 280, 5, 40
 
 
 def labels_section(evaluation: Evaluation, variant: Variant) -> Html:
     """Show a table of the labels that belong to no target, weakest first."""
-    result, plain = evaluation.results[variant], set(evaluation.predictions.plain_labels)
-    labels = [result["per_label"][at] for at in weakest_first(result) if at in plain]
-    if not labels:
+    if not (labels := _plain_labels(evaluation, variant)):
         return Html()
-    rows: Rows = [
-        [
-            label["label"],
-            *(Number.count(label[key]) for key in ("support", "predicted")),
-            *(Number.share(label[key]) for key in _SCORES),
-        ]
-        for label in labels
-    ]
-    return section(
-        "Labels",
-        "Weakest first. Support is the number of rows that have the label.",
-        table(["label", "support", "predicted", "precision", "recall", "F1"], rows, "sortable"),
-    )
+    note = "Weakest first. Support is the number of rows that have the label."
+    return section("Labels", note, html_table(labels_table(labels)))
+
+
+def _plain_labels(evaluation: Evaluation, variant: Variant) -> list[Result]:
+    labels = evaluation.results[variant]["per_label"]
+    return [labels[at] for at in evaluation.predictions.plain_labels]
 
 
 def confusions_section(evaluation: Evaluation, variant: Variant) -> Html:
@@ -69,20 +60,20 @@ def confusions_section(evaluation: Evaluation, variant: Variant) -> Html:
     predictions = evaluation.predictions
     if len(plain := predictions.plain_labels) < 2:
         return Html()
-    labels = [evaluation.results[variant]["per_label"][at] for at in plain]
+    labels = _plain_labels(evaluation, variant)
     truth, predicted = predictions.truth[:, plain], predictions.answers[variant].labels[:, plain]
-    rows: Rows = [
+    rows: list[Row] = [
         [
             labels[missed]["label"],
             labels[given]["label"],
-            Number.count(count),
-            Number.share(count / labels[missed]["support"]),
+            Cell.count(count),
+            Cell.share(count / labels[missed]["support"]),
         ]
         for missed, given, count in confusions(truth, predicted, _MOST_CONFUSIONS)
     ]
     if not rows:
         return section("Confusions", "No label took another's place.")
-    found = table(["missed", "given instead", "rows", "of its support"], rows)
+    found = html_table(TextTable(["missed", "given instead", "rows", "of its support"], rows))
     return section("Confusions", "One label was missed, and another wrongly given.", found)
 
 
@@ -97,49 +88,41 @@ def target_section(evaluation: Evaluation, variant: Variant, target: str) -> Htm
     else:
         note, layout = "Weakest first.", _by_class
     note = f"Accuracy {percent(result['accuracy'][target])}. {note}"
-    return section(joined(["Target ", tag("bdi", target)]), note, layout(counts, names, scores))
+    title = joined(["Target ", tag("bdi", target)])
+    return section(title, note, html_table(layout(counts, names, scores)))
 
 
-def _square(counts: np.ndarray, names: list[str], scores: list[dict]) -> Html:
-    width = len(names) - (not counts[:, -1].any())
-    rows: Rows = [
-        [
-            names[true],
-            *(
-                Number(
-                    n, f"{n:,}" if n else "", "" if at == true else "wrong", n / max(sum(row), 1)
-                )
-                for at, n in enumerate(row[:width])
-            ),
-            *(Number(scores[true][key], percent(scores[true][key])) for key in _SCORES),
-        ]
-        for true, row in enumerate(counts.tolist())
-    ]
-    return table(["stated", *names[:width], "precision", "recall", "F1"], rows, "square")
+def _square(counts: np.ndarray, names: list[str], scores: list[Result]) -> TextTable:
+    # The last column, for no single class, is shown only if it is used.
+    shown = names if counts[:, -1].any() else names[:-1]
+    rows: list[Row] = []
+    for true, row in enumerate(counts.tolist()):
+        cells, total = [], max(sum(row), 1)
+        for at, count in enumerate(row[: len(shown)]):
+            style = "" if at == true else "wrong"
+            cells.append(Cell(f"{count:,}" if count else "", style=style, bar=count / total))
+        shares = [Cell(percent(scores[true][key])) for key in LABEL_SCORES]
+        rows.append([names[true], *cells, *shares])
+    return TextTable(["stated", *shown, *LABEL_SCORES.values()], rows, "square")
 
 
-def _by_class(counts: np.ndarray, names: list[str], scores: list[dict]) -> Html:
+def _by_class(counts: np.ndarray, names: list[str], scores: list[Result]) -> TextTable:
     mistakes = counts * (1 - np.eye(*counts.shape, dtype=np.int64))
-    rows: Rows = [
+    rows: list[Row] = [
         [
             names[true],
-            Number.count(scores[true]["support"]),
-            *(Number.share(scores[true][key]) for key in _SCORES),
+            Cell.count(scores[true]["support"]),
+            *(Cell.share(scores[true][key]) for key in LABEL_SCORES),
             joined(
                 tag("span", tag("bdi", names[at]), f" ×{mistakes[true, at]:,}", class_="chip")
                 for at in np.argsort(-mistakes[true], kind="stable")[:_MISTAKES_A_CLASS]
                 if mistakes[true, at]
             ),
         ]
-        for true in weakest_first({"per_label": scores})
+        for true in weakest_first(scores)
     ]
-    headers = ["class", "support", "precision", "recall", "F1", "most often taken for"]
-    return table(headers, rows, "sortable classes")
-
-
-# How many rows could go unchecked, and whether the stated chances hold.
-
-_MOST_PRECISIONS = 6
+    headers = ["class", "support", *LABEL_SCORES.values(), "most often taken for"]
+    return TextTable(headers, rows, "sortable classes")
 
 
 def trust_sections(truth: np.ndarray, answers: Answers, ranking: Ranking) -> Html:
@@ -162,21 +145,21 @@ def _reliability(truth: np.ndarray, answers: Answers, ranking: Ranking) -> Html:
         f"The mean {name} is {percent(ranking.certainty.mean())}, and "
         f"{percent(ranking.right.mean())} of the {len(ranking.right):,} fully labelled rows "
         "are right. Below the diagonal, the model is too sure.",
-        reliability_plot(reliability(ranking.certainty, ranking.right), labels),
+        _reliability_plot(reliability(ranking.certainty, ranking.right), labels),
     )
 
 
 def _acceptance(ranking: Ranking) -> Html:
-    title, plot = "Accepting rows unchecked", acceptance_plot(ranking)
+    title, plot = "Accepting rows unchecked", _acceptance_plot(ranking)
     if not (promises := list(ranking.promises().items())):
         rows_counted = f"These {len(ranking.counted):,} independent rows"
         return section(title, f"{rows_counted} support no promise of precision.", plot)
     places = np.unique(np.linspace(0, len(promises) - 1, _MOST_PRECISIONS).round().astype(int))
-    rows: Rows = [
+    rows: list[Row] = [
         [
             f"{precision:.0%}",
-            Number.share(share),
-            Number.share(ranking.share_in_hindsight(precision)),
+            Cell.share(share),
+            Cell.share(ranking.share_in_hindsight(precision)),
         ]
         for precision, share in (promises[at] for at in places)
     ]
@@ -189,16 +172,11 @@ def _acceptance(ranking: Ranking) -> Html:
     ]
     if len(ranking.counted) < len(ranking.right):
         note.append(f" Copies and groups count once, which leaves {len(ranking.counted):,} rows.")
-    shares = table(["precision", "promised", "in hindsight"], rows)
+    shares = html_table(TextTable(["precision", "promised", "in hindsight"], rows))
     return section(title, joined(note), plot, shares)
 
 
-# The page's two plots. They hold no text of the user's.
-
-_MOST_POINTS = 400
-
-
-def reliability_plot(sets: Reliability, labels: Reliability | None) -> Html:
+def _reliability_plot(sets: Reliability, labels: Reliability | None) -> Html:
     """Draw the share that came true against the stated chance. A dot's area follows its rows."""
     figure, axes = _unit_square("stated chance", "share that came true")
     axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
@@ -212,7 +190,7 @@ def reliability_plot(sets: Reliability, labels: Reliability | None) -> Html:
     return Html(as_svg(figure))
 
 
-def acceptance_plot(ranking: Ranking) -> Html:
+def _acceptance_plot(ranking: Ranking) -> Html:
     """Draw the precision of the surest rows against how many of them are taken."""
     figure, axes = _unit_square("share of rows accepted, surest first", "share wholly right")
     shares, precisions = ranking.curve()
@@ -222,6 +200,7 @@ def acceptance_plot(ranking: Ranking) -> Html:
 
 
 def _unit_square(across: str, up: str) -> tuple[Figure, Axes]:
+    """A plot goes into the page as markup, so it may hold no text of the user's."""
     figure = Figure(figsize=(4.4, 3.5))
     axes = figure.add_subplot(xlim=(0, 1), ylim=(0, 1), xlabel=across, ylabel=up)
     for axis in (axes.xaxis, axes.yaxis):
@@ -232,39 +211,34 @@ def _unit_square(across: str, up: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-# The rows whose stated labels the model can least believe.
-
-_MOST_ROWS, _MOST_CHIPS = 20, 12
-_LONGEST_TEXT, _MOST_CELLS, _LONGEST_CELL = 280, 5, 40
-
-
 def doubtful_section(evaluation: Evaluation, variant: Variant) -> Html:
     """List likely labelling mistakes, with the model's own answer beside each."""
     predictions, answers = evaluation.predictions, evaluation.predictions.answers[variant]
     places = doubtful_rows(predictions, variant)[:_MOST_ROWS]
     if answers.probabilities is None or not len(places):
         return Html()
-    rows: Rows = []
+    rows: list[Row] = []
     names, ids = np.array(predictions.label_names, object), evaluation.ids
     for at in places:
         truth, suggested, row = predictions.truth[at], answers.labels[at], predictions.rows[at]
         place = row if evaluation.file_rows is None else evaluation.file_rows[row]
         rows.append(
             [
-                Number(place, str(place)),
+                Cell(str(place)),
                 "" if ids is None else _id(ids[row], row),
                 _excerpt(evaluation.X, row),
                 _set(names, truth, suggested, "missed", answers.probabilities.truth_log_proba[at]),
                 _set(names, suggested, truth, "added", answers.log_proba[at]),
             ]
         )
-    filled = list(map(any, zip(*rows, strict=True)))
+    # A column with no ids, or no input to quote, is left out.
+    filled = [any(column) for column in zip(*rows, strict=True)]
     headers = list(compress(["row", "id", "input", "stated", "suggested"], filled))
     return section(
         "Rows to check",
         "These rows' inputs speak most against their stated labels, so labelling mistakes gather "
         "here. Colour marks where the two sets differ. Rows count from 0.",
-        table(headers, [list(compress(row, filled)) for row in rows], "stacking"),
+        html_table(TextTable(headers, [list(compress(row, filled)) for row in rows], "stacking")),
     )
 
 
@@ -280,9 +254,9 @@ def _set(
     differing = names[(own == 1) & (other == 0)][:_MOST_CHIPS]
     agreeing = names[(own == 1) & (other != 0)][: _MOST_CHIPS - len(differing)]
     n_on = int((own == 1).sum())
-    rest = (
-        f" and {n_on - _MOST_CHIPS:,} more" if n_on > _MOST_CHIPS else "" if n_on else "no labels"
-    )
+    rest = "" if n_on else "no labels"
+    if n_on > _MOST_CHIPS:
+        rest = f" and {n_on - _MOST_CHIPS:,} more"
     chance = math.exp(log_proba)
     note = tag("small", f"probability {chance:{'.2g' if chance >= 1e-4 else '.0e'}}")
     return joined([chips(differing, style), chips(agreeing), rest, note])

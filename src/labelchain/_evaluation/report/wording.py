@@ -1,4 +1,4 @@
-"""The names, formats and differences of figures, which the terminal and the page share."""
+"""The names and formats of figures, which the terminal and the page share."""
 
 from collections.abc import Iterator
 from itertools import compress
@@ -7,10 +7,8 @@ from typing import NamedTuple
 from labelchain._evaluation.audit import Audit
 from labelchain._evaluation.metrics import RANK_METRICS
 from labelchain._evaluation.predictions import Variant
-from labelchain._evaluation.results import Change, Evaluation, Result
+from labelchain._evaluation.results import Change, Evaluation
 from labelchain._util.messages import counted, listed
-
-# The names and formats of an evaluation's figures, which the terminal and the page share.
 
 MISSING = "–"
 _NEGLIGIBLE = 5e-5
@@ -31,7 +29,8 @@ class Metric(NamedTuple):
         if interval is None:
             return MISSING
         scale, digits = (100, 1) if self.is_share else (1, 4)
-        middle, low, high = (f"{scale * number:+z.{digits}f}" for number in interval.values())
+        numbers = interval["difference"], interval["low"], interval["high"]
+        middle, low, high = (f"{scale * number:+z.{digits}f}" for number in numbers)
         return f"{middle} ({low} to {high})"
 
     def verdict(self, interval: Change | None) -> str:
@@ -57,14 +56,9 @@ METRICS = {
     "mean_cost": Metric(
         "mean cost", "a row's misses and false alarms, at your costs", False, False
     ),
-    **{
-        f"precision_at_{k}": Metric(f"precision at {k}", meaning, True)
-        for k, meaning in [
-            (1, "rows whose likeliest label is true"),
-            (3, "true share of the three likeliest labels"),
-            (5, "true share of the five likeliest labels"),
-        ]
-    },
+    "precision_at_1": Metric("precision at 1", "rows whose likeliest label is true", True),
+    "precision_at_3": Metric("precision at 3", "true share of the three likeliest labels", True),
+    "precision_at_5": Metric("precision at 5", "true share of the five likeliest labels", True),
     "ndcg_at_5": Metric(
         "nDCG at 5", "true labels among the first five, the higher the better", True
     ),
@@ -86,10 +80,10 @@ def figure(evaluation: Evaluation, variant: Variant, key: str) -> float | None:
     """Return a figure to show beside the first variant's, if the two measure the same thing."""
     predictions = evaluation.predictions
     # One may be of a calibrated confidence, and the other of a plain probability.
-    kinds = {predictions.answers[s].confidence is None for s in (variant, predictions.featured[0])}
-    return (
-        None if key == "calibration_error" and len(kinds) > 1 else evaluation.results[variant][key]
-    )
+    own, first = predictions.answers[variant], predictions.answers[predictions.featured[0]]
+    if key == "calibration_error" and (own.confidence is None) != (first.confidence is None):
+        return None
+    return evaluation.results[variant][key]
 
 
 def percent(share: float | None) -> str:
@@ -108,6 +102,12 @@ def heading(evaluation: Evaluation) -> str:
 def commonest_set(evaluation: Evaluation) -> str:
     names = compress(evaluation.predictions.label_names, evaluation.baseline.labels)
     return listed(names, _MOST_NAMED) or "no label"
+
+
+def never_predicted(evaluation: Evaluation, variant: Variant, by_whom: str = "") -> Iterator[str]:
+    if never := evaluation.results[variant]["never_predicted"]:
+        n_labels = len(evaluation.predictions.label_names)
+        yield f"Never predicted{by_whom}, {len(never):,} of {n_labels:,}: {listed(never)}."
 
 
 def audit_lines(evaluation: Evaluation, variant: Variant) -> Iterator[str]:
@@ -137,65 +137,3 @@ def _outcome(audit: Audit, what: str, verb: str) -> str:
     else:
         verdict = "The promise is kept."
     return f"{what.format(found=found, rows=counted(row=audit.n_rows))}. {verdict}"
-
-
-def weakest_first(result: Result) -> list[int]:
-    """Order the labels by rising F1. Those with no true row have nothing to show, so come last."""
-    labels = result["per_label"]
-    keys = [(not label["support"], label["f1"], -label["support"]) for label in labels]
-    return sorted(range(len(labels)), key=keys.__getitem__)
-
-
-# The differences between two variants, turned the way that a reader asks about them.
-
-
-class Pair(NamedTuple):
-    """The `subject` less the `reference`, by metric and in each label's F1."""
-
-    subject: Variant
-    reference: Variant
-    metrics: dict[str, Change]
-    labels: list[Change]
-
-
-class ChangedLabel(NamedTuple):
-    name: str
-    support: int
-    # The subject's F1, and the reference's.
-    scores: list[float]
-    change: Change
-
-
-def pairs(evaluation: Evaluation) -> list[Pair]:
-    """Set each later variant against the first, or a new first model against the others."""
-    first, *others = evaluation.predictions.featured
-    found = []
-    for other in others:
-        result = evaluation.results[other]
-        is_turned = evaluation.is_challenge and other.learner != first.learner
-        metrics = {
-            key: _turned(change, is_turned)
-            for key, change in result["differences"].items()
-            if change and figure(evaluation, other, key) is not None
-        }
-        labels = [_turned(change, is_turned) for change in result["label_differences"]]
-        subject, reference = (first, other) if is_turned else (other, first)
-        found.append(Pair(subject, reference, metrics, labels))
-    return found
-
-
-def changed_labels(evaluation: Evaluation, pair: Pair) -> list[ChangedLabel]:
-    """Return the labels whose interval leaves out 0, worst first."""
-    own, other = (evaluation.results[s]["per_label"] for s in (pair.subject, pair.reference))
-    changed = [
-        ChangedLabel(label["label"], label["support"], [label["f1"], before["f1"]], change)
-        for label, before, change in zip(own, other, pair.labels, strict=True)
-        if METRICS["f1"].verdict(change)
-    ]
-    return sorted(changed, key=lambda label: label.change["difference"])
-
-
-def _turned(change: Change, is_turned: bool) -> Change:
-    middle, low, high = change["difference"], change["low"], change["high"]
-    middle, low, high = (-middle, -high, -low) if is_turned else (middle, low, high)
-    return {"difference": middle, "low": low, "high": high}
