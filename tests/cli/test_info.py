@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -45,3 +47,9 @@ def test_a_model_of_bare_texts_is_described_and_its_names_stay_text(run):
     assert "[red]a[/red]" in text and "\x1b" not in text
     assert json.loads(run("info", "model.lc", "--json").out)["columns"] is None
     assert "not fitted on a table" in run("predict", "model.lc", "tickets.csv", fails=True).err
+
+
+def test_help_imports_neither_numpy_nor_numba():
+    words = [sys.executable, "-X", "importtime", "-m", "labelchain", "--help"]
+    imported = subprocess.run(words, capture_output=True, text=True, check=True).stderr
+    assert "typer" in imported and "numpy" not in imported and "numba" not in imported

@@ -353,11 +353,11 @@ def test_the_command_warns_once_and_ends_cleanly(ending):
 
 IMPATIENT = """
 import threading
-from labelchain._cli.app import main
-from labelchain._service import model, server
+from labelchain._commands.cli.app import main
+from labelchain._commands.service import requests, server
 
 server._SECONDS_TO_FINISH = 0.5
-model.ServedModel.respond = lambda self, sent: threading.Event().wait()
+requests.ServedModel.respond = lambda self, sent: threading.Event().wait()
 main()
 """
 

@@ -22,17 +22,11 @@ _METADATA: dict[str, Any] = {
 }
 
 
-def check_picture_path(path: Path) -> str:
-    """Return the picture format that a path asks for."""
+def save_figure(figure: Figure, path: Path) -> None:
+    """Write a picture atomically, in the format that its name asks for."""
     check_writable(path)
     if (kind := path.suffix.lower()[1:]) not in _METADATA:
         raise InputError(f"Cannot write {path}: end its name with .svg, .png or .pdf.")
-    return kind
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    """Write a picture atomically."""
-    kind = check_picture_path(path)
     with replacing(path) as draft:
         _render(figure, draft, kind)
 

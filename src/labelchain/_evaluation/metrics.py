@@ -1,7 +1,7 @@
 """How good some answers are, with intervals by a paired bootstrap.
 
 A label that is unknown (NaN) for a row is left out of every count. Each metric is a function of
-sums over rows, its terms, so `from_terms` serves both the figures and their bootstrap. For average
+sums over rows, its terms, so `_from_terms` serves both the figures and their bootstrap. For average
 precision that takes bins, so the figure itself comes from `average_precision`.
 """
 
@@ -121,7 +121,7 @@ def precision_terms(truth: np.ndarray, scores: np.ndarray) -> Terms:
     return {"on_by_bin": counts(on), "known_by_bin": counts(~np.isnan(truth))}
 
 
-def from_terms(terms: Terms, weights: np.ndarray, n_labels: int) -> dict[str, np.ndarray]:
+def _from_terms(terms: Terms, weights: np.ndarray, n_labels: int) -> dict[str, np.ndarray]:
     """Return each metric for each row of `weights`, with NaN for one that the terms cannot give.
 
     `n_labels` counts those that are ever known. `label_f1` has a column for each label.
@@ -154,7 +154,7 @@ def from_terms(terms: Terms, weights: np.ndarray, n_labels: int) -> dict[str, np
 
 def measure(truth: np.ndarray, terms: Terms) -> dict[str, float]:
     """Return each metric on the rows as they are."""
-    metrics = from_terms(terms, np.ones((1, len(truth))), _count_stated_labels(truth))
+    metrics = _from_terms(terms, np.ones((1, len(truth))), _count_stated_labels(truth))
     return {name: float(values[0]) for name, values in metrics.items() if values.ndim == 1}
 
 
@@ -224,7 +224,7 @@ def resampled(predictions: Predictions, terms: Mapping[Key, Terms]) -> dict[Key,
 
     def score(weights: np.ndarray) -> None:
         for key, own in terms.items():
-            parts[key].append(from_terms(own, weights, n_labels))
+            parts[key].append(_from_terms(own, weights, n_labels))
 
     rng, step = np.random.default_rng(0), max(1, _WEIGHTS_AT_ONCE // len(units))
     score(np.ones((1, len(units))))

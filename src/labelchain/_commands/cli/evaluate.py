@@ -12,7 +12,7 @@ from labelchain._commands.cli.console import progress_bar, remark, show
 from labelchain._commands.cli.options import Group, Values, option, text_option, with_options
 from labelchain._files.outputs import check_outputs
 from labelchain._util.errors import InputError
-from labelchain._util.parallel import connected
+from labelchain._util.messages import printable, recording_warnings
 
 if TYPE_CHECKING:
     from labelchain._evaluation.results import Evaluation
@@ -114,7 +114,7 @@ def evaluate(
     from labelchain._commands.sources import new_tags, read_labelled, read_test
     from labelchain._evaluation.driver import Folds, Holdout
     from labelchain._files.dataset import schema_of
-    from labelchain._util.messages import printable, recording_warnings
+    from labelchain._util.parallel import connected
 
     warned: list[str] = []
     with recording_warnings(warned):
@@ -175,7 +175,6 @@ def score(
     from labelchain._commands import evaluation
     from labelchain._commands.recipe import Decision
     from labelchain._evaluation.audit import Promised
-    from labelchain._util.messages import recording_warnings
 
     models = evaluation.load_models(model, against, trust or (), Decision(**decision))
     promised = Promised(accept, cover)
@@ -228,6 +227,7 @@ def reproduce(
     """
     from labelchain._commands.study.page import write_study
     from labelchain._commands.study.protocol import run_study
+    from labelchain._util.parallel import connected
 
     with connected(scheduler), progress_bar("Reading the data sets") as progress:
         for study in run_study(names or [], out, seeding["seed"], orders, progress):

@@ -9,6 +9,7 @@ from labelchain._commands.cli import options
 from labelchain._commands.cli.console import progress_bar, remark, show
 from labelchain._commands.cli.options import Values, with_options
 from labelchain._files.outputs import check_outputs, check_writable
+from labelchain._util.messages import counted, listed
 from labelchain._util.progress import now
 
 
@@ -37,7 +38,6 @@ def train(
     from labelchain._commands.sources import read_labelled
     from labelchain._evaluation.report.terminal import columns_table
     from labelchain._model.storage.model_file import check_replaceable
-    from labelchain._util.messages import counted, listed
 
     check_replaceable(output.expanduser())
     dataset = read_labelled(data, reading)

@@ -168,10 +168,11 @@ def _difference(evaluation: Evaluation, first: Variant, other: Variant) -> Diffe
             values = [Cell(metric.value(result[key])) for result in (subject, reference)]
             metric_rows.append([metric.title, *values, *_change_cells(metric, facing(change))])
 
-    f1, label_rows = METRICS["f1"], list[Row]()
+    f1 = METRICS["f1"]
     changes = [facing(change) for change in evaluation.results[other]["label_differences"]]
     changed = [at for at, change in enumerate(changes) if f1.verdict(change)]
     changed.sort(key=lambda at: changes[at]["difference"])
+    label_rows: list[Row] = []
     for at in changed:
         own, before = subject["per_label"][at], reference["per_label"][at]
         scores = Cell.count(own["support"]), Cell.share(own["f1"]), Cell.share(before["f1"])
