@@ -34,7 +34,9 @@ from labelchain._model.predictor import planned
 from labelchain._util.errors import InputError
 from labelchain._util.progress import Progress
 
-_OPTIONS = OptionNames("--folds", "--no-group-copies", "--keep-seen")
+_OPTIONS = OptionNames(
+    "--folds", "--no-group-copies", "--keep-seen", "Leave out --no-group-copies."
+)
 
 # The options that only some learners take.
 _TAKEN_BY = {"C": ("logistic", "rbf")} | dict.fromkeys(AUTO_OPTIONS, ("auto",))

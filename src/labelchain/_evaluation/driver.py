@@ -61,6 +61,8 @@ class OptionNames(NamedTuple):
     folds: str
     part_copies: str
     keep_seen: str
+    # A sentence on how to keep copies in one fold.
+    join_copies: str
 
 
 def run_protocol(
@@ -93,11 +95,9 @@ def _on_folds(
             Y, int(folds.cv), folds.seed, stratify=folds.stratify, groups=units, remedy=remedy
         )
         chosen = splits.without_copies_of_tested_rows(chosen, copies)
-        remedy = f"Leave out {options.part_copies}."
     else:
         chosen = splits.users_splits(folds.cv, X, Y, copies, comparison.groups)
-        remedy = 'A number for cv, with groups="copies", keeps them in one fold.'
-    if splits.warn_of_crossing_copies(finder.beyond_chance, chosen, remedy):
+    if splits.warn_of_crossing_copies(finder.beyond_chance, chosen, options.join_copies):
         remarks = []
     predictions = cross_predict(comparison, chosen, progress).resampled_by(units)
     title = f"{len(chosen)}-fold cross-validation" if len(chosen) > 1 else "one split"

@@ -27,7 +27,12 @@ from labelchain._util.errors import InputError, check_count
 from labelchain._util.messages import listed, recording_warnings
 
 Item = TypeVar("Item")
-_OPTIONS = OptionNames("cv", "groups=None", "keep_seen=True")
+_OPTIONS = OptionNames(
+    "cv",
+    "groups=None",
+    "keep_seen=True",
+    'A number for cv, with groups="copies", keeps them in one fold.',
+)
 
 
 def evaluate(
