@@ -19,8 +19,8 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 # since this one holds the kernels of other tests.
 RECORD = """
 import json, sys
-from labelchain._base.kernel_cache import KernelCache
-from labelchain._cli.app import main
+from labelchain._util.jit import KernelCache
+from labelchain._commands.cli.app import main
 
 load, asked = KernelCache.load_overload, []
 
@@ -62,7 +62,7 @@ def kernels():
     found = {}
     for entry in pkgutil.walk_packages(labelchain.__path__, "labelchain."):
         spec = entry.module_finder.find_spec(entry.name)
-        if "_base.jit" in Path(spec.origin).read_text("utf-8"):
+        if "_util.jit" in Path(spec.origin).read_text("utf-8"):
             for value in vars(import_module(entry.name)).values():
                 if isinstance(value, Dispatcher):
                     found[f"{value.__module__}.{value.__name__}"] = value
