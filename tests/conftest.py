@@ -57,14 +57,3 @@ def published():
         return Path(folder) / name
 
     return find
-
-
-@pytest.fixture
-def small_forests(monkeypatch):
-    """Where a test fits dozens of forests, ten trees each do."""
-    from labelchain._links.tree_classifier import TreeClassifier
-
-    learner = TreeClassifier.learner
-    monkeypatch.setattr(
-        TreeClassifier, "learner", lambda self: learner(self).set_params(n_estimators=10)
-    )

@@ -32,6 +32,15 @@ def test_c_alone_means_logistic(run):
     assert "--C does not apply" in run(*TRAIN, "--C", "1", "--learner", "auto", fails=True).err
 
 
+@pytest.mark.parametrize("name", ["rbf", "forest", "boosting"])
+def test_a_scorers_name_as_the_learner_is_auto_with_that_scorer_alone(run, name):
+    run(*TRAIN, "--scorers", name)
+    expected = run("predict", "m.lc", "new_tickets.csv", "--marginals").out
+    assert f"{name} 100%" in run(*TRAIN, "--learner", name).out and trained_with(run) == name
+    assert run("predict", "m.lc", "new_tickets.csv", "--marginals").out == expected
+    assert "--C does not apply" in run(*TRAIN, "--C", "1", "--learner", name, fails=True).err
+
+
 def test_past_the_limits_of_auto_the_learner_is_logistic(run, monkeypatch):
     monkeypatch.setattr(learner, "MAX_AUTO_LABELS", 3)
     said = "So the learner is logistic."

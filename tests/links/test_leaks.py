@@ -1,4 +1,4 @@
-"""No scorer's out-of-fold lifts may know anything of the labels that were held out."""
+"""No scorer's out-of-fold logits may know anything of the labels that were held out."""
 
 from functools import partial
 
@@ -9,9 +9,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import labelchain as lc
-from labelchain._auto.kinds import SCORERS, TUNED, ScorerKind, StackOptions
-from labelchain._auto.learner import AutoLearner
-from labelchain._auto.schedule import fit_stack
+from labelchain._auto.kinds import SCORERS, TUNED, ScorerKind
+from labelchain._auto.learner import AutoLearner, fit_stack
 from labelchain._auto.scorers.classifiers import train_classifiers
 from labelchain._auto.task import Trained
 from labelchain._features.embedding import Embedding
@@ -36,9 +35,9 @@ def noise(form):
     )
 
 
-def assert_at_chance(lifts, Y):
+def assert_at_chance(logits, Y):
     """Out of fold, the mean over eight labels has a standard error of about 0.013."""
-    assert abs(roc_auc_score(Y[:, :8], lifts[:, :8]) - 0.5) < 0.05
+    assert abs(roc_auc_score(Y[:, :8], logits[:, :8]) - 0.5) < 0.05
 
 
 @pytest.fixture
@@ -52,10 +51,12 @@ def random_embedding(monkeypatch):
 
 def kinds():
     own = ScorerKind(partial(train_classifiers, KNeighborsClassifier(1)))
-    closer = {f"{name}-closer": ScorerKind(k.closer) for name, k in SCORERS.items() if k.closer}
+    finer = {
+        f"{name}-finer": ScorerKind(k.train_finer) for name, k in SCORERS.items() if k.train_finer
+    }
     # Tuning needs PyTorch, and has tests of its own.
     plain = {name: kind for name, kind in SCORERS.items() if name != TUNED}
-    for name, kind in (plain | closer | {"classifier": own}).items():
+    for name, kind in (plain | finer | {"classifier": own}).items():
         for form in ("dense", "words", "text") if kind.view == "columns" else ("text",):
             yield pytest.param(kind, form, id=f"{name}-{form}")
 
@@ -63,29 +64,29 @@ def kinds():
 @pytest.mark.parametrize(("kind", "form"), list(kinds()))
 @pytest.mark.usefixtures("random_embedding")
 def test_each_scorer_alone_is_at_chance_on_shuffled_labels(monkeypatch, kind, form):
-    """The blend gives a useless scorer no weight, so look at its own lifts."""
+    """The blend gives a useless scorer no weight, so look at its own logits."""
     data, trained = noise(form), []
 
     def watched(X, task):
         trained.append(kind.train(X, task))
         return trained[-1]
 
-    monkeypatch.setitem(SCORERS, "watched", kind._replace(train=watched, closer=None))
-    fit_stack(data, StackOptions(["watched"], "any" if kind.view == "embedding" else None))
-    assert trained[0].lifts[:, :3].std(axis=0).all()
-    assert_at_chance(trained[0].lifts, data.Y)
+    monkeypatch.setitem(SCORERS, "watched", kind._replace(train=watched, train_finer=None))
+    fit_stack(data, lc.AutoLinks(["watched"], "any" if kind.view == "embedding" else None))
+    assert trained[0].centred[:, :3].std(axis=0).all()
+    assert_at_chance(trained[0].centred, data.Y)
 
 
 @pytest.mark.parametrize("form", ["dense", "words", "text"])
 def test_the_blend_is_no_better_than_the_base_rates_on_shuffled_labels(form):
     data = noise(form)
-    stacked = fit_stack(data, StackOptions())
+    stacked = fit_stack(data, lc.AutoLinks())
     assert_at_chance(stacked.logits, data.Y)
 
     def loss(logits):
         return np.logaddexp(0, np.where(data.Y, -logits, logits)).mean()
 
-    assert loss(stacked.logits) > 0.99 * loss(stacked.task.bases.mean(axis=0))
+    assert loss(stacked.logits) > 0.99 * loss(stacked.task.base_logits.mean(axis=0))
 
 
 class Lookup:
@@ -100,8 +101,9 @@ class Lookup:
 
 def test_a_scorer_may_read_raw_text_and_hold_out_one_fold(monkeypatch):
     def train(texts, task):
-        scorer = Lookup(texts[task.without(0)], task.Y[task.without(0)])
-        return Trained(scorer, scorer.score(texts, task.within(0)))
+        split = task.splits[0]
+        scorer = Lookup(texts[split.train], task.Y[split.train])
+        return Trained(scorer, [split], scorer.score(texts, split.test))
 
     monkeypatch.setitem(SCORERS, "lookup", ScorerKind(train, "text"))
     Y = np.random.default_rng(0).integers(2, size=(800, 2))

@@ -1,34 +1,59 @@
+"""The trees of older model files. tests/storage has whole files, with what they predicted."""
+
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose, assert_array_equal
 from oracle import dependent_labels
 from scipy import sparse
+from sklearn.tree import DecisionTreeClassifier
 
-from labelchain._links.tree_classifier import TreeClassifier
+import labelchain as lc
+from labelchain._links.tree_classifier import StoredTrees, TreeClassifier
 
 X, Y = dependent_labels(n_rows=120)
+RIVAL = DecisionTreeClassifier(min_samples_leaf=4, random_state=0).fit(X[:80], Y[:80, 0])
+
+
+def nodes():
+    """Lay out scikit-learn's tree as a file does."""
+    tree = RIVAL.tree_
+    is_leaf = tree.children_left < 0
+    return StoredTrees(
+        np.zeros(1, int),
+        tree.children_left.copy(),
+        tree.children_right.copy(),
+        np.where(is_leaf, 0, tree.feature),
+        np.where(is_leaf, tree.value[:, 0, 1], tree.threshold),
+    )
+
+
+def forest_of(nodes):
+    return TreeClassifier()._adopt(nodes, 0.0, X.shape[1])
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
-@pytest.mark.parametrize("kind", ["forest", "boosting"])
-def test_plain_arrays_predict_as_scikit_learn_does(kind, form):
-    trees, weight = TreeClassifier(kind, random_state=0), np.arange(80) % 3 + 1.0
-    ours = trees.fit(form(X[:80]), Y[:80, 0], weight).predict_proba(form(X[80:]))
-    theirs = trees.learner().fit(form(X[:80]), Y[:80, 0], weight).predict_proba(form(X[80:]))
-    np.testing.assert_allclose(ours, theirs, atol=1e-12)
+def test_plain_arrays_predict_as_scikit_learn_does(form):
+    ours = forest_of(nodes()).predict_proba(form(X[80:]))
+    assert_allclose(ours, RIVAL.predict_proba(X[80:]), atol=1e-12)
 
 
 @pytest.mark.parametrize(
     ("field", "value"), [("left", 0), ("right", 10**6), ("left", -2), ("feature", 6), ("roots", -1)]
 )
 def test_trees_that_loop_or_leave_their_arrays_are_refused(field, value):
-    trees = TreeClassifier(random_state=0).fit(X[:20], Y[:20, 0])
-    getattr(trees.nodes_, field)[0] = value
+    damaged = nodes()
+    getattr(damaged, field)[0] = value
     with pytest.raises(ValueError, match="malformed"):
-        TreeClassifier.from_state(trees.to_state())
+        forest_of(damaged)
 
 
 def test_a_cell_listed_twice_counts_as_its_sum():
-    trees, halves = TreeClassifier(random_state=0).fit(X, Y[:, 0]), sparse.csr_array(X / 2)
+    trees, halves = forest_of(nodes()), sparse.csr_array(X / 2)
     parts = halves.data.repeat(2).astype(np.float32), halves.indices.repeat(2), 2 * halves.indptr
     twice = sparse.csr_array(parts, X.shape)
-    np.testing.assert_array_equal(trees.predict_proba(twice), trees.predict_proba(X))
+    assert_array_equal(trees.predict_proba(twice), trees.predict_proba(X))
+
+
+def test_training_them_again_names_what_replaces_them():
+    with pytest.raises(ValueError, match=r"AutoLinks\(\['boosting'\]\)"):
+        lc.ProbabilisticClassifierChain(TreeClassifier("boosting")).fit(X, Y)

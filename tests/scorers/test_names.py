@@ -48,15 +48,15 @@ def chain(scorers=SCORERS, **more):
     return lc.ProbabilisticClassifierChain(lc.AutoLinks(scorers, "any", **more), random_state=0)
 
 
-def test_lifts_are_standardised_cosines_centred_in_each_row():
+def test_logits_are_standardised_cosines_centred_in_each_row():
     rng = np.random.default_rng(0)
     X, meanings = rng.normal(size=(30, 5)), rng.normal(size=(4, 5)) * [[1], [1], [0], [1]]
     task = FoldTask.of(TrainingData(X, np.zeros((30, 4), np.int8), TOPICS))
-    trained = train_names(X, FoldTask(**vars(task) | {"meanings": meanings}))
+    trained = train_names(X, FoldTask(**vars(task) | {"name_vectors": meanings}))
     cosines = X @ meanings[[0, 1, 3]].T
     z = (cosines - cosines.mean(axis=0)) / cosines.std(axis=0)
-    assert_allclose(trained.lifts, z - z.mean(axis=1, keepdims=True), atol=1e-5)
-    assert_allclose(trained.at(np.array([5, 5]), np.array([2, 3])), [0, trained.lifts[5, 2]])
+    assert_allclose(trained.centred, z - z.mean(axis=1, keepdims=True), atol=1e-5)
+    assert_allclose(trained.at(np.array([5, 5]), np.array([2, 3])), [0, trained.centred[5, 2]])
 
 
 def test_names_become_words_and_numbered_ones_nothing():

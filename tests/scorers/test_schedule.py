@@ -13,7 +13,6 @@ from sklearn.metrics import roc_auc_score
 
 import labelchain as lc
 from labelchain._auto import schedule
-from labelchain._auto import schedule as stacking
 from labelchain._auto.kinds import SCORERS
 from labelchain._auto.stack import SomeLabels
 from labelchain._model.predictor import fitted_of
@@ -48,28 +47,41 @@ def calls(monkeypatch):
     def noting(name, train):
         def noted(X, task):
             trained = train(X, task)
-            made.append((name, len(task.tested_folds), task.n_labels))
+            made.append((name, len(task.splits), task.n_labels))
             return trained
 
         return train and noted
 
     for name, kind in SCORERS.items():
-        trainers = {"train": noting(name, kind.train), "closer": noting("closer", kind.closer)}
+        trainers = {
+            "train": noting(name, kind.train),
+            "train_finer": noting("finer", kind.train_finer),
+        }
         monkeypatch.setitem(SCORERS, name, kind._replace(**trainers))
     return made
 
 
-def test_a_dear_scorer_gets_the_other_folds_only_where_it_helps(calls, monkeypatch):
-    monkeypatch.setattr(schedule, "_DEAR", 0)
+def test_a_slow_scorer_gets_the_other_folds_only_where_it_helps(calls, monkeypatch):
+    monkeypatch.setattr(schedule, "_SLOW", 0)
     fitted(*rows(4000))
     assert [call[:2] for call in calls[2:]] == [("forest", 1), ("boosting", 1)]
     calls.clear()
     model = fitted(*rows(1500, rules=True))
-    assert {("forest", 5, 3), ("boosting", 5, 3), ("closer", 5, 3)} <= set(calls)
+    assert {("forest", 5, 3), ("boosting", 5, 3), ("finer", 5, 3)} <= set(calls)
     assert model.score(*rows(1000, rules=True, seed=1)) > 0.985
     calls.clear()
     fitted(*rows(300), "logistic", "boosting")
     assert calls == [("logistic", 5, 3), ("boosting", 5, 3)]
+
+
+def test_boosting_leaves_rare_labels_to_other_scorers_only_if_there_are_any(calls):
+    X, Y = rows(200)
+    Y[:, 2] = X[:, 0].argsort().argsort() >= 192
+    fitted(X, Y, "logistic", "boosting")
+    assert calls[1] == ("boosting", 5, 2)
+    new = rows(1000, seed=1)[0]
+    proba = fitted(X, Y, "boosting").predict_proba(new)[:, 2]
+    assert roc_auc_score(new[:, 0] >= np.sort(X[:, 0])[192], proba) > 0.95
 
 
 def test_past_its_budget_a_scorer_takes_the_commonest_labels(calls, monkeypatch, tmp_path):
@@ -110,11 +122,11 @@ def test_blocks_of_rows_give_the_model_of_the_whole(calls, monkeypatch):
     assert_allclose(cut.joint_log_proba(new, truth), whole.joint_log_proba(new, truth), rtol=1e-4)
 
 
-def test_large_data_holds_out_one_fold_and_stays_honest(calls, monkeypatch):
+def test_large_data_holds_out_one_fold_and_keeps_its_promises(calls, monkeypatch):
     (X, Y), (new, truth) = rows(2000, 20), rows(2000, 20, seed=1)
     whole = fitted(X, Y).joint_log_proba(new, truth).mean()
     calls.clear()
-    monkeypatch.setattr(stacking, "_MANY_ROWS", 0)
+    monkeypatch.setattr(schedule, "_MANY_ROWS", 0)
     model = fitted(X, Y)
     assert {call[1] for call in calls} == {1}
     assert len(fitted_of(model).findings.calibration.truth_scores) == 400

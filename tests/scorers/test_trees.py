@@ -12,8 +12,9 @@ from sklearn.metrics import log_loss
 from labelchain._auto.scorers import trees as boosting
 from labelchain._auto.scorers import trees as forest
 from labelchain._auto.task import FoldTask
+from labelchain._labels.training_data import Split
 from labelchain._labels.values import UNKNOWN
-from labelchain._solvers.grower import Cells, Growth, Plot, best_cut
+from labelchain._solvers.grower import Growth, TreeInput, TreeWorkspace, best_cut
 from labelchain._solvers.trees import TreeTable
 
 FORMS = pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -27,7 +28,8 @@ def data(seed, n_rows=300):
 
 
 def task_of(Y, weight=None):
-    return FoldTask(Y, np.ones(len(Y)) if weight is None else weight, np.arange(len(Y)) % 5, 0, 1)
+    splits = [Split.holding_out(np.arange(len(Y)) % 5 == fold) for fold in range(5)]
+    return FoldTask(Y, np.ones(len(Y)) if weight is None else weight, splits, 0, 1)
 
 
 def leaves_of(tree, root, X):
@@ -46,9 +48,12 @@ def leaves_of(tree, root, X):
 def test_a_cut_has_the_gain_that_it_claims_and_many_draws_find_the_best(form, seed):
     rng, growth = np.random.default_rng(seed), Growth(2000, 0, 0, 2, 0.5)
     X = rng.integers(-1, 2, size=(120, 4)).astype(np.float32)
-    plot, rows = Plot.of(X.shape, growth, rng), np.sort(rng.permutation(120)[:90]).astype(np.uint32)
+    work, rows = (
+        TreeWorkspace.of(X.shape, growth, rng),
+        np.sort(rng.permutation(120)[:90]).astype(np.uint32),
+    )
     g, h = rng.normal(size=(120, 16)), rng.random((120, 16))
-    plot.slopes[::2], plot.slopes[1::2] = g, h
+    work.derivatives[::2], work.derivatives[1::2] = g, h
 
     def gain(column, cut):
         past = X[rows, column] > cut
@@ -57,8 +62,11 @@ def test_a_cut_has_the_gain_that_it_claims_and_many_draws_find_the_best(form, se
         ]
         return sides[0] + sides[1] - sides[2]
 
-    cells = Cells.of(form(X))
-    found = [best_cut(*cells, rows, plot.slopes, plot.pull, growth, plot.tried) for _ in range(20)]
+    cells = TreeInput.of(form(X))
+    found = [
+        best_cut(*cells, rows, work.derivatives, work.draw_weight, growth, work.tried)
+        for _ in range(20)
+    ]
     for claimed, column, cut in found:
         assert claimed == pytest.approx(gain(column, cut), abs=1e-3)
     assert max(found)[0] == pytest.approx(max(gain(*c) for c in product(range(4), (-1, 0))), 1e-3)
@@ -69,8 +77,8 @@ def test_boosted_leaves_are_newton_steps_on_the_known_labels(form):
     (X, Y), rng = data(0), np.random.default_rng(0)
     Y[rng.random(Y.shape) < 0.2] = UNKNOWN
     task, settings = task_of(Y, rng.random(300) * 2), boosting._SHARP._replace(n_trees=4)
-    trees, rows = boosting._boosted(settings, form(X), task, 0, np.arange(3)), task.without(0)
-    logits = np.tile(task.bases[0], (len(rows), 1))
+    trees, rows = boosting._boosted(settings, form(X), task, 0, np.arange(3)), task.splits[0].train
+    logits = np.tile(task.base_logits[0], (len(rows), 1))
     weight = (Y[rows] != UNKNOWN) * task.weight[rows, None]
     for root in trees.roots:
         ends, proba = leaves_of(trees, root, X[rows]), expit(logits)
@@ -79,7 +87,7 @@ def test_boosted_leaves_are_newton_steps_on_the_known_labels(form):
         for own in ends == np.unique(ends)[:, None]:
             logits[own] += settings.rate * g[own].sum(0) / (h[own].sum(0) + settings.growth.penalty)
     assert_allclose(
-        5 * TreeTable.of([trees]).sums(form(X[rows])), logits - task.bases[0], atol=1e-4
+        5 * TreeTable.of([trees]).sums(form(X[rows])), logits - task.base_logits[0], atol=1e-4
     )
 
 
@@ -114,7 +122,9 @@ def test_they_are_as_accurate_as_scikit_learns(form):
         + 0.03,
     }
     for train, theirs in rivals.items():
-        ours = expit(train(form(X), task).scorer.score(form(new), slice(None)) + task.bases[0])
+        ours = expit(
+            train(form(X), task).scorer.score(form(new), slice(None)) + task.base_logits[0]
+        )
         assert log_loss(truth.ravel(), ours.ravel()) < 1.1 * log_loss(
             truth.T.ravel(), np.ravel(theirs)
         )

@@ -1,42 +1,149 @@
-"""Fitting the chain on a stack's out-of-fold logits.
+"""Fitting the head, which is the chain on top of a stack, to the stack's held-out logits.
 
-First come weights that all links share. Then each link gets a ridge fit on the residuals of the
-earlier labels, on what is expected of every label, and on its own logit. It stays linear in y.
+First come weights that all links share. Then each link gets a ridge regression on its own logit,
+on every label's probability, and on the earlier labels' residuals: their values less their
+probabilities. A link so stays linear in the earlier labels, as the compiled search needs.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from labelchain._auto.blend import Cells, fit_pooled
-from labelchain._auto.stack import N_TERMS, Head, above, marginals, terms
+from labelchain._auto.blend import CellSample, fit_pooled
+from labelchain._auto.stack import N_TERMS, Head, StackedLinks, above, marginals, terms
 from labelchain._auto.task import FoldTask, log_loss
+from labelchain._labels.training_data import Split, TrainingData
 from labelchain._labels.values import UNKNOWN
+from labelchain._links.protocol import HeldOut, Learned, Links
 from labelchain._solvers.design import Design
 from labelchain._solvers.lanes import WIDTH
-from labelchain._solvers.logistic import LaneGroup
-from labelchain._solvers.newton import minimise, multiply, new_table, new_workspace
-from labelchain._util.arrays import row_blocks
-from labelchain._util.parallel import run_each, stop_flag
+from labelchain._solvers.linear import Scorer
+from labelchain._solvers.logistic import LaneFit, LaneGroup
+from labelchain._util.arrays import Table, TableLike, row_blocks
+from labelchain._util.errors import InputError
+from labelchain._util.parallel import map_jobs, run_each, single_threaded_blas
+from labelchain._util.progress import report_progress
 
+# The values of C to try.
 _GRID = 10 ** np.arange(-2, 1.1, 0.5)
-# Penalties, as multiples of that on an earlier label's residual.
+# The penalties on a link's own logit, a probability and the intercept, where a residual's is 1.
 _ON_OWN, _ON_EXPECTED, _ON_INTERCEPT = 30.0, 3.0, 0.3
 _TOLERANCE, _MAX_STEPS = 1e-3, 30
-# Past this many rows times labels, further folds would only confirm the choice of C.
+# This many held-out rows times labels are enough to choose C, so further splits are skipped.
 _TUNING_CELLS = 1_500_000
 _SPARE_ENTRIES, _SAMPLED_ROWS = 24, 2000
 
 
-class HeadFit(NamedTuple):
-    head: Head
-    coupling: np.ndarray
+class Stacked(NamedTuple):
+    """A stack, a `note` that says what is in it, and its `logits` for the held-out `rows`.
+
+    The head may learn from those rows alone, and `task` is theirs.
+    """
+
+    stack: Scorer
+    note: str
+    rows: np.ndarray
+    task: FoldTask
+    logits: np.ndarray
+    # What to add to the logits of each of the task's splits: see `Blend.split_shifts`.
+    shifts: np.ndarray | None = None
+    # The labels that no row has, and that their names can still predict.
+    unseen: Sequence[int] = ()
+
+
+def head_task(data: TrainingData, task: FoldTask) -> tuple[np.ndarray, FoldTask]:
+    """Return the rows that a task holds out, and a task whose splits test each of those once."""
+    rows = task.held_out_rows
+    if len(rows) < len(data.Y):
+        task = FoldTask.of(data.take(rows))
+    if len(task.splits) < 2:
+        raise InputError(
+            "There are too few rows, or groups, to hold out a fifth of them and learn from it. "
+            "That is needed for fine-tuning, and for a transformer that learns from the labels."
+        )
+    return rows, task
+
+
+def tuning_splits(task: FoldTask) -> Sequence[Split]:
+    return task.splits[: math.ceil(_TUNING_CELLS * len(task.splits) / task.Y.size)]
+
+
+class GivenLogits:
+    """The scorer of held-out rows, whose X is their out-of-fold logits."""
+
+    views = ()
+
+    def prepare(self, X: TableLike) -> Table:
+        return np.asarray(X)
+
+    def row_cost(self, X: Table) -> int:
+        return X.shape[1]
+
+    def score(self, X: Table, rows: slice) -> np.ndarray:
+        return X[rows].astype(np.float64)
+
+
+class HeadLearner:
+    """Fits a chain in each order on one logit a label."""
+
+    holds_out: ClassVar[bool] = True
+    # A weaker penalty is chosen only if it lowers the held-out loss by so many nats.
+    least_gain: ClassVar[float] = 0.0
+
+    def chains_on(
+        self,
+        stacked: Stacked,
+        data: TrainingData,
+        orders: Sequence[np.ndarray],
+        chained: bool,
+        topic: str,
+    ) -> Learned:
+        report_progress("Training the chain", 0.9)
+        data = replace(data, X=stacked.logits, Y=data.Y[stacked.rows])
+        by_order = map_jobs(_fit_order, (self, data, stacked.task, chained), orders)
+        *by_split, final = zip(*by_order, strict=True)
+        held_out = []
+        for number, links in enumerate(by_split):
+            test = stacked.task.splits[number].test
+            shift = 0 if stacked.shifts is None else stacked.shifts[number]
+            held_out.append(HeldOut(stacked.rows[test], links, stacked.logits[test] + shift))
+        chains = [self.on_stack(links, stacked.stack) for links in final]
+        return Learned(chains, held_out, {topic: stacked.note}, stacked.unseen)
+
+    def fit_order(
+        self, data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool
+    ) -> list[Any]:
+        """With logits for X, return links for each of `tuning_splits`, then from all the rows."""
+        return _fit_links(data, task, order, chained, self.least_gain)
+
+    def on_stack(self, links: Any, stack: Scorer) -> Links:
+        """Return links that get their logits from the stack."""
+        return replace(links, scorer=stack)
+
+
+@single_threaded_blas()
+def _fit_order(
+    shared: tuple[HeadLearner, TrainingData, FoldTask, bool], order: np.ndarray
+) -> list[Links]:
+    learner, data, task, chained = shared
+    return learner.fit_order(data, task, order, chained)
+
+
+def _ancestors(parents: Sequence[Sequence[int]], order: np.ndarray) -> sparse.csr_array:
+    above = np.zeros((len(order), len(order)), bool)
+    for child in order:
+        for parent in parents[child]:
+            above[child] |= above[parent]
+            above[child, parent] = True
+    return sparse.csr_array(above[np.ix_(order, order)], dtype=np.float32)
 
 
 class _Inputs(NamedTuple):
-    """What the links see of a block of rows."""
+    """What the links see of a block of rows. `expected` is `proba`, cut at the floor."""
 
     z: np.ndarray
     proba: np.ndarray
@@ -44,33 +151,25 @@ class _Inputs(NamedTuple):
     residuals: np.ndarray
 
     def shared(self) -> list[np.ndarray]:
-        """Return the terms, the earlier residuals' sum and 1."""
+        """Return the inputs whose weights all links share; the last is for the intercept."""
         earlier = self.residuals.cumsum(axis=1) - self.residuals
         return [*terms(self.z, self.proba), earlier, np.ones_like(self.z)]
 
-    def scattered(self) -> sparse.csr_array:
+    def individual(self) -> sparse.csr_array:
+        """Return the inputs for which each link has weights of its own."""
         parts = [sparse.csr_array(part) for part in (self.expected, self.residuals)]
         return sparse.hstack(parts, "csr", np.float32)
 
 
-def held_out_folds(task: FoldTask) -> range:
-    return range(min(task.n_folds, -(-_TUNING_CELLS * task.n_folds // task.Y.size)))
-
-
-def fit_heads(
-    z: np.ndarray,
-    Y: np.ndarray,
-    task: FoldTask,
-    ancestors: sparse.csr_array | None,
-    chained: bool,
-    least_gain: float = 0.0,
-) -> list[HeadFit]:
-    """Return a fit without each of `held_out_folds`, then one on all rows. All is in chain order.
-
-    The links learn `task.Y`, and later links see `Y`. A weaker penalty must lower the held-out
-    loss by `least_gain` nats.
-    """
-    n_labels, floor, centre = task.n_labels, sparse_floor(z, Y, ancestors), z.mean(axis=0)
+def _fit_links(
+    data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool, least_gain: float
+) -> list[StackedLinks]:
+    """The links learn `task.Y`, and later links see `data.Y`. The two differ in a hierarchy."""
+    z, Y = data.X[:, order], data.Y[:, order]
+    task = replace(task, Y=task.Y[:, order])
+    ancestors = _ancestors(data.parents, order) if data.parents else None
+    floor = sparse_floor(z, Y, ancestors)
+    n_labels, centre = task.n_labels, z.mean(axis=0)
 
     def inputs(rows: slice) -> _Inputs:
         proba = marginals(z[rows], ancestors)
@@ -80,9 +179,10 @@ def fit_heads(
         return _Inputs(z[rows], proba, expected, residuals)
 
     pooled, offset = _fit_shared(z, inputs, task)
-    scattered = sparse.vstack([inputs(rows).scattered() for rows in row_blocks(*z.shape)], "csr")
+    scattered = sparse.vstack([inputs(rows).individual() for rows in row_blocks(*z.shape)], "csr")
     scattered.indices = scattered.indices.astype(np.int32, copy=False)
-    n_fits = len(held_out_folds(task)) + 1
+    n_fits = len(tuning_splits(task)) + 1
+    # A link's weights: on the probabilities, on the residuals, on its own logit, and its intercept.
     weights = np.zeros((n_fits, 2 * n_labels + 2, n_labels), np.float32)
 
     def fit_group(first: int) -> None:
@@ -95,10 +195,8 @@ def fit_heads(
         group = LaneGroup(design, task.Y, task.weight, first, chained=True)
         for fitted, table in zip(weights, _tuned(group, task, least_gain), strict=True):
             fitted[: len(table) - 2 * width - 1, links] = table[2 * width : -1, :width]
-            fitted[-2, links], fitted[-1, links] = (
-                table[width:].diagonal()[:width],
-                table[-1, :width],
-            )
+            fitted[-2, links] = table[width:].diagonal()[:width]
+            fitted[-1, links] = table[-1, :width]
 
     run_each(fit_group, range(0, n_labels, WIDTH)[::-1], task.n_threads)
     fits = []
@@ -108,16 +206,16 @@ def fit_heads(
         intercept += pooled[-1] - own * centre
         from_expected = fitted[:n_labels] - coupling
         head = Head(intercept, 1 + own, pooled[:N_TERMS], from_expected, floor, ancestors)
-        fits.append(HeadFit(head, coupling))
+        fits.append(StackedLinks(GivenLogits(), coupling, order, head))
     return fits
 
 
 def sparse_floor(
     z: np.ndarray, Y: np.ndarray, ancestors: sparse.csr_array | None, spare: int = _SPARE_ENTRIES
 ) -> float:
-    """Keep, on average, a few times as many probabilities in a row as it has labels."""
+    """Return the probability that a mean row passes for twice its labels, plus `spare` more."""
     kept = (spare + 2 * np.count_nonzero(Y == 1) / len(Y)) / Y.shape[1]
-    sample = marginals(z[:: -(-len(Y) // _SAMPLED_ROWS)], ancestors)
+    sample = marginals(z[:: math.ceil(len(Y) / _SAMPLED_ROWS)], ancestors)
     return min(float(np.quantile(sample, 1 - kept)), 0.5) if kept < 1 else 0.0
 
 
@@ -125,12 +223,10 @@ def _fit_shared(
     z: np.ndarray, inputs: Callable[[slice], _Inputs], task: FoldTask
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the weights that all links share, and the logits that they give."""
-    cells, blocks = Cells.sample(task, z), row_blocks(*z.shape)
+    cells, blocks = CellSample.draw(task, z), row_blocks(*z.shape)
     sampled = [[cells.of(term, rows.start) for term in inputs(rows).shared()] for rows in blocks]
     features = np.vstack(list(map(np.column_stack, sampled)), dtype=np.float64)
-    width = features.shape[1]
-    lowest, closed = np.full(width, -np.inf), np.zeros(width, bool)
-    pooled = fit_pooled(features, cells.of(z), cells, np.eye(width), lowest, closed).weights
+    pooled = fit_pooled(features, cells.of(z), cells, np.eye(features.shape[1])).weights
     offset = z.copy()
     for rows in blocks:
         for weight, term in zip(pooled, inputs(rows).shared(), strict=True):
@@ -139,45 +235,47 @@ def _fit_shared(
 
 
 def _tuned(group: LaneGroup, task: FoldTask, least_gain: float) -> list[np.ndarray]:
-    """Raise C while the held-out loss falls. Return the folds' weights, then those on all rows."""
-    folds = [_Ridge(group, task.without(number)) for number in held_out_folds(task)]
-    tests = [task.within(number) for number in held_out_folds(task)]
-    posed = [group.pose(rows)[0] for rows in tests]
-    best, lowest = (_GRID[0], [fold.weights for fold in folds]), np.inf
-    last = np.inf
+    """Raise C while the held-out loss falls. Return the weights by split, then for all rows."""
+    fits = [_RidgeFit(group, split) for split in tuning_splits(task)]
+    best_C, best_weights = _GRID[0], [fit.weights for fit in fits]
+    lowest = previous = np.inf
     for C in _GRID:
         loss = 0.0
-        for fold, rows, test in zip(folds, tests, posed, strict=True):
-            logits = new_table(len(test.chosen))
-            multiply(test, fold.solve(C), logits)
-            truth = task.Y[rows, group.links]
-            loss += log_loss(logits[: len(rows), : group.n_links], truth, task.weight[rows])
-        if not loss < last:
+        for fit in fits:
+            fit.solve(C, fit.workspace(), _TOLERANCE, _MAX_STEPS)
+            test = fit.split.test
+            logits = fit.held_out_logits()[: len(test), : group.n_links]
+            loss += log_loss(logits, task.Y[test, group.links], task.weight[test])
+        if not loss < previous:
             break
-        if (last := loss) < lowest - least_gain:
-            best, lowest = (C, [fold.weights.copy() for fold in folds]), loss
-    final = _Ridge(group, np.arange(len(task.Y)))
-    final.weights[:] = np.mean(best[1], axis=0)
-    return [*best[1], final.solve(best[0])]
+        previous = loss
+        if loss < lowest - least_gain:
+            best_C, best_weights, lowest = C, [fit.weights.copy() for fit in fits], loss
+    final = _RidgeFit(group, Split.all_training(len(task.Y)))
+    final.weights[:] = np.mean(best_weights, axis=0)
+    final.solve(best_C, final.workspace(), _TOLERANCE, _MAX_STEPS)
+    return [*best_weights, final.weights]
 
 
-class _Ridge:
-    """The first columns are each lane's offset, held at weight 1, and then each lane's logit."""
+class _RidgeFit(LaneFit):
+    """The design starts with each link's offset, whose weight stays 1, and then each link's logit.
 
-    def __init__(self, group: LaneGroup, rows: np.ndarray) -> None:
-        self._rows, self._problem = group.pose(rows)
-        self.weights, width = group.start(self._problem), group.n_links
-        own, mask = np.eye(width, WIDTH), self._problem.mask
-        self.weights[-1], self.weights[:width] = 0, own
-        mask[:width], mask[width : 2 * width] = 0, own * mask[-1]
+    A link reads only its own two of those columns.
+    """
+
+    def __init__(self, group: LaneGroup, split: Split) -> None:
+        super().__init__(group, split)
+        width, mask = group.n_links, self._problem.mask
+        offsets, own_logits = slice(width), slice(width, 2 * width)
+        self.weights[offsets] = np.eye(width, WIDTH)
+        self.weights[-1] = 0
+        mask[offsets] = 0
+        mask[own_logits] = np.eye(width, WIDTH) * mask[-1]
         self._strength = np.ones((len(mask), 1))
-        self._strength[:width], self._strength[width : 2 * width] = 0, _ON_OWN
+        self._strength[offsets] = 0
+        self._strength[own_logits] = _ON_OWN
         self._strength[2 * width : len(mask) - 1 - group.n_labels_seen] = _ON_EXPECTED
         self._strength[-1] = _ON_INTERCEPT
 
-    def solve(self, C: float) -> np.ndarray:
+    def _penalise(self, C: np.ndarray | float) -> None:
         self._problem.penalty[:] = self._strength / C
-        work = new_workspace(len(self._rows.chosen), len(self.weights))
-        limits = _TOLERANCE, _MAX_STEPS, new_table(1), stop_flag()
-        minimise(self._rows, self._problem, self.weights, work, *limits)
-        return self.weights

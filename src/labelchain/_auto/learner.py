@@ -1,33 +1,34 @@
-"""AutoLinks: a stack of scorers under one chain."""
+"""AutoLinks, and the steps of its training: features, scorers, their blend, and then the head."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Any, ClassVar
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-from labelchain._auto.head_fit import fit_heads
-from labelchain._auto.kinds import StackOptions
-from labelchain._auto.schedule import Stacked, fit_stack
-from labelchain._auto.scorers.names import Descriptions
-from labelchain._auto.stack import StackedLinks
-from labelchain._auto.task import FoldTask
+from labelchain._auto.blend import Blend, fit_blend
+from labelchain._auto.head_fit import HeadLearner, Stacked, head_task
+from labelchain._auto.kinds import SCORERS, TUNED, Features, ScorerKind, named_kind
+from labelchain._auto.schedule import Schedule
+from labelchain._auto.scorers.names import Descriptions, label_texts, with_unseen_labels
+from labelchain._auto.stack import Stack, bounded
+from labelchain._auto.task import FoldTask, Trained
+from labelchain._features.embedding import Embedding
 from labelchain._features.views import as_raw_table
-from labelchain._labels.training_data import TrainingData
-from labelchain._links.protocol import HeldOut, Learned, Links
-from labelchain._solvers.linear import Scorer
+from labelchain._labels.training_data import N_FOLDS, TrainingData
+from labelchain._links.protocol import Learned
 from labelchain._util.arrays import Table, TableLike, check_sparse_structure
-from labelchain._util.errors import PastLimits
+from labelchain._util.errors import InputError, PastLimits
 from labelchain._util.limits import MAX_AUTO_CELLS, MAX_AUTO_LABELS
-from labelchain._util.parallel import map_jobs, single_threaded_blas
-from labelchain._util.progress import report_progress
+from labelchain._util.messages import warn
+from labelchain._util.parallel import count_threads, single_threaded_blas
 from labelchain._util.stored import stored_as
 
-_FEWEST_ROWS = 5
+# On the command line, each of these learners is auto with the one scorer of that name.
+SCORER_LEARNERS = ("rbf", "forest", "boosting")
 
 
 @stored_as("auto")
@@ -90,75 +91,14 @@ class AutoLinks(BaseEstimator):
         return tags
 
 
-class GivenLogits:
-    """The scorer of held-out rows, whose X is their out-of-fold logits."""
-
-    views = ()
-
-    def prepare(self, X: TableLike) -> Table:
-        return np.asarray(X)
-
-    def row_cost(self, X: Table) -> int:
-        return X.shape[1]
-
-    def score(self, X: Table, rows: slice) -> np.ndarray:
-        return X[rows].astype(np.float64)
-
-
-class HeadLearner:
-    """Fits a chain in each order on one logit a label."""
-
-    holds_out: ClassVar[bool] = True
-    least_gain: ClassVar[float] = 0.0
-
-    def chains_on(
-        self,
-        stacked: Stacked,
-        data: TrainingData,
-        orders: Sequence[np.ndarray],
-        chained: bool,
-        topic: str,
-    ) -> Learned:
-        stack, note, rows, task, logits, shifts, unseen = stacked
-        report_progress("Training the chain", 0.9)
-        shared = self, replace(data, X=logits, Y=data.Y[rows]), task, chained
-        *folds, final = zip(*map_jobs(_fit_order, shared, orders), strict=True)
-        shifts = np.zeros(task.n_folds, np.float32) if shifts is None else shifts
-        held_out = [
-            HeldOut(rows[task.within(number)], links, logits[task.within(number)] + shifts[number])
-            for number, links in enumerate(folds)
-        ]
-        chains = [self.reading(links, stack) for links in final]
-        return Learned(chains, held_out, {topic: note}, unseen)
-
-    def fit_order(
-        self, data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool
-    ) -> list[Any]:
-        """With logits for X, return links without each of `held_out_folds`, then on all rows."""
-        ancestors = _ancestors(data.parents, order) if data.parents else None
-        task = replace(task, Y=task.Y[:, order])
-        fits = fit_heads(
-            data.X[:, order], data.Y[:, order], task, ancestors, chained, self.least_gain
-        )
-        return [StackedLinks(GivenLogits(), fit.coupling, order, fit.head) for fit in fits]
-
-    def reading(self, links: Any, stack: Scorer) -> Links:
-        """Return links that get their logits from the stack."""
-        return replace(links, scorer=stack)
-
-
 @dataclass(frozen=True)
 class AutoLearner(HeadLearner):
     """Fits one stack, and on it a chain in each order."""
 
     estimator: AutoLinks
 
-    @property
-    def _options(self) -> StackOptions:
-        return StackOptions(**self.estimator.get_params(deep=False))
-
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
-        self._options.check()
+        _check_options(self.estimator)
         X = as_raw_table(X)
         check_sparse_structure(X)
         return X
@@ -166,12 +106,149 @@ class AutoLearner(HeadLearner):
     def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
         check_size(data, "auto")
         reusable = {} if data.reusable is None else data.reusable
-        if not isinstance(stacked := reusable.get("stack"), Stacked):
-            reusable["stack"] = stacked = fit_stack(data, self._options)
+        stacked = reusable.get("stack")
+        if not isinstance(stacked, Stacked):
+            reusable["stack"] = stacked = fit_stack(data, self.estimator)
         return self.chains_on(stacked, data, orders, chained, "scorers")
 
     def for_order_search(self) -> "AutoLearner":
         return AutoLearner(AutoLinks(["logistic"]))
+
+
+def fit_stack(data: TrainingData, options: AutoLinks) -> Stacked:
+    """Train each scorer on the inner splits, and blend them by their held-out logits."""
+    texts = label_texts(data.label_names, options.descriptions)
+    features = Features(data.X, count_threads(data.n_jobs))
+    kinds = _suited_kinds(options, features)
+    task = FoldTask.of(data)
+    if options.embedding is not None:
+        embedding = Embedding.fetch(options.embedding, tunable=_tunes(options))
+        task = replace(task, embedding=embedding)
+        if any(kind.reads_names for _, kind in kinds):
+            has_words = np.array([bool(text) for text in texts])
+            task = replace(task, name_vectors=embedding.transform(texts) * has_words[:, None])
+    # Under a time limit, a view waits for its first scorer's turn, which may never come.
+    if options.time_limit is None:
+        for _, kind in kinds:
+            features.add(kind.view, task.embedding)
+
+    limit = math.inf if options.time_limit is None else options.time_limit
+    schedule = Schedule(kinds, features, task, data.started, limit)
+    by_place = schedule.train_all(with_trials=not options.scorers)
+    features.matrices.clear()
+    if not by_place:
+        if kinds[0][1].reads_names:
+            raise InputError("The scorer 'names' needs labels named in words, or descriptions.")
+        raise InputError(f"There are too few rows of each label for {kinds[0][0]} alone.")
+
+    # The blend can only use the splits that every scorer was tested on.
+    task = replace(task, splits=min((one.splits for one in by_place.values()), key=len))
+    trained = [one.for_splits(task.splits) for one in by_place.values()]
+    trained_kinds = [kinds[place][1] for place in by_place]
+    with single_threaded_blas():
+        blend, unseen = fit_blend(trained, task), list[int]()
+        for at, kind in enumerate(trained_kinds):
+            if kind.reads_names:
+                blend, unseen = with_unseen_labels(blend, at, trained[at], task)
+
+    stack = _stack(blend, trained, [kind.view for kind in trained_kinds], features)
+    shares = zip(by_place, blend.shares(trained), blend.weights, strict=True)
+    kept = {place: share for place, share, weights in shares if weights.any()}
+    note = _note([name for name, _ in kinds], kept, sorted(schedule.skipped))
+    rows, own_task = head_task(data, task)
+    shifts = blend.split_shifts(task) if own_task is task else None
+    return Stacked(stack, note, rows, own_task, bounded(blend.logits(trained)), shifts, unseen)
+
+
+def _stack(blend: Blend, trained: list[Trained], views: list[str], features: Features) -> Stack:
+    """Leave out the scorers that have no weight, and the views that only those read."""
+    kept = np.flatnonzero(blend.weights.any(axis=1)).tolist()
+    used = list(dict.fromkeys(["columns", *(views[at] for at in kept)]))
+    return Stack(
+        [features.views[name] for name in used],
+        [trained[at].scorer for at in kept],
+        [used.index(views[at]) for at in kept],
+        blend.weights[kept],
+        blend.intercept,
+    )
+
+
+def _note(names: list[str], shares: dict[int, float], skipped: list[int]) -> str:
+    """List the scorers by their shares in the blend, then those that it lacks."""
+    strongest = sorted(shares, key=lambda at: -shares[at])
+    kept = ", ".join(f"{names[at]} {shares[at]:.0%}" for at in strongest)
+    parts = [kept or "none, since the features do not predict the labels"]
+    if dropped := [name for at, name in enumerate(names) if at not in (*shares, *skipped)]:
+        parts.append(f"dropped {', '.join(dropped)}")
+    if listed := ", ".join(names[at] for at in skipped):
+        parts.append(f"skipped {listed} for lack of time")
+        warn(f"To keep the time limit, training skipped these scorers: {listed}.")
+    return "; ".join(parts) + "."
+
+
+def _tunes(options: AutoLinks) -> bool:
+    return options.fine_tune or TUNED in (options.scorers or ())
+
+
+def _asked_kinds(options: AutoLinks) -> list[tuple[str, ScorerKind]]:
+    """Return the scorers in the order of training. Under a time limit, a linear one comes first."""
+    asked = [one for one in options.scorers or SCORERS if one != TUNED]
+    if _tunes(options):
+        asked.append(TUNED)
+    if options.time_limit is not None:
+        asked = ["logistic", *(one for one in asked if one != "logistic")]
+    return [named_kind(one) for one in asked]
+
+
+def _suited_kinds(options: AutoLinks, features: Features) -> list[tuple[str, ScorerKind]]:
+    """Leave out the scorers that do not suit the data, or refuse one that the user listed."""
+    if options.embedding is not None and not features.text_columns:
+        raise InputError("An embedding model needs a column of text, and there is none.")
+    lacking = {} if options.embedding is not None else {"embedding": "an embedding model"}
+    if not features.text_columns:
+        lacking["characters"] = "a column of text"
+    kinds = _asked_kinds(options)
+    if not options.scorers:
+        columns = features.matrices["columns"]
+        return [(name, k) for name, k in kinds if k.view not in lacking and k.suits(columns)]
+    for name, kind in kinds:
+        if kind.view in lacking:
+            raise InputError(f"The scorer {name!r} needs {lacking[kind.view]}.")
+    return kinds
+
+
+def _check_options(options: AutoLinks) -> None:
+    _check_scorers(options.scorers)
+    if not isinstance(options.fine_tune, bool | np.bool_):
+        raise InputError(f"fine_tune must be True or False, not {options.fine_tune!r}.")
+    limit = options.time_limit
+    is_number = isinstance(limit, int | float | np.number) and not isinstance(limit, bool)
+    if limit is not None and not (is_number and limit > 0):
+        raise InputError(f"The time limit must be a number of seconds above 0, not {limit!r}.")
+    has_embedding = options.embedding is not None
+    if _tunes(options) and not has_embedding:
+        raise InputError("Fine-tuning needs an embedding model to tune.")
+    kinds = [kind for _, kind in _asked_kinds(options)]
+    if has_embedding and not (_tunes(options) or any(kind.view == "embedding" for kind in kinds)):
+        raise InputError("An embedding model needs 'embedding' among the scorers.")
+    reads_names = has_embedding and any(kind.reads_names for kind in kinds)
+    if options.descriptions is not None and not reads_names:
+        raise InputError("Descriptions need an embedding model, and 'names' among the scorers.")
+
+
+def _check_scorers(scorers: object) -> None:
+    if scorers is None:
+        return
+    if not isinstance(scorers, list | tuple) or not scorers:
+        raise InputError(f"scorers must be a list of names or classifiers, not {scorers!r}.")
+    for scorer in scorers:
+        is_name = isinstance(scorer, str) and scorer in SCORERS
+        can_score = hasattr(scorer, "predict_proba") or hasattr(scorer, "decision_function")
+        if isinstance(scorer, type) or not (is_name or can_score):
+            raise InputError(
+                f"A scorer is one of {', '.join(SCORERS)}, or a classifier with predict_proba or "
+                f"decision_function, not {scorer!r}."
+            )
 
 
 def check_size(data: TrainingData, learner: str) -> None:
@@ -181,25 +258,6 @@ def check_size(data: TrainingData, learner: str) -> None:
             f"{n_rows:,} rows of {n_labels:,} labels are past the limits of the {learner} learner: "
             f"{MAX_AUTO_LABELS:,} labels, and {MAX_AUTO_CELLS:,} rows times labels."
         )
-    if (n_rows if data.groups is None else len(np.unique(data.groups))) < _FEWEST_ROWS:
+    if (n_rows if data.groups is None else len(np.unique(data.groups))) < N_FOLDS:
         unit = "rows" if data.groups is None else "groups"
-        raise PastLimits(
-            f"The {learner} learner needs at least {_FEWEST_ROWS} {unit}, for its folds."
-        )
-
-
-@single_threaded_blas()
-def _fit_order(
-    shared: tuple[HeadLearner, TrainingData, FoldTask, bool], order: np.ndarray
-) -> list[Links]:
-    learner, data, task, chained = shared
-    return learner.fit_order(data, task, order, chained)
-
-
-def _ancestors(parents: Sequence[Sequence[int]], order: np.ndarray) -> sparse.csr_array:
-    above = np.zeros((len(order), len(order)), bool)
-    for child in order:
-        for parent in parents[child]:
-            above[child] |= above[parent]
-            above[child, parent] = True
-    return sparse.csr_array(above[np.ix_(order, order)], dtype=np.float32)
+        raise PastLimits(f"The {learner} learner needs at least {N_FOLDS} {unit}, for its folds.")

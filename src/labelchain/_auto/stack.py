@@ -1,4 +1,8 @@
-"""A trained auto model: the stack gives each label a logit, and the head makes links of them."""
+"""A trained auto model.
+
+The stack runs several scorers, each on its view of X, and blends them into one logit a label. The
+head turns those logits into the links of a chain.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from labelchain._auto.task import LiftScorer
+from labelchain._auto.task import CentredScorer
 from labelchain._features.views import View, Viewed, as_raw_table
 from labelchain._links.scored import ScoredLinks
 from labelchain._util.arrays import Matrix, Table, TableLike, take_rows
@@ -15,21 +19,25 @@ from labelchain._util.errors import InputError
 from labelchain._util.limits import MAX_LABELS
 from labelchain._util.stored import check_shapes, damaged, stored_as
 
-# The stack: several scorers, each on its view of X, blended into one logit a label.
-
-# Each scorer costs a few Python calls a block. This gives blocks of 256 rows, which repay them.
+# This makes blocks of 256 rows: enough to spread the cost of each scorer's Python calls.
 _ROW_COST = 2**12
 # Past here a probability is 0 or 1 for every purpose.
 _LARGEST_LOGIT = 50.0
+# How many arrays `terms` returns.
+N_TERMS = 6
+# Keeps the logarithm of the other labels' probability from falling without end.
+_LEAST_MASS = 0.02
+# With more labels, so few probabilities are above `Head.floor` that a sparse product is quicker.
+_DENSE_LABELS = 400
 
 
 @stored_as("stack")
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """Scorer s reads `views[reads[s]]`, and its lifts count `weights[s]` times."""
+    """Scorer s reads `views[reads[s]]`, and its centred logits count `weights[s]` times."""
 
     views: list[View]
-    scorers: list[LiftScorer]
+    scorers: list[CentredScorer]
     reads: list[int]
     weights: np.ndarray
     intercept: np.ndarray
@@ -51,26 +59,26 @@ class Stack:
 
     def score(self, X: Table | Viewed, rows: slice) -> np.ndarray:
         n_rows = rows.stop - rows.start
-        X, everything = X if n_rows == X.shape[0] else take_rows(X, rows), slice(0, n_rows)
+        X = X if n_rows == X.shape[0] else take_rows(X, rows)
         matrices = {
             view: X.matrices[view] if isinstance(X, Viewed) else self.views[view].transform(X)
             for view in set(self.reads)
         }
         logits = np.tile(self.intercept.astype(np.float64), (n_rows, 1))
         for scorer, view, weights in zip(self.scorers, self.reads, self.weights, strict=True):
-            lifts = scorer.score(matrices[view], everything)
-            if lifts.shape != logits.shape:
+            centred = scorer.score(matrices[view], slice(0, n_rows))
+            if centred.shape != logits.shape:
                 raise InputError("A scorer does not give each label of each row one logit.")
-            logits += lifts * weights
+            logits += centred * weights
         return bounded(logits)
 
 
 @stored_as("some_labels")
 @dataclass(frozen=True, eq=False)
 class SomeLabels:
-    """A scorer of a few of the labels. It does not lift the others."""
+    """A scorer of a few of the labels. The others get a centred logit of 0."""
 
-    scorer: LiftScorer
+    scorer: CentredScorer
     labels: np.ndarray
     n_labels: int
 
@@ -85,24 +93,15 @@ class SomeLabels:
         own = self.scorer.score(X, rows)
         if own.shape[1] != len(self.labels):
             raise damaged("labels")
-        lifts = np.zeros((len(own), self.n_labels))
-        lifts[:, self.labels] = own
-        return lifts
+        centred = np.zeros((len(own), self.n_labels))
+        centred[:, self.labels] = own
+        return centred
 
 
 def bounded(logits: np.ndarray) -> np.ndarray:
     if np.isnan(logits).any():
         raise InputError("A scorer gave a logit that is not a number.")
     return np.clip(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT, out=logits)
-
-
-# The chain on top of a stack: it turns each label's own logit into a link.
-
-N_TERMS = 6
-# Keeps the logarithm of the other labels' probability from falling without end.
-_LEAST_MASS = 0.02
-# With more labels, so few are above the floor that a sparse product is quicker.
-_DENSE_LABELS = 400
 
 
 @stored_as("head")
@@ -112,7 +111,8 @@ class Head:
 
         intercept[j] + own[j] * z[j] + pooled @ terms(z)[j] + expected(z) @ from_expected[:, j].
 
-    `ancestors` marks, for each label, those above it in a hierarchy.
+    z holds the stack's logits, and expected(z) the labels' probabilities, as `above` cuts them at
+    the `floor`. `ancestors` marks, for each label, those above it in a hierarchy.
     """
 
     intercept: np.ndarray
@@ -180,7 +180,7 @@ def above(proba: np.ndarray, floor: float) -> np.ndarray:
 
 
 def terms(z: np.ndarray, proba: np.ndarray) -> list[np.ndarray]:
-    """Return what every link weighs alike.
+    """Return the functions of a row's logits whose weights all links share.
 
     Where labels compete, a link's logit is about log(own probability / that of later labels),
     which is not linear in any of them.

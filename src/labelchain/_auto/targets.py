@@ -1,4 +1,7 @@
-"""The auto learner for multi-class targets: a softmax chain on a stack that scores each class."""
+"""The auto learner for multi-class targets: a softmax chain on a stack that scores each class.
+
+As in `Layout`, a column is one of Y's 0/1 columns, and a slot is one of a target's values.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,13 +11,13 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.special import expit, log_expit, log_softmax
 
-from labelchain._auto.head_fit import held_out_folds, sparse_floor
-from labelchain._auto.learner import AutoLearner, GivenLogits
+from labelchain._auto.head_fit import GivenLogits, sparse_floor, tuning_splits
+from labelchain._auto.learner import AutoLearner
 from labelchain._auto.stack import above
 from labelchain._auto.task import FoldTask
 from labelchain._features.views import View
 from labelchain._labels.layout import Layout
-from labelchain._labels.training_data import TrainingData
+from labelchain._labels.training_data import Split, TrainingData
 from labelchain._labels.values import UNKNOWN
 from labelchain._links.protocol import Links
 from labelchain._links.scored import ScoredClassLinks
@@ -24,56 +27,17 @@ from labelchain._util.arrays import Table, TableLike
 from labelchain._util.parallel import run_each
 from labelchain._util.stored import check_shapes, damaged, stored_as
 
-# Which classes of different targets go together, counted in the training rows.
-
-
-class Pairings(NamedTuple):
-    """Two tables (columns, slots), in chain order.
-
-    `clashes` is below 0 where an earlier class was never seen with a later one, and lower the
-    more often chance would have paired them. `implying` is P(slot | column), for the columns of
-    the one later target that says most about the slot's target.
-    """
-
-    clashes: np.ndarray
-    implying: np.ndarray
-
-    @classmethod
-    def of(cls, Y: np.ndarray, layout: Layout, chained: bool) -> "Pairings":
-        codes, on = layout.codes(Y), sparse.csr_array(Y == 1, dtype=np.float64)
-        clashes, implying = np.zeros((2, Y.shape[1], layout.starts[-1]))
-        for target in range(len(layout)) if chained else ():
-            rows, size = np.flatnonzero(codes[:, target] >= 0), layout.sizes[target]
-            chosen = sparse.csr_array(
-                (np.ones(len(rows)), (rows, codes[rows, target])), (len(Y), size)
-            )
-            counts, slots, own = (
-                (on.T @ chosen).toarray(),
-                layout.slots(target),
-                layout.columns(target),
-            )
-            rates = (chosen.sum(axis=0) + 1 / size) / (len(rows) + 1)
-            totals = counts.sum(axis=1, keepdims=True)
-            clashes[: own.start, slots] = (-np.log1p(2 * totals * rates) * (counts == 0))[
-                : own.start
-            ]
-            shares = (counts + rates) / (totals + 1)
-            information = np.bincount(layout.owners, (counts * np.log(shares / rates)).sum(axis=1))
-            if len(later := np.flatnonzero(~layout.is_label & (np.arange(len(layout)) > target))):
-                columns = layout.columns(later[information[later].argmax()])
-                implying[columns, slots] = shares[columns]
-        return cls(clashes, implying)
-
-
+# The values of C to try.
 _GRID = 10 ** np.arange(-2, 3.1)
 _TOLERANCE, _MAX_STEPS, _SPARE_ENTRIES = 1e-3, 30, 4
 # Past this many rows times classes, two folds are enough to choose C.
 _LARGE_TARGET = 10_000
-# Penalties, as multiples of that on an earlier class.
+# The penalties on a class's probability and on the intercept, where an earlier class's is 1.
 _ON_EXPECTED, _ON_INTERCEPT = 30.0, 10.0
+# Keeps the logarithm of an implied probability finite.
 _LEAST_IMPLIED = 1e-4
-# The weights of a link's terms before any data: its own logit, and no clash.
-_USUAL_STRETCHES = np.array([1.0, 1.0, 0.0, 1.0])
+# The prior's weights for the three terms of `ClassHead`, and for the clashes.
+_PRIOR_STRETCHES = np.array([1.0, 1.0, 0.0, 1.0])
 
 
 @stored_as("class_head")
@@ -140,30 +104,67 @@ class AutoClassLearner(AutoLearner):
         assert data.layout is not None
         return _fit_links(data.X, data.layout, task, order, chained)
 
-    def reading(self, links: Any, stack: Scorer) -> Links:
+    def on_stack(self, links: Any, stack: Scorer) -> Links:
         return replace(links, scorer=replace(links.scorer, scorer=stack))
+
+
+class _Pairings(NamedTuple):
+    """Which classes of different targets go together: two tables (columns, slots), in chain order.
+
+    `clashes` is below 0 where an earlier class was never seen with a later one, and lower the
+    more often chance would have paired them. `implying` is P(slot | column), for the columns of
+    the one later target that says most about the slot's target.
+    """
+
+    clashes: np.ndarray
+    implying: np.ndarray
+
+    @classmethod
+    def of(cls, Y: np.ndarray, layout: Layout, chained: bool) -> "_Pairings":
+        codes, on = layout.codes(Y), sparse.csr_array(Y == 1, dtype=np.float64)
+        clashes, implying = np.zeros((2, Y.shape[1], layout.starts[-1]))
+        for target in range(len(layout)) if chained else ():
+            rows, size = np.flatnonzero(codes[:, target] >= 0), layout.sizes[target]
+            slots, earlier = layout.slots(target), slice(layout.columns(target).start)
+            entries = np.ones(len(rows)), (rows, codes[rows, target])
+            chosen = sparse.csr_array(entries, (len(Y), size))
+            counts = (on.T @ chosen).toarray()
+            rates = (chosen.sum(axis=0) + 1 / size) / (len(rows) + 1)
+            totals = counts.sum(axis=1, keepdims=True)
+            clashes[earlier, slots] = (-np.log1p(2 * totals * rates) * (counts == 0))[earlier]
+            shares = (counts + rates) / (totals + 1)
+            information = np.bincount(layout.owners, (counts * np.log(shares / rates)).sum(axis=1))
+            later = np.flatnonzero(~layout.is_label & (np.arange(len(layout)) > target))
+            if len(later):
+                columns = layout.columns(later[information[later].argmax()])
+                implying[columns, slots] = shares[columns]
+        return cls(clashes, implying)
 
 
 def _fit_links(
     z: np.ndarray, layout: Layout, task: FoldTask, order: np.ndarray, chained: bool
 ) -> list[Any]:
-    z, Y, layout = z[:, order].astype(np.float64), task.Y[:, order], layout.reordered(order)
-    (n_rows, n_columns), n_slots, codes = Y.shape, layout.starts[-1], layout.codes(Y)
+    """Return links for each of `tuning_splits`, then links from all the rows."""
+    z, Y = z[:, order].astype(np.float64), task.Y[:, order]
+    layout = layout.reordered(order)
+    n_rows, n_columns = Y.shape
+    n_slots, codes = layout.starts[-1], layout.codes(Y)
     floor = sparse_floor(z, Y, None, _SPARE_ENTRIES)
     expected = above(expit(z), floor)
     residuals = np.where(Y == UNKNOWN, 0, Y - expected)
     inputs = sparse.hstack([sparse.csr_array(expected), sparse.csr_array(residuals)], "csr")
-    held_out = [task.fold == number for number in held_out_folds(task)]
-    weights = np.zeros((len(held_out) + 1, 2 * n_columns + 1, n_slots))
-    pairings = [Pairings.of(Y[~rows], layout, chained) for rows in [*held_out, task.fold < 0]]
+    splits = tuning_splits(task)
+    weights = np.zeros((len(splits) + 1, 2 * n_columns + 1, n_slots))
+    pairings: list[_Pairings] = []
     terms = np.empty((4, n_rows, n_slots), np.float32)
-    for number in range(task.n_folds):
-        rows = task.fold == number
-        own = pairings[number] if number < len(held_out) else Pairings.of(Y[~rows], layout, chained)
-        terms[:3, rows], terms[3, rows] = (
-            _terms(z[rows], layout, own.implying),
-            (Y[rows] == 1) @ own.clashes,
-        )
+    for train, test in task.splits:
+        # A row's terms come from the other rows' counts, as a new row's will.
+        own = _Pairings.of(Y[train], layout, chained)
+        terms[:3, test] = _terms(z[test], layout, own.implying)
+        terms[3, test] = (Y[test] == 1) @ own.clashes
+        if len(pairings) < len(splits):
+            pairings.append(own)
+    pairings.append(_Pairings.of(Y, layout, chained))
     stretches = np.empty((4, n_slots))
     for target in range(len(layout)):
         slots, n_seen = layout.slots(target), layout.column_starts[target] * chained
@@ -178,49 +179,60 @@ def _fit_links(
             np.repeat([_ON_EXPECTED, 1, _ON_INTERCEPT], [n_columns, n_seen, 1]),
             np.zeros(n_rows, bool),
         )
-        for fitted, ridge in zip(weights, _tuned(problem, held_out, task.n_threads), strict=True):
+        for fitted, ridge in zip(weights, _tuned(problem, splits, task.n_threads), strict=True):
             fitted[: len(ridge) - 1, slots], fitted[-1, slots] = ridge[:-1], ridge[-1]
     links = []
     for fitted, own in zip(weights, pairings, strict=True):
         coupling = np.zeros((n_slots, n_slots))
         coupling[layout.column_slots] = fitted[n_columns:-1] + stretches[3] * own.clashes
-        parts = stretches[:3], own.implying, fitted[:n_columns] - fitted[n_columns:-1], fitted[-1]
-        head = ClassHead(GivenLogits(), order, layout, *parts, floor)
+        from_expected = fitted[:n_columns] - fitted[n_columns:-1]
+        head = ClassHead(
+            GivenLogits(),
+            order,
+            layout,
+            stretches[:3],
+            own.implying,
+            from_expected,
+            fitted[-1],
+            floor,
+        )
         links.append(ScoredClassLinks(layout, head, coupling))
     return links
 
 
 def _fit_stretch(terms: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Weigh the terms so that their softmax fits best, with a light pull toward the usual."""
+    """Weigh the terms so that their softmax fits best, with a light ridge toward the prior's."""
     rows = np.flatnonzero(codes >= 0)
-    terms, truth, weight = (
-        terms[:, rows].astype(np.float64),
-        (np.arange(len(rows)), codes[rows]),
-        weight[rows],
-    )
+    terms, weight = terms[:, rows].astype(np.float64), weight[rows]
+    truth = np.arange(len(rows)), codes[rows]
 
     def loss(stretch: np.ndarray) -> tuple[float, np.ndarray]:
         log_proba = log_softmax(np.tensordot(stretch, terms, 1), axis=1)
         gradient = (np.einsum("tik,ik->ti", terms, np.exp(log_proba)) - terms[:, *truth]) @ weight
-        change = stretch - _USUAL_STRETCHES
+        change = stretch - _PRIOR_STRETCHES
         return change @ change / 2 - weight @ log_proba[truth], gradient + change
 
-    return optimize.minimize(loss, _USUAL_STRETCHES, jac=True, bounds=[(0, 10)] * 4).x
+    return optimize.minimize(loss, _PRIOR_STRETCHES, jac=True, bounds=[(0, 10)] * 4).x
 
 
-def _tuned(problem: SoftmaxProblem, held_out: list[np.ndarray], n_threads: int) -> list[np.ndarray]:
-    n_tuning = min(len(held_out), 2) if problem.offset.size > _LARGE_TARGET else len(held_out)
-    scores, limits = np.empty((n_tuning, len(_GRID))), (_TOLERANCE, _MAX_STEPS)
-    training = [*(~rows for rows in held_out), problem.weight > 0]
+def _tuned(problem: SoftmaxProblem, splits: Sequence[Split], n_threads: int) -> list[np.ndarray]:
+    """Choose C by the held-out loss. Return each split's weights, then those from all the rows."""
+    rows = np.arange(len(problem.codes))
+    n_tuning = min(len(splits), 2) if problem.offset.size > _LARGE_TARGET else len(splits)
+    scores = np.empty((n_tuning, len(_GRID)))
+    training = [*(split.train for split in splits), rows]
     fits: list[Any] = [None] * len(training)
 
-    def score(fold: int) -> None:
-        rows = held_out[fold]
-        scores[fold] = held_out_scores(problem, rows, _GRID, SoftmaxProblem.log_loss, *limits)
+    def score(number: int) -> None:
+        is_test = np.isin(rows, splits[number].test)
+        scores[number] = held_out_scores(
+            problem, is_test, _GRID, SoftmaxProblem.log_loss, _TOLERANCE, _MAX_STEPS
+        )
 
     def fit(number: int) -> None:
         C = _GRID[scores.sum(axis=0).argmin()]
-        fits[number] = problem.among(training[number]).solve(C, *limits).weights
+        own = problem.among(np.isin(rows, training[number]))
+        fits[number] = own.solve(C, _TOLERANCE, _MAX_STEPS).weights
 
     run_each(score, range(len(scores)), n_threads)
     run_each(fit, range(len(fits)), n_threads)

@@ -1,5 +1,10 @@
-"""What each scorer of a stack is asked to learn."""
+"""What each scorer is asked to learn, and what it hands back.
 
+A label's base logit is the logit of its rate in the training rows. Scorers give centred logits,
+which are logits less those base logits, so 0 means that the features say nothing.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,171 +13,146 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from labelchain._features.embedding import Embedding
-from labelchain._labels.training_data import TrainingData
+from labelchain._labels.training_data import Split, TrainingData
 from labelchain._labels.values import class_weights, constant_logit
+from labelchain._solvers.lanes import WIDTH
 from labelchain._util.arrays import Matrix, row_blocks
-from labelchain._util.errors import InputError
 from labelchain._util.parallel import count_threads
 
-# From fewer rows, `confidence` can be 7 points off by chance, and five more fits are cheap.
+# Calibrated on fewer held-out rows than this, `confidence` can be 7 points off by chance.
 ENOUGH_HELD_OUT = 200
 
 
 @dataclass(frozen=True)
 class FoldTask:
-    """Labels to learn once without each fold. Y is int8 with UNKNOWN; weights have a mean of 1."""
+    """Labels to learn from each split's training rows, and to predict for its test rows.
+
+    Y is int8 with UNKNOWN, and the weights have a mean of 1. No row is tested twice.
+    """
 
     Y: np.ndarray
     weight: np.ndarray
-    fold: np.ndarray
+    splits: Sequence[Split]
     seed: int
     n_jobs: int | None
-    # With an embedding, the vector of each label's name or description: 0 where it has no words.
-    meanings: np.ndarray | None = None
     embedding: Embedding | None = None
-    # Whether only the first fold is held out. A scorer that `refits` may then learn from it, once
-    # its lifts are taken.
-    one_fold: bool = False
-    refits: bool = True
-    # If set, these rows are its first fold, and its other folds tell how common the labels are.
-    whole: "FoldTask | None" = None
+    # The embedding of each label's name and description: 0 where it has no words.
+    name_vectors: np.ndarray | None = None
 
     @classmethod
     def of(cls, data: TrainingData) -> "FoldTask":
         weight = data.row_weights / data.row_weights.mean()
-        return cls(data.responses, weight, data.inner_folds(), data.seed, data.n_jobs)
+        return cls(data.responses, weight, data.inner_splits(), data.seed, data.n_jobs)
 
     @property
     def n_labels(self) -> int:
         return self.Y.shape[1]
 
     @property
-    def n_folds(self) -> int:
-        return int(self.fold.max()) + 1
-
-    @property
     def n_threads(self) -> int:
         return count_threads(self.n_jobs)
 
     @cached_property
-    def positives(self) -> np.ndarray:
-        """Each label's number of rows in its rarer class."""
-        Y = (self.whole or self).Y
-        return np.minimum((Y == 1).sum(axis=0), (Y == 0).sum(axis=0))
+    def held_out_rows(self) -> np.ndarray:
+        return _held_out_rows(self.splits)
 
     @cached_property
-    def bases(self) -> np.ndarray:
-        """Each label's logit with no features, (folds, labels), without each fold.
+    def minority_counts(self) -> np.ndarray:
+        """Each label's number of rows with its rarer value, which is usually 1."""
+        return np.minimum((self.Y == 1).sum(axis=0), (self.Y == 0).sum(axis=0))
 
-        A lift is measured from these. If a fold happens to hold many of a label's rows, the other
-        folds hold few, so a logit that included their rate would hint at the held-out labels.
+    @cached_property
+    def base_logits(self) -> np.ndarray:
+        """The base logits of each split's training rows, (splits, labels).
+
+        If the test rows happen to hold many of a label's rows, the training rows hold few. So a
+        logit that was not centred would hint at the held-out labels.
         """
-        if self.whole is not None:
-            return self.whole.bases[:1]
-        folds = map(self.within, range(self.n_folds))
-        own = np.array([class_weights(self.Y[rows], self.weight[rows]) for rows in folds])
-        others = [np.delete(own, number, axis=0).sum(axis=0) for number in range(self.n_folds)]
-        return np.array([constant_logit(*weights) for weights in others])
+        totals = (class_weights(self.Y[train], self.weight[train]) for train, _ in self.splits)
+        return np.array([constant_logit(positive, negative) for positive, negative in totals])
 
     @cached_property
     def is_testable(self) -> np.ndarray:
-        """False for a label whose rarer value is all in one fold.
+        """False for a label whose rarer value is all in the test rows of one split.
 
-        The model without that fold cannot learn the label, and the others are never tested on it.
-        So its out-of-fold lifts only show which fold has it, and must not weigh the scorers.
+        That split cannot learn the label, and the others are never tested on it. So its held-out
+        logits only show which split has it, and must not weigh the scorers.
         """
-        if self.whole is not None:
-            return self.whole.is_testable
-        rarer = (self.Y == 1).sum(axis=0) <= (self.Y == 0).sum(axis=0)
-        folds = [
-            (self.Y[self.fold == number] == rarer).any(axis=0) for number in range(self.n_folds)
-        ]
-        return np.sum(folds, axis=0) != 1
+        rarer_value = (self.Y == 1).sum(axis=0) <= (self.Y == 0).sum(axis=0)
+        most_tested = np.max(
+            [(self.Y[test] == rarer_value).sum(axis=0) for _, test in self.splits], 0
+        )
+        return (most_tested < self.minority_counts) | (self.minority_counts == 0)
 
-    def without(self, number: int) -> np.ndarray:
-        return np.flatnonzero(self.fold != number)
+    def commonest_first(self) -> np.ndarray:
+        return np.argsort(-self.minority_counts, kind="stable")
 
-    def within(self, number: int) -> np.ndarray:
-        return np.flatnonzero(self.fold == number)
+    def label_groups(self) -> list[np.ndarray]:
+        """Return groups of about equally common labels, each small enough for one solver call."""
+        return np.array_split(self.commonest_first(), math.ceil(self.n_labels / WIDTH))
 
-    @property
-    def tested_folds(self) -> range:
-        return range(1 if self.one_fold else self.n_folds)
-
-    @property
-    def tested_rows(self) -> np.ndarray:
-        return self.within(0) if self.one_fold else np.arange(len(self.Y))
-
-    def joined(self, lifts: Sequence[np.ndarray]) -> np.ndarray:
-        """Put the lifts of the first fold, or of each, in the order of the rows."""
-        fold = self.fold[self.fold < len(lifts)]
-        joined = np.empty((len(fold), lifts[0].shape[1]), np.float32)
-        for number, own in enumerate(lifts):
-            joined[fold == number] = own
+    def joined(self, by_split: Sequence[np.ndarray]) -> np.ndarray:
+        """Put the logits of each split's test rows in the order of `held_out_rows`."""
+        joined = np.empty((len(self.held_out_rows), by_split[0].shape[1]), np.float32)
+        for split, logits in zip(self.splits, by_split, strict=True):
+            joined[np.searchsorted(self.held_out_rows, split.test)] = logits
         return joined
 
     def for_labels(self, labels: np.ndarray) -> "FoldTask":
-        meanings = None if self.meanings is None else self.meanings[labels]
-        return replace(self, Y=self.Y[:, labels], meanings=meanings)
+        vectors = None if self.name_vectors is None else self.name_vectors[labels]
+        return replace(self, Y=self.Y[:, labels], name_vectors=vectors)
 
-    def first_fold(self) -> "FoldTask":
-        """Return the task of weighing scorers by the first fold."""
-        rows = self.within(0)
-        return FoldTask(
-            self.Y[rows], self.weight[rows], self.fold[rows], self.seed, self.n_jobs, whole=self
-        )
-
-    def on_first_fold(self, trained: "Trained") -> "Trained":
-        is_whole = len(trained.lifts) == len(self.Y)
-        return trained._replace(lifts=trained.lifts[self.within(0)]) if is_whole else trained
+    def first_split(self) -> "FoldTask":
+        return replace(self, splits=self.splits[:1])
 
 
-def first_fold(data: TrainingData) -> tuple[np.ndarray, FoldTask]:
-    """Return the rows of the first inner fold, and the task of learning from them alone."""
-    rows = np.flatnonzero(data.inner_folds() == 0)
-    if (task := FoldTask.of(data.take(rows))).n_folds < 2:
-        raise InputError(
-            "There are too few rows, or groups, to hold out a fifth of them and learn from it. "
-            "That is needed for fine-tuning, and for a transformer that learns from the labels."
-        )
-    return rows, task
-
-
-class LiftScorer(Protocol):
+class CentredScorer(Protocol):
     """A scorer inside a stack. It must be safe to call from several threads at once."""
 
     def score(self, X: Matrix, rows: slice) -> np.ndarray:
-        """Return the lifts of some rows of a view's matrix: logits less the base logits."""
+        """Return the centred logits of some rows of a view's matrix."""
 
 
 class Trained(NamedTuple):
-    """A scorer, and its out-of-fold lifts: of every row, or of the first fold's alone.
+    """A scorer, and the `centred` logits of the rows that its `splits` held out, in rising order.
 
-    `covers` marks the labels that it scores, if not all. Only those have a column of lifts.
+    `covers` marks the labels that it scores, if not all. Only those have a column in `centred`.
     """
 
-    scorer: LiftScorer
-    lifts: np.ndarray
+    scorer: CentredScorer
+    splits: Sequence[Split]
+    centred: np.ndarray
     covers: np.ndarray | None = None
 
     @property
     def covered(self) -> np.ndarray:
-        return np.ones(self.lifts.shape[1], bool) if self.covers is None else self.covers
+        return np.ones(self.centred.shape[1], bool) if self.covers is None else self.covers
 
     def at(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Return the lifts of some cells. A label that is not covered has a lift of 0."""
-        lifts, has = np.zeros(len(rows), np.float32), self.covered[labels]
-        lifts[has] = self.lifts[rows[has], self._columns[labels[has]]]
-        return lifts
+        """Return some cells of `centred`, with 0 for a label that is not covered."""
+        values, is_covered = np.zeros(len(rows), np.float32), self.covered[labels]
+        values[is_covered] = self.centred[rows[is_covered], self._columns[labels[is_covered]]]
+        return values
 
     def for_labels(self, labels: np.ndarray) -> "Trained":
-        """Only the lifts are cut, and not the scorer."""
+        """Only the logits are cut, and not the scorer."""
         covers = self.covered[labels]
-        return Trained(self.scorer, self.lifts[:, self._columns[labels[covers]]], covers)
+        return self._replace(centred=self.centred[:, self._columns[labels[covers]]], covers=covers)
+
+    def for_splits(self, splits: Sequence[Split]) -> "Trained":
+        """Keep the logits of some of its splits."""
+        if len(splits) == len(self.splits):
+            return self
+        places = np.searchsorted(_held_out_rows(self.splits), _held_out_rows(splits))
+        return self._replace(splits=splits, centred=self.centred[places])
 
     @property
     def _columns(self) -> np.ndarray:
         return self.covered.cumsum() - 1
+
+
+def _held_out_rows(splits: Sequence[Split]) -> np.ndarray:
+    return np.sort(np.concatenate([split.test for split in splits]))
 
 
 def log_loss(logits: np.ndarray, Y: np.ndarray, weight: np.ndarray) -> float:

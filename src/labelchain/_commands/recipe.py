@@ -8,19 +8,16 @@ from typing import Any, TypeVar
 
 import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import make_pipeline
 
-from labelchain._auto.learner import AutoLinks
+from labelchain._auto.learner import SCORER_LEARNERS, AutoLinks
 from labelchain._auto.scores import ScoreLinks
 from labelchain._calibration.floors import Floors
 from labelchain._commands.sources import described
 from labelchain._features.numbers import NumberFeatures
-from labelchain._features.rbf import RbfFeatures
 from labelchain._features.table import TableFeatures
 from labelchain._files.dataset import Dataset
 from labelchain._labels.values import columns_of
 from labelchain._links.logistic import LogisticLinks
-from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._losses.costs import Costs
 from labelchain._model.chain import ChainEnsemble, ProbabilisticClassifierChain
 from labelchain._model.multi_target import MultiTargetChain
@@ -52,15 +49,21 @@ class Decision:
     min_precision: Sequence[str] | None = None
 
     def costs(self, label_names: list[str]) -> Costs | None:
-        if not (both := _by_label(self.cost, label_names, "--cost", "MISS:FALSE", "10:1")):
+        pairs = _by_label(self.cost, label_names, "--cost", "MISS:FALSE", "10:1")
+        if not pairs:
             return None
-        return Costs(*({label: pair[at] for label, pair in both.items()} for at in (0, 1)))
+        misses = {label: miss for label, (miss, _) in pairs.items()}
+        false_alarms = {label: false_alarm for label, (_, false_alarm) in pairs.items()}
+        return Costs(misses, false_alarms)
 
     def floors(self, label_names: list[str]) -> Floors | None:
-        options = {"--min-recall": self.min_recall, "--min-precision": self.min_precision}
-        both = [_by_label(texts, label_names, flag, "P", "0.9") for flag, texts in options.items()]
-        floors = Floors(*({label: share for label, (share,) in own.items()} for own in both))
-        return floors if any(both) else None
+        def shares(texts: Sequence[str] | None, option: str) -> dict[str, float]:
+            stated = _by_label(texts, label_names, option, "P", "0.9")
+            return {label: share for label, (share,) in stated.items()}
+
+        recall = shares(self.min_recall, "--min-recall")
+        precision = shares(self.min_precision, "--min-precision")
+        return Floors(recall, precision) if recall or precision else None
 
     def apply(self, model: Predictor, label_names: list[str]) -> None:
         """Set the model's parameters."""
@@ -94,7 +97,8 @@ class Decision:
         if floors and isinstance(model, MultiTargetChain):
             raise InputError("Floors are for sets of labels, and not for multi-class targets.")
         options = {"inference": self.method, "loss": loss, "n_jobs": self.jobs, "floors": floors}
-        set_chain_params(model, **params | {k: v for k, v in options.items() if v is not None})
+        params |= {name: value for name, value in options.items() if value is not None}
+        set_chain_params(model, **params)
 
 
 def set_chain_params(model: Predictor, **params: object) -> None:
@@ -124,7 +128,7 @@ class Recipe:
     calibrate: bool = False
 
     def with_default_learner(self, job: Callable[["Recipe"], Result]) -> tuple[Result, str | None]:
-        """Run a job with auto, unless told otherwise. Also say so, if auto had to give way."""
+        """Run a job with auto, unless told otherwise. Past its limits, use logistic and say so."""
         if self.learner is not None:
             return job(self), None
         if self.C is not None:
@@ -135,11 +139,11 @@ class Recipe:
             if any(getattr(self, option) for option in AUTO_OPTIONS):
                 raise
             note = f"{limit} So the learner is logistic."
-        # Like auto, the stand-in must not depend on the units of the columns.
+        # Like auto, it must not depend on the units of the columns.
         return job(replace(self, learner="logistic", scale=self.scale or None)), note
 
     def for_reading(self, options: dict[str, Any]) -> "Recipe":
-        """A label that old files lack does best first, where the other links can lean on it."""
+        """A label that old files lack does best first, where the other links can read it."""
         is_growing = options.get("unknown_if_absent") and self.order is None
         return replace(self, order="least-known") if is_growing else self
 
@@ -154,28 +158,14 @@ class Recipe:
 
     def build(self, data: Dataset, decision: Decision, *, impute: bool = True) -> Predictor:
         """Return the unfitted model. Without `impute`, numbers go straight to the links."""
-        if self.learner == "logistic" and not isinstance(data.X, pd.DataFrame):
-            # Before the transformer, which spends memory on each feature.
-            check_size(data.X.shape[1], len(data.label_names))
-        steps: list[BaseEstimator] = []
-        scale = not is_sparse(data.X) if self.scale is None else self.scale
-        if self.learner in ("auto", "scores"):
-            pass  # They read the columns themselves.
-        elif isinstance(data.X, pd.DataFrame):
-            steps.append(TableFeatures())
-        elif impute or scale:
-            steps.append(NumberFeatures(scale))
-        if self.learner == "rbf":
-            steps.append(RbfFeatures())
         order: Any = self.order
         if order not in (None, "random", "search", "least-known"):
             order = _columns(order, data.label_names, "--order")
         params: dict[str, Any] = {
             "estimator": self._estimator(),
             "order": order,
-            "n_jobs": -1 if self.learner in ("forest", "boosting") else None,
             "random_state": self.seed,
-            "transformer": make_pipeline(*steps) if len(steps) > 1 else next(iter(steps), None),
+            "transformer": self._transformer(data, impute),
         }
         if not data.targets:
             chain = ProbabilisticClassifierChain(**params, hierarchy=data.hierarchy)
@@ -188,13 +178,23 @@ class Recipe:
         decision.apply(model, data.label_names)
         return model
 
+    def _transformer(self, data: Dataset, impute: bool) -> BaseEstimator | None:
+        if self.learner != "logistic":
+            return None  # The others read the columns themselves.
+        if isinstance(data.X, pd.DataFrame):
+            return TableFeatures()
+        # Refuse now, since the transformer spends memory on each feature.
+        check_size(data.X.shape[1], len(data.label_names))
+        scale = not is_sparse(data.X) if self.scale is None else self.scale
+        return NumberFeatures(scale) if impute or scale else None
+
     def _estimator(self) -> BaseEstimator | None:
         for option in ("scorers", "time_limit", "embed"):
             if getattr(self, option) is not None and self.learner != "auto":
                 raise InputError(f"--{option.replace('_', '-')} needs --learner auto.")
         if self.fine_tune and self.embed is None:
             raise InputError("--fine-tune needs --embed.")
-        if self.C is not None and self.learner not in ("logistic", "rbf"):
+        if self.C is not None and self.learner != "logistic":
             raise InputError(f"--C does not apply to --learner {self.learner}.")
         if self.learner == "auto":
             listed = None if self.scorers is None else self.scorers.lower().split(",")
@@ -207,8 +207,8 @@ class Recipe:
             )
         if self.learner == "scores":
             return ScoreLinks()
-        if self.learner in ("forest", "boosting"):
-            return TreeClassifier(self.learner)
+        if self.learner in SCORER_LEARNERS:
+            return AutoLinks([self.learner])
         try:
             return None if self.C is None else LogisticLinks([float(C) for C in self.C.split(",")])
         except ValueError:

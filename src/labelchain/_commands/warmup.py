@@ -19,12 +19,11 @@ from labelchain._auto.learner import AutoLinks
 from labelchain._auto.scorers.trees import train_boosting
 from labelchain._auto.task import FoldTask
 from labelchain._labels.training_data import TrainingData
-from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._model.chain import ChainEnsemble, ProbabilisticClassifierChain
 from labelchain._model.multi_target import MultiTargetChain
 from labelchain._search.constraints import Constraints
 from labelchain._solvers.linear import LinearScorer
-from labelchain._solvers.trees import Tree, TreeTable
+from labelchain._solvers.trees import Tree, TreeTable, Walker
 from labelchain._util.arrays import Matrix
 from labelchain._util.errors import InputError
 from labelchain._util.jit import KernelCache, cache_folder, compile_ahead
@@ -111,8 +110,12 @@ def _calibration(X: np.ndarray, Y: np.ndarray) -> None:
 
 def _tree_sums(X: np.ndarray, Y: np.ndarray) -> None:
     zero = np.zeros(1, int)
-    one_leaf = Tree(feature=zero, threshold=np.zeros(1), left=zero, values=sparse.eye_array(1))
+    one_leaf = Tree(
+        feature=zero, threshold=np.zeros(1), left=zero, values=sparse.csr_array([[1.0]])
+    )
     TreeTable.of([one_leaf]).sums(X)
+    # The trees of older model files have leaves in double precision.
+    Walker(one_leaf, zero).sums(X)
 
 
 def _best_allowed_sets(X: np.ndarray, Y: np.ndarray) -> None:
@@ -120,7 +123,7 @@ def _best_allowed_sets(X: np.ndarray, Y: np.ndarray) -> None:
 
 
 def _boosting(X: np.ndarray, Y: np.ndarray) -> None:
-    """A fit trains its forest before this, so it can be ready in time."""
+    """A helper compiles this while a fit is still busy with its forest."""
     train_boosting(_words(X), FoldTask.of(TrainingData(X, Y[:, :2].astype(np.int8), ["a", "b"])))
 
 
@@ -158,8 +161,7 @@ def _decisions(X: np.ndarray, Y: np.ndarray, *, n_labels: int) -> None:
 def _other_scorers(X: np.ndarray, Y: np.ndarray) -> None:
     words = _words(X)
     for form in (X, words):
-        for estimator in (AutoLinks(), TreeClassifier()):
-            _chain(estimator, form, Y[:, :2]).predict(form)
+        _chain(AutoLinks(), form, Y[:, :2]).predict(form)
     # A model of very many words keeps its weights in single precision.
     LinearScorer(np.ones((words.shape[1], 1), np.float32), np.ones(1)).score(words, slice(0, 1))
 

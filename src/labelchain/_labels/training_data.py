@@ -1,9 +1,9 @@
-"""Checked training data as learners receive it, and its inner folds."""
+"""Checked training data as learners receive it, and the splits that hold some of it out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,98 @@ from labelchain._labels.values import UNKNOWN
 from labelchain._util.arrays import take_rows
 from labelchain._util.progress import now
 
-# Dealing rows into folds that are balanced over every label.
+N_FOLDS = 5
+# A label with this many rows is common: one row more or less hardly changes what is learned of it.
+_COMMON = 25
+# From this many rows, random folds are about as even as stratified ones.
+_EVEN_BY_CHANCE = 2000
+
+
+class Split(NamedTuple):
+    """The rows that a model learns from, and the held-out rows that it answers. Both rise."""
+
+    train: np.ndarray
+    test: np.ndarray
+
+    @classmethod
+    def holding_out(cls, is_test: np.ndarray) -> "Split":
+        return cls(np.flatnonzero(~is_test), np.flatnonzero(is_test))
+
+    @classmethod
+    def all_training(cls, n_rows: int) -> "Split":
+        return cls.holding_out(np.zeros(n_rows, bool))
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """All that links are learned from. X has been through the transformer, if there is one.
+
+    Y is int8 in column order, and no `weight` is 0. Rows that share a value of `groups` belong in
+    one fold. `parents` lists each label's parents in a hierarchy, and is empty without one.
+    `seeded` tells whether the user chose the `seed`. With a `layout`, Y codes multi-class targets.
+    """
+
+    X: Any
+    Y: np.ndarray
+    label_names: list[str]
+    weight: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    parents: Sequence[Sequence[int]] = ()
+    feature_names: Any = None
+    seed: int = 0
+    seeded: bool = False
+    n_jobs: int | None = None
+    layout: Layout | None = None
+    # The only splits that a learner may test on. Without any, it takes five folds.
+    splits: Sequence[Split] = ()
+    # When a time limit began to count.
+    started: float = field(default_factory=now)
+    # Where a learner leaves work for a later fit of the same rows, if there will be one.
+    reusable: dict[str, object] | None = None
+
+    @cached_property
+    def responses(self) -> np.ndarray:
+        """What each link learns to predict: Y, but UNKNOWN where a label's parent is not on.
+
+        Later links still see Y itself.
+        """
+        responses = self.Y.copy() if self.parents else self.Y
+        for child, parents in enumerate(self.parents):
+            responses[(self.Y[:, list(parents)] != 1).any(axis=1), child] = UNKNOWN
+        return responses
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self.Y)) if self.weight is None else self.weight
+
+    def inner_splits(self) -> Sequence[Split]:
+        """Return the splits for a learner to test on. The same data always gives the same ones.
+
+        Rare labels are not stratified. That would keep a held-out row's label in the training rows
+        more often than a new row's is, and so make held-out answers look too good.
+        """
+        if self.splits:
+            return self.splits
+        if len(self.Y) >= _EVEN_BY_CHANCE:
+            return self._folds(np.zeros_like(self.Y[:, :1]))
+        return self._folds(self.Y * (self._label_counts() >= _COMMON))
+
+    def stratified_splits(self, rarer_than: float) -> list[Split]:
+        """Return five folds, over which the labels with so few rows are spread evenly."""
+        return self._folds(self.Y * (self._label_counts() < rarer_than))
+
+    def _label_counts(self) -> np.ndarray:
+        share = 1 if self.groups is None else len(np.unique(self.groups)) / len(self.Y)
+        return (self.Y == 1).sum(axis=0) * share
+
+    def _folds(self, stratified: np.ndarray) -> list[Split]:
+        fold = balanced_folds(stratified, N_FOLDS, np.random.default_rng(self.seed), self.groups)
+        return [Split.holding_out(fold == number) for number in np.unique(fold)]
+
+    def take(self, rows: np.ndarray) -> "TrainingData":
+        weight, groups = (None if by is None else by[rows] for by in (self.weight, self.groups))
+        X, Y = take_rows(self.X, rows), self.Y[rows]
+        return replace(self, X=X, Y=Y, weight=weight, groups=groups, splits=(), reusable=None)
 
 
 def balanced_folds(
@@ -47,84 +138,3 @@ def balanced_folds(
             fold[undealt] = np.argsort(turns, axis=None, kind="stable")[: len(undealt)] % n_folds
             sizes += np.bincount(fold[undealt], minlength=n_folds)
     return fold[np.argsort(shuffled)]
-
-
-# Checked training data, as learners receive it.
-
-N_FOLDS = 5
-# One more row means little to a label with this many. With so many rows in all, chance will do.
-_COMMON, _EVEN_BY_CHANCE = 25, 2000
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    """All that links are learned from. X has been through the transformer, if there is one.
-
-    Y is int8 in column order, and no `weight` is 0. Rows that share a value of `groups` belong in
-    one fold. `parents` lists each label's parents in a hierarchy, and is empty without one.
-    `seeded` tells whether the user chose the `seed`. With a `layout`, Y codes multi-class targets.
-    With `first_fold_only`, X was made with the labels of all of `inner_folds` but the first.
-    """
-
-    X: Any
-    Y: np.ndarray
-    label_names: list[str]
-    weight: np.ndarray | None = None
-    groups: np.ndarray | None = None
-    parents: Sequence[Sequence[int]] = ()
-    feature_names: Any = None
-    seed: int = 0
-    seeded: bool = False
-    n_jobs: int | None = None
-    layout: Layout | None = None
-    first_fold_only: bool = False
-    # When a time limit began to count.
-    started: float = field(default_factory=now)
-    # Where a learner leaves work for a later fit of the same rows, if there will be one.
-    reusable: dict[str, object] | None = None
-
-    @cached_property
-    def responses(self) -> np.ndarray:
-        """What each link learns to predict: Y, but UNKNOWN where a label's parent is not on.
-
-        Later links still see Y itself.
-        """
-        responses = self.Y.copy() if self.parents else self.Y
-        for child, parents in enumerate(self.parents):
-            responses[(self.Y[:, list(parents)] != 1).any(axis=1), child] = UNKNOWN
-        return responses
-
-    @cached_property
-    def positive_cells(self) -> tuple[np.ndarray, ...]:
-        return np.nonzero(self.Y == 1)
-
-    @property
-    def row_weights(self) -> np.ndarray:
-        return np.ones(len(self.Y)) if self.weight is None else self.weight
-
-    def inner_folds(self) -> np.ndarray:
-        """Return each row's fold, from 0. The same data always gives the same folds.
-
-        Only common labels are spread evenly, since a held-out row then has one more row of its
-        label to learn from than a new row.
-        """
-        if len(self.Y) >= _EVEN_BY_CHANCE:
-            return self._folds(np.zeros_like(self.Y[:, :1]))
-        return self._folds(self.Y * (self._label_counts() >= _COMMON))
-
-    def folds_spreading(self, rarer_than: float) -> np.ndarray:
-        """Return folds in which the labels with so few rows are spread evenly."""
-        return self._folds(self.Y * (self._label_counts() < rarer_than))
-
-    def _label_counts(self) -> np.ndarray:
-        share = 1 if self.groups is None else len(np.unique(self.groups)) / len(self.Y)
-        return (self.Y == 1).sum(axis=0) * share
-
-    def _folds(self, spread: np.ndarray) -> np.ndarray:
-        fold = balanced_folds(spread, N_FOLDS, np.random.default_rng(self.seed), self.groups)
-        return np.unique(fold, return_inverse=True)[1]
-
-    def take(self, rows: np.ndarray) -> "TrainingData":
-        weight, groups = (None if by is None else by[rows] for by in (self.weight, self.groups))
-        X, Y = take_rows(self.X, rows), self.Y[rows]
-        return replace(self, X=X, Y=Y, weight=weight, groups=groups, reusable=None)

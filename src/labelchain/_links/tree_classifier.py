@@ -1,16 +1,16 @@
-"""scikit-learn's forests and boosting, kept as plain arrays that any later version can load."""
+"""The trees in the links of older model files, which can predict but are no longer trained."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import expit, logit
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from labelchain._solvers.trees import Tree, Walker, paired
+from labelchain._solvers.trees import Tree, Walker
 from labelchain._util.arrays import RandomState, State, TableLike
 from labelchain._util.errors import InputError
 from labelchain._util.stored import stored_as
@@ -30,7 +30,7 @@ class StoredTrees(NamedTuple):
 
 @stored_as("trees")
 class TreeClassifier(ClassifierMixin, BaseEstimator):
-    """The links of `--learner forest` and `--learner boosting`.
+    """A link that `--learner forest` or `boosting` trained with scikit-learn, up to release 1.2.
 
     y counts from 0. More than two classes get a model each, against the rest.
     """
@@ -41,49 +41,11 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
         self.kind = kind
         self.random_state = random_state
 
-    def learner(self) -> BaseEstimator:
-        """Return the scikit-learn estimator that grows the trees."""
-        # Imported here because predicting does not need them.
-        from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
-
-        if self.kind == "forest":
-            return RandomForestClassifier(random_state=self.random_state)
-        return GradientBoostingClassifier(
-            n_estimators=200,
-            max_depth=4,
-            min_samples_leaf=3,
-            max_features="sqrt",
-            random_state=self.random_state,
+    def fit(self, X: TableLike, y: np.ndarray, sample_weight: np.ndarray | None = None) -> NoReturn:
+        raise InputError(
+            "The trees of an older model cannot be trained again. Train a new model with "
+            f"--learner {self.kind}, or AutoLinks([{self.kind!r}])."
         )
-
-    def fit(self, X: TableLike, y: np.ndarray, sample_weight: np.ndarray | None = None) -> Self:
-        if (n_classes := int(np.max(y)) + 1) > 2:
-            return self._adopt_classes(
-                [clone(self).fit(X, y == one, sample_weight) for one in range(n_classes)]
-            )
-        fitted = self.learner().fit(X, y, sample_weight=sample_weight)
-        trees = [member.tree_ for member in np.ravel(np.array(list(fitted.estimators_), object))]
-        if self.kind == "forest":
-            offset = 0.0
-            outputs = [tree.value[:, 0, 1] / tree.value[:, 0].sum(axis=1) for tree in trees]
-        else:
-            offset = float(logit(np.average(y, weights=sample_weight)))
-            outputs = [tree.value[:, 0, 0] * fitted.learning_rate for tree in trees]
-        sizes = [tree.node_count for tree in trees]
-        roots = np.cumsum([0, *sizes[:-1]])
-        left, right, feature, threshold = (
-            np.concatenate([getattr(tree, name) for tree in trees])
-            for name in ("children_left", "children_right", "feature", "threshold")
-        )
-        is_leaf, shift = left == _LEAF, np.repeat(roots, sizes)
-        nodes = StoredTrees(
-            roots,
-            np.where(is_leaf, _LEAF, left + shift),
-            np.where(is_leaf, _LEAF, right + shift),
-            np.where(is_leaf, 0, feature),
-            np.where(is_leaf, np.concatenate(outputs), threshold),
-        )
-        return self._adopt(nodes, offset, fitted.n_features_in_)
 
     def to_state(self) -> State:
         if len(self.classes_) > 2:
@@ -140,8 +102,14 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
 
 def _walker(trees: StoredTrees) -> Walker:
     """Leaves stay in float64, so that the probabilities are scikit-learn's."""
-    old, left = paired(trees.roots, trees.left, trees.right)
-    (feature, used), value = pd.factorize(trees.feature[old], sort=True), trees.value[old]
+    # A `Tree` has siblings side by side, so renumber: the roots, then each split's two children.
+    is_split = trees.left != _LEAF
+    children = np.column_stack([trees.left[is_split], trees.right[is_split]])
+    old = np.concatenate([trees.roots, children.ravel()])
+    first_child = len(trees.roots) + 2 * (is_split.cumsum() - 1)
+    left = np.where(is_split[old], first_child[old], np.arange(len(old)))
+    feature, used = pd.factorize(trees.feature[old], sort=True)
+    value = trees.value[old]
     adds = (trees.left[old] == _LEAF) & (value != 0)
     entries = value[adds], np.zeros(adds.sum(), int), np.append(0, adds.cumsum())
     values = sparse.csr_array(entries, (len(old), 1))

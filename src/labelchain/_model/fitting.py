@@ -3,7 +3,8 @@
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from labelchain._calibration.held_out import Evidence, Part, learn_from
 from labelchain._calibration.memory import Survey
 from labelchain._features.text import SHARE_OF_ROWS
 from labelchain._labels.hierarchy import Hierarchy
-from labelchain._labels.training_data import N_FOLDS, TrainingData
+from labelchain._labels.training_data import N_FOLDS, Split, TrainingData
 from labelchain._labels.values import UNKNOWN
 from labelchain._links.protocol import HeldOut, Learner
 from labelchain._losses import ThresholdedLoss
@@ -59,6 +60,7 @@ _MANY_COPIES = 0.25
 # A cross-fitted model learns from all of a rare label's rows, so each fold should keep most of
 # them. Spreading common labels too would give away their held-out rates, and flatter a promise.
 _RARE_BELOW = 2 * N_FOLDS
+# The typical row is taken from a sample of this size. A column with so few values is a category.
 _TYPICAL_OF_ROWS, _FEW_VALUES = 101, 10
 
 
@@ -80,13 +82,12 @@ def fit_plan(
     differ only in their chains may share one `reusable` dict, and then train their scorers once.
     """
     started = now() if started is None else started
-    has_floors = settings.floors is not None
-    cross_fit = (
-        isinstance(settings.checked_loss(plan.targets), ThresholdedLoss) or calibrate or has_floors
-    )
+    is_thresholded = isinstance(settings.checked_loss(plan.targets), ThresholdedLoss)
+    must_calibrate = calibrate or settings.floors is not None
+    needs_held_out = must_calibrate or is_thresholded
     X = as_pandas(X)
     data, hierarchy = _checked(plan, settings, X, Y, sample_weight, groups)
-    if cross_fit and len(data.Y if data.groups is None else np.unique(data.groups)) < 2:
+    if needs_held_out and len(data.Y if data.groups is None else np.unique(data.groups)) < 2:
         raise InputError("Calibration and thresholds need at least two rows, or two groups.")
     reader = Reader(plan.owner)
     if data.X.ndim == 2:
@@ -95,29 +96,17 @@ def fit_plan(
     first_step = replace(reader, transformer=plan.transformer).first_step
     with compile_ahead(plan.n_jobs):
         survey = Survey.of(data.X, data.groups, first_step, are_scores=plan.reads_scores)
-        honest = replace(data, groups=survey.units) if survey.n_units >= N_FOLDS else data
-        learning = honest if _learns_in_units(plan, survey) else data
-        fitted, held_out = _fit_links(plan, learning, reader, hierarchy, None)
-        findings = replace(
-            fitted.findings, typical_row=_typical(data, survey), memory=survey.memory
-        )
-        if survey.n_ties and plan.reads_scores and groups is None:
-            findings.notes["equal rows"] = (
-                f"{survey.n_ties:,} rows repeat another's scores, which rounding can explain, so "
-                "each counts in a promise. If some are copies of one item, name them with --group."
-            )
-        if held_out or cross_fit:
-            calibrate_now = calibrate or has_floors or bool(held_out)
-            has_rule = bool(held_out) and not plan.targets
-            if held_out and learning is honest and not _is_scant(plan, held_out, data):
-                parts = [_learners_part(fitted, settings, data, survey, one) for one in held_out]
-            else:
-                fold = honest.folds_spreading(_RARE_BELOW if calibrate_now else np.inf)
-                parts = _cross_fit(plan, fitted, settings, learning, survey, fold)
-            rows, may_tie = np.arange(len(data.Y)), has_floors or (calibrate_now and survey.n_ties)
-            whole = [_answered(fitted, settings, data, survey, rows)] if may_tie else []
+        fitted, held_out = _fit_links(plan, _for_learner(plan, data, survey), reader, hierarchy)
+        findings = _with_survey(fitted.findings, plan, data, survey)
+        if held_out or needs_held_out:
+            answers = _Answers(plan, fitted, settings, data, survey)
+            will_calibrate = must_calibrate or bool(held_out)
             findings = learn_from(
-                parts, findings, whole, choose_rule=has_rule, calibrate=calibrate_now
+                answers.out_of_fold(held_out, will_calibrate),
+                findings,
+                answers.in_training(will_calibrate),
+                choose_rule=bool(held_out) and not plan.targets,
+                calibrate=will_calibrate,
             )
     if calibrate and findings.calibration is None:
         raise InputError("Calibration needs rows whose labels are all known, and there are none.")
@@ -140,14 +129,16 @@ def _checked(
     if features.shape[0] != len(labels):
         raise InputError(f"X has {features.shape[0]} rows, but Y has {len(labels)}.")
     hierarchy = Hierarchy.stated(plan.hierarchy, names)
+    weight = None if sample_weight is None else check_sample_weight(sample_weight, len(labels))
+    group_codes = None
+    if groups is not None:
+        group_codes = pd.factorize(check_groups(groups, len(labels)), use_na_sentinel=False)[0]
     data = TrainingData(
         features,
         labels if hierarchy is None else hierarchy.with_ancestors(labels),
         names,
-        None if sample_weight is None else check_sample_weight(sample_weight, len(labels)),
-        None
-        if groups is None
-        else pd.factorize(check_groups(groups, len(labels)), use_na_sentinel=False)[0],
+        weight,
+        group_codes,
         () if hierarchy is None else hierarchy.parents,
         seed=fixed_seed(plan.random_state),
         seeded=plan.random_state is not None,
@@ -177,9 +168,11 @@ def _check_rules(
 ) -> None:
     """Refuse constraints, costs and floors that these labels cannot meet."""
     settings.loss.for_labels(names)
-    if (rules := settings.constraints) is None and settings.floors is None:
+    rules = settings.constraints
+    if rules is None and settings.floors is None:
         return
-    allowed_sets = resolve(rules, names, seen := pack_seen(Y))
+    seen = pack_seen(Y)
+    allowed_sets = resolve(rules, names, seen)
     if not allowed_sets.is_everything:
         settings.strategy._refuse_restrictions("constraints")
     if hierarchy is not None:
@@ -188,34 +181,46 @@ def _check_rules(
         refuse_conflict(settings.floors, names, allowed_sets)
 
 
-def _typical(data: TrainingData, survey: Survey) -> np.ndarray | dict[str, object] | None:
-    """Repeats are passed over, or a row that is repeated often enough would be the typical one.
+def _with_survey(findings: Findings, plan: Plan, data: TrainingData, survey: Survey) -> Findings:
+    """Add what the model keeps of its training rows."""
+    notes = dict(findings.notes)
+    if survey.n_ties and plan.reads_scores and data.groups is None:
+        notes["equal rows"] = (
+            f"{survey.n_ties:,} rows repeat another's scores, which rounding can explain, so "
+            "each counts in a promise. If some are copies of one item, name them with --group."
+        )
+    return replace(findings, notes=notes, typical_row=_typical(data, survey), memory=survey.memory)
 
-    Where each column has a few values, a row is no one's own, and the repeats show what is usual.
+
+def _typical(data: TrainingData, survey: Survey) -> np.ndarray | dict[str, object] | None:
+    """Return the typical row of the distinct rows, lest a much repeated row become it.
+
+    Where each column has only a few values, rows repeat by chance, and so all of them count.
     """
 
     def sample(rows: np.ndarray) -> Table:
         return take_rows(data.X, rows[:: math.ceil(len(rows) / _TYPICAL_OF_ROWS)])
 
     X, n_rows = sample(survey.distinct_rows), len(data.Y)
-    may_be_a_survey = (survey.are_cases or survey.n_ties) and not is_sparse(X)
-    if may_be_a_survey and pd.DataFrame(X).astype(str).nunique().max() <= _FEW_VALUES:
+    has_repeats = (survey.are_cases or survey.n_ties) and not is_sparse(X)
+    if has_repeats and pd.DataFrame(X).astype(str).nunique().max() <= _FEW_VALUES:
         X = sample(np.arange(n_rows))
     return typical_row(X, survey.memory.roles)
 
 
-def _learns_in_units(plan: Plan, survey: Survey) -> bool:
-    """Tell whether the learner's own folds keep copies together. Calibration's always do.
+def _with_copies_grouped(data: TrainingData, survey: Survey) -> TrainingData:
+    """Keep a row and its copies in one fold, if that leaves enough groups for the folds."""
+    return replace(data, groups=survey.units) if survey.n_units >= N_FOLDS else data
 
-    Folds that hide whole cases would count a scorer that knows them by heart as useless.
+
+def _for_learner(plan: Plan, data: TrainingData, survey: Survey) -> TrainingData:
+    """Group the copies for the learner's own folds, where that helps it.
+
+    When a few distinct rows repeat many times, new rows will be repeats too. Grouping the repeats
+    would hide that, and undervalue a scorer that memorises.
     """
-    return not survey.are_cases and (plan.learner.holds_out or survey.repeated >= _MANY_COPIES)
-
-
-def _is_scant(plan: Plan, held_out: Sequence[HeldOut], data: TrainingData) -> bool:
-    """A transformer that learns from the labels leaves one fold held out, which may be too few."""
-    n_rows = sum(len(one.rows) for one in held_out)
-    return plan.transformer is not None and N_FOLDS <= n_rows < min(len(data.Y), ENOUGH_HELD_OUT)
+    copies_matter = plan.learner.holds_out or survey.repeated >= _MANY_COPIES
+    return _with_copies_grouped(data, survey) if copies_matter and not survey.are_cases else data
 
 
 def _fit_links(
@@ -223,10 +228,10 @@ def _fit_links(
     data: TrainingData,
     reader: Reader,
     hierarchy: Hierarchy | None,
-    orders: Sequence[np.ndarray] | None,
+    orders: Sequence[np.ndarray] | None = None,
 ) -> tuple[FittedChain, Sequence[HeldOut]]:
     if plan.transformer is not None:
-        transformer, data = transformed(plan.transformer, plan.learner, data)
+        transformer, data = _transformed(plan.transformer, plan.learner, data)
         reader = replace(reader, transformer=transformer)
     orders = choose_orders(plan, data) if orders is None else orders
     links, held_out, notes, unseen = plan.learner.learn(data, orders, plan.chained)
@@ -235,83 +240,97 @@ def _fit_links(
     return FittedChain(reader, mixture, hierarchy, plan.targets, findings), held_out
 
 
-def _affordable(rows: np.ndarray, data: TrainingData) -> np.ndarray:
-    """Return the places of those held-out `rows` that are worth answering."""
-    n_rows, n_labels = data.Y.shape
-    share = max(_HELD_OUT_CELLS / n_labels, _FEWEST_HELD_OUT_ROWS) / n_rows
-    chosen = np.random.default_rng(data.seed).permutation(len(rows))
-    return np.sort(chosen[: int(share * len(rows)) + 1])
+@dataclass(frozen=True)
+class _Answers:
+    """Answers to the training rows, from which thresholds and calibration are learned."""
+
+    plan: Plan
+    fitted: FittedChain
+    settings: Settings
+    data: TrainingData
+    survey: Survey
+
+    def out_of_fold(self, held_out: Sequence[HeldOut], will_calibrate: bool) -> list[Part]:
+        """Take the learner's own `held_out` rows if they will do, and otherwise cross-fit."""
+        if self._will_do(held_out):
+            return [self._by_learner(one) for one in held_out]
+        grouped = _with_copies_grouped(self.data, self.survey)
+        splits = grouped.stratified_splits(_RARE_BELOW if will_calibrate else np.inf)
+        shared = self.plan, self.fitted, _for_learner(self.plan, self.data, self.survey)
+        parts: dict[int, Part] = {}
+        for number, model in run_jobs(_fit_split, shared, splits):
+            parts[number] = self._by_model(model, splits[number].test)
+            report_progress("Cross-fitting", len(parts) / len(splits))
+        return [parts[number] for number in range(len(splits))]
+
+    def in_training(self, will_calibrate: bool) -> list[Part]:
+        """Return the final model's answers, where ties among rows could break a promise."""
+        if self.settings.floors is not None or (will_calibrate and self.survey.n_ties):
+            return [self._by_model(self.fitted, np.arange(len(self.data.Y)))]
+        return []
+
+    def _will_do(self, held_out: Sequence[HeldOut]) -> bool:
+        # The learner's folds then parted the copies, so its answers look too good.
+        if not held_out or (self.survey.are_cases and self.survey.n_units >= N_FOLDS):
+            return False
+        # A transformer that learns from the labels leaves one fold held out, which may be small.
+        n_rows = sum(len(one.rows) for one in held_out)
+        are_few = N_FOLDS <= n_rows < min(len(self.data.Y), ENOUGH_HELD_OUT)
+        return self.plan.transformer is None or not are_few
+
+    def _by_learner(self, held_out: HeldOut) -> Part:
+        others = replace(self.data, Y=np.delete(self.data.Y, held_out.rows, axis=0))
+        mixture = Mixture.learned(held_out.links, self.fitted.mixture.orders, others)
+        if not len(mixture.seen):
+            mixture.seen = self.fitted.mixture.seen
+        places = self._sample(len(held_out.rows))
+        inputs = Inputs(take_rows(held_out.X, places))
+        query = Query(replace(self.fitted, mixture=mixture), self.settings, inputs)
+        return self._part(query, held_out.rows[places])
+
+    def _by_model(self, model: FittedChain, rows: np.ndarray) -> Part:
+        rows = rows[self._sample(len(rows))]
+        X = take_rows(self.data.X, rows)
+        if self.data.feature_names is not None and isinstance(X, np.ndarray):
+            X = pd.DataFrame(X, columns=self.data.feature_names)
+        return self._part(Query.of(model, self.settings, X), rows)
+
+    def _sample(self, count: int) -> np.ndarray:
+        """Choose which of `count` rows to answer: all of them, unless the data is large."""
+        n_rows, n_labels = self.data.Y.shape
+        share = max(_HELD_OUT_CELLS / n_labels, _FEWEST_HELD_OUT_ROWS) / n_rows
+        shuffled = np.random.default_rng(self.data.seed).permutation(count)
+        return np.sort(shuffled[: int(share * count) + 1])
+
+    def _part(self, query: Query, rows: np.ndarray) -> Part:
+        data, survey = self.data, self.survey
+        # Such a row stands for a new row with a tag that training lacked.
+        has_new_tag = (data.Y[np.ix_(rows, self._labels_of_one_unit)] == 1).any(axis=1)
+        # With so few units, the folds had to part some copies, and so are no evidence.
+        parts_copies = survey.n_units < N_FOLDS and survey.memory.n_copies > 0
+        units = np.where(survey.are_originals[rows] & (not parts_copies), survey.units[rows], -1)
+        # Most losses are decided from the same marginals.
+        query.inputs.beliefs = {}
+        evidence = Evidence(units, survey.familiar[rows], has_new_tag)
+        return Part(query, data.Y[rows], data.row_weights[rows], evidence)
+
+    @cached_property
+    def _labels_of_one_unit(self) -> np.ndarray:
+        """The labels that only one row and its copies, or one group, have."""
+        rows, labels = np.nonzero(self.data.Y == 1)
+        pairs = np.unique(labels * self.survey.n_units + self.survey.units[rows])
+        return np.flatnonzero(np.bincount(pairs // self.survey.n_units) == 1)
 
 
-def _lone_labels(data: TrainingData, survey: Survey) -> np.ndarray:
-    places, labels = data.positive_cells
-    pairs = np.unique(labels * survey.n_units + survey.units[places])
-    return np.flatnonzero(np.bincount(pairs // survey.n_units) == 1)
-
-
-def _part(query: Query, rows: np.ndarray, data: TrainingData, survey: Survey) -> Part:
-    # A tag that only this row and its like have is one that a new row has and training lacked.
-    has_new_tag = (data.Y[np.ix_(rows, _lone_labels(data, survey))] == 1).any(axis=1)
-    # With so few units, the folds had to part some copies, and so are no evidence.
-    is_flattered = survey.n_units < N_FOLDS and survey.memory.n_copies > 0
-    units = np.where(survey.are_originals[rows] & (not is_flattered), survey.units[rows], -1)
-    # Most losses are decided from the same marginals.
-    query.inputs.beliefs = {}
-    evidence = Evidence(units, survey.familiar[rows], has_new_tag)
-    return Part(query, data.Y[rows], data.row_weights[rows], evidence)
-
-
-def _answered(
-    model: FittedChain, settings: Settings, data: TrainingData, survey: Survey, rows: np.ndarray
-) -> Part:
-    rows = rows[_affordable(rows, data)]
-    X = take_rows(data.X, rows)
-    if data.feature_names is not None and isinstance(X, np.ndarray):
-        X = pd.DataFrame(X, columns=data.feature_names)
-    return _part(Query.of(model, settings, X), rows, data, survey)
-
-
-def _learners_part(
-    fitted: FittedChain, settings: Settings, data: TrainingData, survey: Survey, held_out: HeldOut
-) -> Part:
-    others = replace(data, Y=np.delete(data.Y, held_out.rows, axis=0))
-    mixture = Mixture.learned(held_out.links, fitted.mixture.orders, others)
-    if not len(mixture.seen):
-        mixture.seen = fitted.mixture.seen
-    places = _affordable(held_out.rows, data)
-    inputs = Inputs(take_rows(held_out.X, places))
-    query = Query(replace(fitted, mixture=mixture), settings, inputs)
-    return _part(query, held_out.rows[places], data, survey)
-
-
-def _cross_fit(
-    plan: Plan,
-    fitted: FittedChain,
-    settings: Settings,
-    data: TrainingData,
-    survey: Survey,
-    fold: np.ndarray,
-) -> list[Part]:
-    held_out = [np.flatnonzero(fold == number) for number in range(fold.max() + 1)]
-    parts: dict[int, Part] = {}
-    for number, model in run_jobs(_fit_without, (plan, fitted, data), held_out):
-        parts[number] = _answered(model, settings, data, survey, held_out[number])
-        report_progress("Cross-fitting", len(parts) / len(held_out))
-    return [parts[number] for number in range(len(held_out))]
-
-
-def _fit_without(shared: tuple[Plan, FittedChain, TrainingData], rows: np.ndarray) -> FittedChain:
+def _fit_split(shared: tuple[Plan, FittedChain, TrainingData], split: Split) -> FittedChain:
     plan, whole, data = shared
-    others = data.take(np.delete(np.arange(len(data.Y)), rows))
+    others = data.take(split.train)
     if isinstance(others.X, pd.DataFrame):
         others.X.attrs[SHARE_OF_ROWS] = len(others.Y) / len(data.Y)
     return _fit_links(plan, others, whole.reader, whole.hierarchy, whole.mixture.orders)[0]
 
 
-# Fitting the user's transformer, without showing it the labels of rows that will be held out.
-
-
-def transformed(
+def _transformed(
     template: BaseEstimator, learner: Learner, data: TrainingData
 ) -> tuple[BaseEstimator, TrainingData]:
     """Return the fitted transformer, and the data with its features.
@@ -323,19 +342,18 @@ def transformed(
         raise InputError(f"transformer must be a scikit-learn transformer, not {template!r}.")
     # The test for learning from the labels needs fits that repeat.
     seeded = replace(data, seeded=data.seeded or learner.holds_out)
-    transformer, features = _fit(template, learner, seeded)
+    transformer, features = _fit_transformer(template, learner, seeded)
     if learner.holds_out:
         shuffled = replace(seeded, Y=np.random.default_rng(data.seed).permutation(data.Y))
-        if _differ(features, _fit(template, learner, shuffled)[1]):
-            transformer, _ = _fit(
-                template, learner, seeded.take(np.flatnonzero(data.inner_folds()))
-            )
+        if _differ(features, _fit_transformer(template, learner, shuffled)[1]):
+            split = data.inner_splits()[0]
+            transformer, _ = _fit_transformer(template, learner, seeded.take(split.train))
             features = learner.prepare(transformer.transform(data.X), None)
-            data = replace(data, first_fold_only=True)
+            data = replace(data, splits=[split])
     return transformer, replace(data, X=features, feature_names=None)
 
 
-def _fit(
+def _fit_transformer(
     template: BaseEstimator, learner: Learner, data: TrainingData
 ) -> tuple[BaseEstimator, Table]:
     transformer = clone(template)

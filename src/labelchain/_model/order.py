@@ -8,7 +8,7 @@ from itertools import cycle, islice
 import numpy as np
 
 from labelchain._labels.hierarchy import Hierarchy
-from labelchain._labels.training_data import TrainingData, balanced_folds
+from labelchain._labels.training_data import Split, TrainingData, balanced_folds
 from labelchain._labels.values import UNKNOWN, columns_of
 from labelchain._links.protocol import Learner
 from labelchain._model.inference import queries
@@ -86,18 +86,15 @@ def _search_order(learner: Learner, training: TrainingData, budget: int) -> np.n
     if groups is not None and len(np.unique(groups)) < _FOLDS:
         raise InputError(f"order='search' needs at least {_FOLDS} groups.")
     fold[complete] = balanced_folds(training.Y[complete], _FOLDS, rng, groups=groups)
-    quick = replace(training, seeded=True)
+    splits = [Split.holding_out(fold == number) for number in range(_FOLDS)]
+    seeded = replace(training, seeded=True)
     scores: dict[tuple[int, ...], float] = {}
-    for _, order in zip(
-        range(20 * budget), _proposals(training.Y, scores, budget, rng), strict=False
-    ):
+    # With few labels the proposals repeat, and would never fill the budget.
+    for order in islice(_proposals(training.Y, scores, budget, rng), 20 * budget):
         if len(scores) == budget:
             break
         if order not in scores:
-            scores[order] = sum(
-                _held_out_score(learner, quick, np.array(order), fold, part)
-                for part in range(_FOLDS)
-            )
+            scores[order] = sum(_held_out_score(learner, seeded, order, own) for own in splits)
     return np.array(max(scores, key=scores.__getitem__))
 
 
@@ -118,12 +115,10 @@ def _proposals(
 
 
 def _held_out_score(
-    learner: Learner, training: TrainingData, order: np.ndarray, fold: np.ndarray, part: int
+    learner: Learner, training: TrainingData, order: tuple[int, ...], split: Split
 ) -> float:
-    fitting, held_out = (
-        training.take(np.flatnonzero(rows)) for rows in (fold != part, fold == part)
-    )
-    orders = [_parents_first(order, training)]
+    fitting, held_out = training.take(split.train), training.take(split.test)
+    orders = [_parents_first(np.array(order), training)]
     mixture = Mixture.learned(learner.learn(fitting, orders, True).links, orders, fitting)
     X = mixture.costliest.prepare(held_out.X, None)
     batch = Batch(mixture, mixture.under(None), X, None, None, None, count_threads(training.n_jobs))

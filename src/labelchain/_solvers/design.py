@@ -9,27 +9,31 @@ from scipy import linalg, sparse
 from labelchain._util.arrays import Matrix, Sparse, outlying_cells
 from labelchain._util.errors import InputError
 
-# New axes for dense columns, on which a diagonal preconditioner is nearly exact.
-
+# X is kept sparse below this share of nonzero cells: a sparse entry costs several dense ones.
+_MOSTLY_ZERO = 0.15
+_LARGEST_VALUE = 1e100
+# Sparse columns with values past this size are made dense, as far as memory allows.
+_LARGE_VALUE, _SPARE_CELLS = 100.0, 2**22
+_CACHED_COLUMNS, _MOVED_LINKS = 2**13, 64
 # Past this many columns, finding principal axes costs more than it saves.
-_MAX_TURNED_COLUMNS = 2048
+_MAX_ROTATED_COLUMNS = 2048
 _CHUNK_CELLS = 2**20
 # Past this variance, the rounding of plain principal axes starts to swamp small columns.
 _HUGE_VARIANCE = 1e8
 # The squares of a design's cells must fit float32.
 _LARGEST_CELL = 1e15
-# Turning would smear a cell this many spreads out over all the columns.
-_TOO_FAR_TO_TURN = 1e4
+# Rotating would smear a cell this many spreads out over all the columns.
+_TOO_FAR_TO_ROTATE = 1e4
 
 
 class Axes(NamedTuple):
-    """A design column is X - centre, with the `turned` ones times `directions`, over `scale`.
+    """A design column is X - centre, with the `rotated` ones times `directions`, over `scale`.
 
     `directions` is orthogonal, so it keeps the L2 penalty.
     """
 
     centre: np.ndarray
-    turned: np.ndarray | slice
+    rotated: np.ndarray | slice
     directions: np.ndarray
     scale: np.ndarray
 
@@ -37,78 +41,22 @@ class Axes(NamedTuple):
         dense = np.empty(X.shape, np.float32)
         for rows in _chunks(X):
             centred = X[order[rows]] - self.centre
-            centred[:, self.turned] = centred[:, self.turned] @ self.directions
+            centred[:, self.rotated] = centred[:, self.rotated] @ self.directions
             dense[rows] = centred / self.scale
         return dense
 
-    def turn_back(self, weights: np.ndarray) -> None:
-        weights[self.turned] = self.directions @ weights[self.turned]
-
-
-def fit_axes(X: np.ndarray, share: np.ndarray, outliers: dict[int, np.ndarray], turn: bool) -> Axes:
-    """Find the principal axes of the ordinary cells. `share` is each row's weight, summing to 1."""
-    n_rows, n_columns = X.shape
-    centre = np.sum([share[rows] @ X[rows] for rows in _chunks(X)], axis=0)
-    scale, is_turned = np.ones(n_columns), np.full(n_columns, turn)
-    is_ordinary = np.ones(n_rows, bool)
-    for column, rows in outliers.items():
-        ordinary = np.delete(X[:, column], rows).astype(np.float64)
-        centre[column], spread = ordinary.mean(), max(ordinary.std(), 1)
-        reach = np.abs(X[rows, column] - centre[column]).max()
-        scale[column] = max(spread, reach / _LARGEST_CELL)
-        is_turned[column] &= reach < _TOO_FAR_TO_TURN * spread
-        is_ordinary[rows] &= not is_turned[column]
-    root = np.sqrt(share * is_ordinary if is_ordinary.mean() > 0.5 else share)[:, None]
-    most = min(_MAX_TURNED_COLUMNS, 4 * n_rows)
-    if not is_turned.all() or n_columns > most:
-        variance = sum(np.square((X[r] - centre) * root[r]).sum(axis=0) for r in _chunks(X))
-        plain = np.isin(np.arange(n_columns), list(outliers), invert=True)
-        scale[plain] = np.sqrt(np.maximum(variance, 1))[plain]
-        if is_turned.sum() > most:
-            # Only columns too large for the penalty to steady are worth it then.
-            is_turned &= scale > max(100, np.sort(scale)[-most // 8])
-    turned = slice(None) if is_turned.all() else np.flatnonzero(is_turned)
-    if not is_turned.any():
-        return Axes(centre, turned, np.empty((0, 0)), scale)
-    spreads = ((X[rows] - centre)[:, turned] * root[rows] for rows in _chunks(X))
-    variance, directions = _principal_axes(np.asarray(sum(part.T @ part for part in spreads)))
-    scale[turned] = np.sqrt(np.maximum(variance, 1))
-    return Axes(centre, turned, directions, scale)
-
-
-def _principal_axes(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if covariance.diagonal().max() < _HUGE_VARIANCE:
-        return linalg.eigh(covariance, driver="evd")
-    # Jacobi's method keeps small singular values accurate, however the columns are scaled. It
-    # needs a square root of the covariance, which the correlations give without loss.
-    size = np.sqrt(covariance.diagonal() + 1)
-    values, vectors = linalg.eigh(covariance / size / size[:, None], driver="evd")
-    root = np.sqrt(np.maximum(values, 1e-15))[:, None] * vectors.T * size
-    singular, _, directions, work, _, _ = linalg.lapack.dgejsv(root, joba=0, jobu=3, jobv=0)
-    return np.square(singular * work[0] / work[1]), directions
-
-
-def _chunks(X: np.ndarray) -> list[slice]:
-    step = max(256, _CHUNK_CELLS // max(X.shape[1], 1))
-    return [slice(start, start + step) for start in range(0, len(X), step)]
-
-
-# A scattered entry costs as much as several dense ones.
-_MOSTLY_ZERO = 0.15
-_LARGEST_VALUE = 1e100
-# Sparse columns with values past this size are made dense, as far as memory allows.
-_LARGE_VALUE, _SPARE_CELLS = 100.0, 2**22
-_CACHED_COLUMNS, _MOVED_LINKS = 2**13, 64
+    def rotate_back(self, weights: np.ndarray) -> None:
+        weights[self.rotated] = self.directions @ weights[self.rotated]
 
 
 @dataclass(frozen=True)
 class Design:
     """Features, then labels, as float32 columns of moderate size.
 
-    The first columns are `dense`, on `axes`; the rest are `scattered`, less `centre` and divided
-    by `scale`. `columns` says which column of X each one came from, before any turn. None of this
-    changes the model: the intercept absorbs the centres, and the solver's penalty undoes the
-    scales. `far` marks the rows with an outlying cell.
+    The first columns are `dense`, on `axes`; the rest are sparse (`scattered`), less `centre` and
+    divided by `scale`. `columns` says which column of X each one came from, before any rotation.
+    None of this changes the model: the intercept absorbs the centres, and the solver's penalty
+    undoes the scales. `far` marks the rows with an outlying cell.
     """
 
     dense: np.ndarray
@@ -146,7 +94,7 @@ class Design:
         """Convert feature weights back to X's columns, and correct `intercept` in place."""
         weights /= self.scale[:, None]
         if self.axes is not None:
-            self.axes.turn_back(weights[: self.dense.shape[1]])
+            self.axes.rotate_back(weights[: self.dense.shape[1]])
         intercept -= self.centre.astype(weights.dtype) @ weights
         is_whole = len(self.columns) == self.n_original
         shape = self.n_original, weights.shape[1]
@@ -159,11 +107,11 @@ class Design:
 
 
 def build_design(
-    X: Matrix, labels: np.ndarray, weight: np.ndarray, order: np.ndarray, *, turn: bool = True
+    X: Matrix, labels: np.ndarray, weight: np.ndarray, order: np.ndarray, *, rotate: bool = True
 ) -> Design:
     """Lay X and the labels side by side, with rows in `order`. No other copy of X is kept.
 
-    Without `turn`, each column of the design is one column of X.
+    Without `rotate`, each column of the design is one column of X.
     """
     values = X if isinstance(X, np.ndarray) else X.data
     largest = max(float(values.max()), -float(values.min())) if values.size else 0.0
@@ -174,14 +122,13 @@ def build_design(
     if sparse.issparse(X) or np.count_nonzero(X) < _MOSTLY_ZERO * X.size:
         X, used = _used_columns(X)
         large = _large_columns(X) if largest > _LARGE_VALUE else np.zeros(len(used), bool)
-        dense, rest = (
-            (X[:, large].toarray(), X[:, ~large]) if large.any() else (X[:, :0].toarray(), X)
-        )
+        dense = X[:, large].toarray()
+        rest = X[:, ~large] if large.any() else X
         columns = np.concatenate([used[large], used[~large]])
     else:
         dense, rest, columns = X, sparse.csr_array((len(X), 0)), np.arange(n_original)
     outliers = outlying_cells(dense, floor=1.0) if largest > _LARGE_VALUE else {}
-    axes = fit_axes(dense, share, outliers, turn)
+    axes = _fit_axes(dense, share, outliers, rotate)
     rest, centre, scale = _scattered(rest[order], share[order])
     scattered = sparse.hstack([rest, label_part], format="csr", dtype=np.float32)
     scattered.indices = scattered.indices.astype(np.int32, copy=False)
@@ -256,3 +203,56 @@ def _scattered(X: Sparse, share: np.ndarray) -> tuple[Sparse, np.ndarray, np.nda
     if ((scale := _sizes(X)) > 1).any():
         X.data /= scale[X.indices]
     return X.astype(np.float32), centre, scale
+
+
+def _fit_axes(
+    X: np.ndarray, share: np.ndarray, outliers: dict[int, np.ndarray], rotate: bool
+) -> Axes:
+    """Find the principal axes, on which the solver's diagonal preconditioner is nearly exact.
+
+    Outlying cells are left out. `share` is each row's weight, summing to 1.
+    """
+    n_rows, n_columns = X.shape
+    centre = np.sum([share[rows] @ X[rows] for rows in _chunks(X)], axis=0)
+    scale, is_rotated = np.ones(n_columns), np.full(n_columns, rotate)
+    is_ordinary = np.ones(n_rows, bool)
+    for column, rows in outliers.items():
+        ordinary = np.delete(X[:, column], rows).astype(np.float64)
+        centre[column], spread = ordinary.mean(), max(ordinary.std(), 1)
+        reach = np.abs(X[rows, column] - centre[column]).max()
+        scale[column] = max(spread, reach / _LARGEST_CELL)
+        is_rotated[column] &= reach < _TOO_FAR_TO_ROTATE * spread
+        is_ordinary[rows] &= not is_rotated[column]
+    root = np.sqrt(share * is_ordinary if is_ordinary.mean() > 0.5 else share)[:, None]
+    most = min(_MAX_ROTATED_COLUMNS, 4 * n_rows)
+    if not is_rotated.all() or n_columns > most:
+        variance = sum(np.square((X[r] - centre) * root[r]).sum(axis=0) for r in _chunks(X))
+        plain = np.isin(np.arange(n_columns), list(outliers), invert=True)
+        scale[plain] = np.sqrt(np.maximum(variance, 1))[plain]
+        if is_rotated.sum() > most:
+            # Only columns too large for the penalty to steady are worth it then.
+            is_rotated &= scale > max(100, np.sort(scale)[-most // 8])
+    rotated = slice(None) if is_rotated.all() else np.flatnonzero(is_rotated)
+    if not is_rotated.any():
+        return Axes(centre, rotated, np.empty((0, 0)), scale)
+    spreads = ((X[rows] - centre)[:, rotated] * root[rows] for rows in _chunks(X))
+    variance, directions = _principal_axes(np.asarray(sum(part.T @ part for part in spreads)))
+    scale[rotated] = np.sqrt(np.maximum(variance, 1))
+    return Axes(centre, rotated, directions, scale)
+
+
+def _principal_axes(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if covariance.diagonal().max() < _HUGE_VARIANCE:
+        return linalg.eigh(covariance, driver="evd")
+    # Jacobi's method keeps small singular values accurate, however the columns are scaled. It
+    # needs a square root of the covariance, which the correlations give without loss.
+    size = np.sqrt(covariance.diagonal() + 1)
+    values, vectors = linalg.eigh(covariance / size / size[:, None], driver="evd")
+    root = np.sqrt(np.maximum(values, 1e-15))[:, None] * vectors.T * size
+    singular, _, directions, work, _, _ = linalg.lapack.dgejsv(root, joba=0, jobu=3, jobv=0)
+    return np.square(singular * work[0] / work[1]), directions
+
+
+def _chunks(X: np.ndarray) -> list[slice]:
+    step = max(256, _CHUNK_CELLS // max(X.shape[1], 1))
+    return [slice(start, start + step) for start in range(0, len(X), step)]

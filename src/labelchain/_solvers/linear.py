@@ -13,7 +13,8 @@ from labelchain._util.errors import InputError, NonFiniteLogits
 from labelchain._util.jit import kernel
 from labelchain._util.stored import stored_as
 
-# What the compiled search needs of a model that reads X.
+# Sums of thousands of such logits still fit a float64.
+LARGEST_LOGIT = 1e290
 
 
 class Scorer(Protocol):
@@ -31,12 +32,6 @@ class Scorer(Protocol):
 
     def row_cost(self, X: Table) -> int:
         """Estimate the work for one row, in numbers read. It sets the size of blocks."""
-
-
-# The linear scorer: Z = X @ weights + intercept.
-
-# Sums of thousands of such logits still fit a float64.
-LARGEST_LOGIT = 1e290
 
 
 def finite_weights(array: ArrayLike, name: str, dtype: type = np.float64) -> np.ndarray:

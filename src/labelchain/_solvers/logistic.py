@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from labelchain._labels.training_data import TrainingData, balanced_folds
+from labelchain._labels.training_data import Split, TrainingData, balanced_folds
 from labelchain._labels.values import NOT_CONSTANT, constant_logit, constant_logits, constant_values
 from labelchain._solvers.design import Design, build_design
 from labelchain._solvers.lanes import WIDTH
@@ -28,9 +28,12 @@ from labelchain._util.errors import InputError
 from labelchain._util.limits import MAX_WEIGHTS
 from labelchain._util.parallel import count_threads, run_each, single_threaded_blas, stop_flag
 
-# One block of consecutive logistic links, a link to a lane, and its fit on some rows.
+# Ranking values of C needs less accuracy than the final fit.
+_TUNING_TOLERANCE = 3e-3
+# Fewer rows stay in the processor's cache, where their order makes no difference.
+_SORTED_FROM_ROWS = 8192
 
-# Adjusts a problem and its starting weights in place; returns each weight's share of C.
+# Given the training rows and the starting weights, returns the factor on C for each weight.
 Prior = Callable[[DesignRows, Problem, np.ndarray], np.ndarray | float]
 
 
@@ -50,7 +53,7 @@ class LaneGroup:
     def _row_ends(self) -> np.ndarray:
         return self._design.row_ends(self.n_labels_seen).astype(np.uint64)
 
-    def pose(self, chosen: np.ndarray) -> tuple[DesignRows, Problem]:
+    def problem_on(self, chosen: np.ndarray) -> tuple[DesignRows, Problem]:
         """State the problem on some rows, with its mask and penalty still to be set."""
         design, n_rows = self._design, len(chosen)
         # The padding repeats row 0 with no weight. Unsigned indices spare numba a sign test.
@@ -94,17 +97,17 @@ class LaneGroup:
 
 
 class LaneFit:
-    """A group's links on the rows that are not `held_out`. Each solve starts from the last one.
+    """A group's links on a split's training rows. Each solve starts from the last one.
 
     The rows of `weights` are the features, the labels and the intercept.
     """
 
-    def __init__(self, group: LaneGroup, held_out: np.ndarray, prior: Prior | None = None) -> None:
-        self._group, self.held_out = group, np.flatnonzero(held_out)
-        self._rows, self._problem = group.pose(np.flatnonzero(~held_out))
-        self._test_rows, self.test = group.pose(self.held_out)
+    def __init__(self, group: LaneGroup, split: Split, prior: Prior | None = None) -> None:
+        self._group, self.split = group, split
+        self._rows, self._problem = group.problem_on(split.train)
+        self._test_rows, self.test = group.problem_on(split.test)
         self.weights, self.unsettled = group.start(self._problem), new_table(1)
-        self._shares = None if prior is None else prior(self._rows, self._problem, self.weights)
+        self._factors = None if prior is None else prior(self._rows, self._problem, self.weights)
 
     def workspace(self) -> Workspace:
         """Not kept here, since the fits of all folds wait side by side."""
@@ -114,24 +117,28 @@ class LaneFit:
         self, C: np.ndarray | float, work: Workspace, tolerance: float, max_steps: int
     ) -> int:
         """Move the weights to one C, or to one for each link; return the number of steps."""
+        self._penalise(C)
+        return minimise(
+            self._rows,
+            self._problem,
+            self.weights,
+            work,
+            tolerance,
+            max_steps,
+            self.unsettled,
+            stop_flag(),
+        )
+
+    def _penalise(self, C: np.ndarray | float) -> None:
         self._group.penalise(self._problem, C)
-        if self._shares is not None:
-            self._problem.penalty[:] /= self._shares
-        limits = tolerance, max_steps, self.unsettled, stop_flag()
-        return minimise(self._rows, self._problem, self.weights, work, *limits)
+        if self._factors is not None:
+            self._problem.penalty[:] /= self._factors
 
     def held_out_logits(self) -> np.ndarray:
+        """Return a table for the split's test rows, padded as the kernels need it."""
         logits = new_table(len(self._test_rows.chosen))
         multiply(self._test_rows, self.weights, logits)
         return logits
-
-
-# Fitting all the logistic links of a chain, each with the C that suits it.
-
-# Ranking values of C needs less accuracy than the final fit.
-_TUNING_TOLERANCE = 3e-3
-# Fewer rows stay in the processor's cache, where their order makes no difference.
-_SORTED_FROM_ROWS = 8192
 
 
 class SolverSettings(NamedTuple):
@@ -174,13 +181,17 @@ def fit_chain(
     informs = constant_values(data.Y[:, order], weight) == NOT_CONSTANT if data.parents else varies
     seen = np.zeros_like(Y) if inputs is None else inputs[:, order] * informs
     rng, grid = np.random.default_rng(settings.seed), settings.grid
-    n_dealings = settings.n_repeats if len(grid) > 1 else 0
-    dealings = [balanced_folds(Y, settings.n_folds, rng, data.groups) for _ in range(n_dealings)]
+    n_repeats = settings.n_repeats if len(grid) > 1 else 0
+    repeats = [balanced_folds(Y, settings.n_folds, rng, data.groups) for _ in range(n_repeats)]
     # Sorted by their folds, the rows of each fold lie in a few long runs of memory.
-    rows = np.lexsort(dealings) if dealings and len(Y) >= _SORTED_FROM_ROWS else np.arange(len(Y))
+    rows = np.lexsort(repeats) if repeats and len(Y) >= _SORTED_FROM_ROWS else np.arange(len(Y))
     with single_threaded_blas():
         design = build_design(data.X, seen, weight, rows)
-    held_out = [dealt[rows] == fold for dealt in dealings for fold in range(settings.n_folds)]
+    splits = [
+        Split.holding_out(fold[rows] == number)
+        for fold in repeats
+        for number in range(settings.n_folds)
+    ]
     # Only the product of C and the weights matters, and float32 wants weights near 1.
     unit = weight.mean()
     Y, weight = Y[rows], weight[rows] / unit
@@ -188,15 +199,15 @@ def fit_chain(
     firsts = range(0, n_labels, WIDTH)[::-1]
     groups = [LaneGroup(design, Y, weight, first, inputs is not None) for first in firsts]
     n_threads, n_features = count_threads(data.n_jobs), design.n_features
-    C = grid[_tune(settings, grid * unit, groups, held_out, n_threads)]
+    C = grid[_tune(settings, grid * unit, groups, splits, n_threads)]
     weights, intercept = np.empty((n_features, n_labels)), np.empty(n_labels)
     coupling = np.zeros((n_labels, n_labels))
     unsettled, n_steps = np.zeros(n_labels, bool), []
 
     def fit(group: LaneGroup) -> None:
-        solver, links = LaneFit(group, np.zeros(len(Y), bool)), group.links
-        limits = settings.tolerance, settings.max_steps
-        n_steps.append(solver.solve(C[links] * unit, solver.workspace(), *limits))
+        solver, links = LaneFit(group, Split.all_training(len(Y))), group.links
+        work = solver.workspace()
+        n_steps.append(solver.solve(C[links] * unit, work, settings.tolerance, settings.max_steps))
         table = solver.weights[:, : group.n_links]
         weights[:, links], intercept[links] = table[:n_features], table[-1]
         coupling[: group.n_labels_seen, links] = table[n_features:-1]
@@ -220,19 +231,19 @@ def _tune(
     settings: SolverSettings,
     grid: np.ndarray,
     groups: list[LaneGroup],
-    held_out: list[np.ndarray],
+    splits: list[Split],
     n_threads: int,
 ) -> np.ndarray:
     """Return each link's place in the grid, by Brier score. In a tie, the smallest C wins."""
     n_labels = sum(group.n_links for group in groups)
-    if not held_out:
+    if not splits:
         return np.zeros(n_labels, int)
-    scores = np.zeros((len(held_out), len(grid), n_labels))
+    scores = np.zeros((len(splits), len(grid), n_labels))
     tolerance = max(settings.tolerance, _TUNING_TOLERANCE)
 
     def score(job: tuple[LaneGroup, int]) -> None:
         group, split = job
-        solver = LaneFit(group, held_out[split])
+        solver = LaneFit(group, splits[split])
         work, sums = solver.workspace(), new_table(1)
         for place, C in enumerate(grid):
             if stop_flag()[0]:

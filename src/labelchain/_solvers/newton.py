@@ -1,4 +1,11 @@
-"""Newton-CG for logistic regressions, and the products with the design matrix that it needs."""
+"""Newton-CG for a block of L2 logistic regressions that share one design matrix D.
+
+Each lane minimises sum_i weight_i * logloss(target_i, D_i w) + sum_k penalty_k * w_k^2 / 2, over
+the columns that its `mask` leaves open. With penalty 1/C this is scikit-learn's objective.
+
+A table of weights has one row for each design column, then one for the intercept, and one lane for
+each regression.
+"""
 
 from typing import NamedTuple
 
@@ -18,12 +25,15 @@ from labelchain._solvers.lanes import (
 from labelchain._util.jit import inner_kernel, kernel
 from labelchain._util.simd import Vector, aligned_zeros
 
-# Products with the design matrix, for a block of links at once.
-#
-# A table of weights has one row for each design column, then one for the intercept, and one lane
-# for each link. Rows are taken TILE at a time, so that each weight is loaded once for all four.
-
+# Products take this many rows at a time, so that each weight is loaded once for all of them.
 TILE = 4
+_MAX_CG_STEPS = 250
+_MAX_LINE_STEPS = 20
+# A step that moves an outlying row's logit by this much has not converged.
+_LEAST_FAR_MOVE = 0.2
+# CG ends once a step adds less than this share of the mean gain so far.
+# The share shrinks from step to step: a problem that needs many is badly conditioned.
+_CG_SHARE, _CG_SHRINK, _LEAST_CG_SHARE = 0.5, 0.8, 0.005
 
 
 class DesignRows(NamedTuple):
@@ -35,6 +45,44 @@ class DesignRows(NamedTuple):
     ends: np.ndarray
     columns: np.ndarray
     values: np.ndarray
+
+
+class Problem(NamedTuple):
+    """`target` and `weight` have one row a chosen row; `penalty` and `mask` one a column.
+
+    `far` lists the chosen rows that have an outlying cell.
+    """
+
+    target: np.ndarray
+    weight: np.ndarray
+    penalty: np.ndarray
+    mask: np.ndarray
+    far: np.ndarray
+
+
+class Workspace(NamedTuple):
+    """Scratch tables: three with one row a chosen row, then seven with one a column."""
+
+    logit: np.ndarray
+    curvature: np.ndarray
+    by_row: np.ndarray
+    residual: np.ndarray
+    mean: np.ndarray
+    inverse_variance: np.ndarray
+    step: np.ndarray
+    direction: np.ndarray
+    product: np.ndarray
+    preconditioned: np.ndarray
+
+
+def new_table(n_rows: int) -> np.ndarray:
+    """Return a zeroed table whose rows each fill one cache line."""
+    return aligned_zeros(n_rows, WIDTH, np.float32)
+
+
+def new_workspace(n_rows: int, n_columns: int) -> Workspace:
+    """Allocate all that `minimise` needs."""
+    return Workspace(*map(new_table, [n_rows] * 3 + [n_columns] * 7))
 
 
 @inner_kernel
@@ -88,7 +136,7 @@ def _power(value: float, squared: bool) -> float:
 
 
 @inner_kernel
-def clear(table: np.ndarray) -> None:
+def _clear(table: np.ndarray) -> None:
     """Set a table to zero."""
     for row in range(len(table)):
         store(table, row, broadcast(0))
@@ -106,13 +154,13 @@ def multiply_transposed(
     rows: DesignRows, factors: np.ndarray, out: np.ndarray, squared: bool
 ) -> None:
     """out = D.T @ factors, with D's entries squared if asked."""
-    clear(out)
+    _clear(out)
     for at in range(0, len(rows.chosen), TILE):
         _add_tile(rows, at, factors, out, squared)
 
 
 @kernel
-def multiply_hessian(
+def _multiply_hessian(
     rows: DesignRows,
     curvature: np.ndarray,
     vector: np.ndarray,
@@ -120,63 +168,12 @@ def multiply_hessian(
     out: np.ndarray,
 ) -> None:
     """out = D.T @ (curvature * (D @ vector)), reading D once."""
-    clear(out)
+    _clear(out)
     for at in range(0, len(rows.chosen), TILE):
         _multiply_tile(rows, at, vector, scratch)
         for place in range(at, at + TILE):
             store(scratch, place, load(scratch, place) * load(curvature, place))
         _add_tile(rows, at, scratch, out, np.bool_(False))
-
-
-# Newton-CG for a block of L2 logistic regressions that share one design matrix D.
-#
-# Each lane minimises sum_i weight_i * logloss(target_i, D_i w) + sum_k penalty_k * w_k^2 / 2, over
-# the columns that its `mask` leaves open. With penalty 1/C this is scikit-learn's objective.
-
-_MAX_CG_STEPS = 250
-_MAX_LINE_STEPS = 20
-_LEAST_FAR_MOVE = 0.2
-# CG ends once a step adds less than this share of the mean gain so far.
-# The share shrinks from step to step: a problem that needs many is badly conditioned.
-_CG_SHARE, _CG_SHRINK, _LEAST_CG_SHARE = 0.5, 0.8, 0.005
-
-
-class Problem(NamedTuple):
-    """`target` and `weight` have one row a chosen row; `penalty` and `mask` one a column.
-
-    `far` lists the chosen rows that have an outlying cell.
-    """
-
-    target: np.ndarray
-    weight: np.ndarray
-    penalty: np.ndarray
-    mask: np.ndarray
-    far: np.ndarray
-
-
-class Workspace(NamedTuple):
-    """Scratch tables: three with one row a chosen row, then seven with one a column."""
-
-    logit: np.ndarray
-    curvature: np.ndarray
-    by_row: np.ndarray
-    residual: np.ndarray
-    mean: np.ndarray
-    inverse_variance: np.ndarray
-    step: np.ndarray
-    direction: np.ndarray
-    product: np.ndarray
-    preconditioned: np.ndarray
-
-
-def new_table(n_rows: int) -> np.ndarray:
-    """Return a zeroed table whose rows each fill one cache line."""
-    return aligned_zeros(n_rows, WIDTH, np.float32)
-
-
-def new_workspace(n_rows: int, n_columns: int) -> Workspace:
-    """Allocate all that `minimise` needs."""
-    return Workspace(*map(new_table, [n_rows] * 3 + [n_columns] * 7))
 
 
 @inner_kernel
@@ -269,7 +266,7 @@ def _newton_step(
         for column in range(n_columns):
             direction = load(work.preconditioned, column) + keep * load(work.direction, column)
             store(work.direction, column, direction)
-        multiply_hessian(rows, work.curvature, work.direction, work.by_row, work.product)
+        _multiply_hessian(rows, work.curvature, work.direction, work.by_row, work.product)
         bend = broadcast(0)
         for column in range(n_columns):
             direction = load(work.direction, column)
@@ -298,9 +295,9 @@ def _line_search(
     """Find where the slope along the step nearly vanishes. `by_row` holds D @ step."""
     penalty_slope = penalty_bend = broadcast(0)
     for column in range(len(weights)):
-        pull = load(problem.penalty, column) * load(work.step, column)
-        penalty_slope += pull * load(weights, column)
-        penalty_bend += pull * load(work.step, column)
+        penalised_step = load(problem.penalty, column) * load(work.step, column)
+        penalty_slope += penalised_step * load(weights, column)
+        penalty_bend += penalised_step * load(work.step, column)
     length, low, high = broadcast(1), broadcast(0), broadcast(8)
     flat = gain * 0.2 + negligible
     for _ in range(_MAX_LINE_STEPS):

@@ -76,11 +76,11 @@ class SoftmaxProblem:
         loss = objective(log_proba, weights)
         for number in range(max_steps):
             proba = np.exp(np.maximum(log_proba, -100))
-            pull = self._times_transposed(self.weight[:, None] * self._errors(proba))
             curvature = self.weight[:, None] * proba * (1 - proba)
             scaling = is_open / (squared._times_transposed(curvature) + penalty + 1e-12)
             share, enough = max(0.5 * 0.8**number, 0.005), tolerance * loss + 1e-12
-            descent = pull - penalty * weights
+            errors = self.weight[:, None] * self._errors(proba)
+            descent = self._times_transposed(errors) - penalty * weights
             step, gain = self._newton_step(proba, penalty, descent, scaling, share, enough / 100)
             move = self._times(step)
             for length in 0.5 ** np.arange(_MAX_HALVINGS):
@@ -118,7 +118,8 @@ class SoftmaxProblem:
                 break
             step += inner / bend * direction
             residual = residual - inner / bend * product
-            gain += (added := inner**2 / bend / 2)
+            added = inner**2 / bend / 2
+            gain += added
             if (count > 1 and added * count <= gain * share + negligible) or stop_flag()[0]:
                 break
         return step, gain

@@ -34,17 +34,6 @@ class Tree(NamedTuple):
     roots: Sequence[int] | np.ndarray = (0,)
 
 
-def paired(roots: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Renumber scikit-learn's nodes: first the roots, then the two children of each split in turn.
-
-    Returns each node's old number, and its `left` as a `Tree` has it.
-    """
-    is_split = left >= 0
-    old = np.concatenate([roots, np.column_stack([left[is_split], right[is_split]]).ravel()])
-    first_child = len(roots) + 2 * (is_split.cumsum() - 1)
-    return old, np.where(is_split[old], first_child[old], np.arange(len(old)))
-
-
 @stored_as("tree_table")
 @dataclass(frozen=True, eq=False)
 class TreeTable:
@@ -217,7 +206,7 @@ class ForestScorer:
 @stored_as("boosted_scorer")
 @dataclass(frozen=True, eq=False)
 class BoostedScorer:
-    """Each label's lift is the sum of its trees."""
+    """Each label's centred logit is the sum of its trees."""
 
     trees: TreeTable
 

@@ -1,4 +1,4 @@
-"""Any scikit-learn classifier as a scorer: one copy for each label and fold."""
+"""Any scikit-learn classifier as a scorer: one copy for each label and split."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,16 +22,14 @@ _LEAST_PROBABILITY, _LARGEST_SCORE = 1e-3, 30.0
 @stored_as("classifier_scorer")
 @dataclass(frozen=True, eq=False)
 class ClassifierScorer:
-    """By fold and label: a classifier, or None where the label did not vary, and its base."""
+    """By split and label: a classifier, or None if the label did not vary, and a base logit."""
 
     classifiers: list[list[Any]]
     bases: np.ndarray
 
     def score(self, X: Matrix, rows: slice) -> np.ndarray:
-        folds = zip(self.classifiers, self.bases, strict=True)
-        return np.mean(
-            [_lifts(classifiers, bases, X[rows]) for classifiers, bases in folds], axis=0
-        )
+        by_split = zip(self.classifiers, self.bases, strict=True)
+        return np.mean([_centred(own, bases, X[rows]) for own, bases in by_split], axis=0)
 
 
 def train_classifiers(template: BaseEstimator, X: Matrix, task: FoldTask) -> Trained:
@@ -46,27 +44,25 @@ def train_classifiers(template: BaseEstimator, X: Matrix, task: FoldTask) -> Tra
         if len(np.unique(y)) < 2:
             return None
         seed_unseeded(classifier, task.seed)
-        return classifier.fit(
-            X[rows], y, **({"sample_weight": task.weight[rows]} if is_weighted else {})
-        )
+        weighting = {"sample_weight": task.weight[rows]} if is_weighted else {}
+        return classifier.fit(X[rows], y, **weighting)
 
-    folds, lifts = [], []
-    for number in task.tested_folds:
-        folds.append([fitted(task.without(number), label) for label in range(task.n_labels)])
-        lifts.append(_lifts(folds[-1], task.bases[number], X[task.within(number)]))
-    return Trained(ClassifierScorer(folds, task.bases[: len(folds)]), task.joined(lifts))
+    classifiers, by_split = [], []
+    for split, bases in zip(task.splits, task.base_logits, strict=True):
+        classifiers.append([fitted(split.train, label) for label in range(task.n_labels)])
+        by_split.append(_centred(classifiers[-1], bases, X[split.test]))
+    scorer = ClassifierScorer(classifiers, task.base_logits)
+    return Trained(scorer, task.splits, task.joined(by_split))
 
 
-def _lifts(classifiers: list[Any], bases: np.ndarray, X: Matrix) -> np.ndarray:
-    lifts = np.zeros((X.shape[0], len(bases)))
+def _centred(classifiers: list[Any], bases: np.ndarray, X: Matrix) -> np.ndarray:
+    centred = np.zeros((X.shape[0], len(bases)))
     for label, classifier in enumerate(classifiers):
         if hasattr(classifier, "predict_proba"):
-            proba = np.clip(
-                classifier.predict_proba(X)[:, 1], _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY
-            )
-            lifts[:, label] = logit(proba) - bases[label]
+            proba = classifier.predict_proba(X)[:, 1]
+            proba = np.clip(proba, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+            centred[:, label] = logit(proba) - bases[label]
         elif classifier is not None:
-            lifts[:, label] = np.clip(
-                classifier.decision_function(X), -_LARGEST_SCORE, _LARGEST_SCORE
-            )
-    return lifts
+            scores = classifier.decision_function(X)
+            centred[:, label] = np.clip(scores, -_LARGEST_SCORE, _LARGEST_SCORE)
+    return centred

@@ -1,4 +1,4 @@
-"""The scorers that are logistic regressions: on columns, or on an RBF kernel."""
+"""The scorers that are logistic regressions: on columns, or on RBF features of them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from scipy import linalg, sparse
 
 from labelchain._auto.task import FoldTask, Trained, log_loss
 from labelchain._features.rbf import Landmarks, neighbour_means, squared_lengths
+from labelchain._labels.training_data import Split
 from labelchain._solvers.design import Design, build_design
 from labelchain._solvers.lanes import WIDTH
 from labelchain._solvers.linear import LinearScorer
@@ -26,150 +27,70 @@ from labelchain._util.arrays import Matrix, is_sparse
 from labelchain._util.parallel import run_each, single_threaded_blas
 from labelchain._util.stored import stored_as
 
-# Logistic regressions on inner folds, for their out-of-fold logits.
-
-# The folds' models are averaged, and judged by their held-out rows, so they need not be exact.
-# The last Newton step is still taken, and a tighter tolerance does not lower the held-out loss.
+# The solver's limits. They are loose, since tighter ones do not lower the held-out loss.
 _TOLERANCE, _MAX_STEPS = 0.07, 30
 _STEP_OF_C, _MOST_STEPS_OF_C = 10**0.5, 12
-# A weaker penalty costs more, so it has to lower the loss by this share.
+# A larger C takes longer to fit, so tuning stops once the loss falls by less than this share.
 _LEAST_GAIN = 1e-3
-# Past this many scattered entries, or eight times as many dense ones, one fold chooses C.
+# Past this many sparse entries, or eight times as many dense ones, one split is enough to tune C.
 _LARGE_DESIGN = 500_000
-# Past this many, the weights of words keep the solver's single precision.
+# Past this many weights, those of sparse columns are stored in single precision.
 _MANY_WEIGHTS = 5_000_000
 # Labels with fewer rows than this cannot tell one C from another.
-_TUNED_ROWS, _NO_FOLD = 2, -1
+_TUNED_ROWS = 2
+
+# The RBF features are a row's likeness to some points, which are called landmarks.
+_MOST_LANDMARKS, _FEWEST_LANDMARKS = 1500, 200
+# Rows times landmarks bounds the memory. That times the labels bounds the time.
+_MOST_CELLS, _MOST_WORK = 80_000_000, 2_500_000_000
+# Two rows at the mean distance are as alike as exp(-sharpness). Texts are all far apart, so on
+# sparse data the likeness must fall more slowly.
+_SHARPNESS, _SPARSE_SHARPNESS = 2.0, 0.25
 
 
-class Penalty(NamedTuple):
-    """A C, and how the weights share it."""
+class _Penalty(NamedTuple):
+    """A C, and the prior that scales it for each weight."""
 
     C: float
     prior: Prior | None = None
 
 
-class _Fitted(NamedTuple):
-    """Weights (columns, labels), and the held-out rows' logits."""
-
-    weights: np.ndarray
-    logits: np.ndarray
+def logistic_cost(X: Matrix, n_labels: int) -> float:
+    cells = 2e-6 * X.nnz if is_sparse(X) else 3e-7 * X.size
+    return (cells + 5e-6 * sum(X.shape)) * math.ceil(n_labels / WIDTH)
 
 
-class _Lanes:
-    """Up to WIDTH labels that share one penalty, and their fits by fold."""
-
-    def __init__(
-        self, design: Design, task: FoldTask, labels: np.ndarray, penalty: Penalty
-    ) -> None:
-        self._task, self.labels, self.penalty = task, labels, penalty
-        self._Y = task.Y[:, labels]
-        self._group = LaneGroup(design, self._Y, task.weight, 0, chained=False)
-        self.fitted, self.loss = dict[int, _Fitted](), np.inf
-
-    def tune(self, folds: range) -> None:
-        """Raise C while the loss on these folds falls, and keep their best fits."""
-        task, fits, latest = self._task, list(map(self._unfitted, folds)), dict[int, _Fitted]()
-
-        work = fits[0].workspace() if len(fits) == 1 else None
-
-        def solve(number: int) -> None:
-            latest[number] = self._solved(fits[number], C, work)
-
-        first_C = self.penalty.C
-        for C in first_C * _STEP_OF_C ** np.arange(_MOST_STEPS_OF_C):
-            run_each(solve, folds, task.n_threads)
-            before, loss = self.loss, 0.0
-            for number, rows in enumerate(fit.held_out for fit in fits):
-                loss += log_loss(latest[number].logits, self._Y[rows], task.weight[rows])
-            if loss < self.loss or not self.fitted:
-                self.penalty, self.fitted, self.loss = (
-                    self.penalty._replace(C=C),
-                    dict(latest),
-                    loss,
-                )
-            # At first the penalty may be so strong that loosening it changes little.
-            if not loss < before * (1 - _LEAST_GAIN * (30 * first_C < C)):
-                break
-
-    def fit(self, number: int) -> None:
-        """It starts afresh, since another fold's weights have seen its held-out rows."""
-        self.fitted[number] = self._solved(self._unfitted(number), self.penalty.C)
-
-    def weights(self) -> np.ndarray:
-        """Return the mean of the folds' weights or, from a lone fold, go on to all rows."""
-        if not (self._task.one_fold and self._task.refits):
-            return np.mean([self.fitted[at].weights for at in self._task.tested_folds], axis=0)
-        whole = self._unfitted(_NO_FOLD)
-        whole.weights[:, : len(self.labels)] = self.fitted[0].weights
-        return self._solved(whole, self.penalty.C).weights
-
-    def _unfitted(self, number: int) -> LaneFit:
-        return LaneFit(self._group, self._task.fold == number, self.penalty.prior)
-
-    def _solved(self, fit: LaneFit, C: float, work: Workspace | None = None) -> _Fitted:
-        fit.solve(C, work or fit.workspace(), _TOLERANCE, _MAX_STEPS)
-        own = slice(len(self.labels))
-        return _Fitted(fit.weights[:, own].copy(), fit.held_out_logits()[: len(fit.held_out), own])
+def train_logistic(X: Matrix, task: FoldTask) -> Trained:
+    return _trained(X, task, [_Penalty(0.3)])
 
 
-def fit_on_folds(
-    design: Design, task: FoldTask, ways: Sequence[Penalty]
-) -> tuple[LinearScorer, np.ndarray]:
-    """Return a model of all the rows, and the folds' held-out logits, less the base logits.
+def train_relevance(X: Matrix, task: FoldTask) -> Trained:
+    """Penalise a column less if it correlates with the label. That suits a few telling words."""
+    return _trained(X, task, [_Penalty(0.03, _relevance)])
 
-    Labels take the best of the `ways`, each of which gives the C that tuning starts from.
-    """
-    is_wide = not design.dense.size and design.n_features * task.n_labels > _MANY_WEIGHTS
-    weights = np.empty((design.n_features + 1, task.n_labels), np.float32 if is_wide else float)
-    lifts = np.empty((len(task.tested_rows), task.n_labels), np.float32)
-    is_large = design.dense.size / 8 + design.scattered.nnz > _LARGE_DESIGN
-    folds, bases = task.tested_folds, task.bases
 
-    def finish(lanes: _Lanes) -> None:
-        run_each(
-            lanes.fit, [number for number in folds if number not in lanes.fitted], task.n_threads
-        )
-        weights[:, lanes.labels] = lanes.weights()
-        own = [lanes.fitted[number].logits - bases[number, lanes.labels] for number in folds]
-        lifts[:, lanes.labels] = task.joined(own)
-        lanes.fitted.clear()
+def train_either(X: Matrix, task: FoldTask) -> Trained:
+    """Take the plain penalty or that of `train_relevance`, whichever has the lower loss."""
+    return _trained(X, task, [_Penalty(0.3), _Penalty(0.03, _relevance)])
 
-    def side_by_side(step: Callable[[_Lanes], None], groups: list[_Lanes], n_folds: int) -> None:
-        """Spread the groups over the threads or, where they are few, each one's folds."""
-        if n_folds == 1 or len(groups) >= 4 * task.n_threads:
-            return run_each(step, groups, task.n_threads)
-        for lanes in groups:
-            step(lanes)
 
-    families, groups = _families(task), list[_Lanes]()
-    tried = [[_Lanes(design, task, family[0], way) for way in ways] for family in families]
-    tuning = folds[:1] if is_large else folds
-    side_by_side(lambda lanes: lanes.tune(tuning), [*chain(*tried)], len(tuning))
-    for family, own in zip(families, tried, strict=True):
-        best = min(own, key=lambda lanes: lanes.loss)
-        groups += [best, *(_Lanes(design, task, labels, best.penalty) for labels in family[1:])]
-    del tried, own
-    side_by_side(finish, groups, len(folds))
-    intercept = weights[-1] - bases.mean(axis=0)
+def _trained(X: Matrix, task: FoldTask, penalties: list[_Penalty]) -> Trained:
+    """Each C is stated for rows of length 1, and is scaled here to those of X."""
+    check_size(X.shape[1], task.n_labels)
+    n_rows = X.shape[0]
+    # A prior speaks of X's own columns, so they cannot be rotated.
+    rotate = not any(penalty.prior for penalty in penalties)
     with single_threaded_blas():
-        slopes = design.in_original_units(weights[:-1], intercept)
-    return LinearScorer(slopes, intercept), lifts
+        no_labels = np.zeros((n_rows, 1), np.int8)
+        design = build_design(X, no_labels, task.weight, np.arange(n_rows), rotate=rotate)
+    squared_length = np.square(X.data).sum() / n_rows if is_sparse(X) else X.var(axis=0).sum()
+    scaled = [_Penalty(C / max(squared_length, 1e-3), prior) for C, prior in penalties]
+    scorer, centred = _fit_linear(design, task, scaled)
+    return Trained(scorer, task.splits, centred)
 
 
-def _families(task: FoldTask) -> list[list[np.ndarray]]:
-    """Deal the labels into groups of about equally common ones. A family shares one penalty."""
-    by_count, families = np.argsort(-task.positives, kind="stable"), list[list[np.ndarray]]()
-    for labels in np.array_split(by_count, -(-task.n_labels // WIDTH)):
-        count = task.positives[labels].mean()
-        if not families or _TUNED_ROWS <= count < task.positives[families[-1][0]].mean() / 2:
-            families.append([])
-        families[-1].append(labels)
-    return families
-
-
-def relevance(rows: DesignRows, problem: Problem, weights: np.ndarray) -> np.ndarray:
-    """Give each label's weights a share of C that is their column's squared correlation with it."""
+def _relevance(rows: DesignRows, problem: Problem, weights: np.ndarray) -> np.ndarray:
+    """Scale each weight's C by its column's squared correlation with the label, over the mean."""
 
     def summed(factors: np.ndarray, squared: bool = False) -> np.ndarray:
         table, sums = new_table(len(factors)), new_table(len(weights))
@@ -185,50 +106,9 @@ def relevance(rows: DesignRows, problem: Problem, weights: np.ndarray) -> np.nda
     return np.maximum(strength / np.maximum(mean, 1e-30), 1e-4)
 
 
-# Logistic scorers: plain, and with each label's penalty eased on the columns that bear on it.
-
-
-def logistic_cost(X: Matrix, n_labels: int) -> float:
-    cells = 2e-6 * X.nnz if is_sparse(X) else 3e-7 * X.size
-    return (cells + 5e-6 * sum(X.shape)) * math.ceil(n_labels / WIDTH)
-
-
-def train_logistic(X: Matrix, task: FoldTask) -> Trained:
-    return _trained(X, task, plain=True, eased=False)
-
-
-def train_relevance(X: Matrix, task: FoldTask) -> Trained:
-    return _trained(X, task, plain=False, eased=True)
-
-
-def train_either(X: Matrix, task: FoldTask) -> Trained:
-    """Relevance suits labels that a few columns decide, so try both ways."""
-    return _trained(X, task, plain=True, eased=True)
-
-
-def _trained(X: Matrix, task: FoldTask, *, plain: bool, eased: bool) -> Trained:
-    check_size(X.shape[1], task.n_labels)
-    n_rows = X.shape[0]
-    with single_threaded_blas():
-        no_labels = np.zeros((n_rows, 1), np.int8)
-        design = build_design(X, no_labels, task.weight, np.arange(n_rows), turn=not eased)
-    energy = max(np.square(X.data).sum() / n_rows if is_sparse(X) else X.var(axis=0).sum(), 1e-3)
-    ways = [Penalty(0.3 / energy)] * plain + [Penalty(0.03 / energy, relevance)] * eased
-    return Trained(*fit_on_folds(design, task, ways))
-
-
-# Logistic regression on Nyström features of a radial kernel.
-
-_MOST_LANDMARKS, _FEWEST_LANDMARKS = 1500, 200
-# Rows times landmarks bounds the memory. That times the labels bounds the time.
-_MOST_CELLS, _BUDGET = 80_000_000, 2_500_000_000
-# Two rows at the mean distance are as alike as exp(-_SHARPNESS).
-_SHARPNESS = 2.0
-
-
 @stored_as("kernel_scorer")
 @dataclass(frozen=True, eq=False)
-class KernelScorer:
+class RbfScorer:
     """A linear scorer of the likeness to each landmark."""
 
     landmarks: Landmarks
@@ -240,27 +120,156 @@ class KernelScorer:
 
 
 def _n_landmarks(n_rows: int, n_labels: int) -> int:
-    affordable = min(_MOST_CELLS, _BUDGET // n_labels) // n_rows
+    affordable = min(_MOST_CELLS, _MOST_WORK // n_labels) // n_rows
     return min(max(min(_MOST_LANDMARKS, affordable), _FEWEST_LANDMARKS), n_rows)
 
 
-def kernel_cost(X: Matrix, n_labels: int) -> float:
+def rbf_cost(X: Matrix, n_labels: int) -> float:
     count = _n_landmarks(X.shape[0], n_labels)
     return 2e-10 * count**3 + 3e-7 * X.shape[0] * count * math.ceil(n_labels / WIDTH)
 
 
-def train_kernel(X: Matrix, task: FoldTask) -> Trained:
+def train_rbf(X: Matrix, task: FoldTask) -> Trained:
+    """Fit on Nyström features: the likenesses to the landmarks, whitened."""
     n_rows, count = X.shape[0], _n_landmarks(X.shape[0], task.n_labels)
     rows = X[np.random.default_rng(task.seed).permutation(n_rows)[:count]].astype(np.float32)
     rows = sparse.csr_array(rows) if sparse.issparse(rows) else rows
     mean_distance = 2 * (squared_lengths(rows).mean() - np.square(rows.mean(axis=0)).sum())
     centres = neighbour_means(rows)
-    landmarks = Landmarks(centres, _SHARPNESS / max(float(mean_distance), 1e-6))
+    sharpness = _SPARSE_SHARPNESS if is_sparse(X) else _SHARPNESS
+    landmarks = Landmarks(centres, sharpness / max(float(mean_distance), 1e-6))
     with single_threaded_blas():
         values, vectors = linalg.eigh(landmarks.likeness(centres.astype(np.float64)), driver="evd")
         kept = values > 1e-6 * values[-1]
         whitening = vectors[:, kept] / np.sqrt(values[kept])
         features = landmarks.features(X, whitening.astype(np.float32), task.n_threads)
-        linear, lifts = fit_on_folds(Design.as_given(features), task, [Penalty(1.0)])
+        linear, centred = _fit_linear(Design.as_given(features), task, [_Penalty(1.0)])
         on_likeness = LinearScorer(whitening @ linear.weights, linear.intercept)
-    return Trained(KernelScorer(landmarks, on_likeness), lifts)
+    return Trained(RbfScorer(landmarks, on_likeness), task.splits, centred)
+
+
+# Tuning C and fitting each split, which all these scorers do alike.
+
+
+def _fit_linear(
+    design: Design, task: FoldTask, penalties: Sequence[_Penalty]
+) -> tuple[LinearScorer, np.ndarray]:
+    """Return a scorer for new rows, and the centred logits of the held-out rows.
+
+    Tuning starts from each of the `penalties`, and the labels take the one that ends best.
+    """
+    is_wide = not design.dense.size and design.n_features * task.n_labels > _MANY_WEIGHTS
+    weights = np.empty((design.n_features + 1, task.n_labels), np.float32 if is_wide else float)
+    centred = np.empty((len(task.held_out_rows), task.n_labels), np.float32)
+    is_large = design.dense.size / 8 + design.scattered.nnz > _LARGE_DESIGN
+    n_tuning = 1 if is_large else len(task.splits)
+
+    def in_parallel(
+        step: Callable[[_GroupFit], None], fits: list[_GroupFit], n_splits: int
+    ) -> None:
+        """Give each thread a group of labels or, where the groups are few, one group's splits."""
+        if n_splits == 1 or len(fits) >= 4 * task.n_threads:
+            return run_each(step, fits, task.n_threads)
+        for fit in fits:
+            step(fit)
+
+    def finish(fit: _GroupFit) -> None:
+        weights[:, fit.labels], centred[:, fit.labels] = fit.finish()
+
+    families = _families(task)
+    tried = [[_GroupFit(design, task, family[0], one) for one in penalties] for family in families]
+    in_parallel(lambda fit: fit.tune(n_tuning), list(chain(*tried)), n_tuning)
+    fits = []
+    for family, candidates in zip(families, tried, strict=True):
+        best = min(candidates, key=lambda fit: fit.loss)
+        fits += [best, *(_GroupFit(design, task, labels, best.penalty) for labels in family[1:])]
+    del tried, candidates  # The losers' weights can be large.
+    in_parallel(finish, fits, len(task.splits))
+    intercept = weights[-1] - task.base_logits.mean(axis=0)
+    with single_threaded_blas():
+        slopes = design.in_original_units(weights[:-1], intercept)
+    return LinearScorer(slopes, intercept), centred
+
+
+def _families(task: FoldTask) -> list[list[np.ndarray]]:
+    """Gather the label groups that are about equally common. C is tuned on each family's first."""
+    families, counts = list[list[np.ndarray]](), task.minority_counts
+    for labels in task.label_groups():
+        if (
+            not families
+            or _TUNED_ROWS <= counts[labels].mean() < counts[families[-1][0]].mean() / 2
+        ):
+            families.append([])
+        families[-1].append(labels)
+    return families
+
+
+class _SplitFit(NamedTuple):
+    """Weights (columns, labels), and the test rows' logits."""
+
+    weights: np.ndarray
+    logits: np.ndarray
+
+
+class _GroupFit:
+    """The regressions of up to WIDTH labels that share one penalty."""
+
+    def __init__(
+        self, design: Design, task: FoldTask, labels: np.ndarray, penalty: _Penalty
+    ) -> None:
+        self._task, self.labels, self.penalty = task, labels, penalty
+        self.loss = np.inf
+        self._Y = task.Y[:, labels]
+        self._group = LaneGroup(design, self._Y, task.weight, 0, chained=False)
+        self._by_split: dict[int, _SplitFit] = {}
+
+    def tune(self, n_splits: int) -> None:
+        """Raise C while the loss on the first splits falls, and keep their best fits."""
+        task, splits = self._task, self._task.splits[:n_splits]
+        solvers = [LaneFit(self._group, split, self.penalty.prior) for split in splits]
+        work = solvers[0].workspace() if n_splits == 1 else None
+        latest: dict[int, _SplitFit] = {}
+
+        def solve(number: int) -> None:
+            latest[number] = self._solved(solvers[number], C, work)
+
+        first_C, lowest = self.penalty.C, np.inf
+        for C in first_C * _STEP_OF_C ** np.arange(_MOST_STEPS_OF_C):
+            run_each(solve, range(n_splits), task.n_threads)
+            loss = 0.0
+            for number, (_, test) in enumerate(splits):
+                loss += log_loss(latest[number].logits, self._Y[test], task.weight[test])
+            if loss < lowest or not self._by_split:
+                self.penalty = self.penalty._replace(C=C)
+                self.loss, self._by_split = loss, dict(latest)
+            # At first the penalty may be so strong that loosening it changes little.
+            least_gain = _LEAST_GAIN if 30 * first_C < C else 0
+            if not loss < lowest * (1 - least_gain):
+                break
+            lowest = loss
+
+    def finish(self) -> tuple[np.ndarray, np.ndarray]:
+        """Fit the remaining splits. Return the weights for new rows, and the centred logits."""
+        task = self._task
+
+        def solve(number: int) -> None:
+            # Each starts from zero, since another split's weights have seen its test rows.
+            solver = LaneFit(self._group, task.splits[number], self.penalty.prior)
+            self._by_split[number] = self._solved(solver, self.penalty.C)
+
+        run_each(solve, range(len(self._by_split), len(task.splits)), task.n_threads)
+        fits = [self._by_split.pop(number) for number in range(len(task.splits))]
+        bases = task.base_logits[:, self.labels]
+        centred = task.joined([fit.logits - base for fit, base in zip(fits, bases, strict=True)])
+        if len(fits) > 1:
+            return np.mean([fit.weights for fit in fits], axis=0), centred
+        # The mean of several splits has learned from every row. A single one goes on to do so.
+        solver = LaneFit(self._group, Split.all_training(len(task.Y)), self.penalty.prior)
+        solver.weights[:, : len(self.labels)] = fits[0].weights
+        return self._solved(solver, self.penalty.C).weights, centred
+
+    def _solved(self, solver: LaneFit, C: float, work: Workspace | None = None) -> _SplitFit:
+        solver.solve(C, work or solver.workspace(), _TOLERANCE, _MAX_STEPS)
+        n_rows, n_labels = len(solver.split.test), len(self.labels)
+        logits = solver.held_out_logits()[:n_rows, :n_labels]
+        return _SplitFit(solver.weights[:, :n_labels].copy(), logits)

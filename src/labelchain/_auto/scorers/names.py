@@ -19,7 +19,7 @@ Descriptions = Mapping[str, str] | Mapping[int, str]
 _BETWEEN_WORDS = re.compile(r"[\s_=/.:>|-]+|(?<=[a-z])(?=[A-Z])")
 # What the numbered names of an export start with, as in `y3` or `Label_12`.
 _STOCK_WORD = re.compile(r"([a-z]|label|class|tag|target|topic|category|col|column)?\d*", re.I)
-# As in the base rates, a label that no row has is taken to have half of one.
+# As in the base logits, a label that no row has is taken to have half of one.
 _UNSEEN_ROWS = 0.5
 
 
@@ -46,40 +46,44 @@ def _in_words(name: str) -> str:
 
 def train_names(X: Matrix, task: FoldTask) -> Trained | None:
     """Standardise each label's cosines, and centre each row's. No step looks at Y."""
-    if task.meanings is None or not (named := task.meanings.any(axis=1)).any():
+    vectors = task.name_vectors
+    if vectors is None or not vectors.any():
         return None
-    weights = task.meanings.T / np.maximum((X @ task.meanings.T).std(axis=0), 1e-6)
+    named = np.asarray(vectors.any(axis=1))
+    weights = vectors.T / np.maximum((X @ vectors.T).std(axis=0), 1e-6)
     if named.sum() > 1:
         weights[:, named] -= weights[:, named].mean(axis=1, keepdims=True)
     scorer = LinearScorer(weights, -X.mean(axis=0, dtype=float) @ weights)
-    lifts = scorer.score(X[task.tested_rows], slice(None)).astype(np.float32)
-    return Trained(scorer, lifts[:, named], np.asarray(named))
+    centred = scorer.score(X[task.held_out_rows], slice(None)).astype(np.float32)
+    return Trained(scorer, task.splits, centred[:, named], named)
 
 
 def with_unseen_labels(
-    blend: Blend, place: int, names: Trained, task: FoldTask, Y: np.ndarray
+    blend: Blend, place: int, names: Trained, task: FoldTask
 ) -> tuple[Blend, list[int]]:
-    """Leave the labels that no row has to their names, which is the scorer at `place`.
+    """Score the labels that no row has by their names alone, and also return those labels.
 
-    Their weight is the one that names alone earn on the other labels. Also return those labels.
-    `Y` is of all the training rows, of which `task` may have only some.
+    `names` is the blend's scorer at `place`. It gets the weight that, on its own, it would have
+    for the other labels.
     """
-    is_seen = (Y == 1).any(axis=0)
+    is_seen = (task.Y == 1).any(axis=0)
     unseen = np.flatnonzero(names.covered & ~is_seen).tolist()
-    if not unseen or not (taught := names.covered & is_seen).any():
+    seen = np.flatnonzero(names.covered & is_seen)
+    if not unseen or not len(seen):
         return blend, []
-    if not (weight := fit_blend([names], task).weights[0, taught].mean()):
+    weight = fit_blend([names], task).weights[0, seen].mean()
+    if not weight:
         return blend, []
     weights, intercept = blend.weights.copy(), blend.intercept.copy()
     weights[:, unseen], weights[place, unseen] = 0, weight
     for label in unseen:
-        known = task.Y[:, label] != UNKNOWN
-        lifts = names.for_labels(np.array([label])).lifts[known | ~known.any(), 0]
-        intercept[label] = _unseen_intercept(weight * lifts)
+        known = task.Y[task.held_out_rows, label] != UNKNOWN
+        centred = names.for_labels(np.array([label])).centred[known | ~known.any(), 0]
+        intercept[label] = _unseen_intercept(weight * centred)
     return blend._replace(weights=weights, intercept=intercept), unseen
 
 
-def _unseen_intercept(lifts: np.ndarray) -> float:
-    """The rows lack the label, so only a text that is more like it than they are can have it."""
-    reach = np.abs(lifts).max() + np.log(len(lifts)) + 2
-    return brentq(lambda shift: expit(lifts + shift).sum() - _UNSEEN_ROWS, -reach, reach)
+def _unseen_intercept(centred: np.ndarray) -> float:
+    """Return the intercept at which these rows, which all lack the label, add up to half a row."""
+    reach = np.abs(centred).max() + np.log(len(centred)) + 2
+    return brentq(lambda shift: expit(centred + shift).sum() - _UNSEEN_ROWS, -reach, reach)

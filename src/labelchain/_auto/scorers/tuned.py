@@ -19,7 +19,7 @@ from labelchain._util.stored import damaged, stored_as
 if TYPE_CHECKING:
     from labelchain._features.embedding.torch_encoder import TorchEncoder
 
-
+# Under a time limit, so many texts show the encoder's speed, and a fit needs so many seconds.
 _TIMED_TEXTS, _FEWEST_SECONDS = 64, 2.0
 
 
@@ -49,56 +49,64 @@ class TunedScorer:
 
 
 def train_tuned(X: Matrix, task: FoldTask) -> Trained:
-    """Tune without the first fold or, where that fold is too small to learn from, without each.
+    """Tune on the first split alone or, if that holds out too few rows, on each and average.
 
     Models that were tuned from one start can be averaged weight by weight (Wortsman et al., 2022).
     """
-    assert task.embedding is not None
-    encoder = task.embedding.torch_encoder()
-    from labelchain._features.embedding.tuning import Lesson, tune
+    embedding = task.embedding
+    assert embedding is not None
+    encoder = embedding.torch_encoder()
+    from labelchain._features.embedding.tuning import TrainingTexts, tune
 
     texts, lengths = encoder.beginnings(list(map(well_formed, X)))
-    n_fits = 1 if len(task.within(0)) >= ENOUGH_HELD_OUT else task.n_folds
-    seconds = _seconds_to_tune(encoder, texts, lengths, task, n_fits) / n_fits
-    countdown, lifts, means = Countdown("Fine-tuning"), [], list[np.ndarray]()
+    if len(task.splits[0].test) >= ENOUGH_HELD_OUT:
+        task = task.first_split()
+    n_fits = len(task.splits)
+    seconds = _seconds_to_tune(encoder, texts, lengths, task) / n_fits
+    countdown = Countdown("Fine-tuning")
 
     def pace(number: int, start: float, done: float) -> float:
-        """Where time is short, the whole schedule is run through in fewer steps."""
+        """Report progress. If the clock is ahead of the steps, tuning skips ahead to keep up."""
         done = max(done, (now() - start) / seconds)
         countdown.report((number + min(done, 1)) / n_fits)
         return done
 
-    for number in range(n_fits):
-        rows, seed = task.without(number), [task.seed, number]
-        own = [texts[row] for row in rows], lengths[rows], task.Y[rows], task.weight[rows]
-        lesson, paced = Lesson(*own, task.bases[number]), partial(pace, number, now())
-        weights, *head = tune(encoder, lesson, seed, task.n_threads, paced)
+    by_split, means = [], list[np.ndarray]()
+    for number, (train, test) in enumerate(task.splits):
+        training = TrainingTexts(
+            [texts[row] for row in train],
+            lengths[train],
+            task.Y[train],
+            task.weight[train],
+            task.base_logits[number],
+        )
+        paced = partial(pace, number, now())
+        weights, *head = tune(encoder, training, [task.seed, number], task.n_threads, paced)
         if not _are_sound(weights):
-            raise InputError(f"Fine-tuning {task.embedding.name} diverged. Try another model.")
+            raise InputError(f"Fine-tuning {embedding.name} diverged. Try another model.")
         if not weights:
             raise OutOfTime
-        scorer = TunedScorer(task.embedding, weights, LinearScorer(*head))
+        scorer = TunedScorer(embedding, weights, LinearScorer(*head))
         # The time for this was set aside, and giving up now would waste the tuning.
         with until(math.inf):
-            lifts.append(scorer.score(X[task.within(number)], slice(None)))
+            by_split.append(scorer.score(X[test], slice(None)))
         parts = [part / n_fits for part in (*head, *weights.values())]
         means = list(map(np.add, means, parts)) if means else parts
     weights = dict(zip(weights, means[2:], strict=True))
-    return Trained(
-        TunedScorer(task.embedding, weights, LinearScorer(*means[:2])), task.joined(lifts)
-    )
+    scorer = TunedScorer(embedding, weights, LinearScorer(*means[:2]))
+    return Trained(scorer, task.splits, task.joined(by_split))
 
 
 def _seconds_to_tune(
-    encoder: "TorchEncoder", texts: list[str], lengths: np.ndarray, task: FoldTask, n_fits: int
+    encoder: "TorchEncoder", texts: list[str], lengths: np.ndarray, task: FoldTask
 ) -> float:
     """Return what a time limit leaves, once the held-out rows have been read."""
     if seconds_left() == math.inf:
         return math.inf
     start, step = now(), math.ceil(len(texts) / _TIMED_TEXTS)
     encoder.run(texts[::step], lengths[::step], {})
-    reading = (now() - start) * step * n_fits / task.n_folds
-    check_time(needed=2 * reading + n_fits * _FEWEST_SECONDS)
+    reading = (now() - start) * step * len(task.held_out_rows) / len(texts)
+    check_time(needed=2 * reading + len(task.splits) * _FEWEST_SECONDS)
     return seconds_left() - reading
 
 
