@@ -17,6 +17,7 @@ from tiny_encoder import build, configured, states, unit
 import labelchain as lc
 from labelchain._features.embedding import Embedding
 from labelchain._features.embedding.onnx_encoder import external_weights
+from labelchain._model.storage.migration import migrated
 from labelchain._util.errors import InputError
 
 TEXTS = ["a dog barks", "a cat"]
@@ -162,7 +163,8 @@ def test_format_2_still_averages_the_first_output(tmp_path):
     (tmp_path / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": 3}))
     hashed = b"".join((tmp_path / f).read_bytes() for f in ["onnx/model.onnx", "tokenizer.json"])
     Embedding.fetch(tmp_path).transform(TEXTS)
-    vectors = Embedding(str(tmp_path), hashlib.sha256(hashed).hexdigest()).transform(TEXTS)
+    stored = {"name": str(tmp_path), "digest": hashlib.sha256(hashed).hexdigest()}
+    vectors = Embedding(**migrated("embedding", stored, 2)).transform(TEXTS)
     assert_allclose(vectors, [unit(states(text).mean(axis=0)) for text in TEXTS], atol=1e-5)
 
 

@@ -14,8 +14,10 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from labelchain import read_dataset
 from labelchain._features.numbers import NumberFeatures
-from labelchain._features.table import TableFeatures
+from labelchain._features.table import TableEncoding, TableFeatures
+from labelchain._model.storage.codec import Deserialiser, Serialiser
 from labelchain._util.errors import InputError
+from labelchain._util.stored import fields_of, refitted, restored
 
 FRAME = pd.DataFrame(
     {
@@ -32,14 +34,11 @@ def dense(X):
     return X.toarray() if sparse.issparse(X) else X
 
 
-def through_json(features):
-    def array(value):
-        assert value.dtype == np.float64
-        return {"array": value.tolist()}
-
-    text = json.dumps(features.to_state(), default=array, allow_nan=False)
-    state = json.loads(text, object_hook=lambda d: np.array(d["array"]) if "array" in d else d)
-    return type(features).from_state(state)
+def through_the_file_format(features):
+    serialiser = Serialiser()
+    text = json.dumps(serialiser.encode(features), allow_nan=False)
+    assert '"skops"' not in text
+    return Deserialiser(serialiser.blobs, (), 4).decode(json.loads(text))
 
 
 def test_kinds_and_words():
@@ -79,7 +78,7 @@ def test_the_same_content_gets_the_same_features(form):
         frame = table.to_pandas(types_mapper=pd.ArrowDtype if form == "arrow dtypes" else None)
     features = TableFeatures().fit(frame)
     assert list(features.kinds_.values()) == ["numeric", "categorical", "vector", "text"]
-    X = dense(through_json(features).transform(frame))
+    X = dense(through_the_file_format(features).transform(frame))
     assert_array_equal(X[:, 1:3], [[1, 0], [0, 1], [0, 0], [1, 0]])
     np.testing.assert_allclose(X[:, 3], np.array([-1, 1, 0, 0]) * 1.5**0.5)
     assert_array_equal(X[:, 5:] > 0, [[1, 0, 1], [0, 0, 0], [0, 0, 0], [0, 1, 1]])
@@ -105,7 +104,9 @@ def test_categories_ignore_letter_case():
 @pytest.mark.parametrize("dtype", ["float64", "category", "string", "object"])
 def test_an_empty_column(dtype):
     frame = pd.DataFrame({"x": pd.Series([None, None], dtype=dtype)})
-    assert_array_equal(dense(through_json(TableFeatures().fit(frame)).transform(frame)), [[0], [0]])
+    assert_array_equal(
+        dense(through_the_file_format(TableFeatures().fit(frame)).transform(frame)), [[0], [0]]
+    )
 
 
 @pytest.mark.parametrize(
@@ -159,18 +160,21 @@ CASES = [
 @pytest.mark.parametrize(("features", "X"), CASES)
 def test_restored_features_are_identical(features, X):
     expected = dense(features.fit_transform(X))
-    for restored in (through_json(features), pickle.loads(pickle.dumps(features))):
-        assert_array_equal(dense(restored.transform(X)), expected)
-        assert restored.n_features_out_ == expected.shape[1]
+    for again in (through_the_file_format(features), pickle.loads(pickle.dumps(features))):
+        assert_array_equal(dense(again.transform(X)), expected)
+        assert_array_equal(again.get_feature_names_out(), features.get_feature_names_out())
 
 
-@pytest.mark.parametrize(("features", "X"), CASES[:2])
 @pytest.mark.parametrize("value", ["x", [{}], {}, np.ones(9), np.full(4, np.nan)])
-def test_damaged_state(features, X, value):
-    state = features.fit(X).to_state()
-    for key in state:
+def test_damaged_fields(value):
+    numbers = fields_of(NumberFeatures(scale=True).fit(NUMBERS))
+    for key in numbers:
         with pytest.raises(InputError, match="damaged"):
-            type(features).from_state(state | {key: value})
+            refitted(NumberFeatures(scale=True), **numbers | {key: value})
+    table = fields_of(TableFeatures().fit(FRAME)._encoding)
+    for key in table:
+        with pytest.raises(InputError, match="damaged"):
+            restored(TableEncoding, **table | {key: value})
 
 
 def test_codes_that_lost_their_leading_zeros_keep_their_category():

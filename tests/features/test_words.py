@@ -9,6 +9,7 @@ from labelchain import TableFeatures
 from labelchain._evaluation.explain.reasons import alterations
 from labelchain._features.text import Tfidf
 from labelchain._util.errors import InputError
+from labelchain._util.stored import fields_of, restored
 
 WORDS = {
     "Thai": ["แมว", "หมา", "ข้าว", "น้ำ", "บ้าน", "ตลาด", "ฝน", "รถไฟ"],
@@ -41,11 +42,11 @@ def test_explanations_take_such_a_name_out_whole():
 
 def test_a_stored_encoder_keeps_its_rule():
     state = {"terms": ["c", "go"], "idf": np.ones(2)}
-    older = Tfidf.from_state(Tfidf.from_state(state).to_state())
+    older = restored(Tfidf, **fields_of(restored(Tfidf, **state)))
     assert older.entries("go c") == ([1], [1.0])
-    assert Tfidf.from_state(Tfidf.fit(pd.Series(["go c"])).to_state()).entries("c")[0] == [0]
+    assert restored(Tfidf, **fields_of(Tfidf.fit(pd.Series(["go c"])))).entries("c")[0] == [0]
     with pytest.raises(InputError, match="word_rule"):
-        Tfidf.from_state(state | {"word_rule": 3})
+        restored(Tfidf, **state, word_rule=3)
 
 
 @pytest.mark.parametrize("script", WORDS)

@@ -18,12 +18,12 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import labelchain as lc
 from labelchain import ProbabilisticClassifierChain as Chain
-from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._util.errors import InputError
 
 X, Y = dependent_labels(n_rows=60)
 FRAME = pd.DataFrame(X).add_prefix("x")
 TEXTS = FRAME.assign(note=[f"a note on {'this ' * a}and {'that' * b} too" for a, b in Y[:, :2]])
+MIXED = TEXTS.assign(plan=np.where(Y[:, 2], "team", "free"), place=X[:, :2].tolist())
 SAMPLES = sorted(Path(__file__).parent.glob("version*/*.lc"))
 RULES = lc.Constraints(min_labels=1, implies=[(0, 1)], seen_only=True)
 BUILT_IN = {
@@ -31,7 +31,8 @@ BUILT_IN = {
     "ensemble": (lc.ChainEnsemble(Chain(loss="f1", order=np.array([1, 0, 3, 2])), 3), FRAME),
     "table": (Chain(transformer=make_pipeline(lc.TableFeatures(), lc.RbfFeatures(9))), FRAME),
     "sparse rbf": (Chain(transformer=lc.RbfFeatures(9)), sparse.csr_matrix(X)),
-    "forest": (Chain(TreeClassifier("forest"), inference="mc:3"), X),
+    "forest": (Chain(lc.AutoLinks(["forest"]), inference="mc:3"), X),
+    "words": (Chain(lc.LogisticLinks(1.0), transformer=lc.TableFeatures()), MIXED),
     "auto": (Chain(lc.AutoLinks(), hierarchy={1: 0}, loss="macro-f1"), X),
     "auto on a table": (Chain(lc.AutoLinks(["characters", "relevance"])), TEXTS),
     "scores": (Chain(lc.ScoreLinks(), loss=lc.Costs({0: 5}, {"y1": 2})), X[:, :4]),
@@ -44,6 +45,7 @@ FOREIGN = {
     "logistic": (Chain(LogisticRegression(), transformer=StandardScaler()), X),
     "bayes": (Chain(GaussianNB(), random_state=np.random.RandomState(0)), FRAME),
     "union": (Chain(transformer=make_union(lc.TableFeatures(), lc.RbfFeatures(5))), FRAME),
+    "union of words": (Chain(transformer=make_union(lc.TableFeatures())), MIXED),
     "pipeline": (make_pipeline(StandardScaler(), Chain()), X),
     "nested": (Chain(make_pipeline(lc.RbfFeatures(5), lc.LogisticLinks(1.0))), X),
 }
@@ -74,7 +76,7 @@ def test_a_new_process_predicts_exactly_the_same(tmp_path):
         lc.save(model.fit(features, Y), tmp_path / name)
         expected[name] = features, model.predict(features), model.predict_proba(features)
         assert (b'"skops"' in (tmp_path / name).read_bytes()) == (
-            name in ("logistic", "bayes", "pipeline", "union")
+            name in ("logistic", "bayes", "pipeline", "union", "union of words")
         )
         assert b"labelchain._" not in (tmp_path / name).read_bytes()
     (tmp_path / "expected").write_bytes(pickle.dumps(expected))
@@ -103,6 +105,27 @@ def test_frozen_files_keep_their_predictions(run, model):
     printed = run("predict", model, rows, "--marginals", "--probability")
     expected = pd.read_csv(model.with_suffix(".csv"))
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed.out)), expected, rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", ["union", "pipeline", "named"])
+def test_frozen_transformers_keep_their_predictions(name):
+    """Release 7217345 wrote these from Python. skops stored the union, with our features in it."""
+    folder = Path(__file__).parent / "version3" / "transformers"
+    rows = pd.read_json(folder / "rows.json", lines=True, precise_float=True)
+    model = lc.load(folder / f"{name}.lc", trusted=["scipy.sparse._csr.csr_array"])
+    found = model.predict_proba(rows[["size"]].fillna(0) if name == "named" else rows)
+    np.testing.assert_allclose(found, pd.read_csv(folder / f"{name}.csv"), rtol=1e-9)
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_frozen_file_can_be_saved_in_todays_format(run, tmp_path, sample):
+    rows = next(sample.parent.glob(f"{sample.stem}-rows.*"), sample.parent / "rows.csv")
+    lc.save(lc.load(sample), tmp_path / "again.lc")
+    before, after = (
+        run("predict", model, rows, "--marginals").out for model in (sample, tmp_path / "again.lc")
+    )
+    assert after == before
 
 
 def test_third_party_types_need_the_users_trust(tmp_path):
@@ -153,11 +176,21 @@ def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_changed_documents_load_or_fail_cleanly(tmp_path, name, n_mutations=120):
-    """Any value of the document may be wrong. Nothing but a ValueError may come of it."""
+def test_changed_documents_load_or_fail_cleanly(tmp_path, name):
     model, features = BUILT_IN[name]
-    path, changed, rng = tmp_path / "model", tmp_path / "changed", np.random.default_rng(0)
-    lc.save(model.fit(features, Y), path)
+    lc.save(model.fit(features, Y), tmp_path / "model")
+    check_mutations(tmp_path / "model", tmp_path / "changed", features)
+
+
+@pytest.mark.parametrize("name", ["version1/forest", "version1/rbf", "version2/hierarchy"])
+def test_changed_old_documents_load_or_fail_cleanly(tmp_path, name):
+    path = Path(__file__).parent / f"{name}.lc"
+    check_mutations(path, tmp_path / "changed", pd.read_csv(path.parent / "rows.csv"))
+
+
+def check_mutations(path, changed, features, n_mutations=120):
+    """Any value of the document may be wrong. Nothing but a ValueError may come of it."""
+    rng = np.random.default_rng(0)
     values = [
         None,
         0,

@@ -8,9 +8,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from labelchain._util.arrays import Matrix, State, TableLike, is_sparse, without_wild_cells
+from labelchain._util.arrays import Matrix, TableLike, is_sparse, without_wild_cells
 from labelchain._util.errors import InputError
-from labelchain._util.stored import damaged, stored, stored_as, stored_vector
+from labelchain._util.stored import check_shapes, damaged, stored_as
 
 
 @stored_as("number_features")
@@ -21,8 +21,19 @@ class NumberFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     sparse, except that it has to be centred for a model that was scaled on dense input.
     """
 
+    mean_: np.ndarray
+    scale_: np.ndarray
+    centred_: bool
+    n_features_in_: int
+    feature_names_in_: np.ndarray | None
+
     def __init__(self, scale: bool = False) -> None:
         self.scale = scale
+
+    def __post_init__(self) -> None:
+        check_shapes(self, mean_=(self.n_features_in_,), scale_=(self.n_features_in_,))
+        if (self.scale_ <= 0).any():
+            raise damaged("scale_")
 
     def fit(self, X: TableLike, y: object = None) -> "NumberFeatures":
         X = self._checked(X, reset=True)
@@ -35,11 +46,11 @@ class NumberFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         empty = np.broadcast_to(scaler.n_samples_seen_ == 0, len(used))
         self.mean_[used] = np.where(empty, 0.0, scaler.mean_)
         self.scale_[used] = np.where(empty | (not self.scale), 1.0, scaler.scale_)
-        if not (finite := empty | np.isfinite(scaler.var_)).all():
+        finite = empty | np.isfinite(scaler.var_)
+        if not finite.all():
             name = self.get_feature_names_out()[used[finite.argmin()]]
             raise InputError(f"Feature {name!r} has numbers too large to work with.")
         self.centred_ = bool(self.scale) and not is_sparse(X)
-        self.n_features_out_ = X.shape[1]
         return self
 
     def transform(self, X: TableLike) -> Matrix:
@@ -71,33 +82,6 @@ class NumberFeatures(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             dtype=(np.float64, np.float32),
             ensure_all_finite="allow-nan",
         )
-
-    def to_state(self) -> State:
-        """Everything that `transform` needs, as JSON values and arrays of numbers."""
-        check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", None)
-        return {
-            "scale": bool(self.scale),
-            "centred": self.centred_,
-            "means": self.mean_,
-            "scales": self.scale_,
-            "names": None if names is None else list(names),
-        }
-
-    @classmethod
-    def from_state(cls, state: State) -> "NumberFeatures":
-        features = cls(stored(state, "scale", bool))
-        features.centred_ = stored(state, "centred", bool)
-        features.mean_ = stored_vector(state, "means")
-        features.n_features_in_ = features.n_features_out_ = count = len(features.mean_)
-        features.scale_ = stored_vector(state, "scales", count)
-        if (features.scale_ <= 0).any():
-            raise damaged("scales")
-        if (names := stored(state, "names", list | None)) is not None:
-            if len(names) != count or not all(isinstance(name, str) for name in names):
-                raise damaged("names")
-            features.feature_names_in_ = np.array(names, object)
-        return features
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,4 +1,4 @@
-"""Nyström features, which give linear models the reach of an RBF kernel."""
+"""Nyström features (Williams and Seeger, 2001), which give linear models an RBF kernel's reach."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,25 +14,19 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from labelchain._util.arrays import Matrix, RandomState, State, TableLike, refuse_dicts
+from labelchain._util.arrays import Matrix, RandomState, TableLike, refuse_dicts
 from labelchain._util.errors import InputError, check_count
 from labelchain._util.parallel import count_threads, run_each, single_threaded_blas
 from labelchain._util.seeds import fixed_seed
-from labelchain._util.stored import (
-    check_field_types,
-    damaged,
-    stored,
-    stored_as,
-    stored_names,
-    stored_vector,
-)
-
-# Nyström features of a radial kernel (Williams and Seeger, 2001).
+from labelchain._util.stored import check_shapes, damaged, stored_as
 
 _BLOCK_ROWS = 256
 _ROWS_A_LANDMARK = 3
 # Rows that are nearer than this share of the mean squared distance are copies of each other.
 _NEARLY_EQUAL = 0.01
+# gamma is chosen on this many rows, each value at the best of these penalties.
+_TUNING_ROWS = 1000
+_RIDGES = (0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 
 
 @stored_as("landmarks")
@@ -43,30 +37,26 @@ class Landmarks:
     rows: np.ndarray | sparse.csr_array
     gamma: float
 
-    @classmethod
-    def from_state(cls, state: State) -> "Landmarks":
-        """These bounds are for a stored scorer. The sparse rows of `RbfFeatures` can pass them."""
-        check_field_types(cls, state)
-        own = cls(**state)
-        values = own.rows.data if sparse.issparse(own.rows) else own.rows
-        if own.rows.ndim != 2 or not (np.abs(values) < 1e6).all() or not 0 < own.gamma < 1e9:
+    def __post_init__(self) -> None:
+        values = self.rows.data if sparse.issparse(self.rows) else self.rows
+        if self.rows.ndim != 2 or not np.isfinite(values).all() or not 0 < self.gamma < 1e9:
             raise damaged("landmarks")
-        return own
 
     @cached_property
     def _terms(self) -> tuple[Matrix, np.ndarray]:
         """The landmarks' parts of gamma |x - row|² = gamma (|x|² - 2 x·row + |row|²)."""
-        rows = self.rows.astype(np.float64)
-        pulls, own = (2 * self.gamma) * rows.T, self.gamma * squared_lengths(rows)
-        return pulls if isinstance(pulls, np.ndarray) else pulls.tocsr(), own
+        rows = self.rows.astype(np.float64, copy=False)
+        slopes = (2 * self.gamma) * rows.T
+        offsets = self.gamma * squared_lengths(rows)
+        return (slopes if isinstance(slopes, np.ndarray) else slopes.tocsr()), offsets
 
     def likeness(self, X: Matrix) -> np.ndarray:
         if X.shape[1] != self.rows.shape[1]:
             raise InputError(f"The landmarks have {self.rows.shape[1]} columns, not {X.shape[1]}.")
-        pulls, own = self._terms
-        exponents = X @ pulls
+        slopes, offsets = self._terms
+        exponents = X @ slopes
         exponents = exponents if isinstance(exponents, np.ndarray) else exponents.toarray()
-        exponents -= own
+        exponents -= offsets
         exponents -= self.gamma * squared_lengths(X)[:, None]
         return np.exp(exponents, out=exponents)
 
@@ -108,12 +98,6 @@ def squared_lengths(X: Matrix) -> np.ndarray:
     )
 
 
-# Scaled Nyström features, which give linear links the reach of an RBF kernel.
-
-_TUNING_ROWS = 1000
-_RIDGES = (0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
-
-
 @stored_as("rbf_features")
 class RbfFeatures(TransformerMixin, BaseEstimator):
     """Approximate the kernel exp(-gamma * |a - b|² / total variance) from landmarks.
@@ -142,9 +126,13 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
     # Stored models name the class by this path, which outlives any move.
     __module__ = "labelchain"
 
+    gamma_: float
+    n_features_in_: int
+    feature_names_in_: np.ndarray | None
+    # A row is centred and stretched so that the kernel's own gamma is 1.
     _stretch: np.ndarray
     _centre: np.ndarray
-    _landmarks: Matrix
+    _landmarks: np.ndarray | sparse.csr_array
     _normalisation: np.ndarray
 
     def __init__(
@@ -157,6 +145,12 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
         self.n_components = n_components
         self.gamma = gamma
         self.random_state = random_state
+
+    def __post_init__(self) -> None:
+        count, width = self._landmarks.shape
+        check_shapes(self, _stretch=(width,), _centre=(width,), _normalisation=(count, count))
+        if width != self.n_features_in_:
+            raise damaged("n_features_in_")
 
     @single_threaded_blas()
     def fit(self, X: TableLike, y: TableLike | None = None) -> Self:
@@ -214,52 +208,6 @@ class RbfFeatures(TransformerMixin, BaseEstimator):
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
         landmarks = Landmarks(self._landmarks, 1.0)
         return landmarks.features(self._scaled(X), self._normalisation, count_threads(None))
-
-    def to_state(self) -> State:
-        """Return everything that `transform` needs, for the model file.
-
-        Returns
-        -------
-        dict
-            Numbers, arrays of numbers, and the column names.
-        """
-        names = getattr(self, "feature_names_in_", None)
-        return {
-            "gamma": self.gamma_,
-            "stretch": self._stretch,
-            "centre": self._centre,
-            "landmarks": self._landmarks,
-            "normalisation": self._normalisation,
-            "names": None if names is None else list(names),
-        }
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        """Check a stored state, and rebuild the fitted features from it.
-
-        Parameters
-        ----------
-        state : dict
-            As `to_state` returns it.
-
-        Returns
-        -------
-        RbfFeatures
-        """
-        features = cls()
-        features.gamma_ = stored(state, "gamma", float)
-        features._stretch = stored_vector(state, "stretch")
-        features.n_features_in_ = width = len(features._stretch)
-        features._centre = stored_vector(state, "centre", width)
-        features._landmarks = stored(state, "landmarks", np.ndarray | sparse.csr_array)
-        features._normalisation = stored(state, "normalisation", np.ndarray)
-        count = features._landmarks.shape[0]
-        shapes = features._landmarks.shape, features._normalisation.shape
-        if shapes != ((count, width), (count, count)):
-            raise damaged("landmarks")
-        if state["names"] is not None:
-            features.feature_names_in_ = np.array(stored_names(state, "names"), object)
-        return features
 
     def _scaled(self, X: Matrix) -> Matrix:
         if isinstance(X, np.ndarray):

@@ -3,6 +3,8 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,7 +21,6 @@ from labelchain._features.numbers import NumberFeatures
 from labelchain._features.text import Entries, Tfidf, as_matrix, holds_lists
 from labelchain._files.columns.features import TEXT_COLUMNS, read_vectors
 from labelchain._files.columns.kinds import holds_numbers, is_free_text
-from labelchain._files.dataset import KINDS
 from labelchain._files.rows import Rows, category_name, trimmed
 from labelchain._util.arrays import (
     Matrix,
@@ -32,23 +33,28 @@ from labelchain._util.arrays import (
 )
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, shown
-from labelchain._util.stored import damaged, stored, stored_as, stored_names
+from labelchain._util.stored import are_names, check_shapes, damaged, restored, stored_as
 
-# Turning one column of categories, text or vectors into features.
+_MOST_DENSE_CATEGORIES = 100
+_LARGEST_PLAIN_NUMBER = 2**53
 
 
+@stored_as("one_hot")
+@dataclass(frozen=True, eq=False)
 class OneHot:
     """A feature for each training category. An unseen or missing one sets none."""
 
-    def __init__(self, terms: list[str]) -> None:
-        self.terms = terms
+    terms: list[str]
+
+    @cached_property
+    def _position(self) -> dict[str, int]:
         # pandas and spreadsheets turn a code such as 02134 into 2134, so that finds it too.
-        unpadded = [term.lstrip("0") or "0" if term.isdecimal() else term for term in terms]
+        unpadded = [term.lstrip("0") or "0" if term.isdecimal() else term for term in self.terms]
         uses = Counter(unpadded)
-        self._position = {term: at for at, term in enumerate(unpadded) if uses[term] == 1}
-        # Older models hold a long number from a spreadsheet with an exponent.
-        self._position |= {category_name(term): at for at, term in enumerate(terms)}
-        self._position |= {term: at for at, term in enumerate(terms)}
+        position = {term: at for at, term in enumerate(unpadded) if uses[term] == 1}
+        # A saved term may be a long number that a spreadsheet wrote with an exponent.
+        position |= {category_name(term): at for at, term in enumerate(self.terms)}
+        return position | {term: at for at, term in enumerate(self.terms)}
 
     @classmethod
     def fit(cls, column: pd.Series) -> "OneHot":
@@ -71,37 +77,50 @@ class OneHot:
         values = column.dropna().unique()
         return [str(v) for v in values if (name := _folded(v)) and name not in self._position]
 
-    def to_state(self) -> State:
-        return {"terms": self.terms}
+
+@stored_as("standardised")
+@dataclass(frozen=True, eq=False)
+class Standardised:
+    """The mean and standard deviation of some columns of numbers."""
+
+    means: np.ndarray
+    scales: np.ndarray
+
+    def __post_init__(self) -> None:
+        check_shapes(self, means=(self.means.size,), scales=(self.means.size,))
+        if (self.scales <= 0).any():
+            raise damaged("scales")
 
     @classmethod
-    def from_state(cls, state: State) -> "OneHot":
-        return cls(stored_names(state, "terms"))
+    def of(cls, numbers: np.ndarray) -> Self:
+        fitted = NumberFeatures(scale=True).fit(numbers)
+        return cls(fitted.mean_, fitted.scale_)
+
+    def apply(self, numbers: np.ndarray) -> np.ndarray:
+        """A missing number counts as the mean."""
+        standardised = numbers - self.means
+        standardised /= self.scales
+        standardised[np.isnan(standardised)] = 0
+        return standardised
 
 
-class Vectors:
+@stored_as("vector_elements")
+class VectorElements(Standardised):
     """A standardised feature for each element of a vector, such as an embedding."""
 
-    def __init__(self, numbers: NumberFeatures) -> None:
-        self._numbers = numbers
-        self.terms = list(map(str, range(numbers.n_features_out_)))
+    @cached_property
+    def terms(self) -> list[str]:
+        return list(map(str, range(len(self.means))))
 
     @classmethod
-    def fit(cls, column: pd.Series) -> "Vectors":
-        return cls(NumberFeatures(scale=True).fit(_vectors(column, None)))
+    def fit(cls, column: pd.Series) -> Self:
+        return cls.of(_vectors(column, None))
 
     def transform(self, column: pd.Series) -> np.ndarray:
-        return self._numbers.transform(_vectors(column, len(self.terms)))
+        return self.apply(_vectors(column, len(self.means)))
 
     def entries(self, cell: str) -> None:
         """A vector that is written as text must first be parsed."""
-
-    def to_state(self) -> State:
-        return self._numbers.to_state()
-
-    @classmethod
-    def from_state(cls, state: State) -> "Vectors":
-        return cls(NumberFeatures.from_state(state))
 
 
 def _vectors(column: pd.Series, length: int | None) -> np.ndarray:
@@ -120,12 +139,70 @@ def _folded(category: object) -> str:
     return unicodedata.normalize("NFKC", category_name(category)).casefold()
 
 
-# From a DataFrame of numbers, categories and text to a matrix of features.
+ColumnFeatures = OneHot | Tfidf | VectorElements
+_FEATURES_OF_KIND: dict[str, type[ColumnFeatures]] = {
+    "categorical": OneHot,
+    "text": Tfidf,
+    "vector": VectorElements,
+}
 
-Encoder = OneHot | Tfidf | Vectors
-_ENCODERS: dict[str, type[Encoder]] = {"categorical": OneHot, "text": Tfidf, "vector": Vectors}
-_MOST_DENSE_CATEGORIES = 100
-_LARGEST_PLAIN_NUMBER = 2**53
+
+@stored_as("table_encoding")
+@dataclass(frozen=True, eq=False)
+class TableEncoding:
+    """What `TableFeatures` learns: the numeric columns' scale, and an encoder for each other."""
+
+    names: list[str]
+    kinds: list[str]
+    numbers: Standardised | None
+    encoders: list[ColumnFeatures]
+
+    def __post_init__(self) -> None:
+        if not self.names or not are_names(self.names) or len(self.kinds) != len(self.names):
+            raise damaged("names")
+        if len(self.numeric) != (len(self.numbers.means) if self.numbers else 0):
+            raise damaged("numbers")
+        wanted = [_FEATURES_OF_KIND.get(kind) for kind in self.kinds if kind != "numeric"]
+        if list(map(type, self.encoders)) != wanted:
+            raise damaged("encoders")
+
+    @classmethod
+    def from_dict(cls, plain: State) -> Self:
+        """Undo `dataclasses.asdict`."""
+
+        def part(kind: type[Any], values: State) -> object:
+            own = [field.name for field in fields(kind) if field.name in values]
+            return restored(kind, **{name: values[name] for name in own})
+
+        others = [_FEATURES_OF_KIND[kind] for kind in plain["kinds"] if kind != "numeric"]
+        return restored(
+            cls,
+            names=plain["names"],
+            kinds=plain["kinds"],
+            numbers=plain["numbers"] and part(Standardised, plain["numbers"]),
+            encoders=list(map(part, others, plain["encoders"])),
+        )
+
+    @cached_property
+    def numeric(self) -> list[str]:
+        return [
+            name for name, kind in zip(self.names, self.kinds, strict=True) if kind == "numeric"
+        ]
+
+    @cached_property
+    def by_name(self) -> dict[str, ColumnFeatures]:
+        numeric = set(self.numeric)
+        others = [name for name in self.names if name not in numeric]
+        return dict(zip(others, self.encoders, strict=True))
+
+    @cached_property
+    def width(self) -> int:
+        return len(self.numeric) + sum(len(encoder.terms) for encoder in self.encoders)
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        n_categories = sum(len(e.terms) for e in self.encoders if isinstance(e, OneHot))
+        return "text" in self.kinds or n_categories > _MOST_DENSE_CATEGORIES
 
 
 @stored_as("table_features")
@@ -155,6 +232,16 @@ class TableFeatures(TransformerMixin, BaseEstimator):
     # Stored models name the class by this path, which outlives any move.
     __module__ = "labelchain"
 
+    _encoding: TableEncoding
+
+    def __post_init__(self) -> None:
+        encoding = self._encoding
+        self.kinds_ = dict(zip(encoding.names, encoding.kinds, strict=True))
+        self.feature_names_in_ = np.array(encoding.names, object)
+        self.n_features_in_ = len(encoding.names)
+        # A table with nothing in it gives one column of zeros, which a learner can still fit.
+        self.n_features_out_ = max(encoding.width, 1)
+
     def fit(self, X: pd.DataFrame, y: object = None) -> Self:
         """Learn each column's kind, and its scale, categories or words.
 
@@ -175,29 +262,15 @@ class TableFeatures(TransformerMixin, BaseEstimator):
             raise InputError("TableFeatures needs at least one row and one column.")
         kinds = {name: column_kind(X, place) for place, name in enumerate(X.columns)}
         numeric = [name for name, kind in kinds.items() if kind == "numeric"]
-        numbers = NumberFeatures(scale=True).fit(_numbers(X, numeric)) if numeric else None
-        encoders = {
-            name: Tfidf.fit(X[name], open_vocabulary)
-            if kind == "text"
-            else _ENCODERS[kind].fit(X[name])
-            for name, kind in kinds.items()
-            if kind != "numeric"
-        }
-        return self._assemble(kinds, numbers, encoders)
-
-    def _assemble(
-        self, kinds: dict[str, str], numbers: NumberFeatures | None, encoders: dict[str, Encoder]
-    ) -> Self:
-        self.kinds_, self._numbers, self._encoders = kinds, numbers, encoders
-        self._numeric = [name for name, kind in kinds.items() if kind == "numeric"]
-        encoded = sum(len(encoder.terms) for encoder in encoders.values())
-        n_categories = sum(len(e.terms) for e in encoders.values() if isinstance(e, OneHot))
-        self._sparse = "text" in kinds.values() or n_categories > _MOST_DENSE_CATEGORIES
-        self.feature_names_in_ = np.array(list(kinds), object)
-        self.n_features_in_ = len(kinds)
-        # A table with nothing in it gives one column of zeros, which a learner can still fit.
-        self._blank = not self._numeric and not encoded
-        self.n_features_out_ = len(self._numeric) + encoded + self._blank
+        numbers = Standardised.of(_numbers(X, numeric)) if numeric else None
+        encoders: list[ColumnFeatures] = []
+        for name, kind in kinds.items():
+            if kind == "text":
+                encoders.append(Tfidf.fit(X[name], open_vocabulary))
+            elif kind != "numeric":
+                encoders.append(_FEATURES_OF_KIND[kind].fit(X[name]))
+        self._encoding = TableEncoding(list(kinds), list(kinds.values()), numbers, encoders)
+        self.__post_init__()
         return self
 
     def transform(self, X: pd.DataFrame) -> Matrix:
@@ -216,10 +289,12 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         X = _with_names(X)
         if missing := [name for name in self.kinds_ if name not in X.columns]:
             raise InputError(f"X lacks the feature columns {listed(missing)}.")
-        parts = [self._numbers.transform(_numbers(X, self._numeric))] if self._numbers else []
-        parts += [encoder.transform(X[name]) for name, encoder in self._encoders.items()]
-        parts += [np.zeros((len(X), 1))] if self._blank else []
-        if self._sparse:
+        encoding = self._encoding
+        parts = [encoding.numbers.apply(_numbers(X, encoding.numeric))] if encoding.numbers else []
+        parts += [encoder.transform(X[name]) for name, encoder in encoding.by_name.items()]
+        if not encoding.width:
+            parts.append(np.zeros((len(X), 1)))
+        if encoding.is_sparse:
             return sparse.hstack(list(map(sparse.csr_matrix, parts)), format="csr")
         parts = [part.toarray() if is_sparse(part) else part for part in parts]
         return np.hstack(parts) if len(parts) > 1 else parts[0]
@@ -237,66 +312,21 @@ class TableFeatures(TransformerMixin, BaseEstimator):
             Numeric columns keep their names; the others are `column=category or word`.
         """
         check_is_fitted(self)
-        terms = [f"{name}={t}" for name, encoder in self._encoders.items() for t in encoder.terms]
-        return np.array(self._numeric + terms + ["blank"] * self._blank, object)
-
-    def to_state(self) -> State:
-        """Describe the fit, for the model file.
-
-        Returns
-        -------
-        dict of JSON values and arrays of numbers
-        """
-        check_is_fitted(self)
-        return {
-            "names": list(self.kinds_),
-            "kinds": list(self.kinds_.values()),
-            "numbers": self._numbers.to_state() if self._numbers else None,
-            "encoders": [encoder.to_state() for encoder in self._encoders.values()],
-        }
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        """Rebuild a fitted transformer.
-
-        Parameters
-        ----------
-        state : dict from `to_state`
-
-        Returns
-        -------
-        TableFeatures
-        """
-        names, kinds = stored_names(state, "names"), stored(state, "kinds", list)
-        if not names or len(kinds) != len(names) or not all(kind in KINDS for kind in kinds):
-            raise damaged("kinds")
-        numbers = None
-        if count := kinds.count("numeric"):
-            numbers = NumberFeatures.from_state(stored(state, "numbers", dict))
-            if numbers.n_features_out_ != count:
-                raise damaged("numbers")
-        kind_of = dict(zip(names, kinds, strict=True))
-        encoded = [name for name in names if kind_of[name] != "numeric"]
-        if len(states := stored(state, "encoders", list)) != len(encoded):
-            raise damaged("encoders")
-        encoders = {
-            name: _ENCODERS[kind_of[name]].from_state(part)
-            for name, part in zip(encoded, states, strict=True)
-        }
-        return cls()._assemble(kind_of, numbers, encoders)
+        terms = [f"{name}={term}" for name, own in encoded_terms(self).items() for term in own]
+        return np.array(self._encoding.numeric + terms or ["blank"], object)
 
     def __getstate__(self) -> State:
-        """Pickle and skops keep the plain state too, and so no private class."""
+        """Inside a user's estimator, skops stores this. Plain dicts name no private class."""
         settings = {
             name: value for name, value in vars(self).items() if name.startswith("_sklearn")
         }
-        return {"state": self.to_state() if hasattr(self, "kinds_") else None, **settings}
+        return {"state": asdict(self._encoding) if hasattr(self, "kinds_") else None, **settings}
 
     def __setstate__(self, state: State) -> None:
-        fitted = {} if state["state"] is None else dict(vars(self.from_state(state["state"])))
-        for name, value in (state | fitted).items():
-            if name != "state":
-                setattr(self, name, value)
+        vars(self).update({name: value for name, value in state.items() if name != "state"})
+        if state["state"] is not None:
+            self._encoding = TableEncoding.from_dict(state["state"])
+            self.__post_init__()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -322,37 +352,42 @@ def record_features(features: TableFeatures, records: Records) -> Matrix | None:
 
     For one row, pandas and scikit-learn's checks take a hundred times as long as the arithmetic.
     """
-    if (numbers := plain_numbers(records, features._numeric)) is None:
+    encoding = features._encoding
+    numbers = plain_numbers(records, encoding.numeric)
+    if numbers is None:
         return None
-    if scaler := features._numbers:
-        numbers = ((np.array(numbers, float) - scaler.mean_) / scaler.scale_).tolist()
+    if scaler := encoding.numbers:
+        numbers = ((np.array(numbers, float) - scaler.means) / scaler.scales).tolist()
     rows = []
     for record, values in zip(records, numbers, strict=True):
         places, first = list(range(len(values))), len(values)
-        for name, encoder in features._encoders.items():
-            if type(cell := record.get(name)) is not str or not (found := encoder.entries(cell)):
+        for name, encoder in encoding.by_name.items():
+            cell = record.get(name)
+            found = encoder.entries(cell) if type(cell) is str else None
+            if found is None:
                 return None
             places += [first + place for place in found[0]]
             values += found[1]
             first += len(encoder.terms)
         rows.append((places, values))
     X = as_matrix(rows, features.n_features_out_)
-    return X if features._sparse else X.toarray()
+    return X if encoding.is_sparse else X.toarray()
 
 
 def unseen_categories(features: TableFeatures, X: pd.DataFrame) -> dict[str, list[str]]:
     """Return the values of each column of categories that training did not have."""
-    encoders = features._encoders.items()
+    encoders = features._encoding.by_name.items()
     return {name: e.unseen(X[name]) for name, e in encoders if isinstance(e, OneHot)}
 
 
 def encoded_terms(features: TableFeatures) -> dict[str, list[str]]:
     """Return the categories, words or vector's elements of each column that is not a number."""
-    return {name: encoder.terms for name, encoder in features._encoders.items()}
+    return {name: encoder.terms for name, encoder in features._encoding.by_name.items()}
 
 
 def _with_names(X: TableLike) -> pd.DataFrame:
-    if not isinstance(X := as_pandas(X), pd.DataFrame):
+    X = as_pandas(X)
+    if not isinstance(X, pd.DataFrame):
         refuse_dicts(X)
         raise InputError(
             f"TableFeatures takes a pandas or polars DataFrame, not {type(X).__name__}."

@@ -18,10 +18,9 @@ from pandas.api.types import is_list_like
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer, strip_accents_unicode
 
-from labelchain._util.arrays import State
 from labelchain._util.parallel import run_each
 from labelchain._util.progress import check_pace, now
-from labelchain._util.stored import damaged, stored_as, stored_names, stored_vector
+from labelchain._util.stored import are_names, check_shapes, damaged, stored_as
 
 # Cutting a text into words. Saved models rely on each rule, so a change needs a new number.
 
@@ -63,25 +62,30 @@ def _words_and_pieces(text: str) -> list[str]:
     """Where words have no marked ends, every two and three letters in a row stand for them."""
     if text.isascii():
         return _ASCII_WORDS(text)
-    runs = _RUNS.findall(text)
-    return _WORDS(text) + [
-        r[at : at + n] for r in runs for n in (2, 3) for at in range(len(r) - n + 1)
-    ]
+    words = _WORDS(text)
+    for run in _RUNS.findall(text):
+        for length in (2, 3):
+            words += [run[at : at + length] for at in range(len(run) - length + 1)]
+    return words
 
 
 # Each takes text in lower case, without accents.
-WORD_RULES: dict[int, Finder] = {1: _stems, 2: _words_and_pieces}
+_WORD_RULES: dict[int, Finder] = {1: _stems, 2: _words_and_pieces}
 
 
-MAX_TERMS = 100_000
+# Words as TF-IDF.
+
+_MOST_TERMS = 100_000
 # A key of a DataFrame's attrs: the share of the training rows that a fold's table holds. A fold's
 # model stands in for the whole one, so it must leave out rare words by the same rule.
 SHARE_OF_ROWS = "labelchain_share_of_rows"
-_LATEST_RULE = max(WORD_RULES)
+_LATEST_RULE = max(_WORD_RULES)
 # The places of one cell's features, rising, and their values.
 Entries = tuple[list[int], list[float]]
 
 
+@stored_as("tfidf")
+@dataclass(frozen=True, eq=False)
 class Tfidf:
     """TF-IDF weights of the words of a text, with rows of length 1.
 
@@ -89,67 +93,67 @@ class Tfidf:
     length as the rarest does. `docs/auto.md` says why.
     """
 
-    def __init__(
-        self,
-        terms: list[str],
-        idf: np.ndarray,
-        word_rule: int = _LATEST_RULE,
-        is_open: bool = False,
-    ) -> None:
-        self.terms, self.idf, self.word_rule, self.is_open = terms, idf, word_rule, is_open
-        self._split, self._unknown = WORD_RULES[word_rule], is_open * float(idf.max(initial=0)) ** 2
-        self._position, self._weights = {term: at for at, term in enumerate(terms)}, idf.tolist()
+    terms: list[str]
+    idf: np.ndarray
+    # The weights are for words that were cut by this rule.
+    word_rule: int = 1
+    is_open: bool = False
+
+    def __post_init__(self) -> None:
+        check_shapes(self, idf=(len(self.terms),))
+        if not are_names(self.terms):
+            raise damaged("terms")
+        if self.word_rule not in _WORD_RULES:
+            raise damaged("word_rule")
+
+    @cached_property
+    def _position(self) -> dict[str, int]:
+        return {term: at for at, term in enumerate(self.terms)}
+
+    @cached_property
+    def _idf_list(self) -> list[float]:
+        """For a few words, a list is quicker to index than an array."""
+        return self.idf.tolist()
+
+    @cached_property
+    def _unknown_idf(self) -> float:
+        return float(self.idf.max(initial=0)) if self.is_open else 0.0
 
     @classmethod
     def fit(cls, column: pd.Series, is_open: bool = False) -> "Tfidf":
         # Rare words are noise in a large table, and nearly all there is in a small one.
         n_texts = column.count() / column.attrs.get(SHARE_OF_ROWS, 1)
         rarest = 1 if is_open else int(np.searchsorted([0, 200, 500], round(n_texts), "right"))
-        words = {
-            "tokenizer": WORD_RULES[_LATEST_RULE],
-            "token_pattern": None,
-            "strip_accents": "unicode",
-        }
-        vectorizer = TfidfVectorizer(**words, min_df=rarest, max_features=MAX_TERMS)
+        vectorizer = TfidfVectorizer(
+            tokenizer=_WORD_RULES[_LATEST_RULE],
+            token_pattern=None,
+            strip_accents="unicode",
+            min_df=rarest,
+            max_features=_MOST_TERMS,
+        )
         try:
             vectorizer.fit(_documents(column))
         except ValueError:  # No word is left.
-            return cls([], np.zeros(0))
-        return cls(vectorizer.get_feature_names_out().tolist(), vectorizer.idf_, is_open=is_open)
+            return cls([], np.zeros(0), _LATEST_RULE)
+        terms = vectorizer.get_feature_names_out().tolist()
+        return cls(terms, vectorizer.idf_, _LATEST_RULE, is_open)
 
     def transform(self, column: pd.Series) -> sparse.csr_matrix:
         return as_matrix(map(self.entries, _documents(column)), len(self.terms))
 
     def entries(self, cell: str) -> Entries:
         """Return one text's features. A repeated word counts as 1 + log(repeats)."""
-        words = self._split(strip_accents_unicode(cell.lower()))
+        words = _WORD_RULES[self.word_rule](strip_accents_unicode(cell.lower()))
         found = [place for place in map(self._position.get, words) if place is not None]
-        places, idf = sorted(set(found)), self._weights
+        places, idf = sorted(set(found)), self._idf_list
         weights = [idf[place] for place in places]
         if len(places) < len(found):
             for place, count in Counter(found).items():
                 if count > 1:
                     weights[bisect_left(places, place)] *= 1 + math.log(count)
-        unknown = self._unknown * (len(words) - len(found))
+        unknown = self._unknown_idf**2 * (len(words) - len(found))
         length = math.sqrt(sum(map(mul, weights, weights)) + unknown) or 1.0
         return places, [weight / length for weight in weights]
-
-    def to_state(self) -> State:
-        return {
-            "terms": self.terms,
-            "idf": self.idf,
-            "word_rule": self.word_rule,
-            "is_open": self.is_open,
-        }
-
-    @classmethod
-    def from_state(cls, state: State) -> "Tfidf":
-        terms = stored_names(state, "terms")
-        if type(rule := state.get("word_rule", 1)) is not int or rule not in WORD_RULES:
-            raise damaged("word_rule")
-        return cls(
-            terms, stored_vector(state, "idf", len(terms)), rule, state.get("is_open") is True
-        )
 
 
 def as_matrix(rows: Iterable[Entries], width: int) -> sparse.csr_matrix:
@@ -261,7 +265,7 @@ class CharacterGrams:
 
     @cached_property
     def _unknown_idf(self) -> float:
-        return self.is_open * float(self.idf.max())
+        return float(self.idf.max()) if self.is_open else 0.0
 
 
 def normalised(text: str) -> str:

@@ -231,7 +231,7 @@ class TableView(View):
     numeric: list[int]
     numbers: ScaledNumbers | None
     others: TableFeatures
-    # The numeric columns' names. Models in format 2 have none.
+    # The numeric columns' names, by which they are found if the model has them.
     names: list[str] | None = None
 
     @property

@@ -1,7 +1,7 @@
 """A data set as every reader returns it, and the schema by which other files are read alike."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from operator import eq
 from typing import Any
 
@@ -10,21 +10,20 @@ import pandas as pd
 
 from labelchain._util import limits
 from labelchain._util.arrays import Table
-from labelchain._util.errors import InputError
-from labelchain._util.stored import are_names, check_field_types
-
-# What a model remembers of its training file, so as to read other files the same way.
+from labelchain._util.stored import are_names, damaged, stored_as
 
 KINDS = ("numeric", "categorical", "text", "vector")
 ANY_COLUMN = "*"
-# Every stored schema has these. The others are stored only where they say something.
-_ALWAYS_STORED = {"n_features", "label_names", "feature_names", "kinds", "codings"}
-_ALWAYS_STORED |= {"tags_column", "tag_separator", "decimal", "first_index"}
+_MOST_LISTED = 1_000_000
 
 
+@stored_as("schema")
 @dataclass(frozen=True)
 class Schema:
-    """Features are matched by position if `feature_names` is None. `kinds` marks a table."""
+    """What a model remembers of its training file, so as to read other files the same way.
+
+    Features are matched by position if `feature_names` is None. `kinds` marks a table.
+    """
 
     n_features: int
     label_names: list[str]
@@ -55,7 +54,7 @@ class Schema:
     # Whether the id column was also left out, so that it merges rows and is never quoted.
     hides_id: bool = False
     # The columns that a report may take ids from: those that the user did not leave out.
-    # ANY_COLUMN if none was left out. An older model does not know, and lists none.
+    # ANY_COLUMN if none was left out.
     shown_columns: list[str] = field(default_factory=list)
     # The columns of vectors, each of which gives several features.
     vector_lengths: dict[str, int] = field(default_factory=dict)
@@ -66,8 +65,6 @@ class Schema:
     plain_format: str | None = None
     # Whether the file's cells were objects, in which a label that is left out is unknown.
     has_open_tags: bool = False
-    # From 2 on, #N/A, `blank=?` in tags and what tools add are understood. Older models have 1.
-    reading_rules: int = 2
 
     @classmethod
     def bare(
@@ -95,25 +92,11 @@ class Schema:
         kinds = zip(self.feature_names or (), self.kinds or (), strict=False)
         return [name for name, own in kinds if own == kind]
 
-    def to_state(self) -> dict[str, Any]:
-        always = _ALWAYS_STORED | {"units"}
-        return {name: value for name, value in asdict(self).items() if value or name in always}
-
-    @classmethod
-    def from_state(cls, stored: object) -> "Schema":
-        known = {f.name for f in fields(cls)}
-        if not isinstance(stored, dict) or not _ALWAYS_STORED <= {*stored} <= known:
-            raise InputError("The model's description of its columns is damaged.")
-        check_field_types(cls, stored)
-        schema = replace(cls(**stored), reading_rules=stored.get("reading_rules", 1))
-        if wrong := [name for name, valid in schema._validity().items() if not valid]:
-            raise InputError(f"The model's description of its columns has a damaged {wrong[0]}.")
-        return schema
-
-    def _validity(self) -> dict[str, bool]:
+    def check(self) -> "Schema":
+        """Refuse a schema from a damaged model file."""
         count, names, kinds = self.n_features, self.feature_names, self.kinds
         marks = ("hierarchy_mark", "id_column", "headerless_separator", "plain_format")
-        return {
+        validity = {
             "n_features": count > 0,
             "label_names": 0 < len(self.label_names) <= limits.MAX_LABELS
             and are_names(self.label_names),
@@ -121,7 +104,6 @@ class Schema:
             "kinds": kinds is None or (len(kinds) == len(names or ()) > 0 and {*kinds} <= {*KINDS}),
             "codings": all(names and are_names(values) for values in self.codings.values()),
             "decimal": self.decimal in (None, ".", ","),
-            "reading_rules": self.reading_rules in (1, 2),
             "first_index": self.first_index in (None, 0, 1),
             "targets": self.label_names[: len(self.targets)] == self.targets,
             "label_map": {*(self.label_map or {}).values()} <= {0, 1, None},
@@ -129,11 +111,10 @@ class Schema:
                 0 < length <= limits.MAX_VECTOR_LENGTH for length in self.vector_lengths.values()
             ),
         } | {name: getattr(self, name) != "" for name in marks}
-
-
-# Features and labels, as every reader returns them.
-
-_MOST_LISTED = 1_000_000
+        for name, is_valid in validity.items():
+            if not is_valid:
+                raise damaged(name)
+        return self
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,21 +35,21 @@ from labelchain._search.constraints import RowConditions
 from labelchain._search.strategies import SearchCosts
 from labelchain._search.sweep import SweptTrees
 from labelchain._solvers.linear import LinearScorer
-from labelchain._util.arrays import State, Table, TableLike, as_table, naming_bad_columns, take_rows
+from labelchain._util.arrays import Table, TableLike, as_table, naming_bad_columns, take_rows
 from labelchain._util.errors import InputError
 from labelchain._util.limits import MAX_LABELS
 from labelchain._util.seeds import SEED_RANGE, seed_unseeded
 from labelchain._util.stored import are_names, damaged, stored_as
 
-# Links that are any scikit-learn probabilistic classifiers, one fitted copy a label.
-
 # A probability of 0 counts as the smallest normal float, so that impossible sets still rank.
-SMALLEST = np.finfo(np.float64).tiny
+_SMALLEST = np.finfo(np.float64).tiny
 # Classifiers prefer few, large calls.
-CELLS_A_CALL = 2**23
+_CELLS_A_CALL = 2**23
+# The logit of a class that a link never saw.
+_NEVER = -700.0
 
 
-class ClassifierLinks(Links):
+class _ClassifierLinks(Links):
     """What links of labels and of classes share: each link is a classifier to ask."""
 
     input_names: list[str] | None
@@ -75,7 +75,7 @@ class ClassifierLinks(Links):
         `earlier` makes the label columns for a stretch of `rows`, so that few are held at once.
         """
         width = X.size // X.shape[0] + self.n_labels
-        proba, step = np.zeros((len(rows), size)), max(1, CELLS_A_CALL // width)
+        proba, step = np.zeros((len(rows), size)), max(1, _CELLS_A_CALL // width)
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
             inputs = _with_labels(take_rows(X, rows[part]), earlier(part), self.input_names)
@@ -84,12 +84,12 @@ class ClassifierLinks(Links):
         if not ((proba >= 0).all() and (np.abs(total - 1) < 1e-3).all()):
             raise InputError(f"{type(link).__name__}.predict_proba gave no probabilities.")
         # Learners that work in float32 give rows whose sum is only nearly 1.
-        return np.log(np.maximum(proba / total, SMALLEST))
+        return np.log(np.maximum(proba / total, _SMALLEST))
 
 
 @stored_as("generic_links")
 @dataclass(frozen=True, eq=False)
-class GenericLinks(ClassifierLinks):
+class GenericLinks(_ClassifierLinks):
     """Fitted classifiers in chain order.
 
     A label that was constant in training has no classifier but a fixed `logits` entry, and later
@@ -107,6 +107,14 @@ class GenericLinks(ClassifierLinks):
         shape = (len(self.estimators),)
         if not self.constants.shape == self.logits.shape == shape:
             raise InputError("The links do not form a chain.")
+        fitted = [link for link in self.estimators if link is not None]
+        if not all(
+            hasattr(link, "predict_proba") and set(link.classes_) <= {0, 1} for link in fitted
+        ):
+            raise InputError("A link is not a fitted classifier of 0 and 1.")
+        names = self.input_names
+        if names is not None and not (are_names(names) and len(names) == self.n_labels):
+            raise damaged("input_names")
 
     @property
     def n_labels(self) -> int:
@@ -119,20 +127,8 @@ class GenericLinks(ClassifierLinks):
             max(20_000, 10 * self.n_labels), 16, 10, copies_listing=True, threaded=False
         )
 
-    @classmethod
-    def from_state(cls, state: State) -> Links:
-        links = cls(**state)
-        fitted, names = [link for link in links.estimators if link is not None], links.input_names
-        if not all(
-            hasattr(link, "predict_proba") and set(link.classes_) <= {0, 1} for link in fitted
-        ):
-            raise InputError("A link is not a fitted classifier of 0 and 1.")
-        if names is not None and not (are_names(names) and len(names) == links.n_labels):
-            raise InputError("The links' input names are malformed.")
-        return links
-
     def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
-        return max(1, CELLS_A_CALL // (8 * n_chains * n_sets * (self.n_labels + 8)))
+        return max(1, _CELLS_A_CALL // (8 * n_chains * n_sets * (self.n_labels + 8)))
 
     def trees(self, X: Table, rows: slice, conditions: RowConditions, shared: Scores) -> SweptTrees:
         return SweptTrees(self.log_proba, take_rows(X, rows), conditions)
@@ -152,39 +148,146 @@ class GenericLinks(ClassifierLinks):
         return self._ask(estimator, X, rows, earlier, np.asarray(estimator.classes_, int), 2)
 
 
-def fit_generic(
-    estimator: BaseEstimator, data: TrainingData, order: np.ndarray, chained: bool
-) -> GenericLinks:
-    """Fit a clone of `estimator` for each label, on the rows where that label is known."""
-    Y, seen, row_weight = data.responses[:, order], data.Y[:, order], data.row_weights
-    constants, earlier = constant_values(seen, row_weight), as_inputs(seen, row_weight)
-    earlier = np.where(constants == NOT_CONSTANT, earlier, constants)
-    varies = constant_values(Y, row_weight) == NOT_CONSTANT
-    lessons = [
-        (Y[:, level], earlier[:, : level * chained]) if varies[level] else None
-        for level in range(len(order))
-    ]
-    fitted, input_names = fit_links(estimator, data, order, lessons)
-    return GenericLinks(fitted, constants, constant_logits(Y, row_weight), input_names, chained)
+@stored_as("generic_class_links")
+@dataclass(frozen=True, eq=False)
+class GenericClassLinks(_ClassifierLinks):
+    """Fitted classifiers in chain order; None for a target that had one class.
+
+    `known` has the code of each class that a link gives a probability for. Later links see the
+    earlier targets' columns or, in scikit-learn's own chain, each one's class as one of the
+    numbers in `values`, by slot.
+    """
+
+    layout: Layout
+    estimators: list[Any]
+    known: list[np.ndarray]
+    input_names: list[str] | None
+    chained: bool = True
+    values: np.ndarray | None = None
+    costs = SearchCosts(20_000, MAX_LABELS, 0, copies_listing=True, threaded=False)
+
+    def __post_init__(self) -> None:
+        for link, codes, size in zip(self.estimators, self.known, self.layout.sizes, strict=True):
+            if not (link is None or hasattr(link, "predict_proba")) or codes.dtype != np.int64:
+                raise damaged("estimators")
+            if not 0 <= codes.min() <= codes.max() < size:
+                raise damaged("known")
+        if not (self.input_names is None or are_names(self.input_names)):
+            raise damaged("input_names")
+        if self.values is not None and self.values.shape != (self.layout.starts[-1],):
+            raise damaged("values")
+
+    @property
+    def n_labels(self) -> int:
+        return len(self.layout.owners)
+
+    def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
+        return max(1, _CELLS_A_CALL // (2 * n_chains * n_sets * (self.n_labels + 8)))
+
+    def trees(self, X: Table, rows: slice, conditions: RowConditions, shared: Scores) -> ClassTrees:
+        return ClassTrees(self.layout, self.log_proba, take_rows(X, rows), conditions)
+
+    def log_proba(self, X: Table, level: int, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """Return the log-probability of each class after each prefix, (len(rows), classes)."""
+        link, known, size = self.estimators[level], self.known[level], self.layout.sizes[level]
+        if link is None:
+            steps = np.where(np.arange(size) == known[0], 0, np.log(_SMALLEST))
+            return np.broadcast_to(steps, (len(rows), size))
+        n_earlier = level if self.chained else 0
+        return self._ask(link, X, rows, lambda at: self._earlier(codes[at], n_earlier), known, size)
+
+    def _earlier(self, codes: np.ndarray, level: int) -> np.ndarray:
+        if self.values is None:
+            return self.layout.indicators(codes)[:, : self.layout.column_starts[level]]
+        return self.values[self.layout.starts[:level] + codes[:, :level]]
+
+    def simplified(self, n_features: int) -> Links:
+        """Return the same links in compiled form if all are softmax regressions."""
+        layout, n_slots = self.layout, self.layout.starts[-1]
+        forms = {
+            at: _linear_form(link) for at, link in enumerate(self.estimators) if link is not None
+        }
+        if not forms or None in forms.values():
+            return self
+        if self.values is None:
+            seen_as = np.eye(n_slots)[:, layout.column_slots]
+        else:
+            seen_as = np.eye(len(layout)).repeat(layout.sizes, axis=0) * self.values[:, None]
+        weights, intercept = np.zeros((n_features, n_slots)), np.full(n_slots, _NEVER)
+        coupling = np.zeros((n_slots, n_slots))
+        for level, codes in enumerate(self.known):
+            intercept[layout.starts[level] + codes] = 0
+            if (form := forms.get(level)) is not None:
+                # Of two classes, only the second has weights.
+                slopes, slots = form[0].T, layout.starts[level] + codes[-len(form[1]) :]
+                weights[:, slots], intercept[slots] = slopes[:n_features], form[1]
+                coupling[:, slots] = seen_as[:, : len(slopes) - n_features] @ slopes[n_features:]
+        return ScoredClassLinks(layout, LinearScorer(weights, intercept), coupling)
 
 
-def fit_links(
+# Fitting a clone of the user's classifier for each link.
+
+
+class _LinkData(NamedTuple):
+    """What one link learns to predict, and the earlier labels that it sees beside X."""
+
+    y: np.ndarray
+    earlier: np.ndarray
+
+
+class ClassifierLearner(ChainLearner):
+    """Fits a clone of `estimator` for each label or target, on the rows where that is known."""
+
+    def learn_one(self, data: TrainingData, order: np.ndarray, chained: bool) -> Links:
+        n_features = data.X.shape[1]
+        if data.layout is None:
+            return simplify(self._for_labels(data, order, chained), n_features)
+        return self._for_classes(data, data.layout, order, chained).simplified(n_features)
+
+    def _for_labels(self, data: TrainingData, order: np.ndarray, chained: bool) -> GenericLinks:
+        Y, seen, weight = data.responses[:, order], data.Y[:, order], data.row_weights
+        constants = constant_values(seen, weight)
+        earlier = np.where(constants == NOT_CONSTANT, as_inputs(seen, weight), constants)
+        varies = constant_values(Y, weight) == NOT_CONSTANT
+        by_link = [
+            _LinkData(Y[:, level], earlier[:, : level if chained else 0]) if varies[level] else None
+            for level in range(len(order))
+        ]
+        fitted, names = _fit_clones(self.estimator, data, order, by_link)
+        return GenericLinks(fitted, constants, constant_logits(Y, weight), names, chained)
+
+    def _for_classes(
+        self, data: TrainingData, layout: Layout, order: np.ndarray, chained: bool
+    ) -> GenericClassLinks:
+        layout, Y = layout.reordered(order), data.Y[:, order]
+        inputs = as_inputs(Y, data.row_weights)
+        known, by_link = [], []
+        for codes, start in zip(layout.codes(Y).T, layout.column_starts[:-1], strict=True):
+            own = np.unique(codes[codes >= 0]).astype(np.int64)
+            # Some libraries take only classes that count from 0 without a gap.
+            y = np.where(codes < 0, UNKNOWN, np.searchsorted(own, codes))
+            earlier = inputs[:, : start if chained else 0]
+            by_link.append(_LinkData(y, earlier) if len(own) > 1 else None)
+            known.append(own if len(own) else np.zeros(1, np.int64))
+        fitted, names = _fit_clones(self.estimator, data, order, by_link)
+        return GenericClassLinks(layout, fitted, known, names, chained)
+
+
+def _fit_clones(
     estimator: BaseEstimator,
     data: TrainingData,
     order: np.ndarray,
-    lessons: Sequence[tuple[np.ndarray, np.ndarray] | None],
+    by_link: Sequence[_LinkData | None],
 ) -> tuple[list[BaseEstimator | None], list[str] | None]:
-    """Fit a clone for each lesson: a y, and the earlier labels that it sees beside X.
-
-    Also returns the names of the label columns, if X is a DataFrame.
-    """
+    """Return a clone for each link that has data and, if X is a DataFrame, the labels' names."""
     X, names = data.X, [data.label_names[column] for column in order]
     input_names = _unused_names(names, X) if isinstance(X, pd.DataFrame) else None
 
-    def fit(lesson: tuple[np.ndarray, np.ndarray] | None, seed: int) -> BaseEstimator | None:
-        if lesson is None:
+    def fit(own: _LinkData | None, seed: int) -> BaseEstimator | None:
+        if own is None:
             return None
-        link, (y, earlier) = clone(estimator), lesson
+        y, earlier = own
+        link = clone(estimator)
         if data.seeded:
             seed_unseeded(link, seed)
         if n_earlier := earlier.shape[1]:
@@ -196,9 +299,9 @@ def fit_links(
         _fit(link, inputs, y[known].astype(int), weight)
         return link
 
-    seeds = np.random.default_rng(data.seed).integers(SEED_RANGE, size=len(lessons)).tolist()
+    seeds = np.random.default_rng(data.seed).integers(SEED_RANGE, size=len(by_link)).tolist()
     with naming_bad_columns(X, data.feature_names):
-        fitted = Parallel(data.n_jobs, prefer="threads")(map(delayed(fit), lessons, seeds))
+        fitted = Parallel(data.n_jobs, prefer="threads")(map(delayed(fit), by_link, seeds))
     return fitted, input_names
 
 
@@ -303,7 +406,7 @@ def _pass_labels_through(step: BaseEstimator, positions: list[int] | None) -> No
 
 def simplify(links: GenericLinks, n_features: int) -> Links:
     """Return the same links as LinearLinks if all are logistic, and as they are otherwise."""
-    lines = {j: linear_form(link) for j, link in enumerate(links.estimators) if link is not None}
+    lines = {j: _linear_form(link) for j, link in enumerate(links.estimators) if link is not None}
     if not lines:
         return links
     weights, intercept = np.zeros((n_features, links.n_labels)), links.logits.copy()
@@ -319,14 +422,14 @@ def simplify(links: GenericLinks, n_features: int) -> Links:
     return LinearLinks(LinearScorer(weights, intercept), coupling)
 
 
-def linear_form(link: BaseEstimator) -> tuple[np.ndarray, np.ndarray] | None:
+def _linear_form(link: BaseEstimator) -> tuple[np.ndarray, np.ndarray] | None:
     """Return a link's slopes and intercepts: one row for two classes, and else one a class.
 
     Types match exactly: a subclass may not be linear.
     """
     kind = type(link)
     if kind in (GridSearchCV, RandomizedSearchCV):
-        return linear_form(link.best_estimator_)
+        return _linear_form(link.best_estimator_)
     if kind is Pipeline:
         return _scaled_form([step for _, step in link.steps])
     is_logistic = kind in (LogisticRegression, LogisticRegressionCV, LogisticLinks)
@@ -336,14 +439,15 @@ def linear_form(link: BaseEstimator) -> tuple[np.ndarray, np.ndarray] | None:
     # and one of more classes could be a set of binary ones, as SGDClassifier always is.
     style = getattr(link, "multi_class", None)
     is_softmax = is_logistic and style != "ovr" and getattr(link, "solver", "") != "liblinear"
-    if style == "multinomial" if len(link.classes_) == 2 else not is_softmax:
+    is_linear = style != "multinomial" if len(link.classes_) == 2 else is_softmax
+    if not is_linear:
         return None
     slopes = link.coef_.toarray() if sparse.issparse(link.coef_) else link.coef_
     return slopes.astype(np.float64), np.zeros(len(slopes)) + link.intercept_
 
 
 def _scaled_form(steps: list[BaseEstimator]) -> tuple[np.ndarray, np.ndarray] | None:
-    form = linear_form(steps[-1])
+    form = _linear_form(steps[-1])
     if form is None or any(type(step) is not StandardScaler for step in steps[:-1]):
         return None
     slopes, intercept = form
@@ -353,103 +457,3 @@ def _scaled_form(steps: list[BaseEstimator]) -> tuple[np.ndarray, np.ndarray] | 
         if scaler.with_mean:
             intercept = intercept - slopes @ scaler.mean_
     return slopes, intercept
-
-
-# K-way links that are any scikit-learn classifiers, one fitted copy a target.
-
-# The logit of a class that a link never saw.
-_NEVER = -700.0
-
-
-@stored_as("generic_class_links")
-@dataclass(frozen=True, eq=False)
-class GenericClassLinks(ClassifierLinks):
-    """Fitted classifiers in chain order; None for a target that had one class.
-
-    `known` has the code of each class that a link gives a probability for. Later links see the
-    earlier targets' columns or, in scikit-learn's own chain, each one's class as one of the
-    numbers in `values`, by slot.
-    """
-
-    layout: Layout
-    estimators: list[Any]
-    known: list[np.ndarray]
-    input_names: list[str] | None
-    chained: bool = True
-    values: np.ndarray | None = None
-    costs = SearchCosts(20_000, MAX_LABELS, 0, copies_listing=True, threaded=False)
-
-    def __post_init__(self) -> None:
-        for link, codes, size in zip(self.estimators, self.known, self.layout.sizes, strict=True):
-            if not (link is None or hasattr(link, "predict_proba")) or codes.dtype != np.int64:
-                raise damaged("estimators")
-            if not 0 <= codes.min() <= codes.max() < size:
-                raise damaged("known")
-        if not (self.input_names is None or are_names(self.input_names)):
-            raise damaged("input_names")
-        if self.values is not None and self.values.shape != (self.layout.starts[-1],):
-            raise damaged("values")
-
-    @property
-    def n_labels(self) -> int:
-        return len(self.layout.owners)
-
-    def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
-        return max(1, CELLS_A_CALL // (2 * n_chains * n_sets * (self.n_labels + 8)))
-
-    def trees(self, X: Table, rows: slice, conditions: RowConditions, shared: Scores) -> ClassTrees:
-        return ClassTrees(self.layout, self.log_proba, take_rows(X, rows), conditions)
-
-    def log_proba(self, X: Table, level: int, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        """Return the log-probability of each class after each prefix, (len(rows), classes)."""
-        link, known, size = self.estimators[level], self.known[level], self.layout.sizes[level]
-        if link is None:
-            steps = np.where(np.arange(size) == known[0], 0, np.log(SMALLEST))
-            return np.broadcast_to(steps, (len(rows), size))
-        n_earlier = level * self.chained
-        return self._ask(link, X, rows, lambda at: self._earlier(codes[at], n_earlier), known, size)
-
-    def _earlier(self, codes: np.ndarray, level: int) -> np.ndarray:
-        if self.values is None:
-            return self.layout.indicators(codes)[:, : self.layout.column_starts[level]]
-        return self.values[self.layout.starts[:level] + codes[:, :level]]
-
-    def simplified(self, n_features: int) -> Links:
-        """Return the same links in compiled form if all are softmax regressions."""
-        layout, n_slots = self.layout, self.layout.starts[-1]
-        forms = {
-            at: linear_form(link) for at, link in enumerate(self.estimators) if link is not None
-        }
-        if not forms or None in forms.values():
-            return self
-        if self.values is None:
-            seen_as = np.eye(n_slots)[:, layout.column_slots]
-        else:
-            seen_as = np.eye(len(layout)).repeat(layout.sizes, axis=0) * self.values[:, None]
-        weights, intercept = np.zeros((n_features, n_slots)), np.full(n_slots, _NEVER)
-        coupling = np.zeros((n_slots, n_slots))
-        for level, codes in enumerate(self.known):
-            intercept[layout.starts[level] + codes] = 0
-            if (form := forms.get(level)) is not None:
-                # Of two classes, only the second has weights.
-                slopes, slots = form[0].T, layout.starts[level] + codes[-len(form[1]) :]
-                weights[:, slots], intercept[slots] = slopes[:n_features], form[1]
-                coupling[:, slots] = seen_as[:, : len(slopes) - n_features] @ slopes[n_features:]
-        return ScoredClassLinks(layout, LinearScorer(weights, intercept), coupling)
-
-
-class ClassClassifierLearner(ChainLearner):
-    """Fits a clone of `estimator` for each target."""
-
-    def learn_one(self, data: TrainingData, order: np.ndarray, chained: bool) -> Links:
-        assert data.layout is not None
-        layout, Y = data.layout.reordered(order), data.Y[:, order]
-        earlier, known, lessons = as_inputs(Y, data.row_weights), [], []
-        for codes, start in zip(layout.codes(Y).T, layout.column_starts[:-1], strict=True):
-            own = np.unique(codes[codes >= 0]).astype(np.int64)
-            # Some libraries take only classes that count from 0 without a gap.
-            y = np.where(codes < 0, UNKNOWN, np.searchsorted(own, codes))
-            lessons.append((y, earlier[:, : start * chained]) if len(own) > 1 else None)
-            known.append(own if len(own) else np.zeros(1, np.int64))
-        fitted, names = fit_links(self.estimator, data, order, lessons)
-        return GenericClassLinks(layout, fitted, known, names, chained).simplified(data.X.shape[1])

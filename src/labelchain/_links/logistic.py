@@ -38,7 +38,10 @@ from labelchain._util.progress import report_progress
 from labelchain._util.seeds import fixed_seed
 from labelchain._util.stored import stored_as
 
-# LogisticLinks, the default learner.
+# For softmax links, the inner folds need only rank the values of C.
+_TUNING_TOLERANCE = 3e-3
+# Past this many rows times classes, repeating the inner folds would not change the choice of C.
+_REPEATED_CELLS = 100_000
 
 
 @stored_as("logistic")
@@ -73,6 +76,14 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
 
     # Stored models name the class by this path, which outlives any move.
     __module__ = "labelchain"
+
+    classes_: np.ndarray
+    coef_: np.ndarray
+    intercept_: np.ndarray
+    C_: np.ndarray
+    n_iter_: int
+    n_features_in_: int
+    feature_names_in_: np.ndarray | None
 
     def __init__(
         self,
@@ -115,7 +126,7 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
         weight = check_sample_weight(sample_weight, len(codes))
         data = TrainingData(X, codes.astype(np.int8)[:, None], ["y"], weight)
         data = data if weight.all() else data.take(np.flatnonzero(weight))
-        fit = fit_chain(solver_settings(self, 0), data, np.arange(1), None)
+        fit = fit_chain(_solver_settings(self, 0), data, np.arange(1), None)
         self.coef_, self.intercept_ = fit.scorer.weights.T, fit.scorer.intercept
         self.C_, self.n_iter_ = fit.C, fit.n_steps
         return self
@@ -171,7 +182,7 @@ class LogisticLinks(ClassifierMixin, BaseEstimator):
 
 
 class LogisticLearner(ChainLearner):
-    """Fits all the links of a chain with our own solver."""
+    """Fits all the links of a chain with our own solvers, for labels or for targets."""
 
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Matrix:
         X = as_numbers(X)
@@ -180,15 +191,18 @@ class LogisticLearner(ChainLearner):
 
     def learn_one(self, data: TrainingData, order: np.ndarray, chained: bool) -> Links:
         refuse_non_finite(data.X, data.feature_names)
+        settings = _solver_settings(self.estimator, data.seed)
+        if data.layout is not None:
+            return _fit_softmax(settings, data, order, chained)
         inputs = as_inputs(data.Y, data.row_weights) if chained else None
-        fit = fit_chain(solver_settings(self.estimator, data.seed), data, order, inputs)
+        fit = fit_chain(settings, data, order, inputs)
         return LinearLinks(fit.scorer, fit.coupling, fit.C)
 
     def for_order_search(self) -> "LogisticLearner":
         return LogisticLearner(clone(self.estimator).set_params(n_repeats=1))
 
 
-def solver_settings(learner: LogisticLinks, chain_seed: int) -> SolverSettings:
+def _solver_settings(learner: LogisticLinks, chain_seed: int) -> SolverSettings:
     check_count("n_folds", learner.n_folds, 2, 100)
     check_count("n_repeats", learner.n_repeats, 1, 100)
     check_count("max_iter", learner.max_iter, 1, 100_000)
@@ -213,23 +227,8 @@ def solver_settings(learner: LogisticLinks, chain_seed: int) -> SolverSettings:
     )
 
 
-# The default learner for multi-class targets: a tuned softmax regression for each.
-
-_TUNING_TOLERANCE = 3e-3
-# Past this many rows times classes, repeating the inner folds would not change the choice of C.
-_REPEATED_CELLS = 100_000
-
-
-class SoftmaxLearner(LogisticLearner):
-    """Takes the parameters of `LogisticLinks`."""
-
-    def learn_one(self, data: TrainingData, order: np.ndarray, chained: bool) -> ScoredClassLinks:
-        refuse_non_finite(data.X, data.feature_names)
-        return _fit(solver_settings(self.estimator, data.seed), data, order, chained)
-
-
 @single_threaded_blas()
-def _fit(
+def _fit_softmax(
     settings: SolverSettings, data: TrainingData, order: np.ndarray, chained: bool
 ) -> ScoredClassLinks:
     assert data.layout is not None
@@ -242,7 +241,8 @@ def _fit(
     coupling, n_unsettled = np.zeros((n_slots, n_slots)), 0
     for target, size in enumerate(layout.sizes):
         report_progress("Training", target / len(layout))
-        n_seen, slots = layout.column_starts[target] * chained, layout.slots(target)
+        n_seen = layout.column_starts[target] if chained else 0
+        slots = layout.slots(target)
         problem = SoftmaxProblem(
             design.dense,
             design.scattered[:, : n_features - design.dense.shape[1] + n_seen],
@@ -252,7 +252,7 @@ def _fit(
             np.concatenate([design.scale**-2.0, np.ones(n_seen), [0]]),
             far,
         )
-        C = _tuned(settings, problem, Y[:, layout.columns(target)], data)
+        C = _best_C(settings, problem, Y[:, layout.columns(target)], data)
         fit = problem.among(weight > 0).solve(C, settings.tolerance, settings.max_steps)
         weights[:, slots], intercept[slots] = fit.weights[:n_features], fit.weights[-1]
         coupling[layout.column_slots[:n_seen], slots] = fit.weights[n_features:-1]
@@ -268,20 +268,22 @@ def _fit(
     return ScoredClassLinks(layout, LinearScorer(weights, intercept), coupling)
 
 
-def _tuned(
+def _best_C(
     settings: SolverSettings, problem: SoftmaxProblem, Y: np.ndarray, data: TrainingData
 ) -> float:
     if len(settings.grid) == 1:
         return settings.grid[0]
     rng, n_folds = np.random.default_rng(settings.seed), settings.n_folds
     n_repeats = min(settings.n_repeats, -(-_REPEATED_CELLS // problem.offset.size))
-    dealings = [balanced_folds(Y, n_folds, rng, data.groups) for _ in range(n_repeats)]
+    folds = [balanced_folds(Y, n_folds, rng, data.groups) for _ in range(n_repeats)]
     scores = np.empty((n_repeats * n_folds, len(settings.grid)))
-    limits = max(settings.tolerance, _TUNING_TOLERANCE), settings.max_steps
+    tolerance = max(settings.tolerance, _TUNING_TOLERANCE)
 
     def score(split: int) -> None:
-        rows = dealings[split // n_folds] == split % n_folds
-        scores[split] = held_out_scores(problem, rows, settings.grid, SoftmaxProblem.brier, *limits)
+        rows = folds[split // n_folds] == split % n_folds
+        scores[split] = held_out_scores(
+            problem, rows, settings.grid, SoftmaxProblem.brier, tolerance, settings.max_steps
+        )
 
     run_each(score, range(len(scores)), count_threads(data.n_jobs))
     return settings.grid[scores.sum(axis=0).argmin()]

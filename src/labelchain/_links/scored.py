@@ -14,12 +14,10 @@ from labelchain._search.compiled import CompiledTrees, Coupling
 from labelchain._search.constraints import RowConditions
 from labelchain._search.strategies import SearchCosts
 from labelchain._solvers.linear import LinearScorer, Scorer, finite_weights
-from labelchain._util.arrays import State, Table, TableLike
+from labelchain._util.arrays import Table, TableLike
 from labelchain._util.errors import InputError
 from labelchain._util.limits import MAX_LABELS
 from labelchain._util.stored import stored_as
-
-# Links for the compiled search: logit_j = scorer(x)_j + y @ coupling[:, j].
 
 # Blocks fit the processor's cache.
 _CACHED_CELLS, _CACHED_LOGITS, _CACHED_FEATURES = 2**21, 2**16, 2**20
@@ -34,7 +32,10 @@ _FEWEST_COSTLY_ROWS = 64
 @stored_as("scored_links")
 @dataclass(frozen=True, eq=False)
 class ScoredLinks:
-    """A scorer and a coupling. `coupling[i, j]` is zero unless label i comes before label j."""
+    """Link j has the logit scorer(x)[j] + y @ coupling[:, j].
+
+    `coupling[i, j]` is zero unless label i comes before label j.
+    """
 
     scorer: Scorer
     coupling: np.ndarray
@@ -63,7 +64,7 @@ class ScoredLinks:
         return self.scorer.prepare(X)
 
     def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
-        return cached_block_rows(self.scorer, X, self.n_labels, n_sets, n_chains)
+        return _cached_block_rows(self.scorer, X, self.n_labels, n_sets, n_chains)
 
     def trees(
         self, X: Table, rows: slice, conditions: RowConditions, shared: Scores
@@ -107,41 +108,11 @@ class LinearLinks(ScoredLinks):
         if self.scorer.intercept.shape != shape or (self.C is not None and self.C.shape != shape):
             raise InputError("The links' weights do not form a chain.")
 
-    def to_state(self) -> State:
-        return vars(self.scorer) | {"coupling": self.coupling, "C": self.C}
-
-    @classmethod
-    def from_state(cls, state: State) -> "LinearLinks":
-        scorer = LinearScorer(state["weights"], state["intercept"])
-        return cls(scorer, state["coupling"], state["C"])
-
-
-def cached_block_rows(
-    scorer: Scorer,
-    X: Table,
-    n_logits: int,
-    n_sets: int,
-    n_chains: int,
-    node_cost: int = _MULTIPLICATIONS_A_NODE,
-) -> int:
-    """Return how many rows fit the cache, and repay a thread."""
-    width = scorer.row_cost(X)
-    most = min(
-        _CACHED_CELLS // (n_chains * n_sets * (n_logits + 8)),
-        _CACHED_LOGITS // n_logits,
-        max(_CACHED_FEATURES // width, _FEWEST_COSTLY_ROWS),
-    )
-    fewest = _WORTH_A_THREAD // (width + node_cost * n_logits * n_sets)
-    return max(1, min(most, max(fewest, -(-X.shape[0] // _BLOCKS_A_BATCH))))
-
-
-# Softmax links for the compiled search: a scorer of every slot, and a coupling between slots.
-
 
 @stored_as("scored_class_links")
 @dataclass(frozen=True, eq=False)
 class ScoredClassLinks(Links):
-    """`coupling[a, b]` is what class a adds to the logit of class b of a later target."""
+    """Softmax links. `coupling[a, b]` is what class a adds to the logit of a later class b."""
 
     layout: Layout
     scorer: Scorer
@@ -168,7 +139,7 @@ class ScoredClassLinks(Links):
 
     def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
         # A class costs far less than a binary node does, so it takes more rows to repay a thread.
-        return cached_block_rows(self.scorer, X, len(self.coupling), n_sets, n_chains, node_cost=4)
+        return _cached_block_rows(self.scorer, X, len(self.coupling), n_sets, n_chains, node_cost=4)
 
     def trees(self, X: Table, rows: slice, conditions: RowConditions, shared: Scores) -> ClassTrees:
         if (logits := shared.get(id(self.scorer))) is None:
@@ -176,3 +147,22 @@ class ScoredClassLinks(Links):
         if logits.shape != (rows.stop - rows.start, len(self.coupling)):
             raise InputError("The scorer does not give each class of each row one logit.")
         return class_trees(self.layout, self.coupling, logits, conditions)
+
+
+def _cached_block_rows(
+    scorer: Scorer,
+    X: Table,
+    n_logits: int,
+    n_sets: int,
+    n_chains: int,
+    node_cost: int = _MULTIPLICATIONS_A_NODE,
+) -> int:
+    """Return how many rows fit the cache, and repay a thread."""
+    width = scorer.row_cost(X)
+    most = min(
+        _CACHED_CELLS // (n_chains * n_sets * (n_logits + 8)),
+        _CACHED_LOGITS // n_logits,
+        max(_CACHED_FEATURES // width, _FEWEST_COSTLY_ROWS),
+    )
+    fewest = _WORTH_A_THREAD // (width + node_cost * n_logits * n_sets)
+    return max(1, min(most, max(fewest, -(-X.shape[0] // _BLOCKS_A_BATCH))))

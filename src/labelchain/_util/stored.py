@@ -1,31 +1,34 @@
-"""How a part of a model goes into the model file, and is checked as it comes back."""
+"""How a part of a model goes into the model file, and is checked as it comes back.
+
+A part is stored as its annotated fields, and each must fit its annotation when it is loaded. What
+an annotation cannot say, such as the shapes that a kernel trusts, the part's `__post_init__` checks.
+"""
 
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from functools import partial
+from inspect import get_annotations
 from types import UnionType
 from typing import Any, Protocol, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from labelchain._util.arrays import State
 from labelchain._util.errors import InputError
 
-# How a part goes into the model file, and taking checked values out of its stored state.
-
-Part = TypeVar("Part", bound=type)
+Part = TypeVar("Part")
 
 # Loading builds none of our types but these.
 PARTS: dict[str, Any] = {}
 
 
-def stored_as(name: str) -> Callable[[Part], Part]:
-    """Let a class into the model file. `name` and the keys of its state become the format.
+def stored_as(name: str) -> Callable[[type[Part]], type[Part]]:
+    """Let a dataclass or an estimator into the model file. `name` and its fields become the format.
 
-    A part's state is what `to_state()` returns, and `from_state(state)` checks and rebuilds it.
-    Without those methods it is a dataclass's fields, or an estimator's fitted attributes.
+    An estimator's fields are the attributes that `fit` sets, which its class must annotate.
     """
 
-    def register(kind: Part) -> Part:
+    def register(kind: type[Part]) -> type[Part]:
         PARTS[name] = kind
         if is_dataclass(kind):
             kind.__reduce__ = _by_fields  # type: ignore[assignment, method-assign]
@@ -34,41 +37,39 @@ def stored_as(name: str) -> Callable[[Part], Part]:
     return register
 
 
-def _by_fields(part: Any) -> tuple[Callable[[], object], tuple[()]]:
-    """Unpickle by building anew, which leaves caches behind and makes arrays writable again."""
-    return partial(part.__class__, **{f.name: getattr(part, f.name) for f in fields(part)}), ()
+def fields_of(part: object) -> State:
+    """Return what is stored of a part. An estimator that is not fitted has nothing."""
+    if is_dataclass(part):
+        return {field.name: getattr(part, field.name) for field in fields(part) if field.init}
+    return {name: vars(part)[name] for name in get_annotations(type(part)) if name in vars(part)}
+
+
+def restored(kind: type[Part], /, **stored: object) -> Part:
+    """Build a dataclass from its stored fields."""
+    for name, hint in get_type_hints(kind).items():
+        if name in stored and not _fits(stored[name], hint):
+            raise damaged(name)
+    return kind(**stored)
+
+
+def refitted(estimator: Part, /, **stored: object) -> Part:
+    """Give an estimator its stored fields. As in scikit-learn, one that is None is left unset."""
+    for name, hint in get_annotations(type(estimator)).items():
+        if not _fits(stored.get(name), hint):
+            raise damaged(name)
+        if stored.get(name) is not None:
+            setattr(estimator, name, stored[name])
+    if hasattr(estimator, "__post_init__"):
+        estimator.__post_init__()
+    return estimator
 
 
 def check_shapes(part: object, **shapes: tuple[int, ...]) -> None:
     """Refuse a part unless each named array has its shape and is finite."""
     for name, shape in shapes.items():
-        if (values := getattr(part, name)).shape != shape or not (np.abs(values) < 1e290).all():
+        values = getattr(part, name)
+        if values.shape != shape or not (np.abs(values) < 1e290).all():
             raise damaged(name)
-
-
-def damaged(key: str) -> InputError:
-    return InputError(f"A part of the model is damaged: {key!r} is missing or malformed.")
-
-
-def stored(state: object, key: str, kind: type | UnionType) -> Any:
-    if not isinstance(state, dict) or key not in state or not isinstance(state[key], kind):
-        raise damaged(key)
-    return state[key]
-
-
-def stored_names(state: object, key: str) -> list[str]:
-    names = stored(state, key, list)
-    if not are_names(names):
-        raise damaged(key)
-    return names
-
-
-def stored_vector(state: object, key: str, length: int | None = None) -> np.ndarray:
-    vector = stored(state, key, np.ndarray)
-    shaped = vector.ndim == 1 and length in (None, len(vector))
-    if not (shaped and vector.dtype.kind in "fiu" and np.isfinite(vector).all()):
-        raise damaged(key)
-    return vector.astype(np.float64)
 
 
 def are_names(values: object) -> bool:
@@ -80,14 +81,13 @@ def are_names(values: object) -> bool:
     )
 
 
-# Holding the stored fields of a dataclass to its annotations.
+def damaged(key: str) -> InputError:
+    return InputError(f"A part of the model is damaged: {key!r} is missing or malformed.")
 
 
-def check_field_types(kind: type, state: dict[str, Any]) -> None:
-    """Refuse a field of another type, which would otherwise fail only in the first prediction."""
-    for name, hint in get_type_hints(kind).items():
-        if name in state and not _fits(state[name], hint):
-            raise damaged(name)
+def _by_fields(part: object) -> tuple[Callable[[], object], tuple[()]]:
+    """Unpickle by building anew, which leaves caches behind and makes arrays writable again."""
+    return partial(type(part), **fields_of(part)), ()
 
 
 def _fits(value: object, hint: Any) -> bool:

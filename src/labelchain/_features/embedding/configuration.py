@@ -8,15 +8,14 @@ from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import NoReturn, TypeVar
 
-import numpy as np
-
 from labelchain._features.embedding.sources import Folder, NeedsTorch, Repository, is_inside
 from labelchain._util.errors import InputError
 
-# From the states of tokens to one vector for each piece of text.
+Find = Callable[[str], Path | None]
+Value = TypeVar("Value")
 
 # sentence-transformers' modes, with their older switches, in the order in which it joins those.
-MODES = {
+_MODES = {
     "cls": "pooling_mode_cls_token",
     "max": "pooling_mode_max_tokens",
     "mean": "pooling_mode_mean_tokens",
@@ -24,44 +23,21 @@ MODES = {
     "weightedmean": "pooling_mode_weightedmean_tokens",
     "lasttoken": "pooling_mode_lasttoken",
 }
-
-
-def pooled(states: np.ndarray, modes: tuple[str, ...], n_skipped: int) -> np.ndarray:
-    """Pool all but the first tokens. The result is multiplied by their number, to weigh a piece."""
-    n_skipped = min(n_skipped, states.shape[1] - 1)
-    return np.hstack([_pooled(states[:, n_skipped:], mode, n_skipped) for mode in modes])
-
-
-def _pooled(states: np.ndarray, mode: str, n_skipped: int) -> np.ndarray:
-    count = np.float32(states.shape[1])
-    match mode:
-        case "cls":
-            return states[:, 0] * count
-        case "lasttoken":
-            return states[:, -1] * count
-        case "max":
-            return states.max(axis=1) * count
-        case "mean_sqrt_len_tokens":
-            return states.sum(axis=1) * np.sqrt(count)
-        case "weightedmean":
-            places = np.arange(states.shape[1]) + n_skipped + 1
-            return np.average(states, axis=1, weights=places) * count
-    return states.sum(axis=1)
-
-
-# How a model is meant to be read, from the configuration that sentence-transformers writes.
-
-Find = Callable[[str], Path | None]
-Value = TypeVar("Value")
-
 SENTENCE_OUTPUT, TOKEN_OUTPUTS = "sentence_embedding", ("token_embeddings", "last_hidden_state")
 _USUAL_MODULES = [("Transformer", ""), ("Pooling", "1_Pooling")]
 # Every vector is normalised anyway, and dropout acts only in training.
 _IDLE_MODULES = ("Normalize", "Dropout")
 
+# The files that sentence-transformers reads.
+_SETTINGS = ("*.json", "*.txt", "*.model", "*.codes", "*.jinja")
+# Without these, sentence-transformers would silently use its defaults.
+_OPTIONAL_SETTINGS = ("sentence_bert_config.json", "tokenizer_config.json")
+# PyTorch's older format is read as plain arrays too, but only where there is no other.
+_WEIGHTS, _OLDER_WEIGHTS = "*.safetensors", "pytorch_model*.bin"
+
 
 @dataclass(frozen=True)
-class Recipe:
+class Configuration:
     """The defaults are those of a model without configuration."""
 
     pooling: tuple[str, ...] = ("mean",)
@@ -74,18 +50,18 @@ class Recipe:
     obstacle: str | None = None
 
     @classmethod
-    def read(cls, find: Find) -> "Recipe":
+    def read(cls, find: Find) -> "Configuration":
         """Ask `find` for just the files that decide the vectors."""
         model, listed = _model_settings(find), _modules(find)
         modules = _USUAL_MODULES if listed is None else listed
         folders = dict(modules)
-        text = _Settings.find(find, folders.get("Transformer", ""), "sentence_bert_config.json")
+        text = _JsonObject.find(find, folders.get("Transformer", ""), "sentence_bert_config.json")
         _check_plain_text(text)
-        pooling = _Settings.find(find, folders.get("Pooling", "1_Pooling"), "config.json")
+        pooling = _JsonObject.find(find, folders.get("Pooling", "1_Pooling"), "config.json")
         max_tokens = text.count("max_seq_length")
         if listed and max_tokens is None:
             # Later versions of sentence-transformers keep the limit here.
-            max_tokens = _Settings.find(find, "tokenizer_config.json").count("model_max_length")
+            max_tokens = _JsonObject.find(find, "tokenizer_config.json").count("model_max_length")
         prompt = _prompt(model)
         return cls(
             pooling=_modes(pooling),
@@ -105,7 +81,7 @@ def refuse(reason: str) -> NoReturn:
     )
 
 
-def module_folders(find: Find) -> list[str]:
+def _module_folders(find: Find) -> list[str]:
     """Return the folders that sentence-transformers would read, unless the model is refused."""
     _model_settings(find)
     check_is_encoder(find("config.json"), TOKEN_OUTPUTS[0])
@@ -120,7 +96,7 @@ def module_folders(find: Find) -> list[str]:
 
 def check_is_encoder(config: Path | None, output: str) -> None:
     """Refuse by transformers' config.json what the names of the outputs do not give away."""
-    settings = _Settings("config.json", _parsed(config) if config else {})
+    settings = _JsonObject("config.json", _parsed(config) if config else {})
     architecture = " ".join(map(str, settings.get("architectures", list) or []))
     if output == SENTENCE_OUTPUT:
         return
@@ -131,7 +107,7 @@ def check_is_encoder(config: Path | None, output: str) -> None:
         refuse(f"its output {output} is that of a {architecture}")
 
 
-class _Settings:
+class _JsonObject:
     """A JSON object whose values are checked as they are taken."""
 
     def __init__(self, file: str, content: object) -> None:
@@ -141,7 +117,7 @@ class _Settings:
         self.values: dict[str, object] = content
 
     @classmethod
-    def find(cls, find: Find, *parts: str) -> "_Settings":
+    def find(cls, find: Find, *parts: str) -> "_JsonObject":
         file = _inside(str(PurePosixPath(*parts)))
         path = find(file)
         return cls(file, _parsed(path) if path else {})
@@ -181,8 +157,8 @@ def _parsed(path: Path) -> object:
         raise InputError(f"The embedding model's {path} is no JSON: {error}") from None
 
 
-def _model_settings(find: Find) -> _Settings:
-    model = _Settings.find(find, "config_sentence_transformers.json")
+def _model_settings(find: Find) -> _JsonObject:
+    model = _JsonObject.find(find, "config_sentence_transformers.json")
     if (kind := model.get("model_type", str)) not in (None, "SentenceTransformer"):
         refuse(f"it is a {kind}")
     return model
@@ -195,14 +171,14 @@ def _modules(find: Find) -> list[tuple[str, str]] | None:
     if not isinstance(content := _parsed(path), list):
         raise InputError("The embedding model's modules.json is malformed: a list is expected.")
     modules = []
-    for module in (_Settings("modules.json", entry) for entry in content):
+    for module in (_JsonObject("modules.json", entry) for entry in content):
         kind = module.get("type", str) or module.reject("type")
         kind = re.sub(r"^sentence_transformers\.(\w+\.)*", "", kind)
         modules.append((kind, module.get("path", str) or ""))
     return modules
 
 
-def _obstacle(kinds: list[str], pooling: _Settings) -> str | None:
+def _obstacle(kinds: list[str], pooling: _JsonObject) -> str | None:
     usual = [kind for kind, _ in _USUAL_MODULES]
     if others := [kind for kind in kinds if kind not in (*usual, *_IDLE_MODULES)]:
         return f"labelchain cannot apply its module {others[0]}"
@@ -211,7 +187,7 @@ def _obstacle(kinds: list[str], pooling: _Settings) -> str | None:
     return None if pooling.values else f"it lacks {pooling.file}, which says how to pool"
 
 
-def _check_plain_text(text: _Settings) -> None:
+def _check_plain_text(text: _JsonObject) -> None:
     if (task := text.get("transformer_task", str)) not in (None, "feature-extraction"):
         refuse(f"its task is {task}")
     if text.get("processing_kwargs", dict):
@@ -221,35 +197,26 @@ def _check_plain_text(text: _Settings) -> None:
         text.reject("modality_config")
 
 
-def _modes(pooling: _Settings) -> tuple[str, ...]:
+def _modes(pooling: _JsonObject) -> tuple[str, ...]:
     if (named := pooling.values.get("pooling_mode")) is None:
-        for key in sorted(pooling.values.keys() - MODES.values()):
+        for key in sorted(pooling.values.keys() - _MODES.values()):
             if key.startswith("pooling_mode_") and pooling.values[key]:
                 pooling.reject(key)
-        return tuple(mode for mode, key in MODES.items() if pooling.get(key, bool)) or ("mean",)
+        return tuple(mode for mode, key in _MODES.items() if pooling.get(key, bool)) or ("mean",)
     modes = tuple(map(str, named if isinstance(named, list) else [named]))
-    if not modes or not set(modes) <= set(MODES):
+    if not modes or not set(modes) <= set(_MODES):
         pooling.reject("pooling_mode")
     return modes
 
 
-def _prompt(model: _Settings) -> str:
+def _prompt(model: _JsonObject) -> str:
     if (name := model.get("default_prompt_name", str)) is None:
         return ""
     # sentence-transformers always knows these two names.
     prompts = {"query": "", "document": ""} | (model.get("prompts", dict) or {})
     if name not in prompts:
         model.reject("default_prompt_name")
-    return _Settings(model.file, prompts).get(name, str) or ""
-
-
-# The files of a model that sentence-transformers reads, and no others.
-
-_SETTINGS = ("*.json", "*.txt", "*.model", "*.codes", "*.jinja")
-# Without these, sentence-transformers would silently use its defaults.
-_OPTIONAL_SETTINGS = ("sentence_bert_config.json", "tokenizer_config.json")
-# PyTorch's older format is read as plain arrays too, but only where there is no other.
-_WEIGHTS, _OLDER_WEIGHTS = "*.safetensors", "pytorch_model*.bin"
+    return _JsonObject(model.file, prompts).get(name, str) or ""
 
 
 def is_weights(file: str) -> bool:
@@ -260,7 +227,7 @@ def torch_paths(source: Folder | Repository, name: str, why: str = "") -> dict[s
     """Return the files by their names in the model. `why` begins the error if it has no weights."""
     top = source.with_files(*_SETTINGS, _WEIGHTS)
     # Offline, the cache may hold only part of the model, which `find` refuses.
-    modules = [top / folder for folder in module_folders(source.find)]
+    modules = [top / folder for folder in _module_folders(source.find)]
     for file in _OPTIONAL_SETTINGS:
         source.find(file)
     folders = {top, *(inner for module in modules for inner in module.glob("**"))}

@@ -19,14 +19,16 @@ class Encoder(ABC):
     """A loaded model, with the vectors that it made last."""
 
     def __init__(self) -> None:
-        self._memory, self._turn = OrderedDict[bytes, np.ndarray](), threading.Lock()
+        self._cache = OrderedDict[bytes, np.ndarray]()
+        self._lock = threading.Lock()
 
     def vectors(self, texts: list[str], n_threads: int) -> np.ndarray:
         texts = list(map(well_formed, texts))
         keys = [hashlib.sha256(text.encode()).digest() for text in texts]
-        with self._turn:
-            known = {key: self._memory[key] for key in keys if key in self._memory}
-        new = [pair for pair in dict(zip(keys, texts, strict=True)).items() if pair[0] not in known]
+        with self._lock:
+            known = {key: self._cache[key] for key in keys if key in self._cache}
+        text_of = dict(zip(keys, texts, strict=True))
+        new = [(key, text) for key, text in text_of.items() if key not in known]
         # Smaller chunks make fuller batches rarer, but show sooner that time is too short.
         started, size = now(), _CHUNK_TEXTS if seconds_left() == math.inf else _TIMED_TEXTS
         for start in range(0, len(new), size):
@@ -36,11 +38,12 @@ class Encoder(ABC):
             chunk = dict(new[start : start + size])
             sums = self._embed(list(chunk.values()), n_threads)
             sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
-            known |= (made := dict(zip(chunk, sums.astype(np.float32), strict=True)))
-            with self._turn:
-                self._memory.update(made)
-                while len(self._memory) > _REMEMBERED_TEXTS:
-                    self._memory.popitem(last=False)
+            made = dict(zip(chunk, sums.astype(np.float32), strict=True))
+            known |= made
+            with self._lock:
+                self._cache.update(made)
+                while len(self._cache) > _REMEMBERED_TEXTS:
+                    self._cache.popitem(last=False)
         return np.array([known[key] for key in keys], np.float32)
 
     @abstractmethod

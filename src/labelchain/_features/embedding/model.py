@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from labelchain._features.embedding.configuration import (
-    Recipe,
+    Configuration,
     check_is_encoder,
     is_weights,
     torch_paths,
@@ -52,10 +52,11 @@ class Embedding:
 
     name: str
     digest: str
-    # All that decides the vectors. Format 2 lists none: it hashed the network and the vocabulary,
-    # and averaged the first output, whatever that was.
-    files: tuple[str, ...] = ()
+    # All that decides the vectors.
+    files: tuple[str, ...] = (NETWORK, VOCABULARY)
     commit: str | None = None
+    # Whether the model learned from the mean of the network's first output, whatever that is.
+    takes_first_output: bool = False
 
     def __post_init__(self) -> None:
         are_files = isinstance(self.files, tuple) and all(map(is_inside, self.files))
@@ -66,7 +67,7 @@ class Embedding:
 
     @property
     def is_onnx(self) -> bool:
-        return self.files[:2] in ((), (NETWORK, VOCABULARY))
+        return self.files[:2] == (NETWORK, VOCABULARY)
 
     @classmethod
     def fetch(cls, model: object, *, tunable: bool = False) -> "Embedding":
@@ -103,11 +104,11 @@ class Embedding:
         source = os.environ.get(FOLDER_VARIABLE) or self.name
         commit = self.commit if source == self.name else None
         with _loading, _reading(source):
-            paths = local_paths(source, self.files or (NETWORK, VOCABULARY), commit)
+            paths = local_paths(source, self.files, commit)
             if not self.is_onnx:
                 # sentence-transformers is given the folder, and would read a file that came later.
                 paths = torch_paths(Folder(str(_folder_of(paths))), source)
-            digest, encoder = _loaded(_stamped(paths), not self.files)
+            digest, encoder = _loaded(_stamped(paths), self.takes_first_output)
         if digest != self.digest:
             raise InputError(
                 f"The embedding model at {source} is not the one that this model was trained "
@@ -125,7 +126,7 @@ def _onnx_paths(source: Folder | Repository) -> dict[str, Path]:
             paths[file] = path
         return path
 
-    Recipe.read(find)
+    Configuration.read(find)
     for weights in external_weights(paths[NETWORK]):
         paths[NETWORK_FOLDER + weights] = source.require(NETWORK_FOLDER + weights)
     encoder = cast(OnnxEncoder, _loaded(_stamped(paths), False)[1])
@@ -152,20 +153,20 @@ def _stamped(paths: dict[str, Path]) -> _Stamped:
 
 
 @lru_cache(2)
-def _loaded(files: _Stamped, is_format_2: bool) -> tuple[str, Encoder]:
+def _loaded(files: _Stamped, takes_first_output: bool) -> tuple[str, Encoder]:
     paths = {file: path for file, path, _ in files}
     if NETWORK not in paths:
         from labelchain._features.embedding.torch_encoder import TorchEncoder
 
         return _digest(paths.values()), TorchEncoder(_folder_of(paths))
-    recipe = Recipe.read(paths.get)
+    configuration = Configuration.read(paths.get)
     weights = {
         file.removeprefix(NETWORK_FOLDER): path
         for file, path in paths.items()
         if file.startswith(NETWORK_FOLDER) and file != NETWORK
     }
-    network = Network(paths[NETWORK], weights, recipe, first_output=is_format_2)
-    return _digest(paths.values()), OnnxEncoder(network, paths[VOCABULARY], recipe)
+    network = Network(paths[NETWORK], weights, configuration, first_output=takes_first_output)
+    return _digest(paths.values()), OnnxEncoder(network, paths[VOCABULARY], configuration)
 
 
 def _digest(paths: Iterable[Path]) -> str:

@@ -1,17 +1,16 @@
 """Texts through a tokenizer and an ONNX network."""
 
 import json
-import mmap
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from labelchain._features.embedding.configuration import (
     SENTENCE_OUTPUT,
     TOKEN_OUTPUTS,
-    Recipe,
-    pooled,
+    Configuration,
     refuse,
 )
 from labelchain._features.embedding.encoder import PIECE_TOKENS, Encoder
@@ -23,73 +22,10 @@ from labelchain._features.embedding.sources import (
 from labelchain._util.errors import InputError
 from labelchain._util.parallel import run_each
 
-# The names of the files in which an ONNX model keeps weights, which ONNX Runtime does not give.
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
 
-# The fields of onnx.proto that lead to a tensor, by number.
-_CHILDREN = {
-    "model": {7: "graph", 25: "function"},
-    "function": {7: "node", 11: "attribute"},
-    "graph": {1: "node", 5: "tensor", 15: "sparse"},
-    "node": {5: "attribute"},
-    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
-    "sparse": {1: "tensor", 2: "tensor"},
-    "tensor": {13: "external_data"},
-}
-_KEY, _VALUE = 1, 2
-_VARINT, _SIZED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
-
-
-def external_weights(network: Path) -> list[str]:
-    """Return the names, from the network's folder. Weights within the network are not read."""
-    with network.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        names = set(_locations(data, slice(0, len(data)), "model"))
-    for name in names:
-        if not is_inside(name):
-            raise InputError(f"The embedding model keeps weights outside its folder, in {name!r}.")
-    return sorted({str(PurePosixPath(name)) for name in names})
-
-
-def _locations(data: mmap.mmap, message: slice, kind: str) -> Iterator[str]:
-    if kind == "external_data":
-        entry = {number: data[span] for number, span in _sized_fields(data, message)}
-        if entry.get(_KEY) == b"location":
-            yield entry.get(_VALUE, b"").decode()
-        return
-    for number, span in _sized_fields(data, message):
-        if child := _CHILDREN[kind].get(number):
-            yield from _locations(data, span, child)
-
-
-def _sized_fields(data: mmap.mmap, message: slice) -> Iterator[tuple[int, slice]]:
-    """The strings and messages in a Protocol Buffers message, each with its field's number."""
-    at = message.start
-    while at < message.stop:
-        tag, at = _varint(data, at)
-        number, wire_type = divmod(tag, 8)
-        if wire_type == _VARINT:
-            size, at = 0, _varint(data, at)[1]
-        elif wire_type == _SIZED:
-            size, at = _varint(data, at)
-        else:
-            size = _FIXED_SIZES.get(wire_type, len(data))
-        if at + size > message.stop:
-            raise ValueError("its network is cut short, or is no ONNX file.")
-        if wire_type == _SIZED:
-            yield number, slice(at, at + size)
-        at += size
-
-
-def _varint(data: mmap.mmap, start: int) -> tuple[int, int]:
-    value = 0
-    for count, byte in enumerate(data[start : start + 10]):
-        value |= (byte & 127) << 7 * count
-        if byte < 128:
-            return value, start + count + 1
-    raise ValueError("its network is cut short, or is no ONNX file.")
-
-
-# An ONNX graph: what it is fed, and which of its outputs is read.
-
+_BATCH_TOKENS = 512
 _INPUT_TYPES: dict[str, type[np.generic]] = {
     "tensor(int64)": np.int64,
     "tensor(int32)": np.int32,
@@ -98,96 +34,16 @@ _INPUT_TYPES: dict[str, type[np.generic]] = {
 }
 
 
-class Network:
-    """`weights` are its external files. `first_output` takes that output without any check."""
-
-    def __init__(
-        self, path: Path, weights: dict[str, Path], recipe: Recipe, *, first_output: bool
-    ) -> None:
-        onnxruntime = onnxruntime_without_telemetry()
-        options = onnxruntime.SessionOptions()
-        # Batches run side by side on our threads, so results do not depend on their number.
-        options.intra_op_num_threads = 1
-        # The hub's cache links files from several folders. The versions of ONNX Runtime that do
-        # not follow such links take the contents instead.
-        if weights and hasattr(options, "add_external_initializers_from_files_in_memory"):
-            contents = [np.memmap(file, mode="r") for file in weights.values()]
-            options.add_external_initializers_from_files_in_memory(
-                list(weights), contents, [len(content) for content in contents]
-            )
-        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        outputs = [output.name for output in self._session.get_outputs()]
-        self.output: str = outputs[0] if first_output else _chosen(outputs, recipe)
-        self._inputs: dict[str, type[np.generic]] = {
-            wanted.name: _INPUT_TYPES.get(wanted.type, np.int64)
-            for wanted in self._session.get_inputs()
-        }
-        # A graph need not declare its shapes, so only a run shows them.
-        probe = np.zeros((1, 3), np.int64)
-        if unknown := sorted(self._inputs.keys() - _offered(probe).keys()):
-            raise InputError(f"The embedding model is no text encoder: it needs {unknown[0]}.")
-        if not first_output:
-            _check_output(self.output, self.run(probe), probe.shape, recipe)
-
-    def run(self, ids: np.ndarray) -> np.ndarray:
-        """Return a vector for each token, or for each row. The rows have no padding."""
-        offered = _offered(ids)
-        feed = {name: offered[name].astype(kind) for name, kind in self._inputs.items()}
-        return self._session.run([self.output], feed)[0]
-
-
-def _offered(ids: np.ndarray) -> dict[str, np.ndarray]:
-    return {
-        "input_ids": ids,
-        "attention_mask": np.ones_like(ids),
-        "token_type_ids": np.zeros_like(ids),
-        "position_ids": np.indices(ids.shape)[1],
-    }
-
-
-def _chosen(outputs: list[str], recipe: Recipe) -> str:
-    states = [name for name in TOKEN_OUTPUTS if name in outputs]
-    if SENTENCE_OUTPUT in outputs:
-        # The graph's own pooling cannot leave the prompt out.
-        can_pool = bool(states) and not recipe.obstacle
-        return states[0] if can_pool and not recipe.pools_prompt else SENTENCE_OUTPUT
-    if logits := [name for name in outputs if "logits" in name.lower()]:
-        refuse(f"it gives {logits[0]}, as a classifier, cross-encoder or language model does")
-    if recipe.obstacle:
-        raise NeedsTorch(
-            f"The embedding model has no {SENTENCE_OUTPUT} output, and {recipe.obstacle}."
-        )
-    return (states or outputs)[0]
-
-
-def _check_output(name: str, values: np.ndarray, shape: tuple[int, ...], recipe: Recipe) -> None:
-    is_tokens = values.shape[:-1] == shape and name != SENTENCE_OUTPUT
-    # Only its name tells a text's vector from the scores of classes.
-    is_text = values.shape[:-1] == shape[:1] and "embed" in name.lower()
-    if values.dtype.kind != "f" or not (is_tokens or is_text):
-        refuse(f"its output {name} is neither the states of tokens nor a {SENTENCE_OUTPUT}")
-    if is_text and not recipe.pools_prompt:
-        raise NeedsTorch(
-            f"The embedding model must be pooled without its prompt, but its output {name} is "
-            "pooled already."
-        )
-
-
-# Texts through a tokenizer and an ONNX network, in pieces and batches.
-
-_BATCH_TOKENS = 512
-
-
 class OnnxEncoder(Encoder):
-    """Does what sentence-transformers would, as far as the `recipe` says."""
+    """Does what sentence-transformers would, as far as the `configuration` says."""
 
-    def __init__(self, network: Network, vocabulary: Path, recipe: Recipe) -> None:
+    def __init__(self, network: "Network", vocabulary: Path, configuration: Configuration) -> None:
         from tokenizers import Tokenizer
 
         super().__init__()
-        self.network, self._recipe = network, recipe
+        self.network, self._configuration = network, configuration
         stated = json.loads(vocabulary.read_bytes()) | {"truncation": None, "padding": None}
-        if recipe.lower_case:
+        if configuration.lower_case:
             steps = filter(None, [{"type": "Lowercase"}, stated.get("normalizer")])
             stated["normalizer"] = {"type": "Sequence", "normalizers": list(steps)}
         tokenizer = Tokenizer.from_str(json.dumps(stated))
@@ -197,14 +53,14 @@ class OnnxEncoder(Encoder):
         marks = list(self._tokenizer.encode("").ids)
         n_before = _n_shared(marks, list(self._tokenizer.encode("a").ids))
         self._before, self._after = marks[:n_before], marks[n_before:]
-        self._prompt = self._unmarked(list(self._tokenizer.encode(recipe.prompt).ids))
-        self._n_skipped = 0 if recipe.pools_prompt else n_before + len(self._prompt)
+        self._prompt = self._unmarked(list(self._tokenizer.encode(configuration.prompt).ids))
+        self._n_skipped = 0 if configuration.pools_prompt else n_before + len(self._prompt)
         self._piece_tokens = PIECE_TOKENS
-        if recipe.max_tokens is not None:
-            room = recipe.max_tokens - len(marks) - len(self._prompt)
+        if configuration.max_tokens is not None:
+            room = configuration.max_tokens - len(marks) - len(self._prompt)
             if room < 1:
                 raise InputError(
-                    f"The embedding model's limit of {recipe.max_tokens} tokens leaves no room "
+                    f"The embedding model's limit of {configuration.max_tokens} tokens leaves no room "
                     "for a text."
                 )
             self._piece_tokens = min(room, PIECE_TOKENS)
@@ -212,7 +68,7 @@ class OnnxEncoder(Encoder):
     def _embed(self, texts: list[str], n_threads: int) -> np.ndarray:
         """Average a text's pieces, weighted by length. Those of one length share a batch."""
         by_length: dict[int, list[tuple[int, list[int]]]] = {}
-        prompted = [self._recipe.prompt + text for text in texts]
+        prompted = [self._configuration.prompt + text for text in texts]
         for row, encoding in enumerate(self._tokenizer.encode_batch(prompted)):
             for piece in self._pieces(self._unmarked(list(encoding.ids))):
                 marked = [*self._before, *piece, *self._after] or [0]
@@ -231,7 +87,7 @@ class OnnxEncoder(Encoder):
         run_each(run, range(len(batches)), n_threads)
         vectors = np.zeros((len(texts), sums[0].shape[1]))
         np.add.at(vectors, [row for batch in batches for row, _ in batch], np.vstack(sums))
-        return vectors[:, : self._recipe.n_dimensions]
+        return vectors[:, : self._configuration.n_dimensions]
 
     def _unmarked(self, ids: list[int]) -> list[int]:
         return ids[len(self._before) : len(ids) - len(self._after)]
@@ -249,7 +105,7 @@ class OnnxEncoder(Encoder):
     def _weighted(self, ids: np.ndarray) -> np.ndarray:
         states = self.network.run(ids)
         if states.ndim == 3:
-            return pooled(states, self._recipe.pooling, self._n_skipped)
+            return _pooled(states, self._configuration.pooling, self._n_skipped)
         return states * ids.shape[1]
 
 
@@ -257,3 +113,133 @@ def _n_shared(start: list[int], ids: list[int]) -> int:
     """The length of the beginning that two sequences have in common."""
     differ = (at for at, token in enumerate(start) if ids[at : at + 1] != [token])
     return next(differ, len(start))
+
+
+def _pooled(states: np.ndarray, modes: tuple[str, ...], n_skipped: int) -> np.ndarray:
+    """Pool all but the first tokens. The result is multiplied by their number, to weigh a piece."""
+    n_skipped = min(n_skipped, states.shape[1] - 1)
+    return np.hstack([_pooled_by(states[:, n_skipped:], mode, n_skipped) for mode in modes])
+
+
+def _pooled_by(states: np.ndarray, mode: str, n_skipped: int) -> np.ndarray:
+    count = np.float32(states.shape[1])
+    match mode:
+        case "cls":
+            return states[:, 0] * count
+        case "lasttoken":
+            return states[:, -1] * count
+        case "max":
+            return states.max(axis=1) * count
+        case "mean_sqrt_len_tokens":
+            return states.sum(axis=1) * np.sqrt(count)
+        case "weightedmean":
+            places = np.arange(states.shape[1]) + n_skipped + 1
+            return np.average(states, axis=1, weights=places) * count
+    return states.sum(axis=1)
+
+
+class Network:
+    """An ONNX graph: what it is fed, and which of its outputs is read.
+
+    `weights` are its external files. `first_output` takes that output without any check.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        weights: dict[str, Path],
+        configuration: Configuration,
+        *,
+        first_output: bool,
+    ) -> None:
+        onnxruntime = onnxruntime_without_telemetry()
+        options = onnxruntime.SessionOptions()
+        # Batches run side by side on our threads, so results do not depend on their number.
+        options.intra_op_num_threads = 1
+        # The hub's cache links files from several folders. The versions of ONNX Runtime that do
+        # not follow such links take the contents instead.
+        if weights and hasattr(options, "add_external_initializers_from_files_in_memory"):
+            contents = [np.memmap(file, mode="r") for file in weights.values()]
+            options.add_external_initializers_from_files_in_memory(
+                list(weights), contents, [len(content) for content in contents]
+            )
+        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        outputs = [output.name for output in self._session.get_outputs()]
+        self.output: str = outputs[0] if first_output else _chosen(outputs, configuration)
+        self._inputs: dict[str, type[np.generic]] = {
+            wanted.name: _INPUT_TYPES.get(wanted.type, np.int64)
+            for wanted in self._session.get_inputs()
+        }
+        # A graph need not declare its shapes, so only a run shows them.
+        probe = np.zeros((1, 3), np.int64)
+        if unknown := sorted(self._inputs.keys() - _offered(probe).keys()):
+            raise InputError(f"The embedding model is no text encoder: it needs {unknown[0]}.")
+        if not first_output:
+            _check_output(self.output, self.run(probe), probe.shape, configuration)
+
+    def run(self, ids: np.ndarray) -> np.ndarray:
+        """Return a vector for each token, or for each row. The rows have no padding."""
+        offered = _offered(ids)
+        feed = {name: offered[name].astype(kind) for name, kind in self._inputs.items()}
+        return self._session.run([self.output], feed)[0]
+
+
+def _offered(ids: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "input_ids": ids,
+        "attention_mask": np.ones_like(ids),
+        "token_type_ids": np.zeros_like(ids),
+        "position_ids": np.indices(ids.shape)[1],
+    }
+
+
+def _chosen(outputs: list[str], configuration: Configuration) -> str:
+    states = [name for name in TOKEN_OUTPUTS if name in outputs]
+    if SENTENCE_OUTPUT in outputs:
+        # The graph's own pooling cannot leave the prompt out.
+        can_pool = bool(states) and not configuration.obstacle
+        return states[0] if can_pool and not configuration.pools_prompt else SENTENCE_OUTPUT
+    if logits := [name for name in outputs if "logits" in name.lower()]:
+        refuse(f"it gives {logits[0]}, as a classifier, cross-encoder or language model does")
+    if configuration.obstacle:
+        raise NeedsTorch(
+            f"The embedding model has no {SENTENCE_OUTPUT} output, and {configuration.obstacle}."
+        )
+    return (states or outputs)[0]
+
+
+def _check_output(
+    name: str, values: np.ndarray, shape: tuple[int, ...], configuration: Configuration
+) -> None:
+    is_tokens = values.shape[:-1] == shape and name != SENTENCE_OUTPUT
+    # Only its name tells a text's vector from the scores of classes.
+    is_text = values.shape[:-1] == shape[:1] and "embed" in name.lower()
+    if values.dtype.kind != "f" or not (is_tokens or is_text):
+        refuse(f"its output {name} is neither the states of tokens nor a {SENTENCE_OUTPUT}")
+    if is_text and not configuration.pools_prompt:
+        raise NeedsTorch(
+            f"The embedding model must be pooled without its prompt, but its output {name} is "
+            "pooled already."
+        )
+
+
+def external_weights(network: Path) -> list[str]:
+    """Return the files in which a network keeps weights, by their names from its folder."""
+    import onnx
+
+    names = set(_locations(onnx.load(network, load_external_data=False)))
+    for name in names:
+        if not is_inside(name):
+            raise InputError(f"The embedding model keeps weights outside its folder, in {name!r}.")
+    return sorted({str(PurePosixPath(name)) for name in names})
+
+
+def _locations(message: "Message") -> Iterator[str]:
+    """A tensor can stand at any depth: in a subgraph, a function or a node's attribute."""
+    for field, value in message.ListFields():
+        if field.name == "external_data":
+            yield from (entry.value for entry in value if entry.key == "location")
+        elif field.message_type is not None:
+            is_single = hasattr(value, "ListFields")
+            for inner in [value] if is_single else value:
+                yield from _locations(inner)

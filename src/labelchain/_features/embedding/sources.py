@@ -10,37 +10,11 @@ from types import ModuleType
 from labelchain._util.errors import InputError, missing_extra
 from labelchain._util.progress import report_progress
 
-# Keeping the embedding libraries from reporting their use to their makers.
-#
-# Each library reads a variable as it loads, and a value that the user gave it stays. The user's
-# program may have loaded the library already, so it is also told directly.
-
-
-def switch_off_hub_telemetry() -> None:
-    """The hub's switch also serves hf-xet, transformers and sentence-transformers."""
-    if os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1") == "1":
-        from huggingface_hub import constants
-
-        constants.HF_HUB_DISABLE_TELEMETRY = True
-
-
-def onnxruntime_without_telemetry() -> ModuleType:
-    """Import ONNX Runtime. Only the variable can stop the event that it sends as it starts."""
-    is_off = os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1") == "1"
-    import onnxruntime
-
-    if is_off:
-        onnxruntime.disable_telemetry_events()
-    return onnxruntime
-
-
-# Finding an embedding model's files, by their names on the hub, in a folder or on the hub.
-
 FOLDER_VARIABLE = "LABELCHAIN_EMBEDDING"
 NETWORK_FOLDER = "onnx/"
 NETWORK, VOCABULARY = f"{NETWORK_FOLDER}model.onnx", "tokenizer.json"
 _MODULES_OF_EXTRA = {
-    "embed": ("huggingface_hub", "onnxruntime", "tokenizers"),
+    "embed": ("huggingface_hub", "onnx", "onnxruntime", "tokenizers"),
     "tune": ("sentence_transformers", "torch"),
 }
 
@@ -197,3 +171,27 @@ def check_extra(extra: str, purpose: str) -> None:
 
 def _lacking(file: str, message: str) -> InputError:
     return (NeedsTorch if file in (NETWORK, VOCABULARY) else InputError)(message)
+
+
+# Keeping the embedding libraries from reporting their use to their makers.
+#
+# Each library reads a variable as it loads, and a value that the user gave it stays. The user's
+# program may have loaded the library already, so it is also told directly.
+
+
+def switch_off_hub_telemetry() -> None:
+    """The hub's switch also serves hf-xet, transformers and sentence-transformers."""
+    if os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1") == "1":
+        from huggingface_hub import constants
+
+        constants.HF_HUB_DISABLE_TELEMETRY = True
+
+
+def onnxruntime_without_telemetry() -> ModuleType:
+    """Import ONNX Runtime. Only the variable can stop the event that it sends as it starts."""
+    is_off = os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1") == "1"
+    import onnxruntime
+
+    if is_off:
+        onnxruntime.disable_telemetry_events()
+    return onnxruntime

@@ -28,7 +28,7 @@ _LENGTH = 6.0
 _SORTED_BATCHES = 32
 
 
-class Lesson(NamedTuple):
+class TrainingTexts(NamedTuple):
     """Texts as `TorchEncoder.beginnings` gives them, their labels, and each label's base logit."""
 
     texts: list[str]
@@ -39,7 +39,10 @@ class Lesson(NamedTuple):
 
 
 class Tuned(NamedTuple):
-    """The weights that changed. A vector of length 1 times `slopes`, plus `shift`, is a lift."""
+    """The weights that changed, and the head.
+
+    A vector of length 1 times `slopes`, plus `shift`, is what a text adds to the base logits.
+    """
 
     weights: dict[str, np.ndarray]
     slopes: np.ndarray
@@ -48,32 +51,32 @@ class Tuned(NamedTuple):
 
 def tune(
     encoder: TorchEncoder,
-    lesson: Lesson,
+    training: TrainingTexts,
     seed: list[int],
     n_threads: int,
     pace: Callable[[float], float],
 ) -> Tuned:
     """`pace` is told the share of the steps that is done, and returns where the schedule stands."""
     rng, device = np.random.default_rng(seed), encoder.model.device
-    batches = _batches(lesson.lengths, rng)
+    batches = _batches(training.lengths, rng)
     own = {name: torch.nn.Parameter(values.clone()) for name, values in _tunable(encoder.model)}
-    n_labels, width = lesson.Y.shape[1], encoder.forward(lesson.texts[:1], {}).shape[1]
+    n_labels, width = training.Y.shape[1], encoder.forward(training.texts[:1], {}).shape[1]
     slopes = torch.zeros(width, n_labels, device=device, requires_grad=True)
     shift = torch.zeros(n_labels, device=device, requires_grad=True)
     layer_width = getattr(encoder.model.config, "hidden_size", _USUAL_WIDTH)
     rates = _RATE * min(_USUAL_WIDTH / layer_width, 1), _HEAD_RATE
     groups = [{"params": list(own.values())}, {"params": [slopes, shift]}]
     optimiser = torch.optim.AdamW(groups, fused=device.type in ("cpu", "cuda"))
-    base = torch.tensor(lesson.base, dtype=torch.float32, device=device)
+    base = torch.tensor(training.base, dtype=torch.float32, device=device)
 
     def add_gradient(rows: np.ndarray, share: float) -> None:
         with torch.autocast(device.type, torch.bfloat16, enabled=_has_half_precision(device)):
-            vectors = encoder.forward([lesson.texts[row] for row in rows], own, dropout=True)
+            vectors = encoder.forward([training.texts[row] for row in rows], own, dropout=True)
         logits = functional.normalize(vectors) @ slopes * _LENGTH + shift + base
-        Y = lesson.Y[rows]
+        Y = training.Y[rows]
         truth, weight = (
             torch.tensor(cells, dtype=torch.float32, device=device)
-            for cells in (Y == 1, (Y != UNKNOWN) * lesson.weight[rows, None] * share)
+            for cells in (Y == 1, (Y != UNKNOWN) * training.weight[rows, None] * share)
         )
         loss = functional.binary_cross_entropy_with_logits(logits, truth, weight, reduction="sum")
         loss.backward()
@@ -84,7 +87,7 @@ def tune(
                 break
             for group, rate in zip(optimiser.param_groups, rates, strict=True):
                 group["lr"] = rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-            for rows in encoder.passes(batch, lesson.lengths):
+            for rows in encoder.passes(batch, training.lengths):
                 add_gradient(rows, 1 / len(batches[0]))
             torch.nn.utils.clip_grad_norm_(own.values(), _LARGEST_GRADIENT)
             optimiser.step()

@@ -1,6 +1,9 @@
-"""Turning a model into JSON and blobs, and back."""
+"""Turning a model into JSON and blobs, and back.
 
-import dataclasses
+Every JSON object has one key, which says what it holds. Loading builds nothing but the types that
+`_records` lists, and their names and fields are the file format.
+"""
+
 import io
 import sys
 import zipfile
@@ -30,18 +33,43 @@ from labelchain._model.storage.migration import migrated
 from labelchain._util.arrays import State, check_sparse_structure
 from labelchain._util.errors import InputError, check_count
 from labelchain._util.limits import MAX_CHAINS, MAX_LABELS
-from labelchain._util.stored import PARTS, are_names, check_field_types
+from labelchain._util.stored import PARTS, are_names, fields_of, refitted, restored
 
-# Each storable type as a record of plain values, and back.
-#
-# The names and fields are the file format. Loading builds nothing that is not listed here or marked
-# with `stored_as`.
+# Ours that can sit inside a foreign estimator. Their `__module__` is the public one.
+_OUR_TYPES = ["labelchain.LogisticLinks", "labelchain.RbfFeatures", "labelchain.TableFeatures"]
+_DTYPES = {"|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8"}
+
+
+class UntrustedTypes(InputError):
+    """The file holds foreign estimators that the user has not vouched for."""
 
 
 class Record(NamedTuple):
+    """A storable type: how to take its fields, and how to build it from them."""
+
     kind: type
     fields: Callable[[Any], State]
     build: Callable[..., Any]
+
+
+def _records() -> dict[str, Record]:
+    """Return every storable type, by its name in the file."""
+    return {
+        "chain": _estimator(ProbabilisticClassifierChain, _model_state, _restore_model),
+        "ensemble": _estimator(ChainEnsemble, _model_state, _restore_model),
+        "multi_target": _estimator(MultiTargetChain, _model_state, _restore_model),
+        "pipeline": _attributes(Pipeline, "steps", build=_build_pipeline),
+        "csr": _attributes(
+            sparse.csr_array, "data", "indices", "indptr", "shape", build=_build_csr
+        ),
+        **{name: _part(kind) for name, kind in PARTS.items()},
+    }
+
+
+def _part(kind: type[Any]) -> Record:
+    if issubclass(kind, BaseEstimator):
+        return _estimator(kind, fields_of, refitted)
+    return Record(kind, fields_of, partial(restored, kind))
 
 
 def _attributes(kind: type, *names: str, build: Callable[..., Any]) -> Record:
@@ -66,38 +94,6 @@ def _estimator(
     return Record(kind, fields, build)
 
 
-def _part(kind: type[Any]) -> Record:
-    if issubclass(kind, BaseEstimator):
-        return _estimator(kind, _state_of, _restore_estimator)
-    return Record(kind, _state_of, partial(_restore_value, kind))
-
-
-def _state_of(part: object) -> State:
-    if hasattr(part, "to_state"):
-        return part.to_state()
-    if dataclasses.is_dataclass(part):
-        return {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
-    return {name: value for name, value in vars(part).items() if _is_fitted_attribute(name)}
-
-
-def _restore_value(kind: type[Any], /, **state: object) -> object:
-    if hasattr(kind, "from_state"):
-        return kind.from_state(state)
-    check_field_types(kind, state)
-    return kind(**state)
-
-
-def _restore_estimator(unfitted: BaseEstimator, /, **state: object) -> object:
-    if hasattr(unfitted, "from_state"):
-        return unfitted.from_state(state).set_params(**unfitted.get_params(False))
-    vars(unfitted).update({name: state[name] for name in filter(_is_fitted_attribute, state)})
-    return unfitted
-
-
-def _is_fitted_attribute(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("_")
-
-
 def _model_state(model: Predictor) -> State:
     fitted = fitted_of(model)
     mixture, reader = fitted.mixture, fitted.reader
@@ -109,7 +105,7 @@ def _model_state(model: Predictor) -> State:
         "n_features": reader.n_features,
         "feature_names": None if reader.feature_names is None else list(reader.feature_names),
         "transformer": reader.transformer,
-        "schema": None if fitted.schema is None else fitted.schema.to_state(),
+        "schema": fitted.schema,
         "parents": None if fitted.hierarchy is None else fitted.hierarchy.parents,
         "findings": fitted.findings,
     }
@@ -126,11 +122,10 @@ def _restore_model(model: Predictor, **state: Any) -> Predictor:
     fitted = FittedChain(
         _reader(plan_of(model).owner, state),
         mixture,
-        # Format 1 has no parents and no findings.
-        _hierarchy(state.get("parents"), label_names),
+        _hierarchy(state["parents"], label_names),
         _targets(state["targets"], mixture) if isinstance(model, MultiTargetChain) else None,
-        Findings.check(state.get("findings", Findings()), len(label_names)),
-        None if state["schema"] is None else Schema.from_state(state["schema"]),
+        Findings.check(state["findings"], len(label_names)),
+        None if state["schema"] is None else Schema.check(state["schema"]),
     )
     return with_fit(model, fitted)
 
@@ -188,37 +183,15 @@ def _build_csr(
     return matrix
 
 
-def records() -> dict[str, Record]:
-    """Return every storable type, by its name in the file."""
-    return {
-        "chain": _estimator(ProbabilisticClassifierChain, _model_state, _restore_model),
-        "ensemble": _estimator(ChainEnsemble, _model_state, _restore_model),
-        "multi_target": _estimator(MultiTargetChain, _model_state, _restore_model),
-        "pipeline": _attributes(Pipeline, "steps", build=_build_pipeline),
-        "csr": _attributes(
-            sparse.csr_array, "data", "indices", "indptr", "shape", build=_build_csr
-        ),
-        **{name: _part(kind) for name, kind in PARTS.items()},
-    }
+# Values as JSON and blobs.
 
 
-# Values as JSON and blobs. Every JSON object has one key, which says what it holds.
-
-# Ours that can sit inside a foreign estimator. Their `__module__` is the public one.
-_OUR_TYPES = ["labelchain.LogisticLinks", "labelchain.RbfFeatures", "labelchain.TableFeatures"]
-_DTYPES = {"|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8"}
-
-
-class UntrustedTypes(InputError):
-    """The file holds foreign estimators that the user has not vouched for."""
-
-
-class Encoder:
+class Serialiser:
     """Turns values into JSON, adding their arrays and foreign estimators to `blobs`."""
 
     def __init__(self) -> None:
         self.blobs: list[bytes] = []
-        self._records = {record.kind: (name, record) for name, record in records().items()}
+        self._records = {record.kind: (name, record) for name, record in _records().items()}
         # Records by identity, each with its number, and kept alive so that the identity holds.
         self._written: dict[int, tuple[int, Any]] = {}
 
@@ -238,9 +211,12 @@ class Encoder:
                 return {"dict": self._fields(value)}
             return {"mapping": self.encode([list(pair) for pair in value.items()])}
         if isinstance(value, np.ndarray):
-            if (dtype := value.dtype.newbyteorder("<")).str in _DTYPES:
+            dtype = value.dtype.newbyteorder("<")
+            if dtype.str in _DTYPES:
                 blob = self._add(value.astype(dtype, copy=False).tobytes())
                 return {"array": {"blob": blob, "dtype": dtype.str, "shape": value.shape}}
+            if value.dtype.kind == "O" and are_names(value.tolist()):
+                return {"names": value.tolist()}
         elif type(value) in self._records:
             return self._record(value)
         elif hasattr(value, "tolist"):
@@ -276,13 +252,13 @@ def _dump_foreign(value: object) -> bytes:
     return blob
 
 
-class Decoder:
+class Deserialiser:
     """Rebuilds values. Each blob is used once, so memory stays in step with the file's size."""
 
     def __init__(self, blobs: list[bytes], trusted: Collection[str], version: int) -> None:
         self._version = version
         self._blobs, self._trusted = dict(enumerate(blobs)), [*trusted, *_OUR_TYPES]
-        self._records = records()
+        self._records = _records()
         self._built: list[Any] = []
 
     def check_trust(self) -> None:
@@ -313,13 +289,16 @@ class Decoder:
             return self._built[content]
         if name == "array":
             return self._array(**content)
+        if name == "names" and are_names(content):
+            return np.array(content, object)
         if name == "skops":
             return self._foreign(self._blobs.pop(content))
         fields = {key: self.decode(value) for key, value in content.items()}
         if name == "dict":
             return fields
-        self._built.append(self._records[name].build(**migrated(name, fields, self._version)))
-        return self._built[-1]
+        part = self._records[name].build(**migrated(name, fields, self._version))
+        self._built.append(part)
+        return part
 
     def _array(self, blob: int, dtype: str, shape: list[int]) -> np.ndarray:
         if dtype not in _DTYPES or 0 in shape[1:]:

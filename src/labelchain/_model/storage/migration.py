@@ -9,17 +9,81 @@ from collections.abc import Callable
 import numpy as np
 
 from labelchain._calibration.memory import RowHashes
+from labelchain._features.embedding.sources import NETWORK, VOCABULARY
+from labelchain._features.table import TableEncoding
+from labelchain._files.dataset import Schema
+from labelchain._links.tree_classifier import StoredTrees
+from labelchain._model.fitted import Findings
+from labelchain._solvers.linear import LinearScorer
 from labelchain._util.arrays import State
+from labelchain._util.stored import fields_of, restored
 
 _HASHES_IN_FORMAT_3 = 4096
 
 
 def migrated(name: str, fields: State, version: int) -> State:
     """Return today's fields of the part `name`, from those that a file of this `version` has."""
+    # Of an estimator, only the `state` has changed. It has none unless it was fitted.
+    state = fields.get("state", fields)
     for last_version, step in _STEPS.get(name, ()):
-        if version <= last_version:
-            step(fields)
+        if version <= last_version and state is not None:
+            step(state)
     return fields
+
+
+def _without_findings(model: State) -> None:
+    model.update(parents=None, findings=Findings())
+
+
+def _from_a_plain_schema(model: State) -> None:
+    """Files are read by today's rules, whichever the model was trained under."""
+    if model["schema"] is not None:
+        model["schema"].pop("reading_rules", None)
+        model["schema"] = restored(Schema, **model["schema"])
+
+
+def _from_a_plain_table(table: State) -> None:
+    table["_encoding"] = TableEncoding.from_dict(table)
+
+
+def _from_plain_numbers(numbers: State) -> None:
+    numbers.update(mean_=numbers["means"], scale_=numbers["scales"], centred_=numbers["centred"])
+    _name_the_columns(numbers, len(numbers["means"]))
+
+
+def _from_plain_rbf(rbf: State) -> None:
+    rbf["gamma_"] = rbf["gamma"]
+    for name in ("stretch", "centre", "landmarks", "normalisation"):
+        rbf[f"_{name}"] = rbf[name]
+    _name_the_columns(rbf, len(rbf["stretch"]))
+
+
+def _name_the_columns(transformer: State, count: int) -> None:
+    transformer["n_features_in_"] = count
+    if transformer["names"] is not None:
+        transformer["feature_names_in_"] = np.array(transformer["names"], object)
+
+
+def _from_plain_trees(classifier: State) -> None:
+    """With more than two classes, a classifier held another for each class."""
+    if "by_class" in classifier:
+        classifier["trees_"] = [own.trees_[0] for own in classifier["by_class"]]
+    else:
+        classifier["trees_"] = [restored(StoredTrees, **classifier)]
+
+
+def _from_bare_weights(links: State) -> None:
+    links["scorer"] = LinearScorer(links.pop("weights"), links.pop("intercept"))
+
+
+def _from_wrapped_links(gated: State) -> None:
+    gated.update(fields_of(gated.pop("links")))
+
+
+def _from_no_files(embedding: State) -> None:
+    """Format 2 hashed the network and the vocabulary, and averaged whatever came out first."""
+    if not embedding.get("files"):
+        embedding.update(files=(NETWORK, VOCABULARY), takes_first_output=True)
 
 
 def _scores_of_format_2(findings: State) -> None:
@@ -48,6 +112,16 @@ def _from_a_sign(scores: State) -> None:
 
 # For each part: the last format that needs a step, and the step. The oldest come first.
 _STEPS: dict[str, list[tuple[int, Callable[[State], None]]]] = {
+    "chain": [(1, _without_findings), (3, _from_a_plain_schema)],
+    "ensemble": [(1, _without_findings), (3, _from_a_plain_schema)],
+    "multi_target": [(3, _from_a_plain_schema)],
+    "table_features": [(3, _from_a_plain_table)],
+    "number_features": [(3, _from_plain_numbers)],
+    "rbf_features": [(3, _from_plain_rbf)],
+    "trees": [(3, _from_plain_trees)],
+    "linear_links": [(3, _from_bare_weights)],
+    "gated_generic_links": [(3, _from_wrapped_links)],
+    "embedding": [(3, _from_no_files)],
     "findings": [(2, _scores_of_format_2)],
     "memory": [(3, _from_a_sketch)],
     "certified_floors": [(3, _from_one_threshold)],

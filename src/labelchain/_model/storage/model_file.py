@@ -1,4 +1,7 @@
-"""Saving and loading a model, as an uncompressed zip of one JSON document and numbered blobs."""
+"""Saving and loading a model, as an uncompressed zip of one JSON document and numbered blobs.
+
+docs/model-file.md describes the format.
+"""
 
 import json
 import os
@@ -15,27 +18,95 @@ from labelchain._files.outputs import replacing
 from labelchain._model.chain import ChainEnsemble, ProbabilisticClassifierChain
 from labelchain._model.multi_target import MultiTargetChain
 from labelchain._model.predictor import Predictor
-from labelchain._model.storage.codec import Decoder, Encoder, UntrustedTypes
+from labelchain._model.storage.codec import Deserialiser, Serialiser, UntrustedTypes
 from labelchain._util.errors import InputError
 
-# The container: an uncompressed zip of one JSON document and numbered blobs.
-
-FORMAT_VERSION = 4
+_FORMAT_VERSION = 4
 _DOCUMENT = "labelchain.json"
 # A zip starts with the name of its first member, after a header of this length.
 _NAME_OFFSET = 30
+_MODELS = (ProbabilisticClassifierChain, ChainEnsemble, MultiTargetChain)
 
 
-def write_archive(path: Path, document: dict[str, Any], blobs: list[bytes]) -> None:
+class Origin(NamedTuple):
+    written_by: str | None
+    format_version: int
+
+
+def save(model: Predictor | Pipeline, path: str | os.PathLike[str]) -> None:
+    """Write a model to one file: ours as plain arrays and JSON, and other estimators by skops.
+
+    Parameters
+    ----------
+    model : a fitted chain or ensemble, or a Pipeline that ends in one
+    path : str or path
+        An earlier file is replaced only once the new one is complete.
+
+    Returns
+    -------
+    None
+    """
+    if (last := _last_step(model)) is None:
+        raise InputError(f"save takes a chain or an ensemble, not {type(model).__name__}.")
+    check_is_fitted(last)
+    serialiser = Serialiser()
+    document = {"written_by": f"labelchain {__version__}", "model": serialiser.encode(model)}
+    _write_archive(Path(path).expanduser(), document, serialiser.blobs)
+
+
+def load(path: str | os.PathLike[str], *, trusted: Collection[str] = ()) -> Predictor | Pipeline:
+    """Read a model that `save` or `labelchain train` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+    trusted : list of type names
+        Those that may be rebuilt, beyond what skops trusts. If any is missing, the error lists it.
+
+    Returns
+    -------
+    the chain, ensemble or Pipeline that was saved
+    """
+    return read_model(Path(path), trusted)[0]
+
+
+def read_model(path: Path, trusted: Collection[str]) -> tuple[Predictor | Pipeline, Origin]:
+    path = path.expanduser()
+    if isinstance(trusted, str | bool):
+        raise InputError(f"trusted must be a list of type names, not {trusted!r}.")
+    document, blobs = _read_archive(path)
+    deserialiser = Deserialiser(blobs, trusted, document["format_version"])
+    del blobs
+    try:
+        deserialiser.check_trust()
+        model = deserialiser.decode(document["model"])
+        check_is_fitted(_last_step(model))
+    except (UntrustedTypes, MemoryError):
+        raise
+    except ImportError as error:
+        raise InputError(f"{path} holds an estimator that is not installed: {error}.") from error
+    except Exception as error:  # A wrong value anywhere in the document can raise anything.
+        cause = f" {error}" if isinstance(error, InputError) else ""
+        raise InputError(f"The model file {path} is damaged.{cause}") from error
+    writer = document.get("written_by")
+    return model, Origin(writer if isinstance(writer, str) else None, document["format_version"])
+
+
+def _last_step(model: Predictor | Pipeline) -> Predictor | None:
+    last = model[-1] if type(model) is Pipeline else model
+    return last if type(last) in _MODELS else None
+
+
+def _write_archive(path: Path, document: dict[str, Any], blobs: list[bytes]) -> None:
     """Write atomically. The same model always gives the same bytes."""
-    text = json.dumps({"format_version": FORMAT_VERSION, **document})
+    text = json.dumps({"format_version": _FORMAT_VERSION, **document})
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
         for number, blob in enumerate(blobs):
             archive.writestr(zipfile.ZipInfo(f"blobs/{number}"), blob)
 
 
-def read_archive(path: Path) -> tuple[dict[str, Any], list[bytes]]:
+def _read_archive(path: Path) -> tuple[dict[str, Any], list[bytes]]:
     """Read a whole archive, or say whether it is foreign, truncated, damaged or too new."""
     with path.open("rb") as file:
         if not _starts_as_a_model(file):
@@ -92,85 +163,12 @@ def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
 def _checked_version(document: object, path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise zipfile.BadZipFile
-    if type(version := document.get("format_version")) is not int or version < 1:
+    version = document.get("format_version")
+    if type(version) is not int or version < 1:
         raise zipfile.BadZipFile
-    if version > FORMAT_VERSION:
+    if version > _FORMAT_VERSION:
         raise InputError(
             f"{path} was saved by a newer labelchain, in model format {version}. This one reads "
-            f"formats up to {FORMAT_VERSION}. Upgrade labelchain."
+            f"formats up to {_FORMAT_VERSION}. Upgrade labelchain."
         )
     return document
-
-
-# Saving and loading models. docs/model-file.md describes the format.
-
-_MODELS = (ProbabilisticClassifierChain, ChainEnsemble, MultiTargetChain)
-
-
-class Origin(NamedTuple):
-    written_by: str | None
-    format_version: int
-
-
-def save(model: Predictor | Pipeline, path: str | os.PathLike[str]) -> None:
-    """Write a model to one file: ours as plain arrays and JSON, and other estimators by skops.
-
-    Parameters
-    ----------
-    model : a fitted chain or ensemble, or a Pipeline that ends in one
-    path : str or path
-        An earlier file is replaced only once the new one is complete.
-
-    Returns
-    -------
-    None
-    """
-    if (last := _last_step(model)) is None:
-        raise InputError(f"save takes a chain or an ensemble, not {type(model).__name__}.")
-    check_is_fitted(last)
-    encoder = Encoder()
-    document = {"written_by": f"labelchain {__version__}", "model": encoder.encode(model)}
-    write_archive(Path(path).expanduser(), document, encoder.blobs)
-
-
-def load(path: str | os.PathLike[str], *, trusted: Collection[str] = ()) -> Predictor | Pipeline:
-    """Read a model that `save` or `labelchain train` wrote. No code in the file is run.
-
-    Parameters
-    ----------
-    path : str or path
-    trusted : list of type names
-        Those that may be rebuilt, beyond what skops trusts. If any is missing, the error lists it.
-
-    Returns
-    -------
-    the chain, ensemble or Pipeline that was saved
-    """
-    return read_model(Path(path), trusted)[0]
-
-
-def read_model(path: Path, trusted: Collection[str]) -> tuple[Predictor | Pipeline, Origin]:
-    path = path.expanduser()
-    if isinstance(trusted, str | bool):
-        raise InputError(f"trusted must be a list of type names, not {trusted!r}.")
-    document, blobs = read_archive(path)
-    decoder = Decoder(blobs, trusted, document["format_version"])
-    del blobs
-    try:
-        decoder.check_trust()
-        model = decoder.decode(document["model"])
-        check_is_fitted(_last_step(model))
-    except (UntrustedTypes, MemoryError):
-        raise
-    except ImportError as error:
-        raise InputError(f"{path} holds an estimator that is not installed: {error}.") from error
-    except Exception as error:  # A wrong value anywhere in the document can raise anything.
-        cause = f" {error}" if isinstance(error, InputError) else ""
-        raise InputError(f"The model file {path} is damaged.{cause}") from error
-    writer = document.get("written_by")
-    return model, Origin(writer if isinstance(writer, str) else None, document["format_version"])
-
-
-def _last_step(model: Predictor | Pipeline) -> Predictor | None:
-    last = model[-1] if type(model) is Pipeline else model
-    return last if type(last) in _MODELS else None
