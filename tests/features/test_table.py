@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -14,10 +15,10 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from labelchain import read_dataset
 from labelchain._features.numbers import NumberFeatures
-from labelchain._features.table import TableEncoding, TableFeatures
+from labelchain._features.table import TableFeatures
 from labelchain._model.storage.codec import Deserialiser, Serialiser
 from labelchain._util.errors import InputError
-from labelchain._util.stored import fields_of, refitted, restored
+from labelchain._util.stored import fields_of, refitted
 
 FRAME = pd.DataFrame(
     {
@@ -165,16 +166,13 @@ def test_restored_features_are_identical(features, X):
         assert_array_equal(again.get_feature_names_out(), features.get_feature_names_out())
 
 
+@pytest.mark.parametrize(("features", "X"), CASES[:2])
 @pytest.mark.parametrize("value", ["x", [{}], {}, np.ones(9), np.full(4, np.nan)])
-def test_damaged_fields(value):
-    numbers = fields_of(NumberFeatures(scale=True).fit(NUMBERS))
-    for key in numbers:
+def test_damaged_state(features, X, value):
+    state = fields_of(features.fit(X))
+    for key in state:
         with pytest.raises(InputError, match="damaged"):
-            refitted(NumberFeatures(scale=True), **numbers | {key: value})
-    table = fields_of(TableFeatures().fit(FRAME)._encoding)
-    for key in table:
-        with pytest.raises(InputError, match="damaged"):
-            restored(TableEncoding, **table | {key: value})
+            refitted(clone(features), **state | {key: value})
 
 
 def test_codes_that_lost_their_leading_zeros_keep_their_category():

@@ -3,7 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -33,7 +33,15 @@ from labelchain._util.arrays import (
 )
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, shown
-from labelchain._util.stored import are_names, check_shapes, damaged, restored, stored_as
+from labelchain._util.stored import (
+    are_names,
+    check_shapes,
+    damaged,
+    fields_of,
+    refitted,
+    restored,
+    stored_as,
+)
 
 _MOST_DENSE_CATEGORIES = 100
 _LARGEST_PLAIN_NUMBER = 2**53
@@ -45,6 +53,10 @@ class OneHot:
     """A feature for each training category. An unseen or missing one sets none."""
 
     terms: list[str]
+
+    def __post_init__(self) -> None:
+        if not are_names(self.terms):
+            raise damaged("terms")
 
     @cached_property
     def _position(self) -> dict[str, int]:
@@ -74,8 +86,8 @@ class OneHot:
 
     def unseen(self, column: pd.Series) -> list[str]:
         """Return the column's values that are no training category."""
-        values = column.dropna().unique()
-        return [str(v) for v in values if (name := _folded(v)) and name not in self._position]
+        values = [value for value in column.dropna().unique() if _folded(value)]
+        return [str(value) for value in values if _folded(value) not in self._position]
 
 
 @stored_as("standardised")
@@ -147,64 +159,6 @@ _FEATURES_OF_KIND: dict[str, type[ColumnFeatures]] = {
 }
 
 
-@stored_as("table_encoding")
-@dataclass(frozen=True, eq=False)
-class TableEncoding:
-    """What `TableFeatures` learns: the numeric columns' scale, and an encoder for each other."""
-
-    names: list[str]
-    kinds: list[str]
-    numbers: Standardised | None
-    encoders: list[ColumnFeatures]
-
-    def __post_init__(self) -> None:
-        if not self.names or not are_names(self.names) or len(self.kinds) != len(self.names):
-            raise damaged("names")
-        if len(self.numeric) != (len(self.numbers.means) if self.numbers else 0):
-            raise damaged("numbers")
-        wanted = [_FEATURES_OF_KIND.get(kind) for kind in self.kinds if kind != "numeric"]
-        if list(map(type, self.encoders)) != wanted:
-            raise damaged("encoders")
-
-    @classmethod
-    def from_dict(cls, plain: State) -> Self:
-        """Undo `dataclasses.asdict`."""
-
-        def part(kind: type[Any], values: State) -> object:
-            own = [field.name for field in fields(kind) if field.name in values]
-            return restored(kind, **{name: values[name] for name in own})
-
-        others = [_FEATURES_OF_KIND[kind] for kind in plain["kinds"] if kind != "numeric"]
-        return restored(
-            cls,
-            names=plain["names"],
-            kinds=plain["kinds"],
-            numbers=plain["numbers"] and part(Standardised, plain["numbers"]),
-            encoders=list(map(part, others, plain["encoders"])),
-        )
-
-    @cached_property
-    def numeric(self) -> list[str]:
-        return [
-            name for name, kind in zip(self.names, self.kinds, strict=True) if kind == "numeric"
-        ]
-
-    @cached_property
-    def by_name(self) -> dict[str, ColumnFeatures]:
-        numeric = set(self.numeric)
-        others = [name for name in self.names if name not in numeric]
-        return dict(zip(others, self.encoders, strict=True))
-
-    @cached_property
-    def width(self) -> int:
-        return len(self.numeric) + sum(len(encoder.terms) for encoder in self.encoders)
-
-    @cached_property
-    def is_sparse(self) -> bool:
-        n_categories = sum(len(e.terms) for e in self.encoders if isinstance(e, OneHot))
-        return "text" in self.kinds or n_categories > _MOST_DENSE_CATEGORIES
-
-
 @stored_as("table_features")
 class TableFeatures(TransformerMixin, BaseEstimator):
     """Numbers imputed and standardised, categories one-hot encoded, and text as TF-IDF.
@@ -232,15 +186,28 @@ class TableFeatures(TransformerMixin, BaseEstimator):
     # Stored models name the class by this path, which outlives any move.
     __module__ = "labelchain"
 
-    _encoding: TableEncoding
+    kinds_: dict[str, str]
+    # The numeric columns are scaled together. Each other column has an encoder, by its name.
+    _numbers: Standardised | None = None
+    _encoders: dict[str, ColumnFeatures]
 
     def __post_init__(self) -> None:
-        encoding = self._encoding
-        self.kinds_ = dict(zip(encoding.names, encoding.kinds, strict=True))
-        self.feature_names_in_ = np.array(encoding.names, object)
-        self.n_features_in_ = len(encoding.names)
+        """Check that the fields agree, and work out what follows from them."""
+        kinds, encoders = self.kinds_, self._encoders
+        self._numeric = [name for name, kind in kinds.items() if kind == "numeric"]
+        if not kinds or len(self._numeric) != (len(self._numbers.means) if self._numbers else 0):
+            raise damaged("numbers")
+        wanted = {n: _FEATURES_OF_KIND.get(kind) for n, kind in kinds.items() if kind != "numeric"}
+        if {name: type(encoder) for name, encoder in encoders.items()} != wanted:
+            raise damaged("encoders")
+        n_encoded = sum(len(encoder.terms) for encoder in encoders.values())
+        n_categories = sum(len(e.terms) for e in encoders.values() if isinstance(e, OneHot))
+        self._sparse = "text" in kinds.values() or n_categories > _MOST_DENSE_CATEGORIES
+        self.feature_names_in_ = np.array(list(kinds), object)
+        self.n_features_in_ = len(kinds)
         # A table with nothing in it gives one column of zeros, which a learner can still fit.
-        self.n_features_out_ = max(encoding.width, 1)
+        self._blank = not self._numeric and not n_encoded
+        self.n_features_out_ = 1 if self._blank else len(self._numeric) + n_encoded
 
     def fit(self, X: pd.DataFrame, y: object = None) -> Self:
         """Learn each column's kind, and its scale, categories or words.
@@ -263,13 +230,13 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         kinds = {name: column_kind(X, place) for place, name in enumerate(X.columns)}
         numeric = [name for name, kind in kinds.items() if kind == "numeric"]
         numbers = Standardised.of(_numbers(X, numeric)) if numeric else None
-        encoders: list[ColumnFeatures] = []
+        encoders: dict[str, ColumnFeatures] = {}
         for name, kind in kinds.items():
             if kind == "text":
-                encoders.append(Tfidf.fit(X[name], open_vocabulary))
+                encoders[name] = Tfidf.fit(X[name], open_vocabulary)
             elif kind != "numeric":
-                encoders.append(_FEATURES_OF_KIND[kind].fit(X[name]))
-        self._encoding = TableEncoding(list(kinds), list(kinds.values()), numbers, encoders)
+                encoders[name] = _FEATURES_OF_KIND[kind].fit(X[name])
+        self.kinds_, self._numbers, self._encoders = kinds, numbers, encoders
         self.__post_init__()
         return self
 
@@ -289,12 +256,11 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         X = _with_names(X)
         if missing := [name for name in self.kinds_ if name not in X.columns]:
             raise InputError(f"X lacks the feature columns {listed(missing)}.")
-        encoding = self._encoding
-        parts = [encoding.numbers.apply(_numbers(X, encoding.numeric))] if encoding.numbers else []
-        parts += [encoder.transform(X[name]) for name, encoder in encoding.by_name.items()]
-        if not encoding.width:
+        parts = [self._numbers.apply(_numbers(X, self._numeric))] if self._numbers else []
+        parts += [encoder.transform(X[name]) for name, encoder in self._encoders.items()]
+        if self._blank:
             parts.append(np.zeros((len(X), 1)))
-        if encoding.is_sparse:
+        if self._sparse:
             return sparse.hstack(list(map(sparse.csr_matrix, parts)), format="csr")
         parts = [part.toarray() if is_sparse(part) else part for part in parts]
         return np.hstack(parts) if len(parts) > 1 else parts[0]
@@ -313,25 +279,52 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         terms = [f"{name}={term}" for name, own in encoded_terms(self).items() for term in own]
-        return np.array(self._encoding.numeric + terms or ["blank"], object)
+        return np.array(["blank"] if self._blank else self._numeric + terms, object)
 
     def __getstate__(self) -> State:
         """Inside a user's estimator, skops stores this. Plain dicts name no private class."""
         settings = {
             name: value for name, value in vars(self).items() if name.startswith("_sklearn")
         }
-        return {"state": asdict(self._encoding) if hasattr(self, "kinds_") else None, **settings}
+        if not hasattr(self, "kinds_"):
+            return {"state": None, **settings}
+        plain = {
+            "names": list(self.kinds_),
+            "kinds": list(self.kinds_.values()),
+            "numbers": fields_of(self._numbers) if self._numbers else None,
+            "encoders": list(map(fields_of, self._encoders.values())),
+        }
+        return {"state": plain, **settings}
 
     def __setstate__(self, state: State) -> None:
-        vars(self).update({name: value for name, value in state.items() if name != "state"})
+        for name in state.keys() - {"state"}:
+            setattr(self, name, state[name])
         if state["state"] is not None:
-            self._encoding = TableEncoding.from_dict(state["state"])
-            self.__post_init__()
+            refitted(self, **table_fields(state["state"]))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
+
+
+def table_fields(plain: State) -> State:
+    """Return the fields of a `TableFeatures`, from the plain dicts that `__getstate__` makes."""
+
+    def part(kind: type[Any], values: State) -> object:
+        own = values.keys() & kind.__dataclass_fields__.keys()
+        return restored(kind, **{name: values[name] for name in own})
+
+    kinds = dict(zip(plain["names"], plain["kinds"], strict=True))
+    others = [name for name, kind in kinds.items() if kind != "numeric"]
+    return {
+        "kinds_": kinds,
+        "_numbers": part(Standardised, plain["numbers"]) if plain["numbers"] else None,
+        "_encoders": {
+            name: part(_FEATURES_OF_KIND[kinds[name]], values)
+            for name, values in zip(others, plain["encoders"], strict=True)
+        },
+    }
 
 
 def fit_table(X: pd.DataFrame, *, open_vocabulary: bool) -> TableFeatures:
@@ -352,16 +345,15 @@ def record_features(features: TableFeatures, records: Records) -> Matrix | None:
 
     For one row, pandas and scikit-learn's checks take a hundred times as long as the arithmetic.
     """
-    encoding = features._encoding
-    numbers = plain_numbers(records, encoding.numeric)
+    numbers = plain_numbers(records, features._numeric)
     if numbers is None:
         return None
-    if scaler := encoding.numbers:
+    if scaler := features._numbers:
         numbers = ((np.array(numbers, float) - scaler.means) / scaler.scales).tolist()
     rows = []
     for record, values in zip(records, numbers, strict=True):
         places, first = list(range(len(values))), len(values)
-        for name, encoder in encoding.by_name.items():
+        for name, encoder in features._encoders.items():
             cell = record.get(name)
             found = encoder.entries(cell) if type(cell) is str else None
             if found is None:
@@ -371,18 +363,18 @@ def record_features(features: TableFeatures, records: Records) -> Matrix | None:
             first += len(encoder.terms)
         rows.append((places, values))
     X = as_matrix(rows, features.n_features_out_)
-    return X if encoding.is_sparse else X.toarray()
+    return X if features._sparse else X.toarray()
 
 
 def unseen_categories(features: TableFeatures, X: pd.DataFrame) -> dict[str, list[str]]:
     """Return the values of each column of categories that training did not have."""
-    encoders = features._encoding.by_name.items()
+    encoders = features._encoders.items()
     return {name: e.unseen(X[name]) for name, e in encoders if isinstance(e, OneHot)}
 
 
 def encoded_terms(features: TableFeatures) -> dict[str, list[str]]:
     """Return the categories, words or vector's elements of each column that is not a number."""
-    return {name: encoder.terms for name, encoder in features._encoding.by_name.items()}
+    return {name: encoder.terms for name, encoder in features._encoders.items()}
 
 
 def _with_names(X: TableLike) -> pd.DataFrame:
@@ -440,6 +432,7 @@ def _numbers(X: pd.DataFrame, names: list[str]) -> np.ndarray:
                 cells[:] = part[name].to_numpy(np.float64, na_value=np.nan)
             except (TypeError, ValueError) as error:
                 raise InputError(f"Column {shown(name)} must hold numbers: {error}.") from error
-    if (infinite := np.isinf(numbers).any(axis=0)).any():
+    infinite = np.isinf(numbers).any(axis=0)
+    if infinite.any():
         raise InputError(f"Column {shown(names[infinite.argmax()])} holds an infinite number.")
     return numbers

@@ -38,7 +38,9 @@ def _finders(letter: str, ideograph: str) -> tuple[Finder, Finder]:
 
     Alone, c or r is a name. The words a and I say little, nor do the pieces of it's and e.g.
     """
-    joiner, start, stem = "['\u2019.]", f"{ideograph}(?<!{letter})", f"{letter}{{2,7}}"
+    joiner = "['\u2019.]"
+    start = f"{ideograph}(?<!{letter})"
+    stem = f"{letter}{{2,7}}"
     alone = rf"(?<!\w{joiner})(?:[a-z]{SIGNS}|[b-hj-z](?!{letter}|{joiner}\w))"
     return re.compile(start + stem).findall, re.compile(f"{start}(?:{stem}|{alone})").findall
 
@@ -277,7 +279,8 @@ def unit_entries(
     rows: np.ndarray, columns: np.ndarray, values: np.ndarray, known: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Give each row a length of 1, and then leave out the entries that are not `known`."""
-    lengths, rows = np.sqrt(np.bincount(rows, np.square(values))), rows[known]
+    lengths = np.sqrt(np.bincount(rows, np.square(values)))
+    rows = rows[known]
     return rows, columns[known].astype(np.int32), values[known] / np.maximum(lengths, 1e-150)[rows]
 
 
@@ -295,7 +298,8 @@ def _by_chunk(texts: list[str], step: Callable[[_Counts], Result], n_threads: in
     edges = [0, *(np.flatnonzero(np.diff(chunks)) + 1).tolist(), len(texts)]
     if len(edges) == 2:
         return [step(_counted(texts, 0))]
-    results, started = dict[int, Result](), now()
+    results: dict[int, Result] = {}
+    started = now()
 
     def run(at: int) -> None:
         check_pace(started, at / len(edges))
@@ -310,7 +314,9 @@ def _counted(texts: list[str], first: int) -> _Counts:
     joined = "".join(padded).encode("utf-32-le", "replace")
     characters = np.frombuffer(joined, "<u4").astype(np.uint64)
     owner = np.arange(len(texts), dtype=np.uint64).repeat(list(map(len, padded)))
-    hashes, keys = characters * _MULTIPLIER, []
+    # Each round extends every n-gram by a character. A key is a text's number, and then a code.
+    hashes = characters * _MULTIPLIER
+    keys = []
     for length in _LENGTHS:
         hashes = (
             hashes[:-1] ^ hashes[:-1] >> np.uint64(29) ^ characters[length - 1 :]

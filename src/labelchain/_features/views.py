@@ -119,7 +119,8 @@ class ScaledNumbers(View):
                 f"The model needs {len(self.centre)} numeric columns, not {X.shape[1]}."
             )
         scaled = (X - self.centre) / self.scale
-        if (outside := ~(np.abs(scaled) <= _STRAIGHT_UP_TO)).any():
+        outside = ~(np.abs(scaled) <= _STRAIGHT_UP_TO)
+        if outside.any():
             tails = scaled[outside]
             drawn_in = np.copysign(
                 _STRAIGHT_UP_TO + np.log(np.abs(tails) - _STRAIGHT_UP_TO + 1), tails
@@ -364,7 +365,8 @@ def _numbers(X: Table) -> Matrix:
 def _dense(X: Table) -> np.ndarray:
     X = _numbers(X)
     X = X.toarray() if is_sparse(X) else X
-    if (huge := np.abs(X) > _LARGEST).any():
+    huge = np.abs(X) > _LARGEST
+    if huge.any():
         raise _too_large(int(huge.any(axis=0).argmax()))
     return X
 
@@ -377,9 +379,11 @@ def _entries(X: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         X = X.copy()
         X.sum_duplicates()
     sizes = np.abs(X.data)
-    if (huge := sizes > _LARGEST).any():
+    huge = sizes > _LARGEST
+    if huge.any():
         raise _too_large(int(X.indices[huge.argmax()]))
-    rows, kept = np.arange(X.shape[0]).repeat(np.diff(X.indptr)), sizes > 1e-100
+    rows = np.arange(X.shape[0]).repeat(np.diff(X.indptr))
+    kept = sizes > 1e-100
     return rows[kept], X.indices[kept], X.data[kept].astype(np.float64)
 
 

@@ -105,6 +105,7 @@ class Schema:
             "codings": all(names and are_names(values) for values in self.codings.values()),
             "decimal": self.decimal in (None, ".", ","),
             "first_index": self.first_index in (None, 0, 1),
+            "headerless_width": self.headerless_width is None or self.headerless_width > 0,
             "targets": self.label_names[: len(self.targets)] == self.targets,
             "label_map": {*(self.label_map or {}).values()} <= {0, 1, None},
             "vector_lengths": all(

@@ -236,9 +236,11 @@ def _fit_softmax(
     n_rows, n_slots, codes = len(Y), layout.starts[-1], layout.codes(Y)
     check_size(data.X.shape[1], n_slots)
     design = build_design(data.X, as_inputs(Y, weight), weight, np.arange(n_rows))
-    n_features, far = design.n_features, np.isin(np.arange(n_rows), design.far)
+    n_features = design.n_features
+    far = np.isin(np.arange(n_rows), design.far)
     weights, intercept = np.empty((n_features, n_slots)), np.empty(n_slots)
-    coupling, n_unsettled = np.zeros((n_slots, n_slots)), 0
+    coupling = np.zeros((n_slots, n_slots))
+    n_unsettled = 0
     for target, size in enumerate(layout.sizes):
         report_progress("Training", target / len(layout))
         n_seen = layout.column_starts[target] if chained else 0
@@ -256,7 +258,8 @@ def _fit_softmax(
         fit = problem.among(weight > 0).solve(C, settings.tolerance, settings.max_steps)
         weights[:, slots], intercept[slots] = fit.weights[:n_features], fit.weights[-1]
         coupling[layout.column_slots[:n_seen], slots] = fit.weights[n_features:-1]
-        n_unsettled += not fit.converged
+        if not fit.converged:
+            n_unsettled += 1
     if n_unsettled:
         warnings.warn(
             f"{n_unsettled} of {len(layout)} links did not converge in {settings.max_steps} "

@@ -1,7 +1,7 @@
 """How a part of a model goes into the model file, and is checked as it comes back.
 
-A part is stored as its annotated fields, and each must fit its annotation when it is loaded. What
-an annotation cannot say, such as the shapes that a kernel trusts, the part's `__post_init__` checks.
+A part is stored as its annotated fields, and each must fit its annotation when it is loaded. Its
+`__post_init__` then checks what an annotation cannot say, such as the shapes that a kernel trusts.
 """
 
 from collections.abc import Callable
@@ -46,8 +46,9 @@ def fields_of(part: object) -> State:
 
 def restored(kind: type[Part], /, **stored: object) -> Part:
     """Build a dataclass from its stored fields."""
-    for name, hint in get_type_hints(kind).items():
-        if name in stored and not _fits(stored[name], hint):
+    hints = get_type_hints(kind)
+    for name, value in stored.items():
+        if name not in hints or not _fits(value, hints[name]):
             raise damaged(name)
     return kind(**stored)
 

@@ -60,8 +60,8 @@ class OnnxEncoder(Encoder):
             room = configuration.max_tokens - len(marks) - len(self._prompt)
             if room < 1:
                 raise InputError(
-                    f"The embedding model's limit of {configuration.max_tokens} tokens leaves no room "
-                    "for a text."
+                    f"The embedding model's limit of {configuration.max_tokens} tokens leaves no "
+                    "room for a text."
                 )
             self._piece_tokens = min(room, PIECE_TOKENS)
 
@@ -226,8 +226,12 @@ def _check_output(
 def external_weights(network: Path) -> list[str]:
     """Return the files in which a network keeps weights, by their names from its folder."""
     import onnx
+    from google.protobuf.message import DecodeError
 
-    names = set(_locations(onnx.load(network, load_external_data=False)))
+    try:
+        names = set(_locations(onnx.load(network, load_external_data=False)))
+    except DecodeError:
+        raise ValueError("its network is cut short, or is no ONNX file.") from None
     for name in names:
         if not is_inside(name):
             raise InputError(f"The embedding model keeps weights outside its folder, in {name!r}.")

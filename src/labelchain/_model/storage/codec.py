@@ -8,6 +8,7 @@ import io
 import sys
 import zipfile
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -33,7 +34,7 @@ from labelchain._model.storage.migration import migrated
 from labelchain._util.arrays import State, check_sparse_structure
 from labelchain._util.errors import InputError, check_count
 from labelchain._util.limits import MAX_CHAINS, MAX_LABELS
-from labelchain._util.stored import PARTS, are_names, fields_of, refitted, restored
+from labelchain._util.stored import PARTS, are_names, damaged, fields_of, refitted, restored
 
 # Ours that can sit inside a foreign estimator. Their `__module__` is the public one.
 _OUR_TYPES = ["labelchain.LogisticLinks", "labelchain.RbfFeatures", "labelchain.TableFeatures"]
@@ -94,54 +95,77 @@ def _estimator(
     return Record(kind, fields, build)
 
 
+@dataclass(frozen=True)
+class _ModelState:
+    """What is stored of a fitted chain or ensemble, beside its parameters."""
+
+    # Each has `links` and an `order`.
+    chains: list[dict[str, Any]]
+    label_names: list[str]
+    seen: np.ndarray
+    seed: int
+    n_features: int | None
+    feature_names: list[str] | None
+    transformer: Any
+    schema: Schema | None
+    parents: list[list[int]] | None
+    findings: Findings
+    targets: Targets | None = None
+
+    def __post_init__(self) -> None:
+        check_count("the number of chains", len(self.chains), 1, MAX_CHAINS)
+        check_count("the number of labels", len(self.label_names), 1, MAX_LABELS)
+        check_count("the seed", self.seed, 0, 2**32)
+        if not are_names(self.label_names) or self.seen.dtype != np.uint8:
+            raise InputError("The labels are malformed.")
+        _require_method([self.transformer], "transform")
+        if self.n_features is not None or self.transformer is None:
+            check_count("n_features", self.n_features, 1, sys.maxsize)
+        names = self.feature_names
+        if names is not None and not (are_names(names) and len(names) == self.n_features):
+            raise InputError("The feature names are malformed.")
+
+
 def _model_state(model: Predictor) -> State:
     fitted = fitted_of(model)
     mixture, reader = fitted.mixture, fitted.reader
-    return ({} if fitted.targets is None else {"targets": fitted.targets}) | {
-        "chains": [{"links": member.links, "order": member.order} for member in mixture.members],
-        "label_names": mixture.label_names,
-        "seen": mixture.seen,
-        "seed": mixture.seed,
-        "n_features": reader.n_features,
-        "feature_names": None if reader.feature_names is None else list(reader.feature_names),
-        "transformer": reader.transformer,
-        "schema": fitted.schema,
-        "parents": None if fitted.hierarchy is None else fitted.hierarchy.parents,
-        "findings": fitted.findings,
-    }
+    state = _ModelState(
+        chains=[{"links": member.links, "order": member.order} for member in mixture.members],
+        label_names=mixture.label_names,
+        seen=mixture.seen,
+        seed=mixture.seed,
+        n_features=reader.n_features,
+        feature_names=None if reader.feature_names is None else list(reader.feature_names),
+        transformer=reader.transformer,
+        schema=fitted.schema,
+        parents=None if fitted.hierarchy is None else fitted.hierarchy.parents,
+        findings=fitted.findings,
+        targets=fitted.targets,
+    )
+    return fields_of(state)
 
 
-def _restore_model(model: Predictor, **state: Any) -> Predictor:
-    label_names, seen = state["label_names"], state["seen"]
-    check_count("the number of chains", len(state["chains"]), 1, MAX_CHAINS)
-    check_count("the number of labels", len(label_names), 1, MAX_LABELS)
-    if not are_names(label_names) or seen.dtype != np.uint8:
-        raise InputError("The labels are malformed.")
-    members = [Member(**chain) for chain in state["chains"]]
-    mixture = Mixture(members, label_names, seen, check_count("the seed", state["seed"], 0, 2**32))
+def _restore_model(model: Predictor, /, **stored: object) -> Predictor:
+    state = restored(_ModelState, **stored)
+    members = [Member(**chain) for chain in state.chains]
+    mixture = Mixture(members, state.label_names, state.seen, state.seed)
+    names = None if state.feature_names is None else np.array(state.feature_names, object)
     fitted = FittedChain(
-        _reader(plan_of(model).owner, state),
+        Reader(plan_of(model).owner, state.transformer, state.n_features, names),
         mixture,
-        _hierarchy(state["parents"], label_names),
-        _targets(state["targets"], mixture) if isinstance(model, MultiTargetChain) else None,
-        Findings.check(state["findings"], len(label_names)),
-        None if state["schema"] is None else Schema.check(state["schema"]),
+        _hierarchy(state.parents, state.label_names),
+        _targets(state.targets, mixture) if isinstance(model, MultiTargetChain) else None,
+        state.findings.check(mixture.n_labels),
+        None if state.schema is None else state.schema.check(),
     )
     return with_fit(model, fitted)
 
 
-def _reader(owner: str, state: State) -> Reader:
-    transformer, count, names = state["transformer"], state["n_features"], state["feature_names"]
-    _require_method([transformer], "transform")
-    if count is not None or transformer is None:
-        count = check_count("n_features", count, 1, sys.maxsize)
-    if names is not None and not (are_names(names) and len(names) == count):
-        raise InputError("The feature names are malformed.")
-    return Reader(owner, transformer, count, None if names is None else np.array(names, object))
-
-
-def _targets(targets: Targets, mixture: Mixture) -> Targets:
-    (member,), layout = mixture.members, targets.layout
+def _targets(targets: Targets | None, mixture: Mixture) -> Targets:
+    if targets is None:
+        raise damaged("targets")
+    (member,) = mixture.members
+    layout = targets.layout
     found, wanted = vars(member.links)["layout"], layout.reordered(member.order)
     fits = (
         mixture.label_names == targets.column_names

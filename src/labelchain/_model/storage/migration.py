@@ -10,7 +10,7 @@ import numpy as np
 
 from labelchain._calibration.memory import RowHashes
 from labelchain._features.embedding.sources import NETWORK, VOCABULARY
-from labelchain._features.table import TableEncoding
+from labelchain._features.table import table_fields
 from labelchain._files.dataset import Schema
 from labelchain._links.tree_classifier import StoredTrees
 from labelchain._model.fitted import Findings
@@ -43,7 +43,7 @@ def _from_a_plain_schema(model: State) -> None:
 
 
 def _from_a_plain_table(table: State) -> None:
-    table["_encoding"] = TableEncoding.from_dict(table)
+    table.update(table_fields(table))
 
 
 def _from_plain_numbers(numbers: State) -> None:
