@@ -3,6 +3,8 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,7 +21,6 @@ from labelchain._features.numbers import NumberFeatures
 from labelchain._features.text import Entries, Tfidf, as_matrix, holds_lists
 from labelchain._files.columns.features import TEXT_COLUMNS, read_vectors
 from labelchain._files.columns.kinds import holds_numbers, is_free_text
-from labelchain._files.dataset import KINDS
 from labelchain._files.rows import Rows, category_name, trimmed
 from labelchain._util.arrays import (
     Matrix,
@@ -32,23 +33,40 @@ from labelchain._util.arrays import (
 )
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, shown
-from labelchain._util.stored import damaged, stored, stored_as, stored_names
+from labelchain._util.stored import (
+    are_names,
+    check_shapes,
+    damaged,
+    fields_of,
+    refitted,
+    restored,
+    stored_as,
+)
 
-# Turning one column of categories, text or vectors into features.
+_MOST_DENSE_CATEGORIES = 100
+_LARGEST_PLAIN_NUMBER = 2**53
 
 
+@stored_as("one_hot")
+@dataclass(frozen=True, eq=False)
 class OneHot:
     """A feature for each training category. An unseen or missing one sets none."""
 
-    def __init__(self, terms: list[str]) -> None:
-        self.terms = terms
+    terms: list[str]
+
+    def __post_init__(self) -> None:
+        if not are_names(self.terms):
+            raise damaged("terms")
+
+    @cached_property
+    def _position(self) -> dict[str, int]:
         # pandas and spreadsheets turn a code such as 02134 into 2134, so that finds it too.
-        unpadded = [term.lstrip("0") or "0" if term.isdecimal() else term for term in terms]
+        unpadded = [term.lstrip("0") or "0" if term.isdecimal() else term for term in self.terms]
         uses = Counter(unpadded)
-        self._position = {term: at for at, term in enumerate(unpadded) if uses[term] == 1}
-        # Older models hold a long number from a spreadsheet with an exponent.
-        self._position |= {category_name(term): at for at, term in enumerate(terms)}
-        self._position |= {term: at for at, term in enumerate(terms)}
+        position = {term: at for at, term in enumerate(unpadded) if uses[term] == 1}
+        # A saved term may be a long number that a spreadsheet wrote with an exponent.
+        position |= {category_name(term): at for at, term in enumerate(self.terms)}
+        return position | {term: at for at, term in enumerate(self.terms)}
 
     @classmethod
     def fit(cls, column: pd.Series) -> "OneHot":
@@ -68,40 +86,53 @@ class OneHot:
 
     def unseen(self, column: pd.Series) -> list[str]:
         """Return the column's values that are no training category."""
-        values = column.dropna().unique()
-        return [str(v) for v in values if (name := _folded(v)) and name not in self._position]
+        values = [value for value in column.dropna().unique() if _folded(value)]
+        return [str(value) for value in values if _folded(value) not in self._position]
 
-    def to_state(self) -> State:
-        return {"terms": self.terms}
+
+@stored_as("standardised")
+@dataclass(frozen=True, eq=False)
+class Standardised:
+    """The mean and standard deviation of some columns of numbers."""
+
+    means: np.ndarray
+    scales: np.ndarray
+
+    def __post_init__(self) -> None:
+        check_shapes(self, means=(self.means.size,), scales=(self.means.size,))
+        if (self.scales <= 0).any():
+            raise damaged("scales")
 
     @classmethod
-    def from_state(cls, state: State) -> "OneHot":
-        return cls(stored_names(state, "terms"))
+    def of(cls, numbers: np.ndarray) -> Self:
+        fitted = NumberFeatures(scale=True).fit(numbers)
+        return cls(fitted.mean_, fitted.scale_)
+
+    def apply(self, numbers: np.ndarray) -> np.ndarray:
+        """A missing number counts as the mean."""
+        standardised = numbers - self.means
+        standardised /= self.scales
+        standardised[np.isnan(standardised)] = 0
+        return standardised
 
 
-class Vectors:
+@stored_as("vector_elements")
+class VectorElements(Standardised):
     """A standardised feature for each element of a vector, such as an embedding."""
 
-    def __init__(self, numbers: NumberFeatures) -> None:
-        self._numbers = numbers
-        self.terms = list(map(str, range(numbers.n_features_out_)))
+    @cached_property
+    def terms(self) -> list[str]:
+        return list(map(str, range(len(self.means))))
 
     @classmethod
-    def fit(cls, column: pd.Series) -> "Vectors":
-        return cls(NumberFeatures(scale=True).fit(_vectors(column, None)))
+    def fit(cls, column: pd.Series) -> Self:
+        return cls.of(_vectors(column, None))
 
     def transform(self, column: pd.Series) -> np.ndarray:
-        return self._numbers.transform(_vectors(column, len(self.terms)))
+        return self.apply(_vectors(column, len(self.means)))
 
     def entries(self, cell: str) -> None:
         """A vector that is written as text must first be parsed."""
-
-    def to_state(self) -> State:
-        return self._numbers.to_state()
-
-    @classmethod
-    def from_state(cls, state: State) -> "Vectors":
-        return cls(NumberFeatures.from_state(state))
 
 
 def _vectors(column: pd.Series, length: int | None) -> np.ndarray:
@@ -120,12 +151,12 @@ def _folded(category: object) -> str:
     return unicodedata.normalize("NFKC", category_name(category)).casefold()
 
 
-# From a DataFrame of numbers, categories and text to a matrix of features.
-
-Encoder = OneHot | Tfidf | Vectors
-_ENCODERS: dict[str, type[Encoder]] = {"categorical": OneHot, "text": Tfidf, "vector": Vectors}
-_MOST_DENSE_CATEGORIES = 100
-_LARGEST_PLAIN_NUMBER = 2**53
+ColumnFeatures = OneHot | Tfidf | VectorElements
+_FEATURES_OF_KIND: dict[str, type[ColumnFeatures]] = {
+    "categorical": OneHot,
+    "text": Tfidf,
+    "vector": VectorElements,
+}
 
 
 @stored_as("table_features")
@@ -155,6 +186,29 @@ class TableFeatures(TransformerMixin, BaseEstimator):
     # Stored models name the class by this path, which outlives any move.
     __module__ = "labelchain"
 
+    kinds_: dict[str, str]
+    # The numeric columns are scaled together. Each other column has an encoder, by its name.
+    _numbers: Standardised | None = None
+    _encoders: dict[str, ColumnFeatures]
+
+    def __post_init__(self) -> None:
+        """Check that the fields agree, and work out what follows from them."""
+        kinds, encoders = self.kinds_, self._encoders
+        self._numeric = [name for name, kind in kinds.items() if kind == "numeric"]
+        if not kinds or len(self._numeric) != (len(self._numbers.means) if self._numbers else 0):
+            raise damaged("numbers")
+        wanted = {n: _FEATURES_OF_KIND.get(kind) for n, kind in kinds.items() if kind != "numeric"}
+        if {name: type(encoder) for name, encoder in encoders.items()} != wanted:
+            raise damaged("encoders")
+        n_encoded = sum(len(encoder.terms) for encoder in encoders.values())
+        n_categories = sum(len(e.terms) for e in encoders.values() if isinstance(e, OneHot))
+        self._sparse = "text" in kinds.values() or n_categories > _MOST_DENSE_CATEGORIES
+        self.feature_names_in_ = np.array(list(kinds), object)
+        self.n_features_in_ = len(kinds)
+        # A table with nothing in it gives one column of zeros, which a learner can still fit.
+        self._blank = not self._numeric and not n_encoded
+        self.n_features_out_ = 1 if self._blank else len(self._numeric) + n_encoded
+
     def fit(self, X: pd.DataFrame, y: object = None) -> Self:
         """Learn each column's kind, and its scale, categories or words.
 
@@ -175,29 +229,15 @@ class TableFeatures(TransformerMixin, BaseEstimator):
             raise InputError("TableFeatures needs at least one row and one column.")
         kinds = {name: column_kind(X, place) for place, name in enumerate(X.columns)}
         numeric = [name for name, kind in kinds.items() if kind == "numeric"]
-        numbers = NumberFeatures(scale=True).fit(_numbers(X, numeric)) if numeric else None
-        encoders = {
-            name: Tfidf.fit(X[name], open_vocabulary)
-            if kind == "text"
-            else _ENCODERS[kind].fit(X[name])
-            for name, kind in kinds.items()
-            if kind != "numeric"
-        }
-        return self._assemble(kinds, numbers, encoders)
-
-    def _assemble(
-        self, kinds: dict[str, str], numbers: NumberFeatures | None, encoders: dict[str, Encoder]
-    ) -> Self:
+        numbers = Standardised.of(_numbers(X, numeric)) if numeric else None
+        encoders: dict[str, ColumnFeatures] = {}
+        for name, kind in kinds.items():
+            if kind == "text":
+                encoders[name] = Tfidf.fit(X[name], open_vocabulary)
+            elif kind != "numeric":
+                encoders[name] = _FEATURES_OF_KIND[kind].fit(X[name])
         self.kinds_, self._numbers, self._encoders = kinds, numbers, encoders
-        self._numeric = [name for name, kind in kinds.items() if kind == "numeric"]
-        encoded = sum(len(encoder.terms) for encoder in encoders.values())
-        n_categories = sum(len(e.terms) for e in encoders.values() if isinstance(e, OneHot))
-        self._sparse = "text" in kinds.values() or n_categories > _MOST_DENSE_CATEGORIES
-        self.feature_names_in_ = np.array(list(kinds), object)
-        self.n_features_in_ = len(kinds)
-        # A table with nothing in it gives one column of zeros, which a learner can still fit.
-        self._blank = not self._numeric and not encoded
-        self.n_features_out_ = len(self._numeric) + encoded + self._blank
+        self.__post_init__()
         return self
 
     def transform(self, X: pd.DataFrame) -> Matrix:
@@ -216,9 +256,10 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         X = _with_names(X)
         if missing := [name for name in self.kinds_ if name not in X.columns]:
             raise InputError(f"X lacks the feature columns {listed(missing)}.")
-        parts = [self._numbers.transform(_numbers(X, self._numeric))] if self._numbers else []
+        parts = [self._numbers.apply(_numbers(X, self._numeric))] if self._numbers else []
         parts += [encoder.transform(X[name]) for name, encoder in self._encoders.items()]
-        parts += [np.zeros((len(X), 1))] if self._blank else []
+        if self._blank:
+            parts.append(np.zeros((len(X), 1)))
         if self._sparse:
             return sparse.hstack(list(map(sparse.csr_matrix, parts)), format="csr")
         parts = [part.toarray() if is_sparse(part) else part for part in parts]
@@ -237,71 +278,53 @@ class TableFeatures(TransformerMixin, BaseEstimator):
             Numeric columns keep their names; the others are `column=category or word`.
         """
         check_is_fitted(self)
-        terms = [f"{name}={t}" for name, encoder in self._encoders.items() for t in encoder.terms]
-        return np.array(self._numeric + terms + ["blank"] * self._blank, object)
-
-    def to_state(self) -> State:
-        """Describe the fit, for the model file.
-
-        Returns
-        -------
-        dict of JSON values and arrays of numbers
-        """
-        check_is_fitted(self)
-        return {
-            "names": list(self.kinds_),
-            "kinds": list(self.kinds_.values()),
-            "numbers": self._numbers.to_state() if self._numbers else None,
-            "encoders": [encoder.to_state() for encoder in self._encoders.values()],
-        }
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        """Rebuild a fitted transformer.
-
-        Parameters
-        ----------
-        state : dict from `to_state`
-
-        Returns
-        -------
-        TableFeatures
-        """
-        names, kinds = stored_names(state, "names"), stored(state, "kinds", list)
-        if not names or len(kinds) != len(names) or not all(kind in KINDS for kind in kinds):
-            raise damaged("kinds")
-        numbers = None
-        if count := kinds.count("numeric"):
-            numbers = NumberFeatures.from_state(stored(state, "numbers", dict))
-            if numbers.n_features_out_ != count:
-                raise damaged("numbers")
-        kind_of = dict(zip(names, kinds, strict=True))
-        encoded = [name for name in names if kind_of[name] != "numeric"]
-        if len(states := stored(state, "encoders", list)) != len(encoded):
-            raise damaged("encoders")
-        encoders = {
-            name: _ENCODERS[kind_of[name]].from_state(part)
-            for name, part in zip(encoded, states, strict=True)
-        }
-        return cls()._assemble(kind_of, numbers, encoders)
+        terms = [f"{name}={term}" for name, own in encoded_terms(self).items() for term in own]
+        return np.array(["blank"] if self._blank else self._numeric + terms, object)
 
     def __getstate__(self) -> State:
-        """Pickle and skops keep the plain state too, and so no private class."""
+        """Inside a user's estimator, skops stores this. Plain dicts name no private class."""
         settings = {
             name: value for name, value in vars(self).items() if name.startswith("_sklearn")
         }
-        return {"state": self.to_state() if hasattr(self, "kinds_") else None, **settings}
+        if not hasattr(self, "kinds_"):
+            return {"state": None, **settings}
+        plain = {
+            "names": list(self.kinds_),
+            "kinds": list(self.kinds_.values()),
+            "numbers": fields_of(self._numbers) if self._numbers else None,
+            "encoders": list(map(fields_of, self._encoders.values())),
+        }
+        return {"state": plain, **settings}
 
     def __setstate__(self, state: State) -> None:
-        fitted = {} if state["state"] is None else dict(vars(self.from_state(state["state"])))
-        for name, value in (state | fitted).items():
-            if name != "state":
-                setattr(self, name, value)
+        for name in state.keys() - {"state"}:
+            setattr(self, name, state[name])
+        if state["state"] is not None:
+            refitted(self, **table_fields(state["state"]))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
+
+
+def table_fields(plain: State) -> State:
+    """Return the fields of a `TableFeatures`, from the plain dicts that `__getstate__` makes."""
+
+    def part(kind: type[Any], values: State) -> object:
+        own = values.keys() & kind.__dataclass_fields__.keys()
+        return restored(kind, **{name: values[name] for name in own})
+
+    kinds = dict(zip(plain["names"], plain["kinds"], strict=True))
+    others = [name for name, kind in kinds.items() if kind != "numeric"]
+    return {
+        "kinds_": kinds,
+        "_numbers": part(Standardised, plain["numbers"]) if plain["numbers"] else None,
+        "_encoders": {
+            name: part(_FEATURES_OF_KIND[kinds[name]], values)
+            for name, values in zip(others, plain["encoders"], strict=True)
+        },
+    }
 
 
 def fit_table(X: pd.DataFrame, *, open_vocabulary: bool) -> TableFeatures:
@@ -322,15 +345,18 @@ def record_features(features: TableFeatures, records: Records) -> Matrix | None:
 
     For one row, pandas and scikit-learn's checks take a hundred times as long as the arithmetic.
     """
-    if (numbers := plain_numbers(records, features._numeric)) is None:
+    numbers = plain_numbers(records, features._numeric)
+    if numbers is None:
         return None
     if scaler := features._numbers:
-        numbers = ((np.array(numbers, float) - scaler.mean_) / scaler.scale_).tolist()
+        numbers = ((np.array(numbers, float) - scaler.means) / scaler.scales).tolist()
     rows = []
     for record, values in zip(records, numbers, strict=True):
         places, first = list(range(len(values))), len(values)
         for name, encoder in features._encoders.items():
-            if type(cell := record.get(name)) is not str or not (found := encoder.entries(cell)):
+            cell = record.get(name)
+            found = encoder.entries(cell) if type(cell) is str else None
+            if found is None:
                 return None
             places += [first + place for place in found[0]]
             values += found[1]
@@ -352,7 +378,8 @@ def encoded_terms(features: TableFeatures) -> dict[str, list[str]]:
 
 
 def _with_names(X: TableLike) -> pd.DataFrame:
-    if not isinstance(X := as_pandas(X), pd.DataFrame):
+    X = as_pandas(X)
+    if not isinstance(X, pd.DataFrame):
         refuse_dicts(X)
         raise InputError(
             f"TableFeatures takes a pandas or polars DataFrame, not {type(X).__name__}."
@@ -405,6 +432,7 @@ def _numbers(X: pd.DataFrame, names: list[str]) -> np.ndarray:
                 cells[:] = part[name].to_numpy(np.float64, na_value=np.nan)
             except (TypeError, ValueError) as error:
                 raise InputError(f"Column {shown(name)} must hold numbers: {error}.") from error
-    if (infinite := np.isinf(numbers).any(axis=0)).any():
+    infinite = np.isinf(numbers).any(axis=0)
+    if infinite.any():
         raise InputError(f"Column {shown(names[infinite.argmax()])} holds an infinite number.")
     return numbers
