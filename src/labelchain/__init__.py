@@ -5,100 +5,71 @@ from typing import TYPE_CHECKING
 
 __version__ = "2.0.0.dev0"
 
-__all__ = [
-    "AutoLinks",
-    "Beam",
-    "ChainEnsemble",
-    "Constraints",
-    "Costs",
-    "Dataset",
-    "EfficientMonteCarlo",
-    "EpsilonApproximate",
-    "Exact",
-    "Exhaustive",
-    "Explanation",
-    "Floors",
-    "Greedy",
-    "LogisticLinks",
-    "MonteCarlo",
-    "MultiTargetChain",
-    "ProbabilisticClassifierChain",
-    "RbfFeatures",
-    "Report",
-    "ScoreLinks",
-    "SearchBudgetWarning",
-    "SearchResult",
-    "TableFeatures",
-    "evaluate",
-    "explain",
-    "fetch_dataset",
-    "load",
-    "read_dataset",
-    "save",
-]
-
 # Names load on first use, so that `labelchain --help` imports neither numba nor scikit-learn.
 _HOMES = {
     "AutoLinks": "_auto.learner",
-    "MultiTargetChain": "_model.multi_target",
-    "evaluate": "_evaluation.evaluate",
-    "Report": "_evaluation.report.report",
     "Beam": "_search.strategies",
     "ChainEnsemble": "_model.chain",
     "Constraints": "_search.constraints",
     "Costs": "_losses.costs",
-    "Floors": "_calibration.floors",
-    "ScoreLinks": "_auto.scores",
     "Dataset": "_files.dataset",
     "EfficientMonteCarlo": "_search.strategies",
     "EpsilonApproximate": "_search.strategies",
     "Exact": "_search.strategies",
     "Exhaustive": "_search.strategies",
     "Explanation": "_evaluation.explain.explanation",
+    "Floors": "_calibration.floors",
     "Greedy": "_search.strategies",
     "LogisticLinks": "_links.logistic",
     "MonteCarlo": "_search.strategies",
+    "MultiTargetChain": "_model.multi_target",
     "ProbabilisticClassifierChain": "_model.chain",
     "RbfFeatures": "_features.rbf",
+    "Report": "_evaluation.report.report",
+    "ScoreLinks": "_auto.scores",
     "SearchBudgetWarning": "_util.errors",
     "SearchResult": "_model.inference.queries",
     "TableFeatures": "_features.table",
+    "evaluate": "_evaluation.evaluate",
     "explain": "_evaluation.explain.explanation",
     "fetch_dataset": "_files.catalogue",
     "load": "_model.storage.model_file",
     "read_dataset": "_files.read",
     "save": "_model.storage.model_file",
 }
+__all__ = list(_HOMES)
 
 if TYPE_CHECKING:
-    from labelchain._auto.learner import AutoLinks
-    from labelchain._auto.scores import ScoreLinks
-    from labelchain._calibration.floors import Floors
-    from labelchain._evaluation.evaluate import evaluate
-    from labelchain._evaluation.explain.explanation import Explanation, explain
-    from labelchain._evaluation.report.report import Report
-    from labelchain._features.rbf import RbfFeatures
-    from labelchain._features.table import TableFeatures
-    from labelchain._files.catalogue import fetch_dataset
-    from labelchain._files.dataset import Dataset
-    from labelchain._files.read import read_dataset
-    from labelchain._links.logistic import LogisticLinks
-    from labelchain._losses.costs import Costs
-    from labelchain._model.chain import ChainEnsemble, ProbabilisticClassifierChain
-    from labelchain._model.inference.queries import SearchResult
-    from labelchain._model.multi_target import MultiTargetChain
-    from labelchain._model.storage.model_file import load, save
-    from labelchain._search.constraints import Constraints
-    from labelchain._search.strategies import (
-        Beam,
-        EfficientMonteCarlo,
-        EpsilonApproximate,
-        Exact,
-        Exhaustive,
-        Greedy,
-        MonteCarlo,
-    )
-    from labelchain._util.errors import SearchBudgetWarning
+    # "X as X" tells a type checker that the name is public.
+    from labelchain._auto.learner import AutoLinks as AutoLinks
+    from labelchain._auto.scores import ScoreLinks as ScoreLinks
+    from labelchain._calibration.floors import Floors as Floors
+    from labelchain._evaluation.evaluate import evaluate as evaluate
+    from labelchain._evaluation.explain.explanation import Explanation as Explanation
+    from labelchain._evaluation.explain.explanation import explain as explain
+    from labelchain._evaluation.report.report import Report as Report
+    from labelchain._features.rbf import RbfFeatures as RbfFeatures
+    from labelchain._features.table import TableFeatures as TableFeatures
+    from labelchain._files.catalogue import fetch_dataset as fetch_dataset
+    from labelchain._files.dataset import Dataset as Dataset
+    from labelchain._files.read import read_dataset as read_dataset
+    from labelchain._links.logistic import LogisticLinks as LogisticLinks
+    from labelchain._losses.costs import Costs as Costs
+    from labelchain._model.chain import ChainEnsemble as ChainEnsemble
+    from labelchain._model.chain import ProbabilisticClassifierChain as ProbabilisticClassifierChain
+    from labelchain._model.inference.queries import SearchResult as SearchResult
+    from labelchain._model.multi_target import MultiTargetChain as MultiTargetChain
+    from labelchain._model.storage.model_file import load as load
+    from labelchain._model.storage.model_file import save as save
+    from labelchain._search.constraints import Constraints as Constraints
+    from labelchain._search.strategies import Beam as Beam
+    from labelchain._search.strategies import EfficientMonteCarlo as EfficientMonteCarlo
+    from labelchain._search.strategies import EpsilonApproximate as EpsilonApproximate
+    from labelchain._search.strategies import Exact as Exact
+    from labelchain._search.strategies import Exhaustive as Exhaustive
+    from labelchain._search.strategies import Greedy as Greedy
+    from labelchain._search.strategies import MonteCarlo as MonteCarlo
+    from labelchain._util.errors import SearchBudgetWarning as SearchBudgetWarning
 else:
 
     def __getattr__(name: str) -> object:

@@ -8,10 +8,10 @@ import numpy as np
 
 from labelchain._util.errors import InputError
 
-# What links learn from: int8 labels that are 0, 1 or UNKNOWN.
-
 UNKNOWN = -1
 NOT_CONSTANT = -1
+# Numbers that the user states for some labels, by name or by index.
+ByLabel = Mapping[str, float] | Mapping[int, float] | Mapping[str | int, float]
 
 
 def constant_logit(positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
@@ -50,9 +50,6 @@ def as_inputs(Y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return np.where(Y == UNKNOWN, rate.astype(np.float32), Y)
 
 
-# Finding labels by name or by index.
-
-
 def default_names(n_labels: int) -> list[str]:
     """Name the columns of a Y that has no names."""
     return [f"y{column}" for column in range(n_labels)]
@@ -76,7 +73,7 @@ def columns_of(labels: Sequence[object], names: list[str], argument: str) -> lis
         elif close := difflib.get_close_matches(str(label), names, 1):
             hint = f"Did you mean {close[0]!r}?"
         else:
-            hint = f"The labels are {', '.join(names[:20])}{', …' * (len(names) > 20)}."
+            hint = f"The labels are {', '.join(names[:20])}{', …' if len(names) > 20 else ''}."
         raise InputError(f"{argument} names {label!r}, which is not a label. {hint}")
 
     as_names = [by_name.get(str(label)) for label in labels]
@@ -88,11 +85,6 @@ def columns_of(labels: Sequence[object], names: list[str], argument: str) -> lis
                     f"Write names as strings, such as '{label}'."
                 )
     return [column_of(label) for label in labels]
-
-
-# Numbers that the user states for some labels, by name or by index.
-
-ByLabel = Mapping[str, float] | Mapping[int, float] | Mapping[str | int, float]
 
 
 def checked_numbers(

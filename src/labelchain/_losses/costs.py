@@ -11,8 +11,8 @@ from labelchain._search.sums import Sums
 from labelchain._util.stored import stored_as
 
 COST = "cost"
-# Beside a dearer label, a cost of 1 would be lost in rounding.
-_DEAREST = 1e9
+# Beside a higher cost than this, a cost of 1 would be lost in rounding.
+_HIGHEST_COST = 1e9
 
 
 @stored_as("costs")
@@ -41,8 +41,8 @@ class Costs:
 
     def __post_init__(self) -> None:
         for name, stated in list(vars(self).items()):
-            wanted = f"a cost from 0 to {_DEAREST:,.0f}"
-            numbers = checked_numbers(name, stated, lambda cost: 0 <= cost <= _DEAREST, wanted)
+            wanted = f"a cost from 0 to {_HIGHEST_COST:,.0f}"
+            numbers = checked_numbers(name, stated, lambda cost: 0 <= cost <= _HIGHEST_COST, wanted)
             object.__setattr__(self, name, numbers)
 
 
@@ -62,10 +62,9 @@ class CostLoss(DecidingLoss):
 
     @cached_property
     def _by_column(self) -> tuple[np.ndarray, np.ndarray]:
-        names, costs = list(self.label_names), self.costs
-        return by_column("miss", costs.miss, names, 1.0), by_column(
-            "false", costs.false, names, 1.0
-        )
+        names = list(self.label_names)
+        miss = by_column("miss", self.costs.miss, names, 1.0)
+        return miss, by_column("false", self.costs.false, names, 1.0)
 
     @property
     def thresholds(self) -> np.ndarray:
@@ -101,5 +100,6 @@ class CostLoss(DecidingLoss):
         return mean_of_rows(self.of_rows(truth, predicted), truth, weight)
 
     def of_rows(self, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        (_, alarms, misses), (miss, false) = outcomes(truth, predicted), self._by_column
+        _, alarms, misses = outcomes(truth, predicted)
+        miss, false = self._by_column
         return misses @ miss + alarms @ false

@@ -9,11 +9,12 @@ from labelchain._labels.values import UNKNOWN
 from labelchain._losses.base import Choices, DecidingLoss, Loss, known_cells, mean_of_rows, outcomes
 from labelchain._search.sums import Sums
 
-# Subset loss: a row is right only if all its labels are.
+# The losses that multi-class targets take.
+TARGET_LOSSES = ("subset", "hamming")
 
 
 class Subset(Loss):
-    """The best prediction is the most probable set."""
+    """A row is right only if all its labels are. The best prediction is the most probable set."""
 
     name = "subset"
     higher_is_better = False
@@ -23,9 +24,6 @@ class Subset(Loss):
     ) -> float:
         _, alarms, misses = outcomes(truth, predicted)
         return mean_of_rows((alarms | misses).any(axis=1), truth, weight)
-
-
-# Hamming loss: the share of wrong labels.
 
 
 class Hamming(DecidingLoss):
@@ -44,11 +42,6 @@ class Hamming(DecidingLoss):
         errors = (alarms | misses).sum(axis=1)
         total = errors.sum() if weight is None else errors @ weight
         return float(total / known_cells(truth, weight).sum())
-
-
-# Hamming loss for multi-class targets: the share of wrong targets.
-
-TARGET_LOSSES = ("subset", "hamming")
 
 
 @dataclass(frozen=True)

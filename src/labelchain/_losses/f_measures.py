@@ -9,12 +9,10 @@ from labelchain._losses.base import Choices, DecidingLoss, mean_of_rows, outcome
 from labelchain._search.sums import Sums
 from labelchain._util.errors import InputError
 
-# Example F1 and F-beta: the mean over rows of each row's F-measure.
-
 
 @dataclass(frozen=True)
 class ExampleF(DecidingLoss):
-    """Recall counts `beta` times as much as precision. Two empty sets score 1."""
+    """The mean of the rows' F-measures. Recall counts `beta` times. Two empty sets score 1."""
 
     needs_sizes = True
 
@@ -71,16 +69,14 @@ def _maximise_f(belief: Sums, choices: Choices, b2: float) -> np.ndarray:
     return best
 
 
-# Macro and micro F1. They are sums over a whole data set, so each label gets a threshold.
-#
-# At the best F1, a label is worth predicting when its probability exceeds half of that F1 (Lipton,
-# Elkan and Naryanaswamy, 2014). The F1 used is the one that the marginals expect, which needs no
-# search over the few true positives of a rare label.
-
-
 @dataclass(frozen=True, eq=False)
 class ThresholdedLoss(DecidingLoss):
-    """Decides by a threshold for each label, which must first be learned."""
+    """An F1 of a whole data set. It decides by a threshold for each label, which is learned.
+
+    At the best F1, a label is worth predicting when its probability exceeds half of that F1
+    (Lipton, Elkan and Naryanaswamy, 2014). The F1 used is the one that the marginals expect, which
+    needs no search over the few true positives of a rare label.
+    """
 
     thresholds: np.ndarray | None = None
 

@@ -16,8 +16,6 @@ from labelchain._search.trees import Branching, Frontier, Leaves
 from labelchain._util.arrays import Table
 from labelchain._util.parallel import stop_flag
 
-# The sweep for multi-class targets: a level is a target, with a child for each class.
-
 
 class ClassBranching(Branching):
     """Sets are the columns of a `Layout`. The conditions are given classes, and seen sets.
@@ -83,11 +81,9 @@ class SeenBranching(ClassBranching):
         wanted = frontier.tallies * size + np.arange(size)
         places = np.minimum(np.searchsorted(children, wanted), len(children) - 1)
         exists = children[places] == wanted
-        return (
-            exists & self._reachable[level][frontier.rows[:, None], places]
-            if self._reachable
-            else exists
-        )
+        if self._reachable:
+            exists &= self._reachable[level][frontier.rows[:, None], places]
+        return exists
 
     def roots(self) -> Frontier:
         roots = super().roots()
@@ -158,11 +154,8 @@ class ClassTrees(Sweep):
         return sums._replace(marginals=proba[:, self.layout.column_slots])
 
 
-# The compiled K-way back end, for softmax links that are linear in the earlier classes.
-
-
 class CompiledClassTrees(ClassTrees):
-    """`logits` (rows, slots) stand for X, and `coupling` is (slots, slots)."""
+    """The compiled back end. `logits` (rows, slots) stand for X; `coupling` is (slots, slots)."""
 
     def __init__(
         self, layout: Layout, coupling: np.ndarray, logits: np.ndarray, conditions: RowConditions

@@ -139,7 +139,7 @@ class CompiledTrees(ProbabilityTrees):
         return scores
 
     def sum_all(self, by_size: bool) -> Sums:
-        sums = Sums.zeros(self.n_rows, by_size * (self.n_labels + 1), self.n_labels)
+        sums = Sums.zeros(self.n_rows, self.n_labels + 1 if by_size else 0, self.n_labels)
         allowed = self.conditions.allowed_sets.mask_by_bits, self.conditions.states
         fill_listed_sums(self._logits, *self._coupling.by_prefix, *allowed, *sums)
         faint = np.flatnonzero(sums.log_total < SMALLEST_TOTAL)
@@ -155,7 +155,7 @@ class CompiledTrees(ProbabilityTrees):
         shifts, done = self._coupling.by_positive, 0
         noise = positives.logistic_noise(int(seed), n_samples)
         walk = shifts, n_samples, seed, noise, positives.WalkRoom.of(shifts, n_samples)
-        sums = Sums.zeros(self.n_rows, by_size * _USUAL_SIZES, self.n_labels)
+        sums = Sums.zeros(self.n_rows, _USUAL_SIZES if by_size else 0, self.n_labels)
         while True:
             rest = (part[done:] for part in sums[:3])
             done += positives.fill_sums(self._logits[done:], *walk, *rest, stop_flag())

@@ -15,11 +15,13 @@ from labelchain._util import limits
 from labelchain._util.errors import InputError, check_count
 from labelchain._util.stored import stored_as
 
-# What a kind of links can afford.
+# The width of the beam that a row gets when its search runs out of nodes.
+_BEAM_WIDTH = 10
+_EXAMPLES = "exact, exact:100000, greedy, exhaustive, epsilon:0.25, beam:3, mc:50 or emc:50"
 
 
 class SearchCosts(NamedTuple):
-    """The limits that follow from the price of a node."""
+    """What a kind of links can afford: the limits that follow from the price of a node."""
 
     # A row's budget in exact search, unless the user sets one.
     default_nodes: int
@@ -33,47 +35,6 @@ class SearchCosts(NamedTuple):
     threaded: bool
     # A row's budget in the links' `write_modes`, or 0 if they have none.
     quick_nodes: int = 0
-
-
-# What a row gets when its search ends without a proof, or without any answer.
-
-BEAM_WIDTH = 10
-
-
-def improve(trees: ProbabilityTrees, leaves: Leaves, unfinished: np.ndarray) -> None:
-    """Give the `unfinished` rows the best of their own leaves, a beam, and single-label flips."""
-    rows = np.flatnonzero(unfinished)
-    if not len(rows):
-        return
-    trees, found, k = trees.take(rows), leaves.take(rows), leaves.sets.shape[1]
-    greedy, beam = trees.greedy(), trees.beam(max(BEAM_WIDTH, k), k)
-    # Climbing from the fewest labels often reaches a peak that no walk down the tree comes near.
-    fewest = (trees.conditions.states == 1).astype(np.int8)[:, None]
-    fewest[~trees.conditions.admits(fewest)] = NO_SET
-    peaks = np.concatenate([found.sets[:, :1], beam.sets[:, :1], fewest], axis=1)
-    peak_scores = trees.climb(peaks)
-    best = best_distinct(
-        np.concatenate([found.sets, greedy.sets, beam.sets, peaks], axis=1),
-        np.hstack([found.log_proba, greedy.log_proba, beam.log_proba, peak_scores]),
-        k,
-    )
-    nodes = found.nodes + greedy.nodes + beam.nodes
-    leaves.put(rows, Leaves(*best, nodes, np.maximum(found.unexplored, best[1][:, -1])))
-
-
-def escape_dead_ends(trees: ProbabilityTrees, leaves: Leaves) -> None:
-    """Find an allowed set for each row that has none, or raise if there is none to find."""
-    rows = np.flatnonzero(leaves.log_proba[:, 0] == -np.inf)
-    for row in rows:
-        tree = trees.take(np.array([row]))
-        state = tree.conditions.states[0]
-        first, fewest = np.zeros(1, int), (state == 1).astype(np.int8)[None]
-        off, on = np.vstack([tree.steps(level, first, fewest) for level in range(len(state))]).T
-        member = tree.conditions.allowed_sets.any_member(state, gains=on - off)
-        if member is None:
-            raise Unsatisfiable(int(row))
-        leaves.sets[row, 0] = member
-        leaves.log_proba[row, 0] = tree.score(member[None, None])[0, 0]
 
 
 class SearchRequest(NamedTuple):
@@ -126,7 +87,7 @@ class Strategy(ABC):
     def _search(self, trees: ProbabilityTrees, request: SearchRequest) -> Leaves:
         leaves = self._walk(trees, request)
         if trees.conditions.restricted:
-            escape_dead_ends(trees, leaves)
+            _escape_dead_ends(trees, leaves)
         return leaves
 
     def __str__(self) -> str:
@@ -171,7 +132,7 @@ class Exact(Strategy):
             self._check_count("max_nodes", limits.MAX_NODES)
 
     def _effort(self, request: SearchRequest) -> Effort:
-        budget = (self.max_nodes or request.costs.default_nodes) + BEAM_WIDTH * request.n_labels
+        budget = (self.max_nodes or request.costs.default_nodes) + _BEAM_WIDTH * request.n_labels
         return Effort(min(budget, _tree_size(request.n_labels)), request.k)
 
     def _walk(self, trees: ProbabilityTrees, request: SearchRequest) -> Leaves:
@@ -389,13 +350,44 @@ class EfficientMonteCarlo(_Sampler):
         return log_proba
 
 
+def improve(trees: ProbabilityTrees, leaves: Leaves, unfinished: np.ndarray) -> None:
+    """Give the `unfinished` rows the best of their own leaves, a beam, and single-label flips."""
+    rows = np.flatnonzero(unfinished)
+    if not len(rows):
+        return
+    trees, found, k = trees.take(rows), leaves.take(rows), leaves.sets.shape[1]
+    greedy, beam = trees.greedy(), trees.beam(max(_BEAM_WIDTH, k), k)
+    # Climbing from the fewest labels often reaches a peak that no walk down the tree comes near.
+    fewest = (trees.conditions.states == 1).astype(np.int8)[:, None]
+    fewest[~trees.conditions.admits(fewest)] = NO_SET
+    peaks = np.concatenate([found.sets[:, :1], beam.sets[:, :1], fewest], axis=1)
+    peak_scores = trees.climb(peaks)
+    best = best_distinct(
+        np.concatenate([found.sets, greedy.sets, beam.sets, peaks], axis=1),
+        np.hstack([found.log_proba, greedy.log_proba, beam.log_proba, peak_scores]),
+        k,
+    )
+    nodes = found.nodes + greedy.nodes + beam.nodes
+    leaves.put(rows, Leaves(*best, nodes, np.maximum(found.unexplored, best[1][:, -1])))
+
+
+def _escape_dead_ends(trees: ProbabilityTrees, leaves: Leaves) -> None:
+    """Find an allowed set for each row that has none, or raise if there is none to find."""
+    rows = np.flatnonzero(leaves.log_proba[:, 0] == -np.inf)
+    for row in rows:
+        tree = trees.take(np.array([row]))
+        state = tree.conditions.states[0]
+        first, fewest = np.zeros(1, int), (state == 1).astype(np.int8)[None]
+        off, on = np.vstack([tree.steps(level, first, fewest) for level in range(len(state))]).T
+        member = tree.conditions.allowed_sets.any_member(state, gains=on - off)
+        if member is None:
+            raise Unsatisfiable(int(row))
+        leaves.sets[row, 0] = member
+        leaves.log_proba[row, 0] = tree.score(member[None, None])[0, 0]
+
+
 _KINDS = Exact, Greedy, Exhaustive, EpsilonApproximate, Beam, MonteCarlo, EfficientMonteCarlo
 STRATEGIES: dict[str, Any] = {kind.name: stored_as(kind.name)(kind) for kind in _KINDS}
-
-
-# Strategies from strings such as "beam:3".
-
-_EXAMPLES = "exact, exact:100000, greedy, exhaustive, epsilon:0.25, beam:3, mc:50 or emc:50"
 
 
 def as_strategy(inference: object) -> Strategy:

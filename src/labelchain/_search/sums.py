@@ -110,10 +110,9 @@ class Listing:
 
     def sums(self, log_weight: np.ndarray, by_size: bool) -> Sums:
         weights, log_total = normalised(log_weight)
-        sums = Sums.zeros(len(weights), by_size * (self.sizes.max() + 1), self.sets.shape[1])
-        starts, labels = (
-            np.asarray(a, np.int64) for a in (self.matrix.indptr, self.matrix.indices)
-        )
+        sums = Sums.zeros(len(weights), self.sizes.max() + 1 if by_size else 0, self.sets.shape[1])
+        starts = np.asarray(self.matrix.indptr, np.int64)
+        labels = np.asarray(self.matrix.indices, np.int64)
         _add_listed(starts, labels, np.ascontiguousarray(weights), *sums[:3])
         return sums._replace(log_total=log_total)
 
@@ -155,7 +154,7 @@ class Thinned(NamedTuple):
     def sums(self, by_size: bool) -> Sums:
         weights, log_total = normalised(self.log_weight)
         sizes = self.sets.sum(axis=2, dtype=np.int64) * (weights > 0)
-        sums = Sums.zeros(len(weights), by_size * (sizes.max() + 1), self.sets.shape[2])
+        sums = Sums.zeros(len(weights), sizes.max() + 1 if by_size else 0, self.sets.shape[2])
         _add_weighted(self.sets, weights, sizes, *sums[:3])
         return sums._replace(log_total=log_total)
 

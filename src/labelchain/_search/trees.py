@@ -9,8 +9,7 @@ from labelchain._search.constraints import AllowedSets, RowConditions, all_sets,
 from labelchain._search.kernels.steps import FREE, assign_all, fill_allowed
 from labelchain._search.sums import Sums, Thinned, full_listing
 
-# The nodes of many rows' trees at one level, and the children that each may have.
-
+NO_SET = -1
 _LISTED_LABELS = 10
 
 
@@ -104,9 +103,6 @@ def list_allowed(allowed_sets: AllowedSets, most: int) -> np.ndarray | None:
             return None
         frontier = branching.descend(frontier, level, np.flatnonzero(allowed), allowed)
     return frontier.states
-
-
-NO_SET = -1
 
 
 class Leaves(NamedTuple):

@@ -13,7 +13,12 @@ from sklearn.utils import check_array
 
 from labelchain._util.errors import InputError, NonFiniteLogits
 
-# Names for the kinds of value that users hand in, and that the layers hand on.
+_BLOCK_CELLS = 2_000_000
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_FILL_IT = "Fill it in, for example with transformer=SimpleImputer()."
+# How far out a cell must lie to be an outlier, in typical distances from its column's median.
+_FAR, _WILD = 100.0, 1000.0
+_SAMPLED_ROWS = 501
 
 
 class ConvertsToPandas(Protocol):
@@ -39,11 +44,6 @@ State: TypeAlias = dict[str, Any]
 def is_sparse(X: object) -> TypeGuard[Sparse]:
     """SciPy's test, in a form that mypy follows."""
     return sparse.issparse(X)
-
-
-# Checking the arrays that links are given, and taking their rows.
-
-_BLOCK_CELLS = 2_000_000
 
 
 def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
@@ -85,12 +85,6 @@ def row_blocks(n_rows: int, n_columns: int) -> list[slice]:
     """Cut a table into blocks, so that no step on it makes copies of the whole."""
     size = max(_BLOCK_CELLS // n_columns, 1)
     return [slice(start, start + size) for start in range(0, n_rows, size)]
-
-
-# Getting X into the form that the links need, with errors that name the column.
-
-_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
-_FILL_IT = "Fill it in, for example with transformer=SimpleImputer()."
 
 
 def is_ready(X: object) -> TypeGuard[Matrix]:
@@ -229,17 +223,13 @@ def _first_non_finite(X: Table, names: np.ndarray | None) -> str | None:
     return f"Column {name} of X contains NaN or infinity"
 
 
-# Finding cells that lie far outside the rest of their column, such as a 999999 for "missing".
+def outlying_cells(
+    X: np.ndarray, *, floor: float = 0.0, far: float = _FAR
+) -> dict[int, np.ndarray]:
+    """Find cells far outside the rest of their column, such as a 999999 for "missing".
 
-# In typical distances from the column's median.
-FAR, _WILD = 100.0, 1000.0
-_SAMPLED_ROWS = 501
-
-
-def outlying_cells(X: np.ndarray, *, floor: float = 0.0, far: float = FAR) -> dict[int, np.ndarray]:
-    """Map each column that has such cells to their rows. A distance under `floor` counts as that.
-
-    The typical distance leaves out cells at the median, so a rare 1 among zeros is no outlier.
+    Returns their rows, by column. The typical distance is at least `floor`. It leaves out cells at
+    the median, so a rare 1 among zeros is no outlier.
     """
     if not X.size:
         return {}

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
-# The errors that labelchain raises for bad input.
-
 
 class InputError(ValueError):
     """A file, option or argument cannot be used. The message is written for the user."""
@@ -43,9 +41,6 @@ def check_count(name: str, value: object, lowest: int, highest: int) -> int:
         if lowest <= count <= highest:
             return count
     raise InputError(f"{name} must be a whole number from {lowest} to {highest:,}, not {value!r}.")
-
-
-# The warnings about rows that ran out of nodes.
 
 
 class SearchBudgetWarning(UserWarning):

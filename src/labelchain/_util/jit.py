@@ -1,4 +1,7 @@
-"""Compiling kernels with numba: their options, their cache on disk, and helper processes."""
+"""Compiling kernels with numba: their options, their cache on disk, and helper processes.
+
+A kernel is compiled at its first call, and runs without the GIL.
+"""
 
 import hashlib
 import os
@@ -29,6 +32,61 @@ from numba.misc.appdirs import AppDirs
 from labelchain import __version__
 from labelchain._util.parallel import count_threads
 from labelchain._util.progress import compiler
+
+# Reordering sums lets loops vectorise. Infinities are ordinary here, so they stay honoured.
+_REORDERED_SUMS = {"reassoc", "contract", "nsz"}
+
+
+class _CompileListener(event.Listener):
+    """numba tells it of each compilation, and not of what comes from the cache."""
+
+    def on_start(self, told: event.Event) -> None:
+        compiler.start()
+
+    def on_end(self, told: event.Event) -> None:
+        compiler.end()
+
+
+event.register("numba:compile", _CompileListener())
+
+
+def _compile(function: Callable[..., Any], **options: object) -> Dispatcher:
+    options.update(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    dispatcher = numba.njit(**options)(function)
+    dispatcher._cache = KernelCache(function.__module__, function.__name__)
+    return dispatcher
+
+
+def kernel(function: Callable[..., Any]) -> Dispatcher:
+    """Compile a function of arrays and scalars, with arithmetic exactly as written."""
+    return _compile(function)
+
+
+def summing_kernel(function: Callable[..., Any]) -> Dispatcher:
+    """Compile a function whose sums and products may be taken in any order."""
+    return _compile(function, fastmath=_REORDERED_SUMS)
+
+
+def lean_kernel(function: Callable[..., Any]) -> Dispatcher:
+    """Compile a kernel that allocates nothing, and so need not count references to arrays."""
+    return _compile(function, _nrt=False)
+
+
+def inner_kernel(function: Callable[..., Any]) -> Dispatcher:
+    """Compile a small step that only kernels call, to be merged into their loops.
+
+    It cannot allocate. In return it counts no references to arrays, which would cost several
+    times more than a search node does.
+    """
+    return numba.njit(
+        error_model="numpy",
+        forceinline=True,
+        _nrt=False,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        fastmath={"contract"},
+    )(function)
+
 
 # Compiled kernels on disk.
 #
@@ -159,63 +217,6 @@ class KernelCache(NullCache):
         return f"{self._name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.kernel"
 
 
-# The one switch for compiling kernels: lazily, without the GIL, cached on disk.
-
-# Reordering sums lets loops vectorise. Infinities are ordinary here, so they stay honoured.
-_REORDERED_SUMS = {"reassoc", "contract", "nsz"}
-
-
-class _CompileListener(event.Listener):
-    """numba tells it of each compilation, and not of what comes from the cache."""
-
-    def on_start(self, told: event.Event) -> None:
-        compiler.start()
-
-    def on_end(self, told: event.Event) -> None:
-        compiler.end()
-
-
-event.register("numba:compile", _CompileListener())
-
-
-def _compile(function: Callable[..., Any], **options: object) -> Dispatcher:
-    options.update(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-    dispatcher = numba.njit(**options)(function)
-    dispatcher._cache = KernelCache(function.__module__, function.__name__)
-    return dispatcher
-
-
-def kernel(function: Callable[..., Any]) -> Dispatcher:
-    """Compile a function of arrays and scalars, with arithmetic exactly as written."""
-    return _compile(function)
-
-
-def summing_kernel(function: Callable[..., Any]) -> Dispatcher:
-    """Compile a function whose sums and products may be taken in any order."""
-    return _compile(function, fastmath=_REORDERED_SUMS)
-
-
-def lean_kernel(function: Callable[..., Any]) -> Dispatcher:
-    """Compile a kernel that allocates nothing, and so need not count references to arrays."""
-    return _compile(function, _nrt=False)
-
-
-def inner_kernel(function: Callable[..., Any]) -> Dispatcher:
-    """Compile a small step that only kernels call, to be merged into their loops.
-
-    It cannot allocate. In return it counts no references to arrays, which would cost several
-    times more than a search node does.
-    """
-    return numba.njit(
-        error_model="numpy",
-        forceinline=True,
-        _nrt=False,
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
-        fastmath={"contract"},
-    )(function)
-
-
 # Compiling on the idle cores.
 #
 # numba compiles one kernel at a time, so more cores need more processes. While this process works
@@ -252,7 +253,7 @@ def compile_ahead(n_jobs: int | None, *, needs_all: bool = False) -> Iterator[No
 
 
 class _Helpers(event.Listener):
-    """numba tells it of each compilation, and not of what comes from the cache."""
+    """Starts the helper processes at the first compilation."""
 
     def __init__(self, count: int, needs_all: bool, cleanup: ExitStack) -> None:
         self._n_unstarted, self._needs_all, self._cleanup = count, needs_all, cleanup

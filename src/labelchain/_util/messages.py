@@ -7,8 +7,6 @@ from pathlib import Path
 
 from labelchain._util.errors import InputError
 
-# Wording that the readers' errors share.
-
 
 class Malformed(Exception):
     """The cause of an error, raised where the file and the line are not known."""
@@ -50,9 +48,6 @@ def line_error(path: Path, line: int, cause: object) -> InputError:
     return InputError(f"{path}, line {line}: {cause}")
 
 
-# Users' text and our numbers, made fit to show.
-
-
 def printable(text: str) -> str:
     """Replace control characters, which a terminal would obey and XML forbids."""
     return "".join(character if character.isprintable() else " " for character in text)
@@ -60,7 +55,9 @@ def printable(text: str) -> str:
 
 def counted(**counts: int) -> str:
     """Write "2 rows, 1 label" for row=2, label=1."""
-    return ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+    return ", ".join(
+        f"{count:,} {noun}{'' if count == 1 else 's'}" for noun, count in counts.items()
+    )
 
 
 def duration(seconds: float) -> str:

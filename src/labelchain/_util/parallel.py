@@ -18,8 +18,6 @@ from threadpoolctl import ThreadpoolController
 from labelchain._util.errors import InputError, missing_extra
 from labelchain._util.progress import check_time
 
-# Running kernels on a shared thread pool, so that Ctrl-C can stop them.
-
 Item = TypeVar("Item")
 
 _MAX_THREADS = 256

@@ -7,12 +7,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-# A clock that stands still while kernels compile, and deadlines by that clock.
-
 # Work that has run this long shows its pace.
 _TELLING_SECONDS = 1.0
 
 _deadline: ContextVar[float] = ContextVar("labelchain_deadline", default=math.inf)
+
+# Takes a title, and the fraction done.
+Progress = Callable[[str, float], None]
+
+_FIRST_LINE_SECONDS, _LINE_SECONDS = 10.0, 60.0
+
+_listener: ContextVar[Progress | None] = ContextVar("labelchain_progress", default=None)
 
 
 class OutOfTime(Exception):
@@ -44,6 +49,7 @@ compiler = _Compiler()
 
 
 def now() -> float:
+    """Read a clock that stands still while kernels compile. Deadlines go by it."""
     return (compiler.since if compiler.depth else time.monotonic()) - compiler.seconds
 
 
@@ -71,16 +77,6 @@ def check_pace(started: float, done: float) -> None:
     """Give up once the share of some work that is `done` shows that it will end too late."""
     taken = now() - started
     check_time(taken * (1 - done) / done if done and taken > _TELLING_SECONDS else 0)
-
-
-# Letting long work say how far it is, to whoever is listening.
-
-# Takes a title, and the fraction done.
-Progress = Callable[[str, float], None]
-
-_FIRST_LINE_SECONDS, _LINE_SECONDS = 10.0, 60.0
-
-_listener: ContextVar[Progress | None] = ContextVar("labelchain_progress", default=None)
 
 
 @contextmanager

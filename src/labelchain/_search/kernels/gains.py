@@ -1,11 +1,9 @@
-"""The allowed set with the highest sum of gains, where each label adds its own."""
+"""Branch and bound for the allowed set with the highest sum of gains, one gain a label."""
 
 import numpy as np
 
 from labelchain._search.kernels.steps import FREE, ONES, Rules, allows, assign, copy
 from labelchain._util.jit import inner_kernel, kernel
-
-# Branch and bound for the allowed set with the highest sum of gains, one gain a label.
 
 _ROUNDING = 1e-12
 

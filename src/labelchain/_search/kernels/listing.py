@@ -7,8 +7,6 @@ import numpy as np
 from labelchain._search.kernels.numerics import exp, fill_logits, log_probabilities, path_log_proba
 from labelchain._util.jit import inner_kernel, kernel, summing_kernel
 
-# The probabilities of label sets that are handed in, or of all of them.
-
 # Within these, a factor that counts as 0 changes nothing, and shifts cancel without loss.
 _LARGEST_LOGIT, _LARGEST_SHIFT = 300.0, 1e5
 

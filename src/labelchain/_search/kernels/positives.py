@@ -21,10 +21,14 @@ from labelchain._search.kernels.steps import copy
 from labelchain._util.jit import inner_kernel, lean_kernel
 from labelchain._util.simd import Vector, Vectors, aligned_zeros
 
-# A kernel value of eight float64 numbers, for eight neighbouring labels.
-#
-# numba's loop vectoriser gives up on a running product or an early exit, and a walk has both.
+# Less mass than this is dropped before it can become subnormal, which is slow.
+_NEGLIGIBLE = 1e-30
+# Knuth's 64-bit linear congruential generator, whose high bits pick places in the noise.
+_MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
+_NOISE_A_SAMPLE, _LEAST_NOISE, _MOST_NOISE = 8, 2**12, 2**21
 
+# An octet is a vector of eight float64 numbers, for eight neighbouring labels. It is needed since
+# numba's loop vectoriser gives up on a running product or an early exit, and a walk has both.
 WIDTH = 8
 # A label with a lower logit counts as impossible, which keeps subnormal numbers out of products.
 DEAD_LOGIT = -80.0
@@ -102,13 +106,6 @@ def chances(logits: Vector) -> tuple[Vector, Vector]:
     odds = if_less(DEAD_LOGIT, logits, series * _low_bits_as_exponent(shifted), 0.0)
     off = _rough_reciprocal(odds + 1)
     return off, odds * off
-
-
-# Less mass than this is dropped before it can become subnormal, which is slow.
-_NEGLIGIBLE = 1e-30
-# Knuth's 64-bit linear congruential generator, whose high bits pick places in the noise.
-_MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
-_NOISE_A_SAMPLE, _LEAST_NOISE, _MOST_NOISE = 8, 2**12, 2**21
 
 
 @lru_cache(16)
