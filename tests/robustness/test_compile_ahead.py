@@ -117,7 +117,7 @@ def test_a_fit_from_python_starts_them(helpers):
 
 
 PARENT = """
-from labelchain._base.compile_ahead import compile_ahead
+from labelchain._util.jit import compile_ahead
 
 print("the script runs", flush=True)
 with compile_ahead(2):

@@ -13,14 +13,14 @@ from labelchain._util import jit
 from labelchain._util.jit import kernel
 
 STEP = """
-from labelchain._base.jit import inner_kernel
+from labelchain._util.jit import inner_kernel
 
 @inner_kernel
 def step(x):
     return x + {}
 """
 OUTER = """
-from labelchain._base.jit import kernel
+from labelchain._util.jit import kernel
 from labelchain.step import step
 
 @kernel
