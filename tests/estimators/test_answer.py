@@ -14,6 +14,7 @@ import labelchain as lc
 from labelchain import ProbabilisticClassifierChain as Chain
 from labelchain._auto.stack import Stack
 from labelchain._calibration import thresholds
+from labelchain._features.views import TableView, TextView
 from labelchain._model.inference.queries import TRANSFORMED_ROWS
 from labelchain._solvers.linear import LinearScorer
 
@@ -96,6 +97,13 @@ def test_many_blocks_are_transformed_and_scored_once(count_calls):
     assert np.allclose([[*found["marginals"].values()] for found in model.answer(many)], expected)
     assert sum(block.stop - block.start for *_, block in scored) == len(many)
     assert sum(len(part) for _, part in transformed) == len(many)
+
+
+def test_features_are_made_once_and_only_for_views_that_a_scorer_reads(count_calls):
+    model = Chain(lc.AutoLinks(scorers=["characters"]), random_state=0).fit(X, Y)
+    words, characters = count_calls(TableView, "transform"), count_calls(TextView, "transform")
+    model.confidence(X)
+    assert not words and sum(len(block) for _, block in characters) == len(X)
 
 
 def test_the_command_scores_each_row_once(run, count_calls):

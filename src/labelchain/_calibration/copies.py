@@ -1,8 +1,10 @@
 """Finding copies: rows with equal features, and texts that differ by a few words.
 
-Near copies are found in about linear time by min-hashing (Broder, 1997). A text is the set of its
-words and its pairs of neighbouring words. Texts whose smallest hashes agree in some band are
-compared in full.
+A model does better on a copy of a training row than on a new row. So copies must stay in one fold,
+and count once in a promise. Rows that are equal by chance, as happens when every column has only a
+few values, are separate observations and not copies.
+
+The file has three parts: hashing the rows of any X, grouping copies, and hashing words.
 """
 
 import unicodedata
@@ -26,80 +28,44 @@ from labelchain._util.errors import InputError
 from labelchain._util.jit import inner_kernel, kernel
 from labelchain._util.stored import damaged, stored_as
 
-# Texts as arrays of characters and of hashed words. Saved models rely on these hashes.
+# Two texts are near copies if they share this fraction of their shingles (Jaccard similarity).
+# With a lower limit, texts made of stock phrases link up, one to the next, into whole topics.
+_LEAST_SIMILARITY = 0.6
+# They must also share this many shingles, which is what three words in a row give.
+_FEWEST_SHARED = 5
+# Min-hashing with 20 bands of 3 hashes misses 1% of the pairs that are just similar enough.
+_N_BANDS, _BAND = 20, 3
+# A group of similar texts that exceeds both this size and this share of all texts comes from a
+# template, such as an order confirmation. Its texts are about different things, so are not copies.
+_MOST_VARIANTS, _MOST_SHARE = 50, 0.05
+# From this many rows for each distinct row, repeats that chance explains count as separate rows.
+MANY_REPEATS = 10
+# Equal rows of scores are copies if the probability of so many arising by chance is below this.
+UNLIKELY = 0.01
+# Numbers are hashed in blocks of this many cells, which fit the processor's cache.
+_BLOCK_CELLS = 2**16
 
+# What a character can be: a separator, part of a word, or a word by itself.
 _GAP, _IN_A_WORD, _A_WORD = range(3)
 # Thai and Lao, Myanmar, Khmer, kana, and Chinese have no spaces, so each character is a word.
 _UNSPACED = [(0xE00, 0xF00), (0x1000, 0x10A0), (0x1780, 0x1800), (0x3040, 0x3100), (0x4E00, 0xA000)]
-# The rest of a longer text says little more about what it is.
+# Only the start of a longer text is read, which is enough to recognise it.
 _MOST_CHARACTERS = 5000
 
 
 class Runs(NamedTuple):
-    """Text i has `values[starts[i] : starts[i + 1]]`."""
+    """The characters or words of many texts: text i has `values[starts[i] : starts[i + 1]]`."""
 
     values: np.ndarray
     starts: np.ndarray
 
 
-def mixed(codes: np.ndarray) -> np.ndarray:
-    """Scramble 64-bit codes by the last step of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    codes = (codes ^ codes >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    codes = (codes ^ codes >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return codes ^ codes >> np.uint64(31)
-
-
-mix = inner_kernel(mixed)
-
-
-def characters_of(texts: list[str]) -> Runs:
-    texts = [normalised(text[:_MOST_CHARACTERS]) for text in texts]
-    values = np.frombuffer("".join(texts).encode("utf-32-le", "replace"), "<u4")
-    return Runs(values, np.array([0, *map(len, texts)], np.int64).cumsum())
-
-
-def words_of(characters: Runs) -> Runs:
-    codes, starts = np.empty(len(characters.values), np.uint64), np.zeros_like(characters.starts)
-    _fill_words(*characters, _character_kinds(), codes, starts)
-    return Runs(codes[: starts[-1]].copy(), starts)
-
-
-@cache
-def _character_kinds() -> np.ndarray:
-    """From U+3100 nearly all characters are letters. One beyond the table is a word by itself."""
-    kinds = np.array([unicodedata.category(chr(c))[0] in "LMN" for c in range(0x3100)], np.uint8)
-    kinds = np.append(kinds, np.full(0x10000 - len(kinds), _IN_A_WORD, np.uint8))
-    for first, end in _UNSPACED:
-        kinds[first:end] *= _A_WORD
-    return kinds
-
-
-@kernel
-def _fill_words(
-    characters: np.ndarray, ends: np.ndarray, kinds: np.ndarray, out: np.ndarray, starts: np.ndarray
-) -> None:
-    count = 0
-    for text in range(len(ends) - 1):
-        is_open = False
-        for character in characters[ends[text] : ends[text + 1]]:
-            kind = kinds[character] if character < len(kinds) else _A_WORD
-            if kind == _IN_A_WORD and is_open:
-                out[count - 1] = mix(out[count - 1] + np.uint64(character))
-            elif kind != _GAP:
-                out[count] = mix(np.uint64(character))
-                count += 1
-            is_open = kind == _IN_A_WORD
-        starts[text + 1] = count
-
-
-# Any X, split into its numbers, its text and the rest, whatever model reads it.
-
-# A block this small stays in the processor's cache.
-_BLOCK_CELLS = 2**16
-
-
 class SplitColumns(NamedTuple):
-    """`numbers` may have no columns. `texts` has each row's text columns as one, if it has any."""
+    """Rows of X, with the columns sorted by kind.
+
+    `numbers` may have no columns. `texts` joins each row's text columns into one string, and
+    `others` has the rest, such as categories. Each is None if X has no such column.
+    """
 
     numbers: Matrix
     texts: list[str] | None
@@ -111,7 +77,7 @@ class SplitColumns(NamedTuple):
         return not self.numbers.shape[1] and self.others is None
 
     def codes(self) -> np.ndarray:
-        """Hash each row. Saved models rely on these values."""
+        """Hash each row. Model files hold these hashes, so the method must not change."""
         codes = _number_codes(self.numbers)
         for column in self.strings():
             codes = mixed(codes) + pd.util.hash_array(column)
@@ -130,13 +96,14 @@ class SplitColumns(NamedTuple):
 @stored_as("roles")
 @dataclass(frozen=True)
 class ColumnKinds:
-    """The places of each kind of column among a table's `names`. With none, X is all numbers."""
+    """Which of a table's columns are of each kind, by position. Without `names`, X is numbers."""
 
     names: list[str] | None = None
     numeric: list[int] | None = None
     text: list[int] | None = None
     other: list[int] | None = None
-    # Another model's scores share one scale, and may be equal for rows that are not alike.
+    # Whether X is another model's scores. All its columns then share one scale, and unrelated
+    # items can have equal rows.
     are_scores: bool = False
 
     def __post_init__(self) -> None:
@@ -145,17 +112,22 @@ class ColumnKinds:
 
     @classmethod
     def of(cls, X: Table, first_step: object, *, are_scores: bool = False) -> "ColumnKinds":
-        """A column that the transformer drops, such as an id, must not tell rows apart."""
-        if not isinstance(X := _as_table(X), pd.DataFrame):
+        """Sort the columns of the training X. `first_step` is that of the model's transformer.
+
+        Columns that it drops are left out, or an id would make every copy look different.
+        """
+        X = _as_table(X)
+        if not isinstance(X, pd.DataFrame):
             return cls(are_scores=are_scores)
         places: dict[str, list[int]] = {"numeric": [], "text": [], "other": []}
         dtypes = X.dtypes.tolist()
         for place in _used_places(X, first_step):
             kind = "numeric" if dtypes[place].kind in "biuf" else "other"
-            with suppress(InputError):
-                kind = kind if kind == "numeric" else column_kind(X, place)
-            places.get(kind, places["other"]).append(place)
-        # Anything but numbers is left for the learner of scores to refuse, in its own words.
+            if kind == "other":
+                with suppress(InputError):
+                    kind = column_kind(X, place)
+            places[kind if kind in places else "other"].append(place)
+        # Scores must be numbers. If they are not, ScoreLinks will say so, with a better message.
         if are_scores and not (places["text"] or places["other"]):
             return cls(are_scores=True)
         return cls(list(map(str, X.columns)), places["numeric"], places["text"], places["other"])
@@ -187,7 +159,7 @@ class ColumnKinds:
         )
 
     def from_records(self, records: Records) -> SplitColumns | None:
-        """Return the numbers and texts of plain records, or None if a number needs converting."""
+        """Do as `split` for dicts, with no DataFrame. Return None if a number needs converting."""
         if (names := self.names) is None:
             return None
         if (numbers := plain_numbers(records, [names[at] for at in self.numeric or ()])) is None:
@@ -208,12 +180,14 @@ def _as_table(X: TableLike) -> Table:
 
 
 def _used_places(X: pd.DataFrame, first_step: object) -> list[int]:
+    """Return the positions of the columns that the transformer's first step reads."""
     if not isinstance(first_step, ColumnTransformer):
         return list(range(X.shape[1]))
-    places, used, dropped = pd.Series(range(X.shape[1]), X.columns), set[int](), set[int]()
+    places = pd.Series(range(X.shape[1]), X.columns)
+    used, dropped = set[int](), set[int]()
     for _, step, chosen in first_step.transformers:
         columns = chosen(X) if callable(chosen) else chosen
-        # scikit-learn explains a wrong choice of columns, when the transformer is fitted.
+        # A column that does not exist is ignored here: scikit-learn reports it when it fits.
         with suppress(LookupError, TypeError):
             ends = (
                 [columns.start, columns.stop] if isinstance(columns, slice) else np.ravel(columns)
@@ -225,7 +199,7 @@ def _used_places(X: pd.DataFrame, first_step: object) -> list[int]:
 
 
 def _number_codes(X: Matrix) -> np.ndarray:
-    """Sum each cell's bits times its column's factor. A 0 adds nothing, so sparse X agrees."""
+    """Hash rows as weighted sums of their cells' bits, which is the same for sparse and dense X."""
     if is_sparse(X):
         totals = np.cumsum(_bits(X.data) * _factors(X.indices), dtype=np.uint64)
         return np.diff(np.append(np.uint64(0), totals)[X.indptr])
@@ -238,64 +212,58 @@ def _factors(columns: np.ndarray) -> np.ndarray:
 
 
 def _bits(values: np.ndarray) -> np.ndarray:
-    # Adding 0 makes -0 plain, and every NaN becomes the same one.
+    # Equal values must have equal bits: adding 0 turns -0 into 0, and all NaNs are made alike.
     values = np.add(values, 0, dtype=np.float64)
     values[np.isnan(values)] = np.nan
     bits = values.view(np.uint64)
     return bits ^ bits >> np.uint64(32)
 
 
-# Copies share this much of their two sets' union, and at least three words in a row.
-# With less, texts made of stock phrases link up, one to the next, into whole topics.
-_LEAST_SHARE, _FEWEST_SHARED = 0.6, 5
-# At the least share, 20 bands of 3 hashes miss 1% of the pairs.
-_N_BANDS, _BAND = 20, 3
-# More different rows than this, and than this share of all, follow a template and are no copies.
-_MOST_VARIANTS, _MOST_SHARE = 50, 0.05
-# Where chance explains equal rows, this many of each are taken for independent draws.
-CROWDED = 10
-# Equal rows of scores are copies where chance would give so many more rarely than this.
-UNLIKELY = 0.01
-
-
 class Copies(NamedTuple):
-    """Copies share one of the `numbers`, which count from 0 in the order of the rows."""
+    """A row and its copies have the same one of `numbers`, which count from 0 in row order."""
 
     numbers: np.ndarray
-    # Whether the columns have so few values that most new rows will equal one of these.
-    fill_the_space: bool = False
+    # Whether the columns have so few values that most new rows will equal an old one by chance.
+    repeat_by_chance: bool = False
 
     @property
     def are_originals(self) -> np.ndarray:
-        """Mark the first row of each kind. A new row that is no copy is like those."""
+        """Mark the rows that are not a copy of an earlier row."""
         return self.numbers > np.maximum.accumulate(np.append(-1, self.numbers[:-1]))
 
 
 def find_copies(cells: SplitColumns, codes: np.ndarray) -> Copies:
-    """`codes` are the rows' hashes."""
+    """Group the rows that are copies of each other. `codes` is `cells.codes()`."""
     _, firsts, distinct = np.unique(codes, return_index=True, return_inverse=True)
-    is_crowded = len(firsts) * CROWDED <= len(codes)
+    repeat_often = len(firsts) * MANY_REPEATS <= len(codes)
     by_chance = len(firsts) < len(codes) and _repeat_by_chance(cells, firsts)
     if cells.are_scores:
+        # The number of other rows that equal a row by chance is roughly Poisson.
         repeats = np.bincount(distinct)[distinct] - 1
-        is_chance = pdtrc(np.maximum(repeats - 1, 0), chance_twins(cells, codes)) > UNLIKELY
-        is_chance |= by_chance and is_crowded
-        return Copies(pd.factorize(np.where(is_chance, -1 - np.arange(len(codes)), distinct))[0])
+        is_chance = pdtrc(np.maximum(repeats - 1, 0), chance_repeats(cells, codes)) > UNLIKELY
+        is_chance |= by_chance and repeat_often
+        return Copies(pd.factorize(_ungrouped(distinct, is_chance))[0])
     if by_chance:
-        return Copies(np.arange(len(codes)) if is_crowded else pd.factorize(distinct)[0], True)
+        numbers = np.arange(len(codes)) if repeat_often else pd.factorize(distinct)[0]
+        return Copies(numbers, repeat_by_chance=True)
     if cells.texts is None:
         return Copies(pd.factorize(distinct)[0])
     near = _near_copies([cells.texts[row] for row in firsts])
     is_template = np.bincount(near)[near] > max(_MOST_VARIANTS, _MOST_SHARE * len(firsts))
-    near = np.where(is_template, -1 - np.arange(len(near)), near)
-    return Copies(pd.factorize(near[distinct])[0])
+    return Copies(pd.factorize(_ungrouped(near, is_template)[distinct])[0])
 
 
-def chance_twins(cells: SplitColumns, codes: np.ndarray) -> np.ndarray:
+def _ungrouped(groups: np.ndarray, is_alone: np.ndarray) -> np.ndarray:
+    """Give each row that `is_alone` a group number of its own."""
+    return np.where(is_alone, -1 - np.arange(len(groups)), groups)
+
+
+def chance_repeats(cells: SplitColumns, codes: np.ndarray) -> np.ndarray:
     """Estimate how many other rows have each row's scores by chance.
 
-    Rounded or saturated scores are made of values that most rows have somewhere, so the chance is
-    the product, over a row's different values, of the share of other distinct rows that have it.
+    Scores that are rounded, or stuck at 0 and 1, are often equal for unrelated items. For each
+    value in a row, take the share of other distinct rows that also have it. The product of those
+    shares is taken for the chance that another row is equal.
     """
     _, firsts, distinct = np.unique(codes, return_index=True, return_inverse=True)
     values = np.sort(cells.numbers[firsts], axis=1)
@@ -306,7 +274,7 @@ def chance_twins(cells: SplitColumns, codes: np.ndarray) -> np.ndarray:
 
 
 def merged(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """Number the rows from 0 so that those tied by copies or by groups share a number."""
+    """Number the rows from 0, with one number for all that are linked as copies or by a group."""
     if groups is None:
         return copies
     n_copies, groups = copies.max() + 1, pd.factorize(groups, use_na_sentinel=False)[0]
@@ -314,7 +282,7 @@ def merged(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
 
 
 def _repeat_by_chance(cells: SplitColumns, distinct: np.ndarray) -> bool:
-    """Tell if a row made of one random cell from each column would mostly be a row that exists."""
+    """Tell whether shuffling each column on its own would mostly give rows that X already has."""
     if cells.texts is not None or is_sparse(cells.numbers):
         return False
     chances = np.ones(len(distinct))
@@ -327,29 +295,36 @@ def _repeat_by_chance(cells: SplitColumns, distinct: np.ndarray) -> bool:
 
 
 def _near_copies(texts: list[str]) -> np.ndarray:
+    """Number the texts so that near copies share a number, by min-hashing (Broder, 1997).
+
+    A band is a few of a text's smallest hashes. Only texts that agree in some band are compared
+    in full, so the time is about linear.
+    """
     sets = _shingles(words_of(characters_of(texts)))
     bands = np.zeros((_N_BANDS, len(texts)), np.uint64)
     _fill_bands(*sets, bands)
     candidates = np.flatnonzero(np.diff(sets.starts) >= _FEWEST_SHARED)
     pairs = []
     for band in bands:
-        # Only neighbours are compared, so that a crowded bucket costs no more than its size.
+        # Of the texts that agree in this band, each is paired with the next, not with all.
         order = candidates[np.argsort(band[candidates], kind="stable")]
         agree = np.flatnonzero(band[order[1:]] == band[order[:-1]])
         pairs.append(order[agree] * len(texts) + order[agree + 1])
     first, second = np.divmod(np.unique(np.concatenate(pairs)), len(texts))
     shared, sizes = np.zeros(len(first), np.int64), np.diff(sets.starts)
     _count_shared(*sets, first, second, shared)
-    enough = np.maximum(_LEAST_SHARE * (sizes[first] + sizes[second] - shared), _FEWEST_SHARED)
-    return _components(first[shared >= enough], second[shared >= enough], len(texts))
+    union = sizes[first] + sizes[second] - shared
+    are_near = shared >= np.maximum(_LEAST_SIMILARITY * union, _FEWEST_SHARED)
+    return _components(first[are_near], second[are_near], len(texts))
 
 
 def _shingles(words: Runs) -> Runs:
-    """Return each text's distinct words and pairs of words as rising codes, under its number."""
+    """Return the sorted hashes of each text's shingles: its distinct words and adjacent pairs."""
     n_texts, codes = len(words.starts) - 1, words.values
     owners = np.arange(n_texts, dtype=np.uint64).repeat(np.diff(words.starts))
     within = owners[1:] == owners[:-1]
     codes = np.append(codes, (codes[:-1] * np.uint64(3) + codes[1:])[within])
+    # A key is a text's number followed by a hash, so that one sort orders all the texts.
     keys = np.sort(np.append(owners, owners[1:][within]) << np.uint64(32) | codes >> np.uint64(32))
     keys = keys[np.diff(keys, prepend=~keys[:1]) != 0]
     starts = np.searchsorted(keys >> np.uint64(32), np.arange(n_texts + 1, dtype=np.uint64))
@@ -357,18 +332,16 @@ def _shingles(words: Runs) -> Runs:
 
 
 def _components(first: np.ndarray, second: np.ndarray, n_nodes: int) -> np.ndarray:
-    ties = sparse.coo_array((np.ones(len(first), bool), (first, second)), (n_nodes, n_nodes))
-    return connected_components(ties, directed=False)[1]
+    edges = sparse.coo_array((np.ones(len(first), bool), (first, second)), (n_nodes, n_nodes))
+    return connected_components(edges, directed=False)[1]
 
 
 @kernel
 def _fill_bands(codes: np.ndarray, starts: np.ndarray, bands: np.ndarray) -> None:
     for text in range(len(starts) - 1):
         for number in range(_N_BANDS * _BAND):
-            factor, lowest = (
-                np.uint32(mix(np.uint64(number + 1)) | np.uint64(1)),
-                np.uint32(2**32 - 1),
-            )
+            factor = np.uint32(mix(np.uint64(number + 1)) | np.uint64(1))
+            lowest = np.uint32(2**32 - 1)
             for code in codes[starts[text] : starts[text + 1]]:
                 lowest = min(lowest, np.uint32(code * factor))
             bands[number // _BAND, text] = mix(bands[number // _BAND, text] + np.uint64(lowest))
@@ -385,3 +358,57 @@ def _count_shared(
             out[pair] += a == b
             one += a <= b
             other += b <= a
+
+
+# Hashing words. Model files hold these hashes, so the method must not change.
+
+
+def mixed(codes: np.ndarray) -> np.ndarray:
+    """Scramble 64-bit codes by the last step of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    codes = (codes ^ codes >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    codes = (codes ^ codes >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return codes ^ codes >> np.uint64(31)
+
+
+mix = inner_kernel(mixed)
+
+
+def characters_of(texts: list[str]) -> Runs:
+    texts = [normalised(text[:_MOST_CHARACTERS]) for text in texts]
+    values = np.frombuffer("".join(texts).encode("utf-32-le", "replace"), "<u4")
+    return Runs(values, np.array([0, *map(len, texts)], np.int64).cumsum())
+
+
+def words_of(characters: Runs) -> Runs:
+    codes, starts = np.empty(len(characters.values), np.uint64), np.zeros_like(characters.starts)
+    _fill_words(*characters, _character_kinds(), codes, starts)
+    return Runs(codes[: starts[-1]].copy(), starts)
+
+
+@cache
+def _character_kinds() -> np.ndarray:
+    """Classify the characters up to U+FFFF. From U+3100 nearly all are letters, so all count so."""
+    kinds = np.array([unicodedata.category(chr(c))[0] in "LMN" for c in range(0x3100)], np.uint8)
+    kinds = np.append(kinds, np.full(0x10000 - len(kinds), _IN_A_WORD, np.uint8))
+    for first, end in _UNSPACED:
+        kinds[first:end] *= _A_WORD
+    return kinds
+
+
+@kernel
+def _fill_words(
+    characters: np.ndarray, ends: np.ndarray, kinds: np.ndarray, out: np.ndarray, starts: np.ndarray
+) -> None:
+    """Hash each word into `out`. A character past the table of `kinds` is a word by itself."""
+    count = 0
+    for text in range(len(ends) - 1):
+        in_a_word = False
+        for character in characters[ends[text] : ends[text + 1]]:
+            kind = kinds[character] if character < len(kinds) else _A_WORD
+            if kind == _IN_A_WORD and in_a_word:
+                out[count - 1] = mix(out[count - 1] + np.uint64(character))
+            elif kind != _GAP:
+                out[count] = mix(np.uint64(character))
+                count += 1
+            in_a_word = kind == _IN_A_WORD
+        starts[text + 1] = count

@@ -1,7 +1,8 @@
-"""Telling rows that are unlike the training rows.
+"""Telling which new rows are familiar, that is, like the training rows. No other row is accepted.
 
-Each test measures how strange a row is. Its limit comes from the training rows, each measured
-against the folds that do not hold it, so that a known share of ordinary rows lies past it.
+There is a test for text and one for numbers. Each shape how strange a row is, and flags the row
+past a limit. To set the limit, each training row is measured against the other folds, as if it
+were new. So the share of ordinary rows that will be flagged is known.
 """
 
 from dataclasses import dataclass
@@ -15,25 +16,29 @@ from labelchain._util.arrays import Matrix, is_sparse
 from labelchain._util.jit import inner_kernel, kernel
 from labelchain._util.stored import damaged, stored_as
 
-# The share of ordinary rows that the tests may flag between them.
+# The share of ordinary rows that all the tests together may flag as unfamiliar.
 FLAGGED = 0.02
+# Folds are bits of a byte, so 255 stands for all of them.
 _N_FOLDS, _EVERY_FOLD = 5, np.uint8(255)
-# No number counts as far within this many widths of its column's range.
+# A number is never flagged if it lies outside its column's range by less than half that range.
 _LEAST_DISTANCE = 0.5
-# Saved models rely on these. A word sets several bits, since one false match would pass its text.
-_LONGEST_GRAM, _BITS_A_WORD = 5, 4
-# One rare word is no surprise in a short text, so each text counts as this many n-grams longer.
+# Model files depend on the next three. Character n-grams are from 2 to this many characters long.
+_LONGEST_GRAM = 5
+# A word sets several bits, as in a Bloom filter, so that an unknown word rarely passes for known.
+_BITS_A_WORD = 4
+# Added to each text's number of n-grams, so that one rare word does not make a short text strange.
 _PADDING = 200
-# These keep the table of n-grams mostly empty, and at most 512 KiB in a file.
+# Texts are sampled down to this many characters. The table of 2^22 bits (512 KiB) then stays
+# mostly empty, so that few unknown n-grams collide with known ones.
 _LEARNED_CHARACTERS, _MOST_BITS = 2**20, 22
 
 
 @stored_as("known_text")
 @dataclass(frozen=True, eq=False)
 class KnownText:
-    """A bit for each hash of a word or a character n-gram that training had.
+    """The test for text. `bits` is a hash table of the training words and character n-grams.
 
-    A text is strange by how far its share of unknown n-grams exceeds the `usual` one.
+    A text fails if its share of unknown n-grams exceeds the `usual` share by more than `limit`.
     """
 
     bits: np.ndarray
@@ -50,23 +55,24 @@ class KnownText:
     def fit(
         cls, cells: SplitColumns, fold: np.ndarray, share: float
     ) -> tuple["KnownText", np.ndarray]:
-        """Also return which training rows pass, against the other folds."""
+        """Return a test that flags this `share` of rows, and which rows pass it out of fold."""
         characters = characters_of(cells.texts or [])
         words, n_characters = words_of(characters), len(characters.values)
         n_bits = min((8 * n_characters + 8).bit_length(), _MOST_BITS)
         table, own = np.zeros(2**n_bits, np.uint8), (1 << fold).astype(np.uint8)
         is_learned = np.random.default_rng(0).random(len(own)) < _LEARNED_CHARACTERS / n_characters
         _probed(characters, words, table, own * is_learned, learn=True)
-        counts = n_grams, n_unknown, n_words = _probed(characters, words, table, ~own, learn=False)
-        filled = np.diff(characters.starts) > 2
+        counts = _probed(characters, words, table, ~own, learn=False)
+        n_grams, n_unknown, n_words = counts
+        filled = _is_filled(characters)
         usual = float(n_unknown[filled].sum() / max(n_grams[filled].sum(), 1))
         known = cls(
             np.packbits(table > 0),
             usual,
             _limit(_strangeness(n_grams, n_unknown, usual)[filled], share, 0),
-            # Beside other columns, a text may be an optional remark.
+            # An empty text passes if there are other columns and training often had it empty.
             allows_empty=not cells.is_only_text and bool(np.mean(~filled) > share),
-            # Some texts, such as codes, are told by their characters and never repeat a word.
+            # Demand a known word only if most texts have one. Product codes, say, never do.
             needs_a_word=bool(2 * np.count_nonzero(n_words) > filled.sum()),
         )
         return known, known._passes(characters, counts)
@@ -86,19 +92,17 @@ class KnownText:
         passes = _strangeness(n_grams, n_unknown, self.usual) <= self.limit
         if self.needs_a_word:
             passes &= n_words > 0
-        # An empty text is the two spaces that are put around it.
-        return np.where(
-            characters.starts[1:] - characters.starts[:-1] > 2, passes, self.allows_empty
-        )
+        return np.where(_is_filled(characters), passes, self.allows_empty)
 
 
 @stored_as("known_numbers")
 @dataclass(frozen=True, eq=False)
 class KnownNumbers:
-    """Each column's range. A row is strange by its furthest number, in widths of that range.
+    """The test for numbers. `low` and `high` give each column's range in training.
 
-    Sparse data has too many rare columns for that, so there all cells share one range. A row with
-    no number, or with only zeros in sparse data, is empty.
+    A row fails if some number lies outside its range by more than `limit` times that range. Most
+    columns of sparse data are too rare to have a range, so there all share one (`is_pooled`). A
+    row is empty if it has only NaN or, in sparse data, only zeros.
     """
 
     low: np.ndarray
@@ -115,50 +119,54 @@ class KnownNumbers:
     def fit(
         cls, cells: SplitColumns, fold: np.ndarray, share: float
     ) -> tuple["KnownNumbers", np.ndarray]:
-        """Also return which training rows pass, against the other folds."""
+        """Return a test that flags this `share` of rows, and which rows pass it out of fold."""
         is_pooled = is_sparse(cells.numbers)
         values = _values(cells.numbers, is_pooled)
         rows = [np.flatnonzero(fold == number) for number in range(_N_FOLDS)]
         lows, highs = np.full((2, _N_FOLDS, values.shape[1]), np.nan)
         for number, own in enumerate(rows):
-            if len(part := values[own]):
+            if len(own):
+                part = values[own]
                 lows[number], highs[number] = np.fmin.reduce(part), np.fmax.reduce(part)
         if cells.are_scores:
-            # A rare label's first high score is not strange, if other labels have had such.
+            # Scores share one range, or a rare label's first high score would look strange.
             lows[:], highs[:] = lows.min(axis=1, keepdims=True), highs.max(axis=1, keepdims=True)
         distances = np.empty(len(values))
         for number, own in enumerate(rows):
             others = np.arange(_N_FOLDS) != number
-            measures = _measures(np.fmin.reduce(lows[others]), np.fmax.reduce(highs[others]))
-            # Only the few columns whose ends lie far out can make a row strange.
+            shape = _range_shape(np.fmin.reduce(lows[others]), np.fmax.reduce(highs[others]))
+            # For speed, skip the columns in which even this fold's extremes are near the range.
             ends = np.array([lows[number], highs[number]]).T
-            far = _distances(ends, *(part[:, None] for part in measures)) > _LEAST_DISTANCE
-            distances[own] = _distances(values[np.ix_(own, far)], *(part[far] for part in measures))
+            far = _distances(ends, *(part[:, None] for part in shape)) > _LEAST_DISTANCE
+            distances[own] = _distances(values[np.ix_(own, far)], *(part[far] for part in shape))
         is_empty = np.isnan(values).all(axis=1)
-        is_all = cells.texts is None and cells.others is None
+        has_only_numbers = cells.texts is None and cells.others is None
         known = cls(
             np.fmin.reduce(lows),
             np.fmax.reduce(highs),
             is_pooled,
             _limit(distances, share, _LEAST_DISTANCE),
-            allows_empty=not is_all or bool(is_empty.mean() > share),
+            allows_empty=not has_only_numbers or bool(is_empty.mean() > share),
         )
         return known, (distances <= known.limit) & (known.allows_empty | ~is_empty)
 
     def passes(self, cells: SplitColumns) -> np.ndarray:
         values = _values(cells.numbers, self.is_pooled)
-        passes = _distances(values, *self._measures) <= self.limit
+        passes = _distances(values, *self._range_shape) <= self.limit
         return passes if self.allows_empty else passes & ~np.isnan(values).all(axis=1)
 
     @cached_property
-    def _measures(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return _measures(self.low, self.high)
+    def _range_shape(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return _range_shape(self.low, self.high)
 
 
 @stored_as("not_probabilities")
 @dataclass(frozen=True, eq=False)
 class NotProbabilities:
-    """Probabilities lie inside the range of logits or of percentages, and mean something else."""
+    """The test that flags probabilities, for a model that was trained on logits or percentages.
+
+    `KnownNumbers` would let them pass, since 0 to 1 lies inside the training range.
+    """
 
     def passes(self, cells: SplitColumns) -> np.ndarray:
         scores = _values(cells.numbers, False)
@@ -170,11 +178,15 @@ Test = KnownText | KnownNumbers | NotProbabilities
 
 
 def fit_tests(cells: SplitColumns, units: np.ndarray) -> tuple[list[Test], np.ndarray]:
-    """Return the tests that suit these rows, and which rows pass as if they were new.
+    """Return the tests that suit these columns, and which rows pass them all out of fold.
 
-    Rows that share a number in `units` share a fold, so that none is known by its own copy.
+    Rows with the same number in `units` share a fold, so that a copy cannot make a row familiar.
     """
-    kinds = [KnownText] * (cells.texts is not None) + [KnownNumbers] * bool(cells.numbers.shape[1])
+    kinds: list[type[KnownText | KnownNumbers]] = []
+    if cells.texts is not None:
+        kinds.append(KnownText)
+    if cells.numbers.shape[1]:
+        kinds.append(KnownNumbers)
     fold = np.random.default_rng(0).permutation(units.max() + 1)[units] % _N_FOLDS
     tests: list[Test] = []
     familiar = np.ones(len(units), bool)
@@ -183,18 +195,23 @@ def fit_tests(cells: SplitColumns, units: np.ndarray) -> tuple[list[Test], np.nd
         tests.append(test)
         familiar &= passes
     if cells.are_scores and (cells.numbers.min() < 0 or cells.numbers.max() > 1):
-        passes = (scale := NotProbabilities()).passes(cells)
+        passes = NotProbabilities().passes(cells)
         if np.mean(~(familiar & passes)) <= FLAGGED:
-            return [*tests, scale], familiar & passes
+            return [*tests, NotProbabilities()], familiar & passes
     return tests, familiar
 
 
 def _limit(strangeness: np.ndarray, share: float, least: float) -> float:
-    """Return the value that at most `share` of the rows exceed."""
+    """Return the value that at most `share` of the rows exceed, or `least` if that is higher."""
     if not len(strangeness):
         return least
     place = len(strangeness) - 1 - int(share * len(strangeness))
     return max(float(np.partition(strangeness, place)[place]), least)
+
+
+def _is_filled(characters: Runs) -> np.ndarray:
+    """Tell which texts are not empty. Normalising puts a space at each end of every text."""
+    return characters.starts[1:] - characters.starts[:-1] > 2
 
 
 def _strangeness(n_grams: np.ndarray, n_unknown: np.ndarray, usual: float) -> np.ndarray:
@@ -202,7 +219,7 @@ def _strangeness(n_grams: np.ndarray, n_unknown: np.ndarray, usual: float) -> np
 
 
 def _values(X: Matrix, is_pooled: bool) -> np.ndarray:
-    """Pooled, a row is its largest size: NaN where it has nothing but zeros."""
+    """Return X as an array or, if pooled, each row's largest absolute value (NaN if it is 0)."""
     if not is_pooled:
         return X.toarray() if is_sparse(X) else X
     X = X if is_sparse(X) else sparse.csr_array(X)
@@ -211,10 +228,10 @@ def _values(X: Matrix, is_pooled: bool) -> np.ndarray:
     return np.where(largest > 0, largest, np.nan)[:, None]
 
 
-def _measures(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each range's middle, its reach from there, and the width that distances count in."""
+def _range_shape(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each range's middle, half its width, and the unit in which distances are measured."""
     with np.errstate(all="ignore"):
-        # A constant column has no width, and a first 1 among its zeros is not far.
+        # A constant column has width 0. Give it a unit in which a first 1 among zeros is near.
         widths = np.where(high > low, high - low, 2 * np.maximum(np.abs(low), 1))
         return (low + high) / 2, (high - low) / 2, widths
 
@@ -222,6 +239,7 @@ def _measures(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def _distances(
     values: np.ndarray, middles: np.ndarray, reaches: np.ndarray, widths: np.ndarray
 ) -> np.ndarray:
+    """Return how far each row's furthest number lies outside its column's range."""
     with np.errstate(all="ignore"):
         outside = np.abs(values - middles)
         outside -= reaches
@@ -234,7 +252,8 @@ def _probed(
 ) -> np.ndarray:
     """Return each text's numbers of n-grams, of unknown ones, and of known words.
 
-    The table has a bit for each fold. A text sets its `folds` there, or looks for any of them.
+    An entry of `table` has a bit for each fold that has seen it, and `folds` is a mask of such bits
+    for each text. With `learn`, the text sets those bits. Otherwise, any of them counts as known.
     """
     counts = np.zeros((3, len(folds)), np.int64)
     _probe(*characters, *words, table, folds, learn, counts)

@@ -8,15 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labelchain._calibration.thresholds import RISK, precision_threshold, recall_threshold
+from labelchain._calibration.thresholds import (
+    RISK,
+    highest_percent,
+    precision_threshold,
+    recall_threshold,
+)
 from labelchain._labels.values import UNKNOWN, ByLabel, by_column, checked_numbers
 from labelchain._search.constraints import AllowedSets, Constraints
 from labelchain._search.kernels.steps import FREE
 from labelchain._util.errors import InputError, UnsupportedFloor
 from labelchain._util.messages import listed
 from labelchain._util.stored import damaged, stored_as
-
-# Floors on single labels' recall and precision: as the user states them, and as certified.
 
 # Up to this many labels with floors, every combination of them is tried against the constraints.
 _TRIED_IN_FULL = 6
@@ -59,11 +62,11 @@ class Floors:
 @stored_as("certified_floors")
 @dataclass(frozen=True, eq=False)
 class CertifiedFloors:
-    """Thresholds that keep the `floors`, on marginals under `constraints`.
+    """Thresholds that held-out rows have shown to keep the `floors`, under `constraints`.
 
-    A label is on from one threshold and off below another, and between them the loss decides.
-    Without a floor, they are infinity and 0. `search_rule` is the one that training chose, or a
-    weaker one if that could clash with them.
+    A label is on if its marginal reaches `on_from`, and off if that is under `off_below`. In
+    between, the loss decides. A label with no floor has infinity and 0. `search_rule` stands in
+    for `Findings.search_rule`, which might forbid a set that the thresholds call for.
     """
 
     floors: Floors
@@ -82,12 +85,12 @@ class CertifiedFloors:
         return (self.on_from < np.inf) | (self.off_below > 0)
 
     def applied(self, marginals: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Return the `labels` that a loss chose, as the thresholds overrule them."""
+        """Return the `labels` that a loss chose, corrected by the thresholds."""
         return (marginals >= self.on_from) | ((labels == 1) & (marginals >= self.off_below))
 
 
 def check_floors(floors: object) -> Floors | None:
-    """Refuse anything but Floors or None. Floors that state nothing are None."""
+    """Refuse anything but Floors or None. Return None for Floors that are empty."""
     if not isinstance(floors, Floors | None):
         raise InputError(f"floors must be a Floors object or None, not {floors!r}.")
     return floors if floors and (floors.recall or floors.precision) else None
@@ -99,12 +102,13 @@ def floors_by_column(floors: Floors, names: list[str]) -> np.ndarray:
 
 
 def ruled_out(allowed_sets: AllowedSets, columns: np.ndarray) -> np.ndarray | None:
-    """Return values of these labels that no allowed set has, if there are any.
+    """Return a combination of 0s and 1s for these labels that no allowed set has, or None.
 
     Thresholds set each label on its own, so they may call for any combination.
     """
     count, state = len(columns), np.full(allowed_sets.n_labels, FREE, np.int8)
-    # A rule about a pair of labels, or about their number, shows in one of the extreme cases.
+    # With many labels, try only all on, all off, and each on alone. A rule about a pair of labels,
+    # or about their number, forbids one of those if it forbids any combination.
     extremes = np.vstack([np.ones(count), np.zeros(count), np.eye(count)])
     is_full = count <= _TRIED_IN_FULL or allowed_sets.seen is not None
     for values in product((1, 0), repeat=count) if is_full else extremes:
@@ -114,13 +118,10 @@ def ruled_out(allowed_sets: AllowedSets, columns: np.ndarray) -> np.ndarray | No
     return None
 
 
-# Certifying the thresholds that keep floors, or saying what could be had in their place.
+class HeldOutMarginals(NamedTuple):
+    """Some rows' marginals, the `labels` that they get without floors, and their true labels Y.
 
-
-class Trial(NamedTuple):
-    """A model's marginals, and the `labels` that it gives without floors, beside the truth.
-
-    `counted` picks the independent rows from a mask.
+    `counted` is the rows' `Evidence.counted`: it picks independent rows from a mask.
     """
 
     marginals: np.ndarray
@@ -134,6 +135,7 @@ def floored_columns(floors: Floors, names: list[str]) -> np.ndarray:
 
 
 def refuse_conflict(floors: Floors, names: list[str], allowed_sets: AllowedSets) -> None:
+    """Refuse floors that might set their labels in a way that the constraints forbid."""
     columns = floored_columns(floors, names)
     if (values := ruled_out(allowed_sets, columns)) is None:
         return
@@ -142,7 +144,8 @@ def refuse_conflict(floors: Floors, names: list[str], allowed_sets: AllowedSets)
     )
     kept: list[int] = []
     for column in columns.tolist():
-        kept += [column] if ruled_out(allowed_sets, np.array([*kept, column])) is None else []
+        if ruled_out(allowed_sets, np.array([*kept, column])) is None:
+            kept.append(column)
     others = f" other than on {listed(names[column] for column in kept)}" if kept else ""
     raise InputError(
         f"The floors conflict with the constraints or the hierarchy: they may call for {called}, "
@@ -151,45 +154,45 @@ def refuse_conflict(floors: Floors, names: list[str], allowed_sets: AllowedSets)
 
 
 def certified_thresholds(
-    floors: Floors, names: list[str], trials: Sequence[Trial]
+    floors: Floors, names: list[str], held_out: Sequence[HeldOutMarginals]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the marginal from which each label is on, and that below which it is off.
-
-    They must pass all the `trials`.
-    """
+    """Return `on_from` and `off_below`, which keep the floors on each of the `held_out`."""
     on_from, off_below = np.full(len(names), np.inf), np.zeros(len(names))
     stated = floors_by_column(floors, names)
     for column in floored_columns(floors, names):
-        label = _Label(names[column], column, trials)
+        label = _FlooredLabel(names[column], column, held_out)
         on_from[column], off_below[column] = label.thresholds(*stated[column])
     return on_from, off_below
 
 
-class _Label:
-    def __init__(self, name: str, column: int, trials: Sequence[Trial]) -> None:
-        self._name, self._positives, self._known = name, [], []
-        for marginals, labels, Y, counted in trials:
+class _FlooredLabel:
+    """One label's part of each `HeldOutMarginals`, and the search for its two thresholds."""
+
+    def __init__(self, name: str, column: int, held_out: Sequence[HeldOutMarginals]) -> None:
+        self._name = name
+        self._positives, self._known = [], []
+        for marginals, labels, Y, counted in held_out:
             proba, truth = marginals[:, column], Y[:, column]
             self._positives.append(proba[counted(truth == 1)])
             rows = counted(truth != UNKNOWN)
             self._known.append((proba[rows], truth[rows] == 1, labels[rows, column] == 1))
 
     def thresholds(self, recall: float, precision: float) -> tuple[float, float]:
-        """A floor of 0 is none."""
+        """Return `on_from` and `off_below`, or refuse the floors. 0 stands for no floor."""
         on_from = self._for_recall(recall) if recall else math.inf
-        # A recall that cannot be shown turns nothing on, and is refused below.
+        # -inf means that there are too few rows for the recall. That is refused further down.
         forced_from = on_from if on_from >= 0 else math.inf
         off_below = self._for_precision(precision, forced_from) if precision else 0.0
         if off_below == math.inf:
-            most = _most(
+            most = highest_percent(
                 precision, lambda lower: self._for_precision(lower, forced_from) < math.inf
             )
             raise self._refusal("precision", f"{precision:g}", most)
         if on_from < off_below:
-            most = _most(recall, lambda lower: self._for_recall(lower) >= off_below)
+            most = highest_percent(recall, lambda lower: self._for_recall(lower) >= off_below)
             needed = math.ceil(math.log(RISK) / math.log(recall))
-            beside = f" at a precision of {precision:g}" * bool(precision)
-            more = f" That takes {needed:,} such rows." * (on_from < 0)
+            beside = f" at a precision of {precision:g}" if precision else ""
+            more = f" That takes {needed:,} such rows." if on_from < 0 else ""
             raise self._refusal("recall", f"{recall:g}{beside}", most, more)
         return on_from, off_below
 
@@ -197,9 +200,10 @@ class _Label:
         return min(recall_threshold(proba, recall) for proba in self._positives)
 
     def _for_precision(self, precision: float, on_from: float) -> float:
-        """The threshold must pass on all rows above it, since the loss may change later.
+        """Return the lowest threshold above which two sets of rows both have the precision.
 
-        It must also pass on those of them that get the label now.
+        One is the rows that get the label now. The other is all rows, since the user may later
+        switch to a loss that gives the label to any of them.
         """
         lowest = 0.0
         for proba, is_true, is_chosen in self._known:
@@ -208,7 +212,7 @@ class _Label:
             lowest = max(lowest, of_all)
             if (gets_it & (proba >= of_all)).any():
                 of_own = precision_threshold(proba[gets_it], is_true[gets_it], precision)
-                # If even the least sure of them passes, they call for no higher threshold.
+                # If all these rows pass, `of_own` is just their lowest marginal, and no limit.
                 if of_own > proba[gets_it].min():
                     lowest = max(lowest, of_own)
         return lowest
@@ -219,9 +223,3 @@ class _Label:
             f"cannot show a {figure} of {floor} with {1 - RISK:.0%} confidence.{more} "
             + (f"They can support a {figure} of {most:g}." if most else "They can support none.")
         )
-
-
-def _most(below: float, is_supported: Callable[[float], bool]) -> float:
-    """Return the highest whole percent under `below` that is supported, or 0."""
-    shares = (percent / 100 for percent in range(math.ceil(100 * below) - 1, 0, -1))
-    return next(filter(is_supported, shares), 0)

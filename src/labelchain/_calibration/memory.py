@@ -1,4 +1,8 @@
-"""The little that a model remembers of its training rows, and knowing such rows again."""
+"""What a model remembers of its training rows, and recognising those rows in test data.
+
+A unit is a set of rows that are not independent: a row, its copies, and the rest of their groups.
+A unit stays in one fold, and counts once in a promise.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from labelchain._calibration.copies import (
-    CROWDED,
+    MANY_REPEATS,
     UNLIKELY,
     ColumnKinds,
     Copies,
     SplitColumns,
-    chance_twins,
+    chance_repeats,
     find_copies,
     merged,
 )
@@ -24,16 +28,18 @@ from labelchain._util.arrays import Table, TableLike
 from labelchain._util.errors import InputError
 from labelchain._util.stored import damaged, stored_as
 
-# Finding training rows among the rows that a model is to be judged on.
-
-# How many standard deviations of luck a file's share of repeats is allowed.
-_LUCK = 3
+# Test data may repeat training rows this many standard deviations more often than expected.
+_ALLOWED_DEVIATIONS = 3
+# Data is a short list of cases if it has at most this many units, with this many rows for each
+# distinct one. See `Survey.are_cases`.
+_FEW_CASES, _ROWS_A_CASE = 100, 10
 
 
 class Seen(NamedTuple):
-    """Which rows equal a training row, and whether new rows would do that as often.
+    """A mask of the `rows` that equal a training row.
 
-    From a sample of the training rows, only some of those `rows` are found.
+    They `are_ordinary` if new data would have as many such rows, so that they are no leak. With
+    `is_sample`, the model knows only some of its training rows, and the mask is incomplete.
     """
 
     rows: np.ndarray
@@ -41,23 +47,15 @@ class Seen(NamedTuple):
     is_sample: bool
 
 
-class TestedRows(NamedTuple):
-    """The places of the `rows` to test, how many of all equal a training row, and what to say."""
-
-    rows: np.ndarray
-    n_seen: int = 0
-    note: str | None = None
-
-
 @stored_as("row_hashes")
 @dataclass(frozen=True, eq=False)
 class RowHashes:
-    """The training rows' hashes, rising, and the share of new rows expected to have one of them."""
+    """The training rows' sorted hashes. `recurrence` is the share of new rows expected to match."""
 
     hashes: np.ndarray
     recurrence: float
     n_rows: int
-    # Format 3 kept only the smallest hashes of a large training set.
+    # Whether these are only the smallest hashes, as in a large model that was saved in format 3.
     is_sample: bool = False
 
     def __post_init__(self) -> None:
@@ -68,18 +66,21 @@ class RowHashes:
 
     @classmethod
     def of(cls, codes: np.ndarray, n_rows: int, by_chance: bool) -> "RowHashes":
-        """New rows repeat old ones as often as old ones repeat each other (Good, 1953).
+        """Estimate the recurrence as the share of training rows that are repeated (Good, 1953).
 
-        That holds for rows that recur, and not for a file that was exported twice. Unless the
-        columns have so few values that rows are equal `by_chance`, the two are told apart.
+        Repeats that come from exporting some rows twice say nothing of new rows, and are mostly
+        discounted. That is skipped if the columns have so few values that rows repeat `by_chance`.
         """
         hashes, counts = np.unique(codes, return_counts=True)
         # How many distinct rows occur 0, 1, 2, ... times.
-        n_with = np.bincount(counts, minlength=CROWDED + 1).astype(float)
+        n_with = np.bincount(counts, minlength=MANY_REPEATS + 1).astype(float)
         if not by_chance:
-            # Recurring rows come in all counts, so none stands far above both its neighbours.
-            neighbours = np.sqrt((n_with[1 : CROWDED - 1] + 1) * (n_with[3 : CROWDED + 1] + 1))
-            n_with[2:CROWDED] = np.minimum(n_with[2:CROWDED], 2 * neighbours)
+            # Natural repeats give a smooth histogram, and a double export gives a spike. So cap
+            # each bar at twice the geometric mean of its neighbours.
+            neighbours = np.sqrt(
+                (n_with[1 : MANY_REPEATS - 1] + 1) * (n_with[3 : MANY_REPEATS + 1] + 1)
+            )
+            n_with[2:MANY_REPEATS] = np.minimum(n_with[2:MANY_REPEATS], 2 * neighbours)
         n_repeated = n_with[2:] @ np.arange(2, len(n_with))
         return cls(hashes, float(n_repeated) / n_rows, n_rows)
 
@@ -88,60 +89,22 @@ class RowHashes:
         is_seen = np.isin(codes, self.hashes)
         n_tried = int((codes <= self.hashes[-1]).sum()) if self.is_sample else len(codes)
         expected = n_tried * self.recurrence
-        # The share in training had luck of its own, and there the repeats come in pairs.
+        # The binomial variance, plus that of `recurrence` itself. The latter counts twice, because
+        # repeats within the training rows come in pairs.
         variance = expected * (1 - self.recurrence) * (1 + 2 * n_tried / self.n_rows)
-        are_ordinary = bool(is_seen.sum() <= expected + _LUCK * math.sqrt(variance))
+        are_ordinary = bool(is_seen.sum() <= expected + _ALLOWED_DEVIATIONS * math.sqrt(variance))
         return Seen(is_seen, are_ordinary, self.is_sample)
-
-
-def rows_to_test(
-    by_model: Sequence[Seen], n_rows: int, keep_seen: bool = False, option: str | None = None
-) -> TestedRows:
-    """Leave out the rows that would flatter any of the models. `option` is how to keep them."""
-    is_seen, flatters = np.zeros((2, n_rows), bool)
-    for seen in by_model:
-        is_seen |= seen.rows
-        flatters |= seen.rows & (not seen.are_ordinary)
-    rows, n_seen = np.arange(n_rows), int(is_seen.sum())
-    if not n_seen:
-        return TestedRows(rows)
-    is_partial = any(seen.is_sample for seen in by_model)
-    found = f"{'At least ' * is_partial}{n_seen:,} of {n_rows:,} rows equal training rows."
-    way_out = f" {option} keeps them." if option else ""
-    if not flatters.any():
-        return TestedRows(
-            rows, n_seen, f"{found} They stay, since rows recur as often in training."
-        )
-    if keep_seen:
-        return TestedRows(rows, n_seen, f"{found} They are kept, which flatters the figures.")
-    if any(seen.is_sample and not seen.are_ordinary for seen in by_model):
-        raise InputError(
-            f"{found} A model of this size that labelchain 1.2 saved cannot find them all. Remove "
-            f"them, or train it again.{way_out}"
-        )
-    if flatters.all():
-        raise InputError(
-            f"All {n_rows:,} rows equal training rows, so they cannot show how the model does on "
-            f"new ones. Use other rows.{way_out}"
-        )
-    which = "They" if flatters.sum() == n_seen else f"{flatters.sum():,} of those"
-    return TestedRows(rows[~flatters], n_seen, f"{found} {which} are left out.{way_out}")
-
-
-# The little that a model remembers of its training rows.
-
-_FEW_CASES, _ROWS_A_CASE = 100, 10
 
 
 @stored_as("memory")
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """Tests of familiarity, and the hashes by which training rows are known again."""
+    """What a model keeps of its training X: its kinds of column, familiarity tests, and hashes."""
 
     roles: ColumnKinds
     tests: list[Test]
     rows: RowHashes
-    # Rows that are a copy of an earlier one.
+    # How many training rows were a copy of an earlier one.
     n_copies: int
 
     def familiar(self, cells: SplitColumns) -> np.ndarray:
@@ -155,20 +118,22 @@ class Memory:
 
 
 class Survey(NamedTuple):
-    """What the training rows are like. Copies, and rows of one group, share a number in `units`."""
+    """What `fit` finds out about the training X before it learns. Only `memory` is saved."""
 
     memory: Memory
+    # For each row: the number of its unit, and whether it is not a copy of an earlier row.
     units: np.ndarray
     are_originals: np.ndarray
     # Whether each row would be familiar if it were new.
     familiar: np.ndarray
     # The share of rows that are exact copies.
     repeated: float
-    # Whether the distinct rows seem to be all the cases there are, and so best learned by heart.
+    # Whether a few distinct rows repeat so often that new rows will be repeats too. A scorer that
+    # memorises is then useful, and folds that kept the repeats together would hide that.
     are_cases: bool
-    # Rows that equal an earlier row, and that are not taken for its copies.
+    # How many rows equal an earlier row by chance, and so do not count as copies.
     n_ties: int
-    # The place of the first of each different row.
+    # The index of the first occurrence of each distinct row.
     distinct_rows: np.ndarray
 
     @property
@@ -180,22 +145,78 @@ class Survey(NamedTuple):
         cls, X: Table, groups: np.ndarray | None, first_step: object, *, are_scores: bool = False
     ) -> "Survey":
         roles = ColumnKinds.of(X, first_step, are_scores=are_scores)
-        codes = (cells := roles.split(X)).codes()
-        copies, fill_the_space = found = find_copies(cells, codes)
-        tests, familiar = fit_tests(cells, units := merged(copies, groups))
-        distinct = np.sort(np.unique(codes, return_index=True)[1])
-        n_copies = int(len(copies) - copies.max() - 1)
-        # Scores that a new row may have by chance are no sign of a training row.
-        telling = codes[chance_twins(cells, codes) <= UNLIKELY] if cells.are_scores else codes
-        memory = Memory(roles, tests, RowHashes.of(telling, len(codes), fill_the_space), n_copies)
-        is_few = units.max() < _FEW_CASES and len(codes) >= _ROWS_A_CASE * len(distinct)
-        is_few |= units.max() + 1 < N_FOLDS
-        repeated = min(len(codes) - len(distinct), n_copies) / len(codes)
-        are_cases = n_copies > 0 and (fill_the_space or is_few)
-        n_ties = max(len(codes) - len(distinct) - n_copies, 0)
+        cells = roles.split(X)
+        codes = cells.codes()
+        copies = find_copies(cells, codes)
+        units = merged(copies.numbers, groups)
+        tests, familiar = fit_tests(cells, units)
+
+        distinct_rows = np.sort(np.unique(codes, return_index=True)[1])
+        n_rows, n_units = len(codes), int(units.max()) + 1
+        n_repeats = n_rows - len(distinct_rows)
+        n_copies = n_rows - int(copies.numbers.max()) - 1
+        if cells.are_scores:
+            # Forget the scores that a new row might have by chance: a match would prove nothing.
+            codes = codes[chance_repeats(cells, codes) <= UNLIKELY]
+        hashes = RowHashes.of(codes, n_rows, copies.repeat_by_chance)
+        has_few_cases = n_units <= _FEW_CASES and n_rows >= _ROWS_A_CASE * len(distinct_rows)
+        will_repeat = copies.repeat_by_chance or has_few_cases or n_units < N_FOLDS
         return cls(
-            memory, units, found.are_originals, familiar, repeated, are_cases, n_ties, distinct
+            memory=Memory(roles, tests, hashes, n_copies),
+            units=units,
+            are_originals=copies.are_originals,
+            familiar=familiar,
+            repeated=min(n_repeats, n_copies) / n_rows,
+            are_cases=n_copies > 0 and will_repeat,
+            n_ties=max(n_repeats - n_copies, 0),
+            distinct_rows=distinct_rows,
         )
+
+
+class TestedRows(NamedTuple):
+    """The indices of the `rows` to test, how many were found in training, and a note for users."""
+
+    rows: np.ndarray
+    n_seen: int = 0
+    note: str | None = None
+
+
+def rows_to_test(
+    by_model: Sequence[Seen], n_rows: int, keep_seen: bool = False, option: str | None = None
+) -> TestedRows:
+    """Leave out test rows that a model was trained on, unless such repeats are ordinary.
+
+    `option` names the setting behind `keep_seen`, for the messages.
+    """
+    is_seen, is_leak = np.zeros((2, n_rows), bool)
+    for seen in by_model:
+        is_seen |= seen.rows
+        if not seen.are_ordinary:
+            is_leak |= seen.rows
+    rows, n_seen = np.arange(n_rows), int(is_seen.sum())
+    if not n_seen:
+        return TestedRows(rows)
+    at_least = "At least " if any(seen.is_sample for seen in by_model) else ""
+    found = f"{at_least}{n_seen:,} of {n_rows:,} rows equal training rows."
+    way_out = f" {option} keeps them." if option else ""
+    if not is_leak.any():
+        return TestedRows(
+            rows, n_seen, f"{found} They stay, since rows recur as often in training."
+        )
+    if keep_seen:
+        return TestedRows(rows, n_seen, f"{found} They are kept, which flatters the figures.")
+    if any(seen.is_sample and not seen.are_ordinary for seen in by_model):
+        raise InputError(
+            f"{found} A model of this size that labelchain 1.2 saved cannot find them all. Remove "
+            f"them, or train it again.{way_out}"
+        )
+    if is_leak.all():
+        raise InputError(
+            f"All {n_rows:,} rows equal training rows, so they cannot show how the model does on "
+            f"new ones. Use other rows.{way_out}"
+        )
+    which = "They" if is_leak.sum() == n_seen else f"{is_leak.sum():,} of those"
+    return TestedRows(rows[~is_leak], n_seen, f"{found} {which} are left out.{way_out}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,8 +236,8 @@ class CopyFinder:
 
     @property
     def beyond_chance(self) -> np.ndarray:
-        """The same, but where new rows will equal old ones by chance, no row is a copy."""
-        return np.arange(len(self.numbers)) if self.copies.fill_the_space else self.numbers
+        """Like `numbers`, but each row stands alone if the data's rows repeat by chance."""
+        return np.arange(len(self.numbers)) if self.copies.repeat_by_chance else self.numbers
 
 
 def copies_of(X: Table, roles: ColumnKinds | None = None) -> Copies:

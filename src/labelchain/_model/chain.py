@@ -36,13 +36,17 @@ from labelchain._util.arrays import RandomState, TableLike
 from labelchain._util.errors import InputError
 from labelchain._util.seeds import fixed_seed
 
-# What the chain of labels and the chain of targets have in common.
+Kind = TypeVar("Kind", LinearLinks, GenericLinks)
 
 
 class SingleChain(Predictor):
+    """What the chain of labels and the chain of targets have in common."""
+
     def _plan(self) -> Plan:
-        parts = self.estimator, self.transformer, self.order, self.n_jobs, self.random_state
-        return Plan(type(self).__name__, *parts)
+        owner = type(self).__name__
+        return Plan(
+            owner, self.estimator, self.transformer, self.order, self.n_jobs, self.random_state
+        )
 
     def set_params(self, **params: object) -> Self:
         """Set parameters.
@@ -90,11 +94,6 @@ def wrapping(
     mixture = Mixture([member], names, pack_seen(Y), fixed_seed(settings.random_state))
     reader = Reader.like(type(model).__name__, chain)
     return with_fit(model, FittedChain(reader, mixture, targets=targets))
-
-
-# The probabilistic classifier chain.
-
-Kind = TypeVar("Kind", LinearLinks, GenericLinks)
 
 
 class ProbabilisticClassifierChain(SingleChain):
@@ -189,8 +188,15 @@ class ProbabilisticClassifierChain(SingleChain):
         return replace(super()._plan(), order_budget=self.order_budget, hierarchy=self.hierarchy)
 
     def _settings(self) -> Settings:
-        decision = self.loss, self.inference, self.constraints
-        return Settings.of(*decision, self.n_samples, self.n_jobs, self.random_state, self.floors)
+        return Settings.of(
+            self.loss,
+            self.inference,
+            self.constraints,
+            self.n_samples,
+            self.n_jobs,
+            self.random_state,
+            self.floors,
+        )
 
     @classmethod
     def from_sklearn(
@@ -265,9 +271,6 @@ class ProbabilisticClassifierChain(SingleChain):
                 "Linear links have coef_, and links of other classifiers have estimators_."
             )
         return links
-
-
-# Chains in different orders, as one mixture distribution.
 
 
 class ChainEnsemble(Predictor):

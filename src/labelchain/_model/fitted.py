@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
@@ -23,45 +22,23 @@ from labelchain._features.table import TableFeatures
 from labelchain._files.dataset import Schema
 from labelchain._labels.hierarchy import Hierarchy
 from labelchain._labels.layout import NO_CLASS
-from labelchain._links.protocol import Links, Scores
+from labelchain._links.protocol import Links
 from labelchain._losses import Loss, ThresholdedLoss
 from labelchain._model.inference.mixture import ConstrainedMixture, Member, Mixture
-from labelchain._model.inference.queries import TRANSFORMED_ROWS, Beliefs, take_scores
+from labelchain._model.inference.queries import TRANSFORMED_ROWS, Inputs
 from labelchain._model.labels import Targets, align_given, align_labels
 from labelchain._model.parameters import Settings
 from labelchain._search.constraints import Constraints
-from labelchain._util.arrays import (
-    Table,
-    TableLike,
-    as_pandas,
-    as_rows,
-    check_transformed,
-    take_rows,
-)
+from labelchain._util.arrays import Table, TableLike, as_pandas, as_rows, check_transformed
 from labelchain._util.errors import InputError
 from labelchain._util.stored import damaged, stored_as
 
-# From the X that a user passes to the input of a fitted model's links.
-
-
-@dataclass(slots=True)
-class Inputs:
-    """The links' input or, with a `transform`, rows that are too many to transform at once."""
-
-    X: Table
-    transform: Callable[[Table], Table] | None = None
-    names: np.ndarray | None = None
-    scores: Scores | None = None
-    beliefs: Beliefs | None = None
-
-    def take(self, rows: np.ndarray) -> "Inputs":
-        scores = take_scores(self.scores, rows) if self.scores else None
-        return Inputs(take_rows(self.X, rows), self.transform, self.names, scores)
+_HOW_TO_CERTIFY = "Train it again so, or call calibrate(X, Y) with rows that it was not trained on."
 
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    """The training columns, and the fitted transformer. `owner` is the class that messages name."""
+    """Turns a user's X into the links' input. `owner` is the class that messages name."""
 
     owner: str
     transformer: BaseEstimator | None = None
@@ -147,15 +124,12 @@ def _named(owner: str) -> type:
     return type(owner, (BaseEstimator,), {})
 
 
-# What a fitted model knows besides its links.
-
-
 @stored_as("findings")
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """All of it comes from the training rows, unless `calibrate` has replaced the calibration."""
+    """All that a model has learned besides its links, mostly from out-of-fold answers."""
 
-    # The sets among which the most probable one is sought, unless the user has constraints.
+    # Constraints that training found to improve `predict`. The user's own replace them.
     search_rule: Constraints | None = None
     # By loss: each label's threshold, and the out-of-fold score.
     thresholds: dict[str, np.ndarray] = field(default_factory=dict)
@@ -164,9 +138,9 @@ class Findings:
     # What the learner chose, by topic.
     notes: dict[str, str] = field(default_factory=dict)
     typical_row: np.ndarray | dict[str, Any] | None = None
-    # None in a model from from_sklearn, or from before format 3.
+    # None if the model has no record of its training rows.
     memory: Memory | None = None
-    # The calibration is of answers under these, and `calibrate` replaces both.
+    # The calibration is of answers that obey these floors, so `calibrate` replaces both.
     floors: CertifiedFloors | None = None
     # The labels that no training row has, and that their names can still predict.
     unseen: list[int] = field(default_factory=list)
@@ -218,9 +192,6 @@ def _mode(column: pd.Series) -> str | float | None:
         cell for cell in column.tolist() if isinstance(cell, str | int | float) and cell == cell
     ]
     return next((cell for cell, count in Counter(cells).most_common(1) if count > 1), None)
-
-
-_HOW_TO_CERTIFY = "Train it again so, or call calibrate(X, Y) with rows that it was not trained on."
 
 
 @dataclass(frozen=True, eq=False)
@@ -285,8 +256,9 @@ class FittedChain:
 
     def search_rules(self, settings: Settings) -> Constraints | None:
         """The rule that training chose applies only where the user has no constraints."""
-        is_ours = settings.constraints is None and settings.strategy._obeys_constraints
-        return (self.floors(settings) or self.findings).search_rule if is_ours else settings.rules
+        if settings.constraints is not None or not settings.strategy._obeys_constraints:
+            return settings.rules
+        return (self.floors(settings) or self.findings).search_rule
 
     def under(self, rules: Constraints | None) -> ConstrainedMixture:
         """Gated links make sets that break a hierarchy improbable; this rules them out."""

@@ -27,10 +27,11 @@ from labelchain._util.limits import (
 from labelchain._util.messages import shown
 from labelchain._util.stored import are_names, damaged, stored_as
 
-# Label matrices and label names, as users hand them in.
-
-NO_Y = "A chain requires y to be passed, but the target y is None."
+_NO_Y = "A chain requires y to be passed, but the target y is None."
 _NOT_A_MATRIX = "must be a 0/1 matrix. For lists of tags, use MultiLabelBinarizer."
+# So few classes are never taken for an id, however few the rows.
+_ALWAYS_CLASSES = 20
+Class = str | int | float
 
 
 def _holds_tags(row: object) -> bool:
@@ -54,7 +55,7 @@ def column_names(Y: TableLike, width: int, argument: str) -> list[str]:
 def read_labels(Y: TableLike, argument: str = "Y") -> tuple[np.ndarray, list[str]]:
     """Return Y as int8 (0, 1 or UNKNOWN), and its column names. A vector is one label."""
     if (Y := as_pandas(Y)) is None:
-        raise InputError(NO_Y)
+        raise InputError(_NO_Y)
     if isinstance(Y, pd.Series | np.ndarray) and Y.ndim == 1 and any(map(is_list_like, Y[:100])):
         Y = [list(cell) if is_list_like(cell) else cell for cell in Y]
     if isinstance(Y, list | tuple) and any(map(_holds_tags, Y[:100])):
@@ -118,13 +119,6 @@ def align_given(given: TableLike, names: list[str], n_rows: int) -> np.ndarray:
             labels[:, columns_of(list(given.columns), names, "given")] = stated
             return labels
     return align_labels(given, names, n_rows, "given")
-
-
-# Multi-class targets as users hand them in, and as the 0/1 columns that a chain works on.
-
-# So few classes are never taken for an id, however few the rows.
-_ALWAYS_CLASSES = 20
-Class = str | int | float
 
 
 @stored_as("targets")
@@ -268,7 +262,7 @@ def _meaning(one: Class) -> Class | Decimal:
 
 def _table(Y: TableLike, argument: str) -> tuple[pd.DataFrame, list[str]]:
     if Y is None:
-        raise InputError(NO_Y)
+        raise InputError(_NO_Y)
     Y = Y.toarray() if is_sparse(Y) else as_pandas(Y)
     if isinstance(Y, pd.Series):
         Y = Y.to_frame(0 if Y.name is None else Y.name)

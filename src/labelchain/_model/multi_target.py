@@ -12,7 +12,7 @@ from labelchain._labels.values import default_names
 from labelchain._links.generic import GenericClassLinks
 from labelchain._model.chain import SingleChain, check_sklearn_chain, wrapping
 from labelchain._model.fitted import FittedChain
-from labelchain._model.inference.mixture import Member, check_constraints
+from labelchain._model.inference.mixture import Member
 from labelchain._model.labels import Targets
 from labelchain._model.parameters import Order, Settings
 from labelchain._search.constraints import Constraints, stated
@@ -80,12 +80,19 @@ class MultiTargetChain(SingleChain):
         self.constraints = constraints
 
     def _settings(self) -> Settings:
-        if (rules := check_constraints(self.constraints)) and stated(rules).keys() - {"seen_only"}:
+        settings = Settings.of(
+            self.loss,
+            self.inference,
+            self.constraints,
+            self.n_samples,
+            self.n_jobs,
+            self.random_state,
+        )
+        if settings.rules and stated(settings.rules).keys() != {"seen_only"}:
             raise InputError(
                 "Multi-class targets take only seen_only. Other constraints are for sets of labels."
             )
-        decision = self.loss, self.inference, rules
-        return Settings.of(*decision, self.n_samples, self.n_jobs, self.random_state)
+        return settings
 
     def _targets(self, Y: TableLike) -> Targets:
         return Targets.of(Y)

@@ -18,7 +18,6 @@ from labelchain._links.protocol import ChainLearner, Learner, Links
 from labelchain._losses import Loss, as_loss
 from labelchain._losses.costs import Costs
 from labelchain._losses.error_rates import TARGET_LOSSES, TargetHamming
-from labelchain._model.inference.mixture import check_constraints
 from labelchain._model.labels import Targets
 from labelchain._search.constraints import Constraints, stated
 from labelchain._search.strategies import Exact, Exhaustive, Strategy, as_strategy
@@ -27,8 +26,9 @@ from labelchain._util.errors import InputError, check_count
 from labelchain._util.limits import MAX_SAMPLES
 from labelchain._util.parallel import count_threads
 
-# From the user's `estimator` to the learner that fits its links.
-
+Label = str | int
+Order = Sequence[Label] | str | None
+Parents = Mapping[str, Label | Sequence[Label]] | Mapping[int, Label | Sequence[Label]]
 Learners = tuple[Callable[[Any], Learner], Callable[[Any], Learner]]
 
 # For labels, and for multi-class targets. Types match exactly: a subclass may do anything, so it
@@ -51,23 +51,18 @@ def learner_for(estimator: BaseEstimator | None, *, multi_class: bool = False) -
     """Return the learner of an `estimator` parameter. None is `LogisticLinks()`."""
     estimator = LogisticLinks() if estimator is None else estimator
     if type(estimator) in LEARNERS:
-        return LEARNERS[type(estimator)][multi_class](estimator)
+        for_labels, for_targets = LEARNERS[type(estimator)]
+        return for_targets(estimator) if multi_class else for_labels(estimator)
     if isinstance(estimator, type) or not hasattr(estimator, "predict_proba"):
         raise InputError(f"estimator must be a classifier with predict_proba, not {estimator!r}.")
     return ClassClassifierLearner(estimator) if multi_class else ClassifierLearner(estimator)
 
 
-# What to fit: the parameters that need a new `fit` to take effect.
-
-Label = str | int
-Order = Sequence[Label] | str | None
-Parents = Mapping[str, Label | Sequence[Label]] | Mapping[int, Label | Sequence[Label]]
-
-
 @dataclass(frozen=True)
 class Plan:
-    """The user's values, which fitting checks. `owner` is the public class, for messages."""
+    """What to fit: the parameters that need a new `fit` to take effect, not yet checked."""
 
+    # The name of the public class, for messages.
     owner: str
     estimator: BaseEstimator | None
     transformer: BaseEstimator | None
@@ -94,12 +89,12 @@ class Plan:
         return learner_for(self.estimator, multi_class=self.targets is not None)
 
 
-# How one call is to decide: the parameters that may change after `fit`.
-
-
 @dataclass(slots=True)
 class Settings:
-    """Checked values. Unlike None, constraints that state nothing still drop the search rule."""
+    """How to decide: the parameters that may change after `fit`, checked.
+
+    Any `constraints`, even empty ones, replace the search rule that training chose.
+    """
 
     loss: Loss
     strategy: Strategy
@@ -120,10 +115,14 @@ class Settings:
         random_state: RandomState,
         floors: Floors | None = None,
     ) -> Self:
+        if constraints is not None and not isinstance(constraints, Constraints):
+            raise InputError(
+                f"constraints must be a Constraints object or None, not {constraints!r}."
+            )
         return cls(
             as_loss(loss),
             as_strategy(inference),
-            check_constraints(constraints),
+            constraints,
             check_count("n_samples", n_samples, 1, MAX_SAMPLES),
             # Counting the cores would add a tenth to one row's search, which needs no thread.
             None if n_jobs is None else count_threads(n_jobs),

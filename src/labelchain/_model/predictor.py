@@ -14,11 +14,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, get_tags
 
 from labelchain._calibration import promises
-from labelchain._calibration.held_out import calibrated
+from labelchain._calibration.copies import merged
+from labelchain._calibration.held_out import Evidence, Part, is_complete, recalibrated
+from labelchain._calibration.memory import copies_of, rows_to_test
 from labelchain._labels.values import UNKNOWN
 from labelchain._model.fitted import FittedChain
 from labelchain._model.fitting import fit_plan
-from labelchain._model.inference.queries import SearchResult
+from labelchain._model.inference.queries import TRANSFORMED_ROWS, SearchResult
 from labelchain._model.labels import Targets
 from labelchain._model.parameters import Plan, Settings
 from labelchain._model.query import Query
@@ -27,12 +29,14 @@ from labelchain._search.strategies import Strategy, as_strategy
 from labelchain._util import limits
 from labelchain._util.arrays import (
     RandomState,
+    Table,
     TableLike,
     as_rows,
     check_groups,
     check_sample_weight,
+    take_rows,
 )
-from labelchain._util.errors import InputError, check_count
+from labelchain._util.errors import InputError, check_count, one_budget_warning
 from labelchain._util.seeds import random_seed
 
 Model = TypeVar("Model", bound="Predictor")
@@ -284,7 +288,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         """
         fitted, X = fitted_of(self), as_rows(X)
         groups = None if groups is None else check_groups(groups, X.shape[0])
-        return with_fit(self, calibrated(fitted, self._settings(), X, Y, groups))
+        return with_fit(self, _calibrated(fitted, self._settings(), X, Y, groups))
 
     def familiar(self, X: TableLike) -> np.ndarray:
         """Tell which rows are like the training rows. Up to 2% of ordinary rows are not.
@@ -300,8 +304,8 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         """
         if ask(self, X).fitted.findings.memory is None:
             raise InputError(
-                "This model knows nothing of its training rows: it came from from_sklearn, or was "
-                "saved by labelchain 1.1 or earlier. Fit it again."
+                "This model knows nothing of its training rows, so it cannot compare others with "
+                "them. Fit it again."
             )
         return promises.familiar_rows(self._fitted, X)
 
@@ -384,6 +388,37 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
             accepts = get_tags(first).input_tags
             tags.input_tags.sparse, tags.input_tags.allow_nan = accepts.sparse, accepts.allow_nan
         return tags
+
+
+def _calibrated(
+    fitted: FittedChain, settings: Settings, X: Table, Y: TableLike, groups: np.ndarray | None
+) -> FittedChain:
+    """Return the model, calibrated on the fully labelled rows that it was not trained on."""
+    truth, memory = fitted.completed(fitted.read_labels(Y, X.shape[0])), fitted.findings.memory
+    used = np.flatnonzero(is_complete(truth))
+    if not len(used):
+        raise InputError("calibrate needs rows whose labels are all known, and Y has none.")
+    if memory is not None:
+        # The model's own check of X has the clearest messages, so it comes first.
+        Query.of(fitted, settings, take_rows(X, used[:1]))
+        tested = rows_to_test([memory.seen(take_rows(X, used))], len(used))
+        if len(tested.rows) < len(used):
+            warnings.warn(str(tested.note), stacklevel=3)
+        used = used[tested.rows]
+    # A query of no more rows than this runs the transformer only once.
+    pieces = np.array_split(used, -(-len(used) // TRANSFORMED_ROWS))
+    queries = [Query.of(fitted, settings, take_rows(X, rows)) for rows in pieces]
+    copies = copies_of(take_rows(X, used), memory.roles if memory else None)
+    units = np.full(len(truth), -1)
+    units[used] = merged(copies.numbers, None if groups is None else groups[used])
+    units[used[~copies.are_originals]] = -1
+    familiar, is_new = promises.familiar_rows(fitted, X), fitted.has_new_class(Y, len(truth))
+    parts = []
+    for query, rows in zip(queries, pieces, strict=True):
+        evidence = Evidence(units[rows], familiar[rows], is_new[rows])
+        parts.append(Part(query, truth[rows], np.ones(len(rows)), evidence))
+    with one_budget_warning():
+        return replace(fitted, findings=recalibrated(parts, fitted.findings))
 
 
 # The rest of the package reaches an estimator's values through the functions below. They are not

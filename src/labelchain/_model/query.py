@@ -7,11 +7,11 @@ import numpy as np
 
 from labelchain._labels.layout import NO_CLASS, Layout
 from labelchain._labels.values import UNKNOWN
-from labelchain._losses import DecidingLoss
-from labelchain._model.fitted import FittedChain, Inputs
+from labelchain._losses import DecidingLoss, Loss
+from labelchain._model.fitted import FittedChain
 from labelchain._model.inference import queries
 from labelchain._model.inference.mixture import ConstrainedMixture
-from labelchain._model.inference.queries import Batch, SearchResult
+from labelchain._model.inference.queries import Batch, Inputs, SearchResult
 from labelchain._model.parameters import Settings
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Exact, Exhaustive, Strategy
@@ -60,9 +60,9 @@ class Query:
         return self
 
     def take(self, rows: np.ndarray) -> "Query":
-        inputs = self.inputs.take(rows)
-        given, fixed = (None if own is None else own[rows] for own in (self.given, self.fixed))
-        return replace(self, inputs=inputs, given=given, fixed=fixed)
+        given = None if self.given is None else self.given[rows]
+        fixed = None if self.fixed is None else self.fixed[rows]
+        return replace(self, inputs=self.inputs.take(rows), given=given, fixed=fixed)
 
     def floored(self) -> "Query":
         """Set each label that has a floor, unless the given labels settle it.
@@ -84,18 +84,21 @@ class Query:
     def without_floors(self) -> "Query":
         return replace(self, settings=replace(self.settings, floors=None), fixed=None)
 
+    def with_constraints(self, rules: Constraints | None) -> "Query":
+        """Use these constraints or none, in place of the user's and of the search rule."""
+        return replace(self, settings=replace(self.settings, constraints=rules or Constraints()))
+
     def without_search_rule(self) -> "Query":
         """The rule that training chose is a way to decide, and no part of the distribution."""
-        stated = self.settings.constraints or Constraints()
-        return replace(self, settings=replace(self.settings, constraints=stated))
+        return self.with_constraints(self.settings.constraints)
 
     def labels(self) -> np.ndarray:
         """Return the best set of each row for the loss, within the floors."""
         if self.settings.floors is not None and self.fixed is None:
             return self.floored().labels()
-        loss, strategy = self.settings.loss, self.settings.strategy
-        if not loss.searches and isinstance(loss := self.fitted.loss(self.settings), DecidingLoss):
-            return queries.decisions(self._for_decision(), loss, self.settings.n_samples)
+        strategy = self.settings.strategy
+        if not self.settings.loss.searches:
+            return self._decisions(self.fitted.loss(self.settings))
         if self._is_partly_ruled():
             return self.search(strategy).labels
         return queries.modes(self.for_search(strategy), strategy)
@@ -113,8 +116,10 @@ class Query:
         Where the rows are part of a larger job, `first_row` keeps the random draws the same.
         """
         query = self.floored()
-        if isinstance(loss := self.fitted.loss(self.settings), DecidingLoss):
-            return queries.judged_decisions(query._for_decision(), loss, self.settings.n_samples)
+        loss, n_samples = self.fitted.loss(self.settings), self.settings.n_samples
+        if isinstance(loss, DecidingLoss):
+            labels = query._decisions(loss)
+            return queries.decision_result(query._for_decision(), labels, loss, n_samples)
         return query.search(self.settings.strategy, first_row)
 
     def search(self, strategy: Strategy, first_row: int = 0) -> SearchResult:
@@ -158,11 +163,8 @@ class Query:
     def log_mass(self, rules: Constraints) -> np.ndarray:
         """Return the log-probability that the rules hold."""
         batch, n_samples = self.under(rules), self.settings.n_samples
-        if (
-            self.fitted.findings.has_format_2_scores
-            or rules != _SOME_LABEL
-            or self.given is not None
-        ):
+        forbids_only_empty = rules == _SOME_LABEL and self.given is None
+        if self.fitted.findings.has_format_2_scores or not forbids_only_empty:
             return queries.log_evidence(batch, n_samples)
         # One set is ruled out, so nothing need be sampled, unless rounding has eaten the rest.
         mass = -np.expm1(self.log_proba(np.zeros((self.n_rows, batch.mixture.n_labels), np.int8)))
@@ -186,7 +188,9 @@ class Query:
                     for row, sets, count in zip(rows, found.labels, counts, strict=True):
                         lists[row] = sets[:count].astype(np.int8)
                     longer.append(rows[counts == k])
-                waiting, k = np.concatenate(longer) if k < most else waiting[:0], min(4 * k, most)
+                if k == most:
+                    break
+                waiting, k = np.concatenate(longer), min(4 * k, most)
         return lists
 
     def batch(self) -> Batch:
@@ -208,17 +212,22 @@ class Query:
                 )
         if not strategy._obeys_constraints:
             return self.batch()
-        is_ours = settings.constraints is None and (self.given is None or self.given.max() < 0)
-        if self.fixed is None:
-            return self.under(fitted.findings.search_rule if is_ours else settings.rules)
-        batch = self.under(fitted.search_rules(settings) if is_ours else settings.rules)
-        return replace(batch, given=self.fixed)
+        # Given labels might break the rule that training chose, so they switch it off.
+        is_any_given = self.given is not None and self.given.max() > UNKNOWN
+        if settings.constraints is not None or is_any_given:
+            batch = self.under(settings.rules)
+        elif self.fixed is None:
+            batch = self.under(fitted.findings.search_rule)
+        else:
+            batch = self.under(fitted.search_rules(settings))
+        return batch if self.fixed is None else replace(batch, given=self.fixed)
 
     def _is_partly_ruled(self) -> bool:
-        """The rule that training chose gives way to given labels, but only in their own rows."""
+        """Tell whether given labels switch off the search rule in some rows, but not in all."""
         if self.given is None or self.settings.constraints or not self.fitted.findings.search_rule:
             return False
-        return bool(self.given.max() > UNKNOWN == self.given.max(axis=1).min())
+        has_given = (self.given != UNKNOWN).any(axis=1)
+        return bool(has_given.any() and not has_given.all())
 
     def _best_sets(self, strategy: Strategy, k: int, first_row: int) -> SearchResult:
         if self.given is None or not self._is_partly_ruled():
@@ -230,12 +239,15 @@ class Query:
         back = np.argsort(np.concatenate(halves))
         return SearchResult(*(np.concatenate(pair)[back] for pair in zip(*found, strict=True)))
 
+    def _decisions(self, loss: Loss) -> np.ndarray:
+        assert isinstance(loss, DecidingLoss)
+        within = self.fitted.under(self.settings.rules)
+        return queries.decisions(self._for_decision(), within, loss, self.settings.n_samples)
+
     def _for_decision(self) -> Batch:
-        batch = self.batch() if self.fixed is None else replace(self.batch(), given=self.fixed)
-        batch.decided_within = self.fitted.under(self.settings.rules)
-        return batch
+        return self.batch() if self.fixed is None else replace(self.batch(), given=self.fixed)
 
     def _batch(self, constrained: ConstrainedMixture) -> Batch:
-        inputs, mixture, n_jobs = self.inputs, self.fitted.mixture, self.settings.n_jobs
-        rows = inputs.X, self.given, inputs.transform, inputs.names
-        return Batch(mixture, constrained, *rows, n_jobs, inputs.scores, inputs.beliefs)
+        return Batch(
+            self.fitted.mixture, constrained, self.inputs, self.given, self.settings.n_jobs
+        )

@@ -21,12 +21,154 @@ from labelchain._files.cells import frame_rows, record_rows
 from labelchain._files.dataset import Schema
 from labelchain._files.matching import Matcher
 from labelchain._files.options import Dialect
-from labelchain._model.fitted import FittedChain, Inputs, Reader
+from labelchain._model.fitted import FittedChain, Reader
+from labelchain._model.inference.queries import Inputs
 from labelchain._model.parameters import Settings
 from labelchain._model.query import Query
 from labelchain._util.arrays import Records, Table, TableLike, as_pandas, is_sparse
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, shown, warn
+
+_SOURCE = Path("The input")
+# Past this many records, whole columns at a time are faster.
+_MOST_PLAIN_RECORDS = 200
+
+
+class Answer(TypedDict):
+    """All that a service needs to know of a row, as plain values."""
+
+    tags: list[str]
+    probability: float
+    confidence: float | None
+    accepted: bool | None
+    familiar: bool | None
+    marginals: dict[str, float]
+
+
+def as_one_record(rows: object) -> Mapping[str, object] | None:
+    """A Series is a row if its index holds names, and otherwise texts."""
+    if isinstance(rows, Mapping):
+        return rows
+    if isinstance(rows, pd.Series) and rows.index.inferred_type == "string":
+        return dict(rows)
+    return None
+
+
+def answers(
+    fitted: FittedChain, settings: Settings, rows: TableLike, accept: float | None
+) -> list[Answer]:
+    """Records and DataFrames are converted as a file is. Anything else is taken for X."""
+    if isinstance(rows, Iterable) and not (isinstance(rows, str) or hasattr(rows, "shape")):
+        rows = list(rows)
+    if isinstance(rows, list) and (not rows or isinstance(rows[0], Mapping)):
+        rows = checked(rows)
+        if not rows:
+            return []
+        # No DataFrame is needed if the links and the familiarity tests can both read the records.
+        memory = fitted.findings.memory
+        cells = memory.roles.from_records(rows) if memory else None
+        X = _plainly_read(fitted, rows) if cells or not memory else None
+        if X is not None:
+            return _answers(Query(fitted, settings, Inputs(X)), cells, accept)
+    else:
+        rows = as_pandas(rows)
+        knows_names = fitted.schema is not None or fitted.reader.feature_names is not None
+        if not (knows_names and isinstance(rows, pd.DataFrame)):
+            return answers_to_features(fitted, settings, rows, accept)
+        if not len(rows):
+            return []
+    X = converted(InputColumns(fitted, fitted.reader), rows)
+    return answers_to_features(fitted, settings, X, accept)
+
+
+def answers_to_features(
+    fitted: FittedChain, settings: Settings, X: TableLike, accept: float | None
+) -> list[Answer]:
+    query, memory = Query.of(fitted, settings, X), fitted.findings.memory
+    return _answers(query, memory.roles.split(X) if memory else None, accept)
+
+
+def _answers(query: Query, cells: SplitColumns | None, accept: float | None) -> list[Answer]:
+    fitted, settings, memory = query.fitted, query.settings, query.fitted.findings.memory
+    found, names = query.keeping_scores().answer(), fitted.label_names
+    familiar = memory.familiar(cells) if memory and cells else None
+    confidence = accepted = None
+    if accept is not None or promises.is_calibrated(fitted, settings):
+        confidence, accepted = promises.judge(query, found, familiar, accept)
+    tags, probability = _tag_lists(found.labels, names), np.exp(found.log_proba)
+    marginals = query.marginals().tolist()
+    return [
+        {
+            "tags": tags[row],
+            "probability": float(probability[row]),
+            "confidence": None if confidence is None else float(confidence[row]),
+            "accepted": None if accepted is None else bool(accepted[row]),
+            "familiar": None if familiar is None else bool(familiar[row]),
+            "marginals": dict(zip(names, marginals[row], strict=True)),
+        }
+        for row in range(len(tags))
+    ]
+
+
+def tags_of(fitted: FittedChain, settings: Settings, rows: TableLike) -> list[list[str]]:
+    """Return the names of each row's labels."""
+    rows = checked(rows)
+    if not len(rows):
+        return []
+    X = _plainly_read(fitted, rows) if isinstance(rows, list) else None
+    if X is not None:
+        query = Query(fitted, settings, Inputs(X))
+    else:
+        query = Query.of(fitted, settings, converted(InputColumns(fitted, fitted.reader), rows))
+    return _tag_lists(query.labels(), fitted.label_names)
+
+
+def _tag_lists(sets: np.ndarray, names: list[str]) -> list[list[str]]:
+    return [[names[at] for at in labels.nonzero()[0].tolist()] for labels in sets]
+
+
+def checked(rows: TableLike) -> pd.DataFrame | Records:
+    """Return the rows as a DataFrame or a list of dicts, or refuse them."""
+    rows = rows if isinstance(rows, list) else as_pandas(rows)
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    records = list(rows) if isinstance(rows, Iterable) else [rows]
+    for row in records:
+        if not isinstance(row, Mapping):
+            raise InputError(
+                "Expected a dict of column names and values, a list of such dicts, or a DataFrame, "
+                f"and found {type(row).__name__} in place of a dict."
+            )
+    return records
+
+
+def _plainly_read(fitted: FittedChain, records: Records) -> Table | Viewed | None:
+    """Return the links' input without building a table, or None if some cell needs converting."""
+    reader, links, schema = fitted.reader, fitted.mixture.costliest, fitted.schema
+    # ARFF columns hold codes, and a bare number where training had percentages needs a check.
+    is_coded = schema and (not schema.kinds or "%" in (schema.units or {}).values())
+    if is_coded or len(records) > _MOST_PLAIN_RECORDS or reader.feature_names is None:
+        return None
+    if type(reader.transformer) is TableFeatures:
+        X = record_features(reader.transformer, records)
+        return None if X is None else links.prepare(X, None)
+    if reader.transformer is None and links.views:
+        return Viewed.of(links.views, records, reader.feature_names.tolist())
+    return None
+
+
+def converted(columns: "InputColumns", rows: pd.DataFrame | Records) -> Table:
+    """Read the rows as `labelchain predict` reads a file."""
+    if (schema := columns.schema) is None:
+        raise InputError(
+            "Rows by column name need a model that was fitted on a table. Use predict."
+        )
+    if columns.are_read_by_the_model:
+        return pd.DataFrame(rows)
+    matcher = Matcher(_SOURCE, schema, Dialect(), None, None)
+    read = frame_rows if isinstance(rows, pd.DataFrame) else record_rows
+    return columns.as_fitted(matcher.table_block(read(rows, _SOURCE, matcher.choose)).X)
+
 
 # What a fitted model expects of the columns of a file.
 
@@ -118,149 +260,3 @@ class InputColumns:
                 self._warned_of.add(name)
                 warn_of_unseen_categories(name, values)
         return X
-
-
-# Reading records, as a service receives them.
-
-_SOURCE = Path("The input")
-# Past this many records, whole columns at a time are faster.
-_MOST_PLAIN_RECORDS = 200
-
-
-def tags_of(fitted: FittedChain, settings: Settings, rows: TableLike) -> list[list[str]]:
-    """Return the names of each row's labels."""
-    if not len(rows := checked(rows)):
-        return []
-    if isinstance(rows, list) and (X := plainly_read(fitted, rows)) is not None:
-        query = Query(fitted, settings, Inputs(X))
-    else:
-        query = Query.of(fitted, settings, converted(InputColumns(fitted, fitted.reader), rows))
-    return tag_lists(query.labels(), fitted.label_names)
-
-
-def tag_lists(sets: np.ndarray, names: list[str]) -> list[list[str]]:
-    return [[names[at] for at in labels.nonzero()[0].tolist()] for labels in sets]
-
-
-def checked(rows: TableLike) -> pd.DataFrame | Records:
-    if not isinstance(rows, list) and isinstance(rows := as_pandas(rows), pd.DataFrame):
-        return rows
-    records = list(rows) if isinstance(rows, Iterable) else [rows]
-    for row in records:
-        if not isinstance(row, Mapping):
-            raise InputError(
-                "Expected a dict of column names and values, a list of such dicts, or a DataFrame, "
-                f"and found {type(row).__name__} in place of a dict."
-            )
-    return records
-
-
-def plainly_read(fitted: FittedChain, records: Records) -> Table | Viewed | None:
-    """Return the links' input without building a table, or None if some cell needs converting."""
-    reader, links, schema = fitted.reader, fitted.mixture.costliest, fitted.schema
-    # ARFF columns hold codes, and a bare number where training had percentages needs a check.
-    is_coded = schema and (not schema.kinds or "%" in (schema.units or {}).values())
-    if is_coded or len(records) > _MOST_PLAIN_RECORDS or reader.feature_names is None:
-        return None
-    if type(reader.transformer) is TableFeatures:
-        X = record_features(reader.transformer, records)
-        return None if X is None else links.prepare(X, None)
-    if reader.transformer is None and links.views:
-        return Viewed.of(links.views, records, reader.feature_names.tolist())
-    return None
-
-
-def converted(columns: InputColumns, rows: pd.DataFrame | Records) -> Table:
-    """Read the rows as `labelchain predict` reads a file."""
-    if (schema := columns.schema) is None:
-        raise InputError(
-            "Rows by column name need a model that was fitted on a table. Use predict."
-        )
-    if columns.are_read_by_the_model:
-        return pd.DataFrame(rows)
-    matcher = Matcher(_SOURCE, schema, Dialect(), None, None)
-    read = frame_rows if isinstance(rows, pd.DataFrame) else record_rows
-    return columns.as_fitted(matcher.table_block(read(rows, _SOURCE, matcher.choose)).X)
-
-
-# All that a service needs to know of each row, as plain values.
-
-
-class Answer(TypedDict):
-    tags: list[str]
-    probability: float
-    confidence: float | None
-    accepted: bool | None
-    familiar: bool | None
-    marginals: dict[str, float]
-
-
-def as_one_record(rows: object) -> Mapping[str, object] | None:
-    """A Series is a row if its index holds names, and otherwise texts."""
-    if isinstance(rows, Mapping):
-        return rows
-    return (
-        dict(rows) if isinstance(rows, pd.Series) and rows.index.inferred_type == "string" else None
-    )
-
-
-def answers(
-    fitted: FittedChain, settings: Settings, rows: TableLike, accept: float | None
-) -> list[Answer]:
-    """Records and DataFrames are converted as a file is. Anything else is taken for X."""
-    if isinstance(rows, Iterable) and not (isinstance(rows, str) or hasattr(rows, "shape")):
-        rows = list(rows)
-    if isinstance(rows, list) and (not rows or isinstance(rows[0], Mapping)):
-        if not (rows := checked(rows)):
-            return []
-        memory = fitted.findings.memory
-        cells = memory.roles.from_records(rows) if memory else None
-        if (cells or not memory) and (X := plainly_read(fitted, rows)) is not None:
-            return _answers(Query(fitted, settings, Inputs(X)), cells, accept)
-    elif not isinstance(rows := as_pandas(rows), pd.DataFrame) or _has_no_names(fitted):
-        return answers_to_features(fitted, settings, rows, accept)
-    if not len(rows):
-        return []
-    X = converted(InputColumns(fitted, fitted.reader), rows)
-    return answers_to_features(fitted, settings, X, accept)
-
-
-def answers_to_features(
-    fitted: FittedChain, settings: Settings, X: TableLike, accept: float | None
-) -> list[Answer]:
-    query, memory = Query.of(fitted, settings, X), fitted.findings.memory
-    return _answers(query, memory.roles.split(X) if memory else None, accept)
-
-
-def _has_no_names(fitted: FittedChain) -> bool:
-    return fitted.schema is None and fitted.reader.feature_names is None
-
-
-def _answers(query: Query, cells: SplitColumns | None, accept: float | None) -> list[Answer]:
-    fitted, settings, memory = query.fitted, query.settings, query.fitted.findings.memory
-    found, names = query.keeping_scores().answer(), fitted.label_names
-    familiar = memory.familiar(cells) if memory and cells else None
-    confidence = accepted = None
-    if accept is not None or promises.is_calibrated(fitted, settings):
-        confidence, accepted = promises.judge(query, found, familiar, accept)
-    by_row = zip(
-        tag_lists(found.labels, names),
-        np.exp(found.log_proba).tolist(),
-        *(
-            [None] * query.n_rows if values is None else values.tolist()
-            for values in (confidence, accepted, familiar)
-        ),
-        query.marginals().tolist(),
-        strict=True,
-    )
-    return [
-        {
-            "tags": tags,
-            "probability": probability,
-            "confidence": chance,
-            "accepted": is_accepted,
-            "familiar": is_familiar,
-            "marginals": dict(zip(names, marginals, strict=True)),
-        }
-        for tags, probability, chance, is_accepted, is_familiar, marginals in by_row
-    ]

@@ -14,14 +14,6 @@ from labelchain._search.sums import Sums, Thinned, normalised
 from labelchain._search.trees import ProbabilityTrees
 from labelchain._util.errors import InputError
 
-# Weighted sets under constraints or given labels, refined until they meet the error bound.
-#
-# The bound is that of `n_samples` independent draws: a variance of 1 / (4 n_samples). It is proved
-# once no random choice gave a node more than 1 / n_samples of the allowed mass. Where that would
-# take too many nodes, the variance is estimated from the sets. An estimate cannot see a likely set
-# whose unlikely prefix was thinned away, so the best allowed sets are searched for, and must be
-# there with the right weights; nor may one flip of a label lead to likely sets that are missing.
-
 _GROWTH, MOST_GROWTH, _NARROWEST = 4, 64, 64
 # With so few open labels, the bound is proved and not estimated.
 _PROVED_LABELS = 18
@@ -33,7 +25,80 @@ _CHECKED_SETS, _CHECK_NODES_A_LABEL = 4, 100
 _UNEVENNESS = 8
 
 
-class Settled(NamedTuple):
+def belief(joint: Joint, n_samples: int, seed: int, by_size: bool) -> tuple[Sums, np.ndarray]:
+    """Also tell which rows are within the error bound. All rows use the same random numbers."""
+    constrained, within_bound = joint.constrained, np.ones(joint.n_rows, bool)
+    seeds = row_seeds(seed, 0, len(joint.trees))
+    if constrained.enumerated:
+        sums = joint.mix([trees.sum_all(by_size) for trees in joint.trees])
+    elif (listing := constrained.listing) is not None:
+        sums = listing.sums(joint.score_listing(listing), by_size)
+    elif not joint.trees[0].conditions.restricted:
+        each, pairs = math.ceil(n_samples / len(seeds)), zip(joint.trees, seeds, strict=True)
+        sums = joint.mix([trees.estimate(each, own_seed, by_size) for trees, own_seed in pairs])
+    else:
+        sums = Sums.zeros(joint.n_rows, 0, constrained.allowed_sets.n_labels)
+        for settled in _settle(joint, n_samples, np.full(joint.n_rows, seeds[0]), by_size):
+            sums = sums.with_rows(settled.rows, settled.sums)
+            within_bound[settled.rows] = settled.within_bound
+    check_satisfiable(sums.log_total != -np.inf)
+    # Rounding must not leave a probability above 1, or a given label short of it.
+    marginals = np.minimum(sums.marginals, 1)
+    if joint.given is not None:
+        marginals = np.where(joint.given == FREE, marginals, joint.given)
+    return sums._replace(marginals=marginals), within_bound
+
+
+def draws(
+    joint: Joint, n_draws: int, n_samples: int, seed: int, first_row: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw sets (rows, draws, labels), independently for each row; also return `within_bound`."""
+    constrained, within_bound = joint.constrained, np.ones(joint.n_rows, bool)
+    seeds, n_labels = row_seeds(seed, first_row, joint.n_rows), constrained.allowed_sets.n_labels
+    # No walk uses the level after the last, so its random numbers are free to use here.
+    picks = uniforms(seeds, n_draws, n_labels)
+    if constrained.allowed_sets.is_everything:
+        return _walks(joint, picks, seeds), within_bound
+    if (listing := constrained.listing) is not None:
+        return listing.sets[_picked(joint.score_listing(listing), picks)], within_bound
+    sets = np.empty((joint.n_rows, n_draws, n_labels), np.int8)
+    for rows, parts, _, met in _settle(joint, max(n_samples, n_draws), seeds, by_size=False):
+        pairs = zip(constrained.members, parts, strict=True)
+        pool = np.concatenate([member.to_columns(part.sets) for member, part in pairs], axis=1)
+        places = _picked(np.hstack([part.log_weight for part in parts]), picks[rows])
+        sets[rows], within_bound[rows] = pool[np.arange(len(rows))[:, None], places], met
+    return sets, within_bound
+
+
+def _picked(log_weight: np.ndarray, picks: np.ndarray) -> np.ndarray:
+    cumulative = normalised(log_weight)[0].cumsum(axis=1)
+    pairs = zip(cumulative, picks * cumulative[:, -1:], strict=True)
+    return np.array([np.searchsorted(steps, pick) for steps, pick in pairs])
+
+
+def _walks(joint: Joint, picks: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """Give each draw to a random member, which walks down its own tree."""
+    owners = (picks * len(joint.trees)).astype(int)
+    sets = np.empty((*owners.shape, joint.trees[0].n_labels), np.int8)
+    for number, trees in enumerate(joint.trees):
+        member, owned = joint.constrained.members[number], owners == number
+        counts = owned.sum(axis=1)
+        if counts.any():
+            drawn = trees.draw(int(counts.max()), seeds + np.uint64(number))[0]
+            sets[owned] = member.to_columns(drawn[np.arange(counts.max()) < counts[:, None]])
+    return sets
+
+
+# Weighted sets under constraints or given labels, refined until they meet the error bound.
+#
+# The bound is that of `n_samples` independent draws: a variance of 1 / (4 n_samples). It is proved
+# once no random choice gave a node more than 1 / n_samples of the allowed mass. Where that would
+# take too many nodes, the variance is estimated from the sets. An estimate cannot see a likely set
+# whose unlikely prefix was thinned away, so the best allowed sets are searched for, and must be
+# there with the right weights; nor may one flip of a label lead to likely sets that are missing.
+
+
+class _Settled(NamedTuple):
     """Some rows of a block, with each member's sets in its chain order, and their mixed sums."""
 
     rows: np.ndarray
@@ -42,7 +107,7 @@ class Settled(NamedTuple):
     within_bound: np.ndarray
 
 
-def settle(joint: Joint, n_samples: int, seeds: np.ndarray, by_size: bool) -> Iterator[Settled]:
+def _settle(joint: Joint, n_samples: int, seeds: np.ndarray, by_size: bool) -> Iterator[_Settled]:
     """Yield every row once, as it meets the bound or runs out of nodes. `seeds` has one a row."""
     n_members, n_labels = len(joint.trees), joint.trees[0].n_labels
     n_open, is_listed = joint.trees[0].branching.open_sets(n_samples)
@@ -72,11 +137,11 @@ def settle(joint: Joint, n_samples: int, seeds: np.ndarray, by_size: bool) -> It
                     here.take(judged), _take(parts, judged), sums.take(judged), n_samples
                 )
             done = met | (_GROWTH * width > widest[rows])
-            for row in rows[done & (sums.log_total == -np.inf)][:1]:
-                raise _why_empty(joint, row)
+            if (empty := rows[done & (sums.log_total == -np.inf)]).size:
+                raise _why_empty(joint, empty[0])
             if done.any():
                 kept = np.flatnonzero(done)
-                yield Settled(rows[kept], _take(parts, kept), sums.take(kept), met[kept])
+                yield _Settled(rows[kept], _take(parts, kept), sums.take(kept), met[kept])
             log_resolution[rows] += np.maximum(shortfall + math.log(1.5), math.log(_GROWTH))
             again.append(rows[~done])
         waiting, width = np.concatenate(again), _GROWTH * width
@@ -99,9 +164,8 @@ def _seem_accurate(joint: Joint, parts: list[Thinned], sums: Sums, n_samples: in
         own = part.variances(log_total, member.to_chain(sums.marginals))
         variances += member.to_columns(own[:, :-1])
         unevenness += own[:, -1]
-    accurate = (4 * n_samples * variances.max(axis=1) <= 1) & (
-        n_samples * unevenness <= _UNEVENNESS
-    )
+    accurate = 4 * n_samples * variances.max(axis=1) <= 1
+    accurate &= n_samples * unevenness <= _UNEVENNESS
     for trees, part in zip(joint.trees, parts, strict=True):
         if (rows := np.flatnonzero(accurate)).size:
             own_trees, own_part = trees.take(rows), _take([part], rows)[0]
@@ -144,72 +208,3 @@ def _why_empty(joint: Joint, row: int) -> InputError:
     return InputError(
         "No sample met the constraints and the given labels. Raise n_samples, or use loss='subset'."
     )
-
-
-# The distribution of a block of rows, summed or sampled by the cheapest route that is accurate.
-
-
-def belief(joint: Joint, n_samples: int, seed: int, by_size: bool) -> tuple[Sums, np.ndarray]:
-    """Also tell which rows are within the error bound. All rows use the same random numbers."""
-    constrained, within_bound = joint.constrained, np.ones(joint.n_rows, bool)
-    seeds = row_seeds(seed, 0, len(joint.trees))
-    if constrained.enumerated:
-        sums = joint.mix([trees.sum_all(by_size) for trees in joint.trees])
-    elif (listing := constrained.listing) is not None:
-        sums = listing.sums(joint.score_listing(listing), by_size)
-    elif not joint.trees[0].conditions.restricted:
-        each, pairs = math.ceil(n_samples / len(seeds)), zip(joint.trees, seeds, strict=True)
-        sums = joint.mix([trees.estimate(each, own_seed, by_size) for trees, own_seed in pairs])
-    else:
-        sums = Sums.zeros(joint.n_rows, 0, constrained.allowed_sets.n_labels)
-        for settled in settle(joint, n_samples, np.full(joint.n_rows, seeds[0]), by_size):
-            sums = sums.with_rows(settled.rows, settled.sums)
-            within_bound[settled.rows] = settled.within_bound
-    check_satisfiable(sums.log_total != -np.inf)
-    # Rounding must not leave a probability above 1, or a given label short of it.
-    marginals = np.minimum(sums.marginals, 1)
-    if joint.given is not None:
-        marginals = np.where(joint.given == FREE, marginals, joint.given)
-    return sums._replace(marginals=marginals), within_bound
-
-
-def draws(
-    joint: Joint, n_draws: int, n_samples: int, seed: int, first_row: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Draw sets (rows, draws, labels), independently for each row; also return `within_bound`."""
-    constrained, within_bound = joint.constrained, np.ones(joint.n_rows, bool)
-    seeds, n_labels = row_seeds(seed, first_row, joint.n_rows), constrained.allowed_sets.n_labels
-    # No walk uses the level after the last, so its random numbers are free to use here.
-    picks = uniforms(seeds, n_draws, n_labels)
-    if constrained.allowed_sets.is_everything:
-        return _walks(joint, picks, seeds), within_bound
-    if (listing := constrained.listing) is not None:
-        return listing.sets[_picked(joint.score_listing(listing), picks)], within_bound
-    sets = np.empty((joint.n_rows, n_draws, n_labels), np.int8)
-    for rows, parts, _, met in settle(joint, max(n_samples, n_draws), seeds, by_size=False):
-        pairs = zip(constrained.members, parts, strict=True)
-        pool = np.concatenate([member.to_columns(part.sets) for member, part in pairs], axis=1)
-        places = _picked(np.hstack([part.log_weight for part in parts]), picks[rows])
-        sets[rows], within_bound[rows] = pool[np.arange(len(rows))[:, None], places], met
-    return sets, within_bound
-
-
-def _picked(log_weight: np.ndarray, picks: np.ndarray) -> np.ndarray:
-    cumulative = normalised(log_weight)[0].cumsum(axis=1)
-    pairs = zip(cumulative, picks * cumulative[:, -1:], strict=True)
-    return np.array([np.searchsorted(steps, pick) for steps, pick in pairs])
-
-
-def _walks(joint: Joint, picks: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-    """Give each draw to a random member, which walks down its own tree."""
-    owners = (picks * len(joint.trees)).astype(int)
-    sets = np.empty((*owners.shape, joint.trees[0].n_labels), np.int8)
-    for number, (member, trees) in enumerate(
-        zip(joint.constrained.members, joint.trees, strict=True)
-    ):
-        owned = owners == number
-        counts = owned.sum(axis=1)
-        if counts.any():
-            drawn = trees.draw(int(counts.max()), seeds + np.uint64(number))[0]
-            sets[owned] = member.to_columns(drawn[np.arange(counts.max()) < counts[:, None]])
-    return sets

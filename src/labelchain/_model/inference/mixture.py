@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from labelchain._features.views import Viewed
 from labelchain._labels.training_data import TrainingData
 from labelchain._labels.values import UNKNOWN, columns_of
 from labelchain._links.gated import gated
@@ -22,17 +22,21 @@ from labelchain._search.constraints import (
 from labelchain._search.strategies import Exact, Exhaustive, SearchRequest, Strategy
 from labelchain._search.sums import Listing, Sums, full_listing, mixed
 from labelchain._search.trees import Leaves, ProbabilityTrees, best_distinct, list_allowed
-from labelchain._util.arrays import Table
+from labelchain._util.arrays import Table, take_rows
 from labelchain._util.errors import InputError
 from labelchain._util.limits import MAX_ROW_CELLS
 from labelchain._util.parallel import stop_flag
 
-# Fitted links and their label order: the one place where chain order meets column order.
+_CACHED_CONSTRAINTS = 8
+# Scoring this many listed sets takes about as long as estimating from thinned ones.
+_FEW_SETS = 4096
+# Listing copies each prefix at each level.
+_LISTING_STEPS = 2**32
 
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """Link j predicts column `order[j]` of Y."""
+    """One chain. Link j predicts column `order[j]`: only here do the two orders meet."""
 
     links: Links
     order: np.ndarray
@@ -57,6 +61,11 @@ class Member:
     def to_chain(self, by_column: np.ndarray) -> np.ndarray:
         return by_column if self._in_column_order else by_column.take(self.order, axis=-1)
 
+    def gated(self, parents: Sequence[Sequence[int]]) -> "Member":
+        """Give each label probability 0 without its `parents`, which are stated by column."""
+        by_link = [self.position[list(parents[column])].tolist() for column in self.order]
+        return Member(gated(self.links, by_link), self.order)
+
     def allowed_sets(self, by_column: AllowedSets) -> AllowedSets:
         """Restate constraints in chain order."""
         return AllowedSets(
@@ -67,27 +76,6 @@ class Member:
             [self.position[list(group)].tolist() for group in by_column.excludes],
             None if by_column.seen is None else distinct_sets(self.to_chain(by_column.seen)),
         )
-
-    def trees(
-        self,
-        X: Table,
-        rows: slice,
-        allowed_sets: AllowedSets,
-        given: np.ndarray | None,
-        shared: Scores,
-    ) -> ProbabilityTrees:
-        """Return the trees of some rows."""
-        conditions = allowed_sets.conditions(
-            rows.stop - rows.start, None if given is None else self.to_chain(given)
-        )
-        return self.links.trees(X, rows, conditions, shared)
-
-
-_CACHED_CONSTRAINTS = 8
-# Scoring this many listed sets takes about as long as estimating from thinned ones.
-_FEW_SETS = 4096
-# Listing copies each prefix at each level.
-_LISTING_STEPS = 2**32
 
 
 class Mixture:
@@ -117,17 +105,33 @@ class Mixture:
     ) -> "Mixture":
         """Return the distribution of links that were learned from `data`."""
         members = list(map(Member, links, orders))
-        for at, member in enumerate(members if data.parents else ()):
-            parents = [member.position[list(data.parents[c])].tolist() for c in member.order]
-            members[at] = Member(gated(member.links, parents), member.order)
+        if data.parents:
+            members = [member.gated(data.parents) for member in members]
         return cls(members, data.label_names, pack_seen(data.Y), data.seed)
 
     @property
     def orders(self) -> list[np.ndarray]:
         return [member.order for member in self.members]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
+        """Leave the cache out of a pickle."""
         return Mixture, (self.members, self.label_names, self.seen, self.seed)
+
+    def features(self, X: Table | Viewed, rows: slice) -> tuple[Table | Viewed, slice]:
+        """Return what the scorers read of some rows of X, and where those rows are in it.
+
+        All members share the views. Links that have none read X itself.
+        """
+        links = self.costliest
+        if not links.views or isinstance(X, Viewed):
+            return X, rows
+        n_rows = rows.stop - rows.start
+        block = X if n_rows == X.shape[0] else take_rows(X, rows)
+        matrices = [
+            view.transform(block) if place in links.reads else np.empty((n_rows, 0))
+            for place, view in enumerate(links.views)
+        ]
+        return Viewed(matrices), slice(0, n_rows)
 
     def under(self, constraints: Constraints | None) -> "ConstrainedMixture":
         """Apply constraints. They are parameters, so they may change after `fit`."""
@@ -147,9 +151,9 @@ class ConstrainedMixture:
         self.members, self.allowed_sets = mixture.members, allowed_sets
         self.costs = mixture.costs
         self.by_member = [member.allowed_sets(allowed_sets) for member in self.members]
-        self.enumerated = allowed_sets.seen is None and allowed_sets.n_labels <= (
-            mixture.costs.listed_labels
-        )
+        # Whether the labels are so few that all 2^m sets are summed.
+        has_few_labels = allowed_sets.n_labels <= mixture.costs.listed_labels
+        self.enumerated = has_few_labels and allowed_sets.seen is None
 
     @cached_property
     def listing(self) -> Listing | None:
@@ -174,13 +178,6 @@ class ConstrainedMixture:
 def pack_seen(Y: np.ndarray) -> np.ndarray:
     """Return the distinct complete rows of Y, eight labels to a byte."""
     return np.packbits(distinct_sets(Y[(Y != UNKNOWN).all(axis=1)]), axis=1)
-
-
-def check_constraints(constraints: object) -> Constraints | None:
-    """Refuse anything but Constraints or None."""
-    if constraints is not None and not isinstance(constraints, Constraints):
-        raise InputError(f"constraints must be a Constraints object or None, not {constraints!r}.")
-    return constraints
 
 
 def resolve(
@@ -212,30 +209,14 @@ def resolve(
     return allowed_sets
 
 
-# Questions about the joint distribution of a block of rows, answered in column order.
-
-
-def log_mean(by_member: list[np.ndarray]) -> np.ndarray:
-    """Mix the members' log-probabilities."""
-    if len(by_member) == 1:
-        return by_member[0]
-    stacked = np.array(by_member)
-    highest = stacked.max(axis=0, initial=-1e300)
-    with np.errstate(divide="ignore"):
-        return highest + np.log(np.exp(stacked - highest).mean(axis=0))
-
-
+@dataclass(slots=True)
 class Joint:
-    """Each member's trees for the same rows. `given` is None or int8 (rows, labels)."""
+    """The joint distribution of a block of rows: each member's trees, asked in column order."""
 
-    def __init__(
-        self,
-        constrained: ConstrainedMixture,
-        trees: list[ProbabilityTrees],
-        given: np.ndarray | None,
-    ) -> None:
-        self.constrained, self.trees, self.given = constrained, trees, given
-        self.n_rows = trees[0].n_rows
+    constrained: ConstrainedMixture
+    trees: list[ProbabilityTrees]
+    # None, or int8 (rows, labels).
+    given: np.ndarray | None
 
     @classmethod
     def of(
@@ -246,12 +227,17 @@ class Joint:
         given: np.ndarray | None,
         shared: Scores,
     ) -> "Joint":
-        pairs = zip(constrained.members, constrained.by_member, strict=True)
-        return cls(
-            constrained,
-            [member.trees(X, rows, allowed_sets, given, shared) for member, allowed_sets in pairs],
-            given,
-        )
+        """Work out some rows' logits from their features X, unless `shared` has them already."""
+        trees = []
+        for member, allowed_sets in zip(constrained.members, constrained.by_member, strict=True):
+            own = None if given is None else member.to_chain(given)
+            conditions = allowed_sets.conditions(rows.stop - rows.start, own)
+            trees.append(member.links.trees(X, rows, conditions, shared))
+        return cls(constrained, trees, given)
+
+    @property
+    def n_rows(self) -> int:
+        return self.trees[0].n_rows
 
     def take(self, rows: np.ndarray) -> "Joint":
         given = None if self.given is None else self.given[rows]
@@ -260,13 +246,13 @@ class Joint:
     def score(self, sets: np.ndarray) -> np.ndarray:
         """Return log-probabilities of sets (rows or 1, sets, labels)."""
         pairs = zip(self.constrained.members, self.trees, strict=True)
-        return log_mean([trees.score(member.to_chain(sets)) for member, trees in pairs])
+        return _log_mean([trees.score(member.to_chain(sets)) for member, trees in pairs])
 
     def score_listing(self, listing: Listing) -> np.ndarray:
         """Score the allowed sets, with -inf where a set disagrees with the given labels."""
         if self.constrained.enumerated:
             pairs = zip(self.constrained.ranks, self.trees, strict=True)
-            scores = log_mean([trees.score_all().take(ranks, axis=1) for ranks, trees in pairs])
+            scores = _log_mean([trees.score_all().take(ranks, axis=1) for ranks, trees in pairs])
         else:
             scores = self.score(listing.sets[None])
         if self.given is not None:
@@ -332,7 +318,7 @@ def _pool(
     pairs = zip(joint.constrained.members, found, strict=True)
     sets = np.concatenate([member.to_columns(part.sets) for member, part in pairs], axis=1)
     scores = np.where(sets[..., 0] < 0, -np.inf, joint.score(np.maximum(sets, 0)))
-    bound = log_mean([part.unexplored for part in found]) - _ROUNDING
+    bound = _log_mean([part.unexplored for part in found]) - _ROUNDING
     nodes = np.sum([part.nodes for part in found], axis=0)
     proved = np.all([part.optimal for part in found], axis=0)
     return Leaves(*best_distinct(sets, scores, request.k), nodes, bound), proved
@@ -384,3 +370,13 @@ def _merge(leaves: Leaves, rows: np.ndarray, more: Leaves) -> None:
 def _in_steps(wanted: np.ndarray, cells_a_row: int) -> list[np.ndarray]:
     rows, step = np.flatnonzero(wanted), max(1, _MAX_CELLS // cells_a_row)
     return [rows[start : start + step] for start in range(0, len(rows), step)]
+
+
+def _log_mean(by_member: list[np.ndarray]) -> np.ndarray:
+    """Mix the members' log-probabilities."""
+    if len(by_member) == 1:
+        return by_member[0]
+    stacked = np.array(by_member)
+    highest = stacked.max(axis=0, initial=-1e300)
+    with np.errstate(divide="ignore"):
+        return highest + np.log(np.exp(stacked - highest).mean(axis=0))

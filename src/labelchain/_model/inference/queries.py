@@ -1,4 +1,8 @@
-"""Asking a distribution about all rows of X, a block at a time, so that memory stays flat."""
+"""Asking a distribution about all rows of X, a block at a time, so that memory stays flat.
+
+`Batch.run` takes each block from features to logits to search. The functions after it are the
+questions: each allocates its result, and has `run` fill it.
+"""
 
 import math
 import warnings
@@ -30,7 +34,20 @@ from labelchain._util.errors import (
 from labelchain._util.limits import MAX_RESULT_BYTES, MAX_ROW_CELLS
 from labelchain._util.parallel import count_threads, run_each, single_threaded_blas
 
-# What `search` and `top_k` return.
+# The transformer takes this many rows at a time.
+TRANSFORMED_ROWS = 8192
+# So few nodes are over in well under a second.
+_BRIEF_NODES = 10**7
+_SMALL_PRODUCT = 2**18
+_MOST_KEPT_SCORES = 2**24
+_USUAL_SIZES, _NODES_A_BLOCK, _MOST_ROWS = 16, 2**23, 1024
+# A quick search has a small budget, so it counts as no nodes when blocks are scheduled.
+_QUICK, _FIRST_ROW = Effort(0, 1), slice(0, 1)
+# Most rows of classes are proved within this many nodes; the rest take the general route.
+_QUICK_CLASS_NODES = 2000
+
+# Takes the links' input, the block's rows in that input, and the same rows' place in the batch.
+_BlockTask = Callable[[Table, slice, slice], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,76 +80,82 @@ class SearchResult:
     optimal: np.ndarray
 
 
-# Running a question over all rows of X, a block at a time, so that memory stays flat.
+@dataclass(slots=True)
+class Inputs:
+    """Checked rows of X, and what earlier questions have worked out about them."""
 
-TRANSFORMED_ROWS = 8192
-# So few nodes are over in well under a second.
-_BRIEF_NODES = 10**7
-_SMALL_PRODUCT = 2**18
-_MOST_KEPT_SCORES = 2**24
+    # The links' input or, if there is a `transform`, rows that are too many to transform at once.
+    X: Table
+    transform: Callable[[Table], Table] | None = None
+    # The names of the columns, for messages.
+    names: np.ndarray | None = None
+    # If this is not None, the first question leaves the rows' logits here, for later ones.
+    scores: Scores | None = None
+    # Likewise for marginals with no given label, by constraints and number of samples. Beside the
+    # sums is a mask of the rows that are within the error bound.
+    beliefs: dict[tuple[ConstrainedMixture, int], tuple[Sums, np.ndarray]] | None = None
 
-BlockTask = Callable[[Table, slice, slice], None]
-# By constraints and the number of samples: the sums, and which rows are within the error bound.
-Beliefs = dict[tuple[ConstrainedMixture, int], tuple[Sums, np.ndarray]]
+    def take(self, rows: np.ndarray) -> "Inputs":
+        scores = _take_scores(self.scores, rows) if self.scores else None
+        return Inputs(take_rows(self.X, rows), self.transform, self.names, scores)
 
 
-@dataclass
+@dataclass(slots=True)
 class Batch:
-    """Checked input for one call. `transform`, if any, turns rows of X into the links' input."""
+    """Some rows, and the distribution that they are put to: a mixture under constraints."""
 
     mixture: Mixture
     constrained: ConstrainedMixture
-    X: Table
+    inputs: Inputs
     given: np.ndarray | None
-    transform: Callable[[Table], Table] | None
-    feature_names: np.ndarray | None
     n_jobs: int | None
-    # If this is not None, the first run leaves the rows' scores here, and later ones start there.
-    scores: Scores | None = None
-    # Likewise for the rows' marginals, where no label is given.
-    beliefs: Beliefs | None = None
-    # Stricter rules for a decision, where the links already give the other sets no probability.
-    decided_within: ConstrainedMixture | None = None
 
     def take(self, rows: np.ndarray) -> "Batch":
         given = None if self.given is None else self.given[rows]
-        scores = take_scores(self.scores, rows) if self.scores else None
-        return replace(self, X=take_rows(self.X, rows), given=given, scores=scores, beliefs=None)
+        return replace(self, inputs=self.inputs.take(rows), given=given)
 
     @property
     def n_rows(self) -> int:
-        return self.X.shape[0]
+        return self.inputs.X.shape[0]
 
-    def run(self, effort: Effort, answer: Callable[[Joint, slice], None]) -> None:
-        """Call `answer` on each block of rows. `effort` is that of one row in one member."""
-        known, blocks = self.scores or {}, dict[int, Scores]()
-        # Links that are not compiled ask their classifiers at every node, and so need X itself.
-        keeps = self.scores is not None and not known and self.mixture.costs.threaded
+    def run(self, effort: Effort, search: Callable[[Joint, slice], None]) -> None:
+        """Call `search` on each block of rows. `effort` is that of one row in one member."""
+        kept = self.inputs.scores
+        # Links that are not compiled ask their classifiers at every node, so have nothing to keep.
+        keeps = kept == {} and self.mixture.costs.threaded
+        by_block: dict[int, Scores] = {}
 
-        def with_trees(X: Table, rows: slice, overall: slice) -> None:
-            given = None if self.given is None else self.given[overall]
-            shared = take_scores(known, overall)
+        def run_block(X: Table, rows: slice, place: slice) -> None:
+            given = None if self.given is None else self.given[place]
+            logits = _take_scores(kept, place) if kept else {}
+            # The three steps: features, then logits, then search.
+            if not logits:
+                X, rows = self.mixture.features(X, rows)
             try:
-                answer(Joint.of(self.constrained, X, rows, given, shared), overall)
+                joint = Joint.of(self.constrained, X, rows, given, logits)
+                search(joint, place)
             except Unsatisfiable as clash:
-                raise Unsatisfiable(overall.start + clash.row) from None
-            if keeps and len(shared) * self.n_rows * self.mixture.n_labels <= _MOST_KEPT_SCORES:
-                blocks[overall.start] = shared
+                raise Unsatisfiable(place.start + clash.row) from None
+            if keeps and len(logits) * self.n_rows * self.mixture.n_labels <= _MOST_KEPT_SCORES:
+                by_block[place.start] = logits
 
-        scored = replace(self, transform=None) if known and self.transform else self
-        scored.each_block(effort, with_trees)
-        if blocks and self.scores is not None:
-            parts = [blocks[start] for start in sorted(blocks)]
-            self.scores.update({key: np.concatenate([p[key] for p in parts]) for key in parts[0]})
+        self.each_block(effort, run_block)
+        if by_block:
+            blocks = [by_block[start] for start in sorted(by_block)]
+            self.inputs.scores = {
+                key: np.concatenate([b[key] for b in blocks]) for key in blocks[0]
+            }
 
-    def each_block(self, effort: Effort, task: BlockTask) -> None:
-        """Call `task` with the links' input, a block of its rows, and their place in the batch."""
-        if self.transform is None:
-            self._run_part(self.X, 0, self.feature_names, effort, task)
+    def each_block(self, effort: Effort, task: _BlockTask) -> None:
+        """Call `task` on blocks of the links' input, on several threads where that pays."""
+        inputs = self.inputs
+        # Once the logits are kept, nothing reads X, so it need not be transformed.
+        if inputs.transform is None or inputs.scores:
+            self._run_part(inputs.X, 0, inputs.names, effort, task)
             return
         for start in range(0, self.n_rows, TRANSFORMED_ROWS):
-            part = take_rows(self.X, slice(start, start + TRANSFORMED_ROWS))
-            self._run_part(self.transform(part), start, None, effort, task)
+            part = take_rows(inputs.X, slice(start, start + TRANSFORMED_ROWS))
+            self._run_part(inputs.transform(part), start, None, effort, task)
 
     def check_size(self, n_sets: int, asked_for: str) -> None:
         """Refuse a request whose label sets would not fit in memory for even one row."""
@@ -143,7 +166,7 @@ class Batch:
             )
 
     def _run_part(
-        self, X: Table, offset: int, names: np.ndarray | None, effort: Effort, task: BlockTask
+        self, X: Table, offset: int, names: np.ndarray | None, effort: Effort, task: _BlockTask
     ) -> None:
         mixture, n_rows, n_members = self.mixture, X.shape[0], len(self.mixture.members)
         step = mixture.costliest.block_rows(X, effort.sets, n_members) if n_rows > 1 else 1
@@ -168,22 +191,13 @@ class Batch:
                 raise
 
 
-def take_scores(scores: Scores, rows: np.ndarray | slice) -> Scores:
+def _take_scores(scores: Scores, rows: np.ndarray | slice) -> Scores:
     return {scorer: own[rows] for scorer, own in scores.items()}
 
 
 def _may_use_blas_threads(X: Table, n_labels: int) -> bool:
     """Holding BLAS to one thread takes longer than a small product, which it never splits."""
     return isinstance(X, np.ndarray) and len(X) > 1 and X.size * n_labels > _SMALL_PRODUCT
-
-
-# Whole-batch answers: each function allocates the result and fills it block by block.
-
-_USUAL_SIZES, _NODES_A_BLOCK, _MOST_ROWS = 16, 2**23, 1024
-# A quick search has a small budget, so it counts as no nodes when blocks are scheduled.
-_QUICK, _FIRST_ROW = Effort(0, 1), slice(0, 1)
-# Most rows of classes are proved within this many nodes; the rest take the general route.
-_QUICK_CLASS_NODES = 2000
 
 
 def best_sets(
@@ -210,9 +224,9 @@ def best_sets(
     def answer(joint: Joint, rows: slice) -> None:
         here = request._replace(first_row=first_row + rows.start)
         leaves = mixture_search.search(joint, strategy, here)
-        labels[rows, : request.k], log_proba[rows, : request.k], nodes[rows] = leaves[:3]
-        optimal[rows] = proved = leaves.optimal
-        ran_out.append(strategy._ran_out(leaves, proved))
+        labels[rows, : request.k], log_proba[rows, : request.k] = leaves.sets, leaves.log_proba
+        nodes[rows], optimal[rows] = leaves.nodes, leaves.optimal
+        ran_out.append(strategy._ran_out(leaves, optimal[rows]))
 
     batch.run(effort, answer)
     if any(ran_out):
@@ -227,24 +241,27 @@ def modes(batch: Batch, strategy: Strategy) -> np.ndarray:
     mixture, n_rows = batch.mixture, batch.n_rows
     budget = strategy._quick_nodes(mixture.costs)
     plain = batch.given is None and batch.constrained.allowed_sets.is_everything
-    if not (budget and plain and len(mixture.members) == 1 and batch.transform is None):
+    if not (budget and plain and len(mixture.members) == 1 and batch.inputs.transform is None):
         return best_sets(batch, strategy, 1).labels[:, 0]
     links, order = mixture.members[0].links, mixture.members[0].order
     labels, unproved = np.empty((n_rows, 1, mixture.n_labels), np.int64), []
     if n_rows == 1:
         # Scheduling would take longer than the search. The route below explains any bad input.
         try:
-            if links.write_modes(batch.X, _FIRST_ROW, order, budget, labels) is None:
+            X, rows = mixture.features(batch.inputs.X, _FIRST_ROW)
+            if links.write_modes(X, rows, order, budget, labels) is None:
                 return labels[0]
         except NonFiniteLogits:
             pass
 
-    def write(X: Table, rows: slice, overall: slice) -> None:
-        if (left := links.write_modes(X, rows, order, budget, labels[overall])) is not None:
-            unproved.append(overall.start + left)
+    def write(X: Table, rows: slice, place: slice) -> None:
+        X, rows = mixture.features(X, rows)
+        if (left := links.write_modes(X, rows, order, budget, labels[place])) is not None:
+            unproved.append(place.start + left)
 
     batch.each_block(_QUICK, write)
-    if unproved and (rest := np.sort(np.concatenate(unproved))).size:
+    if any(map(len, unproved)):
+        rest = np.sort(np.concatenate(unproved))
         labels[rest] = best_sets(batch.take(rest), strategy, 1, rows_asked=n_rows).labels
     return labels[:, 0]
 
@@ -274,9 +291,10 @@ def _sets_to_find(batch: Batch, k: int) -> int:
     return min(k, 2 ** min(batch.mixture.n_labels, 60) if seen is None else len(seen))
 
 
-def decisions(batch: Batch, loss: DecidingLoss, n_samples: int) -> np.ndarray:
-    """Return the best prediction for a loss that weighs the whole distribution."""
-    within = batch.decided_within or batch.constrained
+def decisions(
+    batch: Batch, within: ConstrainedMixture, loss: DecidingLoss, n_samples: int
+) -> np.ndarray:
+    """Return the best set `within` some rules, for a loss that weighs the whole distribution."""
     labels = np.empty((batch.n_rows, batch.mixture.n_labels), np.int64)
 
     def decide(belief: Sums, joint: Joint) -> np.ndarray:
@@ -287,9 +305,10 @@ def decisions(batch: Batch, loss: DecidingLoss, n_samples: int) -> np.ndarray:
     return labels
 
 
-def judged_decisions(batch: Batch, loss: DecidingLoss, n_samples: int) -> SearchResult:
-    """Return `decisions` with their probabilities, their cost, and whether each is proved best."""
-    labels = decisions(batch, loss, n_samples)
+def decision_result(
+    batch: Batch, labels: np.ndarray, loss: DecidingLoss, n_samples: int
+) -> SearchResult:
+    """Add to `decisions` their probabilities, their cost, and whether each is proved best."""
     nodes = _belief_effort(batch, n_samples, loss.needs_sizes).nodes * len(batch.mixture.members)
     # A decision is the best one for certain only if it weighed every set.
     listed = np.full(len(labels), batch.constrained.listing is not None)
@@ -355,7 +374,7 @@ def _belief_effort(batch: Batch, n_samples: int, by_size: bool) -> Effort:
     mixture, constrained = batch.mixture, batch.constrained
     n_labels, listing = mixture.n_labels, constrained.listing
     # A compiled row holds its sums, eight bytes a cell, and a score for each set of a list.
-    held = 8 * (1 + by_size * _USUAL_SIZES)
+    held = 8 * (1 + _USUAL_SIZES) if by_size else 8
     if constrained.enumerated:
         n_sets, nodes = 2**n_labels, 2 ** (n_labels + 1) - 1
     elif listing is not None:
@@ -381,26 +400,26 @@ def _from_beliefs(
     read: Callable[[Sums, Joint], np.ndarray],
     by_size: bool = False,
 ) -> None:
+    """Fill `out` with what `read` takes from the sums of each block's distribution."""
     met, key = np.empty(batch.n_rows, bool), (batch.constrained, n_samples)
-    memory = batch.beliefs if batch.given is None else None
-    known = None if memory is None or by_size else memory.get(key)
-    fresh = None if memory is None or known else Sums.zeros(len(met), 0, batch.mixture.n_labels)
+    cache = batch.inputs.beliefs if batch.given is None else None
+    # Sums by size are too large to cache.
+    cached = None if cache is None or by_size else cache.get(key)
+    fresh = None if cache is None or cached else Sums.zeros(len(met), 0, batch.mixture.n_labels)
 
     def answer(joint: Joint, rows: slice) -> None:
-        if known:
-            belief, met[rows] = known[0].take(rows), known[1][rows]
+        if cached:
+            belief, met[rows] = cached[0].take(rows), cached[1][rows]
         else:
             belief, met[rows] = beliefs.belief(joint, n_samples, batch.mixture.seed, by_size)
         if fresh:
-            for part, own in zip(
-                fresh, belief._replace(by_size=belief.by_size[:, :0]), strict=True
-            ):
-                part[rows] = own
+            fresh.marginals[rows] = belief.marginals
+            fresh.empty[rows], fresh.log_total[rows] = belief.empty, belief.log_total
         out[rows] = read(belief, joint)
 
     batch.run(_belief_effort(batch, n_samples, by_size), answer)
-    if fresh and memory is not None:
-        memory.setdefault(key, (fresh, met))
+    if fresh and cache is not None:
+        cache.setdefault(key, (fresh, met))
     _warn_unless_met(met, n_samples)
 
 
