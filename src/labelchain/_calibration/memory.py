@@ -30,8 +30,8 @@ from labelchain._util.stored import damaged, stored_as
 
 # Test data may repeat training rows this many standard deviations more often than expected.
 _ALLOWED_DEVIATIONS = 3
-# Data is a short list of cases if it has at most this many units, with this many rows for each
-# distinct one. See `Survey.are_cases`.
+# New rows are expected to repeat training rows if those form at most 100 units, and each distinct
+# row occurs 10 times or more on average. See `Survey.are_cases`.
 _FEW_CASES, _ROWS_A_CASE = 100, 10
 
 
@@ -77,9 +77,8 @@ class RowHashes:
         if not by_chance:
             # Natural repeats give a smooth histogram, and a double export gives a spike. So cap
             # each bar at twice the geometric mean of its neighbours.
-            neighbours = np.sqrt(
-                (n_with[1 : MANY_REPEATS - 1] + 1) * (n_with[3 : MANY_REPEATS + 1] + 1)
-            )
+            before, after = n_with[1 : MANY_REPEATS - 1], n_with[3 : MANY_REPEATS + 1]
+            neighbours = np.sqrt((before + 1) * (after + 1))
             n_with[2:MANY_REPEATS] = np.minimum(n_with[2:MANY_REPEATS], 2 * neighbours)
         n_repeated = n_with[2:] @ np.arange(2, len(n_with))
         return cls(hashes, float(n_repeated) / n_rows, n_rows)

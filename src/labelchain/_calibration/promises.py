@@ -81,7 +81,7 @@ def accepted_rows(query: Query, X: TableLike, found: SearchResult, precision: fl
 
 
 def answer_scores(query: Query, found: SearchResult) -> np.ndarray:
-    """Return what is calibrated: the answers' log-probabilities among the allowed sets."""
+    """Return each answer's score: its log-probability, given that the constraints hold."""
     scores, seen = found.log_proba, query.fitted.mixture.seen
     rules, _ = constraints_and_method(query.fitted, query.settings)
     if rules is not None:

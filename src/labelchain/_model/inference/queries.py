@@ -143,7 +143,7 @@ class Batch:
         if by_block:
             blocks = [by_block[start] for start in sorted(by_block)]
             self.inputs.scores = {
-                key: np.concatenate([b[key] for b in blocks]) for key in blocks[0]
+                key: np.concatenate([block[key] for block in blocks]) for key in blocks[0]
             }
 
     def each_block(self, effort: Effort, task: _BlockTask) -> None:
@@ -173,19 +173,19 @@ class Batch:
         step = max(step, effort.rows)
         brief = min(step, n_rows) * effort.nodes * n_members <= _BRIEF_NODES
 
-        def run_block(start: int) -> None:
+        def run_from(start: int) -> None:
             end = min(start + step, n_rows)
             task(X, slice(start, end), slice(offset + start, offset + end))
 
         try:
             if not mixture.costs.threaded:
-                run_each(run_block, range(0, n_rows, step), 1, brief=True)
+                run_each(run_from, range(0, n_rows, step), 1, brief=True)
             elif brief and 0 < n_rows <= step and not _may_use_blas_threads(X, mixture.n_labels):
-                run_block(0)
+                run_from(0)
             else:
                 with single_threaded_blas() if n_rows > 1 else nullcontext():
                     n_threads = count_threads(self.n_jobs)
-                    run_each(run_block, range(0, n_rows, step), n_threads, brief=brief)
+                    run_each(run_from, range(0, n_rows, step), n_threads, brief=brief)
         except ValueError:
             with naming_bad_columns(X, names):
                 raise
