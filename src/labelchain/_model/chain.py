@@ -48,6 +48,18 @@ class SingleChain(Predictor):
             owner, self.estimator, self.transformer, self.order, self.n_jobs, self.random_state
         )
 
+    def _settings(self) -> Settings:
+        return Settings.of(
+            self.loss,
+            self.inference,
+            self.constraints,
+            self.n_samples,
+            self.n_jobs,
+            self.random_state,
+            # Only a chain of labels has this parameter.
+            getattr(self, "floors", None),
+        )
+
     def set_params(self, **params: object) -> Self:
         """Set parameters.
 
@@ -186,17 +198,6 @@ class ProbabilisticClassifierChain(SingleChain):
 
     def _plan(self) -> Plan:
         return replace(super()._plan(), order_budget=self.order_budget, hierarchy=self.hierarchy)
-
-    def _settings(self) -> Settings:
-        return Settings.of(
-            self.loss,
-            self.inference,
-            self.constraints,
-            self.n_samples,
-            self.n_jobs,
-            self.random_state,
-            self.floors,
-        )
 
     @classmethod
     def from_sklearn(

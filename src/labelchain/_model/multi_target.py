@@ -80,14 +80,7 @@ class MultiTargetChain(SingleChain):
         self.constraints = constraints
 
     def _settings(self) -> Settings:
-        settings = Settings.of(
-            self.loss,
-            self.inference,
-            self.constraints,
-            self.n_samples,
-            self.n_jobs,
-            self.random_state,
-        )
+        settings = super()._settings()
         if settings.rules and stated(settings.rules).keys() != {"seen_only"}:
             raise InputError(
                 "Multi-class targets take only seen_only. Other constraints are for sets of labels."
