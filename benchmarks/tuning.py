@@ -99,9 +99,11 @@ def epoch() -> Rows:
     texts, encoder = X.iloc[:, 0].tolist(), Embedding.fetch(ENGLISH, tunable=True).torch_encoder()
 
     def ours(**changes: object) -> None:
-        lesson = tuning.Lesson(*encoder.beginnings(texts), Y, np.ones(len(Y)), np.zeros(Y.shape[1]))
+        training = tuning.TrainingTexts(
+            *encoder.beginnings(texts), Y, np.ones(len(Y)), np.zeros(Y.shape[1])
+        )
         with mock.patch.multiple(tuning, _MOST_EPOCHS=1, **changes):
-            tuning.tune(encoder, lesson, [SEED], 256, lambda done: done)
+            tuning.tune(encoder, training, [SEED], 256, lambda done: done)
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(ENGLISH)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(

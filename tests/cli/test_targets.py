@@ -33,7 +33,6 @@ def table(run):
 READING = ("--targets", "team,topic", "--tags", "tags", "--text", "text")
 
 
-@pytest.mark.usefixtures("small_forests")
 @pytest.mark.parametrize("learner", ["logistic", "auto", "forest"])
 def test_a_mixed_table_goes_through_every_command(run, table, learner, tmp_path):
     said = run(

@@ -14,7 +14,6 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 import labelchain as lc
-from labelchain._auto.task import FoldTask
 from labelchain._calibration.thresholds import acceptance_threshold
 from labelchain._evaluation.audit import Audit
 from labelchain._features.text import CharacterGrams, Tfidf
@@ -198,7 +197,6 @@ def write(name, X, Y):
     pd.DataFrame(np.hstack([X, Y]), columns=[*"abcd", "p", "q"]).to_csv(name, index=False)
 
 
-@pytest.mark.usefixtures("small_forests")
 def test_the_commands_speak_of_copies(run):
     write("copies.csv", *(part.repeat(3, axis=0) for part in signal(60, 0, noise=9)))
     words = "copies.csv", "--labels", "p,q", "--learner", "forest"
@@ -313,5 +311,7 @@ def test_a_held_out_row_has_no_more_rows_of_its_rare_label_than_a_new_row():
     """auto is the mean of models that each lack a fifth of a label's rows."""
     labels = np.arange(500).repeat(2)
     data = TrainingData(np.zeros((1000, 1)), np.eye(500, dtype=np.int8)[labels], [])
-    fold = FoldTask.of(data).fold
+    fold = np.empty(1000, int)
+    for number, split in enumerate(data.inner_splits()):
+        fold[split.test] = number
     assert (fold[::2] == fold[1::2]).mean() == pytest.approx(1 / 5, abs=0.05)

@@ -118,7 +118,7 @@ def test_real_files_are_proved_row_by_row(real_data, run, path):
 
 def test_learners_and_losses_share_folds_and_get_intervals(run):
     TABLE.to_csv("data.csv", index=False)
-    command = ["evaluate", "data.csv", "--labels", "y*", "--C", 1, "--folds", 3, "--json"]
+    command = ["evaluate", "data.csv", "--labels", "y*", "--folds", 3, "--json"]
     found = json.loads(run(*command, "--learner", "logistic,rbf", "--loss", "subset,macro-f1").out)
     first, *others = found["results"]
     assert len(others) == 3 and "differences" not in first

@@ -11,6 +11,7 @@ from labelchain._files.dataset import Schema, schema_of
 from labelchain._files.formats import delimited as csv_rows
 from labelchain._files.read import read_dataset
 from labelchain._util.errors import InputError, NotANumber
+from labelchain._util.stored import fields_of, restored
 
 TABLE = "size,colour,tags\n1.5,red,a;b\n2,blue,\n3,red,b\n"
 ARFF = "@relation 'r -C -2'\n@attribute size real\n@attribute colour {%s}\n"
@@ -35,14 +36,16 @@ def libsvm(save):
 def test_schemas_survive_json(table, arff, libsvm):
     frame = Schema.of_frame({"x": "text"}, ["a"])
     for schema in (table, arff, libsvm, frame, Schema.bare(None, 2, ["a"])):
-        assert Schema.from_state(json.loads(json.dumps(schema.to_state()))) == schema
+        assert restored(Schema, **json.loads(json.dumps(fields_of(schema)))).check() == schema
 
 
 @pytest.mark.parametrize("value", [-1, [["x"]], {"x": 1}, True, 2.0])
 def test_damaged_schemas(table, value):
-    for key in [*table.to_state(), "extra"]:
+    take_one_of_these = {"fraction_limits", "vector_lengths", "label_map"}
+    take_one_of_these |= {"tags_by_position", "hides_id", "has_open_tags"}
+    for key in [*fields_of(table).keys() - take_one_of_these, "extra"]:
         with pytest.raises(InputError, match="damaged"):
-            Schema.from_state(table.to_state() | {key: value})
+            restored(Schema, **fields_of(table) | {key: value}).check()
 
 
 def test_other_order_extra_columns_unseen_category_and_empty_cell(save, table):

@@ -14,6 +14,7 @@ from labelchain._files.blocks import read_blocks, read_like
 from labelchain._files.dataset import Schema, schema_of
 from labelchain._files.formats import delimited as csv_rows
 from labelchain._util.errors import InputError
+from labelchain._util.stored import fields_of, restored
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -37,7 +38,7 @@ def table(save):
 
 
 def stored(data):
-    return Schema.from_state(json.loads(json.dumps(schema_of(data).to_state())))
+    return restored(Schema, **json.loads(json.dumps(fields_of(schema_of(data))))).check()
 
 
 def read(path, **options):

@@ -13,6 +13,7 @@ from labelchain._files.blocks import read_blocks, read_like
 from labelchain._files.dataset import Schema, schema_of
 from labelchain._util import limits
 from labelchain._util.errors import InputError
+from labelchain._util.stored import fields_of, restored
 
 Y = np.array([[1, 0, 1], [0, 1, 0], [1, 1, 0], [0, 0, 0]])
 NAMES = ["heat", "leak", "lock"]
@@ -21,7 +22,7 @@ NAN = np.nan
 
 
 def stored(data):
-    return Schema.from_state(json.loads(json.dumps(schema_of(data).to_state())))
+    return restored(Schema, **json.loads(json.dumps(fields_of(schema_of(data))))).check()
 
 
 def written(save, name, **columns):

@@ -8,13 +8,14 @@ from labelchain import read_dataset
 from labelchain._files.blocks import read_blocks, read_like
 from labelchain._files.dataset import Schema, schema_of
 from labelchain._util.errors import InputError
+from labelchain._util.stored import fields_of, restored
 
 CLUS = "@relation r\n@attribute x numeric\n@attribute class hierarchical %s\n@data\n"
 
 
 def read_twice(path, **options):
     data = read_dataset(path, **options)
-    again = read_like(path, Schema.from_state(schema_of(data).to_state()))
+    again = read_like(path, restored(Schema, **fields_of(schema_of(data))).check())
     assert (again.targets, again.hierarchy) == (data.targets, data.hierarchy)
     assert_array_equal(again.Y, data.Y)
     return data

@@ -15,6 +15,8 @@ from labelchain._search.sweep import SweptTrees
 
 
 class WaveScorer:
+    views = reads = ()
+
     def __init__(self, n_labels):
         self.rates = np.arange(1.0, n_labels + 1)
 

@@ -1,5 +1,7 @@
 """The trees of older model files. tests/storage has whole files, with what they predicted."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,6 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import labelchain as lc
 from labelchain._links.tree_classifier import StoredTrees, TreeClassifier
+from labelchain._util.stored import refitted
 
 X, Y = dependent_labels(n_rows=120)
 RIVAL = DecisionTreeClassifier(min_samples_leaf=4, random_state=0).fit(X[:80], Y[:80, 0])
@@ -24,11 +27,13 @@ def nodes():
         tree.children_right.copy(),
         np.where(is_leaf, 0, tree.feature),
         np.where(is_leaf, tree.value[:, 0, 1], tree.threshold),
+        offset=0.0,
+        n_features=X.shape[1],
     )
 
 
 def forest_of(nodes):
-    return TreeClassifier()._adopt(nodes, 0.0, X.shape[1])
+    return refitted(TreeClassifier(), trees_=[nodes])
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
@@ -44,7 +49,7 @@ def test_trees_that_loop_or_leave_their_arrays_are_refused(field, value):
     damaged = nodes()
     getattr(damaged, field)[0] = value
     with pytest.raises(ValueError, match="malformed"):
-        forest_of(damaged)
+        replace(damaged)
 
 
 def test_a_cell_listed_twice_counts_as_its_sum():

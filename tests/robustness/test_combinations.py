@@ -40,7 +40,6 @@ def write_rows(kind):
     return set(map(tuple, np.c_[a, b, c]))
 
 
-@pytest.mark.usefixtures("small_forests")
 @pytest.mark.parametrize("learner, kind", list(itertools.product(LEARNERS, KINDS)))
 def test_each_combination_works_or_is_refused_before_training(run, monkeypatch, learner, kind):
     seen, train = write_rows(kind), f"train rows.csv {KINDS[kind]} --learner {learner} -o m.lc"

@@ -71,7 +71,7 @@ def test_tuning_needs_no_foreach_kernels(encoder, brief, monkeypatch):
     for check in ("_device_has_foreach_support", "_has_foreach_support"):
         monkeypatch.setattr(torch.nn.utils.clip_grad, check, lambda *arguments: False)
     without, _ = trained(encoder, *data(60))
-    assert_allclose(without.lifts, usual.lifts, atol=1e-3)
+    assert_allclose(without.centred, usual.centred, atol=1e-3)
 
 
 def test_targets_and_hierarchies(encoder):
@@ -89,19 +89,20 @@ def test_unknown_labels_and_light_rows_teach_nothing(encoder):
     is_light = rng.random(len(Y)) < 0.6
     stated = np.where(is_light[:, None], 1 - truth, truth)
     stated[(rng.random(Y.shape) < 0.7) & (truth == [1, 2])] = UNKNOWN
-    (_, lifts, *_), task = trained(encoder, texts, stated, np.where(is_light, 1e-4, 1))
-    rows = task.within(0)
-    assert (((lifts + task.bases[0]) > 0) == truth[rows]).mean() > 0.95
+    (_, _, centred, _), task = trained(encoder, texts, stated, np.where(is_light, 1e-4, 1))
+    rows = task.splits[0].test
+    assert (((centred + task.base_logits[0]) > 0) == truth[rows]).mean() > 0.95
 
 
 def test_held_out_labels_do_not_reach_the_encoder(encoder, brief):
     texts, Y = data(1000)
     first, task = trained(encoder, texts, Y)
-    flipped = np.where(task.fold[:, None] == 0, 1 - task.Y, task.Y).astype(np.int8)
+    flipped = task.Y.copy()
+    flipped[task.splits[0].test] ^= 1
     state = torch.get_rng_state()
     second = train_tuned(np.array(texts, object), dataclasses.replace(task, Y=flipped))
-    assert len(first.lifts) == 200 and first.lifts.any()
-    assert_array_equal(first.lifts, second.lifts)
+    assert len(first.centred) == 200 and first.centred.any()
+    assert_array_equal(first.centred, second.centred)
     assert_array_equal(torch.get_rng_state(), state)
 
 
@@ -119,9 +120,9 @@ def test_splitting_a_batch_into_passes_changes_no_step(encoder, brief, monkeypat
     steady = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
     config.write_text(json.dumps(json.loads(config.read_text()) | steady))
     monkeypatch.setattr(tuning, "_has_half_precision", lambda device: False)
-    whole = trained(tmp_path, *data(200))[0].lifts
+    whole = trained(tmp_path, *data(200))[0].centred
     monkeypatch.setattr(torch_encoder, "_PASS_TOKENS", 50)
-    assert_allclose(trained(tmp_path, *data(200))[0].lifts, whole, atol=2e-3)
+    assert_allclose(trained(tmp_path, *data(200))[0].centred, whole, atol=2e-3)
 
 
 def test_only_the_top_layers_are_stored(tmp_path, brief):

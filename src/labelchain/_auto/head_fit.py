@@ -75,7 +75,7 @@ def tuning_splits(task: FoldTask) -> Sequence[Split]:
 class GivenLogits:
     """The scorer of held-out rows, whose X is their out-of-fold logits."""
 
-    views = ()
+    views = reads = ()
 
     def prepare(self, X: TableLike) -> Table:
         return np.asarray(X)

@@ -114,7 +114,7 @@ class RecalibratedScores:
     chance_in_unit: float
     slope: float = 1.0
     intercept: float = 0.0
-    views = ()
+    views = reads = ()
 
     def __post_init__(self) -> None:
         is_whole = self.columns.dtype.kind == "i" and self.columns.ndim == 1

@@ -14,7 +14,7 @@ from scipy.special import expit
 from labelchain._auto.task import CentredScorer
 from labelchain._features.views import View, Viewed, as_raw_table
 from labelchain._links.scored import ScoredLinks
-from labelchain._util.arrays import Matrix, Table, TableLike, take_rows
+from labelchain._util.arrays import Matrix, Table, TableLike
 from labelchain._util.errors import InputError
 from labelchain._util.limits import MAX_LABELS
 from labelchain._util.stored import check_shapes, damaged, stored_as
@@ -58,15 +58,11 @@ class Stack:
         return _ROW_COST
 
     def score(self, X: Table | Viewed, rows: slice) -> np.ndarray:
+        assert isinstance(X, Viewed), "Mixture.features runs the views."
         n_rows = rows.stop - rows.start
-        X = X if n_rows == X.shape[0] else take_rows(X, rows)
-        matrices = {
-            view: X.matrices[view] if isinstance(X, Viewed) else self.views[view].transform(X)
-            for view in set(self.reads)
-        }
         logits = np.tile(self.intercept.astype(np.float64), (n_rows, 1))
         for scorer, view, weights in zip(self.scorers, self.reads, self.weights, strict=True):
-            centred = scorer.score(matrices[view], slice(0, n_rows))
+            centred = scorer.score(X.matrices[view], rows)
             if centred.shape != logits.shape:
                 raise InputError("A scorer does not give each label of each row one logit.")
             logits += centred * weights

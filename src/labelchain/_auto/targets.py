@@ -70,6 +70,10 @@ class ClassHead:
     def views(self) -> Sequence[View]:
         return self.scorer.views
 
+    @property
+    def reads(self) -> Sequence[int]:
+        return self.scorer.reads
+
     def prepare(self, X: TableLike) -> Table:
         return self.scorer.prepare(X)
 

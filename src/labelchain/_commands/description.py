@@ -53,7 +53,7 @@ def describe(saved: SavedModel) -> Description:
     fitted, settings, findings = saved.fitted, saved.settings, saved.fitted.findings
     names, targets, schema = fitted.label_names, fitted.targets, saved.columns.schema
     parents = zip(names, fitted.hierarchy.parents, strict=True) if fitted.hierarchy else ()
-    rules, method = promises.way_of_deciding(fitted, settings)
+    rules, method = promises.constraints_and_method(fitted, settings)
     columns, calibration = saved.columns.named(), findings.calibration
     is_calibrated = promises.is_calibrated(fitted, settings)
     return {

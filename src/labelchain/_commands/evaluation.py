@@ -39,7 +39,7 @@ _OPTIONS = OptionNames(
 )
 
 # The options that only some learners take.
-_TAKEN_BY = {"C": ("logistic", "rbf")} | dict.fromkeys(AUTO_OPTIONS, ("auto",))
+_TAKEN_BY = {"C": ("logistic",)} | dict.fromkeys(AUTO_OPTIONS, ("auto",))
 
 
 def evaluate(

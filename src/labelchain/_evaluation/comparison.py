@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from labelchain._auto.learner import AutoLinks
+from labelchain._auto.learner import SCORER_LEARNERS, AutoLinks
 from labelchain._auto.scores import ScoreLinks
 from labelchain._calibration.copies import ColumnKinds
 from labelchain._calibration.memory import CopyFinder
@@ -199,6 +199,8 @@ def learner_name(model: Predictor) -> str:
     estimator, transformer = (plan := plan_of(model)).estimator, plan.transformer
     if isinstance(estimator, TreeClassifier):
         return estimator.kind
+    if isinstance(estimator, AutoLinks) and len(scorers := estimator.scorers or ()) == 1:
+        return scorers[0] if scorers[0] in SCORER_LEARNERS else "auto"
     name = _LEARNERS.get(type(estimator), type(estimator).__name__)
     last = transformer[-1] if isinstance(transformer, Pipeline) else transformer
     return "rbf" if name == "logistic" and isinstance(last, RbfFeatures) else name

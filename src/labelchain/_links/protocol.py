@@ -33,6 +33,11 @@ class Links(Protocol):
         """How the links read X, if they take more than a matrix and do so themselves."""
         return ()
 
+    @property
+    def reads(self) -> Sequence[int]:
+        """The places of the `views` whose features the links need."""
+        return ()
+
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         """Return X in the form that `trees` takes. `names` are the training columns, or None."""
 

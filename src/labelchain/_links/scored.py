@@ -60,6 +60,10 @@ class ScoredLinks:
     def views(self) -> Sequence[View]:
         return self.scorer.views
 
+    @property
+    def reads(self) -> Sequence[int]:
+        return self.scorer.reads
+
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         return self.scorer.prepare(X)
 
@@ -133,6 +137,10 @@ class ScoredClassLinks(Links):
     @property
     def views(self) -> Sequence[View]:
         return self.scorer.views
+
+    @property
+    def reads(self) -> Sequence[int]:
+        return self.scorer.reads
 
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         return self.scorer.prepare(X)

@@ -1,6 +1,8 @@
 """The trees in the links of older model files, which can predict but are no longer trained."""
 
-from typing import NamedTuple, NoReturn, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -11,14 +13,16 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from labelchain._solvers.trees import Tree, Walker
-from labelchain._util.arrays import RandomState, State, TableLike
+from labelchain._util.arrays import RandomState, TableLike
 from labelchain._util.errors import InputError
-from labelchain._util.stored import stored_as
+from labelchain._util.stored import damaged, stored_as
 
 _LEAF = -1
 
 
-class StoredTrees(NamedTuple):
+@stored_as("tree_nodes")
+@dataclass(frozen=True, eq=False)
+class StoredTrees:
     """The nodes of all trees. `value` is a split's threshold, or what a leaf adds to the sum."""
 
     roots: np.ndarray
@@ -26,6 +30,30 @@ class StoredTrees(NamedTuple):
     right: np.ndarray
     feature: np.ndarray
     value: np.ndarray
+    offset: float
+    n_features: int
+
+    def __post_init__(self) -> None:
+        """No walk may loop or leave the arrays."""
+        for name in ("roots", "left", "right", "feature"):
+            object.__setattr__(self, name, np.array(getattr(self, name), np.int32))
+        object.__setattr__(self, "value", np.array(self.value, np.float64))
+        roots, left, right, feature = self.roots, self.left, self.right, self.feature
+        count, splits = len(left), np.flatnonzero(left != _LEAF)
+        if not (
+            left.shape == right.shape == feature.shape == self.value.shape == (count,)
+            and roots.ndim == 1
+            and 0 <= roots.min() <= roots.max() < count
+            and 0 <= feature.min() <= feature.max() < self.n_features
+            and all(
+                ((splits < side[splits]) & (side[splits] < count)).all() for side in (left, right)
+            )
+        ):
+            raise InputError("The trees are malformed.")
+
+    @cached_property
+    def walker(self) -> Walker:
+        return _walker(self)
 
 
 @stored_as("trees")
@@ -35,7 +63,7 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
     y counts from 0. More than two classes get a model each, against the rest.
     """
 
-    n_features_in_: int
+    trees_: list[StoredTrees]
 
     def __init__(self, kind: str = "forest", random_state: RandomState = None) -> None:
         self.kind = kind
@@ -47,52 +75,23 @@ class TreeClassifier(ClassifierMixin, BaseEstimator):
             f"--learner {self.kind}, or AutoLinks([{self.kind!r}])."
         )
 
-    def to_state(self) -> State:
-        if len(self.classes_) > 2:
-            return {"by_class": self.by_class_}
-        return {**self.nodes_._asdict(), "offset": self.offset_, "n_features": self.n_features_in_}
-
-    @classmethod
-    def from_state(cls, state: State) -> "TreeClassifier":
-        if "by_class" in state:
-            return cls()._adopt_classes(state["by_class"])
-        nodes = StoredTrees(*(state[name] for name in StoredTrees._fields))
-        return cls()._adopt(nodes, state["offset"], state["n_features"])
-
-    def _adopt_classes(self, by_class: list["TreeClassifier"]) -> Self:
-        self.by_class_, self.classes_ = by_class, np.arange(len(by_class))
-        self.n_features_in_ = by_class[2].n_features_in_
-        return self
-
-    def _adopt(self, nodes: StoredTrees, offset: float, n_features: int) -> Self:
-        """Take on fitted trees, after making sure that no walk can loop or leave the arrays."""
-        roots, left, right, feature = (np.array(part, np.int32) for part in nodes[:4])
-        value, count = np.array(nodes.value, np.float64), len(left)
-        splits = np.flatnonzero(left != _LEAF)
-        if not (
-            self.kind in ("forest", "boosting")
-            and left.shape == right.shape == feature.shape == value.shape == (count,)
-            and roots.ndim == 1
-            and 0 <= roots.min() <= roots.max() < count
-            and 0 <= feature.min() <= feature.max() < n_features
-            and all(
-                ((splits < side[splits]) & (side[splits] < count)).all() for side in (left, right)
-            )
-        ):
-            raise InputError("The trees are malformed.")
-        self.nodes_, self.offset_ = StoredTrees(roots, left, right, feature, value), float(offset)
-        self.n_features_in_, self.classes_ = n_features, np.array([0, 1])
-        self._walker = _walker(self.nodes_)
-        return self
+    def __post_init__(self) -> None:
+        widths = {trees.n_features for trees in self.trees_}
+        if self.kind not in ("forest", "boosting") or len(widths) != 1:
+            raise damaged("trees_")
+        self.n_features_in_ = widths.pop()
+        self.classes_ = np.arange(max(len(self.trees_), 2))
 
     def predict_proba(self, X: TableLike) -> np.ndarray:
-        if len(self.classes_) > 2:
-            votes = np.column_stack([one.predict_proba(X)[:, 1] for one in self.by_class_]) + 1e-12
-            return votes / votes.sum(axis=1, keepdims=True)
         cells = validate_data(self, X, accept_sparse="csr", dtype=np.float32, reset=False)
-        sums = self._walker.sums(cells, self.offset_)[:, 0]
-        proba = sums / len(self.nodes_.roots) if self.kind == "forest" else expit(sums)
-        return np.column_stack([1 - proba, proba])
+        by_class = []
+        for trees in self.trees_:
+            sums = trees.walker.sums(cells, float(trees.offset))[:, 0]
+            by_class.append(sums / len(trees.roots) if self.kind == "forest" else expit(sums))
+        if len(by_class) == 1:
+            return np.column_stack([1 - by_class[0], by_class[0]])
+        votes = np.column_stack(by_class) + 1e-12
+        return votes / votes.sum(axis=1, keepdims=True)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -22,15 +22,9 @@ from labelchain._labels.training_data import N_FOLDS, Split, TrainingData
 from labelchain._labels.values import UNKNOWN
 from labelchain._links.protocol import HeldOut, Learner
 from labelchain._losses import ThresholdedLoss
-from labelchain._model.fitted import (
-    Findings,
-    FittedChain,
-    Inputs,
-    Reader,
-    typical_row,
-    with_hierarchy,
-)
+from labelchain._model.fitted import Findings, FittedChain, Reader, typical_row, with_hierarchy
 from labelchain._model.inference.mixture import Mixture, pack_seen, resolve
+from labelchain._model.inference.queries import Inputs
 from labelchain._model.labels import read_labels
 from labelchain._model.order import choose_orders
 from labelchain._model.parameters import Plan, Settings

@@ -13,7 +13,7 @@ from labelchain._labels.values import UNKNOWN, columns_of
 from labelchain._links.protocol import Learner
 from labelchain._model.inference import queries
 from labelchain._model.inference.mixture import Mixture
-from labelchain._model.inference.queries import Batch
+from labelchain._model.inference.queries import Batch, Inputs
 from labelchain._model.parameters import Plan
 from labelchain._util.errors import InputError, check_count
 from labelchain._util.limits import MAX_CHAINS
@@ -121,7 +121,7 @@ def _held_out_score(
     orders = [_parents_first(np.array(order), training)]
     mixture = Mixture.learned(learner.learn(fitting, orders, True).links, orders, fitting)
     X = mixture.costliest.prepare(held_out.X, None)
-    batch = Batch(mixture, mixture.under(None), X, None, None, None, count_threads(training.n_jobs))
+    batch = Batch(mixture, mixture.under(None), Inputs(X), None, count_threads(training.n_jobs))
     log_proba = queries.log_probabilities(batch, held_out.Y)
     floored = np.maximum(log_proba, _WORST_LOG_PROBA_A_LABEL * len(order))
     return float(floored.sum() if held_out.weight is None else floored @ held_out.weight)

@@ -4,17 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator
 
 from labelchain._auto.learner import AutoLearner, AutoLinks
 from labelchain._auto.scores import ScoreLearner, ScoreLinks, refuse_targets
 from labelchain._auto.targets import AutoClassLearner
 from labelchain._calibration.floors import Floors, check_floors
-from labelchain._labels.training_data import TrainingData
-from labelchain._links.generic import ClassClassifierLearner, fit_generic, simplify
-from labelchain._links.logistic import LogisticLearner, LogisticLinks, SoftmaxLearner
-from labelchain._links.protocol import ChainLearner, Learner, Links
+from labelchain._links.generic import ClassifierLearner
+from labelchain._links.logistic import LogisticLearner, LogisticLinks
+from labelchain._links.protocol import Learner
 from labelchain._losses import Loss, as_loss
 from labelchain._losses.costs import Costs
 from labelchain._losses.error_rates import TARGET_LOSSES, TargetHamming
@@ -34,17 +32,10 @@ Learners = tuple[Callable[[Any], Learner], Callable[[Any], Learner]]
 # For labels, and for multi-class targets. Types match exactly: a subclass may do anything, so it
 # counts as any other classifier.
 LEARNERS: dict[type, Learners] = {
-    LogisticLinks: (LogisticLearner, SoftmaxLearner),
+    LogisticLinks: (LogisticLearner, LogisticLearner),
     AutoLinks: (AutoLearner, AutoClassLearner),
     ScoreLinks: (ScoreLearner, refuse_targets),
 }
-
-
-class ClassifierLearner(ChainLearner):
-    """Fits a clone of `estimator` for each label."""
-
-    def learn_one(self, data: TrainingData, order: np.ndarray, chained: bool) -> Links:
-        return simplify(fit_generic(self.estimator, data, order, chained), data.X.shape[1])
 
 
 def learner_for(estimator: BaseEstimator | None, *, multi_class: bool = False) -> Learner:
@@ -55,7 +46,7 @@ def learner_for(estimator: BaseEstimator | None, *, multi_class: bool = False) -
         return for_targets(estimator) if multi_class else for_labels(estimator)
     if isinstance(estimator, type) or not hasattr(estimator, "predict_proba"):
         raise InputError(f"estimator must be a classifier with predict_proba, not {estimator!r}.")
-    return ClassClassifierLearner(estimator) if multi_class else ClassifierLearner(estimator)
+    return ClassifierLearner(estimator)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,10 @@ class Scorer(Protocol):
     def views(self) -> Sequence[View]:
         """How it reads X, if it takes more than a matrix. The first view reads every column."""
 
+    @property
+    def reads(self) -> Sequence[int]:
+        """The places of the `views` whose features it needs. It then scores a `Viewed`."""
+
     def prepare(self, X: TableLike) -> Table:
         """Return X in the form that `score` takes, cheaply and with the same rows and columns."""
 
@@ -49,7 +53,7 @@ class LinearScorer:
 
     weights: np.ndarray
     intercept: np.ndarray
-    views = ()
+    views = reads = ()
 
     def __post_init__(self) -> None:
         # Kernels trust these shapes, and they may come from a file.

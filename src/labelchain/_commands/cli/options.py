@@ -109,7 +109,7 @@ RECIPE: Group = {
     "learner": option(
         Learner | None,
         "What reads the features. auto, the default, is the most accurate; logistic is the "
-        "fastest; scores takes another model's.",
+        "fastest; scores takes another model's; the rest are auto with that one scorer.",
     ),
     "scorers": text_option("NAMES", "With auto, try only these scorers, as a,b."),
     "time_limit": option(

@@ -44,7 +44,8 @@ def train(
     if dataset.notes:
         show(columns_table(dataset.notes))
     else:
-        is_scaled = recipe["scale"] or (recipe["learner"] in (None, "auto") and not recipe["C"])
+        is_auto = recipe["learner"] not in ("logistic", "scores") and not recipe["C"]
+        is_scaled = recipe["scale"] or is_auto
         how = "scaled" if is_scaled else "used as stored"
         print(f"{len(dataset.feature_names):,} numeric features, {how}.")
     chosen = Recipe(**recipe).for_reading(reading)
