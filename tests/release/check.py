@@ -22,6 +22,10 @@ WITHDRAWN = {
     "labelchain evaluate --learner =": "Add `--learner logistic`",
     "labelchain evaluate --group-copies =": "Use `--no-group-copies`",
     "evaluate(keyword: groups=": "`groups=None`",
+    "RbfFeatures.from_state": "Use `save` on the model",
+    "RbfFeatures.to_state": "Use `save` on the model",
+    "TableFeatures.from_state": "Use `save` on the model",
+    "TableFeatures.to_state": "Use `save` on the model",
 }
 
 
