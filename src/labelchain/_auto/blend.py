@@ -19,7 +19,8 @@ from labelchain._util.arrays import row_blocks
 _RIDGE, _POOLING = 1.0, 10.0
 # A scorer stays if the loss would rise by this share without it.
 _LEAST_RISE = 2e-4
-# With more cells than this, a sample of them is fitted.
+# A cell is one label of one row. With more known cells than this, the weights are fitted to a
+# sample of about this many.
 _MOST_CELLS = 200_000
 # Newton's method stops after so many steps, or when one would lower the loss by less than this.
 _MAX_STEPS, _LEAST_GAIN = 50, 1e-3
@@ -28,7 +29,8 @@ _MAX_STEPS, _LEAST_GAIN = 50, 1e-3
 class Blend(NamedTuple):
     """A label's logit is its `intercept`, plus the centred logits times `weights`.
 
-    `weights` is (scorers, labels). The intercept holds the base logit `base_weight` times.
+    `weights` is (scorers, labels). The intercept is a constant, plus `base_weight` times the
+    label's base logit.
     """
 
     weights: np.ndarray
@@ -47,8 +49,8 @@ class Blend(NamedTuple):
     def split_shifts(self, task: FoldTask) -> np.ndarray:
         """Return what to add to each split's logits, to base them on its training rows alone.
 
-        The intercept counts every row. One row is much of a rare label's rate, so without the
-        shift, a held-out answer would be right too often.
+        The intercept comes from the label's rate in all rows, the held-out ones too. For a rare
+        label that gives away part of the answer, so held-out answers would be right too often.
         """
         shifts = task.base_logits - task.base_logits.mean(axis=0)
         return (self.base_weight * shifts).astype(np.float32)
@@ -61,12 +63,17 @@ class Blend(NamedTuple):
 
 
 def fit_blend(trained: Sequence[Trained], task: FoldTask) -> Blend:
-    """No weight is negative: a scorer that is worse than chance out of fold has only leaked."""
+    """Fit the scorers' weights to their held-out logits.
+
+    No weight may be negative. A scorer that is reliably wrong on held-out rows only shows how the
+    rows were split, which says nothing about new rows.
+    """
     base, memberships = task.base_logits.mean(axis=0), _memberships(trained, task)
     n_scorers, n_groups = len(trained), memberships.shape[1]
     even = Blend(np.full((n_scorers, task.n_labels), 1 / n_scorers), base, np.ones_like(base))
     cells = CellSample.draw(task, even.logits(trained))
-    # The last two terms shift and scale the base logits. Each term has a weight for each group.
+    # The regression's inputs are each scorer's centred logit, a constant, and the label's base
+    # logit. Each input gets one weight for each group of labels (see `_memberships`).
     terms = [
         *(one.at(cells.rows, cells.labels) for one in trained),
         np.ones(len(cells.rows)),
@@ -118,7 +125,10 @@ def _memberships(trained: Sequence[Trained], task: FoldTask) -> np.ndarray:
 
 
 class CellSample(NamedTuple):
-    """Known cells of the held-out rows, weighted to stand for all. `rows` count among those."""
+    """A sample of the held-out rows' known cells, weighted so that it stands for all of them.
+
+    `rows` are positions among the held-out rows, and not in the whole of Y.
+    """
 
     rows: np.ndarray
     labels: np.ndarray
@@ -157,7 +167,7 @@ class PooledFit(NamedTuple):
     def best_step(
         self, lowest: np.ndarray | float, dropped: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        """Return the Newton step that zeroes the `dropped` weights, and the rise it predicts."""
+        """Return the Newton step that zeroes the `dropped` weights, and its change in the loss."""
         step, free = np.where(dropped, -self.weights, 0), ~dropped
         root = linalg.cholesky(self.hessian[np.ix_(free, free)])
         gradient = (self.gradient + self.hessian @ step)[free]

@@ -1,8 +1,10 @@
 """Fitting the head, which is the chain on top of a stack, to the stack's held-out logits.
 
-First come weights that all links share. Then each link gets a ridge regression on its own logit,
-on every label's probability, and on the earlier labels' residuals: their values less their
-probabilities. A link so stays linear in the earlier labels, as the compiled search needs.
+There are two stages. The first fits one set of weights for all links, on the inputs that
+`stack.terms` computes. In the second, each link gets a ridge regression of its own. Its inputs are
+its label's logit, every label's probability, and the earlier labels' residuals, which are their
+0/1 values less their probabilities. The earlier labels thus enter each link linearly, as the
+compiled search needs.
 """
 
 import math
@@ -30,11 +32,13 @@ from labelchain._util.progress import report_progress
 
 # The values of C to try.
 _GRID = 10 ** np.arange(-2, 1.1, 0.5)
-# The penalties on a link's own logit, a probability and the intercept, where a residual's is 1.
+# The ridge penalties on the weights of a link's own logit, of a label's probability, and of the
+# intercept. They are relative to the penalty on the weight of an earlier label's residual.
 _ON_OWN, _ON_EXPECTED, _ON_INTERCEPT = 30.0, 3.0, 0.3
 _TOLERANCE, _MAX_STEPS = 1e-3, 30
 # This many held-out rows times labels are enough to choose C, so further splits are skipped.
 _TUNING_CELLS = 1_500_000
+# See `sparse_cutoff`, which judges by a sample of so many rows.
 _SPARE_ENTRIES, _SAMPLED_ROWS = 24, 2000
 
 
@@ -51,7 +55,7 @@ class Stacked(NamedTuple):
     logits: np.ndarray
     # What to add to the logits of each of the task's splits: see `Blend.split_shifts`.
     shifts: np.ndarray | None = None
-    # The labels that no row has, and that their names can still predict.
+    # Labels that no training row has, but that the "names" scorer can predict from their names.
     unseen: Sequence[int] = ()
 
 
@@ -73,7 +77,7 @@ def tuning_splits(task: FoldTask) -> Sequence[Split]:
 
 
 class GivenLogits:
-    """The scorer of held-out rows, whose X is their out-of-fold logits."""
+    """Stands in for the stack while held-out rows are answered: their X is already logits."""
 
     views = reads = ()
 
@@ -143,7 +147,7 @@ def _ancestors(parents: Sequence[Sequence[int]], order: np.ndarray) -> sparse.cs
 
 
 class _Inputs(NamedTuple):
-    """What the links see of a block of rows. `expected` is `proba`, cut at the floor."""
+    """What the links see of a block of rows. `expected` is `above(proba, cutoff)`."""
 
     z: np.ndarray
     proba: np.ndarray
@@ -164,17 +168,21 @@ class _Inputs(NamedTuple):
 def _fit_links(
     data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool, least_gain: float
 ) -> list[StackedLinks]:
-    """The links learn `task.Y`, and later links see `data.Y`. The two differ in a hierarchy."""
+    """Return links for each of `tuning_splits`, then links from all the rows.
+
+    Each link learns to predict `task.Y`, and reads the earlier labels from `data.Y`. The two differ
+    in a hierarchy, where `task.Y` has a child as unknown in the rows that lack its parents.
+    """
     z, Y = data.X[:, order], data.Y[:, order]
     task = replace(task, Y=task.Y[:, order])
     ancestors = _ancestors(data.parents, order) if data.parents else None
-    floor = sparse_floor(z, Y, ancestors)
+    cutoff = sparse_cutoff(z, Y, ancestors)
     n_labels, centre = task.n_labels, z.mean(axis=0)
 
     def inputs(rows: slice) -> _Inputs:
         proba = marginals(z[rows], ancestors)
-        expected = above(proba, floor)
-        # An unknown label is as expected, and so tells later links nothing.
+        expected = above(proba, cutoff)
+        # An unknown label gets a residual of 0, and so tells later links nothing.
         residuals = np.where(Y[rows] == UNKNOWN, 0, Y[rows] - expected) * np.float32(chained)
         return _Inputs(z[rows], proba, expected, residuals)
 
@@ -205,15 +213,18 @@ def _fit_links(
         coupling = np.triu(fitted[n_labels:-2] + pooled[-2] * chained, 1)
         intercept += pooled[-1] - own * centre
         from_expected = fitted[:n_labels] - coupling
-        head = Head(intercept, 1 + own, pooled[:N_TERMS], from_expected, floor, ancestors)
+        head = Head(intercept, 1 + own, pooled[:N_TERMS], from_expected, cutoff, ancestors)
         fits.append(StackedLinks(GivenLogits(), coupling, order, head))
     return fits
 
 
-def sparse_floor(
+def sparse_cutoff(
     z: np.ndarray, Y: np.ndarray, ancestors: sparse.csr_array | None, spare: int = _SPARE_ENTRIES
 ) -> float:
-    """Return the probability that a mean row passes for twice its labels, plus `spare` more."""
+    """Return the probability below which a label is left out of the links' inputs, for speed.
+
+    An average row keeps twice as many probabilities as it has labels, and `spare` more.
+    """
     kept = (spare + 2 * np.count_nonzero(Y == 1) / len(Y)) / Y.shape[1]
     sample = marginals(z[:: math.ceil(len(Y) / _SAMPLED_ROWS)], ancestors)
     return min(float(np.quantile(sample, 1 - kept)), 0.5) if kept < 1 else 0.0
@@ -258,9 +269,11 @@ def _tuned(group: LaneGroup, task: FoldTask, least_gain: float) -> list[np.ndarr
 
 
 class _RidgeFit(LaneFit):
-    """The design starts with each link's offset, whose weight stays 1, and then each link's logit.
+    """The second stage, for a group of links that the solver fits together.
 
-    A link reads only its own two of those columns.
+    The design matrix starts with a column for each link's logit from the first stage, whose weight
+    is fixed at 1. A column for each link's logit from the stack follows. A link reads only its own
+    two of those columns, and the mask hides the others.
     """
 
     def __init__(self, group: LaneGroup, split: Split) -> None:

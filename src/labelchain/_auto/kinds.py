@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from scipy import sparse
 from sklearn.base import BaseEstimator
@@ -37,20 +37,22 @@ TUNED = "tuned"
 
 
 class ScorerKind(NamedTuple):
-    """How to train a scorer, the view that it reads, and whether it suits the columns' matrix.
+    """How to train a scorer, and which view it reads.
 
-    `train` returns None if the data gives it nothing to learn.
+    `train` returns None if the data gives it nothing to learn. `suits` gets the matrix of the
+    "columns" view, and says whether `auto` tries the scorer by default.
     """
 
     train: Trainer
-    view: str = "columns"
+    view: Literal["columns", "characters", "embedding", "text"] = "columns"
     suits: Callable[[Matrix], bool] = lambda matrix: True
     # Roughly the seconds that one core takes for five folds of so many labels. Being a formula,
     # and not a measurement, it leads to the same choices on every run.
     cost: Callable[[Matrix, int], float] = lambda matrix, n_labels: 0.0
-    # It leaves the labels that have fewer rows than this to the other scorers.
+    # It leaves a label to the other scorers if fewer rows than this have the label's rarer value.
     fewest_rows: int = 0
-    # The share of its cost that one split takes. A linear scorer then refits on all the rows.
+    # The share of its cost that is left if it trains on one split. That is over a fifth for a
+    # linear scorer, which then also refits on all the rows.
     one_split_share: float = 0.5
     # Whether, where it is slow, it must first lower the blend's loss in a small trial.
     needs_trial: bool = False
@@ -64,7 +66,8 @@ def _is_dense(X: Matrix) -> bool:
     return not sparse.issparse(X)
 
 
-# In the order of training: those that give most for their time come first.
+# Those that give most for their time come first, since a time limit cuts the last. A scorer that
+# needs a trial waits for those that do not.
 SCORERS = {
     "logistic": ScorerKind(train_logistic, cost=logistic_cost),
     "relevance": ScorerKind(train_relevance, suits=sparse.issparse, cost=logistic_cost),

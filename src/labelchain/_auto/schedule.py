@@ -1,6 +1,7 @@
 """Spending the training time: which labels and splits each scorer gets, and when time is up.
 
-Costs are the estimated seconds of `ScorerKind.cost`. docs/auto.md says what each rule is worth.
+Costs are the estimated seconds of `ScorerKind.cost`. A trial is a small run of a slow scorer, which
+shows whether the full run is worth its time. docs/auto.md says what each rule is worth.
 """
 
 import math
@@ -27,17 +28,18 @@ _BUDGET, _SHARE_OF_FIRST, _FEWEST_LABELS = 12.0, 0.2, 2 * WIDTH
 _SLOW, _LEAST_GAIN = 2.5, 0.003
 # A scorer with this share in the blend is also trained the finer way, at so many times the cost.
 _LEADING_SHARE, _FINER_COST = 0.4, 4
-# Past this many rows, one split holds out enough for the blend and the chain. Many labels are no
-# such reason, since most of them are then rare.
+# Past this many rows, one split holds out enough rows to fit the blend and the head. Data with
+# many labels but fewer rows keeps all its splits, since its rare labels need every row.
 _MANY_ROWS = 100_000
 # All the scorers together cost about this many times as much as "logistic".
 _ALL_SCORERS = 50
-# The blend, the chain and the calibration cost this for each held-out row, and each of its labels.
+# The steps after the scorers (blend, head, calibration) cost the first of these for each held-out
+# row, and the second for each label of such a row.
 _FINISH_A_ROW, _FINISH_A_CELL = 1e-4, 5e-6
 
 
 class _Job(NamedTuple):
-    """Training the scorer at a `place`, for some `labels`, which rise."""
+    """Training the scorer at `place` in the schedule, for some `labels`, in ascending order."""
 
     place: int
     train: Trainer
@@ -64,7 +66,8 @@ class Schedule:
         self._deadline = started + time_limit
         self._trained: dict[int, Trained] = {}
         self.skipped: list[int] = []
-        # Their ratio is this machine's seconds for a unit of cost. It starts as a guess.
+        # The ratio of these two turns a cost into this machine's seconds. It starts as a guess,
+        # and each timed job corrects it.
         self._seconds_taken, self._cost_done = 1 / task.n_threads, 1.0
 
     def train_all(self, *, with_trials: bool) -> dict[int, Trained]:
@@ -95,7 +98,7 @@ class Schedule:
         return results
 
     def _together(self, jobs: list[_Job]) -> dict[int, Trained]:
-        """With a cluster, these jobs run side by side."""
+        """Run jobs that have no deadline: side by side on a cluster, and otherwise in turn."""
         if not jobs:
             return {}
         matrices = {job.view: self._features.matrices[job.view] for job in jobs}
@@ -111,9 +114,11 @@ class Schedule:
 
     def _needs_trial(self, place: int) -> bool:
         """A trial pays only if the whole job is slow, and costs over twice as much as the trial."""
-        if not self._kinds[place].needs_trial:
+        kind = self._kinds[place]
+        # Under a time limit, a view may not be built yet, so its cost is unknown.
+        if not kind.needs_trial or kind.view not in self._features.matrices:
             return False
-        trial_cost = self._cost(place, WIDTH) * self._kinds[place].one_split_share
+        trial_cost = self._cost(place, WIDTH) * kind.one_split_share
         return self._job_cost(self._job(place)) > max(_SLOW, 2 * trial_cost)
 
     def _passing(self, trials: dict[int, Trained]) -> list[int]:
@@ -204,7 +209,7 @@ class Schedule:
 
 
 def _is_large(task: FoldTask, features: Features, time_limit: float) -> bool:
-    """Tell whether to train on one split alone. Under a time limit, that serves more scorers."""
+    """Tell whether to train on one split alone, which leaves time for more scorers."""
     if len(task.splits[0].test) < ENOUGH_HELD_OUT:
         return False
     cost = _ALL_SCORERS * SCORERS["logistic"].cost(features.matrices["columns"], task.n_labels)

@@ -27,10 +27,10 @@ from labelchain._util.stored import damaged, stored_as
 
 # Probabilities are clipped to a margin from 0 and 1. These are the bounds of that margin.
 _NARROWEST, _WIDEST = 1e-7, 0.05
-# Keeps the slope finite where a few rows are all told apart.
+# The penalty on the slope, which would be infinite if the scores separated a few rows perfectly.
 _RIDGE = 0.1
 # A model of logits refuses new scores that all lie in 0 to 1, if logits would do so with less than
-# this chance. It judges by so many rows.
+# this chance. It looks at no more than this many rows.
 _CHANCE, _TELLING_ROWS = 1e-6, 1000
 _SHOWN_PAIRS = 30
 
@@ -105,13 +105,13 @@ def _note(scorer: "RecalibratedScores", names: list[str] | None, labels: list[st
 class RecalibratedScores:
     """Label j has the logit `slope * z + intercept`, where z comes from `X[:, columns[j]]`.
 
-    With a `margin`, X holds probabilities. Otherwise it is z, and a score lay in 0 to 1 with about
-    the `chance_in_unit` in training.
+    With a `margin`, X holds probabilities, and z is their logit. Otherwise X is z itself.
+    `chance_in_0_to_1` is about the share of training scores that lay between 0 and 1.
     """
 
     columns: np.ndarray
     margin: float | None
-    chance_in_unit: float
+    chance_in_0_to_1: float
     slope: float = 1.0
     intercept: float = 0.0
     views = reads = ()
@@ -122,17 +122,17 @@ class RecalibratedScores:
             raise damaged("columns")
         if not (self.margin is None or 0 < self.margin < 0.5):
             raise damaged("margin")
-        if not 0 < self.chance_in_unit <= 1:
-            raise damaged("chance_in_unit")
+        if not 0 < self.chance_in_0_to_1 <= 1:
+            raise damaged("chance_in_0_to_1")
 
     @classmethod
     def fit(cls, X: np.ndarray, columns: np.ndarray, task: FoldTask) -> "RecalibratedScores":
-        in_unit, margin = (X >= 0) & (X <= 1), None
+        in_0_to_1, margin = (X >= 0) & (X <= 1), None
         # A row's scores are correlated, so also estimate the chance from whole rows.
-        of_rows = float(in_unit.all(axis=1).mean()) ** (1 / X.shape[1])
-        chance = max(float(in_unit.sum() + 1) / (X.size + 1), of_rows)
-        if in_unit.all():
-            # A rounded 0 stands for anything under half of the smallest step.
+        of_rows = float(in_0_to_1.all(axis=1).mean()) ** (1 / X.shape[1])
+        chance = max(float(in_0_to_1.sum() + 1) / (X.size + 1), of_rows)
+        if in_0_to_1.all():
+            # If scores are rounded to 0.01, a 0 may be anything under 0.005. So clip it to that.
             nearest = np.minimum(X, 1 - X).min(where=(X > 0) & (X < 1), initial=1)
             margin = float(np.clip(nearest / 2, _NARROWEST, _WIDEST))
         z = cls(columns, margin, chance)._stated_logits(X)
@@ -152,7 +152,7 @@ class RecalibratedScores:
         elif 0 <= scores.min() < scores.max() <= 1:
             # Copies of one row are no more evidence than that row.
             n_cells = np.unique(scores[:_TELLING_ROWS], axis=0).size
-            if self.chance_in_unit**n_cells < _CHANCE:
+            if self.chance_in_0_to_1**n_cells < _CHANCE:
                 raise InputError(
                     "These scores all lie in 0 to 1, as probabilities do, but this model was "
                     "trained on scores of another scale, such as logits. Give it those, or train "

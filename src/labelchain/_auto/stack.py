@@ -19,15 +19,16 @@ from labelchain._util.errors import InputError
 from labelchain._util.limits import MAX_LABELS
 from labelchain._util.stored import check_shapes, damaged, stored_as
 
-# This makes blocks of 256 rows: enough to spread the cost of each scorer's Python calls.
+# Rows are scored in blocks of a fixed total cost. This cost for a row gives blocks of 256 rows,
+# which is enough to make each scorer's Python overhead small.
 _ROW_COST = 2**12
-# Past here a probability is 0 or 1 for every purpose.
+# Logits are clipped to this. Beyond it, a probability is as good as 0 or 1.
 _LARGEST_LOGIT = 50.0
 # How many arrays `terms` returns.
 N_TERMS = 6
-# Keeps the logarithm of the other labels' probability from falling without end.
+# Added to the sums of probabilities in `terms`, so that their logarithms stay finite.
 _LEAST_MASS = 0.02
-# With more labels, so few probabilities are above `Head.floor` that a sparse product is quicker.
+# With more labels, so few probabilities are above `Head.cutoff` that a sparse product is quicker.
 _DENSE_LABELS = 400
 
 
@@ -103,27 +104,29 @@ def bounded(logits: np.ndarray) -> np.ndarray:
 @stored_as("head")
 @dataclass(frozen=True, eq=False)
 class Head:
-    """All in chain order. With every earlier label at 0, link j has the logit
+    """Turns the stack's logits into the links' logits. All arrays are in chain order.
+
+    With every earlier label at 0, link j has the logit
 
         intercept[j] + own[j] * z[j] + pooled @ terms(z)[j] + expected(z) @ from_expected[:, j].
 
-    z holds the stack's logits, and expected(z) the labels' probabilities, as `above` cuts them at
-    the `floor`. `ancestors` marks, for each label, those above it in a hierarchy.
+    z holds the stack's logits, and expected(z) is `above(probabilities, cutoff)`.
+    `ancestors` marks, for each label, those above it in a hierarchy.
     """
 
     intercept: np.ndarray
     own: np.ndarray
     pooled: np.ndarray
     from_expected: np.ndarray
-    floor: float
+    cutoff: float
     ancestors: sparse.csr_array | None
 
     def __post_init__(self) -> None:
         n_labels = len(self.intercept)
         check_shapes(self, intercept=(n_labels,), own=(n_labels,), pooled=(N_TERMS,))
         check_shapes(self, from_expected=(n_labels, n_labels))
-        if not 0 <= self.floor < 1:
-            raise damaged("floor")
+        if not 0 <= self.cutoff < 1:
+            raise damaged("cutoff")
         if self.ancestors is not None and self.ancestors.shape != (n_labels, n_labels):
             raise damaged("ancestors")
 
@@ -133,8 +136,8 @@ class Head:
 
     def logits(self, z: np.ndarray) -> np.ndarray:
         proba = marginals(z, self.ancestors)
-        expected = above(proba, self.floor)
-        if len(self.own) > _DENSE_LABELS and self.floor:
+        expected = above(proba, self.cutoff)
+        if len(self.own) > _DENSE_LABELS and self.cutoff:
             expected = sparse.csr_array(expected)
         logits = self.intercept + self.own * z + expected @ self._from_expected
         for weight, term in zip(self.pooled, terms(z, proba), strict=True):
@@ -163,23 +166,24 @@ class StackedLinks(ScoredLinks):
 
 
 def marginals(z: np.ndarray, ancestors: sparse.csr_array | None) -> np.ndarray:
-    """In a hierarchy, z is the logit of a label given its parents."""
+    """Return each label's probability. In a hierarchy, z is its logit given its parents."""
     if ancestors is None:
         return expit(z)
     log_proba = -np.logaddexp(0, -z)
     return np.exp(log_proba + (ancestors @ log_proba.T).T)
 
 
-def above(proba: np.ndarray, floor: float) -> np.ndarray:
-    """Probabilities below the floor count as 0, which keeps training on many labels sparse."""
-    return np.maximum(proba - floor, 0)
+def above(proba: np.ndarray, cutoff: float) -> np.ndarray:
+    """Probabilities below the cutoff count as 0, which keeps training on many labels sparse."""
+    return np.maximum(proba - cutoff, 0)
 
 
 def terms(z: np.ndarray, proba: np.ndarray) -> list[np.ndarray]:
-    """Return the functions of a row's logits whose weights all links share.
+    """Return extra inputs for each link, computed from the stack's logits z.
 
-    Where labels compete, a link's logit is about log(own probability / that of later labels),
-    which is not linear in any of them.
+    All links give these the same weights. They help where a row has just one label: if no earlier
+    label is on, a link's logit is about log(its probability / the later labels' total). That is not
+    linear in z, so the logarithms of such totals are among the inputs.
     """
     through = proba.cumsum(axis=1)
     earlier, later = np.maximum(through - proba, 0), through[:, -1:] - through

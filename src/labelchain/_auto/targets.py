@@ -1,6 +1,7 @@
 """The auto learner for multi-class targets: a softmax chain on a stack that scores each class.
 
-As in `Layout`, a column is one of Y's 0/1 columns, and a slot is one of a target's values.
+A column is one of Y's 0/1 columns, and a slot is one value that a target can take (see `Layout`).
+A class has one of each. A yes/no label has one column and two slots.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.special import expit, log_expit, log_softmax
 
-from labelchain._auto.head_fit import GivenLogits, sparse_floor, tuning_splits
+from labelchain._auto.head_fit import GivenLogits, sparse_cutoff, tuning_splits
 from labelchain._auto.learner import AutoLearner
 from labelchain._auto.stack import above
 from labelchain._auto.task import FoldTask
@@ -32,36 +33,43 @@ _GRID = 10 ** np.arange(-2, 3.1)
 _TOLERANCE, _MAX_STEPS, _SPARE_ENTRIES = 1e-3, 30, 4
 # Past this many rows times classes, two folds are enough to choose C.
 _LARGE_TARGET = 10_000
-# The penalties on a class's probability and on the intercept, where an earlier class's is 1.
+# The ridge penalties on the weights of a class's probability and of the intercept. They are
+# relative to the penalty on the weight of an earlier target's class.
 _ON_EXPECTED, _ON_INTERCEPT = 30.0, 10.0
-# Keeps the logarithm of an implied probability finite.
+# Added to `p @ implying` (see `ClassHead`), so that its logarithm stays finite.
 _LEAST_IMPLIED = 1e-4
-# The prior's weights for the three terms of `ClassHead`, and for the clashes.
-_PRIOR_STRETCHES = np.array([1.0, 1.0, 0.0, 1.0])
+# With little data, the weights stay near these: for the three terms of `ClassHead`, and for
+# `_Pairings.clashes`.
+_PRIOR_WEIGHTS = np.array([1.0, 1.0, 0.0, 1.0])
 
 
 @stored_as("class_head")
 @dataclass(frozen=True, eq=False)
 class ClassHead:
-    """A scorer of slots, from the logit z of each column. With p = sigmoid(z), a slot gets
+    """Turns the stack's logit z of each column into a softmax logit for each slot.
 
-    intercept + stretches @ (log p, -log(1 - p), log(p @ implying)) + above(p) @ from_expected.
+    With p = sigmoid(z), a slot's logit is
+
+        intercept + term_weights @ terms + above(p, cutoff) @ from_expected.
+
+    The three terms are log p and -log(1 - p) of the slot's own column, and log(p @ implying). The
+    last is the slot's probability as a later target implies it, as a city implies its country.
     """
 
     scorer: Scorer
     order: np.ndarray
     layout: Layout
-    stretches: np.ndarray
+    term_weights: np.ndarray
     implying: np.ndarray
     from_expected: np.ndarray
     intercept: np.ndarray
-    floor: float
+    cutoff: float
 
     def __post_init__(self) -> None:
         n_columns, n_slots = len(self.layout.owners), self.layout.starts[-1]
-        check_shapes(self, stretches=(3, n_slots), intercept=(n_slots,))
+        check_shapes(self, term_weights=(3, n_slots), intercept=(n_slots,))
         check_shapes(self, implying=(n_columns, n_slots), from_expected=(n_columns, n_slots))
-        if sorted(self.order.tolist()) != list(range(n_columns)) or not 0 <= self.floor < 1:
+        if sorted(self.order.tolist()) != list(range(n_columns)) or not 0 <= self.cutoff < 1:
             raise damaged("order")
         if self.implying.min() < 0:
             raise damaged("implying")
@@ -85,9 +93,9 @@ class ClassHead:
         if z.shape[1] != len(self.order):
             raise damaged("scorer")
         z = z.take(self.order, axis=1)
-        logits = above(expit(z), self.floor) @ self.from_expected + self.intercept
+        logits = above(expit(z), self.cutoff) @ self.from_expected + self.intercept
         return logits + np.einsum(
-            "ts,tis->is", self.stretches, _terms(z, self.layout, self.implying)
+            "ts,tis->is", self.term_weights, _terms(z, self.layout, self.implying)
         )
 
 
@@ -153,8 +161,8 @@ def _fit_links(
     layout = layout.reordered(order)
     n_rows, n_columns = Y.shape
     n_slots, codes = layout.starts[-1], layout.codes(Y)
-    floor = sparse_floor(z, Y, None, _SPARE_ENTRIES)
-    expected = above(expit(z), floor)
+    cutoff = sparse_cutoff(z, Y, None, _SPARE_ENTRIES)
+    expected = above(expit(z), cutoff)
     residuals = np.where(Y == UNKNOWN, 0, Y - expected)
     inputs = sparse.hstack([sparse.csr_array(expected), sparse.csr_array(residuals)], "csr")
     splits = tuning_splits(task)
@@ -162,24 +170,24 @@ def _fit_links(
     pairings: list[_Pairings] = []
     terms = np.empty((4, n_rows, n_slots), np.float32)
     for train, test in task.splits:
-        # A row's terms come from the other rows' counts, as a new row's will.
+        # Count the pairings without the tested rows, or each row would vouch for its own classes.
         own = _Pairings.of(Y[train], layout, chained)
         terms[:3, test] = _terms(z[test], layout, own.implying)
         terms[3, test] = (Y[test] == 1) @ own.clashes
         if len(pairings) < len(splits):
             pairings.append(own)
     pairings.append(_Pairings.of(Y, layout, chained))
-    stretches = np.empty((4, n_slots))
+    term_weights = np.empty((4, n_slots))
     for target in range(len(layout)):
         slots, n_seen = layout.slots(target), layout.column_starts[target] * chained
-        stretch = _fit_stretch(terms[..., slots], codes[:, target], task.weight)
-        stretches[:, slots] = stretch[:, None]
+        of_terms = _fit_term_weights(terms[..., slots], codes[:, target], task.weight)
+        term_weights[:, slots] = of_terms[:, None]
         problem = SoftmaxProblem(
             np.zeros((n_rows, 0)),
             inputs[:, : n_columns + n_seen],
             codes[:, target],
             task.weight,
-            np.tensordot(stretch, terms[..., slots], 1),
+            np.tensordot(of_terms, terms[..., slots], 1),
             np.repeat([_ON_EXPECTED, 1, _ON_INTERCEPT], [n_columns, n_seen, 1]),
             np.zeros(n_rows, bool),
         )
@@ -188,35 +196,35 @@ def _fit_links(
     links = []
     for fitted, own in zip(weights, pairings, strict=True):
         coupling = np.zeros((n_slots, n_slots))
-        coupling[layout.column_slots] = fitted[n_columns:-1] + stretches[3] * own.clashes
+        coupling[layout.column_slots] = fitted[n_columns:-1] + term_weights[3] * own.clashes
         from_expected = fitted[:n_columns] - fitted[n_columns:-1]
         head = ClassHead(
             GivenLogits(),
             order,
             layout,
-            stretches[:3],
+            term_weights[:3],
             own.implying,
             from_expected,
             fitted[-1],
-            floor,
+            cutoff,
         )
         links.append(ScoredClassLinks(layout, head, coupling))
     return links
 
 
-def _fit_stretch(terms: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Weigh the terms so that their softmax fits best, with a light ridge toward the prior's."""
+def _fit_term_weights(terms: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Weigh the terms so that their softmax fits best, with a light ridge to `_PRIOR_WEIGHTS`."""
     rows = np.flatnonzero(codes >= 0)
     terms, weight = terms[:, rows].astype(np.float64), weight[rows]
     truth = np.arange(len(rows)), codes[rows]
 
-    def loss(stretch: np.ndarray) -> tuple[float, np.ndarray]:
-        log_proba = log_softmax(np.tensordot(stretch, terms, 1), axis=1)
+    def loss(of_terms: np.ndarray) -> tuple[float, np.ndarray]:
+        log_proba = log_softmax(np.tensordot(of_terms, terms, 1), axis=1)
         gradient = (np.einsum("tik,ik->ti", terms, np.exp(log_proba)) - terms[:, *truth]) @ weight
-        change = stretch - _PRIOR_STRETCHES
+        change = of_terms - _PRIOR_WEIGHTS
         return change @ change / 2 - weight @ log_proba[truth], gradient + change
 
-    return optimize.minimize(loss, _PRIOR_STRETCHES, jac=True, bounds=[(0, 10)] * 4).x
+    return optimize.minimize(loss, _PRIOR_WEIGHTS, jac=True, bounds=[(0, 10)] * 4).x
 
 
 def _tuned(problem: SoftmaxProblem, splits: Sequence[Split], n_threads: int) -> list[np.ndarray]:

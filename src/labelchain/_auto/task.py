@@ -75,8 +75,8 @@ class FoldTask:
     def is_testable(self) -> np.ndarray:
         """False for a label whose rarer value is all in the test rows of one split.
 
-        That split cannot learn the label, and the others are never tested on it. So its held-out
-        logits only show which split has it, and must not weigh the scorers.
+        That split cannot learn the label, and the others are never tested on it. Its held-out
+        logits then say nothing about the scorers, so the blend leaves the label out.
         """
         rarer_value = (self.Y == 1).sum(axis=0) <= (self.Y == 0).sum(axis=0)
         most_tested = np.max(
@@ -114,7 +114,7 @@ class CentredScorer(Protocol):
 
 
 class Trained(NamedTuple):
-    """A scorer, and the `centred` logits of the rows that its `splits` held out, in rising order.
+    """A scorer, and the `centred` logits of the rows that its `splits` held out, in row order.
 
     `covers` marks the labels that it scores, if not all. Only those have a column in `centred`.
     """
@@ -135,7 +135,7 @@ class Trained(NamedTuple):
         return values
 
     def for_labels(self, labels: np.ndarray) -> "Trained":
-        """Only the logits are cut, and not the scorer."""
+        """Keep the logits of some labels. The scorer itself still scores them all."""
         covers = self.covered[labels]
         return self._replace(centred=self.centred[:, self._columns[labels[covers]]], covers=covers)
 
@@ -156,7 +156,7 @@ def _held_out_rows(splits: Sequence[Split]) -> np.ndarray:
 
 
 def log_loss(logits: np.ndarray, Y: np.ndarray, weight: np.ndarray) -> float:
-    """Sum over the known cells."""
+    """Return the weighted log loss, summed over the labels that are known."""
     total = 0.0
     for rows in row_blocks(*Y.shape):
         losses = np.logaddexp(0, np.where(Y[rows] == 1, -logits[rows], logits[rows]))

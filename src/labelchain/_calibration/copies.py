@@ -28,12 +28,14 @@ from labelchain._util.errors import InputError
 from labelchain._util.jit import inner_kernel, kernel
 from labelchain._util.stored import damaged, stored_as
 
+# A text's shingles are its words and its pairs of adjacent words.
 # Two texts are near copies if they share this fraction of their shingles (Jaccard similarity).
 # With a lower limit, texts made of stock phrases link up, one to the next, into whole topics.
 _LEAST_SIMILARITY = 0.6
 # They must also share this many shingles, which is what three words in a row give.
 _FEWEST_SHARED = 5
-# Min-hashing with 20 bands of 3 hashes misses 1% of the pairs that are just similar enough.
+# Two texts are compared only if all 3 min-hashes agree in one of 20 bands (see `_near_copies`).
+# That misses about 1% of the pairs that are just similar enough.
 _N_BANDS, _BAND = 20, 3
 # A group of similar texts that exceeds both this size and this share of all texts comes from a
 # template, such as an order confirmation. Its texts are about different things, so are not copies.
@@ -297,8 +299,9 @@ def _repeat_by_chance(cells: SplitColumns, distinct: np.ndarray) -> bool:
 def _near_copies(texts: list[str]) -> np.ndarray:
     """Number the texts so that near copies share a number, by min-hashing (Broder, 1997).
 
-    A band is a few of a text's smallest hashes. Only texts that agree in some band are compared
-    in full, so the time is about linear.
+    A text's min-hash is the smallest hash of its shingles. It gets one from each of 60 hash
+    functions, in 20 bands of 3. Only texts that agree in a whole band are compared in full, so the
+    time is about linear.
     """
     sets = _shingles(words_of(characters_of(texts)))
     bands = np.zeros((_N_BANDS, len(texts)), np.uint64)

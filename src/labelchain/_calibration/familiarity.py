@@ -1,7 +1,7 @@
 """Telling which new rows are familiar, that is, like the training rows. No other row is accepted.
 
-There is a test for text and one for numbers. Each shape how strange a row is, and flags the row
-past a limit. To set the limit, each training row is measured against the other folds, as if it
+There is a test for text and one for numbers. Each measures how strange a row is, and flags the
+row past a limit. To set the limit, each training row is measured against the other folds, as if it
 were new. So the share of ordinary rows that will be flagged is known.
 """
 
@@ -18,11 +18,12 @@ from labelchain._util.stored import damaged, stored_as
 
 # The share of ordinary rows that all the tests together may flag as unfamiliar.
 FLAGGED = 0.02
-# Folds are bits of a byte, so 255 stands for all of them.
+# A set of folds is stored as the bits of a byte, so 255 stands for all of them.
 _N_FOLDS, _EVERY_FOLD = 5, np.uint8(255)
 # A number is never flagged if it lies outside its column's range by less than half that range.
 _LEAST_DISTANCE = 0.5
-# Model files depend on the next three. Character n-grams are from 2 to this many characters long.
+# Saved models rely on the next three constants, so these must not change.
+# Character n-grams are from 2 to this many characters long.
 _LONGEST_GRAM = 5
 # A word sets several bits, as in a Bloom filter, so that an unknown word rarely passes for known.
 _BITS_A_WORD = 4

@@ -109,19 +109,19 @@ class Choices(NamedTuple):
             fill_closures(allowed_sets.rules, states, gains, sets)
         # The best set under some of the rules is the best under all, if it obeys them.
         if (rows := np.flatnonzero(~allowed_sets.allows(sets))).size:
-            floors = np.full(len(rows), -np.inf)
+            to_beat = np.full(len(rows), -np.inf)
             bounds = sizes[0][rows], sizes[1][rows]
-            sets[rows], values = self.take(rows)._search(gains[rows], *bounds, floors)
+            sets[rows], values = self.take(rows)._search(gains[rows], *bounds, to_beat)
             for row in rows[values == -np.inf]:
                 sets[row] = self.any_set(row, gains[row])
         return sets
 
     def best_of_size(
-        self, gains: np.ndarray, sizes: np.ndarray, floors: np.ndarray
+        self, gains: np.ndarray, sizes: np.ndarray, to_beat: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's best set of its size and its gain, which is -inf if there is none.
 
-        A set that gains no more than the row's floor need not be found.
+        A set that gains no more than the row's `to_beat` need not be found.
         """
         allowed_sets = self.conditions.allowed_sets
         if self.listing is not None and allowed_sets.ties_labels:
@@ -131,9 +131,9 @@ class Choices(NamedTuple):
         possible = (smallest <= sizes) & (sizes <= largest)
         values = np.where(possible, (gains * sets).sum(axis=1), -np.inf)
         if allowed_sets.ties_labels:
-            rows = np.flatnonzero((values > floors) & ~allowed_sets.allows(sets))
+            rows = np.flatnonzero((values > to_beat) & ~allowed_sets.allows(sets))
             if len(rows):
-                bounds = sizes[rows], sizes[rows], floors[rows]
+                bounds = sizes[rows], sizes[rows], to_beat[rows]
                 sets[rows], values[rows] = self.take(rows)._search(gains[rows], *bounds)
         return sets, values
 
@@ -166,11 +166,11 @@ class Choices(NamedTuple):
         return chosen
 
     def _search(
-        self, gains: np.ndarray, smallest: np.ndarray, largest: np.ndarray, floors: np.ndarray
+        self, gains: np.ndarray, smallest: np.ndarray, largest: np.ndarray, to_beat: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         sets, values = np.zeros(gains.shape, np.int8), np.full(len(gains), -np.inf)
         allowed_sets, states, tallies, _ = self.conditions
-        problem = np.ascontiguousarray(gains), self._ranked(gains), smallest, largest, floors
+        problem = np.ascontiguousarray(gains), self._ranked(gains), smallest, largest, to_beat
         fill_best_gains(
             allowed_sets.rules,
             states,

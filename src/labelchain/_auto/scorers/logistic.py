@@ -36,12 +36,12 @@ _LEAST_GAIN = 1e-3
 _LARGE_DESIGN = 500_000
 # Past this many weights, those of sparse columns are stored in single precision.
 _MANY_WEIGHTS = 5_000_000
-# Labels with fewer rows than this cannot tell one C from another.
+# Labels with fewer rows than this are too rare to tune C on, and take that of commoner ones.
 _TUNED_ROWS = 2
 
 # The RBF features are a row's likeness to some points, which are called landmarks.
 _MOST_LANDMARKS, _FEWEST_LANDMARKS = 1500, 200
-# Rows times landmarks bounds the memory. That times the labels bounds the time.
+# Limits on rows times landmarks, for memory, and on that times the labels, for time.
 _MOST_CELLS, _MOST_WORK = 80_000_000, 2_500_000_000
 # Two rows at the mean distance are as alike as exp(-sharpness). Texts are all far apart, so on
 # sparse data the likeness must fall more slowly.
@@ -75,10 +75,10 @@ def train_either(X: Matrix, task: FoldTask) -> Trained:
 
 
 def _trained(X: Matrix, task: FoldTask, penalties: list[_Penalty]) -> Trained:
-    """Each C is stated for rows of length 1, and is scaled here to those of X."""
+    """Fit on X as it is. The `penalties` are meant for rows of length 1, so scale them to X."""
     check_size(X.shape[1], task.n_labels)
     n_rows = X.shape[0]
-    # A prior speaks of X's own columns, so they cannot be rotated.
+    # Turning X to its principal axes speeds up the solver, but a prior needs X's own columns.
     rotate = not any(penalty.prior for penalty in penalties)
     with single_threaded_blas():
         no_labels = np.zeros((n_rows, 1), np.int8)
@@ -90,7 +90,10 @@ def _trained(X: Matrix, task: FoldTask, penalties: list[_Penalty]) -> Trained:
 
 
 def _relevance(rows: DesignRows, problem: Problem, weights: np.ndarray) -> np.ndarray:
-    """Scale each weight's C by its column's squared correlation with the label, over the mean."""
+    """Return a factor on each weight's C: its column's squared correlation with the label.
+
+    The factors are scaled to a mean of 1.
+    """
 
     def summed(factors: np.ndarray, squared: bool = False) -> np.ndarray:
         table, sums = new_table(len(factors)), new_table(len(weights))
@@ -192,7 +195,10 @@ def _fit_linear(
 
 
 def _families(task: FoldTask) -> list[list[np.ndarray]]:
-    """Gather the label groups that are about equally common. C is tuned on each family's first."""
+    """Gather the groups of labels that are about equally common into families.
+
+    To save time, C is tuned on a family's first group alone, and the others reuse it.
+    """
     families, counts = list[list[np.ndarray]](), task.minority_counts
     for labels in task.label_groups():
         if (
@@ -242,7 +248,7 @@ class _GroupFit:
             if loss < lowest or not self._by_split:
                 self.penalty = self.penalty._replace(C=C)
                 self.loss, self._by_split = loss, dict(latest)
-            # At first the penalty may be so strong that loosening it changes little.
+            # Under a very strong penalty a step of C gains little, which is no reason to stop yet.
             least_gain = _LEAST_GAIN if 30 * first_C < C else 0
             if not loss < lowest * (1 - least_gain):
                 break
@@ -263,7 +269,7 @@ class _GroupFit:
         centred = task.joined([fit.logits - base for fit, base in zip(fits, bases, strict=True)])
         if len(fits) > 1:
             return np.mean([fit.weights for fit in fits], axis=0), centred
-        # The mean of several splits has learned from every row. A single one goes on to do so.
+        # One split's weights have not learned from its test rows, so go on to fit all the rows.
         solver = LaneFit(self._group, Split.all_training(len(task.Y)), self.penalty.prior)
         solver.weights[:, : len(self.labels)] = fits[0].weights
         return self._solved(solver, self.penalty.C).weights, centred

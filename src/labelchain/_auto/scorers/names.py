@@ -45,7 +45,11 @@ def _in_words(name: str) -> str:
 
 
 def train_names(X: Matrix, task: FoldTask) -> Trained | None:
-    """Standardise each label's cosines, and centre each row's. No step looks at Y."""
+    """Score a label by the cosine between a text's embedding and that of the label's name.
+
+    Some names are near every text, and some texts near every name. So each label's cosines are
+    standardised, and each row's mean is taken off. No step looks at Y, so nothing can leak.
+    """
     vectors = task.name_vectors
     if vectors is None or not vectors.any():
         return None
@@ -84,6 +88,6 @@ def with_unseen_labels(
 
 
 def _unseen_intercept(centred: np.ndarray) -> float:
-    """Return the intercept at which these rows, which all lack the label, add up to half a row."""
+    """Return the intercept at which the label's probabilities sum to half a row in all."""
     reach = np.abs(centred).max() + np.log(len(centred)) + 2
     return brentq(lambda shift: expit(centred + shift).sum() - _UNSEEN_ROWS, -reach, reach)

@@ -30,13 +30,13 @@ from labelchain._util.jit import lean_kernel
 from labelchain._util.parallel import run_each, single_threaded_blas, stop_flag
 from labelchain._util.simd import aligned_zeros
 
-# On words, a tree costs several times more and adds less.
+# Sparse data, such as words, gets fewer trees: each costs several times more, and adds less.
 _TREES_A_JOB, _WORD_TREES_A_JOB = 25, 6
 # These bound the time that a tree takes to grow, and its size.
 _MOST_ROWS, _MOST_LEAVES = 10_000, 2500
 # A node tries a cut for this share of the columns, within bounds.
 _SHARE_OF_COLUMNS, _FEWEST_CUTS, _MOST_CUTS, _WORD_CUTS = 0.2, 8, 128, 32
-# Only to keep an empty side from dividing by 0.
+# The L2 penalty in a cut's gain. It only keeps a cut with an empty side from dividing by 0.
 _PENALTY = 1e-3
 
 
@@ -46,10 +46,11 @@ class _Boosting(NamedTuple):
     growth: Growth
 
 
-# A few random cuts smooth the fit on measurements.
+# The usual setting for dense data. Trying few random cuts gives a smooth fit.
 _SMOOTH = _Boosting(150, 0.15, Growth(8, 0, 32, 4, 1.0))
-# Labels that follow rules need the very column and threshold.
+# The finer setting tries more cuts, for labels that follow a rule such as "age over 65".
 _SHARP = _Boosting(130, 0.1, Growth(32, 8, 24, 2, 0.2))
+# The usual and the finer setting for sparse data.
 _WORDS = _Boosting(50, 0.3, Growth(192, 0, 16, 4, 1.0))
 _FINE_WORDS = _Boosting(150, 0.1, Growth(192, 0, 24, 4, 1.0))
 # Past this many columns, the number of cuts grows with their square root.
@@ -90,7 +91,10 @@ def train_forest(X: Matrix, task: FoldTask) -> Trained:
 
 
 def _split_targets(task: FoldTask, positive: Sparse, partly_known: np.ndarray) -> np.ndarray:
-    """Return the labels less their rates. Many labels are mixed at random into a few outputs."""
+    """Return what the trees' cuts try to separate: each label less its rate.
+
+    A tree has only WIDTH outputs, so more labels than that are projected onto them at random.
+    """
     mixing = np.eye(task.n_labels, WIDTH)
     if task.n_labels > WIDTH:
         mixing = np.random.default_rng(task.seed).normal(size=mixing.shape)
@@ -218,7 +222,7 @@ def _boost(
     roots: np.ndarray,
     stop: np.ndarray,
 ) -> None:
-    """Each leaf takes a share of a Newton step."""
+    """Grow the trees in turn. A leaf's value is a Newton step on the log loss, times the rate."""
     derivatives, growth = work.derivatives, boosting.growth
     for tree in range(boosting.n_trees):
         for row in range(len(logits)):

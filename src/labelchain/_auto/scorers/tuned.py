@@ -19,14 +19,15 @@ from labelchain._util.stored import damaged, stored_as
 if TYPE_CHECKING:
     from labelchain._features.embedding.torch_encoder import TorchEncoder
 
-# Under a time limit, so many texts show the encoder's speed, and a fit needs so many seconds.
+# Under a time limit, the encoder is timed on this many texts. Tuning is skipped unless this many
+# seconds are left for each split.
 _TIMED_TEXTS, _FEWEST_SECONDS = 64, 2.0
 
 
 @stored_as("tuned_scorer")
 @dataclass(frozen=True, eq=False)
 class TunedScorer:
-    """A linear `head` on the vectors of an embedding model, some of whose `weights` are ours."""
+    """A linear `head` on an embedding model's vectors. `weights` replace some of that model's."""
 
     embedding: Embedding
     weights: dict[str, np.ndarray]

@@ -117,8 +117,10 @@ def audit_lines(evaluation: Evaluation, variant: Variant) -> Iterator[str]:
         what = f"has a {metric} of {{found}} on {{rows}}"
         yield f"--min-{metric} {label}={audit.promised:g} {_outcome(audit, what, 'applies to')}"
     for promise, audit in answers.audits.items():
-        what = "holds the truth for {found} of {rows}"
-        if promise == "accept":
+        if promise == "cover":
+            what = "holds the truth for {found} of {rows}"
+        else:
+            assert promise == "accept"
             share = percent(evaluation.results[variant]["accepted_share"])
             what = f"takes {{rows}} ({share}), of which {{found}} are wholly right"
         yield f"--{promise} {audit.promised:g} {_outcome(audit, what, 'takes')}"

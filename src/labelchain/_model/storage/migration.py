@@ -107,7 +107,15 @@ def _from_one_threshold(floors: State) -> None:
 
 def _from_a_sign(scores: State) -> None:
     """All that was recorded of the scores' scale is whether some lay below 0."""
-    scores["chance_in_unit"] = 0.5 if scores.pop("is_signed") else 1.0
+    scores["chance_in_0_to_1"] = 0.5 if scores.pop("is_signed") else 1.0
+
+
+def _renaming(**new_names: str) -> Callable[[State], None]:
+    def rename(part: State) -> None:
+        for old, new in new_names.items():
+            part[new] = part.pop(old)
+
+    return rename
 
 
 # For each part: the last format that needs a step, and the step. The oldest come first.
@@ -122,6 +130,8 @@ _STEPS: dict[str, list[tuple[int, Callable[[State], None]]]] = {
     "linear_links": [(3, _from_bare_weights)],
     "gated_generic_links": [(3, _from_wrapped_links)],
     "embedding": [(3, _from_no_files)],
+    "head": [(3, _renaming(floor="cutoff"))],
+    "class_head": [(3, _renaming(floor="cutoff", stretches="term_weights"))],
     "findings": [(2, _scores_of_format_2)],
     "memory": [(3, _from_a_sketch)],
     "certified_floors": [(3, _from_one_threshold)],

@@ -35,13 +35,13 @@ def fill_best_gains(
     ranked: np.ndarray,
     smallest: np.ndarray,
     largest: np.ndarray,
-    floors: np.ndarray,
+    to_beat: np.ndarray,
     max_nodes: int,
     sets: np.ndarray,
     values: np.ndarray,
     stop: np.ndarray,
 ) -> None:
-    """Write each row's best set found above its floor, if any. `rules` must have no `seen`.
+    """Write each row's best set that gains over `to_beat`, if any. `rules` must have no `seen`.
 
     `ranked` has the open labels by falling gain. Setting a label sets all that it forces, so a
     node is an allowed set once its open labels are left at 0.
@@ -52,7 +52,7 @@ def fill_best_gains(
     for row in range(n_rows):
         copy(starts[row], states[0])
         copy(start_tallies[row], tallies[0])
-        best, depth = floors[row], 0
+        best, depth = to_beat[row], 0
         for _ in range(max_nodes + n_labels):
             if depth < 0 or stop[0]:
                 break
