@@ -16,12 +16,11 @@ from labelchain._auto.head_fit import GivenLogits, sparse_cutoff, tuning_splits
 from labelchain._auto.learner import AutoLearner
 from labelchain._auto.stack import above
 from labelchain._auto.task import FoldTask
-from labelchain._features.views import View
 from labelchain._labels.layout import Layout
 from labelchain._labels.training_data import Split, TrainingData
 from labelchain._labels.values import UNKNOWN
 from labelchain._links.protocol import Links
-from labelchain._links.scored import ScoredClassLinks
+from labelchain._links.scored import OnScorer, ScoredClassLinks
 from labelchain._solvers.linear import Scorer
 from labelchain._solvers.softmax import SoftmaxProblem, held_out_scores
 from labelchain._util.arrays import Table, TableLike
@@ -45,7 +44,7 @@ _PRIOR_WEIGHTS = np.array([1.0, 1.0, 0.0, 1.0])
 
 @stored_as("class_head")
 @dataclass(frozen=True, eq=False)
-class ClassHead:
+class ClassHead(OnScorer):
     """Turns the stack's logit z of each column into a softmax logit for each slot.
 
     With p = sigmoid(z), a slot's logit is
@@ -73,14 +72,6 @@ class ClassHead:
             raise damaged("order")
         if self.implying.min() < 0:
             raise damaged("implying")
-
-    @property
-    def views(self) -> Sequence[View]:
-        return self.scorer.views
-
-    @property
-    def reads(self) -> Sequence[int]:
-        return self.scorer.reads
 
     def prepare(self, X: TableLike) -> Table:
         return self.scorer.prepare(X)

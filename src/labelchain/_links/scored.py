@@ -29,9 +29,23 @@ _BLOCKS_A_BATCH = 16
 _FEWEST_COSTLY_ROWS = 64
 
 
+class OnScorer:
+    """A part that reads X only through its `scorer`, and so needs the same views."""
+
+    scorer: Scorer
+
+    @property
+    def views(self) -> Sequence[View]:
+        return self.scorer.views
+
+    @property
+    def reads(self) -> Sequence[int]:
+        return self.scorer.reads
+
+
 @stored_as("scored_links")
 @dataclass(frozen=True, eq=False)
-class ScoredLinks:
+class ScoredLinks(OnScorer):
     """Link j has the logit scorer(x)[j] + y @ coupling[:, j].
 
     `coupling[i, j]` is zero unless label i comes before label j.
@@ -55,14 +69,6 @@ class ScoredLinks:
     @cached_property
     def searchable(self) -> Coupling:
         return Coupling(self.coupling)
-
-    @property
-    def views(self) -> Sequence[View]:
-        return self.scorer.views
-
-    @property
-    def reads(self) -> Sequence[int]:
-        return self.scorer.reads
 
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         return self.scorer.prepare(X)
@@ -115,7 +121,7 @@ class LinearLinks(ScoredLinks):
 
 @stored_as("scored_class_links")
 @dataclass(frozen=True, eq=False)
-class ScoredClassLinks(Links):
+class ScoredClassLinks(OnScorer, Links):
     """Softmax links. `coupling[a, b]` is what class a adds to the logit of a later class b."""
 
     layout: Layout
@@ -133,14 +139,6 @@ class ScoredClassLinks(Links):
     @property
     def n_labels(self) -> int:
         return len(self.layout.owners)
-
-    @property
-    def views(self) -> Sequence[View]:
-        return self.scorer.views
-
-    @property
-    def reads(self) -> Sequence[int]:
-        return self.scorer.reads
 
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         return self.scorer.prepare(X)
