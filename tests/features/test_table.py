@@ -16,6 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from labelchain import read_dataset
 from labelchain._features.numbers import NumberFeatures
 from labelchain._features.table import TableFeatures
+from labelchain._features.views import _side_by_side
 from labelchain._model.storage.codec import Deserialiser, Serialiser
 from labelchain._util.errors import InputError
 from labelchain._util.stored import fields_of, refitted
@@ -181,3 +182,14 @@ def test_codes_that_lost_their_leading_zeros_keep_their_category():
     found = features.transform(pd.DataFrame({"zip": [2134, 10, 7]}))
     names = [features.get_feature_names_out()[row > 0].tolist() for row in found]
     assert names == [["zip=02134"], ["zip=10"], []]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_numbers_go_beside_words_as_scipy_puts_them(seed):
+    rng = np.random.default_rng(seed)
+    left = rng.normal(size=(seed * 3 + 1, 3)) * (rng.random((seed * 3 + 1, 3)) < 0.5)
+    right = sparse.csr_matrix(rng.random((len(left), 6), np.float32).clip(0.8) - np.float32(0.8))
+    found = _side_by_side(left, right)
+    expected = sparse.hstack([sparse.csr_array(left), right], "csr")
+    for part in ("data", "indices", "indptr"):
+        np.testing.assert_array_equal(getattr(found, part), getattr(expected, part), strict=True)

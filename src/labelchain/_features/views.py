@@ -15,6 +15,7 @@ from labelchain._files.columns.features import TEXT_COLUMNS
 from labelchain._util.arrays import (
     Matrix,
     Records,
+    Sparse,
     Table,
     TableLike,
     as_numbers,
@@ -258,7 +259,23 @@ class TableView(View):
         if not is_sparse(others):
             return np.hstack([numbers, others])
         # Together the numbers weigh as much as one text.
-        return sparse.hstack([sparse.csr_array(numbers / np.sqrt(numbers.shape[1])), others], "csr")
+        return _side_by_side(numbers / np.sqrt(numbers.shape[1]), others)
+
+
+def _side_by_side(left: np.ndarray, right: Sparse) -> sparse.csr_array:
+    """Do as `sparse.hstack`, whose conversions would take a fifth of one row's answer."""
+    is_entry = left != 0
+    counts = np.column_stack([is_entry.sum(axis=1), np.diff(right.indptr)])
+    # Each row has its entries from the left, and then those from the right.
+    is_left = np.tile([True, False], len(left)).repeat(counts.ravel())
+    index = right.indptr.dtype if len(is_left) < 2**31 else np.int64
+    values = np.empty(len(is_left), np.result_type(left, right.data))
+    indices, starts = np.empty(len(is_left), index), np.zeros(len(left) + 1, index)
+    values[is_left], values[~is_left] = left[is_entry], right.data
+    indices[is_left] = np.broadcast_to(np.arange(left.shape[1]), left.shape)[is_entry]
+    indices[~is_left] = right.indices + left.shape[1]
+    starts[1:] = counts.sum(axis=1).cumsum()
+    return sparse.csr_array((values, indices, starts), (len(left), left.shape[1] + right.shape[1]))
 
 
 @stored_as("text_view")

@@ -84,9 +84,9 @@ class TreeTable:
         values = self.values.astype(np.float32, copy=False)
         return Walker(Tree(self.feature, self.threshold, self.left, values, self.roots), self.used)
 
-    def sums(self, X: Matrix) -> np.ndarray:
+    def sums(self, X: Matrix, rows: slice = slice(None)) -> np.ndarray:
         """Return the sum of each row's leaves, (rows, outputs)."""
-        return self._walker.sums(X)
+        return self._walker.sums(X, rows=rows)
 
 
 class Walker:
@@ -104,15 +104,20 @@ class Walker:
         self._outputs, self._values = values.indices.astype(np.uint32), values.data
         self._used, self._n_outputs = used, values.shape[1]
 
-    def sums(self, X: Matrix, offset: float = 0.0) -> np.ndarray:
-        """Return `offset` plus each row's leaves, (rows, outputs)."""
+    def sums(self, X: Matrix, offset: float = 0.0, rows: slice = slice(None)) -> np.ndarray:
+        """Return `offset` plus each row's leaves, (rows, outputs).
+
+        It takes `rows` itself, since slicing a sparse X takes longer than walking one row does.
+        """
         if X.shape[1] <= self._used[-1]:
             raise InputError("The trees read columns that X does not have.")
         trees = self._roots, self._nodes, self._nodes.view(np.float32), self._outputs, self._values
-        sums = np.full((X.shape[0], self._n_outputs), offset)
+        first, end, _ = rows.indices(X.shape[0])
+        sums = np.full((end - first, self._n_outputs), offset)
         step = max(_TILE, _DENSE_CELLS // len(self._used))
         for start in range(0, len(sums), step):
-            _add_leaves(*trees, self._cells(X, start, start + step), sums[start : start + step])
+            cells = self._cells(X, first + start, min(first + start + step, end))
+            _add_leaves(*trees, cells, sums[start : start + step])
         return sums
 
     def _cells(self, X: Matrix, start: int, stop: int) -> np.ndarray:
@@ -195,7 +200,7 @@ class ForestScorer:
             raise damaged("rates")
 
     def score(self, X: Matrix, rows: slice) -> np.ndarray:
-        votes, rates = self.trees.sums(X[rows]) / len(self.trees.roots), self.rates
+        votes, rates = self.trees.sums(X, rows) / len(self.trees.roots), self.rates
         positive = votes[:, : len(rates)]
         known = np.ones_like(positive)
         known[:, self.partly_known] = votes[:, len(rates) :]
@@ -211,4 +216,4 @@ class BoostedScorer:
     trees: TreeTable
 
     def score(self, X: Matrix, rows: slice) -> np.ndarray:
-        return self.trees.sums(X[rows])
+        return self.trees.sums(X, rows)
