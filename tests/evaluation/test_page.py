@@ -103,6 +103,13 @@ def test_no_threshold_parts_equally_sure_rows():
     assert [ranking.share_in_hindsight(p) for p in (0.9, 0.6, 0.5)] == [0.25, 0.75, 1]
 
 
+def test_promises_start_at_the_highest_precision_that_takes_the_most_rows():
+    # The least sure row is a copy, so it is no evidence and no threshold reaches it.
+    right = np.arange(1001) % 7 > 0
+    ranking = Ranking(np.linspace(1, 0.5, 1001), right, np.arange(1001), np.arange(1000))
+    assert ranking.promises() == {0.8: 1000 / 1001}
+
+
 def test_targets_of_few_and_of_many_classes(tmp_path):
     rng, sizes = np.random.default_rng(0), {"team": 3, "intent": 20}
     true, found = ({name: rng.integers(k, size=300) for name, k in sizes.items()} for _ in "ab")

@@ -67,9 +67,11 @@ class Ranking(NamedTuple):
         return float(self.accepted(precision).mean())
 
     def promises(self) -> dict[float, float]:
-        """Map rising precisions to their promised shares, from all rows down to the last few."""
+        """Map rising precisions to their promised shares, from the largest share down."""
         shares = {precision: self.share_promised(precision) for precision in _PRECISIONS}
-        lowest = max((precision for precision, taken in shares.items() if taken == 1), default=0)
+        # Low precisions all give the largest share, so only the highest of them is of interest.
+        largest = max(shares.values())
+        lowest = max(precision for precision, taken in shares.items() if taken == largest)
         return {p: taken for p, taken in shares.items() if taken > 0 and p >= lowest}
 
 
