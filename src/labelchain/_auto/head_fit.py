@@ -223,7 +223,8 @@ def sparse_cutoff(
 ) -> float:
     """Return the probability below which a label is left out of the links' inputs, for speed.
 
-    An average row keeps twice as many probabilities as it has labels, and `spare` more.
+    It is set so that an average row keeps two probabilities for each label that is on, and `spare`
+    more. It is at most 0.5.
     """
     kept = (spare + 2 * np.count_nonzero(Y == 1) / len(Y)) / Y.shape[1]
     sample = marginals(z[:: math.ceil(len(Y) / _SAMPLED_ROWS)], ancestors)

@@ -36,7 +36,8 @@ class AutoLinks(BaseEstimator):
     """A learner that blends several models of X, and needs no tuning.
 
     It takes arrays, sparse matrices, lists of texts, and DataFrames with text, categories and
-    missing values. Each scorer is trained on five inner folds. Their out-of-fold logits choose the
+    missing values. Scorers are trained on five inner folds, or on one if the data is large. Their
+    out-of-fold logits choose the
     scorers and their weights, train the chain, and give the model thresholds and calibration.
 
     Parameters
@@ -44,7 +45,8 @@ class AutoLinks(BaseEstimator):
     scorers : list of names or classifiers, optional
         From "logistic", "relevance", "characters", "rbf", "forest", "boosting", "embedding",
         "embedding-rbf", "names" and "tuned". A scikit-learn classifier is fitted for each label
-        and fold, on the columns as numbers. None is every name that suits the data.
+        and fold, on the columns as numbers. None is every name that suits the data, except "tuned",
+        which `fine_tune` adds.
     embedding : str or path, optional
         A text encoder, by its name on the Hugging Face hub or its folder. One in ONNX form needs
         the `embed` extra, and any other the `tune` extra. `fit` downloads it; nothing else does.

@@ -108,10 +108,10 @@ class Head:
 
     With every earlier label at 0, link j has the logit
 
-        intercept[j] + own[j] * z[j] + pooled @ terms(z)[j] + expected(z) @ from_expected[:, j].
+        intercept[j] + own[j] * z[j] + pooled @ terms(z, p)[j] + expected(p) @ from_expected[:, j].
 
-    z holds the stack's logits, and expected(z) is `above(probabilities, cutoff)`.
-    `ancestors` marks, for each label, those above it in a hierarchy.
+    z holds the stack's logits, p the labels' probabilities from `marginals`, and expected(p) is
+    max(p - cutoff, 0). `ancestors` marks, for each label, those above it in a hierarchy.
     """
 
     intercept: np.ndarray

@@ -253,8 +253,9 @@ def _probed(
 ) -> np.ndarray:
     """Return each text's numbers of n-grams, of unknown ones, and of known words.
 
-    An entry of `table` has a bit for each fold that has seen it, and `folds` is a mask of such bits
-    for each text. With `learn`, the text sets those bits. Otherwise, any of them counts as known.
+    N-grams and words are hashed to entries of `table`. An entry has one bit for each fold, and
+    `folds` picks some bits for each text. With `learn`, the text sets those bits in its entries. An
+    entry counts as known to a text if any of those bits is set.
     """
     counts = np.zeros((3, len(folds)), np.int64)
     _probe(*characters, *words, table, folds, learn, counts)

@@ -28,7 +28,8 @@ from labelchain._util.arrays import Table, TableLike
 from labelchain._util.errors import InputError
 from labelchain._util.stored import damaged, stored_as
 
-# Test data may repeat training rows this many standard deviations more often than expected.
+# Test rows that equal training rows count as a leak if their number is more than this many standard
+# deviations above the expected one.
 _ALLOWED_DEVIATIONS = 3
 # New rows are expected to repeat training rows if those form at most 100 units, and each distinct
 # row occurs 10 times or more on average. See `Survey.are_cases`.

@@ -17,7 +17,8 @@ from labelchain._util.stored import damaged, stored_as
 
 # The chance that a promise of precision or recall is wrong, so each has 95% confidence.
 RISK = 0.05
-# Thresholds are lowered by this, since a set's score rounds differently in a search and alone.
+# Thresholds are lowered by this, so that a score right at one still passes. A search and a direct
+# calculation can round the same set's score differently.
 ROUNDING = 1e-9
 
 # `acceptance_threshold` tests ever larger shares of the rows, surest first. A failed test ends the
@@ -29,7 +30,7 @@ _LONG_STEP, _SHORT_STEP, _SHORT_FROM = 2**0.5, 2 ** (1 / 24), 1 / 8
 
 # The a, b and c of the calibration curve that leaves every probability as it is.
 _IDENTITY = np.array([1.0, 1.0, 0.0])
-# The L2 penalty on each one's distance from there, which steadies a curve fitted to few rows.
+# An L2 penalty pulls a and b towards `_IDENTITY`, to steady a curve fitted to few rows. c is free.
 _PENALTY = np.array([1.0, 1.0, 0.0])
 # Scores are clipped to this range, or one probability of exactly 0 or 1 would decide the curve.
 _LOWEST_LOG, _HIGHEST_LOG = -50.0, -1e-7
@@ -180,9 +181,10 @@ def acceptance_threshold(
 def precision_threshold(marginals: np.ndarray, is_true: np.ndarray, precision: float) -> float:
     """Return the lowest marginal from which a label is shown to have the precision, or infinity.
 
-    A label may be in far fewer than an eighth of the rows, where the main sequence of tests would
-    start. So it is moved to the number of rows at which the marginals predict the clearest pass.
-    That choice does not look at the true labels, so the tests stay valid.
+    `acceptance_threshold` puts most of the RISK on a test of the surest eighth of the rows, which
+    is too many for a rare label. So `span` moves that test to the number of rows at which, by the
+    marginals, it is likeliest to pass. That choice does not look at the true labels, so the tests
+    stay valid.
     """
     if not len(marginals):
         return math.inf

@@ -63,7 +63,8 @@ def forest_cost(X: Matrix, n_labels: int) -> float:
 
 
 def train_forest(X: Matrix, task: FoldTask) -> Trained:
-    # A leaf holds each label's share of positives and, if it has unknown cells, of known ones.
+    # A leaf averages the `votes` of its rows. They have a column for each label, marking its
+    # positives, and one more for each label with unknown cells, marking where it is known.
     partly_known = np.flatnonzero((task.Y == UNKNOWN).any(axis=0)).astype(np.int64)
     positive = sparse.csr_array(task.Y == 1)
     votes = sparse.hstack([positive, sparse.csr_array(task.Y[:, partly_known] != UNKNOWN)], "csr")
