@@ -37,8 +37,8 @@ class AutoLinks(BaseEstimator):
 
     It takes arrays, sparse matrices, lists of texts, and DataFrames with text, categories and
     missing values. Scorers are trained on five inner folds, or on one if the data is large. Their
-    out-of-fold logits choose the
-    scorers and their weights, train the chain, and give the model thresholds and calibration.
+    out-of-fold logits choose the scorers and their weights, train the chain, and give the model
+    thresholds and calibration.
 
     Parameters
     ----------
