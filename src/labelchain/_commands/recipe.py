@@ -127,6 +127,11 @@ class Recipe:
     descriptions: dict[str, str] | None = None
     calibrate: bool = False
 
+    @property
+    def uses_auto(self) -> bool:
+        """Whether the learner is auto, or one of its scorers alone. --C asks for logistic."""
+        return self.learner in (None, "auto", *SCORER_LEARNERS) and self.C is None
+
     def with_default_learner(self, job: Callable[["Recipe"], Result]) -> tuple[Result, str | None]:
         """Run a job with auto, unless told otherwise. Past its limits, use logistic and say so."""
         if self.learner is not None:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from labelchain._auto.learner import SCORER_LEARNERS
 from labelchain._calibration import promises
 from labelchain._commands.description import listed_scores
 from labelchain._commands.recipe import Decision, Recipe, set_chain_params
@@ -50,8 +49,7 @@ def _fitted(
     model = recipe.build(data, decision)
     settings = settings_of(model)
     has_folds = recipe.calibrate or settings.floors or isinstance(settings.loss, ThresholdedLoss)
-    is_auto = recipe.learner in ("auto", *SCORER_LEARNERS)
-    if scheduler is not None and not (recipe.chains > 1 or is_auto or has_folds):
+    if scheduler is not None and not (recipe.chains > 1 or recipe.uses_auto or has_folds):
         raise InputError(
             "--scheduler spreads the members of an ensemble or inner folds, so it needs --chains, "
             "--learner auto or --calibrate."

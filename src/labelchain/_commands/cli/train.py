@@ -41,14 +41,12 @@ def train(
 
     check_replaceable(output.expanduser())
     dataset = read_labelled(data, reading)
+    chosen = Recipe(**recipe).for_reading(reading)
     if dataset.notes:
         show(columns_table(dataset.notes))
     else:
-        is_auto = recipe["learner"] not in ("logistic", "scores") and not recipe["C"]
-        is_scaled = recipe["scale"] or is_auto
-        how = "scaled" if is_scaled else "used as stored"
+        how = "scaled" if chosen.scale or chosen.uses_auto else "used as stored"
         print(f"{len(dataset.feature_names):,} numeric features, {how}.")
-    chosen = Recipe(**recipe).for_reading(reading)
     chosen, dataset = chosen.for_data(dataset, reading["encoding"])
     with progress_bar("Training"):
         summary = training.train(dataset, chosen, Decision(**decision), output, scheduler, started)
