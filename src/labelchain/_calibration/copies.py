@@ -1,16 +1,15 @@
-"""Finding copies: rows with equal features, and texts that differ by a few words.
+"""Finding copies: rows that are equal, or that share something rare.
 
 A model does better on a copy of a training row than on a new row. So copies must stay in one fold,
-and count once in a promise. Rows that are equal by chance, as happens when every column has only a
-few values, are separate observations and not copies.
+and must not pass for more evidence than one row.
 
-The file has three parts: hashing the rows of any X, grouping copies, and hashing words.
+A row is cut into shingles: each word, each pair of adjacent words, and each run of cells. A shingle
+weighs the bits that it takes to single out its rows, log2(all rows / rows that have it). A common
+one weighs nothing, and so a footer, a signature or a template does not make two rows copies.
 """
 
-import unicodedata
-from contextlib import suppress
+import math
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,261 +17,382 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.special import pdtrc
-from sklearn.compose import ColumnTransformer
 
-from labelchain._features.table import column_kind, plain_numbers
-from labelchain._features.text import normalised
-from labelchain._features.views import as_raw_table, joined_texts, record_texts, table_numbers
-from labelchain._util.arrays import Matrix, Records, Table, TableLike, as_rows, is_ready, is_sparse
-from labelchain._util.errors import InputError
+from labelchain._calibration.cells import Cells, Runs, bits_of, column_factors, mix, mixed
+from labelchain._util.arrays import Matrix, is_sparse
 from labelchain._util.jit import inner_kernel, kernel
 from labelchain._util.stored import damaged, stored_as
 
-# A text's shingles are its words and its pairs of adjacent words.
-# Two texts are near copies if they share this fraction of their shingles (Jaccard similarity).
-# With a lower limit, texts made of stock phrases link up, one to the next, into whole topics.
-_LEAST_SIMILARITY = 0.6
-# They must also share this many shingles, which is what three words in a row give.
-_FEWEST_SHARED = 5
-# Two texts are compared only if all 3 min-hashes agree in one of 20 bands (see `_near_copies`).
-# That misses about 1% of the pairs that are just similar enough.
-_N_BANDS, _BAND = 20, 3
-# A group of similar texts that exceeds both this size and this share of all texts comes from a
-# template, such as an order confirmation. Its texts are about different things, so are not copies.
+# A shingle is rare if up to 20 rows have it. In small data that limit falls to 5% of the rows, but
+# not under 5, and in large data it rises to 0.5% of them.
+_RARE_ROWS, _FEWEST_RARE_ROWS, _SHARE_IN_SMALL, _SHARE_IN_LARGE = 20, 5, 0.05, 0.005
+# What two copies share weighs this much of the lighter row, and of the heavier.
+_OF_LIGHTER, _OF_HEAVIER = 0.6, 1 / 3
+# It must also weigh this many times log2(rows), which a row shares with some other by chance.
+_TIMES_CHANCE = 1.5
+# Copies of copies may link up into a whole topic. A group is dissolved if its distinct rows exceed
+# both this number and this share of all.
 _MOST_VARIANTS, _MOST_SHARE = 50, 0.05
+# A run has just enough columns that about this many rows agree in all of them by chance.
+_ROWS_A_RUN = 8
+# This many runs tell copies apart well enough, so a wide table's other columns are not read.
+_MOST_RUNS = 16
+# Numbers are rounded to steps of about this share of their column's spread, to shed float noise.
+_STEP = 2.0**-14
+# A sparse matrix with a smaller share of filled cells is read as words, which are there or not.
+_DENSE_FROM = 0.25
+_FEWEST_SAMPLED = 128
+# A model knows a row again by this many keys, each a hash of three of its rare shingles.
+_N_KEYS = 6
 # From this many rows for each distinct row, repeats that chance explains count as separate rows.
 MANY_REPEATS = 10
 # Equal rows of scores are copies if the probability of so many arising by chance is below this.
 UNLIKELY = 0.01
-# Numbers are hashed in blocks of this many cells, which fit the processor's cache.
-_BLOCK_CELLS = 2**16
-
-# What a character can be: a separator, part of a word, or a word by itself.
-_GAP, _IN_A_WORD, _A_WORD = range(3)
-# Thai and Lao, Myanmar, Khmer, kana, and Chinese have no spaces, so each character is a word.
-_UNSPACED = [(0xE00, 0xF00), (0x1000, 0x10A0), (0x1780, 0x1800), (0x3040, 0x3100), (0x4E00, 0xA000)]
-# Only the start of a longer text is read, which is enough to recognise it.
-_MOST_CHARACTERS = 5000
+# The top bit of a shingle's hash tells whether it is of a text. The lowest 26 are left for a row.
+_OF_TEXT, _FOR_ROWS, _HIGHEST = np.uint64(2**63), np.uint64(2**26 - 1), np.uint64(2**64 - 1)
 
 
-class Runs(NamedTuple):
-    """The characters or words of many texts: text i has `values[starts[i] : starts[i + 1]]`."""
+@stored_as("column_runs")
+@dataclass(frozen=True, eq=False)
+class ColumnRuns:
+    """How a table's rows are cut into shingles. `runs` has each column's run, or -1.
 
-    values: np.ndarray
-    starts: np.ndarray
-
-
-class SplitColumns(NamedTuple):
-    """Rows of X, with the columns sorted by kind.
-
-    `numbers` may have no columns. `texts` joins each row's text columns into one string, and
-    `others` has the rest, such as categories. Each is None if X has no such column.
+    A column of measurements is a run by itself. No single category is rare, so it takes several.
+    `steps` round the columns. Without them, a cell counts only as filled or not.
     """
 
-    numbers: Matrix
-    texts: list[str] | None
-    others: pd.DataFrame | None = None
-    are_scores: bool = False
-
-    @property
-    def is_only_text(self) -> bool:
-        return not self.numbers.shape[1] and self.others is None
-
-    def codes(self) -> np.ndarray:
-        """Hash each row. Model files hold these hashes, so the method must not change."""
-        codes = _number_codes(self.numbers)
-        for column in self.strings():
-            codes = mixed(codes) + pd.util.hash_array(column)
-        return mixed(codes)
-
-    def strings(self) -> list[np.ndarray]:
-        """Return the text and each other column, as strings."""
-        others = () if self.others is None else (cells for _, cells in self.others.items())
-        columns = [cells.astype(object).where(cells.notna(), "").tolist() for cells in others]
-        return [
-            np.array([str(cell).encode("utf-8", "replace") for cell in cells], object)
-            for cells in columns + ([] if self.texts is None else [self.texts])
-        ]
-
-
-@stored_as("roles")
-@dataclass(frozen=True)
-class ColumnKinds:
-    """Which of a table's columns are of each kind, by position. Without `names`, X is numbers."""
-
-    names: list[str] | None = None
-    numeric: list[int] | None = None
-    text: list[int] | None = None
-    other: list[int] | None = None
-    # Whether X is another model's scores. All its columns then share one scale, and unrelated
-    # items can have equal rows.
-    are_scores: bool = False
+    runs: np.ndarray
+    steps: np.ndarray | None
 
     def __post_init__(self) -> None:
-        if not all(0 <= place < len(self.names or ()) for place in self._places):
-            raise damaged("names")
+        runs, steps = self.runs, self.steps
+        if runs.dtype != np.int8 or runs.ndim != 1 or runs.max(initial=0) >= _MOST_RUNS:
+            raise damaged("runs")
+        if steps is not None and (steps.shape != runs.shape or not (steps > 0).all()):
+            raise damaged("steps")
 
     @classmethod
-    def of(cls, X: Table, first_step: object, *, are_scores: bool = False) -> "ColumnKinds":
-        """Sort the columns of the training X. `first_step` is that of the model's transformer.
+    def fit(cls, table: Matrix, distinct: np.ndarray) -> "ColumnRuns":
+        """Measure the columns on a sample of the `distinct` rows."""
+        size = max(_FEWEST_SAMPLED, math.isqrt(len(distinct)))
+        sample = table[np.random.default_rng(0).permutation(distinct)[:size]]
+        n_rows, n_columns = sample.shape
+        steps, n_different = None, float(len(distinct))
+        # `equal` is, for each column, the chance that two rows have the same cell.
+        if is_sparse(table) and sample.nnz < _DENSE_FROM * n_rows * n_columns:
+            filled = np.bincount(table.indices, minlength=n_columns) / table.shape[0]
+            equal = filled**2 + (1 - filled) ** 2
+        else:
+            sample = _dense(sample)
+            steps = _steps(sample)
+            rounded = _rounded(sample, steps)
+            equal = _chance_of_equal(rounded)
+            # Rows that differ only by noise are one.
+            whole = rounded @ column_factors(np.arange(n_columns))
+            if len(np.unique(whole)) < n_rows:
+                n_different = min(n_different, 1 / _chance_of_equal(whole[:, None])[0])
+        needed = max(math.log2(n_different / _ROWS_A_RUN), 2)
+        # Each column's share of a run. Those that fill one go first, so that none joins another.
+        shares = np.minimum(-np.log2(equal) / needed, 1)
+        order = np.argsort(shares < 1, kind="stable")
+        runs = np.empty(n_columns, np.int64)
+        runs[order] = shares[order].cumsum() - shares[order]
+        kept = np.full(runs.max() + 1, -1, np.int8)
+        n_kept = min(len(kept), _MOST_RUNS)
+        kept[np.arange(n_kept) * len(kept) // n_kept] = np.arange(n_kept)
+        return cls(kept[runs], steps)
 
-        Columns that it drops are left out, or an id would make every copy look different.
-        """
-        X = _as_table(X)
-        if not isinstance(X, pd.DataFrame):
-            return cls(are_scores=are_scores)
-        places: dict[str, list[int]] = {"numeric": [], "text": [], "other": []}
-        dtypes = X.dtypes.tolist()
-        for place in _used_places(X, first_step):
-            kind = "numeric" if dtypes[place].kind in "biuf" else "other"
-            if kind == "other":
-                with suppress(InputError):
-                    kind = column_kind(X, place)
-            places[kind if kind in places else "other"].append(place)
-        # Scores must be numbers. If they are not, ScoreLinks will say so, with a better message.
-        if are_scores and not (places["text"] or places["other"]):
-            return cls(are_scores=True)
-        return cls(list(map(str, X.columns)), places["numeric"], places["text"], places["other"])
+    def shingles(self, table: Matrix) -> np.ndarray:
+        """Return a hash (rows, runs) of each run of each row."""
+        used, n_runs = np.flatnonzero(self.runs >= 0), int(self.runs.max()) + 1
+        used = used[np.argsort(self.runs[used], kind="stable")]
+        runs, factors = self.runs[used], column_factors(used)
+        if self.steps is None:
+            places = np.arange(len(used))
+            to_runs = sparse.csr_array((factors, (places, runs)), (len(used), n_runs))
+            sums = (sparse.csr_array(table[:, used] != 0).astype(np.uint64) @ to_runs).toarray()
+        else:
+            terms = _rounded(_dense(table[:, used]), self.steps[used]) * factors
+            sums = np.add.reduceat(terms, np.searchsorted(runs, np.arange(n_runs)), axis=1)
+        return mixed(sums + column_factors(np.arange(n_runs)))
+
+
+def _dense(table: Matrix) -> np.ndarray:
+    return table.toarray() if is_sparse(table) else table
+
+
+def _steps(sample: np.ndarray) -> np.ndarray:
+    """Steps are powers of two, so that a whole number is never on the edge between two."""
+    rising = np.sort(sample.astype(np.float64), axis=0)
+    last, columns = np.count_nonzero(~np.isnan(rising), axis=0) - 1, np.arange(rising.shape[1])
+    with np.errstate(all="ignore"):
+        inner = rising[last - last // 10, columns] - rising[last // 10, columns]
+        spread = np.where(inner > 0, inner, rising[last, columns] - rising[0])
+        spread = np.where((spread > 1e-290) & np.isfinite(spread), spread, 1)
+    return _STEP * np.exp2(np.floor(np.log2(spread)))
+
+
+def _rounded(numbers: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return bits_of(np.rint(numbers / steps))
+
+
+def _chance_of_equal(codes: np.ndarray) -> np.ndarray:
+    """For each column, return the share of pairs of rows that are equal, counting one more."""
+    rising, places = np.sort(codes, axis=0), np.arange(1, len(codes))[:, None]
+    firsts = np.maximum.accumulate(places * (rising[1:] != rising[:-1]), axis=0)
+    return ((places - firsts).sum(axis=0) + 1) / (math.comb(len(codes), 2) + 1)
+
+
+def _table(cells: Cells) -> Matrix:
+    """Return all the columns but the texts as numbers. A category becomes its hash."""
+    others = [*cells.vectors, *(codes[:, None] for codes in cells.category_codes)]
+    return np.hstack([cells.numbers, *others], dtype=np.float64) if others else cells.numbers
+
+
+def _shingles(
+    cells: Cells, table: Matrix, runs: ColumnRuns | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the row and the hash of each shingle."""
+    numbers, rows, codes = np.arange(len(cells)), [], []
+    if runs is not None:
+        of_runs = runs.shingles(table)
+        rows, codes = [numbers.repeat(of_runs.shape[1])], [of_runs.ravel() & ~_OF_TEXT]
+    if cells.text_columns:
+        words, owners = cells.words.values, numbers.repeat(np.diff(cells.words.starts))
+        within = owners[1:] == owners[:-1]
+        rows += [owners, owners[1:][within]]
+        codes += [words | _OF_TEXT, mixed(words[:-1] * np.uint64(3) + words[1:])[within] | _OF_TEXT]
+    return np.concatenate(rows), np.concatenate(codes) & ~_FOR_ROWS
+
+
+class _Index(NamedTuple):
+    """The distinct shingles' `codes`, rising, and the rows that have each, rising."""
+
+    codes: np.ndarray
+    rows: Runs
+
+    @classmethod
+    def of(cls, rows: np.ndarray, codes: np.ndarray) -> "_Index":
+        # A row's number goes into a hash's lower bits, so that one plain sort orders both.
+        pairs = np.sort(codes | rows.astype(np.uint64))
+        pairs = pairs[_are_firsts(pairs)]
+        starts = np.flatnonzero(_are_firsts(pairs & ~_FOR_ROWS))
+        rows = (pairs & _FOR_ROWS).astype(np.int64)
+        return cls(pairs[starts] & ~_FOR_ROWS, Runs(rows, np.append(starts, len(rows))))
 
     @property
-    def _places(self) -> list[int]:
-        return [*(self.numeric or ()), *(self.text or ()), *(self.other or ())]
+    def counts(self) -> np.ndarray:
+        return np.diff(self.rows.starts)
 
-    def split(self, X: TableLike) -> SplitColumns:
-        """Find columns by name or, where X has other names or none, by their place."""
-        table, names = _as_table(X), self.names
-        if names is None:
-            is_frame = isinstance(table, pd.DataFrame)
-            numbers = table_numbers(table, slice(None)) if is_frame else table
-            if self.are_scores and is_sparse(numbers):
-                numbers = numbers.toarray()
-            return SplitColumns(numbers, None, None, self.are_scores)
-        frame = pd.DataFrame(table.toarray() if is_sparse(table) else table)
-        found = {str(name): place for place, name in enumerate(frame.columns)}
-        by_name = len(found) == frame.shape[1] and all(names[at] in found for at in self._places)
-        numeric, text, other = (
-            [found[names[at]] if by_name else at for at in places or ()]
-            for places in (self.numeric, self.text, self.other)
-        )
-        return SplitColumns(
-            table_numbers(frame, numeric),
-            joined_texts(frame, [str(frame.columns[at]) for at in text]) if text else None,
-            frame.iloc[:, other] if other else None,
-        )
+    def keys(self, is_rare: np.ndarray, n_rows: int) -> np.ndarray:
+        """Return the rows' keys (n_rows, _N_KEYS, 4). 0 stands for none.
 
-    def from_records(self, records: Records) -> SplitColumns | None:
-        """Do as `split` for dicts, with no DataFrame. Return None if a number needs converting."""
-        if (names := self.names) is None:
-            return None
-        if (numbers := plain_numbers(records, [names[at] for at in self.numeric or ()])) is None:
-            return None
-        texts = record_texts(records, [names[at] for at in self.text]) if self.text else None
-        return SplitColumns(np.array(numbers, float), texts)
+        This is min-hashing (Broder, 1997). Each key hashes the three rare shingles that come first
+        in a random order of its own, so a row that shares most shingles has most keys too. After a
+        key come the three that the row would have if it lacked one of those shingles.
+        """
+        lowest = np.full((n_rows, _N_KEYS, 4), _HIGHEST)
+        _fill_lowest(self.codes, *self.rows, is_rare, lowest)
+        keys = lowest.sum(axis=2, keepdims=True) - lowest[:, :, ::-1]
+        return keys * (lowest[:, :, [2, 3, 3, 3]] < _HIGHEST)
 
 
-def _as_table(X: TableLike) -> Table:
-    """Return a matrix of numbers, or else a DataFrame."""
-    if is_ready(X):
-        return X
-    X = as_rows(X)
-    if is_sparse(X) or (isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf"):
-        return X
-    is_text = X.ndim == 1 and pd.api.types.infer_dtype(X, skipna=True) in ("string", "empty")
-    return as_raw_table(X) if is_text or isinstance(X, pd.DataFrame) else pd.DataFrame(X)
+def _are_firsts(rising: np.ndarray) -> np.ndarray:
+    are_firsts = np.ones(len(rising), bool)
+    are_firsts[1:] = rising[1:] != rising[:-1]
+    return are_firsts
 
 
-def _used_places(X: pd.DataFrame, first_step: object) -> list[int]:
-    """Return the positions of the columns that the transformer's first step reads."""
-    if not isinstance(first_step, ColumnTransformer):
-        return list(range(X.shape[1]))
-    places = pd.Series(range(X.shape[1]), X.columns)
-    used, dropped = set[int](), set[int]()
-    for _, step, chosen in first_step.transformers:
-        columns = chosen(X) if callable(chosen) else chosen
-        # A column that does not exist is ignored here: scikit-learn reports it when it fits.
-        with suppress(LookupError, TypeError):
-            ends = (
-                [columns.start, columns.stop] if isinstance(columns, slice) else np.ravel(columns)
-            )
-            is_named = any(isinstance(end, str) for end in ends)
-            found = np.ravel((places.loc if is_named else places.iloc)[columns]).tolist()
-            (dropped if step == "drop" else used).update(found)
-    return sorted(used if first_step.remainder == "drop" else used | {*places} - dropped)
+@stored_as("shingler")
+@dataclass(frozen=True, eq=False)
+class Shingler:
+    """What it takes to give new rows their keys: the training rows' runs and common shingles."""
 
+    runs: ColumnRuns | None
+    common: np.ndarray
 
-def _number_codes(X: Matrix) -> np.ndarray:
-    """Hash rows as weighted sums of their cells' bits, which is the same for sparse and dense X."""
-    if is_sparse(X):
-        totals = np.cumsum(_bits(X.data) * _factors(X.indices), dtype=np.uint64)
-        return np.diff(np.append(np.uint64(0), totals)[X.indptr])
-    factors, step = _factors(np.arange(X.shape[1])), _BLOCK_CELLS // (X.shape[1] + 1) + 1
-    return np.concatenate([_bits(X[at : at + step]) @ factors for at in range(0, len(X), step)])
+    def __post_init__(self) -> None:
+        if self.common.dtype != np.uint64 or self.common.ndim != 1:
+            raise damaged("common")
 
-
-def _factors(columns: np.ndarray) -> np.ndarray:
-    return mixed(columns.astype(np.uint64) + np.uint64(1)) | np.uint64(1)
-
-
-def _bits(values: np.ndarray) -> np.ndarray:
-    # Equal values must have equal bits: adding 0 turns -0 into 0, and all NaNs are made alike.
-    values = np.add(values, 0, dtype=np.float64)
-    values[np.isnan(values)] = np.nan
-    bits = values.view(np.uint64)
-    return bits ^ bits >> np.uint64(32)
+    def keys(self, cells: Cells) -> np.ndarray:
+        table = _table(cells)
+        if table.shape[1] != (len(self.runs.runs) if self.runs else 0):
+            raise damaged("runs")
+        index = _Index.of(*_shingles(cells, table, self.runs))
+        return index.keys(~np.isin(index.codes, self.common), len(cells))
 
 
 class Copies(NamedTuple):
     """A row and its copies have the same one of `numbers`, which count from 0 in row order."""
 
     numbers: np.ndarray
+    # The index of the first occurrence of each distinct row, rising.
+    distinct: np.ndarray
     # Whether the columns have so few values that most new rows will equal an old one by chance.
     repeat_by_chance: bool = False
-
-    @property
-    def are_originals(self) -> np.ndarray:
-        """Mark the rows that are not a copy of an earlier row."""
-        return self.numbers > np.maximum.accumulate(np.append(-1, self.numbers[:-1]))
+    # The distinct rows' keys and what made them, unless no row has anything rare.
+    keys: np.ndarray | None = None
+    shingler: Shingler | None = None
 
 
-def find_copies(cells: SplitColumns, codes: np.ndarray) -> Copies:
-    """Group the rows that are copies of each other. `codes` is `cells.codes()`."""
-    _, firsts, distinct = np.unique(codes, return_index=True, return_inverse=True)
-    repeat_often = len(firsts) * MANY_REPEATS <= len(codes)
-    by_chance = len(firsts) < len(codes) and _repeat_by_chance(cells, firsts)
+def find_copies(cells: Cells) -> Copies:
+    """Group the rows that are copies of each other, in about linear time."""
+    equal = pd.factorize(cells.codes)[0]
+    distinct = _firsts(equal)
+    by_chance = len(distinct) < len(equal) and _repeat_by_chance(cells, distinct)
+    # Ties are rows that are equal by chance. Each is a separate observation.
+    is_tie = np.full(len(equal), by_chance and len(distinct) * MANY_REPEATS <= len(equal))
     if cells.are_scores:
         # The number of other rows that equal a row by chance is roughly Poisson.
-        repeats = np.bincount(distinct)[distinct] - 1
-        is_chance = pdtrc(np.maximum(repeats - 1, 0), chance_repeats(cells, codes)) > UNLIKELY
-        is_chance |= by_chance and repeat_often
-        return Copies(pd.factorize(_ungrouped(distinct, is_chance))[0])
-    if by_chance:
-        numbers = np.arange(len(codes)) if repeat_often else pd.factorize(distinct)[0]
-        return Copies(numbers, repeat_by_chance=True)
-    if cells.texts is None:
-        return Copies(pd.factorize(distinct)[0])
-    near = _near_copies([cells.texts[row] for row in firsts])
-    is_template = np.bincount(near)[near] > max(_MOST_VARIANTS, _MOST_SHARE * len(firsts))
-    return Copies(pd.factorize(_ungrouped(near, is_template)[distinct])[0])
+        repeats = np.bincount(equal)[equal] - 1
+        is_tie |= (repeats > 0) & (
+            pdtrc(np.maximum(repeats - 1, 0), chance_repeats(cells)) > UNLIKELY
+        )
+    if by_chance or len(cells) > _FOR_ROWS:
+        return Copies(_ungrouped(equal, is_tie), distinct, by_chance and not cells.are_scores)
+    near, keys, shingler = _near_copies(cells, distinct)
+    is_topic = np.bincount(near)[near] > max(_MOST_VARIANTS, _MOST_SHARE * len(distinct))
+    numbers = _ungrouped(_ungrouped(near, is_topic)[equal], is_tie)
+    return Copies(numbers, distinct, False, keys, shingler)
+
+
+def _near_copies(cells: Cells, distinct: np.ndarray) -> tuple[np.ndarray, np.ndarray, Shingler]:
+    """Give each of the `distinct` rows a number that its copies share, and its keys."""
+    table = _table(cells)
+    runs = ColumnRuns.fit(table, distinct) if table.shape[1] else None
+    rows, codes = _shingles(cells, table, runs)
+    # Rows with the same shingles count as one, or many copies would make their shingles common.
+    sums = np.zeros(len(cells), np.uint64)
+    np.add.at(sums, rows, codes)
+    alike = pd.factorize(sums)[0]
+    firsts = _firsts(alike)
+    if (n_rows := len(firsts)) < len(cells):
+        kept = (firsts[alike] == np.arange(len(cells)))[rows]
+        rows, codes = alike[rows[kept]], codes[kept]
+    index = _Index.of(rows, codes)
+    counts = index.counts
+    in_small = min(max(_SHARE_IN_SMALL * n_rows, _FEWEST_RARE_ROWS), _RARE_ROWS)
+    is_rare = counts <= max(in_small, _SHARE_IN_LARGE * n_rows)
+    # The words cover a text once, and its pairs once more, so each counts half.
+    weights = np.log2(n_rows / counts) * is_rare * np.where(index.codes & _OF_TEXT, 0.5, 1)
+    totals = np.bincount(index.rows.values, weights.repeat(counts), n_rows)
+    least = _TIMES_CHANCE * math.log2(max(n_rows, 2))
+    groups = _linked(index.rows, weights, totals, least)
+    alike = alike[distinct]
+    numbers = _ungrouped(groups[alike], totals[alike] < least)
+    return numbers, index.keys(is_rare, n_rows)[alike, :, 0], Shingler(runs, index.codes[~is_rare])
+
+
+def _linked(rows: Runs, weights: np.ndarray, totals: np.ndarray, least: float) -> np.ndarray:
+    """Number the rows so that those which share enough weight have the same number."""
+    counts, n_rows = np.diff(rows.starts), len(totals)
+    # A shingle that only one row has links nothing.
+    is_shared = (counts > 1) & (weights > 0)
+    members = rows.values[is_shared.repeat(counts)]
+    starts = np.append(0, counts[is_shared].cumsum())
+    shape = n_rows, len(starts) - 1
+    by_row = sparse.csc_array((np.ones(len(members), bool), members, starts), shape).tocsr()
+    shingles = by_row.indices.astype(np.int64), by_row.indptr.astype(np.int64)
+    parents, votes = np.arange(n_rows), np.zeros(n_rows)
+    scratch = votes, np.empty(n_rows, np.int64), starts[:-1].copy(), np.full(shape[1], -1)
+    _link(*shingles, members, starts, weights[is_shared], totals, least, parents, *scratch)
+    return parents
+
+
+@inner_kernel
+def _root(parents: np.ndarray, row: int) -> int:
+    while parents[row] != row:
+        parents[row] = parents[parents[row]]
+        row = parents[row]
+    return row
+
+
+@kernel
+def _link(
+    shingles: np.ndarray,
+    shingle_starts: np.ndarray,
+    members: np.ndarray,
+    member_starts: np.ndarray,
+    weights: np.ndarray,
+    totals: np.ndarray,
+    least: float,
+    parents: np.ndarray,
+    votes: np.ndarray,
+    voted: np.ndarray,
+    places: np.ndarray,
+    last_row: np.ndarray,
+) -> None:
+    """Join each row with the earlier rows that are its copies, and leave its group in `parents`.
+
+    Each shingle votes only for its latest few members, which keeps the time linear. A row with
+    half of the weight that it needs is then compared in full.
+    """
+    for row in range(len(totals)):
+        n_voted = 0
+        for shingle in shingles[shingle_starts[row] : shingle_starts[row + 1]]:
+            last_row[shingle], place = row, places[shingle]
+            places[shingle] += 1
+            for other in members[max(member_starts[shingle], place - _RARE_ROWS) : place]:
+                if not votes[other]:
+                    voted[n_voted] = other
+                    n_voted += 1
+                votes[other] += weights[shingle]
+        for other in voted[:n_voted]:
+            lighter, heavier = min(totals[row], totals[other]), max(totals[row], totals[other])
+            needed = max(least, _OF_LIGHTER * lighter, _OF_HEAVIER * heavier)
+            if 2 * votes[other] >= needed and _root(parents, other) != _root(parents, row):
+                shared = 0.0
+                for shingle in shingles[shingle_starts[other] : shingle_starts[other + 1]]:
+                    shared += weights[shingle] * (last_row[shingle] == row)
+                if shared >= needed:
+                    parents[_root(parents, row)] = _root(parents, other)
+            votes[other] = 0
+    for row in range(len(totals)):
+        parents[row] = _root(parents, row)
+
+
+@kernel
+def _fill_lowest(
+    codes: np.ndarray, rows: np.ndarray, starts: np.ndarray, is_rare: np.ndarray, lowest: np.ndarray
+) -> None:
+    """Keep each row's four lowest hashes, rising, under each key's own hash function."""
+    for shingle in range(len(codes)):
+        if not is_rare[shingle]:
+            continue
+        for key in range(_N_KEYS):
+            code = mix(codes[shingle] + np.uint64(key))
+            for row in rows[starts[shingle] : starts[shingle + 1]]:
+                passed_on = code
+                for place in range(4):
+                    own = lowest[row, key, place]
+                    lowest[row, key, place], passed_on = min(own, passed_on), max(own, passed_on)
+
+
+def _firsts(numbers: np.ndarray) -> np.ndarray:
+    """Return where each number first occurs. They count from 0 in the order of the rows."""
+    return np.flatnonzero(numbers > np.maximum.accumulate(np.append(-1, numbers[:-1])))
 
 
 def _ungrouped(groups: np.ndarray, is_alone: np.ndarray) -> np.ndarray:
-    """Give each row that `is_alone` a group number of its own."""
-    return np.where(is_alone, -1 - np.arange(len(groups)), groups)
+    """Number the groups from 0, with a group of its own for each row that `is_alone`."""
+    return pd.factorize(np.where(is_alone, -1 - np.arange(len(groups)), groups))[0]
 
 
-def chance_repeats(cells: SplitColumns, codes: np.ndarray) -> np.ndarray:
+def chance_repeats(cells: Cells) -> np.ndarray:
     """Estimate how many other rows have each row's scores by chance.
 
     Scores that are rounded, or stuck at 0 and 1, are often equal for unrelated items. For each
     value in a row, take the share of other distinct rows that also have it. The product of those
     shares is taken for the chance that another row is equal.
     """
-    _, firsts, distinct = np.unique(codes, return_index=True, return_inverse=True)
+    _, firsts, distinct = np.unique(cells.codes, return_index=True, return_inverse=True)
     values = np.sort(cells.numbers[firsts], axis=1)
     is_first = np.diff(values, axis=1, prepend=-np.inf) != 0
     kinds, shares = pd.factorize(values[is_first], use_na_sentinel=False)[0], np.ones(values.shape)
     shares[is_first] = (np.bincount(kinds)[kinds] - 1) / max(len(firsts) - 1, 1)
-    return len(codes) * shares.prod(axis=1)[distinct]
+    return len(cells) * shares.prod(axis=1)[distinct]
 
 
 def merged(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
@@ -280,15 +400,15 @@ def merged(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     if groups is None:
         return copies
     n_copies, groups = copies.max() + 1, pd.factorize(groups, use_na_sentinel=False)[0]
-    return _components(copies, n_copies + groups, n_copies + groups.max() + 1)[copies]
+    return components(copies, n_copies + groups, n_copies + groups.max() + 1)[copies]
 
 
-def _repeat_by_chance(cells: SplitColumns, distinct: np.ndarray) -> bool:
+def _repeat_by_chance(cells: Cells, distinct: np.ndarray) -> bool:
     """Tell whether shuffling each column on its own would mostly give rows that X already has."""
-    if cells.texts is not None or is_sparse(cells.numbers):
+    if cells.text_columns or cells.vectors or is_sparse(cells.numbers):
         return False
     chances = np.ones(len(distinct))
-    for column in [*cells.numbers.T, *cells.strings()]:
+    for column in [*cells.numbers.T, *cells.category_codes]:
         values = pd.factorize(column, use_na_sentinel=False)[0]
         chances *= np.bincount(values)[values[distinct]] / len(values)
         if chances.sum() < 0.5:
@@ -296,122 +416,6 @@ def _repeat_by_chance(cells: SplitColumns, distinct: np.ndarray) -> bool:
     return True
 
 
-def _near_copies(texts: list[str]) -> np.ndarray:
-    """Number the texts so that near copies share a number, by min-hashing (Broder, 1997).
-
-    A text's min-hash is the smallest hash of its shingles. It gets one from each of 60 hash
-    functions, in 20 bands of 3. Only texts that agree in a whole band are compared in full, so the
-    time is about linear.
-    """
-    sets = _shingles(words_of(characters_of(texts)))
-    bands = np.zeros((_N_BANDS, len(texts)), np.uint64)
-    _fill_bands(*sets, bands)
-    candidates = np.flatnonzero(np.diff(sets.starts) >= _FEWEST_SHARED)
-    pairs = []
-    for band in bands:
-        # Of the texts that agree in this band, each is paired with the next, not with all.
-        order = candidates[np.argsort(band[candidates], kind="stable")]
-        agree = np.flatnonzero(band[order[1:]] == band[order[:-1]])
-        pairs.append(order[agree] * len(texts) + order[agree + 1])
-    first, second = np.divmod(np.unique(np.concatenate(pairs)), len(texts))
-    shared, sizes = np.zeros(len(first), np.int64), np.diff(sets.starts)
-    _count_shared(*sets, first, second, shared)
-    union = sizes[first] + sizes[second] - shared
-    are_near = shared >= np.maximum(_LEAST_SIMILARITY * union, _FEWEST_SHARED)
-    return _components(first[are_near], second[are_near], len(texts))
-
-
-def _shingles(words: Runs) -> Runs:
-    """Return the sorted hashes of each text's shingles: its distinct words and adjacent pairs."""
-    n_texts, codes = len(words.starts) - 1, words.values
-    owners = np.arange(n_texts, dtype=np.uint64).repeat(np.diff(words.starts))
-    within = owners[1:] == owners[:-1]
-    codes = np.append(codes, (codes[:-1] * np.uint64(3) + codes[1:])[within])
-    # A key is a text's number followed by a hash, so that one sort orders all the texts.
-    keys = np.sort(np.append(owners, owners[1:][within]) << np.uint64(32) | codes >> np.uint64(32))
-    keys = keys[np.diff(keys, prepend=~keys[:1]) != 0]
-    starts = np.searchsorted(keys >> np.uint64(32), np.arange(n_texts + 1, dtype=np.uint64))
-    return Runs(keys.astype(np.uint32), starts)
-
-
-def _components(first: np.ndarray, second: np.ndarray, n_nodes: int) -> np.ndarray:
+def components(first: np.ndarray, second: np.ndarray, n_nodes: int) -> np.ndarray:
     edges = sparse.coo_array((np.ones(len(first), bool), (first, second)), (n_nodes, n_nodes))
     return connected_components(edges, directed=False)[1]
-
-
-@kernel
-def _fill_bands(codes: np.ndarray, starts: np.ndarray, bands: np.ndarray) -> None:
-    for text in range(len(starts) - 1):
-        for number in range(_N_BANDS * _BAND):
-            factor = np.uint32(mix(np.uint64(number + 1)) | np.uint64(1))
-            lowest = np.uint32(2**32 - 1)
-            for code in codes[starts[text] : starts[text + 1]]:
-                lowest = min(lowest, np.uint32(code * factor))
-            bands[number // _BAND, text] = mix(bands[number // _BAND, text] + np.uint64(lowest))
-
-
-@kernel
-def _count_shared(
-    codes: np.ndarray, starts: np.ndarray, first: np.ndarray, second: np.ndarray, out: np.ndarray
-) -> None:
-    for pair in range(len(out)):
-        one, other = starts[first[pair]], starts[second[pair]]
-        while one < starts[first[pair] + 1] and other < starts[second[pair] + 1]:
-            a, b = codes[one], codes[other]
-            out[pair] += a == b
-            one += a <= b
-            other += b <= a
-
-
-# Hashing words. Model files hold these hashes, so the method must not change.
-
-
-def mixed(codes: np.ndarray) -> np.ndarray:
-    """Scramble 64-bit codes by the last step of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    codes = (codes ^ codes >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    codes = (codes ^ codes >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return codes ^ codes >> np.uint64(31)
-
-
-mix = inner_kernel(mixed)
-
-
-def characters_of(texts: list[str]) -> Runs:
-    texts = [normalised(text[:_MOST_CHARACTERS]) for text in texts]
-    values = np.frombuffer("".join(texts).encode("utf-32-le", "replace"), "<u4")
-    return Runs(values, np.array([0, *map(len, texts)], np.int64).cumsum())
-
-
-def words_of(characters: Runs) -> Runs:
-    codes, starts = np.empty(len(characters.values), np.uint64), np.zeros_like(characters.starts)
-    _fill_words(*characters, _character_kinds(), codes, starts)
-    return Runs(codes[: starts[-1]].copy(), starts)
-
-
-@cache
-def _character_kinds() -> np.ndarray:
-    """Classify the characters up to U+FFFF. From U+3100 nearly all are letters, so all count so."""
-    kinds = np.array([unicodedata.category(chr(c))[0] in "LMN" for c in range(0x3100)], np.uint8)
-    kinds = np.append(kinds, np.full(0x10000 - len(kinds), _IN_A_WORD, np.uint8))
-    for first, end in _UNSPACED:
-        kinds[first:end] *= _A_WORD
-    return kinds
-
-
-@kernel
-def _fill_words(
-    characters: np.ndarray, ends: np.ndarray, kinds: np.ndarray, out: np.ndarray, starts: np.ndarray
-) -> None:
-    """Hash each word into `out`. A character past the table of `kinds` is a word by itself."""
-    count = 0
-    for text in range(len(ends) - 1):
-        in_a_word = False
-        for character in characters[ends[text] : ends[text + 1]]:
-            kind = kinds[character] if character < len(kinds) else _A_WORD
-            if kind == _IN_A_WORD and in_a_word:
-                out[count - 1] = mix(out[count - 1] + np.uint64(character))
-            elif kind != _GAP:
-                out[count] = mix(np.uint64(character))
-                count += 1
-            in_a_word = kind == _IN_A_WORD
-        starts[text + 1] = count

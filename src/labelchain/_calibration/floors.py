@@ -1,20 +1,19 @@
 """Floors on single labels' recall and precision, and the thresholds that keep them."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
+from labelchain._calibration.evidence import RISK, Outcomes, Share, falls_short
 from labelchain._calibration.thresholds import (
-    RISK,
     highest_percent,
     precision_threshold,
     recall_threshold,
 )
-from labelchain._labels.values import UNKNOWN, ByLabel, by_column, checked_numbers
+from labelchain._labels.values import ByLabel, by_column, checked_numbers
 from labelchain._search.constraints import AllowedSets, Constraints
 from labelchain._search.kernels.steps import FREE
 from labelchain._util.errors import InputError, UnsupportedFloor
@@ -59,6 +58,31 @@ class Floors:
             object.__setattr__(self, name, numbers)
 
 
+@stored_as("label_outcomes")
+@dataclass(frozen=True, eq=False)
+class LabelOutcomes(Outcomes):
+    """One label in held-out rows: its marginals, where it is true, and where the loss `chose` it.
+
+    Here a row is complete if it states this label.
+    """
+
+    chose: np.ndarray
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.chose.shape != self.right.shape or self.chose.dtype != bool:
+            raise damaged("chose")
+
+    def figures(self, on_from: float, off_below: float) -> list[Share]:
+        """Return the recall and the precision at these thresholds."""
+        gets_it = (self.scores >= on_from) | (self.chose & (self.scores >= off_below))
+        return [self.share(gets_it, self.right), self.share(self.right, gets_it)]
+
+
+# For each label with a floor, in the order of the columns: its samples, as in a `TrackRecord`.
+FloorSamples = list[list[LabelOutcomes]]
+
+
 @stored_as("certified_floors")
 @dataclass(frozen=True, eq=False)
 class CertifiedFloors:
@@ -74,6 +98,7 @@ class CertifiedFloors:
     on_from: np.ndarray
     off_below: np.ndarray
     search_rule: Constraints | None
+    samples: FloorSamples = field(default_factory=list)
 
     def __post_init__(self) -> None:
         low, high = self.off_below, self.on_from
@@ -87,6 +112,17 @@ class CertifiedFloors:
     def applied(self, marginals: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return the `labels` that a loss chose, corrected by the thresholds."""
         return (marginals >= self.on_from) | ((labels == 1) & (marginals >= self.off_below))
+
+    def pooled_with(self, fresh: FloorSamples, *, has_groups: bool) -> FloorSamples | None:
+        """Add fresh rows to the evidence, or return None if the thresholds do worse on them."""
+        pairs: list[tuple[Share, Share]] = []
+        pooled = []
+        columns = np.flatnonzero(self.has_floor)
+        for column, (old, *others), (new,) in zip(columns, self.samples, fresh, strict=True):
+            cuts = self.on_from[column], self.off_below[column]
+            pairs += zip(new.figures(*cuts), old.figures(*cuts), strict=True)
+            pooled.append([new.added_to(old, has_groups=has_groups), *others])
+        return None if falls_short(pairs) else pooled
 
 
 def check_floors(floors: object) -> Floors | None:
@@ -118,20 +154,14 @@ def ruled_out(allowed_sets: AllowedSets, columns: np.ndarray) -> np.ndarray | No
     return None
 
 
-class HeldOutMarginals(NamedTuple):
-    """Some rows' marginals, the `labels` that they get without floors, and their true labels Y.
-
-    `counted` is the rows' `Evidence.counted`: it picks independent rows from a mask.
-    """
-
-    marginals: np.ndarray
-    labels: np.ndarray
-    Y: np.ndarray
-    counted: Callable[[np.ndarray], np.ndarray]
-
-
 def floored_columns(floors: Floors, names: list[str]) -> np.ndarray:
     return np.flatnonzero(floors_by_column(floors, names).any(axis=1))
+
+
+def called_for(names: list[str], values: np.ndarray) -> str:
+    """Say which labels are on and off, leaving out those that are free."""
+    pairs = zip(names, values.tolist(), strict=True)
+    return " and ".join(f"{name!r} {'on' if on else 'off'}" for name, on in pairs if on != FREE)
 
 
 def refuse_conflict(floors: Floors, names: list[str], allowed_sets: AllowedSets) -> None:
@@ -139,9 +169,7 @@ def refuse_conflict(floors: Floors, names: list[str], allowed_sets: AllowedSets)
     columns = floored_columns(floors, names)
     if (values := ruled_out(allowed_sets, columns)) is None:
         return
-    called = " and ".join(
-        f"{names[at]!r} {'on' if on else 'off'}" for at, on in zip(columns, values, strict=True)
-    )
+    called = called_for([names[at] for at in columns], values)
     kept: list[int] = []
     for column in columns.tolist():
         if ruled_out(allowed_sets, np.array([*kept, column])) is None:
@@ -154,28 +182,24 @@ def refuse_conflict(floors: Floors, names: list[str], allowed_sets: AllowedSets)
 
 
 def certified_thresholds(
-    floors: Floors, names: list[str], held_out: Sequence[HeldOutMarginals]
+    floors: Floors, names: list[str], samples: FloorSamples
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return `on_from` and `off_below`, which keep the floors on each of the `held_out`."""
+    """Return `on_from` and `off_below`, which keep the floors on every reading of the samples."""
     on_from, off_below = np.full(len(names), np.inf), np.zeros(len(names))
     stated = floors_by_column(floors, names)
-    for column in floored_columns(floors, names):
-        label = _FlooredLabel(names[column], column, held_out)
+    for column, own in zip(floored_columns(floors, names), samples, strict=True):
+        label = _FlooredLabel(names[column], own)
         on_from[column], off_below[column] = label.thresholds(*stated[column])
     return on_from, off_below
 
 
 class _FlooredLabel:
-    """One label's part of each `HeldOutMarginals`, and the search for its two thresholds."""
+    """The search for one label's two thresholds."""
 
-    def __init__(self, name: str, column: int, held_out: Sequence[HeldOutMarginals]) -> None:
-        self._name = name
-        self._positives, self._known = [], []
-        for marginals, labels, Y, counted in held_out:
-            proba, truth = marginals[:, column], Y[:, column]
-            self._positives.append(proba[counted(truth == 1)])
-            rows = counted(truth != UNKNOWN)
-            self._known.append((proba[rows], truth[rows] == 1, labels[rows, column] == 1))
+    def __init__(self, name: str, samples: Sequence[LabelOutcomes]) -> None:
+        self._name, self._samples = name, samples
+        self._positives = [one for own in samples for one in own.readings(own.right)]
+        self._all = [one for own in samples for one in own.readings()]
 
     def thresholds(self, recall: float, precision: float) -> tuple[float, float]:
         """Return `on_from` and `off_below`, or refuse the floors. 0 stands for no floor."""
@@ -197,7 +221,7 @@ class _FlooredLabel:
         return on_from, off_below
 
     def _for_recall(self, recall: float) -> float:
-        return min(recall_threshold(proba, recall) for proba in self._positives)
+        return min(recall_threshold(reading, recall) for reading in self._positives)
 
     def _for_precision(self, precision: float, on_from: float) -> float:
         """Return the lowest threshold above which two sets of rows both have the precision.
@@ -205,21 +229,20 @@ class _FlooredLabel:
         One is the rows that get the label now. The other is all rows, since the user may later
         switch to a loss that gives the label to any of them.
         """
-        lowest = 0.0
-        for proba, is_true, is_chosen in self._known:
-            of_all = precision_threshold(proba, is_true, precision)
-            gets_it = is_chosen | (proba >= on_from)
-            lowest = max(lowest, of_all)
-            if (gets_it & (proba >= of_all)).any():
-                of_own = precision_threshold(proba[gets_it], is_true[gets_it], precision)
-                # If all these rows pass, `of_own` is just their lowest marginal, and no limit.
-                if of_own > proba[gets_it].min():
-                    lowest = max(lowest, of_own)
+        lowest = of_all = max(precision_threshold(reading, precision) for reading in self._all)
+        for own in self._samples:
+            for reading in own.readings(own.chose | (own.scores >= on_from)):
+                if (reading.scores >= of_all).any():
+                    of_own = precision_threshold(reading, precision)
+                    # If all these rows pass, `of_own` is just their lowest marginal, and no limit.
+                    if of_own > reading.scores[-1]:
+                        lowest = max(lowest, of_own)
         return lowest
 
     def _refusal(self, figure: str, floor: str, most: float, more: str = "") -> InputError:
+        n_rows = self._samples[0].evidence.n_units(self._samples[0].right)
         return UnsupportedFloor(
-            f"{len(self._positives[0]):,} independent held-out rows have {self._name!r}, and they "
+            f"{n_rows:,} independent held-out rows have {self._name!r}, and they "
             f"cannot show a {figure} of {floor} with {1 - RISK:.0%} confidence.{more} "
             + (f"They can support a {figure} of {most:g}." if most else "They can support none.")
         )

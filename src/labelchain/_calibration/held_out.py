@@ -8,25 +8,30 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from labelchain._calibration.evidence import Evidence, Outcomes
 from labelchain._calibration.floors import (
     CertifiedFloors,
-    HeldOutMarginals,
+    FloorSamples,
+    LabelOutcomes,
     certified_thresholds,
     floored_columns,
     refuse_conflict,
     ruled_out,
 )
-from labelchain._calibration.promises import answer_scores, constraints_and_method
+from labelchain._calibration.promises import PromiseWarning, answer_scores, constraints_and_method
 from labelchain._calibration.thresholds import Calibration, TrackRecord
 from labelchain._labels.values import UNKNOWN
 from labelchain._losses import LOSSES, Loss, ThresholdedLoss
 from labelchain._losses.error_rates import TARGET_LOSSES
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Exact
+from labelchain._util.errors import ErrorBoundWarning, NoCompleteRow
+from labelchain._util.messages import counted, listed
 from labelchain._util.progress import report_progress
 
 if TYPE_CHECKING:
@@ -40,31 +45,34 @@ _LOG_HOPELESS = np.log(1e-9)
 # With a hierarchy of more labels, example F1 is calibrated only if it is the model's own loss:
 # deciding for it would take longer than all the rest of training.
 _LARGE_HIERARCHY = 50
+# Where labels are too many to list, a row's blanks are drawn from this many weighted samples.
+_SAMPLES_TO_FILL = 100
 _SOME_LABEL, _SEEN_ONLY = Constraints(min_labels=1), Constraints(seen_only=True)
 
 
-class Evidence(NamedTuple):
-    """Which held-out rows a promise may count, and how. Each array has an entry for each row."""
-
-    # The number of the row's unit (see `memory`), or -1 for a row that must not count at all.
-    units: np.ndarray
-    familiar: np.ndarray
-    # Whether the row has a label or class that its model never saw. Its answer counts as wrong.
-    is_new: np.ndarray
-
-    def counted(self, among: np.ndarray) -> np.ndarray:
-        """From a mask of rows, pick one of each unit at random, and return their indices."""
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(among & (self.units >= 0)))
-        return np.sort(rows[np.unique(self.units[rows], return_index=True)[1]])
-
-
 class Part(NamedTuple):
-    """A part of the held-out rows, such as one fold. `query` puts them to that fold's model."""
+    """A part of the held-out rows, such as one fold. `query` puts them to that fold's model.
+
+    Y has the labels that the rows state, and `truth` is Y with its blanks filled.
+    """
 
     query: Query
     Y: np.ndarray
-    weight: np.ndarray
+    truth: np.ndarray
+    # Whether the row has a label or class that its model never saw. Its answer counts as wrong.
+    is_new: np.ndarray
     evidence: Evidence
+
+    @classmethod
+    def of(cls, query: Query, Y: np.ndarray, is_new: np.ndarray, evidence: Evidence) -> Part:
+        """Fill the blanks with a draw from the model, given the labels that a row does state."""
+        truth = np.maximum(Y, 0)
+        if len(rows := np.flatnonzero(~evidence.complete & (evidence.weights > 0) & ~is_new)):
+            free = query.take(rows).with_constraints(None).knowing(Y[rows])
+            free = replace(free, settings=replace(free.settings, n_samples=_SAMPLES_TO_FILL))
+            with warnings.catch_warnings(action="ignore", category=ErrorBoundWarning):
+                truth[rows] = free.samples(1, seed=int(evidence.codes[rows[0]] >> 33))[:, 0]
+        return cls(query, Y, truth, is_new, evidence)
 
 
 def learn_from(
@@ -78,8 +86,8 @@ def learn_from(
     """Add to `findings` what the out-of-fold answers in `parts` show.
 
     `in_training`, if not empty, puts the training rows to the final model, and promises must hold
-    there too. That matters when many rows are equal: each fold's model scores them a little
-    differently, so a threshold may take just some, but the final model will take all or none.
+    there too. That is how new rows will fare if they repeat old ones. The folds cannot show it:
+    they keep copies together, and give equal rows several scores where the final model gives one.
     """
     # Rough marginals will do, except for floors: those must be tested on what `predict` will use.
     if parts[0].query.settings.floors is None:
@@ -90,21 +98,79 @@ def learn_from(
         rule = _best_rule(parts, findings) if choose_rule else None
         thresholds = _thresholds(parts, findings.unseen)
         findings = replace(findings, search_rule=rule, thresholds=thresholds)
-        findings = replace(findings, floors=_certified_floors(findings, parts, in_training))
-        if not (calibrate and any(is_complete(part.Y).any() for part in parts)):
+        samples = [parts, in_training] if in_training else [parts]
+        floors = _certified_floors(findings, samples, _floor_samples(findings, samples))
+        findings = replace(findings, floors=floors)
+        samples = [sample for sample in samples if _evidence(sample).complete.any()]
+        if not (calibrate and samples and samples[0] is parts):
             return findings
-        calibration, scores = _calibration(parts, findings, _NODES_IN_TRAINING)
-        if any(is_complete(part.Y).any() for part in in_training):
-            own = _calibration(in_training, findings, _NODES_IN_TRAINING)[0].records
-            records = {k: replace(r, in_training=own[k]) for k, r in calibration.records.items()}
-            calibration = replace(calibration, records=records)
+        calibration, scores = _calibration(samples, findings, _NODES_IN_TRAINING)
     return replace(findings, calibration=calibration, scores=scores)
 
 
-def recalibrated(parts: Sequence[Part], findings: Findings) -> Findings:
-    """Replace the floors' thresholds and the calibration by those that `parts` give."""
-    findings = replace(findings, floors=_certified_floors(findings, parts))
-    return replace(findings, calibration=_calibration(parts, findings)[0])
+def recalibrated(parts: Sequence[Part], findings: Findings, *, has_groups: bool) -> Findings:
+    """Add fresh rows to the evidence of each promise. Where they do worse, they replace it."""
+    settings, old_floors, old = parts[0].query.settings, findings.floors, findings.calibration
+    samples, worse = _floor_samples(findings, [parts]), []
+    # Earlier answers are no evidence for other floors, nor are rows that might come here again.
+    is_comparable = bool(old and old.truths[0].evidence.codes.any())
+    if old_floors or settings.floors:
+        stated = settings.floors, settings.rules
+        is_comparable &= bool(old_floors and (old_floors.floors, old_floors.constraints) == stated)
+    if old_floors and is_comparable:
+        if pooled := old_floors.pooled_with(samples, has_groups=has_groups):
+            samples = pooled
+        else:
+            is_comparable, worse = False, ["the floors"]
+    findings = replace(findings, floors=_certified_floors(findings, [parts], samples))
+    new = _calibration([parts], findings)[0]
+    if old and is_comparable:
+        records = dict(new.records)
+        for key, record in new.records.items():
+            before = old.records.get(key)
+            if before and (before.constraints, before.method) == (
+                record.constraints,
+                record.method,
+            ):
+                records[key] = record.added_to(before, has_groups=has_groups) or record
+                # The model's own loss comes first.
+                if records[key] is record and key == next(iter(records)):
+                    worse.append("accept")
+        new = replace(new, records=records)
+        if old.constraints == new.constraints:
+            covering = new.covering_after(old, has_groups=has_groups)
+            new, worse = covering or new, worse + ["cover"] * (covering is None)
+    if worse:
+        warnings.warn(
+            f"The model does worse on these rows than on the earlier ones, beyond chance. So for "
+            f"{' and '.join(worse)}, only these {_evidence(parts).n_units():,} count from now on.",
+            PromiseWarning,
+            stacklevel=4,
+        )
+    return replace(findings, calibration=new)
+
+
+def evidence_of(
+    Y: np.ndarray, units: np.ndarray, weights: np.ndarray, familiar: np.ndarray, codes: np.ndarray
+) -> Evidence:
+    weights = weights.astype(float) * (Y != UNKNOWN).any(axis=1)
+    return Evidence(units, weights, is_complete(Y), familiar, (Y == 1).any(axis=1), codes)
+
+
+def refuse_unless_complete(Y: np.ndarray, names: list[str]) -> None:
+    """Without a fully labelled row, only the model itself could vouch for its whole answers."""
+    if is_complete(Y).any():
+        return
+    patterns, counts = np.unique(Y == UNKNOWN, axis=0, return_counts=True)
+    nearest = np.lexsort((-counts, patterns.sum(axis=1)))[:2]
+    lacks = (
+        f"{counted(row=counts[at])} lack only {listed(compress(names, patterns[at]))}"
+        for at in nearest
+    )
+    raise NoCompleteRow(
+        "Calibration needs rows whose labels are all known, and there are none: "
+        f"{', and '.join(lacks)}."
+    )
 
 
 def is_complete(Y: np.ndarray) -> np.ndarray:
@@ -112,8 +178,26 @@ def is_complete(Y: np.ndarray) -> np.ndarray:
     return (Y != UNKNOWN).all(axis=1)
 
 
-def _certified_floors(findings: Findings, *samples: Sequence[Part]) -> CertifiedFloors | None:
-    """Find thresholds that keep the floors on each of the `samples` of rows."""
+def _floor_samples(findings: Findings, samples: Sequence[Sequence[Part]]) -> FloorSamples:
+    first = samples[0][0].query
+    if first.settings.floors is None:
+        return []
+    columns = floored_columns(first.settings.floors, first.fitted.label_names)
+    by_label: FloorSamples = [[] for _ in columns]
+    for parts in samples:
+        labels = np.vstack([query.without_floors().labels() for query in _queries(parts, findings)])
+        marginals, truth, is_known = _marginals(parts), _truth(parts), _stated(parts) != UNKNOWN
+        for own, at in zip(by_label, columns, strict=True):
+            evidence = replace(_evidence(parts), complete=is_known[:, at])
+            proba = marginals[:, at].astype(float)
+            own.append(LabelOutcomes(proba, truth[:, at] == 1, evidence, labels[:, at] == 1))
+    return by_label
+
+
+def _certified_floors(
+    findings: Findings, samples: Sequence[Sequence[Part]], by_label: FloorSamples
+) -> CertifiedFloors | None:
+    """Find thresholds that keep the floors on the rows of `by_label`."""
     first = samples[0][0].query
     settings, names = first.settings, first.fitted.label_names
     if (floors := settings.floors) is None:
@@ -121,35 +205,25 @@ def _certified_floors(findings: Findings, *samples: Sequence[Part]) -> Certified
     # The search rule must allow whatever the floors call for. If it does not, fall back on "at
     # least one label" where all rows have one, and last on no rule.
     rules, columns = [findings.search_rule], floored_columns(floors, names)
-    if findings.search_rule and _truth(samples[0]).any(axis=1).all():
+    if findings.search_rule and _stated(samples[0]).any(axis=1).all():
         rules.append(_SOME_LABEL)
     for fitted in dict.fromkeys(part.query.fitted for parts in samples for part in parts):
         refuse_conflict(floors, names, fitted.under(settings.rules).allowed_sets)
         rules = [one for one in rules if ruled_out(fitted.under(one).allowed_sets, columns) is None]
-    held_out = []
-    for parts in samples:
-        labels = np.vstack([query.without_floors().labels() for query in _queries(parts, findings)])
-        counted = _evidence(parts).counted
-        held_out.append(HeldOutMarginals(_marginals(parts), labels, _truth(parts), counted))
-    on_from, off_below = certified_thresholds(floors, names, held_out)
+    on_from, off_below = certified_thresholds(floors, names, by_label)
     rule = rules[0] if rules else None
-    return CertifiedFloors(replace(floors), settings.rules, on_from, off_below, rule)
+    return CertifiedFloors(replace(floors), settings.rules, on_from, off_below, rule, by_label)
 
 
 def _calibration(
-    parts: Sequence[Part], findings: Findings, max_nodes: int | None = None
+    samples: Sequence[Sequence[Part]], findings: Findings, max_nodes: int | None = None
 ) -> tuple[Calibration, dict[str, float]]:
-    """Return the calibration, from the fully labelled rows, and each loss's score on all rows.
+    """Return the calibration, and each loss's score on the first sample.
 
     `max_nodes` replaces the default budget of exact search.
     """
-    queries = _queries(parts, findings)
-    fitted, own = queries[0].fitted, queries[0].settings
-    Y, evidence = _truth(parts), _evidence(parts)
-    complete = is_complete(Y)
-    counted = evidence.counted(complete)
-    # Unfamiliar rows are never accepted, so the threshold for accepting is tested without them.
-    tested = np.searchsorted(np.flatnonzero(complete), counted[evidence.familiar[counted]])
+    first = _queries(samples[0], findings)[0]
+    fitted, own, evidence = first.fitted, first.settings, list(map(_evidence, samples))
     losses, records, scores = _affordable_losses(fitted, own.loss), {}, {}
     for number, loss in enumerate(losses):
         report_progress("Calibrating", number / len(losses))
@@ -157,15 +231,22 @@ def _calibration(
         constraints, method = constraints_and_method(fitted, settings)
         if settings.strategy == Exact():
             settings = replace(settings, strategy=Exact(max_nodes))
-        labels, log_proba = _answers([replace(query, settings=settings) for query in queries])
-        right = (labels == Y).all(axis=1) & ~evidence.is_new
-        fitted_loss = fitted.loss(settings)
-        records[fitted_loss.key] = TrackRecord.of(
-            constraints, method, log_proba[complete], right[complete], tested
-        )
-        scores[loss.name] = fitted_loss.score(Y, labels, _weights(parts))
-    truth_scores = np.concatenate([_truth_scores(part) for part in parts])[counted]
-    return Calibration(records, own.rules, -np.sort(-truth_scores)), scores
+        fitted_loss, outcomes = fitted.loss(settings), list[Outcomes]()
+        for parts, rows in zip(samples, evidence, strict=True):
+            queries = [replace(query, settings=settings) for query in _queries(parts, findings)]
+            labels, log_proba = _answers(queries)
+            is_new = np.concatenate([part.is_new for part in parts])
+            if not outcomes:
+                scores[loss.name] = fitted_loss.score(_stated(parts), labels, rows.weights)
+            outcomes.append(
+                Outcomes(log_proba, (labels == _truth(parts)).all(axis=1) & ~is_new, rows)
+            )
+        records[fitted_loss.key] = TrackRecord.of(constraints, method, outcomes)
+    truths = []
+    for parts, rows in zip(samples, evidence, strict=True):
+        truth_scores = np.concatenate([_truth_scores(part) for part in parts])
+        truths.append(Outcomes(truth_scores, truth_scores > -np.inf, rows))
+    return Calibration(records, own.rules, truths), scores
 
 
 def _answers(queries: Sequence[Query]) -> tuple[np.ndarray, np.ndarray]:
@@ -194,9 +275,9 @@ def _affordable_losses(fitted: FittedChain, own: Loss) -> list[Loss]:
 
 def _truth_scores(part: Part) -> np.ndarray:
     """Return each true set's log-probability, or -inf if no list of sets could hold it."""
-    query, truth = part.query, np.maximum(part.Y, 0)
+    query, truth = part.query, part.truth
     allowed_sets = query.batch().constrained.allowed_sets
-    allowed = allowed_sets.allows(truth) & ~part.evidence.is_new
+    allowed = allowed_sets.allows(truth) & ~part.is_new
     if allowed_sets.seen is not None:
         allowed &= _among(truth, np.packbits(allowed_sets.seen, axis=1))
     return np.where(allowed, query.log_proba(truth), -np.inf)
@@ -212,8 +293,8 @@ def _thresholds(parts: Sequence[Part], unseen: list[int]) -> dict[str, np.ndarra
     losses = [loss for loss in _losses(parts[0].query.fitted) if isinstance(loss, ThresholdedLoss)]
     if not losses:
         return {}
-    marginals, weight = _marginals(parts), _weights(parts)
-    occurs = (_truth(parts) == 1).any(axis=0)
+    marginals, weight = _marginals(parts), _evidence(parts).weights
+    occurs = (_stated(parts) == 1).any(axis=0)
     occurs[unseen] = True
     return {loss.name: loss.learn_thresholds(occurs, marginals, weight) for loss in losses}
 
@@ -226,7 +307,7 @@ def _best_rule(parts: Sequence[Part], findings: Findings) -> Constraints | None:
     rules = [None, _SOME_LABEL, _SEEN_ONLY]
     if findings.unseen or any(not len(part.query.fitted.mixture.seen) for part in parts):
         rules.remove(_SEEN_ONLY)
-    if findings.memory and findings.memory.roles.are_scores and _truth(parts).any(axis=1).all():
+    if findings.memory and findings.memory.roles.are_scores and _stated(parts).any(axis=1).all():
         # Another model's scores often come with too few rows to compare rules. If every row has a
         # label, assume that new rows will too.
         rules.remove(None)
@@ -237,7 +318,7 @@ def _best_rule(parts: Sequence[Part], findings: Findings) -> Constraints | None:
         kept = np.flatnonzero(~is_complete(part.Y) | (log_proba > _LOG_HOPELESS))
         if not len(kept):
             continue
-        query, Y, weight = part.query.take(kept), part.Y[kept], part.weight[kept]
+        query, Y, weight = part.query.take(kept), part.Y[kept], part.evidence.weights[kept]
         modes = _best_set(query, None)
         is_empty, is_unseen = ~modes.any(axis=1), ~_among(modes, query.fitted.mixture.seen)
         for number, rule in enumerate(rules):
@@ -262,12 +343,12 @@ def _queries(parts: Sequence[Part], findings: Findings) -> list[Query]:
     return [replace(p.query, fitted=replace(p.query.fitted, findings=findings)) for p in parts]
 
 
-def _truth(parts: Sequence[Part]) -> np.ndarray:
+def _stated(parts: Sequence[Part]) -> np.ndarray:
     return np.vstack([part.Y for part in parts])
 
 
-def _weights(parts: Sequence[Part]) -> np.ndarray:
-    return np.concatenate([part.weight for part in parts])
+def _truth(parts: Sequence[Part]) -> np.ndarray:
+    return np.vstack([part.truth for part in parts])
 
 
 def _marginals(parts: Sequence[Part]) -> np.ndarray:
@@ -275,5 +356,4 @@ def _marginals(parts: Sequence[Part]) -> np.ndarray:
 
 
 def _evidence(parts: Sequence[Part]) -> Evidence:
-    by_field = zip(*(part.evidence for part in parts), strict=True)
-    return Evidence(*map(np.concatenate, by_field))
+    return Evidence.joined([part.evidence for part in parts])

@@ -6,19 +6,21 @@ A unit stays in one fold, and counts once in a promise.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from labelchain._calibration.cells import Cells, ColumnKinds
 from labelchain._calibration.copies import (
     MANY_REPEATS,
     UNLIKELY,
-    ColumnKinds,
     Copies,
-    SplitColumns,
+    Shingler,
     chance_repeats,
+    components,
     find_copies,
     merged,
 )
@@ -31,20 +33,23 @@ from labelchain._util.stored import damaged, stored_as
 # Test rows that equal training rows count as a leak if their number is more than this many standard
 # deviations above the expected one.
 _ALLOWED_DEVIATIONS = 3
+# Up to this share of near copies goes unrecognised, so a file with no more other rows has none.
+_MISSED = 0.02
 # New rows are expected to repeat training rows if those form at most 100 units, and each distinct
 # row occurs 10 times or more on average. See `Survey.are_cases`.
 _FEW_CASES, _ROWS_A_CASE = 100, 10
 
 
 class Seen(NamedTuple):
-    """A mask of the `rows` that equal a training row.
+    """Masks of the `rows` that equal a training row or are `near` one, and of the `leaks` in them.
 
-    They `are_ordinary` if new data would have as many such rows, so that they are no leak. With
-    `is_sample`, the model knows only some of its training rows, and the mask is incomplete.
+    Such rows are no leak if new data would have as many. With `is_sample`, the model knows only
+    some of its training rows, and the masks are incomplete.
     """
 
     rows: np.ndarray
-    are_ordinary: bool
+    near: np.ndarray
+    leaks: np.ndarray
     is_sample: bool
 
 
@@ -66,14 +71,16 @@ class RowHashes:
             raise damaged("recurrence")
 
     @classmethod
-    def of(cls, codes: np.ndarray, n_rows: int, by_chance: bool) -> "RowHashes":
+    def of(
+        cls, hashes: np.ndarray, counts: np.ndarray, n_rows: int, by_chance: bool
+    ) -> "RowHashes":
         """Estimate the recurrence as the share of training rows that are repeated (Good, 1953).
 
-        Repeats that come from exporting some rows twice say nothing of new rows, and are mostly
-        discounted. That is skipped if the columns have so few values that rows repeat `by_chance`.
+        `counts` has the size of each set of rows that match each other. Repeats that come from
+        exporting some rows twice say nothing of new rows, and are mostly discounted. That is
+        skipped if the columns have so few values that rows repeat `by_chance`.
         """
-        hashes, counts = np.unique(codes, return_counts=True)
-        # How many distinct rows occur 0, 1, 2, ... times.
+        # How many of those sets have 0, 1, 2, ... rows.
         n_with = np.bincount(counts, minlength=MANY_REPEATS + 1).astype(float)
         if not by_chance:
             # Natural repeats give a smooth histogram, and a double export gives a spike. So cap
@@ -84,16 +91,28 @@ class RowHashes:
         n_repeated = n_with[2:] @ np.arange(2, len(n_with))
         return cls(hashes, float(n_repeated) / n_rows, n_rows)
 
-    def find(self, codes: np.ndarray) -> Seen:
-        """Look up the hashes of some rows."""
-        is_seen = np.isin(codes, self.hashes)
+    @classmethod
+    def of_keys(cls, keys: np.ndarray) -> "RowHashes":
+        """Do the same for rows that match if they share any of their `keys`. 0 is no key."""
+        rising = np.sort(keys[keys != 0])
+        is_again = np.diff(rising, prepend=np.uint64(0)) == 0
+        hashes, counts = rising[~is_again], np.ones(len(keys), np.int64)
+        if is_again.any():
+            rows, columns = np.nonzero(pd.DataFrame(keys).isin(rising[is_again]).to_numpy())
+            shared = len(keys) + pd.factorize(keys[rows, columns])[0]
+            counts = np.bincount(components(rows, shared, shared.max() + 1)[: len(keys)])
+        return cls.of(hashes, counts, len(keys), False)
+
+    def find(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Tell which rows have one of their `codes` (rows, codes) here, and which are leaks."""
+        is_seen = np.isin(codes, self.hashes).sum(axis=1) > 0
         n_tried = int((codes <= self.hashes[-1]).sum()) if self.is_sample else len(codes)
         expected = n_tried * self.recurrence
         # The binomial variance, plus that of `recurrence` itself. The latter counts twice, because
         # repeats within the training rows come in pairs.
         variance = expected * (1 - self.recurrence) * (1 + 2 * n_tried / self.n_rows)
-        are_ordinary = bool(is_seen.sum() <= expected + _ALLOWED_DEVIATIONS * math.sqrt(variance))
-        return Seen(is_seen, are_ordinary, self.is_sample)
+        is_leak = is_seen.sum() > expected + _ALLOWED_DEVIATIONS * math.sqrt(variance)
+        return is_seen, is_seen & is_leak
 
 
 @stored_as("memory")
@@ -106,71 +125,88 @@ class Memory:
     rows: RowHashes
     # How many training rows were a copy of an earlier one.
     n_copies: int
+    # The rows' keys, by which their near copies are known, and what gives a row its keys.
+    keys: RowHashes | None = None
+    shingler: Shingler | None = None
 
-    def familiar(self, cells: SplitColumns) -> np.ndarray:
-        familiar = np.ones(cells.numbers.shape[0], bool)
+    @classmethod
+    def of(cls, roles: ColumnKinds, cells: Cells, copies: Copies) -> "Memory":
+        """Remember the rows, as yet with no familiarity tests."""
+        codes, n_copies = cells.codes, len(cells) - int(copies.numbers.max()) - 1
+        if cells.are_scores:
+            # Forget the scores that a new row might have by chance: a match would prove nothing.
+            codes = codes[chance_repeats(cells) <= UNLIKELY]
+        hashes, counts = np.unique(codes, return_counts=True)
+        rows = RowHashes.of(hashes, counts, len(cells), copies.repeat_by_chance)
+        keys = None if copies.keys is None else RowHashes.of_keys(copies.keys)
+        return cls(roles, [], rows, n_copies, keys, copies.shingler)
+
+    def familiar(self, cells: Cells) -> np.ndarray:
+        familiar = np.ones(len(cells), bool)
         for test in self.tests:
             familiar &= test.passes(cells)
         return familiar
 
     def seen(self, X: TableLike) -> Seen:
-        return self.rows.find(self.roles.split(X).codes())
+        cells = self.roles.split(X)
+        is_equal, leaks = self.rows.find(cells.codes[:, None])
+        near = np.zeros(len(cells), bool)
+        if self.keys and self.shingler:
+            rest = ~is_equal
+            keys = self.shingler.keys(cells)[rest]
+            near[rest], leaks[rest] = self.keys.find(keys[:, :, 0])
+            if leaks[rest].any():
+                # Look further, since the copies that slipped through would flatter the model.
+                near[rest] = leaks[rest] = self.keys.find(keys.reshape(len(keys), -1))[0]
+        return Seen(is_equal | near, near, leaks, self.rows.is_sample)
 
 
 class Survey(NamedTuple):
     """What `fit` finds out about the training X before it learns. Only `memory` is saved."""
 
     memory: Memory
-    # For each row: the number of its unit, and whether it is not a copy of an earlier row.
+    # For each row: its hash, the number of its unit, and whether it would be familiar if new.
+    codes: np.ndarray
     units: np.ndarray
-    are_originals: np.ndarray
-    # Whether each row would be familiar if it were new.
     familiar: np.ndarray
-    # The share of rows that are exact copies.
-    repeated: float
-    # Whether a few distinct rows repeat so often that new rows will be repeats too. A scorer that
-    # memorises is then useful, and folds that kept the repeats together would hide that.
-    are_cases: bool
-    # How many rows equal an earlier row by chance, and so do not count as copies.
-    n_ties: int
-    # The index of the first occurrence of each distinct row.
-    distinct_rows: np.ndarray
+    copies: Copies
+
+    @classmethod
+    def of(
+        cls,
+        X: Table,
+        Y: np.ndarray,
+        groups: np.ndarray | None,
+        first_step: object,
+        *,
+        are_scores: bool = False,
+    ) -> "Survey":
+        roles = ColumnKinds.of(X, first_step, are_scores=are_scores)
+        cells = roles.split(X)
+        copies = find_copies(cells)
+        units = merged(copies.numbers, groups)
+        tests, familiar = fit_tests(cells, units, Y)
+        memory = replace(Memory.of(roles, cells, copies), tests=tests)
+        return cls(memory, cells.codes, units, familiar, copies)
 
     @property
     def n_units(self) -> int:
         return int(self.units.max()) + 1
 
-    @classmethod
-    def of(
-        cls, X: Table, groups: np.ndarray | None, first_step: object, *, are_scores: bool = False
-    ) -> "Survey":
-        roles = ColumnKinds.of(X, first_step, are_scores=are_scores)
-        cells = roles.split(X)
-        codes = cells.codes()
-        copies = find_copies(cells, codes)
-        units = merged(copies.numbers, groups)
-        tests, familiar = fit_tests(cells, units)
+    @property
+    def n_ties(self) -> int:
+        """How many rows equal an earlier row by chance, and so do not count as copies."""
+        return max(len(self.units) - len(self.copies.distinct) - self.memory.n_copies, 0)
 
-        distinct_rows = np.sort(np.unique(codes, return_index=True)[1])
-        n_rows, n_units = len(codes), int(units.max()) + 1
-        n_repeats = n_rows - len(distinct_rows)
-        n_copies = n_rows - int(copies.numbers.max()) - 1
-        if cells.are_scores:
-            # Forget the scores that a new row might have by chance: a match would prove nothing.
-            codes = codes[chance_repeats(cells, codes) <= UNLIKELY]
-        hashes = RowHashes.of(codes, n_rows, copies.repeat_by_chance)
-        has_few_cases = n_units <= _FEW_CASES and n_rows >= _ROWS_A_CASE * len(distinct_rows)
-        will_repeat = copies.repeat_by_chance or has_few_cases or n_units < N_FOLDS
-        return cls(
-            memory=Memory(roles, tests, hashes, n_copies),
-            units=units,
-            are_originals=copies.are_originals,
-            familiar=familiar,
-            repeated=min(n_repeats, n_copies) / n_rows,
-            are_cases=n_copies > 0 and will_repeat,
-            n_ties=max(n_repeats - n_copies, 0),
-            distinct_rows=distinct_rows,
-        )
+    @property
+    def are_cases(self) -> bool:
+        """Whether a few distinct rows repeat so often that new rows will be repeats too.
+
+        A scorer that memorises is then useful, and folds that kept repeats together would hide it.
+        """
+        is_repeated = len(self.units) >= _ROWS_A_CASE * len(self.copies.distinct)
+        are_few = (self.n_units <= _FEW_CASES and is_repeated) or self.n_units < N_FOLDS
+        return self.memory.n_copies > 0 and (self.copies.repeat_by_chance or are_few)
 
 
 class TestedRows(NamedTuple):
@@ -188,16 +224,17 @@ def rows_to_test(
 
     `option` names the setting behind `keep_seen`, for the messages.
     """
-    is_seen, is_leak = np.zeros((2, n_rows), bool)
+    is_seen, is_near, is_leak = np.zeros((3, n_rows), bool)
     for seen in by_model:
         is_seen |= seen.rows
-        if not seen.are_ordinary:
-            is_leak |= seen.rows
+        is_near |= seen.near
+        is_leak |= seen.leaks
     rows, n_seen = np.arange(n_rows), int(is_seen.sum())
     if not n_seen:
         return TestedRows(rows)
     at_least = "At least " if any(seen.is_sample for seen in by_model) else ""
-    found = f"{at_least}{n_seen:,} of {n_rows:,} rows equal training rows."
+    nearly = ", or nearly so" if is_near.any() else ""
+    found = f"{at_least}{n_seen:,} of {n_rows:,} rows equal training rows{nearly}."
     way_out = f" {option} keeps them." if option else ""
     if not is_leak.any():
         return TestedRows(
@@ -205,15 +242,16 @@ def rows_to_test(
         )
     if keep_seen:
         return TestedRows(rows, n_seen, f"{found} They are kept, which flatters the figures.")
-    if any(seen.is_sample and not seen.are_ordinary for seen in by_model):
+    if any(seen.is_sample and seen.leaks.any() for seen in by_model):
         raise InputError(
             f"{found} A model of this size that labelchain 1.2 saved cannot find them all. Remove "
             f"them, or train it again.{way_out}"
         )
-    if is_leak.all():
+    if np.sum(~is_leak) <= _MISSED * np.sum(is_leak & is_near):
+        count = "All" if is_leak.all() else f"{is_leak.sum():,} of"
         raise InputError(
-            f"All {n_rows:,} rows equal training rows, so they cannot show how the model does on "
-            f"new ones. Use other rows.{way_out}"
+            f"{count} {n_rows:,} rows equal training rows{nearly}, so they cannot show how the "
+            f"model does on new ones. Use other rows.{way_out}"
         )
     which = "They" if is_leak.sum() == n_seen else f"{is_leak.sum():,} of those"
     return TestedRows(rows[~is_leak], n_seen, f"{found} {which} are left out.{way_out}")
@@ -242,7 +280,7 @@ class CopyFinder:
 
 def copies_of(X: Table, roles: ColumnKinds | None = None) -> Copies:
     cells = (roles or ColumnKinds.of(X, None)).split(X)
-    return find_copies(cells, cells.codes())
+    return find_copies(cells)
 
 
 def units_of(

@@ -11,14 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy.special import bdtrc
 
+from labelchain._calibration.evidence import RISK, Outcomes
 from labelchain._calibration.familiarity import FLAGGED
-from labelchain._calibration.thresholds import (
-    RISK,
-    ROUNDING,
-    Calibration,
-    TrackRecord,
-    coverage_threshold,
-)
+from labelchain._calibration.thresholds import ROUNDING, Calibration, TrackRecord
 from labelchain._search.constraints import Constraints
 from labelchain._util.arrays import TableLike, as_rows
 from labelchain._util.errors import InputError
@@ -36,6 +31,8 @@ _HOW_TO_CALIBRATE = (
 _STEADY_COVERAGE = 100
 # Warn of a batch's unfamiliar rows if ordinary data would have so many with less than this chance.
 _UNFAMILIAR_P_VALUE = 1e-3
+# Warn if most rows have no tag, and most of the others would be accepted with a wrong answer.
+_MOST = 0.5
 # By default, a row's list of sets is cut at this length.
 MAX_SETS = 1000
 
@@ -96,26 +93,50 @@ def answer_scores(query: Query, found: SearchResult) -> np.ndarray:
 
 
 def lowest_accepted(fitted: FittedChain, settings: Settings, precision: float) -> float:
-    """Return the lowest of `answer_scores` that is accepted; warn if none can be."""
+    """Return the lowest of `answer_scores` that is accepted; warn if that is of little use."""
     _check_share("precision", precision)
-    record = track_record(fitted, settings)
-    threshold, most = _acceptance(record, precision)
-    if threshold == math.inf:
-        warnings.warn(
-            f"No row is accepted: {len(record.right):,} independent calibration rows cannot show a "
-            f"precision of {precision:g} with {1 - RISK:.0%} confidence. "
-            + (f"They can support {most:g}." if most else "They can support none."),
-            PromiseWarning,
-            stacklevel=3,
-        )
+    threshold, doubt = _acceptance(track_record(fitted, settings), precision)
+    if doubt:
+        warnings.warn(doubt, PromiseWarning, stacklevel=3)
     return threshold
 
 
 @lru_cache(16)
-def _acceptance(record: TrackRecord, precision: float) -> tuple[float, float]:
-    """Return the threshold, and `precision` or else the highest one that could be promised."""
-    threshold = record.threshold(precision)
-    return threshold, precision if threshold < math.inf else record.highest_precision(precision)
+def _acceptance(record: TrackRecord, precision: float) -> tuple[float, str | None]:
+    threshold, held_out = record.threshold(precision), record.held_out
+    evidence = held_out.evidence
+    if threshold == math.inf:
+        most = record.highest_precision(precision)
+        return threshold, (
+            f"No row is accepted: {evidence.n_units(evidence.familiar):,} independent calibration "
+            f"rows cannot show a precision of {precision:g} with {1 - RISK:.0%} confidence. "
+            + (f"They can support {most:g}." if most else "They can support none.")
+        )
+    untagged, lost = held_out.share(~evidence.tagged).value, Taken.of(held_out, threshold).lost
+    if lost is not None and (untagged >= precision or min(untagged, lost) > _MOST):
+        return threshold, (
+            f"{untagged:.0%} of the calibration rows have no tag, so a precision of {precision:g} "
+            f"says little of the others: {lost:.0%} of the tagged rows are accepted with a wrong "
+            "answer. Ask for a higher precision, or put a floor on a tag's recall."
+        )
+    return threshold, None
+
+
+class Taken(NamedTuple):
+    """What a threshold does to held-out rows. `lost` is None if no row is known to have a tag."""
+
+    # The share of the familiar rows that it accepts.
+    share: float
+    # The share of the tagged rows that it accepts with a wrong answer, so that nobody mends it.
+    lost: float | None
+
+    @classmethod
+    def of(cls, outcomes: Outcomes, threshold: float) -> Taken:
+        evidence = outcomes.evidence
+        is_taken = evidence.familiar & (outcomes.scores >= threshold)
+        lost = outcomes.share(is_taken & ~outcomes.right, evidence.tagged)
+        share = outcomes.share(is_taken, evidence.familiar)
+        return cls(share.value, lost.value if lost.n_rows else None)
 
 
 def familiar_rows(fitted: FittedChain, X: TableLike) -> np.ndarray:
@@ -131,8 +152,8 @@ def warn_of_unfamiliar_rows(n_unfamiliar: int, n_rows: int) -> None:
     if n_unfamiliar and bdtrc(n_unfamiliar - 1, n_rows, 2 * FLAGGED) < _UNFAMILIAR_P_VALUE:
         warnings.warn(
             f"{n_unfamiliar / n_rows:.0%} of the rows are unfamiliar: unlike the training rows in "
-            f"their words or numbers. Up to {FLAGGED:.0%} is usual. Such rows are never accepted, "
-            "and the promises may not hold for the others.",
+            f"their words, numbers, categories or blanks. Up to {FLAGGED:.0%} is usual. Such rows "
+            "are never accepted, and the promises may not hold for the others.",
             PromiseWarning,
             stacklevel=4,
         )
@@ -152,8 +173,7 @@ def lowest_covered(fitted: FittedChain, settings: Settings, coverage: float) -> 
     _check_share("coverage", coverage)
     calibration = calibration_of(fitted)
     _refuse_changed(calibration.constraints, settings.rules)
-    scores = calibration.truth_scores
-    threshold = coverage_threshold(scores, coverage)
+    threshold = calibration.threshold(coverage)
     if doubt := _doubt_of_coverage(calibration, coverage, threshold):
         warnings.warn(doubt, PromiseWarning, stacklevel=3)
     return threshold - ROUNDING
@@ -161,7 +181,7 @@ def lowest_covered(fitted: FittedChain, settings: Settings, coverage: float) -> 
 
 def _doubt_of_coverage(calibration: Calibration, coverage: float, threshold: float) -> str | None:
     """Say why the coverage may not be reached, if there is a reason."""
-    n_rows, n_missed = len(calibration.truth_scores), np.isinf(calibration.truth_scores).sum()
+    n_rows, truths = calibration.n_rows, calibration.truths[0]
     no_list = f"so no list can promise a coverage of {coverage:g}."
     if threshold > -math.inf:
         if n_rows >= _STEADY_COVERAGE:
@@ -172,9 +192,10 @@ def _doubt_of_coverage(calibration: Calibration, coverage: float, threshold: flo
             f"With only {n_rows} independent calibration rows, the coverage may be {spread:.0f} "
             f"points above or below {coverage:g}."
         )
-    if not n_missed or n_rows < coverage * (n_rows + 1):
+    missed = truths.share(~truths.right).value
+    if not missed or n_rows < coverage * (n_rows + 1):
         return f"{n_rows:,} independent calibration rows are too few, {no_list}"
-    share = f"{n_missed / n_rows:.1%} of the calibration rows"
+    share = f"{missed:.1%} of the calibration rows"
     if calibration.constraints:
         return f"The constraints rule out the true set of {share}, {no_list}"
     return f"{share} have a label or class that training lacked, {no_list}"

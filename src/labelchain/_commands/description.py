@@ -7,8 +7,9 @@ from labelchain._calibration import promises
 from labelchain._calibration.thresholds import TrackRecord
 from labelchain._commands.saved_model import SavedModel
 from labelchain._evaluation.comparison import learner_name
-from labelchain._evaluation.report.tables import Cell, TextTable
+from labelchain._evaluation.report.tables import Cell, Row, TextTable
 from labelchain._evaluation.report.terminal import columns_table
+from labelchain._evaluation.report.wording import percent
 from labelchain._losses import LOSSES
 from labelchain._losses.costs import COST, CostLoss
 from labelchain._model.labels import Class
@@ -24,6 +25,8 @@ class Promise(TypedDict):
     precision: float
     # Of the familiar calibration rows.
     accepted_share: float
+    # The share of the tagged rows that are accepted with a wrong answer.
+    tagged_accepted_wrong: float | None
 
 
 class Description(TypedDict):
@@ -73,8 +76,10 @@ def describe(saved: SavedModel) -> Description:
         "thresholds": fitted.named_thresholds(settings),
         "training_rows": findings.memory.rows.n_rows if findings.memory else None,
         "held_out_scores": {k: v for k, v in findings.scores.items() if math.isfinite(v)} or None,
-        "calibration_rows": len(calibration.truth_scores) if calibration else None,
-        "precisions": _promises(promises.track_record(fitted, settings)) if is_calibrated else None,
+        "calibration_rows": calibration.n_rows if calibration else None,
+        "precisions": usual_promises(promises.track_record(fitted, settings))
+        if is_calibrated
+        else None,
         "written_by": saved.origin.written_by,
         "format_version": saved.origin.format_version,
     }
@@ -90,14 +95,15 @@ def listed_scores(scores: dict[str, float]) -> str:
     return ", ".join(parts)
 
 
-def _promises(record: TrackRecord) -> list[Promise]:
+def usual_promises(record: TrackRecord) -> list[Promise]:
     """List the usual precisions that can be promised, and then the highest."""
     most = record.highest_precision()
     precisions = [*(p for p in _USUAL_PRECISIONS if p < most), most] if most else []
     return [
-        {"precision": precision, "accepted_share": float((record.scores >= lowest).mean())}
+        {"precision": precision, "accepted_share": share, "tagged_accepted_wrong": lost}
         for precision in precisions
         if (lowest := record.threshold(precision)) < math.inf
+        for share, lost in [promises.Taken.of(record.held_out, lowest)]
     ]
 
 
@@ -107,12 +113,21 @@ def model_tables(model: Description) -> list[TextTable]:
     if model["columns"]:
         tables.append(columns_table({str(c["name"]): _read_as(c) for c in model["columns"]}))
     if model["precisions"]:
-        rows = [
-            [Cell(f"{promise['precision']:g}"), Cell(f"{promise['accepted_share']:.0%}")]
-            for promise in model["precisions"]
-        ]
-        tables.append(TextTable(["--accept", "familiar rows accepted"], rows))
+        tables.append(promises_table(model["precisions"]))
     return tables
+
+
+def promises_table(precisions: list[Promise]) -> TextTable:
+    rows: list[Row] = [
+        [
+            Cell(f"{promise['precision']:g}"),
+            Cell(f"{promise['accepted_share']:.0%}"),
+            Cell(percent(promise["tagged_accepted_wrong"])),
+        ]
+        for promise in precisions
+    ]
+    headers = ["--accept", "familiar rows accepted", "tagged rows accepted with a wrong answer"]
+    return TextTable(headers, rows)
 
 
 def _facts(model: Description) -> dict[str, str | None]:

@@ -95,7 +95,7 @@ def _comparison(
         losses,
         names,
         groups=data.groups,
-        calibrate=recipe.calibrate,
+        calibrate=bool(recipe.calibrate),
     )
 
 

@@ -129,7 +129,7 @@ class Prediction:
             try:
                 yield prediction_frame(query, familiar, part.kept, self.extras, row)
             except Unsatisfiable as clash:
-                raise Unsatisfiable(row + clash.row) from None
+                raise Unsatisfiable(row + clash.row, clash.beside) from None
 
 
 def _names_a_folder(output: Path) -> bool:

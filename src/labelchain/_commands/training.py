@@ -6,16 +6,23 @@ from pathlib import Path
 import pandas as pd
 
 from labelchain._calibration import promises
-from labelchain._commands.description import listed_scores
+from labelchain._commands.description import listed_scores, promises_table, usual_promises
 from labelchain._commands.recipe import Decision, Recipe, set_chain_params
 from labelchain._evaluation.comparison import learner_name
+from labelchain._evaluation.report.tables import TextTable
 from labelchain._files.dataset import Dataset, schema_of
 from labelchain._losses import ThresholdedLoss
 from labelchain._model.fitting import fit_plan
 from labelchain._model.predictor import Predictor, fitted_of, planned, settings_of, with_fit
 from labelchain._model.storage.model_file import save
-from labelchain._util.errors import InputError
+from labelchain._util.errors import InputError, NoCompleteRow
 from labelchain._util.parallel import connected
+
+_MOST_PRECISIONS = 4
+_HOW_TO_COMPLETE = (
+    "State what they lack. In a file of tags, one row with the tag makes it a no in the other "
+    "rows. Or use --no-calibrate, for a model without --accept and --cover."
+)
 
 
 def train(
@@ -25,18 +32,23 @@ def train(
     path: Path,
     scheduler: str | None,
     started: float,
-) -> list[str]:
+) -> list[str | TextTable]:
     """Fit and save a model, and return what the user should know of it."""
-    model, note = recipe.with_default_learner(
-        lambda own: _fitted(data, own, decision, scheduler, started)
-    )
+    try:
+        model, note = recipe.with_default_learner(
+            lambda own: _fitted(data, own, decision, scheduler, started)
+        )
+    except NoCompleteRow as error:
+        raise InputError(f"{error} {_HOW_TO_COMPLETE}") from None
     save(model, path)
     lines = _summary(model)
     if note:
         lines.insert(0, note)
     if fitted_of(model).findings.calibration is None:
         hint = "To use --accept and --cover, train with --calibrate."
-        if not note and learner_name(model) == "logistic":
+        if learner_name(model) != "logistic":
+            hint = "To use --accept and --cover, train on some rows whose labels are all known."
+        elif not note:
             hint += " The default learner, auto, calibrates itself, and is often more accurate."
         lines.append(hint)
     return lines
@@ -63,7 +75,7 @@ def _fitted(
             Y,
             None,
             data.groups,
-            calibrate=recipe.calibrate,
+            calibrate=bool(recipe.calibrate),
             started=started,
         )
     # --jobs is about this run, not about the machines that will predict.
@@ -71,14 +83,14 @@ def _fitted(
     return with_fit(model, replace(fitted, schema=schema_of(data)))
 
 
-def _summary(model: Predictor) -> list[str]:
+def _summary(model: Predictor) -> list[str | TextTable]:
     fitted, settings = fitted_of(model), settings_of(model)
     findings = fitted.findings
-    lines = []
+    lines: list[str | TextTable] = []
     if findings.memory and (n_copies := findings.memory.n_copies):
         lines.append(
-            f"Found {n_copies:,} {'copy' if n_copies == 1 else 'copies'} of other rows: equal "
-            "features, or nearly the same text. A row and its copies count once in a promise."
+            f"Found {n_copies:,} {'copy' if n_copies == 1 else 'copies'} of other rows: equal, "
+            "or alike in something rare. A row and its copies count once in a promise."
         )
     lines += [f"{topic.capitalize()}: {note}" for topic, note in findings.notes.items()]
     if (rule := (findings.floors or findings).search_rule) and settings.constraints is None:
@@ -93,11 +105,13 @@ def _summary(model: Predictor) -> list[str]:
     if findings.scores:
         lines.append(f"Out of fold, each with that --loss: {listed_scores(findings.scores)}.")
     if findings.calibration is not None:
-        n_rows = len(findings.calibration.truth_scores)
+        n_rows = findings.calibration.n_rows
         record = promises.track_record(fitted, settings)
         most = record.highest_precision()
         accept = f"--accept up to {most:g}" if most else "--accept, but can promise no precision"
         lines.append(
             f"Calibrated on {n_rows:,} independent rows, so predict takes --cover, and {accept}."
         )
+        if precisions := usual_promises(record):
+            lines.append(promises_table(precisions[-_MOST_PRECISIONS:]))
     return lines

@@ -12,7 +12,13 @@ from sklearn.base import clone
 
 from labelchain._calibration import promises
 from labelchain._calibration.memory import Seen
-from labelchain._evaluation.audit import Promised, audit_floors, audit_promises
+from labelchain._evaluation.audit import (
+    Audits,
+    Promised,
+    audit_floors,
+    audit_promises,
+    look_like_answers,
+)
 from labelchain._evaluation.comparison import Comparison, naming
 from labelchain._evaluation.predictions import (
     INDEPENDENT,
@@ -250,7 +256,7 @@ def _of_fitted_chain(
     is_new = has_new_tag | (truth[:, columns.lacked] == 1).any(axis=1)
     complete = np.flatnonzero(~np.isnan(truth).any(axis=1))
     for variant, settings in variants.items():
-        labels, audits = found[variant].labels, {}
+        labels, audits = found[variant].labels, Audits({})
         if is_audited:
             audits = audit_promises(
                 comparison.promised,
@@ -260,13 +266,21 @@ def _of_fitted_chain(
                 own_truth[complete],
                 is_new[complete],
             )
+        checked = audits.promises
+        floors = audit_floors(fitted, settings, X, own_truth, labels, groups)
+        if (confidence := found[variant].confidence) is not None:
+            right = (labels == own_truth).all(axis=1) & ~is_new
+            if look_like_answers(fitted, confidence[complete], right[complete], audits.accepted):
+                checked = {key: audit.doubted() for key, audit in checked.items()}
+                floors = {key: audit.doubted() for key, audit in floors.items()}
         found[variant] = replace(
             found[variant],
             labels=columns.widened(labels),
             probabilities=beliefs,
             lacked=columns.lacked,
-            audits=audits,
-            floors=audit_floors(fitted, settings, X, own_truth, labels, groups),
+            audits=checked,
+            lost=audits.lost,
+            floors=floors,
         )
     return found
 

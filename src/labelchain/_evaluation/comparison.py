@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 
 from labelchain._auto.learner import SCORER_LEARNERS, AutoLinks
 from labelchain._auto.scores import ScoreLinks
-from labelchain._calibration.copies import ColumnKinds
+from labelchain._calibration.cells import ColumnKinds
 from labelchain._calibration.memory import CopyFinder
 from labelchain._evaluation.audit import Promised
 from labelchain._evaluation.predictions import INDEPENDENT, Variant

@@ -1,13 +1,14 @@
 """Where answers go wrong, and how far their stated chances can be trusted."""
 
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from labelchain._calibration.copies import merged
-from labelchain._calibration.held_out import Evidence
-from labelchain._calibration.thresholds import acceptance_threshold
+from labelchain._calibration.evidence import Evidence, Outcomes, Reading
+from labelchain._calibration.thresholds import strictest_acceptance
 from labelchain._evaluation.metrics import N_BINS, bin_of, share
 from labelchain._evaluation.predictions import NO_SINGLE_CLASS, Predictions, Variant
 from labelchain._losses.base import outcomes
@@ -24,29 +25,33 @@ class Reliability(NamedTuple):
     counts: np.ndarray
 
 
-class Ranking(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Ranking:
     """The fully labelled rows, from the surest answer down. Copies share one of the `units`."""
 
     certainty: np.ndarray
     right: np.ndarray
     units: np.ndarray
-    # The places of the rows that are evidence for a promise: one of each unit.
-    counted: np.ndarray
+    tagged: np.ndarray
 
     @classmethod
-    def of(cls, predictions: Predictions, variant: Variant, copies: np.ndarray) -> "Ranking":
-        """Judge as calibration does: a later copy is no evidence, and a new tag is a miss."""
+    def of(cls, predictions: Predictions, variant: Variant, units: np.ndarray) -> "Ranking":
+        """Judge as calibration does: a new tag is a miss."""
         truth, answers = predictions.truth, predictions.answers[variant]
         rows = np.flatnonzero(~np.isnan(truth).any(axis=1) & ~np.isnan(answers.certainty))
-        originals = np.zeros(len(truth), bool)
-        originals[rows[np.unique(copies[rows], return_index=True)[1]]] = True
-        units, is_new = merged(copies, predictions.groups), predictions.beyond(variant)
-        counted = Evidence(units, np.ones(len(truth), bool), is_new).counted(originals)
         rows = rows[np.argsort(-answers.certainty[rows], kind="stable")]
-        right = (answers.labels[rows] == truth[rows]).all(axis=1) & ~is_new[rows]
-        return cls(
-            answers.certainty[rows], right, units[rows], np.flatnonzero(np.isin(rows, counted))
-        )
+        right = (answers.labels[rows] == truth[rows]).all(axis=1)
+        right &= ~predictions.beyond(variant)[rows]
+        return cls(answers.certainty[rows], right, units[rows], truth[rows].sum(axis=1) > 0)
+
+    @property
+    def n_units(self) -> int:
+        return len(np.unique(self.units))
+
+    @cached_property
+    def _readings(self) -> list[Reading]:
+        evidence = replace(Evidence.plain(len(self.units)), units=self.units)
+        return Outcomes(self.certainty.astype(float), self.right, evidence).readings()
 
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the share of rows above each threshold, and the share of those that is right."""
@@ -60,8 +65,12 @@ class Ranking(NamedTuple):
 
     def accepted(self, precision: float) -> np.ndarray:
         """Tell which rows pass the threshold that these rows support, familiar or not."""
-        evidence = self.certainty[self.counted], self.right[self.counted]
-        return self.certainty >= acceptance_threshold(*evidence, precision)
+        return self.certainty >= strictest_acceptance(self._readings, precision)
+
+    def share_lost(self, precision: float) -> float | None:
+        """Return the share of the tagged rows that are accepted with a wrong answer."""
+        is_lost = (self.accepted(precision) & ~self.right)[self.tagged]
+        return float(is_lost.mean()) if len(is_lost) else None
 
     def share_promised(self, precision: float) -> float:
         return float(self.accepted(precision).mean())

@@ -13,7 +13,9 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import BaseCrossValidator
 
-from labelchain._calibration.memory import Survey, rows_to_test
+from labelchain._calibration.cells import ColumnKinds
+from labelchain._calibration.copies import find_copies
+from labelchain._calibration.memory import Memory, rows_to_test
 from labelchain._evaluation import splits
 from labelchain._evaluation.answering import cross_predict, predict_fitted, seen_rows
 from labelchain._evaluation.comparison import Comparison
@@ -110,8 +112,11 @@ def _on_holdout(
     training, test = np.split(np.arange(len(comparison.Y)), [holdout.n_trained])
     X = take_rows(comparison.X, test)
     are_scores = plan_of(comparison.lead).reads_scores
-    survey = Survey.of(take_rows(comparison.X, training), None, None, are_scores=are_scores)
-    seen = survey.memory.seen(X)
+    roles = ColumnKinds.of(
+        trained := take_rows(comparison.X, training), None, are_scores=are_scores
+    )
+    cells = roles.split(trained)
+    seen = Memory.of(roles, cells, find_copies(cells)).seen(X)
     tested = rows_to_test([seen], len(test), holdout.keep_seen, options.keep_seen)
     finder = comparison.copy_finder(comparison.X)
     unseen = [(training, test[~seen.rows])]

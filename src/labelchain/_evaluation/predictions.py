@@ -57,6 +57,8 @@ class Answers:
     lacked: list[int] = field(default_factory=list)
     # How the promises did that were asked about: "accept", "cover" or both.
     audits: dict[str, Audit] = field(default_factory=dict)
+    # The share of the tagged rows that "accept" took with a wrong answer.
+    lost: float | None = None
     # How a fitted model's floors did, by "recall" or "precision", and label.
     floors: dict[tuple[str, str], Audit] = field(default_factory=dict)
 

@@ -92,14 +92,21 @@ class Evaluation:
         return metrics.resampled(found, terms | {None: self.baseline.terms})
 
     @cached_property
-    def copies(self) -> np.ndarray:
-        """A number for each tested row, which its copies share."""
-        return (self.finder or CopyFinder(self.X)).numbers[self.predictions.rows]
+    def units(self) -> np.ndarray:
+        """A number for each tested row, which its copies and the rows of its group share."""
+        copies = (self.finder or CopyFinder(self.X)).numbers[self.predictions.rows]
+        return merged(copies, self.predictions.groups)
 
     @property
-    def units(self) -> np.ndarray:
-        """The same, which the rows of one group share too."""
-        return merged(self.copies, self.predictions.groups)
+    def has_broken_promise(self) -> bool:
+        """Whether the first model has one. Another is only there to be compared with."""
+        first = self.predictions.featured[0].learner
+        return any(
+            audit.verdict == "broken"
+            for variant, answers in self.predictions.answers.items()
+            for audit in [*answers.audits.values(), *answers.floors.values()]
+            if variant.learner == first
+        )
 
     def to_json(self) -> dict[str, Any]:
         """Return the object that `--json` prints."""
@@ -177,13 +184,20 @@ def _audit_figures(answers: Answers, truth: np.ndarray) -> Result:
     if "accept" in audits:
         n_complete = int((~np.isnan(truth).any(axis=1)).sum())
         figures["accepted_share"] = audits["accept"].n_rows / n_complete
+        figures["tagged_accepted_wrong"] = answers.lost
     for promise, name in (("accept", "accepted_right"), ("cover", "covered")):
         if audit := audits.get(promise):
             figures[name], figures[f"{name}_interval"] = audit.found, audit.interval
-            figures[f"{promise}_broken"] = audit.broken
+            figures[f"{promise}_verdict"] = audit.verdict
+            figures[f"{promise}_broken"] = audit.verdict == "broken"
     if answers.floors:
         figures["floors"] = [
-            {"label": label, "metric": metric, **audit._asdict()}
+            {
+                "label": label,
+                "metric": metric,
+                **audit._asdict(),
+                "broken": audit.verdict == "broken",
+            }
             for (metric, label), audit in answers.floors.items()
         ]
     return figures

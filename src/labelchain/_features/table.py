@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -70,11 +70,19 @@ class OneHot:
 
     @classmethod
     def fit(cls, column: pd.Series) -> "OneHot":
-        return cls(sorted(set(map(_folded, column.dropna().unique())) - {""}))
+        return cls.of(column.dropna().unique())
+
+    @classmethod
+    def of(cls, values: Iterable[object]) -> "OneHot":
+        return cls(sorted(set(map(_folded, values)) - {""}))
+
+    def places(self, values: Iterable[object]) -> np.ndarray:
+        """Return each value's place among the terms, or -1."""
+        return np.array([self._position.get(_folded(value), -1) for value in values], np.int64)
 
     def transform(self, column: pd.Series) -> sparse.csr_matrix:
         codes, values = pd.factorize(column)
-        positions = np.array([*(self._position.get(_folded(v), -1) for v in values), -1])[codes]
+        positions = np.append(self.places(values), -1)[codes]
         seen = positions >= 0
         parts = (np.ones(seen.sum()), positions[seen], np.append(0, seen.cumsum()))
         return sparse.csr_matrix(parts, shape=(len(column), len(self.terms)))
@@ -84,10 +92,14 @@ class OneHot:
         place = self._position.get(_folded(cell))
         return None if place is None else ([place], [1.0])
 
+    def is_unseen(self, value: object) -> bool:
+        """Tell whether a value is neither blank nor a training category."""
+        if value in self._position:
+            return False
+        return bool(name := _folded(value)) and name not in self._position
+
     def unseen(self, column: pd.Series) -> list[str]:
-        """Return the column's values that are no training category."""
-        values = [value for value in column.dropna().unique() if _folded(value)]
-        return [str(value) for value in values if _folded(value) not in self._position]
+        return [str(value) for value in column.dropna().unique() if self.is_unseen(value)]
 
 
 @stored_as("standardised")
@@ -126,16 +138,16 @@ class VectorElements(Standardised):
 
     @classmethod
     def fit(cls, column: pd.Series) -> Self:
-        return cls.of(_vectors(column, None))
+        return cls.of(vectors_of(column, None))
 
     def transform(self, column: pd.Series) -> np.ndarray:
-        return self.apply(_vectors(column, len(self.means)))
+        return self.apply(vectors_of(column, len(self.means)))
 
     def entries(self, cell: str) -> None:
         """A vector that is written as text must first be parsed."""
 
 
-def _vectors(column: pd.Series, length: int | None) -> np.ndarray:
+def vectors_of(column: pd.Series, length: int | None) -> np.ndarray:
     """Read the cells as a file's are read."""
     name = str(column.name)
     try:

@@ -338,7 +338,7 @@ def text_columns(view: View) -> list[str]:
 
 def joined_texts(X: pd.DataFrame, columns: list[str]) -> list[str]:
     cells = zip(*(X.iloc[:, at].tolist() for at in _places(X, columns, "text")), strict=True)
-    return list(map(_joined, cells))
+    return list(map(joined_cells, cells))
 
 
 def _places(X: pd.DataFrame, names: list[str], kind: str) -> list[int]:
@@ -349,11 +349,15 @@ def _places(X: pd.DataFrame, names: list[str], kind: str) -> list[int]:
 
 
 def record_texts(records: Records, columns: list[str]) -> list[str]:
-    return [_joined(map(record.get, columns)) for record in records]
+    return [joined_cells(map(record.get, columns)) for record in records]
 
 
-def _joined(cells: Iterable[object]) -> str:
+def joined_cells(cells: Iterable[object]) -> str:
     return "\n".join(filter(None, map(_text, cells)))
+
+
+def cell_texts(cells: Iterable[object]) -> list[str]:
+    return [cell if type(cell) is str else _text(cell) for cell in cells]
 
 
 def _text(cell: object) -> str:

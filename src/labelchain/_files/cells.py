@@ -21,6 +21,8 @@ _CONTAINERS = (list, tuple, set, dict)
 # Among cells of text, a fourth decimal keeps the number 1.234 from being taken for thousands.
 # The hair space, which readers trim, tells that zero from one of the user's own.
 _PADDING = "0\u200a"
+# Likewise, this ends a list of words that is written as JSON among cells of text.
+END_OF_WORDS = "]\u200a"
 
 # Takes the names of all columns, and returns those that are needed.
 Choose = Callable[[list[str]], list[str]]
@@ -34,13 +36,17 @@ def column_of(cells: Sequence[object], decimal: str | None) -> pa.Array:
         with suppress(pa.ArrowException, OverflowError):
             column = pa.array(cells)
             return column.cast(pa.large_string()) if not types else column
-    return pa.array([cell_text(cell, decimal) or None for cell in cells], pa.large_string())
+    texts = [cell_text(cell, decimal) or None for cell in cells]
+    for at, cell in enumerate(cells) if types & {list, tuple} else ():
+        if isinstance(cell, list | tuple) and all(isinstance(word, str) for word in cell):
+            texts[at] = cell_text(cell)[:-1] + END_OF_WORDS
+    return pa.array(texts, pa.large_string())
 
 
 def without_padding(column: pa.Array) -> pa.Array:
     """Return cells as their file has them, to be copied to an output."""
-    if is_string(column) and pc.any(pc.ends_with(column, _PADDING)).as_py():
-        return pc.replace_substring_regex(column, f"{_PADDING}$", "")
+    if is_string(column) and pc.any(pc.ends_with(column, _PADDING[-1])).as_py():
+        return pc.replace_substring_regex(column, f"(?:{_PADDING}|(\\]){_PADDING[-1]})$", "\\1")
     return column
 
 

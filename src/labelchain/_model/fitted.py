@@ -14,7 +14,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
-from labelchain._calibration.copies import ColumnKinds
+from labelchain._calibration.cells import ColumnKinds
 from labelchain._calibration.floors import CertifiedFloors
 from labelchain._calibration.memory import Memory
 from labelchain._calibration.thresholds import Calibration

@@ -14,7 +14,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from labelchain._auto.task import ENOUGH_HELD_OUT
 from labelchain._calibration.floors import refuse_conflict
-from labelchain._calibration.held_out import Evidence, Part, learn_from
+from labelchain._calibration.held_out import Part, evidence_of, learn_from, refuse_unless_complete
 from labelchain._calibration.memory import Survey
 from labelchain._features.text import SHARE_OF_ROWS
 from labelchain._labels.hierarchy import Hierarchy
@@ -51,6 +51,8 @@ from labelchain._util.seeds import fixed_seed, seed_unseeded
 _HELD_OUT_CELLS, _FEWEST_HELD_OUT_ROWS = 1_500_000, 1000
 # Fewer exact copies than this share of the rows hardly move the choice of a penalty or an order.
 _MANY_COPIES = 0.25
+# Fewer repeats than this share of the rows cannot break a promise, even if they recur.
+_MANY_REPEATS = 0.02
 # A cross-fitted model learns from all of a rare label's rows, so each fold should keep most of
 # them. Spreading common labels too would give away their held-out rates, and flatter a promise.
 _RARE_BELOW = 2 * N_FOLDS
@@ -83,13 +85,15 @@ def fit_plan(
     data, hierarchy = _checked(plan, settings, X, Y, sample_weight, groups)
     if needs_held_out and len(data.Y if data.groups is None else np.unique(data.groups)) < 2:
         raise InputError("Calibration and thresholds need at least two rows, or two groups.")
+    if calibrate:
+        refuse_unless_complete(data.Y, data.label_names)
     reader = Reader(plan.owner)
     if data.X.ndim == 2:
         reader = Reader.of_columns(plan.owner, X if hasattr(X, "columns") else data.X)
     data = replace(data, feature_names=reader.feature_names, started=started, reusable=reusable)
     first_step = replace(reader, transformer=plan.transformer).first_step
     with compile_ahead(plan.n_jobs):
-        survey = Survey.of(data.X, data.groups, first_step, are_scores=plan.reads_scores)
+        survey = Survey.of(data.X, data.Y, data.groups, first_step, are_scores=plan.reads_scores)
         fitted, held_out = _fit_links(plan, _for_learner(plan, data, survey), reader, hierarchy)
         findings = _with_survey(fitted.findings, plan, data, survey)
         if held_out or needs_held_out:
@@ -103,7 +107,7 @@ def fit_plan(
                 calibrate=will_calibrate,
             )
     if calibrate and findings.calibration is None:
-        raise InputError("Calibration needs rows whose labels are all known, and there are none.")
+        raise InputError("Calibration needs rows whose labels are all known, and has too few.")
     return replace(fitted, findings=findings)
 
 
@@ -195,7 +199,7 @@ def _typical(data: TrainingData, survey: Survey) -> np.ndarray | dict[str, objec
     def sample(rows: np.ndarray) -> Table:
         return take_rows(data.X, rows[:: math.ceil(len(rows) / _TYPICAL_OF_ROWS)])
 
-    X, n_rows = sample(survey.distinct_rows), len(data.Y)
+    X, n_rows = sample(survey.copies.distinct), len(data.Y)
     has_repeats = (survey.are_cases or survey.n_ties) and not is_sparse(X)
     if has_repeats and pd.DataFrame(X).astype(str).nunique().max() <= _FEW_VALUES:
         X = sample(np.arange(n_rows))
@@ -213,7 +217,8 @@ def _for_learner(plan: Plan, data: TrainingData, survey: Survey) -> TrainingData
     When a few distinct rows repeat many times, new rows will be repeats too. Grouping the repeats
     would hide that, and undervalue a scorer that memorises.
     """
-    copies_matter = plan.learner.holds_out or survey.repeated >= _MANY_COPIES
+    n_exact = min(len(data.Y) - len(survey.copies.distinct), survey.memory.n_copies)
+    copies_matter = plan.learner.holds_out or n_exact >= _MANY_COPIES * len(data.Y)
     return _with_copies_grouped(data, survey) if copies_matter and not survey.are_cases else data
 
 
@@ -258,8 +263,10 @@ class _Answers:
         return [parts[number] for number in range(len(splits))]
 
     def in_training(self, will_calibrate: bool) -> list[Part]:
-        """Return the final model's answers, where ties among rows could break a promise."""
-        if self.settings.floors is not None or (will_calibrate and self.survey.n_ties):
+        """Return the final model's answers, if many rows repeat. A label's marginal always may."""
+        n_repeats = self.survey.n_ties + self.survey.memory.n_copies
+        may_recur = will_calibrate and n_repeats >= _MANY_REPEATS * len(self.data.Y)
+        if may_recur or self.settings.floors is not None:
             return [self._by_model(self.fitted, np.arange(len(self.data.Y)))]
         return []
 
@@ -300,13 +307,11 @@ class _Answers:
         data, survey = self.data, self.survey
         # Such a row stands for a new row with a tag that training lacked.
         has_new_tag = (data.Y[np.ix_(rows, self._labels_of_one_unit)] == 1).any(axis=1)
-        # With so few units, the folds had to part some copies, and so are no evidence.
-        parts_copies = survey.n_units < N_FOLDS and survey.memory.n_copies > 0
-        units = np.where(survey.are_originals[rows] & (not parts_copies), survey.units[rows], -1)
         # Most losses are decided from the same marginals.
         query.inputs.beliefs = {}
-        evidence = Evidence(units, survey.familiar[rows], has_new_tag)
-        return Part(query, data.Y[rows], data.row_weights[rows], evidence)
+        by_row = data.Y, survey.units, data.row_weights, survey.familiar, survey.codes
+        evidence = evidence_of(*(values[rows] for values in by_row))
+        return Part.of(query, data.Y[rows], has_new_tag, evidence)
 
     @cached_property
     def _labels_of_one_unit(self) -> np.ndarray:

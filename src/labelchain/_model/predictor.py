@@ -14,9 +14,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, get_tags
 
 from labelchain._calibration import promises
-from labelchain._calibration.copies import merged
-from labelchain._calibration.held_out import Evidence, Part, is_complete, recalibrated
-from labelchain._calibration.memory import copies_of, rows_to_test
+from labelchain._calibration.cells import ColumnKinds
+from labelchain._calibration.copies import find_copies, merged
+from labelchain._calibration.held_out import Part, evidence_of, recalibrated, refuse_unless_complete
+from labelchain._calibration.memory import rows_to_test
 from labelchain._labels.values import UNKNOWN
 from labelchain._model.fitted import FittedChain
 from labelchain._model.fitting import fit_plan
@@ -78,6 +79,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
             0 and 1, or classes; NaN is unknown. A row is left out of the link of an unknown label,
             and later links see that label's training rate in its place.
         sample_weight : array of shape (n,), optional
+            `confidence` follows the weights, and promises hold both with them and without.
         groups : array of shape (n,), optional
             Rows that share a value stay together in inner folds, and count once in a promise.
             Copies of a row are found unasked.
@@ -268,27 +270,38 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         right = (truth != 1 - predicted).all(axis=1) & ~fitted.has_new_class(y, len(truth))
         return float(np.average(right, weights=weight))
 
-    def calibrate(self, X: TableLike, Y: TableLike, groups: ArrayLike | None = None) -> Self:
+    def calibrate(
+        self,
+        X: TableLike,
+        Y: TableLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Learn how often answers are right. Do it again if `constraints` or `inference` change.
+
+        These rows add to the evidence that the model has. If it does worse on them, beyond chance,
+        they replace that evidence, with a warning.
 
         Parameters
         ----------
         X, Y : as in `fit`
-            Rows that the model was not trained on, drawn like those to come. A row with an unknown
-            label is left out. So are rows that equal training rows, unless rows recur as often
-            in training.
+            Rows that the model was not trained on, drawn like those to come. Some must be fully
+            labelled. Copies of training rows are left out, unless rows recur as often in training.
         groups : array of shape (n,), optional
             Rows that share a value count once, as copies of a row do.
+        sample_weight : array of shape (n,), optional
+            Promises then hold both with these weights and without.
 
         Returns
         -------
         self
             Its probabilities are as they were. So are its predictions, unless it has `floors`,
-            whose thresholds are certified anew on these rows.
+            whose thresholds are certified anew.
         """
         fitted, X = fitted_of(self), as_rows(X)
         groups = None if groups is None else check_groups(groups, X.shape[0])
-        return with_fit(self, _calibrated(fitted, self._settings(), X, Y, groups))
+        weights = check_sample_weight(sample_weight, X.shape[0])
+        return with_fit(self, _calibrated(fitted, self._settings(), X, Y, groups, weights))
 
     def familiar(self, X: TableLike) -> np.ndarray:
         """Tell which rows are like the training rows. Up to 2% of ordinary rows are not.
@@ -300,7 +313,8 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         Returns
         -------
         ndarray of n booleans
-            False for an empty text, unknown words, or numbers far outside those of training.
+            False for unknown words, scripts or categories, numbers or vectors far from those of
+            training, and a blank where training had none.
         """
         if ask(self, X).fitted.findings.memory is None:
             raise InputError(
@@ -391,34 +405,39 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
 
 
 def _calibrated(
-    fitted: FittedChain, settings: Settings, X: Table, Y: TableLike, groups: np.ndarray | None
+    fitted: FittedChain,
+    settings: Settings,
+    X: Table,
+    Y: TableLike,
+    groups: np.ndarray | None,
+    weights: np.ndarray,
 ) -> FittedChain:
-    """Return the model, calibrated on the fully labelled rows that it was not trained on."""
+    """Return the model, calibrated on the labelled rows that it was not trained on."""
     truth, memory = fitted.completed(fitted.read_labels(Y, X.shape[0])), fitted.findings.memory
-    used = np.flatnonzero(is_complete(truth))
+    is_new = fitted.has_new_class(Y, len(truth))
+    used = np.flatnonzero((truth != UNKNOWN).any(axis=1) & (weights > 0))
     if not len(used):
         raise InputError("calibrate needs rows whose labels are all known, and Y has none.")
+    # The model's own check of X has the clearest messages, so it comes first.
+    Query.of(fitted, settings, take_rows(X, used[:1]))
     if memory is not None:
-        # The model's own check of X has the clearest messages, so it comes first.
-        Query.of(fitted, settings, take_rows(X, used[:1]))
         tested = rows_to_test([memory.seen(take_rows(X, used))], len(used))
         if len(tested.rows) < len(used):
             warnings.warn(str(tested.note), stacklevel=3)
         used = used[tested.rows]
+    X, truth, is_new = take_rows(X, used), truth[used], is_new[used]
+    refuse_unless_complete(truth, fitted.label_names)
+    cells = (memory.roles if memory else ColumnKinds.of(X, None)).split(X)
+    units = merged(find_copies(cells).numbers, None if groups is None else groups[used])
+    familiar = memory.familiar(cells) if memory else np.ones(len(used), bool)
+    evidence, parts = evidence_of(truth, units, weights[used], familiar, cells.codes), []
     # A query of no more rows than this runs the transformer only once.
-    pieces = np.array_split(used, -(-len(used) // TRANSFORMED_ROWS))
-    queries = [Query.of(fitted, settings, take_rows(X, rows)) for rows in pieces]
-    copies = copies_of(take_rows(X, used), memory.roles if memory else None)
-    units = np.full(len(truth), -1)
-    units[used] = merged(copies.numbers, None if groups is None else groups[used])
-    units[used[~copies.are_originals]] = -1
-    familiar, is_new = promises.familiar_rows(fitted, X), fitted.has_new_class(Y, len(truth))
-    parts = []
-    for query, rows in zip(queries, pieces, strict=True):
-        evidence = Evidence(units[rows], familiar[rows], is_new[rows])
-        parts.append(Part(query, truth[rows], np.ones(len(rows)), evidence))
+    for rows in np.array_split(np.arange(len(used)), -(-len(used) // TRANSFORMED_ROWS)):
+        query = Query.of(fitted, settings, take_rows(X, rows))
+        parts.append(Part.of(query, truth[rows], is_new[rows], evidence.take(rows)))
     with one_budget_warning():
-        return replace(fitted, findings=recalibrated(parts, fitted.findings))
+        findings = recalibrated(parts, fitted.findings, has_groups=groups is not None)
+    return replace(fitted, findings=findings)
 
 
 # The rest of the package reaches an estimator's values through the functions below. They are not

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from labelchain._calibration.floors import called_for
 from labelchain._labels.layout import NO_CLASS, Layout
 from labelchain._labels.values import UNKNOWN
 from labelchain._losses import DecidingLoss, Loss
@@ -13,7 +14,7 @@ from labelchain._model.inference import queries
 from labelchain._model.inference.mixture import ConstrainedMixture
 from labelchain._model.inference.queries import Batch, Inputs, SearchResult
 from labelchain._model.parameters import Settings
-from labelchain._search.constraints import Constraints
+from labelchain._search.constraints import Constraints, Unsatisfiable
 from labelchain._search.strategies import Exact, Exhaustive, Strategy
 from labelchain._util.arrays import TableLike
 from labelchain._util.errors import InputError, one_budget_warning
@@ -78,7 +79,14 @@ class Query:
         if self.given is not None:
             allowed_sets = self.fitted.under(self.settings.rules).allowed_sets
             settled = allowed_sets.conditions(self.n_rows, self.given).states
+            by_floors = np.where(settled == UNKNOWN, fixed, UNKNOWN)
             fixed = np.where(settled == UNKNOWN, fixed, settled)
+            try:
+                allowed_sets.conditions(self.n_rows, fixed)
+            except Unsatisfiable as clash:
+                called = called_for(self.fitted.label_names, by_floors[clash.row])
+                beside = f"There, the floors also call for {called}. Drop a floor, or a constraint."
+                raise Unsatisfiable(clash.row, beside) from None
         return replace(self, fixed=self.knowing(fixed).given)
 
     def without_floors(self) -> "Query":

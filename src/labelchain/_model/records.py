@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from labelchain._calibration import promises
-from labelchain._calibration.copies import SplitColumns
+from labelchain._calibration.cells import Cells
 from labelchain._features.table import (
     TableFeatures,
     encoded_terms,
@@ -67,7 +67,7 @@ def answers(
         # No DataFrame is needed if the links and the familiarity tests can both read the records.
         memory = fitted.findings.memory
         cells = memory.roles.from_records(rows) if memory else None
-        X = _plainly_read(fitted, rows) if cells or not memory else None
+        X = _plainly_read(fitted, rows) if cells is not None or not memory else None
         if X is not None:
             return _answers(Query(fitted, settings, Inputs(X)), cells, accept)
     else:
@@ -88,10 +88,10 @@ def answers_to_features(
     return _answers(query, memory.roles.split(X) if memory else None, accept)
 
 
-def _answers(query: Query, cells: SplitColumns | None, accept: float | None) -> list[Answer]:
+def _answers(query: Query, cells: Cells | None, accept: float | None) -> list[Answer]:
     fitted, settings, memory = query.fitted, query.settings, query.fitted.findings.memory
     found, names = query.keeping_scores().answer(), fitted.label_names
-    familiar = memory.familiar(cells) if memory and cells else None
+    familiar = memory.familiar(cells) if memory and cells is not None else None
     confidence = accepted = None
     if accept is not None or promises.is_calibrated(fitted, settings):
         confidence, accepted = promises.judge(query, found, familiar, accept)

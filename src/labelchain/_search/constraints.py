@@ -110,14 +110,18 @@ def _groups(name: str, groups: object) -> tuple[tuple[Label, ...], ...] | None:
 
 
 class Unsatisfiable(InputError):
-    """The given labels of a row leave no label set that meets the constraints."""
+    """The given labels of a row leave no label set that meets the constraints.
 
-    def __init__(self, row: int) -> None:
-        super().__init__(row)
-        self.row = row
+    `beside` is a sentence on what else has fixed some of the row's labels.
+    """
+
+    def __init__(self, row: int, beside: str = "") -> None:
+        super().__init__(row, beside)
+        self.row, self.beside = row, beside
 
     def __str__(self) -> str:
-        return f"The constraints cannot be met with the labels given for row {self.row} (from 0)."
+        given = f"the labels given for row {self.row} (from 0)"
+        return f"The constraints cannot be met with {given}. {self.beside}".rstrip()
 
 
 def check_satisfiable(has_a_set: np.ndarray | np.bool_) -> None:

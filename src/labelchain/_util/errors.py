@@ -23,6 +23,10 @@ class UnsupportedFloor(InputError):
     """The held-out rows cannot certify a floor."""
 
 
+class NoCompleteRow(InputError):
+    """No row states all its labels, so the model cannot be calibrated."""
+
+
 class PastLimits(InputError):
     """The data is too large or too small for a learner, and another may still take it."""
 

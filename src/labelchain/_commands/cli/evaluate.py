@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, get_args
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Exit, Option
 
 from labelchain._commands.cli import options
 from labelchain._commands.cli.console import progress_bar, remark, show
@@ -17,6 +17,7 @@ from labelchain._util.messages import printable, recording_warnings
 if TYPE_CHECKING:
     from labelchain._evaluation.results import Evaluation
 
+_BROKEN_PROMISE = 3
 _LEARNERS = get_args(options.Learner)
 _LOSSES: Group = {
     "loss": text_option(
@@ -170,7 +171,10 @@ def score(
     decision: Values,
     dialect: Values,
 ) -> None:
-    """Measure a saved model on labelled rows that it was not trained on."""
+    """Measure a saved model on labelled rows that it was not trained on.
+
+    Exits with status 3 if the rows show that one of its promises is broken.
+    """
     _check_outputs(wanted, model, against, data, dialect["labels_file"])
     from labelchain._commands import evaluation
     from labelchain._commands.recipe import Decision
@@ -187,6 +191,8 @@ def score(
     if wanted["report"] or wanted["predictions"]:
         result = evaluation.with_ids(result, [data], next(iter(models.values())).schema, dialect)
     _deliver(result, **wanted)
+    if result.has_broken_promise:
+        raise Exit(_BROKEN_PROMISE)
 
 
 def demo() -> None:

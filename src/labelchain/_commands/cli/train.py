@@ -1,5 +1,6 @@
 """The commands `train` and `warmup`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -42,6 +43,9 @@ def train(
     check_replaceable(output.expanduser())
     dataset = read_labelled(data, reading)
     chosen = Recipe(**recipe).for_reading(reading)
+    if reading["unknown_if_absent"] and chosen.uses_auto and chosen.calibrate is None:
+        # Whoever adds a tag to a calibrated model must not lose its promises unawares.
+        chosen = replace(chosen, calibrate=True)
     if dataset.notes:
         show(columns_table(dataset.notes))
     else:
@@ -54,8 +58,7 @@ def train(
     counts = {"row": len(dataset.Y), "target": n_targets, "label": dataset.Y.shape[1] - n_targets}
     size = counted(**{unit: count for unit, count in counts.items() if count})
     print(f"Trained on {size}: {listed(dataset.label_names, 8)}. Saved {output}.")
-    for line in summary:
-        print(line)
+    show(*summary)
 
 
 def warmup() -> None:

@@ -79,7 +79,7 @@ def _comparison(difference: Difference) -> Html:
 
 def _details(evaluation: Evaluation, variant: Variant) -> Html:
     predictions = evaluation.predictions
-    ranking = Ranking.of(predictions, variant, evaluation.copies)
+    ranking = Ranking.of(predictions, variant, evaluation.units)
     labels = labels_section(evaluation, variant), confusions_section(evaluation, variant)
     return joined(
         [
@@ -149,7 +149,7 @@ def _accepted(ranking: Ranking) -> Html:
         precision = _HIGHEST_PRECISION
     if precision is None or precision < _LOWEST_PRECISION:
         what = f"can be accepted at {_LOWEST_PRECISION:.0%} precision or more"
-        evidence = f"judging by {counted(row=len(ranking.counted))}, without copies"
+        evidence = f"judging by {counted(row=ranking.n_units)}, without copies"
         return tag("p", tag("b", "No rows"), what, tag("small", evidence))
     what = f"of rows can be accepted at {precision:.0%} precision"
     return _share(ranking.accepted(precision), ranking.units, what)

@@ -152,7 +152,7 @@ def _reliability(truth: np.ndarray, answers: Answers, ranking: Ranking) -> Html:
 def _acceptance(ranking: Ranking) -> Html:
     title, plot = "Accepting rows unchecked", _acceptance_plot(ranking)
     if not (promises := list(ranking.promises().items())):
-        rows_counted = f"These {len(ranking.counted):,} independent rows"
+        rows_counted = f"These {ranking.n_units:,} independent rows"
         return section(title, f"{rows_counted} support no promise of precision.", plot)
     places = np.unique(np.linspace(0, len(promises) - 1, _MOST_PRECISIONS).round().astype(int))
     rows: list[Row] = [
@@ -160,19 +160,23 @@ def _acceptance(ranking: Ranking) -> Html:
             f"{precision:.0%}",
             Cell.share(share),
             Cell.share(ranking.share_in_hindsight(precision)),
+            Cell(percent(ranking.share_lost(precision))),
         ]
         for precision, share in (promises[at] for at in places)
     ]
     note = [
         "A promised share keeps its precision on new rows with 95% confidence. The best share in "
-        "hindsight has no such margin. The share that ",
+        "hindsight has no such margin. A tagged row is lost if it is accepted with a wrong answer. "
+        "The share that ",
         tag("code", "predict --accept"),
         " takes can differ: it goes by the model's own calibration, and leaves out unfamiliar rows "
         "and, if every training row has a label, empty answers.",
     ]
-    if len(ranking.counted) < len(ranking.right):
-        note.append(f" Copies and groups count once, which leaves {len(ranking.counted):,} rows.")
-    shares = html_table(TextTable(["precision", "promised", "in hindsight"], rows))
+    if ranking.n_units < len(ranking.right):
+        note.append(f" Copies and groups count once, which leaves {ranking.n_units:,} rows.")
+    shares = html_table(
+        TextTable(["precision", "promised", "in hindsight", "tagged rows lost"], rows)
+    )
     return section(title, joined(note), plot, shares)
 
 

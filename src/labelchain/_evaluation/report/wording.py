@@ -13,6 +13,11 @@ from labelchain._util.messages import counted, listed
 MISSING = "–"
 _NEGLIGIBLE = 5e-5
 _MOST_NAMED = 6
+_VERDICTS = {
+    "kept": "The promise is kept.",
+    "broken": "The promise is BROKEN, beyond chance. Calibrate or train on rows like these.",
+    "unknown": "These rows cannot tell whether the promise is kept.",
+}
 
 
 class Metric(NamedTuple):
@@ -124,6 +129,8 @@ def audit_lines(evaluation: Evaluation, variant: Variant) -> Iterator[str]:
             share = percent(evaluation.results[variant]["accepted_share"])
             what = f"takes {{rows}} ({share}), of which {{found}} are wholly right"
         yield f"--{promise} {audit.promised:g} {_outcome(audit, what, 'takes')}"
+        if promise == "accept" and audit.n_rows and answers.lost is not None:
+            yield f"{percent(answers.lost)} of the tagged rows are accepted with a wrong answer."
 
 
 def _outcome(audit: Audit, what: str, verb: str) -> str:
@@ -132,10 +139,4 @@ def _outcome(audit: Audit, what: str, verb: str) -> str:
         return f"{verb} no row, so there is nothing to check."
     low, high = map(percent, audit.interval)
     found = f"{percent(audit.found)} (95% interval {low} to {high})"
-    if audit.broken:
-        verdict = "The promise is BROKEN, beyond chance. Calibrate or train on rows like these."
-    elif (audit.found or 0) < audit.promised:
-        verdict = "That is short of the promise, but chance can explain it."
-    else:
-        verdict = "The promise is kept."
-    return f"{what.format(found=found, rows=counted(row=audit.n_rows))}. {verdict}"
+    return f"{what.format(found=found, rows=counted(row=audit.n_rows))}. {_VERDICTS[audit.verdict]}"

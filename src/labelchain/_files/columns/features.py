@@ -1,5 +1,6 @@
 """A table's feature columns as a DataFrame: numbers, categories, text and vectors."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from labelchain._files.cells import END_OF_WORDS
 from labelchain._files.columns.numbers import NumberReader
 from labelchain._files.rows import Rows, category_name, distinct, is_string, matches
 from labelchain._util import limits
@@ -112,9 +114,17 @@ def list_kind(column: pa.Array) -> str | None:
 def _words_as_text(rows: Rows, name: str) -> pa.Array:
     """A column of text, in which a list of words is joined by spaces."""
     column = rows[name]
-    if not is_list(column) or list_kind(column) not in ("text", "empty"):
+    if is_list(column) and list_kind(column) in ("text", "empty"):
+        lists = column.to_pylist()
+    elif is_string(column) and pc.any(pc.ends_with(column, END_OF_WORDS)).as_py():
+        pairs = zip(column.to_pylist(), rows.strings(name).to_pylist(), strict=True)
+        lists = [
+            json.loads(raw[:-1]) if (raw or "").endswith(END_OF_WORDS) else [text]
+            for raw, text in pairs
+        ]
+    else:
         return rows.strings(name)
-    texts = [" ".join(filter(None, words or ())) or None for words in column.to_pylist()]
+    texts = [" ".join(filter(None, words or ())) or None for words in lists]
     return pa.array(texts, pa.large_string())
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from labelchain._calibration.evidence import Evidence, Outcomes
 from labelchain._calibration.memory import RowHashes
 from labelchain._features.embedding.sources import NETWORK, VOCABULARY
 from labelchain._features.table import table_fields
@@ -98,6 +99,19 @@ def _from_a_sketch(memory: State) -> None:
     memory["rows"] = RowHashes(hashes, min(2 * n_later / n_rows, 1), n_rows, is_sample)
 
 
+def _from_one_reading(record: State) -> None:
+    """Only independent, familiar rows were kept, and their hashes were not."""
+    scores, right = record.pop("scores"), record.pop("right")
+    in_training = record.pop("in_training", None)
+    held_out = Outcomes(scores, right, Evidence.plain(len(scores)))
+    record["samples"] = [held_out, *(in_training.samples if in_training else ())]
+
+
+def _from_truth_scores(calibration: State) -> None:
+    scores = calibration.pop("truth_scores")
+    calibration["truths"] = [Outcomes(scores, scores > -np.inf, Evidence.plain(len(scores)))]
+
+
 def _from_one_threshold(floors: State) -> None:
     """One threshold set each label, and the calibration is of those answers."""
     both = floors.pop("thresholds")
@@ -134,6 +148,8 @@ _STEPS: dict[str, list[tuple[int, Callable[[State], None]]]] = {
     "class_head": [(3, _renaming(floor="cutoff", stretches="term_weights"))],
     "findings": [(2, _scores_of_format_2)],
     "memory": [(3, _from_a_sketch)],
+    "track_record": [(3, _from_one_reading)],
+    "calibration": [(3, _from_truth_scores)],
     "certified_floors": [(3, _from_one_threshold)],
     "recalibrated_scores": [(3, _from_a_sign)],
 }
