@@ -73,3 +73,9 @@ def tagged(name: str) -> tuple[tuple[pd.DataFrame, np.ndarray], tuple[pd.DataFra
     X, X_test = (part[["text"]] for part in (train, test))
     Y, Y_test = (tags.transform(part["labels"]).astype(np.int8).toarray() for part in (train, test))
     return (X, Y), (X_test, Y_test)
+
+
+@cache
+def dated(name: str) -> pd.DataFrame:
+    """Return the date, text and tags of blog or rustsec, oldest first."""
+    return pd.read_csv(next(folder(name).glob("*.csv*")), keep_default_na=False)

@@ -11,6 +11,7 @@ from sklearn.model_selection import KFold
 import labelchain as lc
 from benchmarks.data import goemotions, hoc
 from benchmarks.harness import Rows
+from labelchain._calibration.evidence import Reading
 from labelchain._calibration.promises import MAX_SETS
 from labelchain._calibration.thresholds import acceptance_threshold, coverage_threshold
 from labelchain._model.fitting import fit_plan
@@ -87,7 +88,8 @@ def _accepting(
     outcomes = []
     for held, new in pairs:
         held = held[np.argsort(-scores[held])]
-        accepted = new[scores[new] >= acceptance_threshold(scores[held], right[held], precision)]
+        reading = Reading(scores[held], right[held], np.ones(len(held)))
+        accepted = new[scores[new] >= acceptance_threshold(reading, precision)]
         outcomes.append(
             (len(accepted) / len(new), right[accepted].sum() < precision * len(accepted))
         )
@@ -104,7 +106,8 @@ def coverage() -> Rows:
         for wanted in (0.8, 0.9):
             covered, sizes = [], []
             for held, rest in splits(len(Y)):
-                threshold = coverage_threshold(-np.sort(-truth[held]), wanted)
+                ones = np.ones(len(held))
+                threshold = coverage_threshold(Reading(-np.sort(-truth[held]), ones, ones), wanted)
                 lowest = np.clip(threshold, listed[rest, -1], listed[rest, 0]) - 1e-9
                 covered.append(np.mean(truth[rest] >= lowest))
                 sizes.append((listed[rest] >= lowest[:, None]).sum(axis=1).mean())

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import labelchain as lc
-from benchmarks.data import brighter, clinc, goemotions, hoc
+from benchmarks.data import clinc, hoc
 from benchmarks.harness import Rows
 from labelchain._calibration.promises import PromiseWarning
 from labelchain._model.fitting import fit_plan
@@ -27,9 +27,16 @@ class Items(NamedTuple):
     X: np.ndarray
     Y: np.ndarray
     groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    # The labels that an annotator would give with no slip.
+    meant: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray | slice) -> "Items":
+        return Items(*(None if part is None else part[rows] for part in self))
 
 
 Source = Callable[[int, np.random.Generator], Items]
+Spoil = Callable[[Items, np.random.Generator], Items]
 
 
 def numbers(n: int, rng: np.random.Generator) -> Items:
@@ -49,7 +56,7 @@ def words(n: int, rng: np.random.Generator, n_tags: int = 4) -> Items:
 
 def customers(n: int, rng: np.random.Generator) -> Items:
     """Four similar rows from each customer, with the same labels."""
-    X, Y, _ = numbers(n, rng)
+    X, Y, *_ = numbers(n, rng)
     groups = np.arange(n).repeat(4)
     return Items(X[groups] + 0.1 * rng.normal(size=(4 * n, 6)), Y[groups], groups)
 
@@ -75,6 +82,45 @@ def passages(n: int, rng: np.random.Generator) -> Items:
     return Items(texts, Y[chosen].repeat(3, axis=0), np.arange(len(chosen)).repeat(3))
 
 
+def scenes(n: int, rng: np.random.Generator) -> Items:
+    data = _scene()
+    return Items(data.X, data.Y).take(rng.choice(len(data.Y), n, replace=False))
+
+
+def with_footer(source: Source, n: int, rng: np.random.Generator) -> Items:
+    items = source(n, rng)
+    return items._replace(X=items.X + " " + " ".join(f"legal{word}" for word in range(100)))
+
+
+def with_serial_number(source: Source, n: int, rng: np.random.Generator) -> Items:
+    items = source(n, rng)
+    return items._replace(X=np.column_stack([items.X, rng.random(n)]))
+
+
+def with_templates(source: Source, n: int, rng: np.random.Generator) -> Items:
+    """Half of all rows fill a number into one of 12 texts, and a third of those get another tag."""
+    X, Y, *_ = source(n + 12, rng)
+    rows = 12 + np.flatnonzero(rng.random(n) < 0.5)
+    templates = rng.integers(12, size=len(rows))
+    X[rows] = [f"{X[one]} {rng.integers(1000)}" for one in templates]
+    Y[rows] = np.where(rng.random((len(rows), 1)) < 1 / 3, Y[rows], Y[templates])
+    return Items(X[12:], Y[12:])
+
+
+def annotated(source: Source, n: int, rng: np.random.Generator) -> Items:
+    return _labelled_anew((items := source(n, rng))._replace(meant=items.Y), rng)
+
+
+def _labelled_anew(items: Items, rng: np.random.Generator) -> Items:
+    """An annotator leaves one row in five without its labels."""
+    return items._replace(Y=items.meant * (rng.random((len(items.Y), 1)) > 0.2))
+
+
+@cache
+def _scene() -> lc.Dataset:
+    return lc.fetch_dataset("scene")
+
+
 @cache
 def _clinc() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     texts, classes = zip(*map(clinc, ("train", "val", "test")), strict=True)
@@ -92,30 +138,64 @@ def _zipf(n: int) -> np.ndarray:
     return (weights := 1 / np.arange(1, n + 1)) / weights.sum()
 
 
-def _copied(items: Items) -> Items:
-    return Items(items.X.repeat(3, axis=0), items.Y.repeat(3, axis=0))
+def _copied(items: Items, rng: np.random.Generator) -> Items:
+    return items.take(np.arange(len(items.Y)).repeat(3))
 
 
-def _nearly_copied(items: Items) -> Items:
+def _nearly_copied(items: Items, rng: np.random.Generator) -> Items:
     texts = np.array([form.format(text) for text in items.X for form in FORMS], object)
     return Items(texts, items.Y.repeat(3, axis=0))
 
 
-# By case: the invented source, the real one, the items to train on, and what is done to them.
-CASES: dict[str, tuple[Source, Source, int, Callable[[Items], Items] | None]] = {
-    "clean rows": (numbers, requests, N_ITEMS, None),
-    "exact copies": (numbers, requests, N_ITEMS, _copied),
-    "near copies": (words, requests, N_ITEMS, _nearly_copied),
-    "groups": (customers, passages, N_ITEMS, None),
-    "a long tail": (partial(words, n_tags=N_TAGS), partial(requests, long_tail=True), 300, None),
-    "50 rows": (numbers, requests, 50, None),
+def _copied_and_renumbered(items: Items, rng: np.random.Generator) -> Items:
+    copies = _copied(items, rng)
+    copies.X[:, -1] = rng.random(len(copies.Y))
+    return copies
+
+
+def _thinned(items: Items, rng: np.random.Generator) -> Items:
+    """Keep a fifth of the rows that have one of the first labels, and weigh those five times."""
+    weights = np.where(items.Y[:, : items.Y.shape[1] // 2].any(axis=1), 5.0, 1.0)
+    return items._replace(weights=weights).take(rng.random(len(weights)) < 1 / weights)
+
+
+def _thrice_labelled_and_sorted(items: Items, rng: np.random.Generator) -> Items:
+    copies = _labelled_anew(_copied(items, rng), rng)
+    return copies.take(np.argsort(-copies.Y.sum(axis=1), kind="stable"))
+
+
+def _both(change: Callable[..., Items], *sources: Source) -> list[Source]:
+    return [partial(change, source) for source in sources]
+
+
+# By case: the invented source and the real one, the items to train on, and what is done to them.
+CASES: dict[str, tuple[list[Source], int, Spoil | None]] = {
+    "clean rows": ([numbers, requests], N_ITEMS, None),
+    "exact copies": ([numbers, requests], N_ITEMS, _copied),
+    "near copies": ([words, requests], N_ITEMS, _nearly_copied),
+    "near copies with a footer": (_both(with_footer, words, requests), N_ITEMS, _nearly_copied),
+    "a differing column": (
+        _both(with_serial_number, numbers, scenes),
+        N_ITEMS,
+        _copied_and_renumbered,
+    ),
+    "sorted copies that conflict": (
+        _both(annotated, numbers, requests),
+        N_ITEMS,
+        _thrice_labelled_and_sorted,
+    ),
+    "recurring templates": (_both(with_templates, words, requests), 400, None),
+    "weights": ([numbers, requests], 500, _thinned),
+    "groups": ([customers, passages], N_ITEMS, None),
+    "a long tail": ([partial(words, n_tags=N_TAGS), partial(requests, long_tail=True)], 300, None),
+    "50 rows": ([numbers, requests], 50, None),
 }
 
 
 def validity() -> Rows:
     """A run misses if its accepted fresh rows fall short, which adds their own sampling error."""
-    for case, (invented, real, n_items, spoil) in CASES.items():
-        for data, source in (("invented", invented), ("real", real)):
+    for case, (sources, n_items, spoil) in CASES.items():
+        for data, source in zip(("invented", "real"), sources, strict=True):
             row = {"case": case, "data": data}
             for learner in ("auto", "--calibrate"):
                 runs = [_run(source, n_items, spoil, learner, n) for n in range(N_RUNS)]
@@ -130,13 +210,14 @@ def validity() -> Rows:
 
 
 def _run(
-    source: Source, n_items: int, spoil: Callable[[Items], Items] | None, learner: str, number: int
+    source: Source, n_items: int, spoil: Spoil | None, learner: str, number: int
 ) -> tuple[float, bool, float, bool]:
     """Return the share accepted, whether it missed, the share covered, and whether cover warned."""
-    X, Y, groups = source(n_items + N_FRESH, np.random.default_rng(FIRST_SEED + number))
+    rng = np.random.default_rng(FIRST_SEED + number)
+    X, Y, groups, *_ = items = source(n_items + N_FRESH, rng)
     cut = n_items if groups is None else np.searchsorted(groups, n_items)
-    training = Items(X[:cut], Y[:cut], None if groups is None else groups[:cut])
-    model = _trained(training if spoil is None else spoil(training), learner, number)
+    training = items.take(slice(cut))
+    model = _trained(training if spoil is None else spoil(training, rng), learner, number)
     X, Y = _table(X[cut : cut + N_FRESH]), Y[cut : cut + N_FRESH]
     taken = np.flatnonzero(model.accept(X, PRECISION))
     missed = len(taken) and model.score(X.iloc[taken], Y[taken]) < PRECISION
@@ -153,31 +234,9 @@ def _trained(items: Items, learner: str, seed: int) -> lc.ProbabilisticClassifie
         {"estimator": lc.AutoLinks()} if learner == "auto" else {"transformer": lc.TableFeatures()}
     )
     model = lc.ProbabilisticClassifierChain(**parts, random_state=seed)
-    data = _table(items.X), items.Y, None, items.groups
+    data = _table(items.X), items.Y, items.weights, items.groups
     return with_fit(model, fit_plan(plan_of(model), settings_of(model), *data, calibrate=True))
 
 
 def _table(X: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(X if X.ndim == 2 else {"text": X}).rename(columns=str)
-
-
-def unfamiliar() -> Rows:
-    """The share of each test file that is flagged. Familiarity does not depend on the learner."""
-    tests = {
-        "clinc": clinc("test")[0],
-        "clinc, out of scope": clinc("oos_test")[0],
-        "GoEmotions": goemotions("test")[0].iloc[:, 0],
-        "German": brighter("test")[0].iloc[:, 0],
-    }
-    for name, texts in (
-        ("clinc", clinc("train")[0]),
-        ("GoEmotions", goemotions("train")[0].iloc[:, 0]),
-    ):
-        model = lc.ProbabilisticClassifierChain(
-            lc.LogisticLinks(1.0), transformer=lc.TableFeatures()
-        )
-        model.fit(_table(np.array(texts, object)), np.arange(len(texts)) % 2)
-        yield {"trained on": name} | {
-            test: f"{1 - model.familiar(_table(np.array(own, object))).mean():.1%}"
-            for test, own in tests.items()
-        }

@@ -26,11 +26,12 @@ def run(capfd, tmp_path, monkeypatch):
         shutil.copy(path, tmp_path)
     monkeypatch.chdir(tmp_path)
 
-    def run(*words, fails=False):
+    def run(*words, fails=False, is_broken=False):
         with pytest.raises(SystemExit) as ended:
             main([str(word) for word in words])
         printed = capfd.readouterr()
-        assert bool(ended.value.code) == fails, printed.err
+        status = ended.value.code or 0
+        assert (status not in (0, 3), status == 3) == (fails, is_broken), printed.err
         return printed
 
     return run

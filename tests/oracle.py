@@ -134,3 +134,12 @@ def dependent_labels(seed=0, n_rows=200, n_features=6, n_labels=4):
     X = rng.normal(size=(n_rows, n_features))
     noise = rng.normal(size=(n_rows, n_labels)) + 1.5 * rng.normal(size=(n_rows, 1))
     return X, (X @ rng.normal(size=(n_features, n_labels)) + noise > 0.5).astype(int)
+
+
+def plain_reading(scores, right=None):
+    """Rows that all weigh the same, from the highest score down."""
+    from labelchain._calibration.evidence import Reading
+
+    order = np.argsort(-scores, kind="stable")
+    right = np.ones(len(scores), bool) if right is None else right
+    return Reading(scores[order], right[order], np.ones(len(scores)))

@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from oracle import dependent_labels
+from oracle import dependent_labels, plain_reading
 from scipy import stats
 from sklearn.base import clone
 
@@ -27,7 +27,7 @@ def chain(floors=FLOORS, **params):
 
 @pytest.mark.parametrize(("n_rows", "recall"), [(29, 0.9), (60, 0.95), (500, 0.9), (77, 0.5)])
 def test_the_recall_threshold_is_the_highest_safe_order_statistic(n_rows, recall):
-    rank = round(recall_threshold(np.arange(1.0, n_rows + 1), recall))
+    rank = round(recall_threshold(plain_reading(np.arange(1.0, n_rows + 1)), recall))
     # The share of rows below the k-th lowest of n has a beta distribution.
     risks = [stats.beta.sf(1 - recall, k, n_rows + 1 - k) for k in (rank, rank + 1)]
     assert risks[0] <= 0.05 < risks[1]
@@ -37,7 +37,9 @@ def test_the_precision_threshold_seldom_falls_short_and_gives_little_away():
     """The truth is as likely as a uniform marginal, so precision from t is (1 + t) / 2."""
     rng = np.random.default_rng(0)
     draws = [(p := rng.random(1000), rng.random(1000) < p) for _ in range(400)]
-    precisions = np.array([(1 + precision_threshold(*draw, 0.8)) / 2 for draw in draws])
+    precisions = np.array(
+        [(1 + precision_threshold(plain_reading(*draw), 0.8)) / 2 for draw in draws]
+    )
     assert (precisions < 0.8).mean() <= 0.05 and np.median(precisions) < 0.85
 
 
@@ -216,7 +218,9 @@ def test_score_checks_the_floors_on_the_rows_that_state_their_labels(run):
     for truth, is_broken in [(Y[NEW], False), (1 - Y[NEW], True)]:
         truth = truth.where(np.arange(1600).reshape(400, 4) % 7 > 0).astype("Int8")
         table[NEW].join(truth).to_csv("new.csv", index=False)
-        (result,) = json.loads(run("score", "m.lc", "new.csv", "--json").out)["results"]
+        (result,) = json.loads(run("score", "m.lc", "new.csv", "--json", is_broken=is_broken).out)[
+            "results"
+        ]
         expected = {
             ("a", "recall", 0.9): given["a"][truth["a"].fillna(0) == 1],
             ("c", "precision", 0.7): truth["c"][given["c"] == 1].dropna(),
@@ -225,6 +229,6 @@ def test_score_checks_the_floors_on_the_rows_that_state_their_labels(run):
             assert (found["label"], found["metric"], found["promised"]) == floor
             assert (found["n_rows"], found["broken"]) == (len(kept), is_broken)
             assert found["found"] == pytest.approx(kept.mean())
-        said = run("score", "m.lc", "new.csv").out
+        said = run("score", "m.lc", "new.csv", is_broken=is_broken).out
         assert f"--min-recall a=0.9 has a recall of {result['floors'][0]['found']:.1%}" in said
         assert said.count("BROKEN") == 2 * is_broken

@@ -12,6 +12,7 @@ from sklearn.naive_bayes import GaussianNB
 
 import labelchain as lc
 from labelchain._calibration import held_out
+from labelchain._calibration.evidence import Evidence
 from labelchain._model.fitting import fit_plan
 from labelchain._model.predictor import fitted_of, plan_of, settings_of, with_fit
 from labelchain._model.query import Query
@@ -83,7 +84,7 @@ def test_the_rule_is_the_one_with_most_rows_right_though_some_are_hopeless(sizes
     truth = np.where(np.arange(len(rows))[:, None] % 4, Y[rows], 1 - Y[rows])
     assert (model.joint_log_proba(X[rows], truth) < held_out._LOG_HOPELESS).mean() > 0.1
     query = Query.of(fitted_of(model), settings_of(model), X[rows])
-    part = held_out.Part(query, truth, np.ones(len(rows)), None)
+    part = held_out.Part(query, truth, truth, None, Evidence.plain(len(rows)))
     found = held_out._best_rule([part], query.fitted.findings)
     rules = [None, lc.Constraints(min_labels=1), lc.Constraints(seen_only=True)]
     shares = [model.set_params(constraints=rule).score(X[rows], truth) for rule in rules]

@@ -2,12 +2,14 @@
 
 import json
 import warnings
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from oracle import plain_reading
 from scipy import stats
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.neighbors import KNeighborsClassifier
@@ -38,7 +40,7 @@ def cross_fitted(model, X, Y, groups=None):
 
 
 def n_counted(model):
-    return len(fitted_of(model).findings.calibration.truth_scores)
+    return fitted_of(model).findings.calibration.n_rows
 
 
 def assert_honest(model, X, Y):
@@ -91,13 +93,14 @@ def test_a_table_of_few_possible_rows_keeps_its_evidence():
 
 def test_copies_and_groups_count_once_in_calibrate():
     model, (X, Y) = Chain().fit(*signal(200, 0, 0)), signal(200, 1, 0)
-    assert n_counted(model.calibrate(X, Y)) == 200 and model.accept(X, 0.9).any()
+    calibrated = copy(model).calibrate(X, Y)
+    assert n_counted(calibrated) == 200 and calibrated.accept(X, 0.9).any()
     for arguments in [
         (X[:10].repeat(20, axis=0), Y[:10].repeat(20, axis=0)),
         (X, Y, [*"abcdefghij"] * 20),
     ]:
         with pytest.warns(UserWarning, match="10 independent calibration rows cannot"):
-            assert not model.calibrate(*arguments).accept(X, 0.9).any()
+            assert not copy(model).calibrate(*arguments).accept(X, 0.9).any()
     with pytest.raises(ValueError, match="groups must have shape"):
         model.calibrate(X, Y, groups=[1, 2])
 
@@ -118,7 +121,7 @@ def test_too_few_rows_for_a_coverage_are_said_to_be():
 def test_the_test_counts_every_row_that_the_threshold_takes():
     """The first half is right, and the second lies within rounding of it."""
     scores, right = -1e-13 * np.arange(2000), np.arange(2000) < 1000
-    assert acceptance_threshold(scores, right, 0.9) == np.inf
+    assert acceptance_threshold(plain_reading(scores, right), 0.9) == np.inf
 
 
 class Remembering(TransformerMixin, BaseEstimator):
@@ -149,8 +152,8 @@ def test_a_tag_that_only_one_fold_has_counts_as_missed(learner):
     X, Y = signal(120, 0, noise=0)
     model = cross_fitted(Chain(learner), X, np.hstack([Y, np.eye(120, 30)]))
     calibration = fitted_of(model).findings.calibration
-    assert np.isinf(calibration.truth_scores).sum() == 30
-    assert calibration.records["subset"].right.sum() <= 90
+    assert np.isinf(calibration.truths[0].scores).sum() == 30
+    assert calibration.records["subset"].held_out.right.sum() <= 90
     with pytest.warns(UserWarning, match="25.0% of the calibration rows have a label or class"):
         model.cover(X[:1], 0.8, max_sets=2**6)
 
@@ -230,9 +233,12 @@ def test_score_checks_the_promises_on_fresh_labels(run):
         X, Y = signal(800, 1, noise)
         write("fresh.csv", X, Y)
         words = "score", "m.lc", "fresh.csv", "--accept", 0.9, "--cover", 0.9
-        assert run(*words, "--report", "r.html").out.count("BROKEN") == 2 * is_broken
+        assert (
+            run(*words, "--report", "r.html", is_broken=is_broken).out.count("BROKEN")
+            == 2 * is_broken
+        )
         (result,), X = (
-            json.loads(run(*words, "--json").out)["results"],
+            json.loads(run(*words, "--json", is_broken=is_broken).out)["results"],
             pd.DataFrame(X, columns=[*"abcd"]),
         )
         taken = model.accept(X, 0.9)
@@ -251,7 +257,9 @@ def test_a_kept_promise_is_seldom_called_broken():
         # A coverage that was calibrated on 99 rows is drawn from this law. Rows come in fives.
         for at, (chance, n_calibrated) in enumerate([(0.9, None), (rng.beta(90, 10), 99)]):
             kept = (rng.random(200) < chance).repeat(5)
-            alarms[at] += Audit.of(0.9, kept, np.arange(1000) // 5, n_calibrated).broken
+            alarms[at] += (
+                Audit.of(0.9, kept, np.arange(1000) // 5, n_calibrated).verdict == "broken"
+            )
     assert (alarms > 3).all() and (alarms < 24).all()
 
 

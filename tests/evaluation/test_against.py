@@ -94,8 +94,8 @@ def score(run):
     run("train", "new.csv", "--tags", "tags", "--C", 10, "-o", "new.lc")
     write("test.csv", TEST, "abc")
 
-    def score(*words):
-        printed = run("score", *words, "--json")
+    def score(*words, is_broken=False):
+        printed = run("score", *words, "--json", is_broken=is_broken)
         return json.loads(printed.out)["results"], printed.err
 
     return score
@@ -138,7 +138,7 @@ def test_a_message_names_the_model_that_it_is_about(run, score):
 
 def test_a_tag_that_the_model_lacks_breaks_its_promises(run, score):
     promises = "--accept", 0.8, "--cover", 0.9
-    (alone,), _ = score("old.lc", "test.csv", *promises)
+    (alone,), _ = score("old.lc", "test.csv", *promises, is_broken=True)
     model, rows, truth = lc.load("old.lc"), X[TEST][["q", "p"]], Y[TEST].to_numpy()
     right = (model.predict(rows) == truth[:, :2]).all(axis=1) & (truth[:, 2] == 0)
     assert alone["accepted_right"] == pytest.approx(right[model.accept(rows, 0.8)].mean())

@@ -99,15 +99,16 @@ def test_confusions_pair_a_missed_label_with_a_wrong_one():
 
 
 def test_no_threshold_parts_equally_sure_rows():
-    ranking = Ranking(np.array([0.9, 0.8, 0.8, 0.1]), np.arange(4) < 2, *[np.arange(4)] * 2)
+    ranking = Ranking(
+        np.array([0.9, 0.8, 0.8, 0.1]), np.arange(4) < 2, np.arange(4), np.ones(4, bool)
+    )
     assert [ranking.share_in_hindsight(p) for p in (0.9, 0.6, 0.5)] == [0.25, 0.75, 1]
 
 
 def test_promises_start_at_the_highest_precision_that_takes_the_most_rows():
-    # The least sure row is a copy, so it is no evidence and no threshold reaches it.
-    right = np.arange(1001) % 7 > 0
-    ranking = Ranking(np.linspace(1, 0.5, 1001), right, np.arange(1001), np.arange(1000))
-    assert ranking.promises() == {0.8: 1000 / 1001}
+    right, tagged = np.arange(1000) % 7 > 0, np.arange(1000) % 14 < 2
+    ranking = Ranking(np.linspace(1, 0.5, 1000), right, np.arange(1000), tagged)
+    assert ranking.promises() == {0.8: 1} and ranking.share_lost(0.8) == 0.5
 
 
 def test_targets_of_few_and_of_many_classes(tmp_path):
@@ -161,7 +162,7 @@ def test_a_poor_model_gets_precisions_that_it_can_promise(tmp_path):
     page = page_of(tmp_path, chain, X[300:], Y[300:], cv="prefit")
     assert "No rows" in page.texts and page.tables["precision"]
     chain.calibrate(X[300:], Y[300:])
-    for precision, promised, _ in page.tables["precision"]:
+    for precision, promised, *_ in page.tables["precision"]:
         taken = chain.accept(X[300:], float(precision[:-1]) / 100)
         # `accept` also leaves out a few unfamiliar rows.
         assert 0 < float(promised[:-1]) / 100 == pytest.approx(taken.mean(), abs=0.1)
@@ -178,7 +179,11 @@ def test_copies_and_groups_count_once_in_a_promised_share(tmp_path):
     alone, copies = promised(X[200:], Y[200:]), [a[200:].repeat(20, axis=0) for a in (X, Y)]
     assert promised(*copies) == alone
     copies[0] = copies[0] + np.random.default_rng(0).normal(0, 1e-12, copies[0].shape)
-    assert promised(*copies, groups=np.arange(60).repeat(20)) == alone != promised(*copies)
+    assert promised(*copies) == alone
+    # Rows this far apart are no copies, and must be named as groups.
+    copies[0] = copies[0] + np.random.default_rng(0).normal(0, 1e-3, copies[0].shape)
+    grouped, apart = promised(*copies, groups=np.arange(60).repeat(20)), promised(*copies)
+    assert [row[0] for row in grouped] == [row[0] for row in alone] != [row[0] for row in apart]
 
 
 def test_a_shares_interval_is_as_wide_as_its_units_allow():

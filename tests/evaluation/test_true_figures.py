@@ -47,6 +47,10 @@ def memoriser():
     return lc.ProbabilisticClassifierChain(lc.LogisticLinks(100), transformer=lc.TableFeatures())
 
 
+def memory_of(X):
+    return Survey.of(X, np.zeros((len(X), 1)), None, None).memory
+
+
 def parts(table):
     return table[["text"]], table[["a", "b"]]
 
@@ -131,21 +135,21 @@ def test_texts_that_recur_as_in_training_stay_and_leaked_ones_do_not():
     for seed in range(40):
         rng = np.random.default_rng(seed)
         old, new = ([f"request number {k}" for k in rng.zipf(1.2, 400)] for _ in "ab")
-        memory = Survey.of(np.array(old, object), None, None).memory
-        n_left_out += not memory.seen(new).are_ordinary
-        assert not memory.seen(old + new).are_ordinary
+        memory = memory_of(np.array(old, object))
+        n_left_out += memory.seen(new).leaks.any()
+        assert memory.seen(old + new).leaks.any()
     assert n_left_out <= 1
 
 
 def test_every_row_of_a_large_training_set_is_known():
     X = np.random.default_rng(0).normal(size=(30_000, 2))
-    seen = Survey.of(X[:20_000], None, None).memory.seen(X[17_000:])
+    seen = memory_of(X[:20_000]).seen(X[17_000:])
     assert (seen.rows == (np.arange(17_000, 30_000) < 20_000)).all()
 
 
 def test_a_large_model_of_format_3_refuses_what_it_cannot_leave_out():
     X = np.random.default_rng(0).normal(size=(12_000, 2))
-    whole = Survey.of(X[:10_000], None, None).memory
+    whole = memory_of(X[:10_000])
     state = {"roles": whole.roles, "tests": [], "n_rows": 10_000, "n_copies": 0}
     memory = Memory(**migrated("memory", state | {"sketch": whole.rows.hashes[:4096]}, 3))
     assert len(rows_to_test([memory.seen(X[10_000:])], 2000).rows) == 2000

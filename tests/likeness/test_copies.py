@@ -1,4 +1,5 @@
 import itertools
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -6,9 +7,12 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import StandardScaler
 
+import labelchain as lc
 from labelchain._calibration.memory import Survey, units_of
+from labelchain._model.predictor import fitted_of
 
 
 def sentences(n, length, seed=0, vocabulary=2000):
@@ -64,17 +68,86 @@ def test_near_copies_are_found_in_a_script_without_spaces():
     assert_same_parts(units_of(np.array(texts + [f"回复{t}" for t in texts])), [*range(50)] * 2)
 
 
-def test_it_finds_the_pairs_that_comparing_all_of_them_does():
-    rng = np.random.default_rng(0)
-    words = [text.split() for text in sentences(40, 20)]
-    texts = [[f"x{rng.integers(999)}" if rng.random() < 0.1 else w for w in own] for own in words]
-    sets = [{*own, *itertools.pairwise(own)} for own in words + texts]
-    expected = np.arange(80)
-    for one, other in itertools.combinations(range(80), 2):
-        if len(sets[one] & sets[other]) >= 0.6 * len(sets[one] | sets[other]):
+@pytest.mark.parametrize("seed", range(3))
+def test_it_finds_the_pairs_that_comparing_all_of_them_does(seed):
+    rng = np.random.default_rng(seed)
+    words = [text.split() for text in sentences(200, 20, seed, vocabulary=500)]
+    texts = [[f"x{rng.integers(999)}" if rng.random() < 0.2 else w for w in own] for own in words]
+    texts = list(dict.fromkeys(map(tuple, words + texts)))
+    sets, n = [{*own, *itertools.pairwise(own)} for own in texts], len(texts)
+    counts = Counter(shingle for own in sets for shingle in own)
+
+    def weight(shingles):
+        return sum(np.log2(n / counts[one]) / 2 for one in shingles if counts[one] <= n / 20)
+
+    expected, totals = np.arange(n), list(map(weight, sets))
+    for one, other in itertools.combinations(range(n), 2):
+        lighter, heavier = sorted([totals[one], totals[other]])
+        if weight(sets[one] & sets[other]) >= max(0.6 * lighter, heavier / 3, 1.5 * np.log2(n)):
             expected[other] = one
-    assert 10 < 80 - len(set(expected)) < 40
-    assert_same_parts(units_of(np.array(list(map(" ".join, words + texts)))), expected)
+    assert 50 < n - len(set(expected)) < 150
+    assert_same_parts(units_of(np.array(list(map(" ".join, texts)))), expected)
+
+
+@pytest.mark.parametrize("n_endings", [1, 12])
+def test_footers_and_signatures_neither_hide_copies_nor_make_them(n_endings):
+    bodies, endings = sentences(300, 10), sentences(n_endings, 80, seed=1)
+    texts = [f"{body} {endings[at % n_endings]}" for at, body in enumerate(bodies)]
+    found = units_of(np.array(texts + [f"Re: {text}" for text in texts[:100]]))
+    assert_same_parts(found, [*range(300), *range(100)])
+
+
+def tables(n_rows, rng):
+    words = rng.random((n_rows, 900)) < 0.03
+    return {
+        "three numbers": pd.DataFrame(rng.normal(size=(n_rows, 3))),
+        "many numbers": pd.DataFrame(rng.normal(size=(n_rows, 200))),
+        "far from zero": pd.DataFrame(1e9 + rng.normal(size=(n_rows, 5))),
+        "codes": pd.DataFrame(rng.integers(4, size=(n_rows, 20))),
+        "categories": pd.DataFrame(rng.choice([*"abcde"], (n_rows, 14))).astype("category"),
+        "words": pd.DataFrame(words.astype(int)),
+        "vectors": pd.DataFrame({"vector": list(rng.normal(size=(n_rows, 32)))}),
+    }
+
+
+@pytest.mark.parametrize("kind", tables(2, np.random.default_rng(0)))
+@pytest.mark.parametrize("n_values", [3, 10**6])
+def test_one_differing_column_does_not_hide_a_tables_copies(kind, n_values):
+    rng, items = np.random.default_rng(0), np.arange(400).repeat(3)
+    table = tables(400, rng)[kind].iloc[items].assign(more=rng.integers(n_values, size=1200))
+    found = units_of(table).reshape(400, 3)
+    assert (np.ptp(found, axis=1) == 0).mean() > 0.97 and len(set(found[:, 0])) > 390
+    assert len(set(units_of(tables(1200, rng)[kind]))) > 1190
+
+
+def test_sparse_rows_that_differ_in_a_word_are_copies_whatever_their_weights():
+    texts = sentences(300, 40, vocabulary=800)
+    X = TfidfVectorizer().fit_transform(texts + [f"reply {text}" for text in texts])
+    assert_same_parts(units_of(X), [*range(300)] * 2)
+
+
+@pytest.mark.parametrize(("n_items", "n_copies"), [(10, 100), (200, 25)])
+def test_float_noise_does_not_hide_copies_however_many(n_items, n_copies):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_items, 4)).repeat(n_copies, axis=0)
+    assert len(set(units_of(X * (1 + 1e-7 * rng.normal(size=X.shape))))) <= 1.05 * n_items
+
+
+@pytest.mark.parametrize("kind", ["text", *tables(2, np.random.default_rng(0))])
+def test_a_saved_model_knows_near_copies_of_its_training_rows(kind, tmp_path):
+    rng = np.random.default_rng(0)
+    if kind == "text":
+        table = pd.DataFrame({"text": sentences(600, 9)})
+        near = "Fwd: " + table[:200]
+    else:
+        table = tables(600, rng)[kind].assign(more=rng.random(600)).rename(columns=str)
+        near = table[:200].assign(more=rng.random(200))
+    chain = lc.ProbabilisticClassifierChain(lc.LogisticLinks(1.0), transformer=lc.TableFeatures())
+    lc.save(chain.fit(table[:400], rng.integers(2, size=(400, 2))), tmp_path / "m.lc")
+    memory = fitted_of(lc.load(tmp_path / "m.lc")).findings.memory
+    leaks = memory.seen(pd.concat([near, table[400:]])).leaks
+    assert leaks[:200].mean() > (0.7 if kind == "three numbers" else 0.9)
+    assert leaks[200:].sum() <= 2 and not memory.seen(table[400:]).leaks.any()
 
 
 @pytest.mark.parametrize(
@@ -106,11 +179,11 @@ def test_rows_that_are_equal_by_chance_are_no_copies():
 
 def test_a_column_that_the_transformer_drops_does_not_hide_copies():
     X = np.random.default_rng(0).normal(size=(30, 2)).repeat(2, axis=0)
-    table = pd.DataFrame(X, columns=["a", "b"]).assign(id=range(60))
+    table = pd.DataFrame(X, columns=["a", "b"]).assign(id=range(60), time=range(0, 600, 10))
     for step, n_copies in [
         (make_column_transformer((StandardScaler(), ["a", "b"])), 30),
         (make_column_transformer((StandardScaler(), slice(2))), 30),
-        (make_column_transformer(("drop", "id"), remainder="passthrough"), 30),
+        (make_column_transformer(("drop", ["id", "time"]), remainder="passthrough"), 30),
         (make_column_transformer((StandardScaler(), [0]), remainder="passthrough"), 0),
     ]:
-        assert Survey.of(table, None, step).memory.n_copies == n_copies
+        assert Survey.of(table, X, None, step).memory.n_copies == n_copies

@@ -120,3 +120,105 @@ def test_predict_warns_of_a_file_with_clearly_more(run, reader, options):
         if options:
             accepted = pd.read_csv(io.StringIO(printed.out))["accepted"]
             assert not accepted[: len(odd)].any() and accepted.mean() > 0.7
+
+
+def orders(n, seed):
+    """The depot decides the first label. The weekday decides nothing, and most buyers are new."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "depot": rng.choice(["north", "south", "007"], n),
+            "weekday": np.resize(["mon", "tue"], n),
+            "buyer": [f"b{number}" for number in rng.zipf(1.3, n)],
+            "weight": rng.normal(size=n),
+            "discount": np.where(rng.random(n) < 0.3, np.nan, rng.random(n)),
+            "subject": notes(n, seed)[0],
+            "body": notes(n, seed + 50)[0],
+        }
+    )
+    return table, np.c_[table["depot"] == "north", table["buyer"] == "b1"].astype(int)
+
+
+@pytest.mark.parametrize(
+    ("change", "is_familiar"),
+    [
+        ({}, True),
+        ({"depot": "north depot"}, False),
+        ({"depot": "-"}, False),
+        ({"depot": " NORTH"}, True),
+        ({"depot": "7"}, True),
+        ({"depot": None}, False),
+        ({"weekday": "sun"}, True),
+        ({"buyer": "someone new"}, True),
+        ({"weight": None}, False),
+        ({"discount": None}, True),
+        ({"body": ""}, False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Column .* has categories")
+def test_a_row_must_be_like_training_in_each_column_that_matters(change, is_familiar):
+    model = Chain(FIXED, transformer=lc.TableFeatures()).fit(*orders(600, 0))
+    new = orders(300, 1)[0].assign(**change)
+    assert model.familiar(new).mean() == pytest.approx(float(is_familiar), abs=0.04)
+    records = new[:20].to_dict("records")
+    assert [model.answer(row)["familiar"] for row in records] == model.familiar(new[:20]).tolist()
+
+
+def test_blanks_that_fall_anywhere_are_ordinary():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(np.where(rng.random((900, 300)) < 0.001, np.nan, rng.random((900, 300))))
+    model = Chain(FIXED, transformer=lc.TableFeatures()).fit(X[:300], X[:300][[0, 1]] > 0.5)
+    assert model.familiar(X[300:]).mean() > 0.97
+
+
+def test_vectors_of_another_kind_are_unfamiliar():
+    def embedded(n, seed, model=0):
+        centre = np.random.default_rng(100 + model).normal(size=64)
+        vectors = 0.6 * centre + np.random.default_rng(seed).normal(size=(n, 64))
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    def share(vectors):
+        return model.familiar(pd.DataFrame({"vector": list(vectors)})).mean()
+
+    old = embedded(300, 0)
+    model = Chain(FIXED, transformer=lc.TableFeatures())
+    model.fit(pd.DataFrame({"vector": list(old)}), old[:, :2] > old[:, :2].mean(axis=0))
+    assert share(embedded(2000, 1)) > 0.96
+    assert share(embedded(200, 1, model=1)) == share(3 * old) == share(0 * old) == 0
+    assert share([None, old[0]]) == 0.5
+
+
+LETTERS = {
+    "Latin": (0x61, 26),
+    "Cyrillic": (0x430, 32),
+    "Arabic": (0x641, 10),
+    "Devanagari": (0x915, 20),
+    "Thai": (0xE01, 40),
+    "Chinese": (0x4E00, 3000),
+    "Hangul": (0xAC00, 2000),
+}
+
+
+def written_in(script, n, seed):
+    """A tenth of the texts have a Latin word too, as real ones do."""
+    (first, count), rng = LETTERS[script], np.random.default_rng(seed)
+    words = rng.integers(first, first + count, (n, 8, 2))
+    texts = [" ".join("".join(map(chr, word)) for word in text) for text in words]
+    return [text + " app" * (at % 10 == 0) for at, text in enumerate(texts)]
+
+
+@pytest.mark.parametrize("known", LETTERS)
+def test_text_in_another_script_is_unfamiliar_whichever_the_model_knows(known):
+    model = Chain(FIXED, transformer=lc.TableFeatures())
+    model.fit(pd.DataFrame({"text": written_in(known, 400, 0)}), np.eye(2)[np.arange(400) % 2])
+    for script in LETTERS:
+        share = model.familiar(pd.DataFrame({"text": written_in(script, 200, 1)})).mean()
+        assert share > 0.85 if script == known else share == 0, script
+
+
+def test_a_list_of_words_is_read_alike_in_any_batch():
+    texts, Y = notes(300, 0)
+    model = Chain(lc.AutoLinks(["logistic", "characters"])).fit(pd.DataFrame({"text": texts}), Y)
+    plain, listed = model.answer({"text": texts[0]}), {"text": texts[0].split()}
+    for found in (model.answer(listed), model.answer([listed, {"text": texts[1]}])[0]):
+        assert found["familiar"] and found["marginals"] == pytest.approx(plain["marginals"])

@@ -110,7 +110,7 @@ def test_a_scorer_may_read_raw_text_and_hold_out_one_fold(monkeypatch):
     texts = [f"{row * 7919} {'!' * first}" for row, first in enumerate(Y[:, 0])]
     model = lc.ProbabilisticClassifierChain(lc.AutoLinks(["logistic", "lookup"]))
     model.fit(texts[:500], Y[:500])
-    assert len(fitted_of(model).findings.calibration.truth_scores) == 100
+    assert fitted_of(model).findings.calibration.n_rows == 100
     assert (model.predict(texts[500:])[:, 0] == Y[500:, 0]).all()
     assert model.confidence(texts[500:]).mean() < 0.65
 

@@ -129,7 +129,7 @@ def test_large_data_holds_out_one_fold_and_keeps_its_promises(calls, monkeypatch
     monkeypatch.setattr(schedule, "_MANY_ROWS", 0)
     model = fitted(X, Y)
     assert {call[1] for call in calls} == {1}
-    assert len(fitted_of(model).findings.calibration.truth_scores) == 400
+    assert fitted_of(model).findings.calibration.n_rows == 400
     assert_allclose(model.joint_log_proba(new, truth).mean(), whole, rtol=0.01)
     noise = np.random.default_rng(0).integers(2, size=(2000, 2))
     assert not fitted(X, noise).accept(new, 0.5).any()

@@ -23,7 +23,7 @@ from labelchain._util.jit import inner_kernel, kernel
 from labelchain._util.stored import damaged, stored_as
 
 # Numbers are hashed in blocks of this many cells, which fit the processor's cache.
-_BLOCK_CELLS = 2**16
+_BLOCK_CELLS = 2**14
 
 # What a character can be: a separator, part of a word, or a word by itself.
 _GAP, _IN_A_WORD, _A_WORD = range(3)
@@ -228,24 +228,75 @@ def _string_codes(strings: list[str]) -> np.ndarray:
 
 
 def _number_codes(X: Matrix) -> np.ndarray:
-    """Hash rows as weighted sums of their cells' bits, which is the same for sparse and dense X."""
+    columns = np.arange(X.shape[1])
+    return cell_sums(X, columns, np.zeros_like(columns), np.zeros(X.shape[1]))[:, 0]
+
+
+def cell_sums(X: Matrix, columns: np.ndarray, runs: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Hash each row's runs of cells. The result (rows, runs) is the same for sparse and dense X.
+
+    Each of these `columns` belongs to one of the `runs`, and is rounded to a multiple of its step.
+    With a step of 0 it stays as it is, and with an infinite one it is just filled or not.
+    """
+    sums = np.zeros((X.shape[0], runs.max(initial=0) + 1), np.uint64)
+    how = runs.astype(np.int64), steps, column_factors(columns)
     if is_sparse(X):
-        totals = np.cumsum(bits_of(X.data) * column_factors(X.indices), dtype=np.uint64)
-        return np.diff(np.append(np.uint64(0), totals)[X.indptr])
-    factors, step = column_factors(np.arange(X.shape[1])), _BLOCK_CELLS // (X.shape[1] + 1) + 1
-    return np.concatenate([bits_of(X[at : at + step]) @ factors for at in range(0, len(X), step)])
+        places = np.full(X.shape[1], -1)
+        places[columns] = np.arange(len(columns))
+        _sum_sparse(X.data.astype(float), places[X.indices], X.indptr.astype(np.int64), *how, sums)
+        return sums
+    n_rows = _BLOCK_CELLS // (X.shape[1] + 1) + 1
+    for first in range(0, len(X), n_rows):
+        block = np.require(X[first : first + n_rows], np.float64, ["C", "W"])
+        _sum_dense(block, columns, *how, sums[first : first + n_rows])
+    return sums
 
 
 def column_factors(columns: np.ndarray) -> np.ndarray:
     return mixed(columns.astype(np.uint64) + np.uint64(1)) | np.uint64(1)
 
 
-def bits_of(values: np.ndarray) -> np.ndarray:
+@inner_kernel
+def _bits(value: float, step: float) -> np.uint64:
+    if step == np.inf:
+        value = 1.0 if value else 0.0
+    elif step:
+        value = np.rint(value / step)
     # Equal values must have equal bits: adding 0 turns -0 into 0, and all NaNs are made alike.
-    values = np.add(values, 0, dtype=np.float64)
-    values[np.isnan(values)] = np.nan
-    bits = values.view(np.uint64)
+    bits = np.float64(value + 0.0 if value == value else np.nan).view(np.uint64)
     return bits ^ bits >> np.uint64(32)
+
+
+@kernel
+def _sum_dense(
+    X: np.ndarray,
+    columns: np.ndarray,
+    runs: np.ndarray,
+    steps: np.ndarray,
+    factors: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    for place in range(len(columns)):
+        column, run, step, factor = columns[place], runs[place], steps[place], factors[place]
+        for row in range(len(X)):
+            sums[row, run] += _bits(X[row, column], step) * factor
+
+
+@kernel
+def _sum_sparse(
+    values: np.ndarray,
+    places: np.ndarray,
+    starts: np.ndarray,
+    runs: np.ndarray,
+    steps: np.ndarray,
+    factors: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    for row in range(len(sums)):
+        for entry in range(starts[row], starts[row + 1]):
+            place = places[entry]
+            if place >= 0:
+                sums[row, runs[place]] += _bits(values[entry], steps[place]) * factors[place]
 
 
 def mixed(codes: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ one weighs nothing, and so a footer, a signature or a template does not make two
 
 import math
 from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.special import pdtrc
 
-from labelchain._calibration.cells import Cells, Runs, bits_of, column_factors, mix, mixed
+from labelchain._calibration.cells import Cells, Runs, cell_sums, column_factors, mixed
 from labelchain._util.arrays import Matrix, is_sparse
 from labelchain._util.jit import inner_kernel, kernel
 from labelchain._util.stored import damaged, stored_as
@@ -38,10 +39,12 @@ _ROWS_A_RUN = 8
 # This many runs tell copies apart well enough, so a wide table's other columns are not read.
 _MOST_RUNS = 16
 # Numbers are rounded to steps of about this share of their column's spread, to shed float noise.
+# With more rows than there are such steps, the steps are finer.
 _STEP = 2.0**-14
 # A sparse matrix with a smaller share of filled cells is read as words, which are there or not.
 _DENSE_FROM = 0.25
-_FEWEST_SAMPLED = 128
+# The sample's rows are a large prime apart, so that no order of the rows can bias it.
+_FEWEST_SAMPLED, _STRIDE = 128, 2**31 - 1
 # A model knows a row again by this many keys, each a hash of three of its rare shingles.
 _N_KEYS = 6
 # From this many rows for each distinct row, repeats that chance explains count as separate rows.
@@ -75,22 +78,24 @@ class ColumnRuns:
     def fit(cls, table: Matrix, distinct: np.ndarray) -> "ColumnRuns":
         """Measure the columns on a sample of the `distinct` rows."""
         size = max(_FEWEST_SAMPLED, math.isqrt(len(distinct)))
-        sample = table[np.random.default_rng(0).permutation(distinct)[:size]]
-        n_rows, n_columns = sample.shape
+        sampled = distinct[np.arange(min(size, len(distinct))) * _STRIDE % len(distinct)]
+        n_rows, n_columns = table.shape
         steps, n_different = None, float(len(distinct))
         # `equal` is, for each column, the chance that two rows have the same cell.
-        if is_sparse(table) and sample.nnz < _DENSE_FROM * n_rows * n_columns:
-            filled = np.bincount(table.indices, minlength=n_columns) / table.shape[0]
+        if is_sparse(table) and table.nnz < _DENSE_FROM * n_rows * n_columns:
+            filled = np.bincount(table.indices, minlength=n_columns) / n_rows
             equal = filled**2 + (1 - filled) ** 2
         else:
-            sample = _dense(sample)
-            steps = _steps(sample)
-            rounded = _rounded(sample, steps)
-            equal = _chance_of_equal(rounded)
+            sample = table[sampled].toarray() if is_sparse(table) else table[sampled]
+            rising = np.sort(sample.astype(np.float64), axis=0)
+            steps = _steps(rising, min(_STEP, 1 / len(distinct)))
+            with np.errstate(over="ignore"):
+                equal = _chance_of_equal(np.nan_to_num(np.rint(rising / steps), nan=np.inf))
             # Rows that differ only by noise are one.
-            whole = rounded @ column_factors(np.arange(n_columns))
-            if len(np.unique(whole)) < n_rows:
-                n_different = min(n_different, 1 / _chance_of_equal(whole[:, None])[0])
+            columns = np.arange(n_columns)
+            whole = np.sort(cell_sums(sample, columns, np.zeros_like(columns), steps), axis=0)
+            if (whole[1:] == whole[:-1]).any():
+                n_different = min(n_different, 1 / _chance_of_equal(whole)[0])
         needed = max(math.log2(n_different / _ROWS_A_RUN), 2)
         # Each column's share of a run. Those that fill one go first, so that none joins another.
         shares = np.minimum(-np.log2(equal) / needed, 1)
@@ -104,44 +109,27 @@ class ColumnRuns:
 
     def shingles(self, table: Matrix) -> np.ndarray:
         """Return a hash (rows, runs) of each run of each row."""
-        used, n_runs = np.flatnonzero(self.runs >= 0), int(self.runs.max()) + 1
-        used = used[np.argsort(self.runs[used], kind="stable")]
-        runs, factors = self.runs[used], column_factors(used)
-        if self.steps is None:
-            places = np.arange(len(used))
-            to_runs = sparse.csr_array((factors, (places, runs)), (len(used), n_runs))
-            sums = (sparse.csr_array(table[:, used] != 0).astype(np.uint64) @ to_runs).toarray()
-        else:
-            terms = _rounded(_dense(table[:, used]), self.steps[used]) * factors
-            sums = np.add.reduceat(terms, np.searchsorted(runs, np.arange(n_runs)), axis=1)
-        return mixed(sums + column_factors(np.arange(n_runs)))
+        used = np.flatnonzero(self.runs >= 0)
+        steps = np.full(len(used), np.inf) if self.steps is None else self.steps[used]
+        sums = cell_sums(table, used, self.runs[used], steps)
+        return mixed(sums + column_factors(np.arange(sums.shape[1])))
 
 
-def _dense(table: Matrix) -> np.ndarray:
-    return table.toarray() if is_sparse(table) else table
-
-
-def _steps(sample: np.ndarray) -> np.ndarray:
+def _steps(rising: np.ndarray, share: float) -> np.ndarray:
     """Steps are powers of two, so that a whole number is never on the edge between two."""
-    rising = np.sort(sample.astype(np.float64), axis=0)
     last, columns = np.count_nonzero(~np.isnan(rising), axis=0) - 1, np.arange(rising.shape[1])
     with np.errstate(all="ignore"):
         inner = rising[last - last // 10, columns] - rising[last // 10, columns]
         spread = np.where(inner > 0, inner, rising[last, columns] - rising[0])
         spread = np.where((spread > 1e-290) & np.isfinite(spread), spread, 1)
-    return _STEP * np.exp2(np.floor(np.log2(spread)))
+    return np.exp2(np.floor(np.log2(share * spread)))
 
 
-def _rounded(numbers: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return bits_of(np.rint(numbers / steps))
-
-
-def _chance_of_equal(codes: np.ndarray) -> np.ndarray:
-    """For each column, return the share of pairs of rows that are equal, counting one more."""
-    rising, places = np.sort(codes, axis=0), np.arange(1, len(codes))[:, None]
+def _chance_of_equal(rising: np.ndarray) -> np.ndarray:
+    """For each sorted column, return the share of its pairs that are equal, counting one more."""
+    places = np.arange(1, len(rising))[:, None]
     firsts = np.maximum.accumulate(places * (rising[1:] != rising[:-1]), axis=0)
-    return ((places - firsts).sum(axis=0) + 1) / (math.comb(len(codes), 2) + 1)
+    return ((places - firsts).sum(axis=0) + 1) / (math.comb(len(rising), 2) + 1)
 
 
 def _table(cells: Cells) -> Matrix:
@@ -185,17 +173,24 @@ class _Index(NamedTuple):
     def counts(self) -> np.ndarray:
         return np.diff(self.rows.starts)
 
-    def keys(self, is_rare: np.ndarray, n_rows: int) -> np.ndarray:
-        """Return the rows' keys (n_rows, _N_KEYS, 4). 0 stands for none.
 
-        This is min-hashing (Broder, 1997). Each key hashes the three rare shingles that come first
-        in a random order of its own, so a row that shares most shingles has most keys too. After a
-        key come the three that the row would have if it lacked one of those shingles.
-        """
-        lowest = np.full((n_rows, _N_KEYS, 4), _HIGHEST)
-        _fill_lowest(self.codes, *self.rows, is_rare, lowest)
-        keys = lowest.sum(axis=2, keepdims=True) - lowest[:, :, ::-1]
-        return keys * (lowest[:, :, [2, 3, 3, 3]] < _HIGHEST)
+def _lowest(rows: np.ndarray, codes: np.ndarray, common: np.ndarray, n_rows: int) -> np.ndarray:
+    """Return the hashes (4, n_rows, _N_KEYS) of the rare shingles that come first in each row.
+
+    Each key has a random order of its own, and is the sum of the first three. A row that shares
+    most of another's shingles has most of its keys too. This is min-hashing (Broder, 1997).
+    """
+    if len(common):
+        is_rare = pd.Index(common).get_indexer(codes) < 0
+        rows, codes = rows[is_rare], codes[is_rare]
+    lowest = np.full((4, n_rows, _N_KEYS), _HIGHEST)
+    _fill_lowest(rows, codes, column_factors(np.arange(_N_KEYS)), lowest)
+    return lowest
+
+
+def _keys(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> np.ndarray:
+    """0 stands for no key."""
+    return (first + second + third) * (third < _HIGHEST)
 
 
 def _are_firsts(rising: np.ndarray) -> np.ndarray:
@@ -217,11 +212,12 @@ class Shingler:
             raise damaged("common")
 
     def keys(self, cells: Cells) -> np.ndarray:
+        """Return the rows' keys, and then three more sets, each as if a shingle were missing."""
         table = _table(cells)
         if table.shape[1] != (len(self.runs.runs) if self.runs else 0):
             raise damaged("runs")
-        index = _Index.of(*_shingles(cells, table, self.runs))
-        return index.keys(~np.isin(index.codes, self.common), len(cells))
+        lowest = _lowest(*_shingles(cells, table, self.runs), self.common, len(cells))
+        return np.array([_keys(*three) for three in combinations(lowest, 3)])
 
 
 class Copies(NamedTuple):
@@ -253,9 +249,7 @@ def find_copies(cells: Cells) -> Copies:
     if by_chance or len(cells) > _FOR_ROWS:
         return Copies(_ungrouped(equal, is_tie), distinct, by_chance and not cells.are_scores)
     near, keys, shingler = _near_copies(cells, distinct)
-    is_topic = np.bincount(near)[near] > max(_MOST_VARIANTS, _MOST_SHARE * len(distinct))
-    numbers = _ungrouped(_ungrouped(near, is_topic)[equal], is_tie)
-    return Copies(numbers, distinct, False, keys, shingler)
+    return Copies(_ungrouped(near[equal], is_tie), distinct, False, keys, shingler)
 
 
 def _near_copies(cells: Cells, distinct: np.ndarray) -> tuple[np.ndarray, np.ndarray, Shingler]:
@@ -275,14 +269,19 @@ def _near_copies(cells: Cells, distinct: np.ndarray) -> tuple[np.ndarray, np.nda
     counts = index.counts
     in_small = min(max(_SHARE_IN_SMALL * n_rows, _FEWEST_RARE_ROWS), _RARE_ROWS)
     is_rare = counts <= max(in_small, _SHARE_IN_LARGE * n_rows)
+    weights = np.log2(n_rows / counts) * is_rare
     # The words cover a text once, and its pairs once more, so each counts half.
-    weights = np.log2(n_rows / counts) * is_rare * np.where(index.codes & _OF_TEXT, 0.5, 1)
+    weights[np.searchsorted(index.codes, _OF_TEXT) :] /= 2
     totals = np.bincount(index.rows.values, weights.repeat(counts), n_rows)
     least = _TIMES_CHANCE * math.log2(max(n_rows, 2))
     groups = _linked(index.rows, weights, totals, least)
+    groups = _ungrouped(
+        groups, np.bincount(groups)[groups] > max(_MOST_VARIANTS, _MOST_SHARE * n_rows)
+    )
     alike = alike[distinct]
     numbers = _ungrouped(groups[alike], totals[alike] < least)
-    return numbers, index.keys(is_rare, n_rows)[alike, :, 0], Shingler(runs, index.codes[~is_rare])
+    common = index.codes[~is_rare]
+    return numbers, _keys(*_lowest(rows, codes, common, n_rows)[:3])[alike], Shingler(runs, common)
 
 
 def _linked(rows: Runs, weights: np.ndarray, totals: np.ndarray, least: float) -> np.ndarray:
@@ -290,14 +289,17 @@ def _linked(rows: Runs, weights: np.ndarray, totals: np.ndarray, least: float) -
     counts, n_rows = np.diff(rows.starts), len(totals)
     # A shingle that only one row has links nothing.
     is_shared = (counts > 1) & (weights > 0)
-    members = rows.values[is_shared.repeat(counts)]
+    members = rows.values[is_shared.repeat(counts)].astype(np.int32)
     starts = np.append(0, counts[is_shared].cumsum())
     shape = n_rows, len(starts) - 1
-    by_row = sparse.csc_array((np.ones(len(members), bool), members, starts), shape).tocsr()
-    shingles = by_row.indices.astype(np.int64), by_row.indptr.astype(np.int64)
-    parents, votes = np.arange(n_rows), np.zeros(n_rows)
-    scratch = votes, np.empty(n_rows, np.int64), starts[:-1].copy(), np.full(shape[1], -1)
-    _link(*shingles, members, starts, weights[is_shared], totals, least, parents, *scratch)
+    # Each row's shingles, and its place among the members of each.
+    by_row = sparse.csc_array((np.arange(len(members)), members, starts), shape).tocsr()
+    shingles, ends = by_row.indices.astype(np.int64), by_row.data
+    # A shingle votes only for its latest few members, which keeps the time linear.
+    windows = np.maximum(starts[shingles], ends - _RARE_ROWS), ends
+    entries = by_row.indptr.astype(np.int64), shingles, weights[is_shared][shingles], *windows
+    parents, scratch = np.arange(n_rows), (np.zeros(n_rows, np.float32), np.empty(n_rows, np.int32))
+    _link(*entries, members, totals.astype(np.float32), least, parents, *scratch)
     return parents
 
 
@@ -309,45 +311,56 @@ def _root(parents: np.ndarray, row: int) -> int:
     return row
 
 
+@inner_kernel
+def _shared(
+    row_starts: np.ndarray, shingles: np.ndarray, weights: np.ndarray, row: int, other: int
+) -> float:
+    """Add up the weights of the shingles that two rows share. Each row's shingles rise."""
+    own, theirs, shared = row_starts[row], row_starts[other], 0.0
+    while own < row_starts[row + 1] and theirs < row_starts[other + 1]:
+        one, another = shingles[own], shingles[theirs]
+        shared += weights[own] * (one == another)
+        own += one <= another
+        theirs += another <= one
+    return shared
+
+
 @kernel
 def _link(
+    row_starts: np.ndarray,
     shingles: np.ndarray,
-    shingle_starts: np.ndarray,
-    members: np.ndarray,
-    member_starts: np.ndarray,
     weights: np.ndarray,
+    window_starts: np.ndarray,
+    window_ends: np.ndarray,
+    members: np.ndarray,
     totals: np.ndarray,
     least: float,
     parents: np.ndarray,
     votes: np.ndarray,
     voted: np.ndarray,
-    places: np.ndarray,
-    last_row: np.ndarray,
 ) -> None:
     """Join each row with the earlier rows that are its copies, and leave its group in `parents`.
 
-    Each shingle votes only for its latest few members, which keeps the time linear. A row with
-    half of the weight that it needs is then compared in full.
+    Each of a row's shingles votes, with its weight, for a window of its earlier `members`. A member
+    that gets half of the weight that it needs is then compared in full.
     """
     for row in range(len(totals)):
         n_voted = 0
-        for shingle in shingles[shingle_starts[row] : shingle_starts[row + 1]]:
-            last_row[shingle], place = row, places[shingle]
-            places[shingle] += 1
-            for other in members[max(member_starts[shingle], place - _RARE_ROWS) : place]:
-                if not votes[other]:
-                    voted[n_voted] = other
-                    n_voted += 1
-                votes[other] += weights[shingle]
+        for entry in range(row_starts[row], row_starts[row + 1]):
+            for place in range(window_starts[entry], window_ends[entry]):
+                other = members[place]
+                voted[n_voted] = other
+                n_voted += votes[other] == 0
+                votes[other] += weights[entry]
         for other in voted[:n_voted]:
             lighter, heavier = min(totals[row], totals[other]), max(totals[row], totals[other])
             needed = max(least, _OF_LIGHTER * lighter, _OF_HEAVIER * heavier)
-            if 2 * votes[other] >= needed and _root(parents, other) != _root(parents, row):
-                shared = 0.0
-                for shingle in shingles[shingle_starts[other] : shingle_starts[other + 1]]:
-                    shared += weights[shingle] * (last_row[shingle] == row)
-                if shared >= needed:
-                    parents[_root(parents, row)] = _root(parents, other)
+            if (
+                2 * votes[other] >= needed
+                and _root(parents, other) != _root(parents, row)
+                and _shared(row_starts, shingles, weights, row, other) >= needed
+            ):
+                parents[_root(parents, row)] = _root(parents, other)
             votes[other] = 0
     for row in range(len(totals)):
         parents[row] = _root(parents, row)
@@ -355,19 +368,17 @@ def _link(
 
 @kernel
 def _fill_lowest(
-    codes: np.ndarray, rows: np.ndarray, starts: np.ndarray, is_rare: np.ndarray, lowest: np.ndarray
+    rows: np.ndarray, codes: np.ndarray, factors: np.ndarray, lowest: np.ndarray
 ) -> None:
-    """Keep each row's four lowest hashes, rising, under each key's own hash function."""
-    for shingle in range(len(codes)):
-        if not is_rare[shingle]:
-            continue
+    """Keep each row's four lowest distinct hashes, rising, under each key's own hash function."""
+    for at in range(len(rows)):
+        row = rows[at]
         for key in range(_N_KEYS):
-            code = mix(codes[shingle] + np.uint64(key))
-            for row in rows[starts[shingle] : starts[shingle + 1]]:
-                passed_on = code
-                for place in range(4):
-                    own = lowest[row, key, place]
-                    lowest[row, key, place], passed_on = min(own, passed_on), max(own, passed_on)
+            passed_on = codes[at] * factors[key]
+            for place in range(4):
+                own = lowest[place, row, key]
+                lowest[place, row, key] = min(own, passed_on)
+                passed_on = _HIGHEST if own == passed_on else max(own, passed_on)
 
 
 def _firsts(numbers: np.ndarray) -> np.ndarray:

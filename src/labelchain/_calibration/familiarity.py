@@ -84,7 +84,7 @@ class KnownBlanks:
         filled = np.ones(blanks.shape[1], bool)
         filled[: len(trial.cells.others)] = False
         filled[trial.telling] = True
-        rows, columns = np.nonzero(blanks & filled)
+        rows, columns = np.divmod(np.flatnonzero(blanks & filled), len(filled))
         n_blank, passes = trial.n_units_with(rows, columns), np.ones(len(blanks), bool)
         filled[columns[n_blank > most]] = False
         passes[rows[n_blank - 1 <= most]] = False
@@ -103,7 +103,7 @@ def _blanks(cells: Cells) -> np.ndarray:
     columns += [np.array([not text.strip() for text in texts]) for texts in cells.text_columns]
     columns += [np.isnan(vectors).all(axis=1) for vectors in cells.vectors]
     numbers = np.empty((len(cells), 0)) if is_sparse(cells.numbers) else cells.numbers
-    return np.column_stack([*columns, np.isnan(numbers)])
+    return np.column_stack([*columns, np.isnan(numbers)]) if columns else np.isnan(numbers)
 
 
 @stored_as("known_categories")
@@ -359,14 +359,19 @@ class KnownNumbers:
         if cells.are_scores:
             # Scores share one range, or a rare label's first high score would look strange.
             lows[:], highs[:] = lows.min(axis=1, keepdims=True), highs.max(axis=1, keepdims=True)
-        distances = np.empty(len(values))
-        for number, own in enumerate(rows):
-            others = np.arange(_N_FOLDS) != number
-            shape = _range_shape(np.fmin.reduce(lows[others]), np.fmax.reduce(highs[others]))
-            # For speed, skip the columns in which even this fold's extremes are near the range.
-            ends = np.array([lows[number], highs[number]]).T
-            far = _distances(ends, *(part[:, None] for part in shape)) > _LEAST_DISTANCE
-            distances[own] = _distances(values[np.ix_(own, far)], *(part[far] for part in shape))
+        # For each fold, the ranges of the other folds.
+        others = np.arange(_N_FOLDS) != np.arange(_N_FOLDS)[:, None]
+        shapes = _range_shape(
+            np.fmin.reduce(np.where(others[:, :, None], lows, np.nan), axis=1),
+            np.fmax.reduce(np.where(others[:, :, None], highs, np.nan), axis=1),
+        )
+        # For speed, skip the columns in which even a fold's extremes are near that range.
+        are_far = _distances(np.dstack([lows, highs]), *(part[:, :, None] for part in shapes))
+        distances = np.zeros(len(values))
+        for number, (own, far) in enumerate(zip(rows, are_far > _LEAST_DISTANCE, strict=True)):
+            if far.any():
+                shape = (part[number, far] for part in shapes)
+                distances[own] = _distances(values[np.ix_(own, far)], *shape)
         is_empty = np.isnan(values).all(axis=1)
         has_only_numbers = not (cells.text_columns or cells.others or cells.vectors)
         known = cls(
@@ -501,7 +506,7 @@ def _distances(
         outside = np.abs(values - middles)
         outside -= reaches
         outside /= widths
-    return np.fmax.reduce(outside, axis=1, initial=0)
+    return np.fmax.reduce(outside, axis=-1, initial=0)
 
 
 def _probed(

@@ -98,8 +98,8 @@ class RowHashes:
         is_again = np.diff(rising, prepend=np.uint64(0)) == 0
         hashes, counts = rising[~is_again], np.ones(len(keys), np.int64)
         if is_again.any():
-            rows, columns = np.nonzero(pd.DataFrame(keys).isin(rising[is_again]).to_numpy())
-            shared = len(keys) + pd.factorize(keys[rows, columns])[0]
+            places = np.flatnonzero(pd.Index(keys.ravel()).isin(rising[is_again]))
+            rows, shared = places // keys.shape[1], len(keys) + pd.factorize(keys.flat[places])[0]
             counts = np.bincount(components(rows, shared, shared.max() + 1)[: len(keys)])
         return cls.of(hashes, counts, len(keys), False)
 
@@ -153,11 +153,11 @@ class Memory:
         near = np.zeros(len(cells), bool)
         if self.keys and self.shingler:
             rest = ~is_equal
-            keys = self.shingler.keys(cells)[rest]
-            near[rest], leaks[rest] = self.keys.find(keys[:, :, 0])
+            keys = self.shingler.keys(cells)[:, rest]
+            near[rest], leaks[rest] = self.keys.find(keys[0])
             if leaks[rest].any():
                 # Look further, since the copies that slipped through would flatter the model.
-                near[rest] = leaks[rest] = self.keys.find(keys.reshape(len(keys), -1))[0]
+                near[rest] = leaks[rest] = self.keys.find(np.hstack(list(keys)))[0]
         return Seen(is_equal | near, near, leaks, self.rows.is_sample)
 
 

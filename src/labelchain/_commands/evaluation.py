@@ -95,7 +95,7 @@ def _comparison(
         losses,
         names,
         groups=data.groups,
-        calibrate=bool(recipe.calibrate),
+        calibrate=recipe.calibrate,
     )
 
 

@@ -125,7 +125,7 @@ class Recipe:
     # The file of descriptions and, once it is read, its content.
     describe: Path | None = None
     descriptions: dict[str, str] | None = None
-    calibrate: bool | None = None
+    calibrate: bool = False
 
     @property
     def uses_auto(self) -> bool:

@@ -21,7 +21,7 @@ from labelchain._util.parallel import connected
 _MOST_PRECISIONS = 4
 _HOW_TO_COMPLETE = (
     "State what they lack. In a file of tags, one row with the tag makes it a no in the other "
-    "rows. Or use --no-calibrate, for a model without --accept and --cover."
+    "rows. Or use --allow-uncalibrated, for a model without --accept and --cover."
 )
 
 
@@ -75,7 +75,7 @@ def _fitted(
             Y,
             None,
             data.groups,
-            calibrate=bool(recipe.calibrate),
+            calibrate=recipe.calibrate,
             started=started,
         )
     # --jobs is about this run, not about the machines that will predict.

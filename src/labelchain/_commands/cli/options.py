@@ -131,11 +131,8 @@ RECIPE: Group = {
         "NUMBERS", "Use logistic links with this C, or with the best of a list.", "--C"
     ),
     "seed": option(int, "Seeds everything random.", default=0, min=0, max=2**32 - 1, metavar="N"),
-    "calibrate": option(
-        bool | None,
-        "Cross-fit another learner than auto, for --accept and --cover. --no-calibrate lets "
-        "--unknown-if-absent train where no row has all its labels known.",
-        "--calibrate/--no-calibrate",
+    "calibrate": switch(
+        "--calibrate", "Cross-fit another learner than auto, for --accept and --cover."
     ),
 }
 METHOD: Group = {

@@ -24,6 +24,13 @@ def train(
     output: Annotated[
         Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")
     ],
+    allow_uncalibrated: Annotated[
+        bool,
+        Option(
+            "--allow-uncalibrated",
+            help="With --unknown-if-absent, train even if no row has all its labels known.",
+        ),
+    ] = False,
     scheduler: options.Scheduler = None,
     *,
     reading: Values,
@@ -43,7 +50,7 @@ def train(
     check_replaceable(output.expanduser())
     dataset = read_labelled(data, reading)
     chosen = Recipe(**recipe).for_reading(reading)
-    if reading["unknown_if_absent"] and chosen.uses_auto and chosen.calibrate is None:
+    if reading["unknown_if_absent"] and chosen.uses_auto and not allow_uncalibrated:
         # Whoever adds a tag to a calibrated model must not lose its promises unawares.
         chosen = replace(chosen, calibrate=True)
     if dataset.notes:

@@ -57,7 +57,7 @@ def draws(
     seeds, n_labels = row_seeds(seed, first_row, joint.n_rows), constrained.allowed_sets.n_labels
     # No walk uses the level after the last, so its random numbers are free to use here.
     picks = uniforms(seeds, n_draws, n_labels)
-    if constrained.allowed_sets.is_everything:
+    if not joint.trees[0].conditions.restricted:
         return _walks(joint, picks, seeds), within_bound
     if (listing := constrained.listing) is not None:
         return listing.sets[_picked(joint.score_listing(listing), picks)], within_bound

@@ -350,9 +350,9 @@ def log_probabilities(batch: Batch, labels: np.ndarray) -> np.ndarray:
 
 
 def samples(batch: Batch, n_draws: int, n_samples: int, seed: int) -> np.ndarray:
-    """Draw from the joint distribution, within the constraints."""
+    """Draw from the joint distribution, within the constraints and the given labels."""
     n_labels, effort = batch.mixture.n_labels, Effort(n_draws * batch.mixture.n_labels, n_draws)
-    if not batch.constrained.allowed_sets.is_everything:
+    if batch.given is not None or not batch.constrained.allowed_sets.is_everything:
         weighing = _belief_effort(batch, n_samples, by_size=False)
         if (listing := batch.constrained.listing) is not None:
             weighing = Effort(weighing.nodes, max(weighing.sets, len(listing.sets)))
