@@ -6,6 +6,7 @@ import warnings
 from benchmarks import (
     auto,
     doubtful,
+    drift,
     floors,
     likeness,
     many_labels,
@@ -61,6 +62,7 @@ ALL = SPEED | {
     "hierarchies": targets.hierarchies,
     "solvers": solvers.solvers,
     "validity": validity.validity,
+    "drift": drift.drift,
     "ordinary": likeness.ordinary,
     "unfamiliar": likeness.unfamiliar,
     "acceptance": promises.acceptance,

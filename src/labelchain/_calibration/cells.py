@@ -104,8 +104,8 @@ class Cells:
     @cached_property
     def codes(self) -> np.ndarray:
         """A hash of each row."""
-        codes = _number_codes(self.numbers)
-        columns = [*map(_number_codes, self.vectors), *self.category_codes]
+        codes = number_codes(self.numbers)
+        columns = [*map(number_codes, self.vectors), *self.category_codes]
         for column in columns + ([_string_codes(self.texts)] if self.text_columns else []):
             codes = mixed(codes) + column
         return mixed(codes)
@@ -227,7 +227,7 @@ def _string_codes(strings: list[str]) -> np.ndarray:
     return pd.util.hash_array(np.array([one.encode("utf-8", "replace") for one in strings], object))
 
 
-def _number_codes(X: Matrix) -> np.ndarray:
+def number_codes(X: Matrix) -> np.ndarray:
     columns = np.arange(X.shape[1])
     return cell_sums(X, columns, np.zeros_like(columns), np.zeros(X.shape[1]))[:, 0]
 

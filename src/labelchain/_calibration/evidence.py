@@ -7,10 +7,12 @@ on every reading. A reading gives each row a weight, and makes three choices:
 - it takes a random row of each unit, or every row;
 - it weighs the rows alike, or as the user did;
 - it takes only fully labelled rows, or also the others, with their blanks filled by the model.
+
+The latest rows are one more reading, since the world may have changed since the others.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -19,10 +21,13 @@ import pandas as pd
 from scipy.stats import hypergeom
 
 from labelchain._calibration.cells import mixed
+from labelchain._labels.values import UNKNOWN
 from labelchain._util.stored import damaged, stored_as
 
 # The chance that a promise of precision or recall is wrong, so each has 95% confidence.
 RISK = 0.05
+# The latest rows stand for about this many, or for this share of all if that is more.
+_LATEST_ROWS, _LATEST_SHARE = 400, 0.05
 
 
 @stored_as("evidence")
@@ -32,20 +37,27 @@ class Evidence:
 
     # Rows with the same number are one unit (see `memory`).
     units: np.ndarray
+    # How many rows each stands for. A spot check may stand for 10, and a row that is no evidence
+    # for 0.
     weights: np.ndarray
-    # Whether the row's labels were all stated. A row that states none has a weight of 0.
+    # Whether the row is evidence, and all its labels were stated.
     complete: np.ndarray
     familiar: np.ndarray
     # Whether the row has any label.
     tagged: np.ndarray
     # The row's hash, so that it never counts twice. It is 0 if that was not recorded.
     codes: np.ndarray
+    # Rows that were sampled together have one number. Each call of `calibrate` takes a higher one,
+    # and training rows have none above 0.
+    batches: np.ndarray
+    # Whether the row was among the latest of its batch.
+    late: np.ndarray
 
     def __post_init__(self) -> None:
-        for field, kind in zip(fields(self), "ifbbbu", strict=True):
-            values = getattr(self, field.name)
+        for own, kind in zip(fields(self), "ifbbbuib", strict=True):
+            values = getattr(self, own.name)
             if values.dtype.kind != kind or values.shape != (self.units.size,):
-                raise damaged(field.name)
+                raise damaged(own.name)
         if not ((self.weights >= 0) & (self.weights < np.inf)).all():
             raise damaged("weights")
 
@@ -53,14 +65,40 @@ class Evidence:
     def plain(cls, n_rows: int) -> "Evidence":
         """Return that of independent, fully labelled rows, of which no more is known."""
         every, codes = np.ones(n_rows, bool), np.zeros(n_rows, np.uint64)
-        return cls(np.arange(n_rows), np.ones(n_rows), every, every, ~every, codes)
+        batches = np.zeros(n_rows, np.int64)
+        return cls(np.arange(n_rows), np.ones(n_rows), every, every, ~every, codes, batches, ~every)
+
+    @classmethod
+    def of(
+        cls,
+        Y: np.ndarray,
+        weights: np.ndarray,
+        units: np.ndarray,
+        familiar: np.ndarray,
+        codes: np.ndarray,
+        times: np.ndarray | None,
+    ) -> "Evidence":
+        """`times` are numbers, and -inf for a row that has none."""
+        weights = weights.astype(float) * (Y != UNKNOWN).any(axis=1)
+        # No row stands for less than itself.
+        weights /= weights.min(initial=1, where=weights > 0)
+        complete = (Y != UNKNOWN).all(axis=1) & (weights > 0)
+        batches, late = np.zeros(len(Y), np.int64), np.zeros(len(Y), bool)
+        if times is not None:
+            # Until spot checks began, people labelled every row.
+            batches[times < times.min(initial=np.inf, where=weights > 1)] = -1
+            order = np.argsort(times, kind="stable")[::-1]
+            n_later = weights[order].cumsum() - weights[order]
+            late[order] = n_later < max(_LATEST_ROWS, _LATEST_SHARE * weights.sum())
+            late &= times > -np.inf
+        return cls(units, weights, complete, familiar, (Y == 1).any(axis=1), codes, batches, late)
 
     @classmethod
     def joined(cls, parts: Sequence["Evidence"]) -> "Evidence":
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
     def take(self, rows: np.ndarray) -> "Evidence":
-        return Evidence(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return Evidence(*(getattr(self, own.name)[rows] for own in fields(self)))
 
     def n_units(self, among: np.ndarray | bool = True) -> int:
         """Count the independent rows that are fully labelled."""
@@ -68,10 +106,14 @@ class Evidence:
 
     def readings(self, among: np.ndarray | bool = True) -> list[np.ndarray]:
         """Return the rows' weights in each different reading of those in the mask `among`."""
+        # A batch's heaviest rows count as one each. Otherwise a few spot checks would outweigh
+        # many plain rows, and more labels would make the evidence weaker.
+        heaviest = pd.Series(self.weights).groupby(self.batches).transform("max").to_numpy()
+        scaled = self.weights / np.maximum(heaviest, 1)
         found, counted = {}, (self.weights > 0) & among
         for rows in (self.complete & counted, counted):
             for taken in (self._one_of_each_unit(rows), rows):
-                for weights in (1.0 * taken, self.weights * taken):
+                for weights in (1.0 * taken, scaled * taken):
                     found[(weights / weights.max(initial=1e-300)).tobytes()] = weights
         return list(found.values())
 
@@ -82,41 +124,73 @@ class Evidence:
         taken[rows[np.unique(self.units[rows], return_index=True)[1]]] = True
         return taken
 
+    @cached_property
+    def latest(self) -> np.ndarray:
+        """The late rows of the last batch, and of as many before it as come nearest to the aim."""
+        sizes = pd.Series(self.weights[self.late]).groupby(self.batches[self.late]).sum()[::-1]
+        is_near = (sizes.cumsum() - sizes / 2 <= _LATEST_ROWS) | (np.arange(len(sizes)) == 0)
+        return self.late & self.complete & np.isin(self.batches, sizes.index[is_near])
+
+    def added_to(self, earlier: "Evidence", has_groups: bool) -> tuple["Evidence", np.ndarray]:
+        """Return the `earlier` rows that stay, followed by these, and a mask of those that stay.
+
+        A row that comes again replaces itself. If `calibrate` had it before, it is no later now.
+        """
+
+        def numbered(codes: np.ndarray) -> pd.MultiIndex:
+            from_the_end = pd.Series(codes).groupby(codes).cumcount(ascending=False)
+            return pd.MultiIndex.from_arrays([codes, from_the_end])
+
+        places = numbered(earlier.codes).get_indexer(numbered(self.codes))
+        stays = np.ones(len(earlier.codes), bool)
+        stays[places[places >= 0]] = False
+        is_again = (places >= 0) & (earlier.batches[places] > 0)
+        fresh = replace(
+            self,
+            # Groups may be those of the earlier rows, so they are not taken for further units.
+            units=self.units + (0 if has_groups else earlier.units.max() + 1),
+            batches=np.where(is_again, earlier.batches[places], max(earlier.batches.max(), 0) + 1),
+        )
+        return Evidence.joined([earlier.take(stays), fresh]), stays
+
 
 class Reading(NamedTuple):
-    """The rows of one reading, from the highest score down."""
+    """The entries of one reading, from the highest score down."""
 
     scores: np.ndarray
     right: np.ndarray
     weights: np.ndarray
+    # Each entry's row, if the entries are single tags.
+    rows: np.ndarray | None = None
 
 
 @stored_as("outcomes")
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """A score for each held-out row, and whether the row turned out `right`."""
+    """Scores, and whether each turned out `right`. An entry is a held-out row, or a tag of one."""
 
     scores: np.ndarray
     right: np.ndarray
     evidence: Evidence
+    # Each entry's row, if the entries are single tags.
+    rows: np.ndarray | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        shape = self.evidence.units.shape
-        if (
-            self.scores.shape != shape
-            or self.scores.dtype != float
-            or not (self.scores < np.inf).all()
-        ):
+        scores, rows, n_rows = self.scores, self.rows, len(self.evidence.units)
+        shape = (n_rows if rows is None else rows.size,)
+        if scores.shape != shape or scores.dtype != float or not (scores < np.inf).all():
             raise damaged("scores")
         if self.right.shape != shape or self.right.dtype != bool:
             raise damaged("right")
+        if rows is not None and (rows.dtype.kind != "i" or ((rows < 0) | (rows >= n_rows)).any()):
+            raise damaged("rows")
 
-    def readings(self, among: np.ndarray | bool = True) -> list[Reading]:
-        found = []
-        for weights in self.evidence.readings(among):
-            rows = self._falling[weights[self._falling] > 0]
-            found.append(Reading(self.scores[rows], self.right[rows], weights[rows]))
-        return found
+    def reading(self, weights: np.ndarray, entries: np.ndarray | bool = True) -> Reading:
+        """Give each row its weight, and keep those of its entries that are in a mask."""
+        weights = weights if self.rows is None else weights[self.rows]
+        kept = self._falling[((weights > 0) & entries)[self._falling]]
+        rows = None if self.rows is None else self.rows[kept]
+        return Reading(self.scores[kept], self.right[kept], weights[kept], rows)
 
     @cached_property
     def _falling(self) -> np.ndarray:
@@ -127,21 +201,16 @@ class Outcomes:
         rows = self.evidence.complete & among
         return Share.of(has[rows], self.evidence.weights[rows], self.evidence.units[rows])
 
-    def added_to(self, earlier: Self, *, has_groups: bool) -> Self:
-        """Pool these fresh rows with the `earlier` ones. A row that comes again replaces itself."""
-        old, new = earlier.evidence, self.evidence
-        n_again = pd.Series(new.codes).value_counts().reindex(old.codes, fill_value=0).to_numpy()
-        kept = pd.Series(old.codes).groupby(old.codes).cumcount().to_numpy() >= n_again
-        # Groups may be those of the earlier rows, so they are not taken for further units.
-        units = pd.factorize(old.units)[0], pd.factorize(new.units)[0]
-        units = units[0], units[1] + (0 if has_groups else len(old.units))
-        old, new = (
-            replace(own, units=numbers, weights=worth(own.weights))
-            for own, numbers in zip((old, new), units, strict=True)
-        )
-        names = [field.name for field in fields(self) if field.name != "evidence"]
+    def added_to(self, earlier: Self, has_groups: bool) -> Self:
+        """Pool these fresh rows with the `earlier` ones."""
+        evidence, stays = self.evidence.added_to(earlier.evidence, has_groups)
+        kept, rows = stays, None
+        if earlier.rows is not None and self.rows is not None:
+            kept = stays[earlier.rows]
+            rows = np.append((stays.cumsum() - 1)[earlier.rows[kept]], stays.sum() + self.rows)
+        names = {own.name for own in fields(self)} - {"evidence", "rows"}
         arrays = {n: np.append(getattr(earlier, n)[kept], getattr(self, n)) for n in names}
-        return replace(self, evidence=Evidence.joined([old.take(kept), new]), **arrays)
+        return replace(self, evidence=evidence, rows=rows, **arrays)
 
 
 def worth(weights: np.ndarray) -> np.ndarray:
@@ -160,7 +229,7 @@ class Share(NamedTuple):
     def of(cls, has: np.ndarray, weights: np.ndarray, units: np.ndarray) -> "Share":
         if not len(has):
             return cls(0, 0)
-        n_rows = worth(np.bincount(units, weights)).sum()
+        n_rows = worth(np.bincount(pd.factorize(units)[0], weights)).sum()
         return cls(n_rows * np.average(has, weights=weights), n_rows)
 
     @property
@@ -173,8 +242,3 @@ class Share(NamedTuple):
         if not (n_rows and other_rows):
             return 1.0
         return float(hypergeom.cdf(n_with, n_rows + other_rows, n_with + other_with, n_rows))
-
-
-def falls_short(pairs: Sequence[tuple[Share, Share]]) -> bool:
-    """Tell whether in any pair the first share is lower than the second, beyond chance."""
-    return any(fresh.chance_of_so_few(earlier) < RISK / len(pairs) for fresh, earlier in pairs)

@@ -7,12 +7,8 @@ from itertools import product
 
 import numpy as np
 
-from labelchain._calibration.evidence import RISK, Outcomes, Share, falls_short
-from labelchain._calibration.thresholds import (
-    highest_percent,
-    precision_threshold,
-    recall_threshold,
-)
+from labelchain._calibration.evidence import RISK, Outcomes
+from labelchain._calibration.thresholds import Readings, highest_percent, precision_threshold
 from labelchain._labels.values import ByLabel, by_column, checked_numbers
 from labelchain._search.constraints import AllowedSets, Constraints
 from labelchain._search.kernels.steps import FREE
@@ -73,11 +69,6 @@ class LabelOutcomes(Outcomes):
         if self.chose.shape != self.right.shape or self.chose.dtype != bool:
             raise damaged("chose")
 
-    def figures(self, on_from: float, off_below: float) -> list[Share]:
-        """Return the recall and the precision at these thresholds."""
-        gets_it = (self.scores >= on_from) | (self.chose & (self.scores >= off_below))
-        return [self.share(gets_it, self.right), self.share(self.right, gets_it)]
-
 
 # For each label with a floor, in the order of the columns: its samples, as in a `TrackRecord`.
 FloorSamples = list[list[LabelOutcomes]]
@@ -112,17 +103,6 @@ class CertifiedFloors:
     def applied(self, marginals: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return the `labels` that a loss chose, corrected by the thresholds."""
         return (marginals >= self.on_from) | ((labels == 1) & (marginals >= self.off_below))
-
-    def pooled_with(self, fresh: FloorSamples, *, has_groups: bool) -> FloorSamples | None:
-        """Add fresh rows to the evidence, or return None if the thresholds do worse on them."""
-        pairs: list[tuple[Share, Share]] = []
-        pooled = []
-        columns = np.flatnonzero(self.has_floor)
-        for column, (old, *others), (new,) in zip(columns, self.samples, fresh, strict=True):
-            cuts = self.on_from[column], self.off_below[column]
-            pairs += zip(new.figures(*cuts), old.figures(*cuts), strict=True)
-            pooled.append([new.added_to(old, has_groups=has_groups), *others])
-        return None if falls_short(pairs) else pooled
 
 
 def check_floors(floors: object) -> Floors | None:
@@ -198,8 +178,8 @@ class _FlooredLabel:
 
     def __init__(self, name: str, samples: Sequence[LabelOutcomes]) -> None:
         self._name, self._samples = name, samples
-        self._positives = [one for own in samples for one in own.readings(own.right)]
-        self._all = [one for own in samples for one in own.readings()]
+        self._positives = Readings.of(samples, lambda own: own.right)
+        self._all = Readings.of(samples)
 
     def thresholds(self, recall: float, precision: float) -> tuple[float, float]:
         """Return `on_from` and `off_below`, or refuse the floors. 0 stands for no floor."""
@@ -221,7 +201,7 @@ class _FlooredLabel:
         return on_from, off_below
 
     def _for_recall(self, recall: float) -> float:
-        return min(recall_threshold(reading, recall) for reading in self._positives)
+        return self._positives.for_recall(recall)
 
     def _for_precision(self, precision: float, on_from: float) -> float:
         """Return the lowest threshold above which two sets of rows both have the precision.
@@ -229,14 +209,14 @@ class _FlooredLabel:
         One is the rows that get the label now. The other is all rows, since the user may later
         switch to a loss that gives the label to any of them.
         """
-        lowest = of_all = max(precision_threshold(reading, precision) for reading in self._all)
-        for own in self._samples:
-            for reading in own.readings(own.chose | (own.scores >= on_from)):
-                if (reading.scores >= of_all).any():
-                    of_own = precision_threshold(reading, precision)
-                    # If all these rows pass, `of_own` is just their lowest marginal, and no limit.
-                    if of_own > reading.scores[-1]:
-                        lowest = max(lowest, of_own)
+        lowest = of_all = self._all.for_precision(precision)
+        getting_it = Readings.of(self._samples, lambda own: own.chose | (own.scores >= on_from))
+        for reading in getting_it.tested:
+            if (reading.scores >= of_all).any():
+                of_own = precision_threshold(reading, precision)
+                # If all these rows pass, `of_own` is just their lowest marginal, and no limit.
+                if of_own > reading.scores[-1]:
+                    lowest = max(lowest, of_own)
         return lowest
 
     def _refusal(self, figure: str, floor: str, most: float, more: str = "") -> InputError:

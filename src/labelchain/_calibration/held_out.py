@@ -23,8 +23,13 @@ from labelchain._calibration.floors import (
     refuse_conflict,
     ruled_out,
 )
-from labelchain._calibration.promises import PromiseWarning, answer_scores, constraints_and_method
-from labelchain._calibration.thresholds import Calibration, TrackRecord
+from labelchain._calibration.promises import (
+    PromiseWarning,
+    answer_scores,
+    constraints_and_method,
+    own_answers_note,
+)
+from labelchain._calibration.track_record import LIKELY_FROM, Calibration, TrackRecord, pooled
 from labelchain._labels.values import UNKNOWN
 from labelchain._losses import LOSSES, Loss, ThresholdedLoss
 from labelchain._losses.error_rates import TARGET_LOSSES
@@ -47,6 +52,8 @@ _LOG_HOPELESS = np.log(1e-9)
 _LARGE_HIERARCHY = 50
 # Where labels are too many to list, a row's blanks are drawn from this many weighted samples.
 _SAMPLES_TO_FILL = 100
+# This many fresh rows can carry a promise without the earlier ones.
+_ENOUGH_ALONE = 1000
 _SOME_LABEL, _SEEN_ONLY = Constraints(min_labels=1), Constraints(seen_only=True)
 
 
@@ -59,20 +66,31 @@ class Part(NamedTuple):
     query: Query
     Y: np.ndarray
     truth: np.ndarray
-    # Whether the row has a label or class that its model never saw. Its answer counts as wrong.
-    is_new: np.ndarray
+    # How many of the row's labels or classes its model never saw. Its answer counts as wrong.
+    n_new: np.ndarray
     evidence: Evidence
+    # The columns of Y that count as such labels.
+    unseen: Sequence[int] = ()
 
     @classmethod
-    def of(cls, query: Query, Y: np.ndarray, is_new: np.ndarray, evidence: Evidence) -> Part:
+    def of(
+        cls,
+        query: Query,
+        Y: np.ndarray,
+        n_new: np.ndarray,
+        evidence: Evidence,
+        unseen: Sequence[int] = (),
+    ) -> Part:
         """Fill the blanks with a draw from the model, given the labels that a row does state."""
+        # Most losses are decided from the same marginals.
+        query.inputs.beliefs = {}
         truth = np.maximum(Y, 0)
-        if len(rows := np.flatnonzero(~evidence.complete & (evidence.weights > 0) & ~is_new)):
+        if len(rows := np.flatnonzero(~evidence.complete & (evidence.weights > 0) & (n_new == 0))):
             free = query.take(rows).with_constraints(None).knowing(Y[rows])
             free = replace(free, settings=replace(free.settings, n_samples=_SAMPLES_TO_FILL))
             with warnings.catch_warnings(action="ignore", category=ErrorBoundWarning):
                 truth[rows] = free.samples(1, seed=int(evidence.codes[rows[0]] >> 33))[:, 0]
-        return cls(query, Y, truth, is_new, evidence)
+        return cls(query, Y, truth, n_new, evidence, unseen)
 
 
 def learn_from(
@@ -108,53 +126,51 @@ def learn_from(
     return replace(findings, calibration=calibration, scores=scores)
 
 
-def recalibrated(parts: Sequence[Part], findings: Findings, *, has_groups: bool) -> Findings:
-    """Add fresh rows to the evidence of each promise. Where they do worse, they replace it."""
-    settings, old_floors, old = parts[0].query.settings, findings.floors, findings.calibration
-    samples, worse = _floor_samples(findings, [parts]), []
-    # Earlier answers are no evidence for other floors, nor are rows that might come here again.
-    is_comparable = bool(old and old.truths[0].evidence.codes.any())
-    if old_floors or settings.floors:
-        stated = settings.floors, settings.rules
-        is_comparable &= bool(old_floors and (old_floors.floors, old_floors.constraints) == stated)
-    if old_floors and is_comparable:
-        if pooled := old_floors.pooled_with(samples, has_groups=has_groups):
-            samples = pooled
-        else:
-            is_comparable, worse = False, ["the floors"]
-    findings = replace(findings, floors=_certified_floors(findings, [parts], samples))
-    new = _calibration([parts], findings)[0]
-    if old and is_comparable:
-        records = dict(new.records)
-        for key, record in new.records.items():
-            before = old.records.get(key)
-            if before and (before.constraints, before.method) == (
-                record.constraints,
-                record.method,
-            ):
-                records[key] = record.added_to(before, has_groups=has_groups) or record
-                # The model's own loss comes first.
-                if records[key] is record and key == next(iter(records)):
-                    worse.append("accept")
-        new = replace(new, records=records)
-        if old.constraints == new.constraints:
-            covering = new.covering_after(old, has_groups=has_groups)
-            new, worse = covering or new, worse + ["cover"] * (covering is None)
-    if worse:
+def recalibrated(parts: Sequence[Part], findings: Findings, has_groups: bool) -> Findings:
+    """Add fresh rows to the evidence. If they are many and the model does worse, they replace it.
+
+    Either way they are the latest rows, and so guard every promise.
+    """
+    settings, floors, earlier = parts[0].query.settings, findings.floors, findings.calibration
+    fresh = _floor_samples(findings, [parts])
+
+    def anew(by_label: FloorSamples) -> Findings:
+        certified = replace(findings, floors=_certified_floors(findings, [parts], by_label))
+        return replace(certified, calibration=_calibration([parts], certified)[0])
+
+    # Earlier answers are no evidence for other floors or constraints.
+    was_for = floors and floors.samples and floors.floors, earlier and earlier.constraints
+    if earlier is None or was_for != (settings.floors, settings.rules):
+        return anew(fresh)
+    pairs = zip(fresh, floors.samples if floors else (), strict=True)
+    found = anew([pooled(new, old, has_groups) for new, old in pairs])
+    own = found.calibration
+    assert own is not None
+    key, record = next(iter(own.records.items()))
+    if key in earlier.records:
+        scores, right, rows = (
+            record.held_out.scores,
+            record.held_out.right,
+            record.held_out.evidence.complete,
+        )
+        if note := own_answers_note(
+            earlier, earlier.records[key].confidence(scores[rows]), right[rows], None
+        ):
+            warnings.warn(note, PromiseWarning, stacklevel=4)
+    if own.is_worse_than(earlier):
+        are_many = own.n_rows >= _ENOUGH_ALONE
+        outcome = (
+            "alone count from now on" if are_many else "tighten the promises, as far as so few can"
+        )
         warnings.warn(
-            f"The model does worse on these rows than on the earlier ones, beyond chance. So for "
-            f"{' and '.join(worse)}, only these {_evidence(parts).n_units():,} count from now on.",
+            "The model does worse on these rows than on the earlier ones, beyond chance. These "
+            f"{own.n_rows:,} {outcome}. Training on them too may help more.",
             PromiseWarning,
             stacklevel=4,
         )
-    return replace(findings, calibration=new)
-
-
-def evidence_of(
-    Y: np.ndarray, units: np.ndarray, weights: np.ndarray, familiar: np.ndarray, codes: np.ndarray
-) -> Evidence:
-    weights = weights.astype(float) * (Y != UNKNOWN).any(axis=1)
-    return Evidence(units, weights, is_complete(Y), familiar, (Y == 1).any(axis=1), codes)
+        if are_many:
+            return anew(fresh) if floors else found
+    return replace(found, calibration=own.added_to(earlier, has_groups))
 
 
 def refuse_unless_complete(Y: np.ndarray, names: list[str]) -> None:
@@ -187,8 +203,9 @@ def _floor_samples(findings: Findings, samples: Sequence[Sequence[Part]]) -> Flo
     for parts in samples:
         labels = np.vstack([query.without_floors().labels() for query in _queries(parts, findings)])
         marginals, truth, is_known = _marginals(parts), _truth(parts), _stated(parts) != UNKNOWN
+        rows = _evidence(parts)
         for own, at in zip(by_label, columns, strict=True):
-            evidence = replace(_evidence(parts), complete=is_known[:, at])
+            evidence = replace(rows, complete=is_known[:, at] & (rows.weights > 0))
             proba = marginals[:, at].astype(float)
             own.append(LabelOutcomes(proba, truth[:, at] == 1, evidence, labels[:, at] == 1))
     return by_label
@@ -235,7 +252,7 @@ def _calibration(
         for parts, rows in zip(samples, evidence, strict=True):
             queries = [replace(query, settings=settings) for query in _queries(parts, findings)]
             labels, log_proba = _answers(queries)
-            is_new = np.concatenate([part.is_new for part in parts])
+            is_new = np.concatenate([part.n_new > 0 for part in parts])
             if not outcomes:
                 scores[loss.name] = fitted_loss.score(_stated(parts), labels, rows.weights)
             outcomes.append(
@@ -246,7 +263,21 @@ def _calibration(
     for parts, rows in zip(samples, evidence, strict=True):
         truth_scores = np.concatenate([_truth_scores(part) for part in parts])
         truths.append(Outcomes(truth_scores, truth_scores > -np.inf, rows))
-    return Calibration(records, own.rules, truths), scores
+    tags = [] if fitted.targets else list(map(_tag_outcomes, samples, evidence))
+    return Calibration(records, own.rules, truths, tags), scores
+
+
+def _tag_outcomes(parts: Sequence[Part], evidence: Evidence) -> Outcomes:
+    """Record the marginals of the likely tags, and of the true ones. A new tag has 0."""
+    marginals = np.vstack([part.query.marginals() for part in parts])
+    is_true = _truth(parts) == 1
+    is_kept = is_true | (marginals >= LIKELY_FROM)
+    is_kept[:, list(parts[0].unseen)] &= ~is_true[:, list(parts[0].unseen)]
+    rows, columns = np.nonzero(is_kept)
+    with_new = np.arange(len(is_true)).repeat(np.concatenate([part.n_new for part in parts]))
+    scores = np.append(marginals[rows, columns], np.zeros(len(with_new)))
+    right = np.append(is_true[rows, columns], np.ones(len(with_new), bool))
+    return Outcomes(scores, right, evidence, rows=np.append(rows, with_new))
 
 
 def _answers(queries: Sequence[Query]) -> tuple[np.ndarray, np.ndarray]:
@@ -277,7 +308,7 @@ def _truth_scores(part: Part) -> np.ndarray:
     """Return each true set's log-probability, or -inf if no list of sets could hold it."""
     query, truth = part.query, part.truth
     allowed_sets = query.batch().constrained.allowed_sets
-    allowed = allowed_sets.allows(truth) & ~part.is_new
+    allowed = allowed_sets.allows(truth) & (part.n_new == 0)
     if allowed_sets.seen is not None:
         allowed &= _among(truth, np.packbits(allowed_sets.seen, axis=1))
     return np.where(allowed, query.log_proba(truth), -np.inf)

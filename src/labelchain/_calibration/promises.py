@@ -1,4 +1,4 @@
-"""What a calibrated model can promise: confidence, accepted rows, and lists that hold the truth."""
+"""What a calibrated model promises: confidence, accepted rows, lists of sets, and single tags."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy.special import bdtrc
 
-from labelchain._calibration.evidence import RISK, Outcomes
+from labelchain._calibration.evidence import RISK, Outcomes, Share
 from labelchain._calibration.familiarity import FLAGGED
-from labelchain._calibration.thresholds import ROUNDING, Calibration, TrackRecord
+from labelchain._calibration.thresholds import ROUNDING, highest_percent
+from labelchain._calibration.track_record import Calibration, TrackRecord
 from labelchain._search.constraints import Constraints
 from labelchain._util.arrays import TableLike, as_rows
 from labelchain._util.errors import InputError
@@ -33,6 +34,9 @@ _STEADY_COVERAGE = 100
 _UNFAMILIAR_P_VALUE = 1e-3
 # Warn if most rows have no tag, and most of the others would be accepted with a wrong answer.
 _MOST = 0.5
+# Labels look like the model's own if they show under this share of the mistakes that it expects,
+# and chance would give so few with less than this probability.
+_FEW_MISTAKES, _FEW_MISTAKES_P_VALUE = 0.25, 0.002
 # By default, a row's list of sets is cut at this length.
 MAX_SETS = 1000
 
@@ -109,10 +113,13 @@ def _acceptance(record: TrackRecord, precision: float) -> tuple[float, str | Non
         most = record.highest_precision(precision)
         return threshold, (
             f"No row is accepted: {evidence.n_units(evidence.familiar):,} independent calibration "
-            f"rows cannot show a precision of {precision:g} with {1 - RISK:.0%} confidence. "
+            f"rows cannot show a precision of {precision:g} with {1 - RISK:.0%} confidence"
+            + (", or the latest of them fall short of it. " if evidence.late.any() else ". ")
             + (f"They can support {most:g}." if most else "They can support none.")
         )
-    untagged, lost = held_out.share(~evidence.tagged).value, Taken.of(held_out, threshold).lost
+    # An older model did not record which rows had a tag, nor their hashes.
+    untagged = held_out.share(~evidence.tagged, evidence.codes != 0).value
+    lost = Taken.of(held_out, threshold).lost
     if lost is not None and (untagged >= precision or min(untagged, lost) > _MOST):
         return threshold, (
             f"{untagged:.0%} of the calibration rows have no tag, so a precision of {precision:g} "
@@ -159,6 +166,31 @@ def warn_of_unfamiliar_rows(n_unfamiliar: int, n_rows: int) -> None:
         )
 
 
+def own_answers_note(
+    calibration: Calibration, confidence: np.ndarray, right: np.ndarray, accepted: np.ndarray | None
+) -> str | None:
+    """Say so if the model is right far more often than it can be.
+
+    That is so where a database holds the model's own answers, in all rows or in the accepted ones.
+    """
+    n_calibrated = calibration.n_rows
+    for rows in [np.ones(len(right), bool)] + ([] if accepted is None else [accepted]):
+        if not rows.any():
+            continue
+        found, rate = Share((~right[rows]).sum(), rows.sum()), 1 - confidence[rows].mean()
+        # The expected rate is itself an estimate, from the calibration rows.
+        expected = Share(rate * n_calibrated * rows.mean(), n_calibrated * rows.mean())
+        is_far_lower = found.value < _FEW_MISTAKES * rate
+        if is_far_lower and found.chance_of_so_few(expected) < _FEW_MISTAKES_P_VALUE:
+            return (
+                f"The labels look like the model's own answers: they differ in {found.n_with:,} of "
+                f"{found.n_rows:,} {'rows' if rows.all() else 'accepted rows'}, where about "
+                f"{rate * found.n_rows:,.0f} mistakes are expected. Only labels that people gave "
+                "can measure a model, or show that a promise is kept."
+            )
+    return None
+
+
 # Cover: lists of sets that hold the true one.
 
 
@@ -173,7 +205,7 @@ def lowest_covered(fitted: FittedChain, settings: Settings, coverage: float) -> 
     _check_share("coverage", coverage)
     calibration = calibration_of(fitted)
     _refuse_changed(calibration.constraints, settings.rules)
-    threshold = calibration.threshold(coverage)
+    threshold = calibration.true_sets.for_coverage(coverage)
     if doubt := _doubt_of_coverage(calibration, coverage, threshold):
         warnings.warn(doubt, PromiseWarning, stacklevel=3)
     return threshold - ROUNDING
@@ -199,6 +231,68 @@ def _doubt_of_coverage(calibration: Calibration, coverage: float, threshold: flo
     if calibration.constraints:
         return f"The constraints rule out the true set of {share}, {no_list}"
     return f"{share} have a label or class that training lacked, {no_list}"
+
+
+# Triage: single tags to apply, and others to suggest.
+
+
+def triaged(
+    query: Query, familiar: np.ndarray | None, precision: float | None, recall: float | None
+) -> np.ndarray:
+    """Return 1 for a tag to apply, NaN for one to suggest, and otherwise 0."""
+    applied_from, suggested_from = tag_thresholds(query.fitted, query.settings, precision, recall)
+    marginals = query.coarse().marginals()
+    is_sure = marginals >= applied_from
+    is_likely = is_sure | (marginals >= suggested_from)
+    if familiar is not None:
+        is_sure &= familiar[:, None]
+    return np.where(is_sure, 1, np.where(is_likely, np.nan, 0))
+
+
+def tag_thresholds(
+    fitted: FittedChain, settings: Settings, precision: float | None, recall: float | None
+) -> tuple[float, float]:
+    """Return the marginals from which tags are applied and suggested; warn if either fails."""
+    for name, share in {"precision": precision, "recall": recall}.items():
+        if share is not None:
+            _check_share(name, share)
+    if fitted.targets is not None:
+        raise InputError("Triage is for tags. For multi-class targets, use accept or cover.")
+    calibration = calibration_of(fitted)
+    _refuse_changed(calibration.constraints, settings.rules)
+    if not calibration.tags:
+        raise InputError(f"This model was calibrated for whole rows only. {_HOW_TO_CALIBRATE}")
+    applied_from, suggested_from, doubts = _triage(calibration, precision, recall)
+    for doubt in doubts:
+        warnings.warn(doubt, PromiseWarning, stacklevel=4)
+    # Two tags that exclude each other cannot both be likelier than not.
+    if settings.rules and (settings.rules.excludes or settings.rules.max_labels):
+        applied_from = max(applied_from, 0.5 + ROUNDING)
+    return applied_from, suggested_from
+
+
+@lru_cache(16)
+def _triage(
+    calibration: Calibration, precision: float | None, recall: float | None
+) -> tuple[float, float, list[str]]:
+    applied_from = suggested_from = math.inf
+    doubts, likely, true = [], calibration.likely_tags, calibration.true_tags
+
+    def doubt(outcome: str, figure: str, most: float) -> None:
+        doubts.append(
+            f"{outcome}: {calibration.n_rows:,} independent calibration rows cannot show a tag "
+            f"{figure} with {1 - RISK:.0%} confidence. "
+            + (f"They can support {most:g}." if most else "They can support none.")
+        )
+
+    if precision is not None and (applied_from := likely.for_precision(precision)) == math.inf:
+        most = highest_percent(precision, lambda lower: likely.for_precision(lower) < math.inf)
+        doubt("No tag is applied", f"precision of {precision:g}", most)
+    # A marginal of 0 is that of a tag which the model lacks, and so can never suggest.
+    if recall is not None and (suggested_from := true.for_recall(recall)) <= 0:
+        most = highest_percent(recall, lambda lower: true.for_recall(lower) > 0)
+        doubt("Every tag is suggested", f"recall of {recall:g}", most)
+    return applied_from, suggested_from, doubts
 
 
 # Checking that the model's calibration applies to what is asked.

@@ -1,22 +1,18 @@
-"""The statistics of a promise: confidence and thresholds, from a record of held-out answers.
+"""The statistics of a promise: thresholds on scores, from a record of held-out answers.
 
-Here a score is a log-probability that the model gives to a label set. Each threshold keeps its
-promise on new rows that are drawn like those of one reading (see `evidence`), and a promise takes
-the strictest threshold of all the readings.
+Each threshold keeps its promise on new rows that are drawn like those of one reading (see
+`evidence`), and a promise takes the strictest threshold of all the readings.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import betainc, expit
+import pandas as pd
+from scipy.special import betainc
 
-from labelchain._calibration.evidence import RISK, Outcomes, Reading, Share, falls_short, worth
-from labelchain._search.constraints import Constraints
-from labelchain._util.stored import damaged, stored_as
+from labelchain._calibration.evidence import RISK, Outcomes, Reading, worth
 
 # Thresholds are lowered by this, so that a score right at one still passes. A search and a direct
 # calculation can round the same set's score differently.
@@ -29,165 +25,165 @@ _STARTS = {1 / 64: 0.03, 1 / 32: 0.05, 1 / 16: 0.12, 1 / 8: 0.72, 1 / 4: 0.04, 1
 # so below the share `_SHORT_FROM` the steps are long and the tests few.
 _LONG_STEP, _SHORT_STEP, _SHORT_FROM = 2**0.5, 2 ** (1 / 24), 1 / 8
 
-# The a, b and c of the calibration curve that leaves every probability as it is.
-_IDENTITY = np.array([1.0, 1.0, 0.0])
-# An L2 penalty pulls a and b towards `_IDENTITY`, to steady a curve fitted to few rows. c is free.
-_PENALTY = np.array([1.0, 1.0, 0.0])
-# Scores are clipped to this range, or one probability of exactly 0 or 1 would decide the curve.
-_LOWEST_LOG, _HIGHEST_LOG = -50.0, -1e-7
+# The latest rows are too few for a test, so they must keep a promise by this many standard errors.
+_GUARD_MARGIN = 0.5
+# Fewer of the latest rows than this move a threshold only if they break its promise beyond chance.
+_FEWEST_TO_GUARD = 10
+# With fewer misses than this, nothing shows that a row's tags do not all fail together.
+_FEWEST_MISSES = 5
 
-# Fresh rows are compared with earlier ones at these quantiles of the earlier scores: for the
-# precision of the answers above, and for the share of true sets above.
-_COMPARED_FROM, _COMPARED_DOWN_TO = (0, 1 / 2, 3 / 4, 7 / 8), (0.05, 0.2, 0.5)
+Sample = TypeVar("Sample", bound=Outcomes)
 
 
-@stored_as("track_record")
-@dataclass(frozen=True, eq=False)
-class TrackRecord:
-    """How one loss did: its answers' scores, and which of them were wholly right.
+class Readings(NamedTuple):
+    """The readings that a promise must pass a test on, and that of the `latest` rows, its guard."""
 
-    The first of the `samples` is of held-out rows; `held_out.learn_from` tells of a second. `curve`
-    turns a score into a confidence (see `fit_curve`). The record holds only for answers that are
-    found under the same `constraints` and by the same search `method`.
-    """
-
-    constraints: Constraints | None
-    method: str | None
-    samples: list[Outcomes]
-    curve: np.ndarray
-    # The highest held-out score. A higher one gets the same confidence, as no row vouches for more.
-    highest: float = 0.0
-
-    def __post_init__(self) -> None:
-        if not self.samples:
-            raise damaged("samples")
-        if self.curve.shape != (3,) or not (np.abs(self.curve) < 1e100).all():
-            raise damaged("curve")
+    tested: list[Reading]
+    latest: Reading
 
     @classmethod
     def of(
-        cls, constraints: Constraints | None, method: str | None, samples: list[Outcomes]
-    ) -> "TrackRecord":
+        cls,
+        samples: Sequence[Sample],
+        rows: Callable[[Sample], np.ndarray | bool] = lambda sample: True,
+        entries: Callable[[Sample], np.ndarray | bool] = lambda sample: True,
+    ) -> "Readings":
+        """The two functions give masks of the rows of a sample, and of its entries, to count."""
+        tested = [
+            sample.reading(weights, entries(sample))
+            for sample in samples
+            for weights in sample.evidence.readings(rows(sample))
+        ]
         held_out = samples[0]
-        rows = held_out.evidence.complete
-        scores, weights = held_out.scores[rows], held_out.evidence.weights[rows]
-        curve = fit_curve(scores, held_out.right[rows], worth(weights))
-        return cls(constraints, method, samples, curve, float(scores.max()))
+        weights = held_out.evidence.weights * (held_out.evidence.latest & rows(held_out))
+        return cls(tested, held_out.reading(weights, entries(held_out)))
 
-    @property
-    def held_out(self) -> Outcomes:
-        return self.samples[0]
+    def for_acceptance(self, precision: float) -> float:
+        """Return the lowest score from which whole answers have the precision, or infinity."""
+        threshold = -math.inf
+        for reading in self.tested:
+            if threshold < math.inf:
+                threshold = max(threshold, acceptance_threshold(reading, precision))
+        return _raised(threshold, self.latest, precision)
 
-    @cached_property
-    def _readings(self) -> list[Reading]:
-        # Unfamiliar rows are never accepted, so the threshold is tested without them.
-        return [one for own in self.samples for one in own.readings(own.evidence.familiar)]
+    def for_precision(self, precision: float) -> float:
+        """Return the lowest marginal from which tags have the precision, or infinity."""
+        threshold = max(precision_threshold(reading, precision) for reading in self.tested)
+        return _raised(threshold, self.latest, precision)
 
-    def confidence(self, scores: np.ndarray) -> np.ndarray:
-        return apply_curve(self.curve, np.minimum(scores, self.highest))
+    def for_recall(self, recall: float) -> float:
+        """Return the highest marginal that this share of the true tags reaches, or -inf."""
+        threshold = min(recall_threshold(reading, recall) for reading in self.tested)
+        return _lowered(threshold, self.latest, recall, _GUARD_MARGIN)
 
-    def threshold(self, precision: float) -> float:
-        """Return the lowest score that is accepted, or infinity."""
-        return strictest_acceptance(self._readings, precision)
-
-    def highest_precision(self, below: float = 1) -> float:
-        """Return the highest whole percent under `below` at which some rows are accepted, or 0."""
-        return highest_percent(below, lambda precision: self.threshold(precision) < math.inf)
-
-    def added_to(self, earlier: "TrackRecord", *, has_groups: bool) -> "TrackRecord | None":
-        """Pool this record with an earlier one, or return None if its answers are worse."""
-        fresh, old = self.held_out, earlier.held_out
-        cutoffs = np.quantile(old.scores, _COMPARED_FROM, method="lower")
-
-        def right_from(cutoff: float, own: Outcomes) -> Share:
-            return own.share(own.right, own.evidence.familiar & (own.scores >= cutoff))
-
-        if falls_short([(right_from(at, fresh), right_from(at, old)) for at in cutoffs]):
-            return None
-        pooled = fresh.added_to(old, has_groups=has_groups)
-        return self.of(self.constraints, self.method, [pooled, *earlier.samples[1:]])
-
-
-@stored_as("calibration")
-@dataclass(frozen=True, eq=False)
-class Calibration:
-    """All that a model keeps of its held-out rows. `records`, by loss, serve confidence and accept.
-
-    `truths` serve cover: they have the scores of the rows' true sets, in the same samples as a
-    record. A true set that `constraints` rule out, or with a tag that training lacked, has -inf.
-    """
-
-    records: dict[str, TrackRecord]
-    constraints: Constraints | None
-    truths: list[Outcomes]
-
-    def __post_init__(self) -> None:
-        if not self.truths:
-            raise damaged("truths")
-
-    @cached_property
-    def n_rows(self) -> int:
-        """The number of independent rows."""
-        return self.truths[0].evidence.n_units()
-
-    @cached_property
-    def _readings(self) -> list[Reading]:
-        return [reading for sample in self.truths for reading in sample.readings()]
-
-    def threshold(self, coverage: float) -> float:
+    def for_coverage(self, coverage: float) -> float:
         """Return the lowest score of the sets that a list must have, or -inf."""
-        return min(coverage_threshold(reading, coverage) for reading in self._readings)
-
-    def covering_after(self, earlier: "Calibration", *, has_groups: bool) -> "Calibration | None":
-        """Pool the true sets with earlier ones, or return None if they are less probable."""
-        fresh, old = self.truths[0], earlier.truths[0]
-        cutoffs = np.quantile(old.scores, _COMPARED_DOWN_TO, method="lower")
-        shares = [(fresh.share(fresh.scores >= at), old.share(old.scores >= at)) for at in cutoffs]
-        if falls_short(shares):
-            return None
-        pooled = fresh.added_to(old, has_groups=has_groups)
-        return replace(self, truths=[pooled, *earlier.truths[1:]])
+        threshold = min(coverage_threshold(reading, coverage) for reading in self.tested)
+        return _lowered(threshold, self.latest, coverage, 0)
 
 
-def fit_curve(log_proba: np.ndarray, right: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Fit the curve from an answer's probability p to the chance that the answer is right.
+class Misses(NamedTuple):
+    """For each of some thresholds: the `rate` of misses, as if it were that of `n` plain rows.
 
-    This is beta calibration (Kull, Silva Filho and Flach, 2017). It returns a, b and c in
-    logit(chance) = a log p - b log(1 - p) + c. With a and b at least 0, the rows keep their order.
+    With equal weights and an entry a row, `n` is the number of rows. Otherwise it is the number
+    whose rate would vary as much (Korn and Graubard, 1998).
     """
-    terms, n_right = _terms(log_proba), weights @ right
-    # Aim just short of 0 and 1, as Platt scaling does, or c would be infinite if all were right.
-    target = np.where(right, (n_right + 1) / (n_right + 2), 1 / (weights @ ~right + 2))
 
-    def objective(curve: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, distance = terms @ curve, curve - _IDENTITY
-        log_loss = weights @ (np.logaddexp(0, logits) - target * logits)
-        gradient = (weights * (expit(logits) - target)) @ terms + _PENALTY * distance
-        return log_loss + (_PENALTY * distance) @ distance / 2, gradient
+    rate: np.ndarray
+    n: np.ndarray
 
-    bounds = [(0, None), (0, None), (None, None)]
-    return minimize(objective, _IDENTITY, jac=True, method="L-BFGS-B", bounds=bounds).x
+    @classmethod
+    def of_the_first(cls, reading: Reading) -> "Misses":
+        """Return the rate of wrong entries among the first 1, 2, 3, ..."""
+        _, right, weights, rows = reading
+        wrong, squares = ~right, weights**2
+        # How many entries of the same row come earlier, and how many wrong ones.
+        n_earlier, n_wrong = _earlier(np.ones(len(right)), rows), _earlier(wrong, rows)
+        steps = [
+            weights,
+            squares,
+            weights * wrong,
+            squares * (2 * n_earlier + 1),
+            squares * (n_wrong + wrong * (n_earlier + 1)),
+            squares * wrong * (2 * n_wrong + 1),
+        ]
+        return cls._of(*np.cumsum(steps, axis=1), wrong.cumsum())
+
+    @classmethod
+    def below_each(cls, reading: Reading) -> "Misses":
+        """Return the share of the entries that lie below each one, from the lowest up."""
+        weights, rows = reading.weights[::-1], None if reading.rows is None else reading.rows[::-1]
+        squares, sizes = weights**2, 1 if rows is None else np.bincount(rows)[rows]
+        n_lower = _earlier(np.ones(len(weights)), rows)
+        steps = np.array([weights, squares * sizes, squares * (2 * n_lower + 1)])
+        missed, products, missed_squares = steps.cumsum(axis=1) - steps
+        totals = weights.sum(), squares.sum(), missed, steps[1].sum()
+        return cls._of(*totals, products, missed_squares, np.arange(len(weights)))
+
+    @classmethod
+    def _of(cls, *sums: np.ndarray) -> "Misses":
+        """The sums are of the entries' weights, of their squares, and of the misses' weights.
+
+        Then, with a row's weight of entries k and of misses e, come those of k², ek and e² over the
+        rows. Last is the number of misses.
+        """
+        total, squares, missed, row_squares, products, missed_squares, n_missed = sums
+        rate = np.minimum(missed / total, 1)
+        spread = missed_squares - 2 * rate * products + rate**2 * row_squares
+        least = np.where(n_missed < _FEWEST_MISSES, row_squares, squares)
+        return cls(rate, total**2 / np.maximum(spread / np.maximum(rate * (1 - rate), 1e-9), least))
+
+    def take(self, places: np.ndarray | int) -> "Misses":
+        return Misses(self.rate[places], self.n[places])
+
+    def chance_of_so_few(self, share: float) -> np.ndarray:
+        """Return the binomial p-values of no more misses, if `share` of all entries are hits."""
+        return betainc(np.maximum(self.n * (1 - self.rate), 1e-9), self.n * self.rate + 1, share)
+
+    def reach(self, share: float, margin: float) -> np.ndarray:
+        """Tell where the hits, less `margin` standard errors, are that share."""
+        error = np.sqrt(self.rate * (1 - self.rate) / self.n)
+        return 1 - self.rate - margin * error >= share - ROUNDING
+
+    def speak_against(self, share: float, margin: float) -> bool:
+        """Tell whether the latest rows, at one threshold, are reason enough to move it."""
+        n_missed = self.n * self.rate
+        chance_of_so_many = betainc(max(n_missed, 1e-9), self.n - n_missed + 1, 1 - share)
+        is_telling = self.n >= _FEWEST_TO_GUARD or chance_of_so_many < RISK
+        return bool(is_telling and not self.reach(share, margin))
 
 
-def apply_curve(curve: np.ndarray, log_proba: np.ndarray) -> np.ndarray:
-    """Return the chance that each answer is right."""
-    return expit(_terms(log_proba) @ curve)
+def _earlier(values: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
+    """For each entry, add up the values of the earlier entries of its row."""
+    if rows is None:
+        return np.zeros(len(values))
+    return pd.Series(values, dtype=float).groupby(rows).cumsum().to_numpy() - values
 
 
-def _terms(log_proba: np.ndarray) -> np.ndarray:
-    log_proba = np.minimum(np.maximum(log_proba, _LOWEST_LOG), _HIGHEST_LOG)
-    terms = np.ones((len(log_proba), 3))
-    terms[:, 0] = log_proba
-    terms[:, 1] = -np.log(-np.expm1(log_proba))
-    return terms
+def _raised(threshold: float, latest: Reading, precision: float) -> float:
+    """Raise a threshold until the latest rows above it have the precision."""
+    if not (n_taken := np.count_nonzero(latest.scores >= threshold)):
+        return threshold
+    misses = Misses.of_the_first(latest)
+    if not misses.take(int(n_taken) - 1).speak_against(precision, _GUARD_MARGIN):
+        return threshold
+    # No threshold parts equal scores.
+    is_last = np.append(latest.scores[1:] < latest.scores[:-1] - ROUNDING, True)
+    passing = latest.scores[is_last & misses.reach(precision, _GUARD_MARGIN)]
+    return max(threshold, float(passing[-1]) - ROUNDING) if len(passing) else math.inf
 
 
-def strictest_acceptance(readings: list[Reading], precision: float) -> float:
-    threshold = -math.inf
-    for reading in readings:
-        if threshold < math.inf:
-            threshold = max(threshold, acceptance_threshold(reading, precision))
-    return threshold
+def _lowered(threshold: float, latest: Reading, share: float, margin: float) -> float:
+    """Lower a threshold until that share of the latest rows reaches it."""
+    if not (n_missed := np.count_nonzero(latest.scores < threshold)):
+        return threshold
+    misses = Misses.below_each(latest)
+    # If the threshold misses every row, judge it as if it missed all but one.
+    if not misses.take(min(int(n_missed), len(latest.scores) - 1)).speak_against(share, margin):
+        return threshold
+    n_passing = np.logical_and.accumulate(misses.reach(share, margin)).sum()
+    lowest = float(latest.scores[-n_passing])
+    return min(threshold, lowest - abs(lowest) * ROUNDING)
 
 
 def acceptance_threshold(reading: Reading, precision: float, span: int = 0) -> float:
@@ -198,7 +194,7 @@ def acceptance_threshold(reading: Reading, precision: float, span: int = 0) -> f
     and one that passes hands its part of the risk to the next. The tests are spread over the first
     `span` rows, or over all.
     """
-    scores, right, weights = reading
+    scores, weights = reading.scores, reading.weights
     if not len(scores):
         return math.inf
     planned = _tests(span or len(scores))
@@ -206,10 +202,8 @@ def acceptance_threshold(reading: Reading, precision: float, span: int = 0) -> f
     lowest = scores[counts - 1] - ROUNDING
     # Later rows with the same score would be accepted too, so a test must count them.
     last = np.searchsorted(-scores, -lowest, "right") - 1
-    powers = np.array([weights, weights**2])
-    sums, wrong = powers.cumsum(axis=1), (powers * ~right).cumsum(axis=1)
-    p_values = _chance_of_so_few_misses(sums[:, last], wrong[:, last], precision)
-    if_all_right = precision ** (sums[0] ** 2 / sums[1])[counts - 1]
+    p_values = Misses.of_the_first(reading).take(last).chance_of_so_few(precision)
+    if_all_right = precision ** (weights.cumsum() ** 2 / np.square(weights).cumsum())[counts - 1]
     threshold, level = math.inf, 0.0
     for test, share in enumerate(planned.values()):
         level += RISK * share
@@ -224,21 +218,6 @@ def acceptance_threshold(reading: Reading, precision: float, span: int = 0) -> f
     return threshold
 
 
-def _chance_of_so_few_misses(sums: np.ndarray, missed: np.ndarray, share: float) -> np.ndarray:
-    """Return binomial p-values of there being no more misses, if `share` of all rows are hits.
-
-    `sums` has the sum of some rows' weights, and then that of their squares, and `missed` has the
-    same for the misses. With equal weights the test is exact. Otherwise the rows count as the
-    number of plain rows whose share would vary as much (Korn and Graubard, 1998).
-    """
-    rate = np.minimum(missed[0] / sums[0], 1)
-    spread = missed[1] * (1 - 2 * rate) + rate**2 * sums[1]
-    # Misses among the heavy rows make the rate vary more than the weights alone would.
-    squares = np.maximum(spread / np.maximum(rate * (1 - rate), 1e-9), sums[1])
-    n_rows = sums[0] ** 2 / squares
-    return betainc(np.maximum(n_rows * (1 - rate), 1e-9), n_rows * rate + 1, share)
-
-
 def precision_threshold(reading: Reading, precision: float) -> float:
     """Return the lowest marginal from which a label is shown to have the precision, or infinity.
 
@@ -247,7 +226,7 @@ def precision_threshold(reading: Reading, precision: float) -> float:
     the number of rows at which, by the marginals, it is likeliest to pass. That choice does not
     look at the true labels, so the tests stay valid.
     """
-    marginals, _, weights = reading
+    marginals, weights = reading.scores, reading.weights
     if not len(marginals):
         return math.inf
     margins = (weights * (marginals - precision)).cumsum() / np.sqrt(np.square(weights).cumsum())
@@ -263,11 +242,10 @@ def recall_threshold(reading: Reading, recall: float) -> float:
     little recall only if fewer than k rows fell below the true `1 - recall` quantile. The chance of
     that is binomial, and k is the largest for which it is within the RISK.
     """
-    rising, powers = reading.scores[::-1], np.array([reading.weights, reading.weights**2])[:, ::-1]
-    below = powers.cumsum(axis=1) - powers
-    passes = _chance_of_so_few_misses(powers.sum(axis=1, keepdims=True), below, recall) <= RISK
-    k = np.logical_and.accumulate(passes).sum()
-    return float(rising[k - 1]) * (1 - ROUNDING) if k else -math.inf
+    if not len(reading.scores):
+        return -math.inf
+    k = np.logical_and.accumulate(Misses.below_each(reading).chance_of_so_few(recall) <= RISK).sum()
+    return float(reading.scores[-k]) * (1 - ROUNDING) if k else -math.inf
 
 
 def coverage_threshold(reading: Reading, coverage: float) -> float:

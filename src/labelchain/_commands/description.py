@@ -4,7 +4,7 @@ import math
 from typing import TypedDict
 
 from labelchain._calibration import promises
-from labelchain._calibration.thresholds import TrackRecord
+from labelchain._calibration.track_record import TrackRecord
 from labelchain._commands.saved_model import SavedModel
 from labelchain._evaluation.comparison import learner_name
 from labelchain._evaluation.report.tables import Cell, Row, TextTable
@@ -15,7 +15,7 @@ from labelchain._losses.costs import COST, CostLoss
 from labelchain._model.labels import Class
 from labelchain._util.messages import counted, listed
 
-_USUAL_PRECISIONS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+USUAL_PRECISIONS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _UNKNOWN = "not recorded"
 _MOST_LABELS = 60
 _KINDS = {"numeric": "number", "categorical": "category", "any": "as the model's own step does"}
@@ -98,7 +98,7 @@ def listed_scores(scores: dict[str, float]) -> str:
 def usual_promises(record: TrackRecord) -> list[Promise]:
     """List the usual precisions that can be promised, and then the highest."""
     most = record.highest_precision()
-    precisions = [*(p for p in _USUAL_PRECISIONS if p < most), most] if most else []
+    precisions = [*(p for p in USUAL_PRECISIONS if p < most), most] if most else []
     return [
         {"precision": precision, "accepted_share": share, "tagged_accepted_wrong": lost}
         for precision in precisions

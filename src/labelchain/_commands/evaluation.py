@@ -14,18 +14,25 @@ from labelchain._commands.saved_model import SavedModel
 from labelchain._commands.sources import new_tags
 from labelchain._evaluation.audit import Promised
 from labelchain._evaluation.comparison import Comparison, learner_name, method_name, naming
-from labelchain._evaluation.driver import AsFitted, Folds, Holdout, OptionNames, run_protocol
+from labelchain._evaluation.driver import (
+    AsFitted,
+    Folds,
+    Holdout,
+    OptionNames,
+    Periods,
+    run_protocol,
+)
 from labelchain._evaluation.predictions import INDEPENDENT
 from labelchain._evaluation.results import Evaluation
 from labelchain._evaluation.shared_labels import outputs_of, stated_truth, united
 from labelchain._files.columns.ids import Items
 from labelchain._files.columns.kinds import AN_ID, guess_kind
-from labelchain._files.dataset import ANY_COLUMN, Dataset, Schema
+from labelchain._files.dataset import ANY_COLUMN, Dataset, Schema, arrival_times
 from labelchain._files.formats import format_of
 from labelchain._files.formats.base import TableFormat
 from labelchain._files.matching import spelled_as
 from labelchain._files.options import Dialect
-from labelchain._files.read import stacked_features
+from labelchain._files.read import stacked_features, stacked_times_and_weights
 from labelchain._files.rows import Request, Rows, joined
 from labelchain._losses import as_loss
 from labelchain._losses.costs import Costs
@@ -47,7 +54,7 @@ def evaluate(
     recipe: Recipe,
     decision: Decision,
     methods: Sequence[str],
-    protocol: Folds | Holdout,
+    protocol: Folds | Periods | Holdout,
     progress: Progress,
     test: Dataset | None = None,
 ) -> Evaluation:
@@ -76,8 +83,11 @@ def _comparison(
     has_order = recipe.chains > 1 or recipe.order not in (None, "least-known")
     if has_order and set(names) == {INDEPENDENT}:
         raise InputError("--chains and --order do not apply to independent, which has no order.")
-    X, Y = data.X, data.Y
+    X, Y, times, weights = data.X, data.Y, arrival_times(data), data.review_weights
     if test is not None:
+        weights = stacked_times_and_weights([data, test])[1]
+        # Only the training rows' times are read.
+        times = None if times is None else np.resize(times, len(Y) + len(test.Y))
         X, Y = stacked_features([X, test.X]), np.vstack([Y, test.Y])
     has_gaps = not isinstance(X, pd.DataFrame) and bool(np.isnan(X.sum()))
     models = {
@@ -96,6 +106,8 @@ def _comparison(
         names,
         groups=data.groups,
         calibrate=recipe.calibrate,
+        times=times,
+        weights=weights,
     )
 
 
@@ -136,7 +148,7 @@ def score(
     truth = stated_truth(outputs, Y, len(Y), any(one.targets for one in fitted))
     comparison = Comparison(
         {name: saved.model for name, saved in models.items()},
-        next(iter(datasets.values())).X,
+        (first := next(iter(datasets.values()))).X,
         truth.Y,
         truth.label_names,
         truth.targets,
@@ -144,6 +156,8 @@ def score(
         methods,
         promised=promised,
         own_X=own_X,
+        times=first.times,
+        weights=first.review_weights,
     )
     title = f"{'saved models' if len(models) > 1 else 'a saved model'} on {data}"
     protocol = AsFitted(title, new_tags(data, datasets.values()), keep_seen)

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from labelchain._calibration import promises
-from labelchain._commands.prediction_columns import Extras, check_promises, prediction_frame
+from labelchain._commands.prediction_columns import Extras, Facts, check_promises, prediction_frame
 from labelchain._commands.saved_model import SavedModel
 from labelchain._files.blocks import InputBlock, JsonStream, Line, read_head
 from labelchain._files.formats.parquet import parquet_parts
@@ -117,17 +117,19 @@ class Prediction:
         asks_again = has_more_columns or not self.saved.settings.loss.searches
         n_kept = len(self.saved.fitted.mixture.members) if asks_again else 1
         step = max(1, _TOP_CELLS // (n_labels * max(self.extras.top_k or 1, n_kept)))
+        judges_rows = self.extras.asked.accept is not None or self.extras.asked.has_triage
         for start in range(0, n_rows, step):
             part, row = block.part(start, min(start + step, n_rows)), first_row + start
             X, fitted = self.saved.features(part), self.saved.fitted
             query = Query.of(fitted, self.saved.settings, X, part.given)
             if asks_again:
                 query.keeping_scores()
-            stride = 1 if self.extras.accept is not None else -(-query.n_rows // _WATCHED_ROWS)
+            stride = 1 if judges_rows else -(-query.n_rows // _WATCHED_ROWS)
             familiar = promises.familiar_rows(fitted, take_rows(X, slice(None, None, stride)))
             self._watched[:] += np.bincount(familiar, minlength=2)
+            ids = part.ids.to_pylist() if judges_rows and part.ids is not None else None
             try:
-                yield prediction_frame(query, familiar, part.kept, self.extras, row)
+                yield prediction_frame(query, Facts(X, familiar, ids), part.kept, self.extras, row)
             except Unsatisfiable as clash:
                 raise Unsatisfiable(row + clash.row, clash.beside) from None
 

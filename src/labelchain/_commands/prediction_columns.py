@@ -3,7 +3,7 @@
 import json
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,15 @@ from numpy.typing import ArrayLike
 
 from labelchain._calibration import promises
 from labelchain._calibration.promises import MAX_SETS
+from labelchain._calibration.review import Review, draws
 from labelchain._commands.saved_model import SavedModel
+from labelchain._files.columns.review import REASON, WEIGHT
 from labelchain._files.write import as_table
 from labelchain._model.fitted import FittedChain
 from labelchain._model.inference.queries import SearchResult
 from labelchain._model.query import Query
+from labelchain._model.records import Asked
+from labelchain._util.arrays import Table
 from labelchain._util.errors import InputError
 
 
@@ -28,26 +32,37 @@ class Extras:
     probability: bool = False
     marginals: bool = False
     top_k: int | None = None
-    accept: float | None = None
+    asked: Asked = Asked()  # noqa: RUF009
     cover: float | None = None
     ranked: int | None = None
 
 
+class Facts(NamedTuple):
+    """What promises need to know of the rows, besides the model's answers."""
+
+    X: Table
+    familiar: np.ndarray
+    ids: list[object] | None
+
+
 def check_promises(saved: SavedModel, extras: Extras, has_given: bool) -> None:
-    """Refuse floors, --accept and --cover now, if no row could be answered with them."""
+    """Refuse floors and promises now, if no row could be answered with them."""
     saved.fitted.floors(saved.settings)
-    if has_given and (extras.accept is not None or extras.cover is not None):
-        raise InputError("--accept and --cover are calibrated without --given, so cannot take it.")
-    if extras.accept is not None:
-        promises.lowest_accepted(saved.fitted, saved.settings, extras.accept)
+    asked = extras.asked
+    if has_given and (asked.accept is not None or extras.cover is not None or asked.has_triage):
+        raise InputError(
+            "--accept, --cover, --tag-precision and --tag-recall are calibrated without --given, "
+            "so cannot take it."
+        )
+    asked.check(saved.fitted, saved.settings)
     if extras.cover is not None:
         promises.lowest_covered(saved.fitted, saved.settings, extras.cover)
 
 
 def prediction_frame(
-    query: Query, familiar: np.ndarray, kept: pd.DataFrame, extras: Extras, first_row: int
+    query: Query, rows: Facts, kept: pd.DataFrame, extras: Extras, first_row: int
 ) -> pd.DataFrame | pa.Table:
-    """Return the kept columns, the labels, and then the extras. `familiar` serves --accept."""
+    """Return the kept columns, the labels, and then the extras."""
     names, found = query.fitted.label_names, query.answer(first_row)
     more: list[dict[str, Any]] = []
     if extras.tags is not None:
@@ -57,7 +72,7 @@ def prediction_frame(
         if query.settings.loss.searches:
             more.append({"optimal": found.optimal})
     if query.given is None:
-        more.append(_promises(query, found, familiar, extras))
+        more.append(_promises(query, found, rows, extras, _reason_column(query, kept, extras)))
     if extras.marginals or extras.ranked:
         proba = (query if extras.marginals else query.coarse()).marginals()
         more.append(_marginal_columns(proba, names, extras))
@@ -96,15 +111,33 @@ def _answer_columns(fitted: FittedChain, labels: np.ndarray) -> pd.DataFrame:
     )
 
 
+def _reason_column(query: Query, kept: pd.DataFrame, extras: Extras) -> str:
+    """A user's own column named `review` keeps its name, and ours gives way."""
+    fitted, name = query.fitted, REASON
+    features = fitted.reader.feature_names
+    own = [*kept, *fitted.label_names, extras.tags, *(() if features is None else features)]
+    own += fitted.targets.names if fitted.targets else ()
+    while name in {str(column).lower() for column in own}:
+        name += "_"
+    return name
+
+
 def _promises(
-    query: Query, found: SearchResult, familiar: np.ndarray, extras: Extras
+    query: Query, found: SearchResult, rows: Facts, extras: Extras, reason: str
 ) -> dict[str, Any]:
-    model = query.fitted, query.settings
+    model, asked = (query.fitted, query.settings), extras.asked
     columns: dict[str, Any] = {}
-    if extras.accept is not None or (extras.probability and promises.is_calibrated(*model)):
-        columns["confidence"], accepted = promises.judge(query, found, familiar, extras.accept)
+    if asked.accept is not None or (extras.probability and promises.is_calibrated(*model)):
+        columns["confidence"], accepted = promises.judge(query, found, rows.familiar, asked.accept)
         if accepted is not None:
-            columns["accepted"] = accepted
+            drawn = draws(query.fitted.cells(rows.X), rows.ids)
+            review = Review.of(accepted, rows.familiar, drawn, asked.spot_check)
+            reasons = pd.array(review.reasons, "string")
+            columns |= {"accepted": accepted, reason: reasons, WEIGHT: review.weights}
+    if asked.has_triage:
+        triage = promises.triaged(query, rows.familiar, asked.tag_precision, asked.tag_recall)
+        for name, is_on in (("sure_tags", triage == 1), ("suggested_tags", np.isnan(triage))):
+            columns[name] = _tags(is_on, query.fitted.label_names)
     if extras.cover is not None:
         lowest = promises.lowest_covered(*model, extras.cover)
         lists, cut = promises.covering_sets(query, lowest, MAX_SETS)

@@ -16,7 +16,14 @@ from labelchain._files.catalogue import fetch_dataset
 from labelchain._files.dataset import Dataset, Schema
 from labelchain._model.fitted import Reader
 from labelchain._model.predictor import Predictor, fitted_of, settings_of
-from labelchain._model.records import Answer, InputColumns, answers, answers_to_features, converted
+from labelchain._model.records import (
+    Answer,
+    Asked,
+    InputColumns,
+    answers,
+    answers_to_features,
+    converted,
+)
 from labelchain._model.storage.model_file import read_model
 from labelchain._util.arrays import Records, Table
 from labelchain._util.errors import InputError, NotANumber
@@ -30,6 +37,7 @@ class SavedModel:
         is_pipeline = isinstance(loaded, Pipeline)
         self.model: Predictor = loaded[-1] if is_pipeline else loaded
         self.steps = loaded[:-1] if is_pipeline and len(loaded) > 1 else None
+        self.last_step = loaded.steps[-1][0] if is_pipeline else None
         self.fitted = fitted_of(self.model)
         decision.apply(self.model, self.fitted.label_names)
         self.settings = settings_of(self.model)
@@ -44,12 +52,12 @@ class SavedModel:
             raise InputError(f"{self.path} was not fitted on a table, so use it from Python.")
         return schema
 
-    def answers(self, records: Records, accept: float | None) -> list[Answer]:
+    def answers(self, records: Records, asked: Asked) -> list[Answer]:
         """Do as the model's `answer`, behind the other steps of a pipeline too."""
         if self.steps is None or not records:
-            return answers(self.fitted, self.settings, records, accept)
+            return answers(self.fitted, self.settings, records, asked)
         X = self.steps.transform(converted(self.columns, records))
-        return answers_to_features(self.fitted, self.settings, X, accept)
+        return answers_to_features(self.fitted, self.settings, X, asked, None)
 
     def blocks(self, data: str, **options: Any) -> Iterator[InputBlock]:
         """Read DATA as the model's training data was read."""

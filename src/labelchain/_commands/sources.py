@@ -44,16 +44,24 @@ def is_catalogue_name(data: str, options: dict[str, Any]) -> bool:
 
 def read_labelled(files: Sequence[str], options: dict[str, Any]) -> Dataset:
     """Read data to learn from."""
+    options = dict(options)
+    if options.pop("no_time", False):
+        if options["time"] is not None:
+            raise InputError("Give --time or --no-time, not both.")
+        options["time"] = False
     if len(files) == 1 and is_catalogue_name(files[0], options):
         return fetch_dataset(files[0])
     dataset = read_dataset(list(files), **{name: v for name, v in options.items() if v is not None})
-    labelled = np.count_nonzero(~pd.isna(dataset.Y).all(axis=1))
-    if labelled < 2:
+    if (labelled := count_labelled(dataset)) < 2:
         count = "only one row" if labelled else "no rows"
         raise InputError(
             f"{', '.join(files)} has {count} with known labels, which is too few to learn from."
         )
     return dataset
+
+
+def count_labelled(dataset: Dataset) -> int:
+    return int(np.count_nonzero(~pd.isna(dataset.Y).all(axis=1)))
 
 
 def new_tags(path: str | Path, readings: Collection[Dataset]) -> NewTags:

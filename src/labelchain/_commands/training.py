@@ -10,9 +10,11 @@ from labelchain._commands.description import listed_scores, promises_table, usua
 from labelchain._commands.recipe import Decision, Recipe, set_chain_params
 from labelchain._evaluation.comparison import learner_name
 from labelchain._evaluation.report.tables import TextTable
-from labelchain._files.dataset import Dataset, schema_of
+from labelchain._files.dataset import Dataset, arrival_times, schema_of
 from labelchain._losses import ThresholdedLoss
+from labelchain._model.fitted import FittedChain
 from labelchain._model.fitting import fit_plan
+from labelchain._model.parameters import Settings
 from labelchain._model.predictor import Predictor, fitted_of, planned, settings_of, with_fit
 from labelchain._model.storage.model_file import save
 from labelchain._util.errors import InputError, NoCompleteRow
@@ -75,6 +77,8 @@ def _fitted(
             Y,
             None,
             data.groups,
+            times=arrival_times(data),
+            review_weights=data.review_weights,
             calibrate=recipe.calibrate,
             started=started,
         )
@@ -104,14 +108,13 @@ def _summary(model: Predictor) -> list[str | TextTable]:
         lines.append(f"To keep the floors, by its marginal {', and '.join(cuts)}.")
     if findings.scores:
         lines.append(f"Out of fold, each with that --loss: {listed_scores(findings.scores)}.")
-    if findings.calibration is not None:
-        n_rows = findings.calibration.n_rows
-        record = promises.track_record(fitted, settings)
-        most = record.highest_precision()
-        accept = f"--accept up to {most:g}" if most else "--accept, but can promise no precision"
-        lines.append(
-            f"Calibrated on {n_rows:,} independent rows, so predict takes --cover, and {accept}."
-        )
-        if precisions := usual_promises(record):
-            lines.append(promises_table(precisions[-_MOST_PRECISIONS:]))
-    return lines
+    return lines + calibration_summary(fitted, settings) if findings.calibration else lines
+
+
+def calibration_summary(fitted: FittedChain, settings: Settings) -> list[str | TextTable]:
+    n_rows = promises.calibration_of(fitted).n_rows
+    record = promises.track_record(fitted, settings)
+    most = record.highest_precision()
+    accept = f"--accept up to {most:g}" if most else "--accept, but can promise no precision"
+    line = f"Calibrated on {n_rows:,} independent rows, so predict takes --cover, and {accept}."
+    return [line, promises_table(usual_promises(record)[-_MOST_PRECISIONS:])] if most else [line]

@@ -12,13 +12,7 @@ from sklearn.base import clone
 
 from labelchain._calibration import promises
 from labelchain._calibration.memory import Seen
-from labelchain._evaluation.audit import (
-    Audits,
-    Promised,
-    audit_floors,
-    audit_promises,
-    look_like_answers,
-)
+from labelchain._evaluation.audit import Audits, Labelled, Promised, audit_floors, audit_promises
 from labelchain._evaluation.comparison import Comparison, naming
 from labelchain._evaluation.predictions import (
     INDEPENDENT,
@@ -121,6 +115,8 @@ def _fitted(
             take_rows(comparison.X, rows),
             pd.DataFrame(comparison.Y[rows], columns=comparison.label_names),
             groups=None if comparison.groups is None else comparison.groups[rows],
+            times=None if comparison.times is None else comparison.times[rows],
+            review_weights=None if comparison.weights is None else comparison.weights[rows],
             calibrate=comparison.calibrate,
             reusable=reusable,
         )
@@ -163,6 +159,7 @@ def _pooled(
         answers,
         targets=comparison.outputs.class_columns,
         cost=comparison.cost,
+        weights=None if comparison.weights is None else comparison.weights[rows[order]],
     )
 
 
@@ -176,25 +173,24 @@ def _tested_truth(comparison: Comparison, rows: np.ndarray) -> np.ndarray:
 # Models that are fitted already.
 
 
-def seen_rows(comparison: Comparison) -> list[Seen]:
-    """Find the training rows of each chain that remembers them."""
+def seen_rows(comparison: Comparison, rows: np.ndarray) -> list[Seen]:
+    """Find among these rows the training rows of each chain that remembers them."""
     found = []
     for name, chain in comparison.chains.items():
         fitted, X = fitted_of(chain), comparison.own_X[name]
-        if (memory := fitted.findings.memory) is not None:
+        if len(rows) and (memory := fitted.findings.memory) is not None:
             # The model's own check of X has the clearest messages, so it comes first.
             with naming(name, len(comparison.models)):
                 Query.of(fitted, settings_of(chain), take_rows(X, slice(1)))
-            found.append(memory.seen(X))
+            found.append(memory.seen(take_rows(X, rows) if len(rows) < X.shape[0] else X))
     return found
 
 
-def predict_fitted(
-    comparison: Comparison, rows: np.ndarray, has_new_tag: np.ndarray
-) -> Predictions:
+def predict_fitted(comparison: Comparison, rows: np.ndarray, n_new_tags: np.ndarray) -> Predictions:
     """Answer some rows. A label or class that a chain lacks is never predicted by it."""
     truth, outputs = _tested_truth(comparison, rows), comparison.outputs
     groups = None if comparison.groups is None else comparison.groups[rows]
+    weights = None if comparison.weights is None else comparison.weights[rows]
     audited = _audited(comparison)
     answers: dict[Variant, Answers] = {}
     with one_budget_warning():
@@ -206,9 +202,9 @@ def predict_fitted(
                 answers |= rival_answers(name, model, X, truth, outputs, False)
                 continue
             with naming(name, len(comparison.models)):
-                answers |= _of_fitted_chain(
-                    comparison, name, X, truth, groups, has_new_tag[rows], name in audited
-                )
+                counts = np.ones(len(rows)) if weights is None else weights
+                labelled = Labelled(X, truth, n_new_tags[rows], counts, groups)
+                answers |= _of_fitted_chain(comparison, name, labelled, name in audited)
     return Predictions(
         rows,
         np.zeros_like(rows),
@@ -217,6 +213,7 @@ def predict_fitted(
         answers,
         targets=outputs.class_columns,
         cost=comparison.cost,
+        weights=weights,
     )
 
 
@@ -227,7 +224,7 @@ def _audited(comparison: Comparison) -> list[str]:
 
     def can_promise(name: str) -> bool:
         fitted, ways = fitted_of(comparison.chains[name]), comparison.variants(name).values()
-        if comparison.promised.precision is None:
+        if comparison.promised.accept is None:
             return fitted.findings.calibration is not None
         return all(promises.is_calibrated(fitted, settings) for settings in ways)
 
@@ -238,39 +235,29 @@ def _audited(comparison: Comparison) -> list[str]:
 
 
 def _of_fitted_chain(
-    comparison: Comparison,
-    name: str,
-    X: Table,
-    truth: np.ndarray,
-    groups: np.ndarray | None,
-    has_new_tag: np.ndarray,
-    is_audited: bool,
+    comparison: Comparison, name: str, shared: Labelled, is_audited: bool
 ) -> dict[Variant, Answers]:
     """Ask and audit the chain in its own columns, and then widen its answers to the shared ones."""
     fitted, variants = fitted_of(comparison.chains[name]), comparison.variants(name)
     columns = Translation(outputs_of(fitted), comparison.outputs)
-    own_truth = columns.narrowed(truth)
-    found = _chain_answers(fitted, variants, X, own_truth)
+    n_new = shared.n_new + (shared.truth[:, columns.lacked] == 1).sum(axis=1)
+    rows = shared._replace(truth=columns.narrowed(shared.truth), n_new=n_new)
+    found = _chain_answers(fitted, variants, rows.X, rows.truth)
     if beliefs := next(iter(found.values())).probabilities:
         beliefs = beliefs._replace(marginals=columns.widened(beliefs.marginals))
-    is_new = has_new_tag | (truth[:, columns.lacked] == 1).any(axis=1)
-    complete = np.flatnonzero(~np.isnan(truth).any(axis=1))
+    complete = ~np.isnan(rows.truth).any(axis=1)
     for variant, settings in variants.items():
-        labels, audits = found[variant].labels, Audits({})
+        labels, audits = found[variant].labels, Audits({}, {})
         if is_audited:
-            audits = audit_promises(
-                comparison.promised,
-                fitted,
-                settings,
-                take_rows(X, complete),
-                own_truth[complete],
-                is_new[complete],
-            )
-        checked = audits.promises
-        floors = audit_floors(fitted, settings, X, own_truth, labels, groups)
+            audits = audit_promises(comparison.promised, fitted, settings, rows)
+        checked, floors = audits.promises, audit_floors(fitted, settings, rows, labels)
         if (confidence := found[variant].confidence) is not None:
-            right = (labels == own_truth).all(axis=1) & ~is_new
-            if look_like_answers(fitted, confidence[complete], right[complete], audits.accepted):
+            right = ((labels == rows.truth).all(axis=1) & (n_new == 0))[complete]
+            calibration = promises.calibration_of(fitted)
+            if note := promises.own_answers_note(
+                calibration, confidence[complete], right, audits.accepted
+            ):
+                warnings.warn(note, stacklevel=1)
                 checked = {key: audit.doubted() for key, audit in checked.items()}
                 floors = {key: audit.doubted() for key, audit in floors.items()}
         found[variant] = replace(
@@ -279,7 +266,7 @@ def _of_fitted_chain(
             probabilities=beliefs,
             lacked=columns.lacked,
             audits=checked,
-            lost=audits.lost,
+            audit_figures=audits.figures,
             floors=floors,
         )
     return found

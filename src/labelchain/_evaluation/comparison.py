@@ -54,6 +54,14 @@ class Comparison:
     promised: Promised = Promised()  # noqa: RUF009
     # For models that are fitted already: the same rows, in the columns that each one reads.
     own_X: Mapping[str, Table] = field(default_factory=dict)
+    # Dates or numbers that order the rows, and the weights of a review log.
+    times: np.ndarray | None = None
+    weights: np.ndarray | None = None
+
+    @property
+    def is_evidence(self) -> np.ndarray:
+        """Tell which rows can be tested. In a review log, that takes a weight."""
+        return np.ones(len(self.Y), bool) if self.weights is None else self.weights > 0
 
     @property
     def chains(self) -> dict[str, Predictor]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from labelchain._calibration.evidence import Evidence, Outcomes, Reading
-from labelchain._calibration.thresholds import strictest_acceptance
+from labelchain._calibration.evidence import Evidence, Outcomes
+from labelchain._calibration.thresholds import Readings
 from labelchain._evaluation.metrics import N_BINS, bin_of, share
 from labelchain._evaluation.predictions import NO_SINGLE_CLASS, Predictions, Variant
 from labelchain._losses.base import outcomes
@@ -33,6 +33,7 @@ class Ranking:
     right: np.ndarray
     units: np.ndarray
     tagged: np.ndarray
+    weights: np.ndarray
 
     @classmethod
     def of(cls, predictions: Predictions, variant: Variant, units: np.ndarray) -> "Ranking":
@@ -42,22 +43,27 @@ class Ranking:
         rows = rows[np.argsort(-answers.certainty[rows], kind="stable")]
         right = (answers.labels[rows] == truth[rows]).all(axis=1)
         right &= ~predictions.beyond(variant)[rows]
-        return cls(answers.certainty[rows], right, units[rows], truth[rows].sum(axis=1) > 0)
+        tagged, weights = truth[rows].sum(axis=1) > 0, predictions.row_weights[rows]
+        return cls(answers.certainty[rows], right, units[rows], tagged, weights)
 
     @property
     def n_units(self) -> int:
         return len(np.unique(self.units))
 
     @cached_property
-    def _readings(self) -> list[Reading]:
-        evidence = replace(Evidence.plain(len(self.units)), units=self.units)
-        return Outcomes(self.certainty.astype(float), self.right, evidence).readings()
+    def _readings(self) -> Readings:
+        evidence = replace(Evidence.plain(len(self.units)), units=self.units, weights=self.weights)
+        return Readings.of([Outcomes(self.certainty.astype(float), self.right, evidence)])
+
+    def mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=self.weights))
 
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the share of rows above each threshold, and the share of those that is right."""
         # No threshold parts rows that are equally sure.
-        counts = np.flatnonzero(np.diff(self.certainty, append=-1)) + 1
-        return counts / len(self.right), self.right.cumsum()[counts - 1] / counts
+        ends = np.flatnonzero(np.diff(self.certainty, append=-1))
+        taken, right = self.weights.cumsum()[ends], (self.weights * self.right).cumsum()[ends]
+        return taken / taken[-1], right / taken
 
     def share_in_hindsight(self, precision: float) -> float:
         shares, precisions = self.curve()
@@ -65,15 +71,17 @@ class Ranking:
 
     def accepted(self, precision: float) -> np.ndarray:
         """Tell which rows pass the threshold that these rows support, familiar or not."""
-        return self.certainty >= strictest_acceptance(self._readings, precision)
+        return self.certainty >= self._readings.for_acceptance(precision)
 
     def share_lost(self, precision: float) -> float | None:
         """Return the share of the tagged rows that are accepted with a wrong answer."""
         is_lost = (self.accepted(precision) & ~self.right)[self.tagged]
-        return float(is_lost.mean()) if len(is_lost) else None
+        return (
+            float(np.average(is_lost, weights=self.weights[self.tagged])) if len(is_lost) else None
+        )
 
     def share_promised(self, precision: float) -> float:
-        return float(self.accepted(precision).mean())
+        return self.mean(self.accepted(precision))
 
     def promises(self) -> dict[float, float]:
         """Map rising precisions to their promised shares, from the largest share down."""
@@ -84,29 +92,33 @@ class Ranking:
         return {p: taken for p, taken in shares.items() if taken > 0 and p >= lowest}
 
 
-def reliability(chances: np.ndarray, came_true: np.ndarray) -> Reliability:
+def reliability(chances: np.ndarray, came_true: np.ndarray, weights: np.ndarray) -> Reliability:
     """Compare stated chances with outcomes, in the bins of the calibration error."""
     bins = bin_of(chances)
-    counts, stated, observed = (np.bincount(bins, w, N_BINS) for w in (None, chances, came_true))
+    counts, stated, observed = (
+        np.bincount(bins, weights * own, N_BINS) for own in (1, chances, came_true)
+    )
     used = counts > 0
     return Reliability(stated[used] / counts[used], observed[used] / counts[used], counts[used])
 
 
-def confusions(truth: np.ndarray, predicted: np.ndarray, most: int) -> list[tuple[int, int, int]]:
+def confusions(
+    truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray, most: int
+) -> list[tuple[int, int, int]]:
     """Return the commonest (label missed, label wrongly given on the same row, rows)."""
     _, alarms, misses = (sparse.csr_array(m).astype(np.int64) for m in outcomes(truth, predicted))
-    pairs = (misses.T @ alarms).tocoo()
+    pairs = (misses.T @ sparse.diags_array(weights) @ alarms).tocoo()
     commonest = np.lexsort((pairs.col, pairs.row, -pairs.data))[:most]
-    return [(int(pairs.row[at]), int(pairs.col[at]), int(pairs.data[at])) for at in commonest]
+    return [(int(pairs.row[at]), int(pairs.col[at]), round(pairs.data[at])) for at in commonest]
 
 
 def class_confusions(predictions: Predictions, target: str, predicted: np.ndarray) -> np.ndarray:
     """Count rows by stated class and predicted class. The last column is for no single class."""
     true, found = (predictions.classes(target, Y) for Y in (predictions.truth, predicted))
     n_classes, stated = len(predictions.targets[target]), true != NO_SINGLE_CLASS
-    counts = np.zeros((n_classes, n_classes + 1), np.int64)
-    np.add.at(counts, (true[stated], found[stated]), 1)
-    return counts
+    counts = np.zeros((n_classes, n_classes + 1))
+    np.add.at(counts, (true[stated], found[stated]), predictions.row_weights[stated])
+    return np.rint(counts).astype(np.int64)
 
 
 def doubtful_rows(predictions: Predictions, variant: Variant) -> np.ndarray:

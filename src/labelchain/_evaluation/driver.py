@@ -15,15 +15,19 @@ from sklearn.model_selection import BaseCrossValidator
 
 from labelchain._calibration.cells import ColumnKinds
 from labelchain._calibration.copies import find_copies
-from labelchain._calibration.memory import Memory, rows_to_test
+from labelchain._calibration.memory import Memory, Seen, TestedRows, rows_to_test
 from labelchain._evaluation import splits
 from labelchain._evaluation.answering import cross_predict, predict_fitted, seen_rows
 from labelchain._evaluation.comparison import Comparison
 from labelchain._evaluation.predictions import NewTags
-from labelchain._evaluation.results import Evaluation
+from labelchain._evaluation.results import Evaluation, History
 from labelchain._model.predictor import plan_of
 from labelchain._util.arrays import Table, take_rows
+from labelchain._util.errors import InputError
+from labelchain._util.messages import counted
 from labelchain._util.progress import Progress
+
+_PERIODS_OF_A_TEST = 5
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,13 @@ class Folds:
     seed: int = 0
     stratify: bool = False
     group_copies: bool = True
+
+
+@dataclass(frozen=True)
+class Periods:
+    """Cut the later half of the rows into periods, and test each on a model of all before it."""
+
+    n_periods: int = 10
 
 
 @dataclass(frozen=True)
@@ -69,13 +80,15 @@ class OptionNames(NamedTuple):
 
 def run_protocol(
     comparison: Comparison,
-    protocol: Folds | Holdout | AsFitted,
+    protocol: Folds | Periods | Holdout | AsFitted,
     options: OptionNames,
     progress: Progress = lambda title, done: None,
 ) -> Evaluation:
     """Get every model's answers to rows that it has not seen."""
     if isinstance(protocol, Folds):
         return _on_folds(comparison, protocol, options, progress)
+    if isinstance(protocol, Periods):
+        return _on_periods(comparison, protocol, progress)
     if isinstance(protocol, Holdout):
         return _on_holdout(comparison, protocol, options, progress)
     return _as_fitted(comparison, protocol, options)
@@ -99,11 +112,28 @@ def _on_folds(
         chosen = splits.without_copies_of_tested_rows(chosen, copies)
     else:
         chosen = splits.users_splits(folds.cv, X, Y, copies, comparison.groups)
+    is_evidence = comparison.is_evidence
+    chosen = [(train, test[is_evidence[test]]) for train, test in chosen if is_evidence[test].any()]
     if splits.warn_of_crossing_copies(finder.beyond_chance, chosen, options.join_copies):
         remarks = []
     predictions = cross_predict(comparison, chosen, progress).resampled_by(units)
     title = f"{len(chosen)}-fold cross-validation" if len(chosen) > 1 else "one split"
     return Evaluation(predictions, X, len(Y), title, finder=finder, remarks=remarks)
+
+
+def _on_periods(comparison: Comparison, periods: Periods, progress: Progress) -> Evaluation:
+    """Copies may cross periods, since later rows will repeat earlier ones in use too."""
+    X, times, groups = comparison.X, comparison.times, comparison.groups
+    assert times is not None
+    chosen = splits.time_splits(times, comparison.is_evidence, periods.n_periods)
+    if groups is not None:
+        chosen = splits.without_groups_of_tested_rows(chosen, groups)
+    finder = comparison.copy_finder(X)
+    units = splits.kept_together(finder.beyond_chance, groups)
+    predictions = cross_predict(comparison, chosen, progress).resampled_by(units)
+    title = f"{counted(period=len(chosen))}, each tested on a model of the earlier rows"
+    history = History(times, comparison.Y, comparison.weights, predictions.folds)
+    return Evaluation(predictions, X, len(times), title, finder=finder, history=history)
 
 
 def _on_holdout(
@@ -116,10 +146,11 @@ def _on_holdout(
         trained := take_rows(comparison.X, training), None, are_scores=are_scores
     )
     cells = roles.split(trained)
-    seen = Memory.of(roles, cells, find_copies(cells)).seen(X)
-    tested = rows_to_test([seen], len(test), holdout.keep_seen, options.keep_seen)
+    places = np.flatnonzero(comparison.is_evidence[test])
+    seen = Memory.of(roles, cells, find_copies(cells)).seen(take_rows(X, places))
+    tested = _among(places, len(test), [seen], holdout.keep_seen, options)
     finder = comparison.copy_finder(comparison.X)
-    unseen = [(training, test[~seen.rows])]
+    unseen = [(training, test[places[~seen.rows]])]
     splits.warn_of_crossing_copies(finder.beyond_chance, unseen, "Remove them from one file.")
     predictions = cross_predict(comparison, [(training, test[tested.rows])], progress)
     # From here on, rows count from the start of the test file.
@@ -137,13 +168,33 @@ def _as_fitted(comparison: Comparison, protocol: AsFitted, options: OptionNames)
         own_X = {name: _own_columns(model, X) for name, model in comparison.models.items()}
         comparison = replace(comparison, own_X=own_X)
     comparison.refuse_unsupported_as_fitted()
-    tested = rows_to_test(seen_rows(comparison), n_rows, protocol.keep_seen, options.keep_seen)
-    has_new_tag = new_tags.is_on.sum(axis=1) > 0 if new_tags else np.zeros(n_rows, bool)
-    predictions = predict_fitted(comparison, tested.rows, has_new_tag).with_new_tags(new_tags)
+    places = np.flatnonzero(comparison.is_evidence)
+    tested = _among(places, n_rows, seen_rows(comparison, places), protocol.keep_seen, options)
+    n_new_tags = new_tags.is_on.sum(axis=1) if new_tags else np.zeros(n_rows, int)
+    predictions = predict_fitted(comparison, tested.rows, n_new_tags).with_new_tags(new_tags)
     if protocol.group_copies:
         units = splits.kept_together(finder.beyond_chance, comparison.groups)
         predictions = predictions.resampled_by(units)
-    return Evaluation(predictions, X, n_rows, protocol.title, finder=finder, tested=tested)
+    history = None
+    if (times := comparison.times) is not None:
+        periods = splits.period_of(times[tested.rows], _PERIODS_OF_A_TEST)
+        history = History(times, comparison.Y, comparison.weights, periods)
+    title = protocol.title
+    return Evaluation(predictions, X, n_rows, title, finder=finder, tested=tested, history=history)
+
+
+def _among(
+    places: np.ndarray, n_rows: int, seen: list[Seen], keep_seen: bool, options: OptionNames
+) -> TestedRows:
+    """Choose the rows to test among `places`, which are those of `n_rows` that are evidence."""
+    if not len(places):
+        raise InputError("No row of this review log was both marked for review and reviewed.")
+    tested = rows_to_test(seen, len(places), keep_seen, options.keep_seen)
+    note = tested.note
+    if len(places) < n_rows:
+        counted_in = f"{len(places):,} of the {n_rows:,} rows of this review log count"
+        note = f"{counted_in}, each by its review_weight. {note or ''}".strip()
+    return TestedRows(places[tested.rows], tested.n_seen, note)
 
 
 def _own_columns(model: BaseEstimator, X: Table) -> Table:

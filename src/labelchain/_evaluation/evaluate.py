@@ -11,11 +11,12 @@ from sklearn.base import BaseEstimator
 from sklearn.model_selection import BaseCrossValidator
 
 from labelchain._evaluation.comparison import Comparison, chains_among, learner_name
-from labelchain._evaluation.driver import AsFitted, Folds, OptionNames, run_protocol
+from labelchain._evaluation.driver import AsFitted, Folds, OptionNames, Periods, run_protocol
 from labelchain._evaluation.report.report import Report
 from labelchain._evaluation.rivals import inner_label_names, refuse_other_labels
 from labelchain._evaluation.shared_labels import Truth, outputs_of, stated_truth, united, with_nan
 from labelchain._evaluation.splits import Split
+from labelchain._files.columns.times import checked_times
 from labelchain._labels.values import default_names
 from labelchain._losses.costs import Costs
 from labelchain._model.labels import Targets, column_names, read_labels
@@ -47,6 +48,7 @@ def evaluate(
     calibrate: bool = False,
     random_state: int = 0,
     keep_seen: bool = False,
+    times: ArrayLike | None = None,
 ) -> Report:
     """Cross-validate a model, or with `cv="prefit"` measure a fitted one as it is.
 
@@ -71,6 +73,9 @@ def evaluate(
     random_state : int
     keep_seen : bool
         With "prefit", also test on the rows that equal a chain's training rows.
+    times : array of shape (n,), optional
+        Dates, or numbers that order the rows. A number for `cv` then cuts the later half of the
+        rows into that many periods, and tests each on a model of all earlier rows.
 
     Returns
     -------
@@ -97,7 +102,10 @@ def evaluate(
     comparison = Comparison(
         models, X, truth.Y, truth.label_names, truth.targets, losses, methods, groups, calibrate
     )
-    protocol: Folds | AsFitted = Folds(cv, random_state, group_copies=group_copies)
+    protocol: Folds | Periods | AsFitted = Folds(cv, random_state, group_copies=group_copies)
+    if times is not None:
+        comparison = replace(comparison, times=checked_times(times, n_rows))
+        protocol = Periods(int(cv)) if isinstance(cv, Integral) else protocol
     if is_prefit:
         title = "fitted models" if len(models) > 1 else "a fitted model"
         protocol = AsFitted(title, keep_seen=keep_seen, group_copies=group_copies)

@@ -5,7 +5,7 @@ sums over rows, its terms, so `_from_terms` serves both the figures and their bo
 precision that takes bins, so the figure itself comes from `average_precision`.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -152,25 +152,30 @@ def _from_terms(terms: Terms, weights: np.ndarray, n_labels: int) -> dict[str, n
         }
 
 
-def measure(truth: np.ndarray, terms: Terms) -> dict[str, float]:
+def measure(truth: np.ndarray, terms: Terms, weights: np.ndarray) -> dict[str, float]:
     """Return each metric on the rows as they are."""
-    metrics = _from_terms(terms, np.ones((1, len(truth))), _count_stated_labels(truth))
+    metrics = _from_terms(terms, weights[None], _count_stated_labels(truth))
     return {name: float(values[0]) for name, values in metrics.items() if values.ndim == 1}
 
 
-def average_precision(truth: np.ndarray, scores: np.ndarray) -> float:
+def average_precision(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
     """Rank all known cells together. With none that is on, there is nothing to find."""
     known = ~np.isnan(truth)
     on = truth[known] == 1
-    return float(average_precision_score(on, scores[known])) if on.any() else np.nan
+    if not on.any():
+        return np.nan
+    by_cell = weights.repeat(known.sum(axis=1)) if np.ptp(weights) else None
+    return float(average_precision_score(on, scores[known], sample_weight=by_cell))
 
 
-def per_label(truth: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
+def per_label(
+    truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray
+) -> dict[str, np.ndarray]:
     """Return columns with one value a label. `predicted` counts all rows, known or not."""
-    hits, alarms, misses = (mask.sum(axis=0) for mask in outcomes(truth, predicted))
+    hits, alarms, misses = (weights @ sparse.csr_array(own) for own in outcomes(truth, predicted))
     return {
-        "support": hits + misses,
-        "predicted": (predicted == 1).sum(axis=0),
+        "support": np.rint(hits + misses).astype(int),
+        "predicted": np.rint(weights @ sparse.csr_array(predicted == 1)).astype(int),
         "precision": share(hits, hits + alarms),
         "recall": share(hits, hits + misses),
         "f1": share(2 * hits, 2 * hits + alarms + misses),
@@ -188,16 +193,24 @@ def right_classes(
 
 
 def target_accuracy(predictions: Predictions, predicted: np.ndarray) -> dict[str, float]:
-    rights = {name: right_classes(predictions, name, predicted)[1] for name in predictions.targets}
-    return {name: float(right.mean()) if len(right) else np.nan for name, right in rights.items()}
+    found = {name: right_classes(predictions, name, predicted) for name in predictions.targets}
+    return {
+        name: float(np.average(right, weights=predictions.row_weights[rows]))
+        if len(rows)
+        else np.nan
+        for name, (rows, right) in found.items()
+    }
 
 
-def commonest_set(truth: np.ndarray) -> np.ndarray:
+def commonest_set(truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the set of the most fully labelled rows or, with none, of the most rows."""
     complete = ~np.isnan(truth).any(axis=1)
-    sets = np.packbits(truth[complete if complete.any() else slice(None)] == 1, axis=1)
-    ((commonest, _),) = Counter(map(bytes, sets)).most_common(1)
-    return np.unpackbits(np.frombuffer(commonest, np.uint8), count=truth.shape[1])
+    rows = np.flatnonzero(complete if complete.any() else ~complete)
+    sets = pd.factorize(np.array(list(map(bytes, np.packbits(truth[rows] == 1, axis=1))), object))[
+        0
+    ]
+    commonest = rows[np.argmax(sets == np.bincount(sets, weights[rows]).argmax())]
+    return (truth[commonest] == 1).astype(np.uint8)
 
 
 def _count_stated_labels(truth: np.ndarray) -> int:
@@ -224,7 +237,7 @@ def resampled(predictions: Predictions, terms: Mapping[Key, Terms]) -> dict[Key,
 
     def score(weights: np.ndarray) -> None:
         for key, own in terms.items():
-            parts[key].append(_from_terms(own, weights, n_labels))
+            parts[key].append(_from_terms(own, weights * predictions.row_weights, n_labels))
 
     rng, step = np.random.default_rng(0), max(1, _WEIGHTS_AT_ONCE // len(units))
     score(np.ones((1, len(units))))

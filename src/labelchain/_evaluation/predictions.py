@@ -55,10 +55,10 @@ class Answers:
     scores: np.ndarray | None = None
     # The columns that the model does not have, and so never predicts.
     lacked: list[int] = field(default_factory=list)
-    # How the promises did that were asked about: "accept", "cover" or both.
+    # How the promises did that were asked about, by the names of their options.
     audits: dict[str, Audit] = field(default_factory=dict)
-    # The share of the tagged rows that "accept" took with a wrong answer.
-    lost: float | None = None
+    # What else those promises mean for the rows, by the keys of the JSON.
+    audit_figures: dict[str, float | None] = field(default_factory=dict)
     # How a fitted model's floors did, by "recall" or "precision", and label.
     floors: dict[tuple[str, str], Audit] = field(default_factory=dict)
 
@@ -90,6 +90,12 @@ class Predictions:
     groups: np.ndarray | None = None
     targets: dict[str, list[int]] = field(default_factory=dict)
     cost: CostLoss | None = None
+    # How many rows each stands for, if they are from a review log.
+    weights: np.ndarray | None = None
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self.rows)) if self.weights is None else self.weights
 
     @property
     def featured(self) -> list[Variant]:

@@ -14,6 +14,7 @@ from labelchain._calibration.memory import CopyFinder, TestedRows
 from labelchain._evaluation import metrics
 from labelchain._evaluation.metrics import Draws
 from labelchain._evaluation.predictions import Answers, Predictions, Variant
+from labelchain._files.columns.times import written_time
 from labelchain._util.arrays import Table
 from labelchain._util.messages import listed
 
@@ -28,6 +29,15 @@ class Baseline(NamedTuple):
     labels: np.ndarray
     terms: metrics.Terms
     result: Result
+
+
+class History(NamedTuple):
+    """The time, labels and weight of every row, and the period of each tested one, or -1."""
+
+    times: np.ndarray
+    Y: np.ndarray
+    weights: np.ndarray | None
+    periods: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +60,7 @@ class Evaluation:
     # What else a reader must know of the rows, and the warnings that the work gave.
     remarks: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    history: History | None = None
 
     @property
     def n_features(self) -> int:
@@ -71,15 +82,33 @@ class Evaluation:
     @cached_property
     def results(self) -> dict[Variant, Result]:
         """Each variant's figures. One that the rows cannot give is None."""
-        return {variant: _plain(result) for variant, result in _results(self.predictions).items()}
+        return {
+            variant: _plain(result) | {"periods": self._periods(variant)}
+            for variant, result in _results(self.predictions).items()
+        }
+
+    def _periods(self, variant: Variant) -> list[Result] | None:
+        if self.history is None:
+            return None
+        found, periods = self.predictions, self.history.periods
+        answers, times = found.answers[variant], self.history.times[found.rows]
+        terms, results = metrics.set_terms(found.truth, answers.labels), []
+        for period in np.unique(periods[periods >= 0]):
+            own, weights = times[periods == period], found.row_weights * (periods == period)
+            figures = metrics.measure(found.truth, terms, weights)
+            results.append(
+                {"start": written_time(own.min()), "end": written_time(own.max()), "rows": len(own)}
+                | _plain({key: figures[key] for key in ("subset_loss", "f1", "micro_f1")})
+            )
+        return results
 
     @cached_property
     def baseline(self) -> Baseline:
-        truth = self.predictions.truth
-        labels = np.broadcast_to(metrics.commonest_set(truth), truth.shape)
+        truth, weights = self.predictions.truth, self.predictions.row_weights
+        labels = np.broadcast_to(metrics.commonest_set(truth, weights), truth.shape)
         terms = metrics.set_terms(truth, labels, self.predictions.cost)
         accuracy = {"accuracy": metrics.target_accuracy(self.predictions, labels)}
-        return Baseline(labels[0], terms, _plain(metrics.measure(truth, terms) | accuracy))
+        return Baseline(labels[0], terms, _plain(metrics.measure(truth, terms, weights) | accuracy))
 
     @cached_property
     def set_draws(self) -> dict[Variant | None, Draws]:
@@ -122,7 +151,7 @@ class Evaluation:
 
 
 def _results(predictions: Predictions) -> dict[Variant, Result]:
-    truth, featured = predictions.truth, predictions.featured
+    truth, featured, weights = predictions.truth, predictions.featured, predictions.row_weights
     first, *others = featured
     results, featured_terms = {}, {}
     # Variants of one fitted model share their marginals, which are slow to sort.
@@ -133,20 +162,20 @@ def _results(predictions: Predictions) -> dict[Variant, Result]:
             rank_terms = metrics.rank_terms(truth, scores)
             if others:
                 rank_terms |= metrics.precision_terms(truth, scores)
-            rankings[id(scores)] = metrics.average_precision(truth, scores), rank_terms
+            rankings[id(scores)] = metrics.average_precision(truth, scores, weights), rank_terms
         average_precision, rank_terms = rankings[id(scores)]
         terms = metrics.row_terms(truth, answers, predictions.cost) | rank_terms
         if variant in featured:
             featured_terms[variant] = terms
         results[variant] = {
             **variant._asdict(),
-            **metrics.measure(truth, terms),
+            **metrics.measure(truth, terms, weights),
             "average_precision": average_precision,
             "nodes": float(answers.nodes.mean()),
             "seconds_per_row": answers.seconds / len(truth),
             "optimal_share": float(answers.optimal.mean()),
             **_label_figures(predictions, answers.labels),
-            **_audit_figures(answers, truth),
+            **_audit_figures(answers),
         }
     draws = metrics.resampled(predictions, featured_terms) if others else {}
     for variant in others:
@@ -155,7 +184,7 @@ def _results(predictions: Predictions) -> dict[Variant, Result]:
 
 
 def _label_figures(predictions: Predictions, predicted: np.ndarray) -> Result:
-    columns = metrics.per_label(predictions.truth, predicted)
+    columns = metrics.per_label(predictions.truth, predicted, predictions.row_weights)
     labels = pd.DataFrame({"label": predictions.label_names} | columns)
     figures: Result = {
         "never_predicted": labels["label"][labels["predicted"] == 0].tolist(),
@@ -178,18 +207,14 @@ def _changes(result: Result, first: Result, draws: Draws, first_draws: Draws) ->
     }
 
 
-def _audit_figures(answers: Answers, truth: np.ndarray) -> Result:
-    audits = answers.audits
-    figures: Result = {}
-    if "accept" in audits:
-        n_complete = int((~np.isnan(truth).any(axis=1)).sum())
-        figures["accepted_share"] = audits["accept"].n_rows / n_complete
-        figures["tagged_accepted_wrong"] = answers.lost
-    for promise, name in (("accept", "accepted_right"), ("cover", "covered")):
-        if audit := audits.get(promise):
-            figures[name], figures[f"{name}_interval"] = audit.found, audit.interval
-            figures[f"{promise}_verdict"] = audit.verdict
-            figures[f"{promise}_broken"] = audit.verdict == "broken"
+def _audit_figures(answers: Answers) -> Result:
+    figures: Result = dict(answers.audit_figures)
+    for option, audit in answers.audits.items():
+        promise = option.replace("-", "_")
+        name = {"accept": "accepted_right", "cover": "covered"}.get(promise, promise)
+        figures[name], figures[f"{name}_interval"] = audit.found, audit.interval
+        figures[f"{promise}_verdict"] = audit.verdict
+        figures[f"{promise}_broken"] = audit.verdict == "broken"
     if answers.floors:
         figures["floors"] = [
             {

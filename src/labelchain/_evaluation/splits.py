@@ -9,6 +9,7 @@ from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, check
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from labelchain._calibration.copies import merged
+from labelchain._files.columns.times import time_order
 from labelchain._labels.training_data import balanced_folds
 from labelchain._util.arrays import Table
 from labelchain._util.errors import InputError
@@ -16,6 +17,8 @@ from labelchain._util.errors import InputError
 Split = tuple[np.ndarray, np.ndarray]
 # With more of the rows in one fold, its model would learn from too few.
 _MOST_IN_A_FOLD = 0.5
+# The earliest rows are never tested, since the models before them would have too few.
+_ONLY_TRAINED = 0.5
 
 
 def make_splits(
@@ -40,6 +43,41 @@ def make_splits(
         return list(KFold(n_folds, shuffle=True, random_state=seed).split(Y))
     fold = balanced_folds(Y, n_folds, np.random.default_rng(seed), codes)
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
+
+
+def period_of(times: np.ndarray, n_periods: int, first_share: float = 0) -> np.ndarray:
+    """Number the rows' periods from 0. They are of about one size, and none parts equal times.
+
+    About the `first_share` of the rows comes before them, and gets -1, as a row with no time does.
+    """
+    order = time_order(times, len(times))
+    shares = np.linspace(first_share, 1, n_periods, endpoint=False)
+    starts = np.unique(np.sort(order)[(shares * len(order)).astype(int)])
+    starts = starts[starts > (order.min() if first_share else -np.inf)]
+    return np.searchsorted(starts, order, "right") - 1
+
+
+def time_splits(times: np.ndarray, is_evidence: np.ndarray, n_periods: int) -> list[Split]:
+    """Return for each period of the later rows: all earlier rows, and those of its own to test."""
+    periods = period_of(times, n_periods, _ONLY_TRAINED)
+    splits = [
+        (np.flatnonzero(periods < period), np.flatnonzero((periods == period) & is_evidence))
+        for period in np.unique(periods[is_evidence & (periods >= 0)])
+    ]
+    if not splits:
+        raise InputError("Nearly all rows have the same time, so there is no later period to test.")
+    return splits
+
+
+def without_groups_of_tested_rows(splits: Sequence[Split], groups: np.ndarray) -> list[Split]:
+    codes = pd.factorize(groups, use_na_sentinel=False)[0]
+    try:
+        return without_copies_of_tested_rows(splits, codes)
+    except InputError:
+        raise InputError(
+            "Every group of the earlier rows is in a later period too, so a test cannot be both of "
+            "new groups and of later rows. Leave out the groups, or the time."
+        ) from None
 
 
 def users_splits(

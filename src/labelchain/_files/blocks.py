@@ -12,6 +12,8 @@ import numpy as np
 from labelchain._files.cells import record_rows
 from labelchain._files.columns.ids import Items, key_column
 from labelchain._files.columns.labels import StatedLabels
+from labelchain._files.columns.review import Log
+from labelchain._files.columns.times import read_times
 from labelchain._files.dataset import Dataset, Schema, described_dataset
 from labelchain._files.formats import format_of, labels_table
 from labelchain._files.formats.json_records import parse_record
@@ -23,7 +25,7 @@ from labelchain._files.rows import Request, tidy
 from labelchain._files.table import LabelsFile, joined_labels
 from labelchain._util import limits
 from labelchain._util.errors import InputError, check_count
-from labelchain._util.messages import Malformed, line_error
+from labelchain._util.messages import Malformed, line_error, warn
 
 _BLOCK_CELLS = 2**21
 
@@ -58,24 +60,32 @@ def read_like(
     path: str | Path, schema: Schema, *, labels_file: str | Path | None = None, **dialect: Any
 ) -> Dataset:
     """Read a labelled test file, with the training file's features and labels."""
-    labels = "all" if labels_file is None else None
+    labels = "all" if labels_file is None else "elsewhere"
     matcher = Matcher(Path(path).expanduser(), schema, Dialect(**dialect), None, labels)
     (block,) = _blocks(matcher, matcher.request(), dialect | {"labels_file": labels_file})
     X, new_tags = block.X, matcher.differences.new_labels
-    items = None
+    items = times = None
+    if matcher.rows and matcher.time_column:
+        try:
+            times = read_times(matcher.rows, matcher.time_column, matcher.dialect.decimal)
+        except InputError as error:
+            warn(f"{error} The rows are taken to be of one time.")
     if matcher.rows and matcher.id_column:
         items = Items.by(matcher.rows, matcher.id_column)
     if labels_file is None:
-        stated = _stated(np.asarray(block.given), schema)
+        stated = _stated(np.asarray(block.given), matcher)
         if items and items.repeat:
+            times = None if times is None else items.largest(times)
             X, stated = items.agreed(X), stated.merged(items)
             new_tags = {(int(items.codes[row]), tag) for row, tag in new_tags}
     elif items:
         stated, new_tags = _from_labels_file(labels_file, items, schema, matcher.dialect)
+        stated = stated.reviewed(Log.of(items.rows, matcher.features, matcher.dialect.decimal))
     else:
         needed = f"a model trained with --id, and that column in {path}"
         raise InputError(f"--labels-file needs {needed}.")
-    return described_dataset(schema, X, stated.with_classes(), _new_tags=new_tags)
+    more = {"_new_tags": new_tags, "times": times, "review_weights": stated.weights}
+    return described_dataset(schema, X, stated.with_classes(), **more)
 
 
 def _from_labels_file(
@@ -88,7 +98,7 @@ def _from_labels_file(
     (id_column,) = select_columns([items.column], rows.names, "id", rows.path)
     matcher.id_column = id_column
     rows = replace(rows, hidden=[id_column] if schema.hides_id else ())
-    stated = _stated(np.asarray(matcher.table_labels(rows)), schema)
+    stated = _stated(np.asarray(matcher.table_labels(rows)), matcher)
     stated = joined_labels(stated, items, LabelsFile(rows), id_column)
     matcher.warn_of_unused_map()
     item_of = items.ids.get_indexer(key_column(rows, id_column, "id")).tolist()
@@ -96,10 +106,12 @@ def _from_labels_file(
     return stated, {(item_of[row], tag) for row, tag in new_tags if item_of[row] >= 0}
 
 
-def _stated(Y: np.ndarray, schema: Schema) -> StatedLabels:
+def _stated(Y: np.ndarray, matcher: Matcher) -> StatedLabels:
+    schema, weights = matcher.schema, matcher.log.weights if matcher.log else None
     classes = dict(zip(schema.targets, Y.T, strict=False))
     style = {"tags_column": schema.tags_column, "hierarchy": schema.hierarchy}
-    return StatedLabels(schema.binary_labels, without_classes(Y, len(classes)), style, classes)
+    Y = without_classes(Y, len(classes))
+    return StatedLabels(schema.binary_labels, Y, style, classes, weights=weights)
 
 
 def _blocks(matcher: Matcher, request: Request, options: dict[str, Any]) -> Iterator[InputBlock]:

@@ -56,6 +56,9 @@ class Schema:
     # The columns that a report may take ids from: those that the user did not leave out.
     # ANY_COLUMN if none was left out.
     shown_columns: list[str] = field(default_factory=list)
+    # A column that looks like an id, and the one that orders the rows in time.
+    likely_id: str | None = None
+    time_column: str | None = None
     # The columns of vectors, each of which gives several features.
     vector_lengths: dict[str, int] = field(default_factory=dict)
     # A file without a header shows its columns only by their number, and its separator.
@@ -82,6 +85,10 @@ class Schema:
     @property
     def binary_labels(self) -> list[str]:
         return self.label_names[len(self.targets) :]
+
+    @property
+    def row_id(self) -> str | None:
+        return self.id_column or self.likely_id
 
     @property
     def tags_columns(self) -> list[str]:
@@ -139,6 +146,10 @@ class Dataset:
         Each label's parent, or a list of its parents.
     targets : sequence of str
         The multi-class columns, which come first in `Y` and `label_names`.
+    times : ndarray of shape (rows,), or None
+        The dates or numbers of the `time` column.
+    review_weights : ndarray of shape (rows,), or None
+        For a review log, how many rows each stands for. A row with 0 is no evidence.
 
     Examples
     --------
@@ -158,6 +169,9 @@ class Dataset:
     targets: list[str] = field(default_factory=list)
     _schema: Schema | None = None
     _new_tags: set[tuple[int, str]] = field(default_factory=set)  # Those left out, by row.
+    times: np.ndarray | None = None
+    review_weights: np.ndarray | None = None
+    _is_logged: np.ndarray | bool = True  # Of several files, the rows of those that are logs.
 
     def __repr__(self) -> str:
         rows, labels = self.Y.shape
@@ -168,6 +182,13 @@ def schema_of(dataset: Dataset) -> Schema:
     """Return how a data set was read. One that no reader made has only its names."""
     names = dataset.feature_names
     return dataset._schema or Schema.bare(names, len(names), dataset.label_names)
+
+
+def arrival_times(dataset: Dataset) -> np.ndarray | None:
+    """Without a column of times, a review log's rows came in their order, after any others."""
+    if dataset.times is not None or dataset.review_weights is None:
+        return dataset.times
+    return np.where(dataset._is_logged, np.arange(len(dataset.Y)), np.nan)
 
 
 def described_dataset(schema: Schema, X: Table, Y: np.ndarray, **more: Any) -> Dataset:

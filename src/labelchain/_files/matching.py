@@ -22,6 +22,7 @@ from labelchain._files.columns.labels import (
     without_non_answers,
 )
 from labelchain._files.columns.numbers import NumberReader, check_unit
+from labelchain._files.columns.review import Log, log_columns
 from labelchain._files.columns.tags import TagStyle, read_tags
 from labelchain._files.dataset import Schema
 from labelchain._files.exports import VERDICT_COLUMNS, as_answered
@@ -54,6 +55,8 @@ class InputBlock:
     kept: pd.DataFrame
     given: np.ndarray | None
     done: float | None
+    # The rows' ids, if the file has the column that told the training rows apart.
+    ids: pa.Array | None = None
 
     def part(self, start: int, stop: int) -> "InputBlock":
         X = self.X[start:stop]
@@ -62,6 +65,7 @@ class InputBlock:
             self.kept[start:stop].reset_index(drop=True),
             None if self.given is None else self.given[start:stop],
             self.done,
+            None if self.ids is None else self.ids[start:stop],
         )
 
 
@@ -70,7 +74,7 @@ class Matcher:
 
     `labels` is "all" where the file states every row's label set, and "some" where it states
     only what is known: a label that it leaves out is then unknown, not 0. With None, no labels
-    are read.
+    are read, nor with "elsewhere", where another file has them.
     """
 
     def __init__(
@@ -92,9 +96,17 @@ class Matcher:
         self.label_columns: dict[str, str] = {}
         self.tags_columns: list[str] = []
         self.id_column: str | None = None
+        self.row_id: str | None = None
+        self.time_column: str | None = None
+        # What the rows that were read last say as a review log, if they are one.
+        self.log: Log | None = None
         # The rows last read, which a caller needs to merge or join them by id.
         self.rows: Rows | None = None
         self._row_above: Rows | None = None
+
+    @property
+    def reads_labels(self) -> bool:
+        return self.labels in ("all", "some")
 
     def request(self) -> Request:
         """Ask for the whole file, with what the training file tells of its layout."""
@@ -119,15 +131,18 @@ class Matcher:
             self.features = self._by_name(schema.feature_names, names, "feature")
         # By position, a header of 0, 1, 2 names features, even if labels have such names too.
         taken = set(self.features)
-        if self.labels:
+        if self.reads_labels:
             self.choose_labels([name for name in names if name not in taken])
-        if schema.id_column:
-            (spelled,) = spelled_as([schema.id_column], names)
-            self.id_column = spelled if spelled in names else None
+        is_whole = self.labels in ("all", "elsewhere")
+        optional = schema.id_column, schema.row_id, schema.time_column if is_whole else None
+        found = (name and spelled_as([name], names)[0] for name in optional)
+        self.id_column, self.row_id, self.time_column = (n if n in names else None for n in found)
         used = dict.fromkeys([*self.features, *self.label_columns.values(), *self.tags_columns])
         refuse_unchosen_repeats(names, used, self.path)
-        verdicts = [name for name in names if self.labels and name.lower() in VERDICT_COLUMNS]
-        return list(dict.fromkeys([*used, *self.kept, *verdicts, *filter(None, [self.id_column])]))
+        verdicts = [name for name in names if self.reads_labels and name.lower() in VERDICT_COLUMNS]
+        logged = log_columns(names, used).values() if is_whole else ()
+        others = filter(None, [self.row_id, self.time_column])
+        return list(dict.fromkeys([*used, *self.kept, *verdicts, *logged, *others]))
 
     def warn_of_unused_map(self) -> None:
         """To repeat the training file's map is no mistake."""
@@ -204,9 +219,11 @@ class Matcher:
         if fills_from_above and self.id_column:
             filled = filled_from_above(rows, self._row_above, self.id_column, self.features)
             self._row_above = filled.part(len(rows) - 1, len(rows))
-        return InputBlock(
-            self.table_features(filled), self.kept_columns(rows), self.table_labels(rows), None
+        X, ids = (
+            self.table_features(filled),
+            without_padding(rows[self.row_id]) if self.row_id else None,
         )
+        return InputBlock(X, self.kept_columns(rows), self.table_labels(rows), None, ids)
 
     def table_features(self, rows: Rows) -> Table:
         X = self._features(rows)
@@ -259,11 +276,13 @@ class Matcher:
         return kept.to_pandas(types_mapper=pd.ArrowDtype)
 
     def table_labels(self, rows: Rows) -> np.ndarray | None:
-        if not self.labels:
+        if not self.reads_labels:
             return None
         columns = [*self.label_columns.values(), *self.tags_columns]
         taken = {*columns, *self.features}
         rows, label_map = as_answered(rows, self.tags_columns, taken, self.dialect.label_map)
+        self.log = Log.of(rows, taken, self.dialect.decimal) if self.labels == "all" else None
+        rows = self.log.applied(rows) if self.log else rows
         rows = without_non_answers(rows, columns, label_map)
         if self.tags_columns:
             return self.with_targets(rows, self._tags(rows, label_map))

@@ -20,9 +20,10 @@ Columns = str | int | Iterable[str] | None
 _OVERRULED_BY = {
     "labels": ("ignore", "targets"),
     "targets": ("ignore",),
-    "ignore": ("group", "id"),
+    "ignore": ("group", "id", "time"),
     "group": ("id",),
-    "id": (*KINDS, "features"),
+    "id": ("time", *KINDS, "features"),
+    "time": (*KINDS, "features"),
 }
 
 
@@ -68,6 +69,8 @@ class Roles:
     ignore: Columns = None
     group: Columns = None
     id: Columns = None
+    # False forbids taking a column for the time unasked.
+    time: Columns = None
     numeric: Columns = None
     categorical: Columns = None
     text: Columns = None
@@ -82,10 +85,10 @@ class Roles:
         """Map each named column to the option that names it."""
         roles: dict[str, str] = {}
         for option, wanted in vars(self).items():
-            if option == "hierarchy":
+            if option == "hierarchy" or wanted is False:
                 continue
             chosen = select_columns(wanted, names, option, path)
-            if option in ("group", "id") and len(chosen) > 1:
+            if option in ("group", "id", "time") and len(chosen) > 1:
                 raise InputError(f"--{option} takes one column, not {listed(chosen)}.")
             if option == "features":
                 # A column that only a pattern matches keeps any other role, or may prove an id.
@@ -110,6 +113,9 @@ class Roles:
 
     def id_column(self, names: Sequence[str], path: Path) -> str | None:
         return next(iter(select_columns(self.id, names, "id", path)), None)
+
+    def time_column(self, names: Sequence[str], path: Path) -> str | None:
+        return next(iter(select_columns(self.time or None, names, "time", path)), None)
 
 
 def select_columns(wanted: Columns, names: Sequence[str], option: str, path: Path) -> list[str]:

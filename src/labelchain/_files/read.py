@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -55,6 +55,7 @@ def read_dataset(
     unknown_if_absent: bool = False,
     features: Columns = None,
     first_index: int | None = None,
+    time: str | Literal[False] | None = None,
 ) -> Dataset:
     """Read ARFF, LIBSVM, CSV, TSV, Parquet, Excel, JSON or fastText, plain or compressed.
 
@@ -103,6 +104,9 @@ def read_dataset(
         The only columns to read as features.
     first_index : 0 or 1
         The number of a LIBSVM file's first feature.
+    time : str or False
+        A column of dates or numbers that fills `Dataset.times`. By default, a file's one column of
+        dates is taken if the rows are sorted by it, or if its name says creation.
 
     Returns
     -------
@@ -115,7 +119,18 @@ def read_dataset(
     """
     paths = _paths(path)
     roles = Roles(
-        labels, tags, targets, ignore, group, id, numeric, categorical, text, hierarchy, features
+        labels,
+        tags,
+        targets,
+        ignore,
+        group,
+        id,
+        time,
+        numeric,
+        categorical,
+        text,
+        hierarchy,
+        features,
     )
     dialect = Dialect(
         separator=separator,
@@ -263,13 +278,37 @@ def _stacked(
     if schema.kinds:
         schema = replace(schema, units=units, fraction_limits=fraction_limits(X, units))
         # Counts of one file's cells would be wrong for all of them.
-        notes = {name: note.partition(" (")[0] for name, note in notes.items()}
+        timed = schema.time_column
+        notes = {n: note if n == timed else note.partition(" (")[0] for n, note in notes.items()}
         notes |= feature_notes(X, schema)
     groups = [part.groups for part in parts if part.groups is not None]
     Y = with_classes(classes, np.vstack(blocks))
+    times, weights = stacked_times_and_weights(parts)
     return described_dataset(
-        schema, X, Y, groups=np.concatenate(groups) if groups else None, notes=notes
+        schema,
+        X,
+        Y,
+        groups=np.concatenate(groups) if groups else None,
+        notes=notes,
+        times=times,
+        review_weights=weights,
+        _is_logged=np.repeat(
+            [p.review_weights is not None for p in parts], [len(p.Y) for p in parts]
+        ),
     )
+
+
+def stacked_times_and_weights(
+    parts: Sequence[Dataset],
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Times need every part to have them. Beside a review log, another file's rows weigh 1."""
+    times = [part.times for part in parts if part.times is not None]
+    is_dated = len(times) == len(parts) and len({own.dtype for own in times}) == 1
+    weights = [np.ones(len(p.Y)) if p.review_weights is None else p.review_weights for p in parts]
+    has_a_log = any(part.review_weights is not None for part in parts)
+    return np.concatenate(times) if is_dated else None, np.concatenate(
+        weights
+    ) if has_a_log else None
 
 
 def _classes(part: Dataset, target: str) -> np.ndarray:

@@ -10,9 +10,11 @@ import pyarrow as pa
 
 from labelchain._files.columns.features import categories, feature_frame, list_kind, read_vectors
 from labelchain._files.columns.ids import Items, key_column, matched, warn_of_long_format
-from labelchain._files.columns.kinds import guess_kind
+from labelchain._files.columns.kinds import AN_ID, DATES, guess_kind
 from labelchain._files.columns.labels import StatedLabels, data_columns, stated_labels
 from labelchain._files.columns.numbers import NumberReader, fraction_limits
+from labelchain._files.columns.review import Log, log_columns, written_columns
+from labelchain._files.columns.times import is_taken_for_time, read_times
 from labelchain._files.dataset import ANY_COLUMN, KINDS, Dataset, Schema, described_dataset
 from labelchain._files.exports import added_columns, asked_about
 from labelchain._files.options import Dialect, Roles, select_columns
@@ -23,7 +25,7 @@ from labelchain._util.messages import counted, listed, shown, warn
 _ADVICE = ", name the column in --categorical, --text or --ignore, or choose with --features"
 _KEEP = " Use --numeric, --categorical or --text to keep a column."
 _LABEL_ROLES = ("labels", "tags", "targets")
-_NOTES = {"group": "group", "ignore": "ignored", "id": "id"}
+_NOTES = {"group": "group", "ignore": "ignored", "id": "id", "time": "time"}
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class _Plan:
     vector_lengths: dict[str, int]
     notes: dict[str, str]
     shown_columns: list[str] = field(default_factory=lambda: [ANY_COLUMN])
+    time_column: str | None = None
 
 
 def table_datasets(
@@ -75,14 +78,55 @@ def table_datasets(
     added = [name for rows in tables for name in added_columns(rows, taken)]
     unread = dict.fromkeys(added, "ignored: added by a labelling tool")
     unread |= dict.fromkeys(unchosen, "ignored")
+    unread = _written_by_predict(tables, stated, role_of) | unread
     plan = _plan(tables, role_of, id_column, unread)
+    plan, times = _with_times(plan, tables, roles, dialect)
     if roles.ignore is not None or roles.features is not None:
         not_shown = {*hidden, *unchosen, *taken, *plan.kinds, ANY_COLUMN}
         plan = replace(plan, shown_columns=[str(name) for name in names if name not in not_shown])
     return [
-        _dataset(rows, labels, plan, dialect, labels_file)
-        for rows, labels in zip(tables, stated, strict=True)
+        _dataset(rows, labels, own_times, plan, dialect, labels_file)
+        for rows, labels, own_times in zip(tables, stated, times, strict=True)
     ]
+
+
+def _written_by_predict(
+    tables: Sequence[Rows], stated: Sequence[StatedLabels], role_of: dict[str, str]
+) -> dict[str, str]:
+    """Return the notes of the columns that only review logs have, since they are logs."""
+    taken, labels = data_columns(role_of), {name for own in stated for name in own.names}
+    labels |= {f"{n}={one}" for own in stated for n, cells in own.classes.items() for one in cells}
+    written = {name: None for rows in tables for name in written_columns(rows, taken, labels)}
+    plain = {n for rows in tables if not log_columns(rows.names, taken) for n in rows.names}
+    notes = {name: "ignored: written by predict" for name in written if name not in plain}
+    return notes | dict.fromkeys(log_columns(written, taken).values(), "review log")
+
+
+def _with_times(
+    plan: _Plan, tables: Sequence[Rows], roles: Roles, dialect: Dialect
+) -> tuple[_Plan, Sequence[np.ndarray | None]]:
+    """Read the column of --time in each table, or else the one column of dates, if it will do."""
+    named, none = roles.time_column(_all_names(tables), tables[0].path), [None] * len(tables)
+    dated = [name for name, note in plan.notes.items() if note == f"ignored: {DATES}"]
+    if not named and (roles.time is False or len(dated) != 1):
+        return plan, none
+    name = named or dated[0]
+    try:
+        for rows in tables:
+            rows.require(name, "time")
+        every = read_times(_all_cells(tables, name), name, dialect.decimal)
+    except InputError:
+        if named:
+            raise
+        note = f"ignored: {DATES}, which --time would refuse"
+        return replace(plan, notes=plan.notes | {name: note}), none
+    times = np.split(every, np.cumsum(list(map(len, tables)))[:-1])
+    if not named and not is_taken_for_time(name, times):
+        return plan, none
+    details = [f"{count:,} missing, taken as oldest"] if (count := pd.isna(every).sum()) else []
+    details += [] if named else ["--no-time undoes it"]
+    note = f"time ({'; '.join(details)})" if details else "time"
+    return replace(plan, time_column=name, notes=plan.notes | {name: note}), times
 
 
 def _all_names(tables: Sequence[Rows]) -> list[str]:
@@ -168,7 +212,12 @@ def _all_cells(tables: Sequence[Rows], name: str) -> Rows:
 
 
 def _dataset(
-    rows: Rows, stated: StatedLabels, plan: _Plan, dialect: Dialect, labels_file: LabelsFile | None
+    rows: Rows,
+    stated: StatedLabels,
+    times: np.ndarray | None,
+    plan: _Plan,
+    dialect: Dialect,
+    labels_file: LabelsFile | None,
 ) -> Dataset:
     numbers = NumberReader(dialect.decimal, advice=_ADVICE)
     X = feature_frame(rows, plan.kinds, numbers, lengths=plan.vector_lengths)
@@ -178,9 +227,10 @@ def _dataset(
         items = Items.by(rows, plan.id_column)
         if labels_file:
             stated = joined_labels(stated, items, labels_file, plan.id_column)
+            stated = stated.reviewed(Log.of(rows, data_columns(plan.role_of), dialect.decimal))
         else:
             stated = stated.merged(items)
-        X = items.agreed(X)
+        X, times = items.agreed(X), None if times is None else items.largest(times)
         if group in rows.names:
             items.agreed(pd.DataFrame({group: categories(rows, group)}))
             grouped = items.filled_cells(group)
@@ -205,6 +255,8 @@ def _dataset(
         id_column=plan.id_column,
         hides_id=plan.id_column in rows.hidden,
         shown_columns=plan.shown_columns,
+        likely_id=next((n for n, note in plan.notes.items() if note == f"ignored: {AN_ID}"), None),
+        time_column=plan.time_column,
         vector_lengths=plan.vector_lengths,
         headerless_width=len(rows.names) if headerless else None,
         headerless_separator=rows.separator if headerless else None,
@@ -212,7 +264,8 @@ def _dataset(
     )
     notes = plan.notes | stated.notes | feature_notes(X, schema)
     notes = {str(name): notes[name] for name in [*rows.names, *stated.notes]}
-    return described_dataset(schema, X, stated.with_classes(), groups=groups, notes=notes)
+    more = {"groups": groups, "notes": notes, "times": times, "review_weights": stated.weights}
+    return described_dataset(schema, X, stated.with_classes(), **more)
 
 
 def _warn_of_no_header(rows: Rows, stated: StatedLabels) -> None:

@@ -56,6 +56,8 @@ class TrainingData:
     layout: Layout | None = None
     # The only splits that a learner may test on. Without any, it takes five folds.
     splits: Sequence[Split] = ()
+    # The latest rows, which one fold holds out together: its model then has none of their time.
+    latest: np.ndarray | None = None
     # When a time limit began to count.
     started: float = field(default_factory=now)
     # Where a learner leaves work for a later fit of the same rows, if there will be one.
@@ -98,12 +100,31 @@ class TrainingData:
 
     def _folds(self, stratified: np.ndarray) -> list[Split]:
         fold = balanced_folds(stratified, N_FOLDS, np.random.default_rng(self.seed), self.groups)
+        if self.latest is not None:
+            fold = _with_latest_first(fold, self.latest, self.groups, self.seed)
         return [Split.holding_out(fold == number) for number in np.unique(fold)]
 
     def take(self, rows: np.ndarray) -> "TrainingData":
         weight, groups = (None if by is None else by[rows] for by in (self.weight, self.groups))
         X, Y = take_rows(self.X, rows), self.Y[rows]
-        return replace(self, X=X, Y=Y, weight=weight, groups=groups, splits=(), reusable=None)
+        return replace(
+            self, X=X, Y=Y, weight=weight, groups=groups, splits=(), latest=None, reusable=None
+        )
+
+
+def _with_latest_first(
+    fold: np.ndarray, latest: np.ndarray, groups: np.ndarray | None, seed: int
+) -> np.ndarray:
+    """Move the latest rows to fold 0, and as many others out. A group follows its majority."""
+    units = np.arange(len(fold)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    is_late = (2 * np.bincount(units, latest) > np.bincount(units))[units]
+    if 2 * is_late.sum() > len(fold):
+        return fold
+    rng, n_units = np.random.default_rng(seed), units.max() + 1
+    staying = (len(fold) - N_FOLDS * is_late.sum()) / (len(fold) - is_late.sum())
+    leaves = (fold == 0) & (rng.random(n_units) >= staying)[units]
+    fold = np.where(leaves, rng.integers(1, N_FOLDS, n_units)[units], fold)
+    return np.where(is_late, 0, fold)
 
 
 def balanced_folds(

@@ -14,10 +14,10 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import validate_data
 
-from labelchain._calibration.cells import ColumnKinds
+from labelchain._calibration.cells import Cells, ColumnKinds
 from labelchain._calibration.floors import CertifiedFloors
 from labelchain._calibration.memory import Memory
-from labelchain._calibration.thresholds import Calibration
+from labelchain._calibration.track_record import Calibration
 from labelchain._features.table import TableFeatures
 from labelchain._files.dataset import Schema
 from labelchain._labels.hierarchy import Hierarchy
@@ -265,6 +265,10 @@ class FittedChain:
         return self.mixture.under(
             with_hierarchy(rules, self.hierarchy) if self.hierarchy else rules
         )
+
+    def cells(self, X: TableLike) -> Cells:
+        memory = self.findings.memory
+        return (memory.roles if memory else ColumnKinds.of(as_rows(X), None)).split(X)
 
     def read_labels(self, Y: TableLike, n_rows: int) -> np.ndarray:
         """Return a user's Y as int8, in the model's columns."""

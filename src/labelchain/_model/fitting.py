@@ -13,10 +13,12 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import has_fit_parameter
 
 from labelchain._auto.task import ENOUGH_HELD_OUT
+from labelchain._calibration.evidence import Evidence
 from labelchain._calibration.floors import refuse_conflict
-from labelchain._calibration.held_out import Part, evidence_of, learn_from, refuse_unless_complete
+from labelchain._calibration.held_out import Part, learn_from, refuse_unless_complete
 from labelchain._calibration.memory import Survey
 from labelchain._features.text import SHARE_OF_ROWS
+from labelchain._files.columns.times import time_order
 from labelchain._labels.hierarchy import Hierarchy
 from labelchain._labels.training_data import N_FOLDS, Split, TrainingData
 from labelchain._labels.values import UNKNOWN
@@ -68,12 +70,15 @@ def fit_plan(
     sample_weight: ArrayLike | None = None,
     groups: ArrayLike | None = None,
     *,
+    times: ArrayLike | None = None,
+    review_weights: np.ndarray | None = None,
     calibrate: bool = False,
     started: float | None = None,
     reusable: dict[str, object] | None = None,
 ) -> FittedChain:
     """Y has 0/1 columns. With `calibrate`, cross-fit if the learner has no out-of-fold answers.
 
+    `review_weights` weigh the rows as evidence, in place of `sample_weight`, but not for learning.
     A time limit counts from when the work `started`, if that was before this call. Fits that
     differ only in their chains may share one `reusable` dict, and then train their scorers once.
     """
@@ -82,7 +87,15 @@ def fit_plan(
     must_calibrate = calibrate or settings.floors is not None
     needs_held_out = must_calibrate or is_thresholded
     X = as_pandas(X)
-    data, hierarchy = _checked(plan, settings, X, Y, sample_weight, groups)
+    data, hierarchy = _checked(plan, X, Y, sample_weight, groups)
+    is_kept = data.row_weights > 0
+    if review_weights is not None:
+        is_kept &= (data.Y != UNKNOWN).any(axis=1)
+    weights = (data.row_weights if review_weights is None else review_weights)[is_kept]
+    order = None if times is None else time_order(times, len(is_kept))[is_kept]
+    data = data if is_kept.all() else data.take(np.flatnonzero(is_kept))
+    _check_labels(plan, data)
+    _check_rules(settings, data.label_names, data.Y, hierarchy)
     if needs_held_out and len(data.Y if data.groups is None else np.unique(data.groups)) < 2:
         raise InputError("Calibration and thresholds need at least two rows, or two groups.")
     if calibrate:
@@ -94,10 +107,12 @@ def fit_plan(
     first_step = replace(reader, transformer=plan.transformer).first_step
     with compile_ahead(plan.n_jobs):
         survey = Survey.of(data.X, data.Y, data.groups, first_step, are_scores=plan.reads_scores)
+        evidence = _evidence(data, survey, weights, order)
+        data = replace(data, latest=evidence.late if evidence.late.any() else None)
         fitted, held_out = _fit_links(plan, _for_learner(plan, data, survey), reader, hierarchy)
         findings = _with_survey(fitted.findings, plan, data, survey)
         if held_out or needs_held_out:
-            answers = _Answers(plan, fitted, settings, data, survey)
+            answers = _Answers(plan, fitted, settings, data, survey, evidence)
             will_calibrate = must_calibrate or bool(held_out)
             findings = learn_from(
                 answers.out_of_fold(held_out, will_calibrate),
@@ -113,7 +128,6 @@ def fit_plan(
 
 def _checked(
     plan: Plan,
-    settings: Settings,
     X: TableLike,
     Y: TableLike,
     sample_weight: ArrayLike | None,
@@ -143,9 +157,11 @@ def _checked(
         n_jobs=plan.n_jobs,
         layout=None if plan.targets is None else plan.targets.layout,
     )
-    if data.weight is not None and not data.weight.all():
-        data = data.take(np.flatnonzero(data.weight))
-    never_known = (data.Y == UNKNOWN).all(axis=0)
+    return data, hierarchy
+
+
+def _check_labels(plan: Plan, data: TrainingData) -> None:
+    names, never_known = data.label_names, (data.Y == UNKNOWN).all(axis=0)
     if never_known.all():
         raise InputError("Every label is unknown, so there is nothing to learn from.")
     if never_known.any():
@@ -157,8 +173,6 @@ def _checked(
                 "that lack it. In a file, --label-map blank=0 does that."
             )
         warnings.warn(f"{fault} in one of the folds, so it is predicted as 0 there.", stacklevel=1)
-    _check_rules(settings, names, data.Y, hierarchy)
-    return data, hierarchy
 
 
 def _check_rules(
@@ -177,6 +191,18 @@ def _check_rules(
         allowed_sets = resolve(with_hierarchy(rules, hierarchy), names, seen)
     if settings.floors is not None:
         refuse_conflict(settings.floors, names, allowed_sets)
+
+
+def _evidence(
+    data: TrainingData, survey: Survey, weights: np.ndarray, times: np.ndarray | None
+) -> Evidence:
+    evidence = Evidence.of(data.Y, weights, survey.units, survey.familiar, survey.codes, times)
+    if times is None:
+        return evidence
+    # The latest rows must fit into one fold.
+    late, earlier = evidence.late.copy(), np.argsort(times, kind="stable")
+    late[earlier[: len(times) - len(times) // N_FOLDS]] = False
+    return replace(evidence, late=late)
 
 
 def _with_survey(findings: Findings, plan: Plan, data: TrainingData, survey: Survey) -> Findings:
@@ -248,6 +274,7 @@ class _Answers:
     settings: Settings
     data: TrainingData
     survey: Survey
+    evidence: Evidence
 
     def out_of_fold(self, held_out: Sequence[HeldOut], will_calibrate: bool) -> list[Part]:
         """Take the learner's own `held_out` rows if they will do, and otherwise cross-fit."""
@@ -304,14 +331,10 @@ class _Answers:
         return np.sort(shuffled[: int(share * count) + 1])
 
     def _part(self, query: Query, rows: np.ndarray) -> Part:
-        data, survey = self.data, self.survey
-        # Such a row stands for a new row with a tag that training lacked.
-        has_new_tag = (data.Y[np.ix_(rows, self._labels_of_one_unit)] == 1).any(axis=1)
-        # Most losses are decided from the same marginals.
-        query.inputs.beliefs = {}
-        by_row = data.Y, survey.units, data.row_weights, survey.familiar, survey.codes
-        evidence = evidence_of(*(values[rows] for values in by_row))
-        return Part.of(query, data.Y[rows], has_new_tag, evidence)
+        # Such a label stands for a new row's tag that training lacked.
+        unseen = self._labels_of_one_unit
+        n_new = (self.data.Y[np.ix_(rows, unseen)] == 1).sum(axis=1)
+        return Part.of(query, self.data.Y[rows], n_new, self.evidence.take(rows), unseen.tolist())
 
     @cached_property
     def _labels_of_one_unit(self) -> np.ndarray:

@@ -14,30 +14,21 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, get_tags
 
 from labelchain._calibration import promises
-from labelchain._calibration.cells import ColumnKinds
-from labelchain._calibration.copies import find_copies, merged
-from labelchain._calibration.held_out import Part, evidence_of, recalibrated, refuse_unless_complete
-from labelchain._calibration.memory import rows_to_test
+from labelchain._calibration.review import CHECKED
+from labelchain._files.columns.review import WEIGHT
 from labelchain._labels.values import UNKNOWN
 from labelchain._model.fitted import FittedChain
 from labelchain._model.fitting import fit_plan
-from labelchain._model.inference.queries import TRANSFORMED_ROWS, SearchResult
+from labelchain._model.inference.queries import SearchResult
 from labelchain._model.labels import Targets
 from labelchain._model.parameters import Plan, Settings
 from labelchain._model.query import Query
-from labelchain._model.records import Answer, answers, as_one_record, tags_of
+from labelchain._model.recalibration import FreshRows
+from labelchain._model.records import Answer, Asked, answers, as_one_record, review_frame, tags_of
 from labelchain._search.strategies import Strategy, as_strategy
 from labelchain._util import limits
-from labelchain._util.arrays import (
-    RandomState,
-    Table,
-    TableLike,
-    as_rows,
-    check_groups,
-    check_sample_weight,
-    take_rows,
-)
-from labelchain._util.errors import InputError, check_count, one_budget_warning
+from labelchain._util.arrays import RandomState, TableLike, check_sample_weight
+from labelchain._util.errors import InputError, check_count
 from labelchain._util.seeds import random_seed
 
 Model = TypeVar("Model", bound="Predictor")
@@ -69,6 +60,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
     ) -> Self:
         """Fit one link for each label or target, on the features and the true earlier ones.
 
@@ -83,13 +75,21 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         groups : array of shape (n,), optional
             Rows that share a value stay together in inner folds, and count once in a promise.
             Copies of a row are found unasked.
+        times : array of shape (n,), optional
+            Dates, or numbers that order the rows. Promises must then hold on the latest rows too.
 
         Returns
         -------
         self
         """
+        if WEIGHT in list(getattr(X, "columns", ())):
+            raise InputError(
+                f"X has the column {WEIGHT!r}, so it is a review log. Pass that as sample_weight, "
+                "and leave out the columns that a model wrote, as read_dataset does."
+            )
         plan, Y = planned(self, Y)
-        return with_fit(self, fit_plan(plan, self._settings(), X, Y, sample_weight, groups))
+        fitted = fit_plan(plan, self._settings(), X, Y, sample_weight, groups, times=times)
+        return with_fit(self, fitted)
 
     def predict(self, X: TableLike, *, given: TableLike | None = None) -> np.ndarray:
         """Return the best answer for the `loss`, within any `floors`.
@@ -128,7 +128,10 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         return tags_of(fitted_of(self), self._settings(), rows)
 
     def answer(
-        self, rows: Mapping[str, object] | TableLike, accept: float | None = None
+        self,
+        rows: Mapping[str, object] | TableLike,
+        accept: float | None = None,
+        spot_check: float = CHECKED,
     ) -> Answer | list[Answer]:
         """Say all that a service needs of each row, as plain values that are ready for JSON.
 
@@ -139,6 +142,8 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         rows : as in `predict_tags`, or any other X that `predict` takes
         accept : float, optional
             The `precision` of `accept`. It needs a calibrated model.
+        spot_check : float
+            As in `review`.
 
         Returns
         -------
@@ -147,12 +152,14 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
             probability : the model's probability of that set
             confidence : as from `confidence`, or None if the model is not calibrated
             accepted : as from `accept`, or None if it was not asked for
+            review, review_weight : as from `review`, or None likewise
             familiar : as from `familiar`, or None if the model has no record of its training rows
             marginals : each label's probability, by name
         """
+        asked = Asked(accept, spot_check)
         if (record := as_one_record(rows)) is not None:
-            return answers(fitted_of(self), self._settings(), [record], accept)[0]
-        return answers(fitted_of(self), self._settings(), rows, accept)
+            return answers(fitted_of(self), self._settings(), [record], asked)[0]
+        return answers(fitted_of(self), self._settings(), rows, asked)
 
     def predict_proba(
         self, X: TableLike, *, given: TableLike | None = None
@@ -279,8 +286,8 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
     ) -> Self:
         """Learn how often answers are right. Do it again if `constraints` or `inference` change.
 
-        These rows add to the evidence that the model has. If it does worse on them, beyond chance,
-        they replace that evidence, with a warning.
+        These rows add to the evidence that the model has, and as the latest, each promise must
+        hold on them too. So call it each week, to follow a world that changes.
 
         Parameters
         ----------
@@ -290,7 +297,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         groups : array of shape (n,), optional
             Rows that share a value count once, as copies of a row do.
         sample_weight : array of shape (n,), optional
-            Promises then hold both with these weights and without.
+            Such as the `review_weight` that `review` gave. A row of weight 0 is left out.
 
         Returns
         -------
@@ -298,10 +305,8 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
             Its probabilities are as they were. So are its predictions, unless it has `floors`,
             whose thresholds are certified anew.
         """
-        fitted, X = fitted_of(self), as_rows(X)
-        groups = None if groups is None else check_groups(groups, X.shape[0])
-        weights = check_sample_weight(sample_weight, X.shape[0])
-        return with_fit(self, _calibrated(fitted, self._settings(), X, Y, groups, weights))
+        model = fitted_of(self), self._settings()
+        return with_fit(self, FreshRows.of(*model, X, Y, groups, sample_weight).calibrating(*model))
 
     def familiar(self, X: TableLike) -> np.ndarray:
         """Tell which rows are like the training rows. Up to 2% of ordinary rows are not.
@@ -357,6 +362,50 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         query = ask(self, X).keeping_scores()
         return promises.accepted_rows(query, X, query.answer(), precision)
 
+    def review(
+        self, X: TableLike, precision: float = 0.9, spot_check: float = CHECKED
+    ) -> pd.DataFrame:
+        """Pick the rows for a person: those that `accept` leaves, and a random share of the others.
+
+        Parameters
+        ----------
+        X : as in `fit`
+            The draw depends only on a row's cells, and on its id if X has the training file's.
+        precision : as in `accept`
+        spot_check : float
+            The share of the accepted rows to check.
+
+        Returns
+        -------
+        DataFrame, with the index of X
+            review : "unsure", "unfamiliar", "spot check", or "" for a row that needs nobody
+            review_weight : how many rows it stands for, or 0. Pass it back as `sample_weight`.
+        """
+        return review_frame(fitted_of(self), self._settings(), X, precision, spot_check)
+
+    def triage(
+        self, X: TableLike, precision: float | None = 0.9, recall: float | None = 0.9
+    ) -> np.ndarray:
+        """Apply the sure tags, and suggest the doubtful ones. Each promise has 95% confidence.
+
+        Parameters
+        ----------
+        X : as in `fit`
+        precision : float or None
+            The share of the applied tags that is right. With None, no tag is applied.
+        recall : float or None
+            The share of the true tags that is applied or suggested. With None, none is suggested.
+
+        Returns
+        -------
+        ndarray of shape (n, m)
+            1 to apply, 0 to leave off, and NaN to ask a person. It can go back in as `given`.
+        """
+        query = ask(self, X)
+        familiar = promises.familiar_rows(query.fitted, X)
+        promises.warn_of_unfamiliar_rows(int((~familiar).sum()), len(familiar))
+        return promises.triaged(query, familiar, precision, recall)
+
     def cover(
         self, X: TableLike, coverage: float = 0.9, *, max_sets: int = promises.MAX_SETS
     ) -> list[np.ndarray]:
@@ -402,42 +451,6 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
             accepts = get_tags(first).input_tags
             tags.input_tags.sparse, tags.input_tags.allow_nan = accepts.sparse, accepts.allow_nan
         return tags
-
-
-def _calibrated(
-    fitted: FittedChain,
-    settings: Settings,
-    X: Table,
-    Y: TableLike,
-    groups: np.ndarray | None,
-    weights: np.ndarray,
-) -> FittedChain:
-    """Return the model, calibrated on the labelled rows that it was not trained on."""
-    truth, memory = fitted.completed(fitted.read_labels(Y, X.shape[0])), fitted.findings.memory
-    is_new = fitted.has_new_class(Y, len(truth))
-    used = np.flatnonzero((truth != UNKNOWN).any(axis=1) & (weights > 0))
-    if not len(used):
-        raise InputError("calibrate needs rows whose labels are all known, and Y has none.")
-    # The model's own check of X has the clearest messages, so it comes first.
-    Query.of(fitted, settings, take_rows(X, used[:1]))
-    if memory is not None:
-        tested = rows_to_test([memory.seen(take_rows(X, used))], len(used))
-        if len(tested.rows) < len(used):
-            warnings.warn(str(tested.note), stacklevel=3)
-        used = used[tested.rows]
-    X, truth, is_new = take_rows(X, used), truth[used], is_new[used]
-    refuse_unless_complete(truth, fitted.label_names)
-    cells = (memory.roles if memory else ColumnKinds.of(X, None)).split(X)
-    units = merged(find_copies(cells).numbers, None if groups is None else groups[used])
-    familiar = memory.familiar(cells) if memory else np.ones(len(used), bool)
-    evidence, parts = evidence_of(truth, units, weights[used], familiar, cells.codes), []
-    # A query of no more rows than this runs the transformer only once.
-    for rows in np.array_split(np.arange(len(used)), -(-len(used) // TRANSFORMED_ROWS)):
-        query = Query.of(fitted, settings, take_rows(X, rows))
-        parts.append(Part.of(query, truth[rows], is_new[rows], evidence.take(rows)))
-    with one_budget_warning():
-        findings = recalibrated(parts, fitted.findings, has_groups=groups is not None)
-    return replace(fitted, findings=findings)
 
 
 # The rest of the package reaches an estimator's values through the functions below. They are not

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import pandas as pd
 
 from labelchain._calibration import promises
 from labelchain._calibration.cells import Cells
+from labelchain._calibration.review import CHECKED, Review, check_spot_check, draws
 from labelchain._features.table import (
     TableFeatures,
     encoded_terms,
@@ -18,14 +19,15 @@ from labelchain._features.table import (
 )
 from labelchain._features.views import Viewed
 from labelchain._files.cells import frame_rows, record_rows
+from labelchain._files.columns.review import REASON, WEIGHT
 from labelchain._files.dataset import Schema
-from labelchain._files.matching import Matcher
+from labelchain._files.matching import Matcher, spelled_as
 from labelchain._files.options import Dialect
 from labelchain._model.fitted import FittedChain, Reader
 from labelchain._model.inference.queries import Inputs
 from labelchain._model.parameters import Settings
 from labelchain._model.query import Query
-from labelchain._util.arrays import Records, Table, TableLike, as_pandas, is_sparse
+from labelchain._util.arrays import Records, Table, TableLike, as_pandas, as_rows, is_sparse
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, shown, warn
 
@@ -41,8 +43,49 @@ class Answer(TypedDict):
     probability: float
     confidence: float | None
     accepted: bool | None
+    review: str | None
+    review_weight: float | None
     familiar: bool | None
     marginals: dict[str, float]
+    sure_tags: NotRequired[list[str]]
+    suggested_tags: NotRequired[list[str]]
+
+
+class Asked(NamedTuple):
+    """The promises that answers are to keep."""
+
+    accept: float | None = None
+    spot_check: float = CHECKED
+    tag_precision: float | None = None
+    tag_recall: float | None = None
+
+    @property
+    def has_triage(self) -> bool:
+        return self.tag_precision is not None or self.tag_recall is not None
+
+    def check(self, fitted: FittedChain, settings: Settings) -> None:
+        """Refuse now what no row could be answered with."""
+        check_spot_check(self.spot_check)
+        if self.accept is not None:
+            promises.lowest_accepted(fitted, settings, self.accept)
+        if self.has_triage:
+            promises.tag_thresholds(fitted, settings, self.tag_precision, self.tag_recall)
+
+
+def ids_of(fitted: FittedChain, rows: TableLike) -> list[object] | None:
+    """Return the rows' ids, if they have the column that told the training rows apart."""
+    if fitted.schema is None or (name := fitted.schema.row_id) is None:
+        return None
+    if isinstance(rows, pd.DataFrame):
+        names = list(map(str, rows.columns))
+        (own,) = spelled_as([name], names)
+        return rows.iloc[:, names.index(own)].tolist() if own in names else None
+    if isinstance(rows, list) and rows and isinstance(rows[0], Mapping):
+        return [
+            row.get(name if name in row else spelled_as([name], list(map(str, row)))[0])
+            for row in rows
+        ]
+    return None
 
 
 def as_one_record(rows: object) -> Mapping[str, object] | None:
@@ -54,60 +97,89 @@ def as_one_record(rows: object) -> Mapping[str, object] | None:
     return None
 
 
-def answers(
-    fitted: FittedChain, settings: Settings, rows: TableLike, accept: float | None
-) -> list[Answer]:
+def answers(fitted: FittedChain, settings: Settings, rows: TableLike, asked: Asked) -> list[Answer]:
     """Records and DataFrames are converted as a file is. Anything else is taken for X."""
     if isinstance(rows, Iterable) and not (isinstance(rows, str) or hasattr(rows, "shape")):
         rows = list(rows)
     if isinstance(rows, list) and (not rows or isinstance(rows[0], Mapping)):
-        rows = checked(rows)
-        if not rows:
+        rows = records = checked(rows)
+        if not records:
             return []
         # No DataFrame is needed if the links and the familiarity tests can both read the records.
         memory = fitted.findings.memory
-        cells = memory.roles.from_records(rows) if memory else None
-        X = _plainly_read(fitted, rows) if cells is not None or not memory else None
+        cells = memory.roles.from_records(records) if memory else None
+        needs_cells = memory is not None or asked.accept is not None
+        X = None if cells is None and needs_cells else _plainly_read(fitted, records)
         if X is not None:
-            return _answers(Query(fitted, settings, Inputs(X)), cells, accept)
+            ids = ids_of(fitted, records) if asked.accept else None
+            return _answers(Query(fitted, settings, Inputs(X)), cells, asked, ids)
     else:
         rows = as_pandas(rows)
         knows_names = fitted.schema is not None or fitted.reader.feature_names is not None
         if not (knows_names and isinstance(rows, pd.DataFrame)):
-            return answers_to_features(fitted, settings, rows, accept)
+            return answers_to_features(fitted, settings, rows, asked, None)
         if not len(rows):
             return []
     X = converted(InputColumns(fitted, fitted.reader), rows)
-    return answers_to_features(fitted, settings, X, accept)
+    return answers_to_features(fitted, settings, X, asked, ids_of(fitted, rows))
 
 
 def answers_to_features(
-    fitted: FittedChain, settings: Settings, X: TableLike, accept: float | None
+    fitted: FittedChain, settings: Settings, X: TableLike, asked: Asked, ids: list[object] | None
 ) -> list[Answer]:
-    query, memory = Query.of(fitted, settings, X), fitted.findings.memory
-    return _answers(query, memory.roles.split(X) if memory else None, accept)
+    query, needs_cells = Query.of(fitted, settings, X), fitted.findings.memory or asked.accept
+    return _answers(query, fitted.cells(X) if needs_cells else None, asked, ids)
 
 
-def _answers(query: Query, cells: Cells | None, accept: float | None) -> list[Answer]:
+def _answers(
+    query: Query, cells: Cells | None, asked: Asked, ids: list[object] | None
+) -> list[Answer]:
     fitted, settings, memory = query.fitted, query.settings, query.fitted.findings.memory
     found, names = query.keeping_scores().answer(), fitted.label_names
     familiar = memory.familiar(cells) if memory and cells is not None else None
-    confidence = accepted = None
-    if accept is not None or promises.is_calibrated(fitted, settings):
-        confidence, accepted = promises.judge(query, found, familiar, accept)
+    confidence = accepted = review = None
+    if asked.accept is not None or promises.is_calibrated(fitted, settings):
+        confidence, accepted = promises.judge(query, found, familiar, asked.accept)
+    if accepted is not None and cells is not None:
+        # Only an accepted row needs a draw.
+        drawn = draws(cells, ids) if accepted.any() else np.ones(len(accepted))
+        review = Review.of(accepted, familiar, drawn, asked.spot_check)
     tags, probability = _tag_lists(found.labels, names), np.exp(found.log_proba)
     marginals = query.marginals().tolist()
-    return [
+    result: list[Answer] = [
         {
             "tags": tags[row],
             "probability": float(probability[row]),
             "confidence": None if confidence is None else float(confidence[row]),
             "accepted": None if accepted is None else bool(accepted[row]),
+            "review": None if review is None else review.reasons[row],
+            "review_weight": None if review is None else float(review.weights[row]),
             "familiar": None if familiar is None else bool(familiar[row]),
             "marginals": dict(zip(names, marginals[row], strict=True)),
         }
         for row in range(len(tags))
     ]
+    if asked.has_triage:
+        triage = promises.triaged(query, familiar, asked.tag_precision, asked.tag_recall)
+        lists = _tag_lists(triage == 1, names), _tag_lists(np.isnan(triage), names)
+        for answer, sure, suggested in zip(result, *lists, strict=True):
+            answer["sure_tags"], answer["suggested_tags"] = sure, suggested
+    return result
+
+
+def review_frame(
+    fitted: FittedChain, settings: Settings, X: TableLike, precision: float, spot_check: float
+) -> pd.DataFrame:
+    """Do the work of the method `review`."""
+    promises.track_record(fitted, settings)
+    X, ids, names = as_rows(X), None, fitted.reader.feature_names
+    if isinstance(X, pd.DataFrame) and names is not None and (ids := ids_of(fitted, X)):
+        X = X[X.columns.intersection(names)]
+    query = Query.of(fitted, settings, X).keeping_scores()
+    accepted = promises.accepted_rows(query, X, query.answer(), precision)
+    familiar, drawn = promises.familiar_rows(fitted, X), draws(fitted.cells(X), ids)
+    reasons, weights = Review.of(accepted, familiar, drawn, spot_check)
+    return pd.DataFrame({REASON: reasons, WEIGHT: weights}, getattr(X, "index", None))
 
 
 def tags_of(fitted: FittedChain, settings: Settings, rows: TableLike) -> list[list[str]]:

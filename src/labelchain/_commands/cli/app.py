@@ -18,7 +18,7 @@ from labelchain._commands.cli.console import remark
 from labelchain._commands.cli.evaluate import demo, evaluate, reproduce, score
 from labelchain._commands.cli.options import SingleValues
 from labelchain._commands.cli.predict import explain, info, predict, serve
-from labelchain._commands.cli.train import train, warmup
+from labelchain._commands.cli.train import calibrate, train, warmup
 from labelchain._util.progress import compiler
 
 _INTERRUPTED, _TERMINATED = 130, 143
@@ -48,7 +48,20 @@ def _compiling_ahead(command: Callable[..., None]) -> Callable[..., None]:
 
 
 # In the order of the help.
-for _command in (demo, train, predict, explain, evaluate, score, info, serve, reproduce, warmup):
+_COMMANDS = (
+    demo,
+    train,
+    predict,
+    calibrate,
+    explain,
+    evaluate,
+    score,
+    info,
+    serve,
+    reproduce,
+    warmup,
+)
+for _command in _COMMANDS:
     _trains = _command in (demo, train, evaluate)
     app.command(cls=SingleValues)(_compiling_ahead(_command) if _trains else _command)
 

@@ -76,7 +76,9 @@ def evaluate(
             "independent, greedy, beam:3 and exact; with several learners or losses, exact.",
         ),
     ] = None,
-    folds: Annotated[int | None, Option(min=2, metavar="N", help="Folds; 10 by default.")] = None,
+    folds: Annotated[
+        int | None, Option(min=2, metavar="N", help="Folds, or periods of time; 10 by default.")
+    ] = None,
     stratify: Annotated[
         bool, Option("--stratify", help="Balance the folds over the labels.")
     ] = False,
@@ -109,11 +111,16 @@ def evaluate(
         raise InputError("--keep-seen is for --test. --no-group-copies lets copies cross folds.")
     if stratify and roles["group"]:
         raise InputError("--stratify and --group cannot be combined.")
+    asks_for_folds = stratify or group_copies is not None
+    if roles["time"] and asks_for_folds:
+        raise InputError(
+            "--time replaces the folds, so --stratify and --group-copies do not apply."
+        )
     _check_outputs(wanted, *data, test, roles["labels_file"], recipe["describe"])
     from labelchain._commands import evaluation
     from labelchain._commands.recipe import Decision, Recipe
     from labelchain._commands.sources import new_tags, read_labelled, read_test
-    from labelchain._evaluation.driver import Folds, Holdout
+    from labelchain._evaluation.driver import Folds, Holdout, Periods
     from labelchain._files.dataset import schema_of
     from labelchain._util.parallel import connected
 
@@ -123,12 +130,17 @@ def evaluate(
         chosen = Recipe(**recipe).for_reading(roles | dialect)
         chosen, dataset = chosen.for_data(dataset, dialect["encoding"])
         tested = None if test is None else read_test(test, dataset, dialect)
-    protocol: Folds | Holdout = Folds(folds or 10, chosen.seed, stratify, group_copies is not False)
+    protocol: Folds | Periods | Holdout = Folds(
+        folds or 10, chosen.seed, stratify, group_copies is not False
+    )
+    # A column that was taken for the time unasked gives way to options that ask for folds.
+    if dataset.times is not None and (roles["time"] or not (asks_for_folds or roles["group"])):
+        protocol = Periods(folds or 10)
     if tested is not None:
         protocol = Holdout(len(dataset.Y), str(test), new_tags(str(test), [tested]), keep_seen)
     for name, note in dataset.notes.items():
-        if note.startswith("ignored:"):
-            remark(printable(f"Column {name} is {note}"))
+        if note.startswith(("ignored:", "time")):
+            remark(printable(f"Column {name} is {'the ' * note.startswith('time')}{note}"))
     with connected(scheduler), recording_warnings(warned), progress_bar("Evaluating") as progress:
         result = evaluation.evaluate(
             dataset, chosen, Decision(**decision), method or [], protocol, progress, tested
@@ -141,6 +153,7 @@ def evaluate(
 
 
 @with_options(
+    promised=options.PROMISED,
     wanted=_OUTPUTS,
     losses=_LOSSES | options.COSTS,
     decision=options.CONSTRAINTS | options.RESET | options.JOBS,
@@ -153,12 +166,6 @@ def score(
         list[str] | None,
         Option("--method", metavar="METHOD", help="A method in place of the model's. Repeatable."),
     ] = None,
-    accept: Annotated[
-        float | None, Option(metavar="P", help="Check the rows that `predict --accept` takes.")
-    ] = None,
-    cover: Annotated[
-        float | None, Option(metavar="P", help="Check the lists of `predict --cover`.")
-    ] = None,
     against: Annotated[
         Path | None,
         Option(metavar="OTHER_MODEL", help="Compare with this model, on the same rows."),
@@ -166,6 +173,7 @@ def score(
     keep_seen: options.KeepSeen = False,
     trust: options.Trust = None,
     *,
+    promised: Values,
     wanted: Values,
     losses: Values,
     decision: Values,
@@ -181,11 +189,10 @@ def score(
     from labelchain._evaluation.audit import Promised
 
     models = evaluation.load_models(model, against, trust or (), Decision(**decision))
-    promised = Promised(accept, cover)
     warned: list[str] = []
     with recording_warnings(warned), progress_bar("Scoring"):
         result = evaluation.score(
-            models, data, dialect, Decision(**losses), method or (), promised, keep_seen
+            models, data, dialect, Decision(**losses), method or (), Promised(**promised), keep_seen
         )
     result = replace(result, warnings=warned)
     if wanted["report"] or wanted["predictions"]:

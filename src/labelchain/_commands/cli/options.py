@@ -19,7 +19,7 @@ Values = dict[str, Any]
 Declared = tuple[Any, object]
 Group = dict[str, Declared]
 # Leaving out a value of these would change what the rows are. Others may be overridden on purpose.
-_NEVER_REPEATED = {"id", "group", "labels_file"}
+_NEVER_REPEATED = {"id", "group", "time", "labels_file"}
 
 
 def option(kind: object, help: str, *flags: str, default: object = None, **more: Any) -> Declared:
@@ -98,10 +98,31 @@ KeepSeen = Annotated[
     bool, Option("--keep-seen", help="Also test on the rows that equal training rows.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Accept = Annotated[
-    float | None,
-    Option(metavar="P", help="Give `accepted`: rows of which this share is wholly right."),
-]
+
+TRIAGE: Group = {
+    "tag_precision": option(float | None, "The share of `sure_tags` that is right.", metavar="P"),
+    "tag_recall": option(
+        float | None, "The share of true tags in `sure_tags` or `suggested_tags`.", metavar="R"
+    ),
+}
+# The promises that answers are to keep.
+ASKED: Group = {
+    "accept": option(
+        float | None, "Give `accepted`: rows of which this share is wholly right.", metavar="P"
+    ),
+    "spot_check": option(
+        float | None,
+        "With --accept, the share of accepted rows to mark in `review`; 0.1 by default.",
+        metavar="SHARE",
+    ),
+    **TRIAGE,
+}
+# The promises to check against labelled rows.
+PROMISED: Group = {
+    "accept": option(float | None, "Check the rows that `predict --accept` takes.", metavar="P"),
+    "cover": option(float | None, "Check the lists of `predict --cover`.", metavar="P"),
+    **TRIAGE,
+}
 
 Learner = Literal["logistic", "auto", "scores", "rbf", "forest", "boosting"]
 
@@ -199,6 +220,8 @@ ROLES: Group = {
     "ignore": _repeatable("COLUMNS", "Columns to leave out."),
     "id": text_option("COLUMN", "The column that identifies an item; its rows are merged.", "--id"),
     "group": text_option("COLUMN", "Keep rows that share this value in one fold."),
+    "time": text_option("COLUMN", "The dates, or numbers, that order the rows.", "--time"),
+    "no_time": switch("--no-time", "Do not take a column of dates for the time."),
     **LABELS_FILE,
     "unknown_if_absent": switch(
         "--unknown-if-absent", "A label that a file never mentions is unknown there."

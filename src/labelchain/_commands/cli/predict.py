@@ -16,6 +16,7 @@ from labelchain._util.limits import MAX_TOP_K
 
 if TYPE_CHECKING:
     from labelchain._commands.saved_model import SavedModel
+    from labelchain._model.records import Asked
 
 
 def _opened(model: Path, trust: list[str] | None, decision: Values) -> "SavedModel":
@@ -25,7 +26,15 @@ def _opened(model: Path, trust: list[str] | None, decision: Values) -> "SavedMod
     return SavedModel(model, trust or (), Decision(**decision))
 
 
-@with_options(decision=options.OVERRIDES, dialect=options.DIALECT)
+def _asked(values: Values) -> "Asked":
+    from labelchain._model.records import Asked
+
+    if values["spot_check"] is not None and values["accept"] is None:
+        raise InputError("--spot-check samples the accepted rows, so it needs --accept.")
+    return Asked(**{name: value for name, value in values.items() if value is not None})
+
+
+@with_options(asked=options.ASKED, decision=options.OVERRIDES, dialect=options.DIALECT)
 def predict(
     model: options.Model,
     data: Annotated[
@@ -61,7 +70,6 @@ def predict(
         int | None,
         Option(min=1, metavar="K", help="Add the K likeliest labels, with their probabilities."),
     ] = None,
-    accept: options.Accept = None,
     cover: Annotated[
         float | None,
         Option(metavar="P", help="Add `cover`: sets that hold the truth with this probability."),
@@ -70,6 +78,7 @@ def predict(
     trust: options.Trust = None,
     scheduler: options.Scheduler = None,
     *,
+    asked: Values,
     decision: Values,
     dialect: Values,
 ) -> None:
@@ -87,7 +96,7 @@ def predict(
     prediction = Prediction(
         _opened(model, trust, decision),
         dialect | {"keep": keep, "given": given},
-        Extras(tags_column, probability, marginals, top_k, accept, cover, ranked),
+        Extras(tags_column, probability, marginals, top_k, _asked(asked), cover, ranked),
     )
     visible = data != "-" and (output is not None or not sys.stdout.isatty())
     with progress_bar("Predicting", visible=visible) as progress:
@@ -146,16 +155,16 @@ def info(
         show(*model_tables(description))
 
 
-@with_options(decision=options.OVERRIDES)
+@with_options(asked=options.ASKED, decision=options.OVERRIDES)
 def serve(
     model: options.Model,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Where to listen. 0.0.0.0 is every network.")
     ] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8000,
-    accept: options.Accept = None,
     trust: options.Trust = None,
     *,
+    asked: Values,
     decision: Values,
 ) -> None:
     """Answer rows over HTTP, with no authentication.
@@ -169,6 +178,6 @@ def serve(
         raise missing_extra("The server", "serve") from error
     from labelchain._commands.service.requests import ServedModel
 
-    served = ServedModel(_opened(model, trust, decision), accept)
+    served = ServedModel(_opened(model, trust, decision), _asked(asked))
     served.warm_up()
     run(application(served), host, port, remark)

@@ -1,16 +1,17 @@
-"""The commands `train` and `warmup`."""
+"""The commands `train`, `calibrate` and `warmup`."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from labelchain._commands.cli import options
 from labelchain._commands.cli.console import progress_bar, remark, show
 from labelchain._commands.cli.options import Values, with_options
 from labelchain._files.outputs import check_outputs, check_writable
-from labelchain._util.messages import counted, listed
+from labelchain._util.messages import counted, listed, recording_warnings
 from labelchain._util.progress import now
 
 
@@ -43,7 +44,7 @@ def train(
     check_outputs([output], [*data, reading["labels_file"], recipe["describe"]])
     from labelchain._commands import training
     from labelchain._commands.recipe import Decision, Recipe
-    from labelchain._commands.sources import read_labelled
+    from labelchain._commands.sources import count_labelled, read_labelled
     from labelchain._evaluation.report.terminal import columns_table
     from labelchain._model.storage.model_file import check_replaceable
 
@@ -61,11 +62,54 @@ def train(
     chosen, dataset = chosen.for_data(dataset, reading["encoding"])
     with progress_bar("Training"):
         summary = training.train(dataset, chosen, Decision(**decision), output, scheduler, started)
-    n_targets = len(dataset.targets)
-    counts = {"row": len(dataset.Y), "target": n_targets, "label": dataset.Y.shape[1] - n_targets}
+    n_targets, n_rows = len(dataset.targets), len(dataset.Y)
+    if dataset.review_weights is not None:
+        n_rows, n_all = count_labelled(dataset), n_rows
+        print(
+            f"A review log: {n_all - n_rows:,} of {n_all:,} rows had no review, and are left out."
+        )
+    counts = {"row": n_rows, "target": n_targets, "label": dataset.Y.shape[1] - n_targets}
     size = counted(**{unit: count for unit, count in counts.items() if count})
     print(f"Trained on {size}: {listed(dataset.label_names, 8)}. Saved {output}.")
     show(*summary)
+
+
+@with_options(promised=options.PROMISED, dialect=options.DIALECT | options.LABELS_FILE)
+def calibrate(
+    model: options.Model,
+    data: Annotated[
+        list[str], Argument(metavar="DATA...", help="Review logs, or other freshly labelled rows.")
+    ],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="NEW_MODEL", help="The model file to write.")
+    ],
+    as_json: options.AsJson = False,
+    trust: options.Trust = None,
+    *,
+    promised: Values,
+    dialect: Values,
+) -> None:
+    """Check a model's promises on fresh rows, and move its thresholds to keep them."""
+    check_writable(output)
+    check_outputs([output], [model, *data, dialect["labels_file"]])
+    from labelchain._commands import calibration
+    from labelchain._commands.recipe import Decision
+    from labelchain._commands.saved_model import SavedModel
+    from labelchain._commands.training import calibration_summary
+    from labelchain._evaluation.audit import Promised
+    from labelchain._model.storage.model_file import check_replaceable
+
+    check_replaceable(output.expanduser())
+    saved = SavedModel(model, trust or (), Decision())
+    notes: list[str] = []
+    with recording_warnings(notes), progress_bar("Calibrating"):
+        fitted, checked = calibration.calibrate(saved, data, dialect, Promised(**promised), output)
+    if as_json:
+        print(json.dumps({"promises": checked, "notes": notes}, indent=2))
+        return
+    if checked:
+        show(f"The promises of {model} on these rows:", calibration.verdicts_table(checked))
+    show(*calibration_summary(fitted, saved.settings)[:1], f"Saved {output}.")
 
 
 def warmup() -> None:

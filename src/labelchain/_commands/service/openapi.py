@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from labelchain import __version__
+from labelchain._files.columns.review import SPOT_CHECK, UNFAMILIAR, UNSURE
 from labelchain._model.records import Column
 from labelchain._util import limits
 
@@ -30,7 +31,7 @@ def public_column(column: Column) -> dict[str, object]:
     return column._asdict() | {"categories": _listed_categories(column), "n_categories": count}
 
 
-def openapi(columns: list[Column], labels: list[str], null_numbers: bool) -> Json:
+def openapi(columns: list[Column], labels: list[str], null_numbers: bool, has_triage: bool) -> Json:
     """Users' names stand only where tools do not read Markdown."""
     error = _named("Error")
     predict = {
@@ -45,14 +46,18 @@ def openapi(columns: list[Column], labels: list[str], null_numbers: bool) -> Jso
             "422": _response("A row cannot be used", error),
         },
     }
+    tags = {"type": "array", "items": {"type": "string", "enum": labels}}
     answer = {
-        "tags": {"type": "array", "items": {"type": "string", "enum": labels}},
+        "tags": tags,
         "probability": _SHARE,
         "confidence": _SHARE | _or_null("number"),
         "accepted": _or_null("boolean"),
+        "review": _or_null("string") | {"enum": [UNSURE, UNFAMILIAR, SPOT_CHECK, "", None]},
+        "review_weight": _or_null("number"),
         "familiar": _or_null("boolean"),
         "marginals": _object(dict.fromkeys(labels, _SHARE)),
     }
+    answer |= dict.fromkeys(["sure_tags", "suggested_tags"] if has_triage else (), tags)
     fault = {"error": {"type": "string"}, "row": _or_null("integer"), "column": _or_null("string")}
     row = {column.name: _cell(column, null_numbers) for column in columns}
     return {

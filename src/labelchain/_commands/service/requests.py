@@ -10,13 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from labelchain._calibration import promises
 from labelchain._commands.saved_model import SavedModel
 from labelchain._files.formats.json_records import unique_keys
 from labelchain._files.matching import spelled_as
 from labelchain._files.options import suggest
 from labelchain._files.rows import tidy
-from labelchain._model.records import Answer, Column
+from labelchain._model.records import Answer, Asked, Column, ids_of
 from labelchain._util import limits
 from labelchain._util.arrays import Records
 from labelchain._util.errors import InputError
@@ -100,16 +99,15 @@ def parsed(body: bytes) -> object:
 class ServedModel:
     """A saved model that takes a client's rows, and says which cell is at fault if it cannot."""
 
-    def __init__(self, saved: SavedModel, accept: float | None) -> None:
+    def __init__(self, saved: SavedModel, asked: Asked) -> None:
         if (columns := saved.columns.named()) is None:
             raise InputError(
                 f"{saved.path} has no names for its columns, so a JSON object cannot state them. "
                 "Train it on a table with a header, or use predict."
             )
         saved.fitted.loss(saved.settings)
-        if accept is not None:
-            promises.lowest_accepted(saved.fitted, saved.settings, accept)
-        self.saved, self.accept, self.columns = saved, accept, columns
+        asked.check(saved.fitted, saved.settings)
+        self.saved, self.asked, self.columns = saved, asked, columns
         self._names = [column.name for column in columns]
         typical = saved.columns.typical_cells
         self._usual_row = {c.name: _usual_cell(c, typical.get(c.name)) for c in columns}
@@ -121,7 +119,7 @@ class ServedModel:
         """Load every kernel and encoder, and fail now if no row can be answered."""
         excused = [Exception] if self._has_own_steps else []
         with warnings.catch_warnings(action="ignore"), suppress(*excused):
-            self.saved.answers([self._usual_row], self.accept)
+            self.saved.answers([self._usual_row], self.asked)
 
     def takes_null_numbers(self) -> bool:
         """Scores may not be missing, nor may the numbers of a model that fills in none."""
@@ -129,7 +127,7 @@ class ServedModel:
         if not blank:
             return True
         with warnings.catch_warnings(action="ignore"), suppress(self._faults):
-            self.saved.answers([self._usual_row | blank], self.accept)
+            self.saved.answers([self._usual_row | blank], self.asked)
             return True
         return False
 
@@ -138,7 +136,7 @@ class ServedModel:
         rows = sent if isinstance(sent, list) else [sent]
         records = [self._record(row, number) for number, row in enumerate(rows)]
         try:
-            answers = self.saved.answers(records, self.accept)
+            answers = self.saved.answers(records, self.asked)
         except self._faults as error:
             raise self._blamed(records, error) from error
         return answers if rows is sent else answers[0]
@@ -162,6 +160,8 @@ class ServedModel:
                 message = f"The input, row {number}: column {shown(column.name)} {fault}"
                 raise Refusal(message, row=number, column=column.name)
             record[column.name] = row[key]
+        if self.asked.accept is not None and (ids := ids_of(self.saved.fitted, [row])):
+            record.setdefault(str(self.saved.schema.row_id), ids[0])
         return record
 
     def _blamed(self, records: Records, error: Exception) -> Refusal:
@@ -170,7 +170,7 @@ class ServedModel:
 
         def fails(rows: Records) -> bool:
             try:
-                self.saved.answers(rows, self.accept)
+                self.saved.answers(rows, self.asked)
             except self._faults as narrower:
                 errors.append(narrower)
                 return True

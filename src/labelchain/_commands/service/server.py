@@ -83,11 +83,16 @@ def application(model: ServedModel) -> Starlette:
         return await workers.run(partial(respond, body))
 
     columns = list(map(public_column, model.columns))
-    document = openapi(model.columns, model.saved.fitted.label_names, model.takes_null_numbers())
+    document = openapi(
+        model.columns,
+        model.saved.fitted.label_names,
+        model.takes_null_numbers(),
+        model.asked.has_triage,
+    )
     routes = [
         Route("/predict", predict, methods=["POST"]),
         _page("/health", {"status": "ok"}),
-        _page("/model", {**describe(model.saved), "columns": columns, "accept": model.accept}),
+        _page("/model", {**describe(model.saved), "columns": columns, **model.asked._asdict()}),
         _page("/openapi.json", document),
     ]
     return Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})

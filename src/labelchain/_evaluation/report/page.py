@@ -8,6 +8,7 @@ from labelchain._evaluation.audit import share_interval
 from labelchain._evaluation.diagnostics import Ranking
 from labelchain._evaluation.metrics import centred_interval, margins, right_classes
 from labelchain._evaluation.predictions import Variant
+from labelchain._evaluation.report.history import history_sections
 from labelchain._evaluation.report.markup import Html, document, html_table, joined, section, tag
 from labelchain._evaluation.report.sections import (
     confusions_section,
@@ -84,9 +85,10 @@ def _details(evaluation: Evaluation, variant: Variant) -> Html:
     return joined(
         [
             _headlines(evaluation, variant, ranking),
+            history_sections(evaluation, variant),
             *(target_section(evaluation, variant, target) for target in predictions.targets),
             tag("div", *labels, class_="pair"),
-            trust_sections(predictions.truth, predictions.answers[variant], ranking),
+            trust_sections(predictions, predictions.answers[variant], ranking),
             doubtful_section(evaluation, variant),
         ]
     )
@@ -96,15 +98,25 @@ def _headlines(evaluation: Evaluation, variant: Variant, ranking: Ranking) -> Ht
     """Show the few figures that say whether a model can ship, and what may make them mislead."""
     predictions, result = evaluation.predictions, evaluation.results[variant]
     truth, labels = predictions.truth, predictions.answers[variant].labels
-    guessed, units = evaluation.baseline.result, evaluation.units
+    guessed, units, weights = evaluation.baseline.result, evaluation.units, predictions.row_weights
     scored = ~np.isnan(truth).all(axis=1)
     right = (labels != 1 - truth).all(axis=1)[scored]
-    cards = [_share(right, units[scored], "of rows are wholly right", 1 - guessed["subset_loss"])]
+    cards = [
+        _share(
+            right,
+            weights[scored],
+            units[scored],
+            "of rows are wholly right",
+            1 - guessed["subset_loss"],
+        )
+    ]
     for target in list(predictions.targets)[:_MOST_TARGETS]:
         rows, right = right_classes(predictions, target, labels)
         if len(rows):
             what = joined(["accuracy of ", tag("bdi", target)])
-            cards.append(_share(right, units[rows], what, guessed["accuracy"][target]))
+            cards.append(
+                _share(right, weights[rows], units[rows], what, guessed["accuracy"][target])
+            )
     for key in ("micro_f1", "macro_f1") if predictions.plain_labels else ("macro_f1",):
         interval = centred_interval(evaluation.set_draws[variant][key])
         cards.append(_card(result[key], METRICS[key].title, interval, guessed[key]))
@@ -139,8 +151,19 @@ def _card(
     return tag("p", tag("b", written(value)), what, *(tag("small", note) for note in notes))
 
 
-def _share(kept: np.ndarray, units: np.ndarray, what: str, guessed: float | None = None) -> Html:
-    return _card(float(kept.mean()), what, share_interval(kept, units), guessed)
+def _share(
+    kept: np.ndarray,
+    weights: np.ndarray,
+    units: np.ndarray,
+    what: str,
+    guessed: float | None = None,
+) -> Html:
+    return _card(
+        float(np.average(kept, weights=weights)),
+        what,
+        share_interval(kept, weights, units),
+        guessed,
+    )
 
 
 def _accepted(ranking: Ranking) -> Html:
@@ -152,7 +175,7 @@ def _accepted(ranking: Ranking) -> Html:
         evidence = f"judging by {counted(row=ranking.n_units)}, without copies"
         return tag("p", tag("b", "No rows"), what, tag("small", evidence))
     what = f"of rows can be accepted at {precision:.0%} precision"
-    return _share(ranking.accepted(precision), ranking.units, what)
+    return _share(ranking.accepted(precision), ranking.weights, ranking.units, what)
 
 
 def _against_guessing(evaluation: Evaluation, variant: Variant) -> Html:

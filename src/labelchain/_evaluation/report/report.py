@@ -37,6 +37,8 @@ class Report:
         the first model that has probabilities.
     predictions : DataFrame
         Each tested row's answer, as `labelchain evaluate --predictions` writes it.
+    periods : DataFrame
+        With `times`, each period's `start`, `end`, `rows` and figures, for each learner and loss.
     notes : list of str
         Whatever qualifies the figures, such as rows that were left out, and every warning.
 
@@ -107,6 +109,15 @@ class Report:
         found = self._evaluation.predictions
         frames = [predictions_frame(found, variant) for variant in found.featured]
         return pd.concat(frames, ignore_index=True)
+
+    @property
+    def periods(self) -> pd.DataFrame:
+        results = self._evaluation.results
+        return pd.DataFrame(
+            {"learner": variant.learner, "loss": variant.loss} | period
+            for variant in self._evaluation.predictions.featured
+            for period in results[variant]["periods"] or ()
+        )
 
     @property
     def notes(self) -> list[str]:

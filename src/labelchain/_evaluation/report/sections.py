@@ -19,7 +19,7 @@ from labelchain._evaluation.diagnostics import (
     reliability,
 )
 from labelchain._evaluation.figures import BLUE, GREY, ORANGE, as_svg
-from labelchain._evaluation.predictions import Answers, Variant
+from labelchain._evaluation.predictions import Answers, Predictions, Variant
 from labelchain._evaluation.report.markup import Html, chips, html_table, joined, section, tag
 from labelchain._evaluation.report.tables import (
     LABEL_SCORES,
@@ -69,7 +69,9 @@ def confusions_section(evaluation: Evaluation, variant: Variant) -> Html:
             Cell.count(count),
             Cell.share(count / labels[missed]["support"]),
         ]
-        for missed, given, count in confusions(truth, predicted, _MOST_CONFUSIONS)
+        for missed, given, count in confusions(
+            truth, predicted, predictions.row_weights, _MOST_CONFUSIONS
+        )
     ]
     if not rows:
         return section("Confusions", "No label took another's place.")
@@ -125,27 +127,30 @@ def _by_class(counts: np.ndarray, names: list[str], scores: list[Result]) -> Tex
     return TextTable(headers, rows, "sortable classes")
 
 
-def trust_sections(truth: np.ndarray, answers: Answers, ranking: Ranking) -> Html:
+def trust_sections(predictions: Predictions, answers: Answers, ranking: Ranking) -> Html:
     """Show acceptance beside reliability. Both need rows whose labels are all known."""
     if np.isnan(answers.certainty).all():
         return section("Reliability", "This model states no probabilities.")
     if not len(ranking.right):
         note = "No row has all its labels known, so no whole answer can be judged."
         return section("Reliability", note)
-    return tag("div", _acceptance(ranking), _reliability(truth, answers, ranking), class_="pair")
+    return tag(
+        "div", _acceptance(ranking), _reliability(predictions, answers, ranking), class_="pair"
+    )
 
 
-def _reliability(truth: np.ndarray, answers: Answers, ranking: Ranking) -> Html:
-    known, labels = ~np.isnan(truth), None
+def _reliability(predictions: Predictions, answers: Answers, ranking: Ranking) -> Html:
+    truth, known, labels = predictions.truth, ~np.isnan(predictions.truth), None
     if answers.probabilities is not None:
-        labels = reliability(answers.probabilities.marginals[known], truth[known])
+        weights = predictions.row_weights.repeat(known.sum(axis=1))
+        labels = reliability(answers.probabilities.marginals[known], truth[known], weights)
     name = "probability" if answers.confidence is None else "confidence"
     return section(
         "Reliability",
-        f"The mean {name} is {percent(ranking.certainty.mean())}, and "
-        f"{percent(ranking.right.mean())} of the {len(ranking.right):,} fully labelled rows "
+        f"The mean {name} is {percent(ranking.mean(ranking.certainty))}, and "
+        f"{percent(ranking.mean(ranking.right))} of the {len(ranking.right):,} fully labelled rows "
         "are right. Below the diagonal, the model is too sure.",
-        _reliability_plot(reliability(ranking.certainty, ranking.right), labels),
+        _reliability_plot(reliability(ranking.certainty, ranking.right, ranking.weights), labels),
     )
 
 

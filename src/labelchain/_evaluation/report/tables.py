@@ -96,6 +96,19 @@ def metrics_table(evaluation: Evaluation, variants: Sequence[Variant]) -> TextTa
     return TextTable(headers, rows, "metrics")
 
 
+def periods_table(evaluation: Evaluation, variant: Variant) -> TextTable:
+    rows: list[Row] = [
+        [
+            str(period["start"]),
+            str(period["end"]),
+            Cell.count(period["rows"]),
+            *(Cell(percent(period[key])) for key in ("subset_loss", "f1")),
+        ]
+        for period in evaluation.results[variant]["periods"]
+    ]
+    return TextTable(["from", "to", "rows", "subset loss", "example F1"], rows)
+
+
 def labels_table(labels: Sequence[Result]) -> TextTable:
     """Show some of a result's `per_label`, weakest first."""
     rows = [

@@ -26,6 +26,8 @@ def evaluation_output(evaluation: Evaluation) -> Iterator[str | TextTable]:
     yield tables.metrics_table(evaluation, predictions.featured)
     right = wording.percent(1 - evaluation.baseline.result["subset_loss"])
     yield f"The commonest set, {wording.commonest_set(evaluation)}, is right for {right} of rows."
+    if evaluation.results[first]["periods"]:
+        yield tables.periods_table(evaluation, first)
     for difference in tables.differences(evaluation):
         yield f"{' against '.join(difference.titles)}:"
         yield difference.metrics

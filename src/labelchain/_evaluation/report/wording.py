@@ -121,22 +121,28 @@ def audit_lines(evaluation: Evaluation, variant: Variant) -> Iterator[str]:
     for (metric, label), audit in answers.floors.items():
         what = f"has a {metric} of {{found}} on {{rows}}"
         yield f"--min-{metric} {label}={audit.promised:g} {_outcome(audit, what, 'applies to')}"
+    figures = answers.audit_figures
     for promise, audit in answers.audits.items():
-        if promise == "cover":
-            what = "holds the truth for {found} of {rows}"
-        else:
-            assert promise == "accept"
-            share = percent(evaluation.results[variant]["accepted_share"])
-            what = f"takes {{rows}} ({share}), of which {{found}} are wholly right"
+        share = percent(figures.get("accepted_share" if promise == "accept" else "applied_share"))
+        what = {
+            "accept": f"takes {{rows}} ({share}), of which {{found}} are wholly right",
+            "cover": "holds the truth for {found} of {rows}",
+            "tag-precision": f"applies {{tags}} ({share} of the true ones); {{found}} are right",
+            "tag-recall": "applies or suggests {found} of the {tags} that are true",
+        }[promise]
         yield f"--{promise} {audit.promised:g} {_outcome(audit, what, 'takes')}"
-        if promise == "accept" and audit.n_rows and answers.lost is not None:
-            yield f"{percent(answers.lost)} of the tagged rows are accepted with a wrong answer."
+        if promise == "accept" and audit.n_rows and figures["tagged_accepted_wrong"] is not None:
+            lost = percent(figures["tagged_accepted_wrong"])
+            yield f"{lost} of the tagged rows are accepted with a wrong answer."
+        if promise == "tag-recall":
+            yield f"That takes {figures['suggestions_per_row']:.1f} suggestions a row."
 
 
 def _outcome(audit: Audit, what: str, verb: str) -> str:
-    """`what` has places for the share that was `found`, and for the `rows`."""
+    """`what` has places for the share that was `found`, and for the `rows` or `tags`."""
     if audit.interval is None:
         return f"{verb} no row, so there is nothing to check."
     low, high = map(percent, audit.interval)
     found = f"{percent(audit.found)} (95% interval {low} to {high})"
-    return f"{what.format(found=found, rows=counted(row=audit.n_rows))}. {_VERDICTS[audit.verdict]}"
+    sizes = {"rows": counted(row=audit.n_rows), "tags": counted(tag=audit.n_rows)}
+    return f"{what.format(found=found, **sizes)}. {_VERDICTS[audit.verdict]}"

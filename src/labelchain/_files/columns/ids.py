@@ -49,6 +49,9 @@ class Items:
         Y = Y[order]
         return np.where(np.fmax.reduceat(Y, starts) == 1, 1.0, np.maximum.reduceat(Y, starts))
 
+    def largest(self, values: np.ndarray) -> np.ndarray:
+        return pd.Series(values).groupby(self.codes).max().to_numpy()
+
     def first_filled(self, is_blank: np.ndarray) -> np.ndarray:
         """Each item's first row that is not blank, or else its first."""
         order = np.lexsort((is_blank, self.codes))

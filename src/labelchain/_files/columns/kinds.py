@@ -17,7 +17,7 @@ from labelchain._files.columns.numbers import (
 )
 from labelchain._files.rows import Rows, is_unnamed, matches
 
-AN_ID = "looks like an id"
+AN_ID, DATES = "looks like an id", "dates or times"
 # Fewer rows than this may be distinct or consecutive by chance.
 _ENOUGH_ROWS = 20
 _ID_NAME = re.compile(
@@ -30,11 +30,11 @@ _SERIAL_NAME = re.compile(
 _VERSION_NAME = re.compile(r"versions?\b", re.IGNORECASE)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(?:[ap]m)?\s*(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?)?"
-_DAY = (
+DAY = (
     rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?"
     rf"|\d\d?\.?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?(?:st|nd|rd|th)?,? \d{{4}}"
 )
-_DATE = rf"(?:[a-z]{{3,9}},? )?(?:{_DAY})(?:[t ,]+{_TIME})?|{_TIME}"
+DATE = rf"(?:[a-z]{{3,9}},? )?(?:{DAY})(?:[t ,]+{_TIME})?|{_TIME}"
 _MEASURE = r"[<>~≤≥]?\s*[-+]?\d[\d.,]*\s*[\pL°/²³]{1,7}\.?|[<>~≤≥'=]\s*\x22?[-+]?\d[\d.,]*\x22?"
 _WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,2}|[^\s\p{Han}\p{Hiragana}\p{Katakana}]+"
 _UNSPACED = r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
@@ -77,7 +77,7 @@ def guess_kind(rows: Rows, name: str, is_wanted: bool) -> tuple[str | None, str]
     if is_unnamed(name):
         return None, "it has no name"
     if pa.types.is_temporal(column.type):
-        return None, "dates or times"
+        return None, DATES
     if kind := list_kind(column):
         return (None, "empty") if kind == "empty" else (kind, "")
     numbers = plain_numbers(column)
@@ -104,8 +104,8 @@ def guess_kind(rows: Rows, name: str, is_wanted: bool) -> tuple[str | None, str]
         return "categorical", ""
     if matches(values, r"0\d+").any() and matches(values, r"\d+").all():
         return "categorical", ""  # Postal codes and the like.
-    if numbers is None and matches(values, _DATE).mean() > 0.5:
-        return None, "dates or times"
+    if numbers is None and matches(values, DATE).mean() > 0.5:
+        return None, DATES
     if _VERSION_NAME.search(name) and holds_numbers(values) and not looks_numeric(values).all():
         return "categorical", ""  # 9.2 and 10.0.x
     if numbers is not None or holds_numbers(values):
@@ -128,7 +128,7 @@ def _is_id(name: str, values: pa.Array, numbers: np.ndarray | None, is_first: bo
         consecutive = np.ptp(numbers) < 1.1 * count
         rising = is_first and (np.diff(numbers) > 0).all()
         return count >= _ENOUGH_ROWS and bool(long_code or consecutive or rising)
-    if not matches(values, "[!-~]+").all() or matches(values, f"{_DATE}|{_MEASURE}").mean() > 0.5:
+    if not matches(values, "[!-~]+").all() or matches(values, f"{DATE}|{_MEASURE}").mean() > 0.5:
         return False
     if holds_numbers(values):
         return False

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from labelchain._files.columns.ids import Items, continued_by
 from labelchain._files.columns.numbers import MISSING, SHEET_ERROR, is_typed_number, plain_numbers
+from labelchain._files.columns.review import Log
 from labelchain._files.columns.tags import Tags, TagStyle, read_tags
 from labelchain._files.exports import as_answered
 from labelchain._files.labels import (
@@ -50,6 +51,8 @@ class StatedLabels:
     style: dict[str, Any] = field(default_factory=dict)
     classes: dict[str, np.ndarray] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
+    # How many rows each stands for, if they are from a review log.
+    weights: np.ndarray | None = None
 
     def with_classes(self) -> np.ndarray:
         """The targets and the labels, as a data set has them."""
@@ -68,10 +71,11 @@ class StatedLabels:
             return self
         agreed = items.agreed(pd.DataFrame(self.classes, range(len(self.Y)), dtype=object))
         classes = {name: agreed[name].to_numpy() for name in self.classes}
+        weights = None if self.weights is None else items.largest(self.weights)
         if self.style.get("tags_column"):
-            return replace(self, Y=items.merged_tags(self.Y), classes=classes)
+            return replace(self, Y=items.merged_tags(self.Y), classes=classes, weights=weights)
         Y = items.agreed(pd.DataFrame(self.Y, columns=self.names)).to_numpy()
-        return replace(self, Y=Y, classes=classes)
+        return replace(self, Y=Y, classes=classes, weights=weights)
 
     def at(self, positions: np.ndarray) -> "StatedLabels":
         """The rows at some positions. At -1, everything is unknown."""
@@ -80,12 +84,21 @@ class StatedLabels:
             name: np.append(cells, np.array([None]))[positions]
             for name, cells in self.classes.items()
         }
-        return replace(self, Y=np.where(found[:, None], self.Y[positions], np.nan), classes=classes)
+        Y = np.where(found[:, None], self.Y[positions], np.nan)
+        weights = None if self.weights is None else self.weights[positions] * found
+        return replace(self, Y=Y, classes=classes, weights=weights)
+
+    def reviewed(self, log: Log | None) -> "StatedLabels":
+        """Keep the labels that people gave, as the log of the same rows tells."""
+        if log is None:
+            return self
+        kept = self.at(np.where(log.is_labelled, np.arange(len(self.Y)), -1))
+        return replace(kept, weights=log.weights)
 
 
 def data_columns(role_of: dict[str, str]) -> set[str]:
     """The columns that the user has named as features or labels."""
-    return {name for name, role in role_of.items() if role not in ("ignore", "group", "id")}
+    return {name for name, role in role_of.items() if role not in ("ignore", "group", "id", "time")}
 
 
 def stated_labels(
@@ -98,6 +111,8 @@ def stated_labels(
     )
     _check_label_options(rows, labels, tags, targets, dialect)
     rows, label_map = as_answered(rows, tags, data_columns(role_of), dialect.label_map)
+    if log := Log.of(rows, data_columns(role_of), dialect.decimal):
+        rows = log.applied(rows)
     rows = without_non_answers(rows, labels + tags + targets, label_map)
     if tags:
         stated = _from_tags(rows, tags, TagStyle(dialect.tag_separator, label_map, hierarchy), key)
@@ -116,7 +131,7 @@ def stated_labels(
         unknown = f", {count:,} unknown" if (count := pd.isna(cells).sum()) else ""
         noun = "class" if len(classes) == 1 else "classes"
         stated.notes[name] = f"target ({len(classes):,} {noun}{unknown})"
-    return stated
+    return replace(stated, weights=log.weights) if log else stated
 
 
 def _from_columns(rows: Rows, names: list[str], label_map: LabelMap | None) -> StatedLabels:
@@ -285,6 +300,8 @@ def tag_matrix(
     is_unknown = label_map is not None and label_map.get(BLANK, 0) is None
     is_settled = is_unknown or (label_map is not None and label_map.get(BLANK) == 0)
     blank = np.logical_and.reduce([tags.codes < 0 for tags in read.values()])
+    # A row that nobody answered is blank for that reason.
+    blank &= ~rows.is_skipped
     if not items and not is_unknown and (column := continued_by(rows, blank, read)):
         found = "rows with no tags seem to continue the row above, and count as items of their own"
         warn(f"{rows.path}: {found}. To merge them, train with --id {shown(column)}.")

@@ -38,7 +38,7 @@ class Format(ABC):
 
     def refuse_inapplicable(self, path: Path, **options: object) -> None:
         for option, value in options.items():
-            is_default = value is None or (option == "header" and value is True)
+            is_default = value is None or (option, value) in (("header", True), ("time", False))
             if not is_default and not self.takes(option):
                 flag = "--no-header" if option == "header" else "--" + option.replace("_", "-")
                 raise InputError(f"{flag} does not apply to {self.name} files such as {path}.")

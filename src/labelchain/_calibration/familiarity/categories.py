@@ -1,0 +1,120 @@
+"""The tests for categories and for blanks, which flag what training never had."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import chdtrc
+
+from labelchain._calibration.cells import Categories, Cells
+from labelchain._calibration.familiarity.trial import Trial
+from labelchain._features.table import OneHot
+from labelchain._util.arrays import is_sparse
+from labelchain._util.stored import damaged, stored_as
+
+# A column counts as never blank if at most this share of the training rows leave it so.
+_SELDOM_BLANK = 0.002
+# A column of categories matters if chance alone would seldom tie it so closely to some label.
+_MATTERS_BELOW = 0.05
+
+
+@stored_as("known_blanks")
+@dataclass(frozen=True, eq=False)
+class KnownBlanks:
+    """The test for blanks. A row fails if it leaves blank a column that training had `filled`."""
+
+    filled: np.ndarray
+
+    def __post_init__(self) -> None:
+        if self.filled.dtype != bool or self.filled.ndim != 1:
+            raise damaged("filled")
+
+    @classmethod
+    def fit(cls, trial: Trial, share: float) -> tuple["KnownBlanks | None", np.ndarray]:
+        """Return a test that flags up to this `share` of rows, and which pass it as new rows."""
+        blanks, most = _blanks(trial.cells), int(_SELDOM_BLANK * (trial.units.max() + 1))
+        filled = np.ones(blanks.shape[1], bool)
+        filled[: len(trial.cells.others)] = False
+        filled[trial.telling] = True
+        rows, columns = np.divmod(np.flatnonzero(blanks & filled), len(filled))
+        n_blank, passes = trial.n_units_with(rows, columns), np.ones(len(blanks), bool)
+        filled[columns[n_blank > most]] = False
+        passes[rows[n_blank - 1 <= most]] = False
+        return cls(filled) if filled.any() and np.mean(~passes) <= share else None, passes
+
+    def passes(self, cells: Cells) -> np.ndarray:
+        blanks = _blanks(cells)
+        # The same numbers may come in a sparse matrix, which has no columns of blanks.
+        width = min(blanks.shape[1], len(self.filled))
+        return ~(blanks[:, :width] & self.filled[:width]).any(axis=1)
+
+
+def _blanks(cells: Cells) -> np.ndarray:
+    """Mark the blank cells of the categories, the texts, the vectors and last the numbers."""
+    columns = [np.array([not n.strip() for n in names])[at] for names, at in cells.categories]
+    columns += [np.array([not text.strip() for text in texts]) for texts in cells.text_columns]
+    columns += [np.isnan(vectors).all(axis=1) for vectors in cells.vectors]
+    numbers = np.empty((len(cells), 0)) if is_sparse(cells.numbers) else cells.numbers
+    return np.column_stack([*columns, np.isnan(numbers)]) if columns else np.isnan(numbers)
+
+
+@stored_as("known_categories")
+@dataclass(frozen=True, eq=False)
+class KnownCategories:
+    """The test for categories. A row fails if one of these `columns` has a value not in `known`.
+
+    A column is left out if new values are ordinary there, as they are among customers' names.
+    """
+
+    columns: list[int]
+    known: list[OneHot]
+
+    @classmethod
+    def fit(cls, trial: Trial, share: float) -> tuple["KnownCategories | None", np.ndarray]:
+        rows, are_new, known = np.arange(len(trial.units)), {}, {}
+        for column in trial.telling:
+            names, places = trial.cells.categories[column]
+            known[column] = OneHot.of(names)
+            values = known[column].places(names)[places]
+            are_new[column] = (values >= 0) & (trial.n_units_with(rows, values + 1) == 1)
+        columns, is_new = [], np.zeros(len(rows), bool)
+        for column in sorted(are_new, key=lambda column: are_new[column].sum()):
+            if np.mean(is_new | are_new[column]) <= share:
+                columns.append(column)
+                is_new |= are_new[column]
+        return cls(columns, [known[column] for column in columns]) if columns else None, ~is_new
+
+    def passes(self, cells: Cells) -> np.ndarray:
+        passes = np.ones(len(cells), bool)
+        for column, known in zip(self.columns, self.known, strict=True):
+            if not 0 <= column < len(cells.others):
+                raise damaged("columns")
+            names, places = cells.categories[column]
+            passes &= np.array([not known.is_unseen(name) for name in names])[places]
+        return passes
+
+
+def telling_columns(cells: Cells, Y: np.ndarray) -> list[int]:
+    """Find the columns of categories that matter. A model cannot have learned from the others."""
+    if not cells.others:
+        return []
+    is_on = sparse.csr_array(Y == 1, dtype=np.float64)
+    # Dates and times are no categories: every new row has a new one.
+    return [
+        column
+        for column, (own, found) in enumerate(zip(cells.others, cells.categories, strict=True))
+        if np.asarray(own[:0]).dtype.kind not in "mM" and _matters(found, is_on)
+    ]
+
+
+def _matters(categories: Categories, is_on: sparse.csr_array) -> bool:
+    """Tell whether some label depends on the category, by Pearson's chi-squared test."""
+    _, values, sizes = np.unique(categories.places, return_inverse=True, return_counts=True)
+    n_rows, rates = len(values), is_on.mean(axis=0)
+    varies = (rates > 0) & (rates < 1)
+    if len(sizes) == 1 or not varies.any():
+        return False
+    counts = sparse.csr_array((np.ones(n_rows), (values, np.arange(n_rows)))) @ is_on
+    between = ((1 / sizes) @ counts.power(2) - n_rows * rates**2)[varies]
+    statistic = np.max(between / (rates * (1 - rates))[varies], initial=0)
+    return bool(chdtrc(len(sizes) - 1, statistic) < _MATTERS_BELOW / varies.sum())

@@ -1,0 +1,119 @@
+"""Judging a saved model's promises by fresh rows, and saving it with them as evidence."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from labelchain._calibration import promises
+from labelchain._commands.description import USUAL_PRECISIONS
+from labelchain._commands.saved_model import SavedModel
+from labelchain._commands.sources import new_tags
+from labelchain._evaluation.audit import Audit, Labelled, Promised, audit_floors, audit_promises
+from labelchain._evaluation.report.tables import Cell, Row, TextTable
+from labelchain._evaluation.report.wording import MISSING, percent
+from labelchain._evaluation.shared_labels import outputs_of, with_nan
+from labelchain._files.read import stacked_features, stacked_times_and_weights
+from labelchain._model.fitted import FittedChain
+from labelchain._model.parameters import Settings
+from labelchain._model.predictor import with_fit
+from labelchain._model.query import Query
+from labelchain._model.recalibration import FreshRows
+from labelchain._model.storage.model_file import save
+from labelchain._util.errors import InputError
+
+# How one promise of the old model did on the fresh rows: its name, the fields of its Audit, and for
+# accept the share of the rows that the old model takes, and that the new one does.
+Checked = dict[str, Any]
+
+
+def calibrate(
+    saved: SavedModel, files: Sequence[str], reading: dict[str, Any], promised: Promised, path: Path
+) -> tuple[FittedChain, list[Checked]]:
+    """Save the model with the files' rows as its latest evidence, and return it."""
+    old, settings = saved.fitted, saved.settings
+    datasets, features = zip(*(saved.labelled(file, **reading) for file in files), strict=True)
+    Y = pd.DataFrame(np.vstack([data.Y for data in datasets]), columns=outputs_of(old).names)
+    times, weights = stacked_times_and_weights(datasets)
+    lacked = (new_tags(file, [data]).is_on for file, data in zip(files, datasets, strict=True))
+    n_new = np.concatenate([is_on.sum(axis=1) for is_on in lacked])
+    if weights is not None and not weights.any():
+        raise InputError("No row of this review log was both marked for review and reviewed.")
+    fresh = FreshRows.of(old, settings, stacked_features(features), Y, None, weights, times, n_new)
+    rows = Labelled(fresh.X, with_nan(fresh.truth), fresh.n_new, fresh.evidence.weights)
+    new = fresh.calibrating(old, settings)
+    checked = _checked(old, new, settings, rows, promised)
+
+    model = with_fit(saved.model, new)
+    steps = saved.steps
+    save(model if steps is None else Pipeline([*steps.steps, (saved.last_step, model)]), path)
+    return new, checked
+
+
+def _checked(
+    old: FittedChain, new: FittedChain, settings: Settings, rows: Labelled, promised: Promised
+) -> list[Checked]:
+    """With no promise named, check each usual precision that the old model could promise."""
+    if not promises.is_calibrated(old, settings):
+        if promised != Promised():
+            promises.track_record(old, settings)
+        return []
+    complete = rows.complete()
+    query = Query.of(old, settings, complete.X)
+    found, record = query.keeping_scores().answer(), promises.track_record(old, settings)
+    right = (found.labels == complete.truth).all(axis=1) & (complete.n_new == 0)
+    confidence, checked = promises.confidence(query, found), []
+    asked = (
+        [promised]
+        if promised != Promised()
+        else [Promised(one) for one in USUAL_PRECISIONS if record.threshold(one) < math.inf]
+    )
+
+    def add(promise: str, audit: Audit, *shares: float | None) -> None:
+        before, now = shares or (None, None)
+        checked.append(
+            {"promise": promise, **audit._asdict(), "accepted_before": before, "accepted_now": now}
+        )
+
+    with warnings.catch_warnings(action="ignore", category=promises.PromiseWarning):
+        for one in asked or [Promised()]:
+            audits = audit_promises(one, old, settings, complete)
+            if note := promises.own_answers_note(
+                promises.calibration_of(old), confidence, right, audits.accepted
+            ):
+                raise InputError(f"{note} Nothing was saved.")
+            for promise, audit in audits.promises.items():
+                if promise != "accept":
+                    add(f"--{promise}", audit)
+                    continue
+                now = audit_promises(Promised(one.accept), new, settings, complete)
+                add("--accept", audit, *(own.figures["accepted_share"] for own in (audits, now)))
+    for (metric, label), audit in audit_floors(old, settings, complete, found.labels).items():
+        add(f"--min-{metric} {label}", audit)
+    return checked
+
+
+def verdicts_table(checked: list[Checked]) -> TextTable:
+    def found(one: Checked) -> str:
+        if one["interval"] is None:
+            return MISSING
+        return "{} ({} to {})".format(*map(percent, (one["found"], *one["interval"])))
+
+    rows: list[Row] = [
+        [
+            f"{one['promise']} {one['promised']:g}",
+            Cell.count(one["n_rows"]),
+            Cell(found(one)),
+            one["verdict"],
+            Cell(percent(one["accepted_before"])),
+            Cell(percent(one["accepted_now"])),
+        ]
+        for one in checked
+    ]
+    headers = ["promise", "checked", "right (95% interval)", "verdict", "accepted before", "now"]
+    return TextTable(headers, rows)
