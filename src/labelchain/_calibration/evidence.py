@@ -18,7 +18,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.stats import hypergeom
+from scipy import sparse
+from scipy.special import chdtrc
+from scipy.stats import hypergeom, rankdata
 
 from labelchain._calibration.cells import mixed
 from labelchain._labels.values import UNKNOWN
@@ -28,6 +30,8 @@ from labelchain._util.stored import damaged, stored_as
 RISK = 0.05
 # The latest rows stand for about this many, or for this share of all if that is more.
 _LATEST_ROWS, _LATEST_SHARE = 400, 0.05
+# Tags are compared between this many stretches of time, and have changed below this p-value.
+_STRETCHES, _CHANGE_BELOW = 5, 0.005
 
 
 @stored_as("evidence")
@@ -50,11 +54,11 @@ class Evidence:
     # Rows that were sampled together have one number. Each call of `calibrate` takes a higher one,
     # and training rows have none above 0.
     batches: np.ndarray
-    # Whether the row was among the latest of its batch.
+    # 1 if the row was among the latest of its batch, 2 if in the later half of those, or else 0.
     late: np.ndarray
 
     def __post_init__(self) -> None:
-        for own, kind in zip(fields(self), "ifbbbuib", strict=True):
+        for own, kind in zip(fields(self), "ifbbbuii", strict=True):
             values = getattr(self, own.name)
             if values.dtype.kind != kind or values.shape != (self.units.size,):
                 raise damaged(own.name)
@@ -65,8 +69,10 @@ class Evidence:
     def plain(cls, n_rows: int) -> "Evidence":
         """Return that of independent, fully labelled rows, of which no more is known."""
         every, codes = np.ones(n_rows, bool), np.zeros(n_rows, np.uint64)
-        batches = np.zeros(n_rows, np.int64)
-        return cls(np.arange(n_rows), np.ones(n_rows), every, every, ~every, codes, batches, ~every)
+        batches = np.zeros(n_rows, np.int32)
+        return cls(
+            np.arange(n_rows), np.ones(n_rows), every, every, ~every, codes, batches, batches
+        )
 
     @classmethod
     def of(
@@ -83,14 +89,15 @@ class Evidence:
         # No row stands for less than itself.
         weights /= weights.min(initial=1, where=weights > 0)
         complete = (Y != UNKNOWN).all(axis=1) & (weights > 0)
-        batches, late = np.zeros(len(Y), np.int64), np.zeros(len(Y), bool)
+        batches, late = np.zeros((2, len(Y)), np.int32)
         if times is not None:
             # Until spot checks began, people labelled every row.
             batches[times < times.min(initial=np.inf, where=weights > 1)] = -1
             order = np.argsort(times, kind="stable")[::-1]
             n_later = weights[order].cumsum() - weights[order]
-            late[order] = n_later < max(_LATEST_ROWS, _LATEST_SHARE * weights.sum())
-            late &= times > -np.inf
+            size = max(_LATEST_ROWS, _LATEST_SHARE * weights.sum())
+            late[order] = np.select([n_later < size / 2, n_later < size], [2, 1])
+            late[times == -np.inf] = 0
         return cls(units, weights, complete, familiar, (Y == 1).any(axis=1), codes, batches, late)
 
     @classmethod
@@ -104,16 +111,21 @@ class Evidence:
         """Count the independent rows that are fully labelled."""
         return len(np.unique(self.units[self.complete & among]))
 
+    @cached_property
+    def scaled_weights(self) -> np.ndarray:
+        """The weights, on a scale on which each batch's heaviest rows count as one.
+
+        Otherwise a few spot checks would outweigh many plain rows, and so weaken the evidence.
+        """
+        heaviest = pd.Series(self.weights).groupby(self.batches).transform("max").to_numpy()
+        return self.weights / np.maximum(heaviest, 1)
+
     def readings(self, among: np.ndarray | bool = True) -> list[np.ndarray]:
         """Return the rows' weights in each different reading of those in the mask `among`."""
-        # A batch's heaviest rows count as one each. Otherwise a few spot checks would outweigh
-        # many plain rows, and more labels would make the evidence weaker.
-        heaviest = pd.Series(self.weights).groupby(self.batches).transform("max").to_numpy()
-        scaled = self.weights / np.maximum(heaviest, 1)
         found, counted = {}, (self.weights > 0) & among
         for rows in (self.complete & counted, counted):
             for taken in (self._one_of_each_unit(rows), rows):
-                for weights in (1.0 * taken, scaled * taken):
+                for weights in (1.0 * taken, self.scaled_weights * taken):
                     found[(weights / weights.max(initial=1e-300)).tobytes()] = weights
         return list(found.values())
 
@@ -125,11 +137,19 @@ class Evidence:
         return taken
 
     @cached_property
-    def latest(self) -> np.ndarray:
-        """The late rows of the last batch, and of as many before it as come nearest to the aim."""
-        sizes = pd.Series(self.weights[self.late]).groupby(self.batches[self.late]).sum()[::-1]
-        is_near = (sizes.cumsum() - sizes / 2 <= _LATEST_ROWS) | (np.arange(len(sizes)) == 0)
-        return self.late & self.complete & np.isin(self.batches, sizes.index[is_near])
+    def latest(self) -> list[np.ndarray]:
+        """Masks of the latest rows, and of their later half, in which a change shows first.
+
+        Each takes whole batches, from the last back, and as many as come nearest to its size.
+        """
+        is_late, stages = self.complete & (self.late > 0), 2 * self.batches + self.late
+        sizes = pd.Series(self.weights[is_late]).groupby(stages[is_late]).sum()[::-1]
+        middles = (sizes.cumsum() - sizes / 2).to_numpy(copy=True)
+        middles[:1] = 0
+        # The last batch's late rows all count, however many they are.
+        is_last = self.batches == self.batches[is_late].max(initial=-1)
+        whole, half = (np.isin(stages, sizes.index[middles <= _LATEST_ROWS / by]) for by in (1, 2))
+        return [is_late & (whole | is_last), is_late & half]
 
     def added_to(self, earlier: "Evidence", has_groups: bool) -> tuple["Evidence", np.ndarray]:
         """Return the `earlier` rows that stay, followed by these, and a mask of those that stay.
@@ -242,3 +262,25 @@ class Share(NamedTuple):
         if not (n_rows and other_rows):
             return 1.0
         return float(hypergeom.cdf(n_with, n_rows + other_rows, n_with + other_with, n_rows))
+
+
+def chance_of_independence(categories: np.ndarray, is_on: sparse.csr_array) -> float:
+    """Return the p-value of no label depending on the category, by Pearson's chi-squared test."""
+    _, values, sizes = np.unique(categories, return_inverse=True, return_counts=True)
+    n_rows, rates = len(values), is_on.mean(axis=0)
+    varies = (rates > 0) & (rates < 1)
+    if len(sizes) == 1 or not varies.any():
+        return 1.0
+    counts = sparse.csr_array((np.ones(n_rows), (values, np.arange(n_rows)))) @ is_on
+    between = ((1 / sizes) @ counts.power(2) - n_rows * rates**2)[varies]
+    statistic = np.max(between / (rates * (1 - rates))[varies], initial=0)
+    return float(chdtrc(len(sizes) - 1, statistic) * varies.sum())
+
+
+def tags_change(Y: np.ndarray, times: np.ndarray, evidence: Evidence) -> bool:
+    """Tell whether some tag is clearly commoner at some times than at others."""
+    # Thin the rows by their weights, since those that people review have other tags than the rest.
+    rows = np.flatnonzero(np.random.default_rng(0).random(len(Y)) < evidence.scaled_weights)
+    stretches = rankdata(times[rows], "min") * _STRETCHES // (len(rows) + 1)
+    is_on = sparse.csr_array(Y[rows] == 1, dtype=np.float64)
+    return len(rows) > 0 and chance_of_independence(stretches, is_on) < _CHANGE_BELOW

@@ -100,6 +100,7 @@ def learn_from(
     *,
     choose_rule: bool,
     calibrate: bool,
+    is_changing: bool,
 ) -> Findings:
     """Add to `findings` what the out-of-fold answers in `parts` show.
 
@@ -122,7 +123,7 @@ def learn_from(
         samples = [sample for sample in samples if _evidence(sample).complete.any()]
         if not (calibrate and samples and samples[0] is parts):
             return findings
-        calibration, scores = _calibration(samples, findings, _NODES_IN_TRAINING)
+        calibration, scores = _calibration(samples, findings, _NODES_IN_TRAINING, is_changing)
     return replace(findings, calibration=calibration, scores=scores)
 
 
@@ -157,20 +158,23 @@ def recalibrated(parts: Sequence[Part], findings: Findings, has_groups: bool) ->
             earlier, earlier.records[key].confidence(scores[rows]), right[rows], None
         ):
             warnings.warn(note, PromiseWarning, stacklevel=4)
-    if own.is_worse_than(earlier):
+    calibration = own.added_to(earlier, has_groups)
+    if calibration.records[key].has_changed:
         are_many = own.n_rows >= _ENOUGH_ALONE
         outcome = (
-            "alone count from now on" if are_many else "tighten the promises, as far as so few can"
+            f"So only these {own.n_rows:,} count from now on."
+            if are_many
+            else "So the thresholds follow them."
         )
         warnings.warn(
-            "The model does worse on these rows than on the earlier ones, beyond chance. These "
-            f"{own.n_rows:,} {outcome}. Training on them too may help more.",
+            "The model is right less often on the latest rows than before, beyond chance. "
+            f"{outcome} Training on them too may help more.",
             PromiseWarning,
             stacklevel=4,
         )
         if are_many:
             return anew(fresh) if floors else found
-    return replace(found, calibration=own.added_to(earlier, has_groups))
+    return replace(found, calibration=calibration)
 
 
 def refuse_unless_complete(Y: np.ndarray, names: list[str]) -> None:
@@ -233,7 +237,10 @@ def _certified_floors(
 
 
 def _calibration(
-    samples: Sequence[Sequence[Part]], findings: Findings, max_nodes: int | None = None
+    samples: Sequence[Sequence[Part]],
+    findings: Findings,
+    max_nodes: int | None = None,
+    is_changing: bool = False,
 ) -> tuple[Calibration, dict[str, float]]:
     """Return the calibration, and each loss's score on the first sample.
 
@@ -258,7 +265,7 @@ def _calibration(
             outcomes.append(
                 Outcomes(log_proba, (labels == _truth(parts)).all(axis=1) & ~is_new, rows)
             )
-        records[fitted_loss.key] = TrackRecord.of(constraints, method, outcomes)
+        records[fitted_loss.key] = TrackRecord.of(constraints, method, outcomes, is_changing)
     truths = []
     for parts, rows in zip(samples, evidence, strict=True):
         truth_scores = np.concatenate([_truth_scores(part) for part in parts])

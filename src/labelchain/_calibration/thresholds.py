@@ -25,9 +25,10 @@ _STARTS = {1 / 64: 0.03, 1 / 32: 0.05, 1 / 16: 0.12, 1 / 8: 0.72, 1 / 4: 0.04, 1
 # so below the share `_SHORT_FROM` the steps are long and the tests few.
 _LONG_STEP, _SHORT_STEP, _SHORT_FROM = 2**0.5, 2 ** (1 / 24), 1 / 8
 
-# The latest rows are too few for a test, so they must keep a promise by this many standard errors.
-_GUARD_MARGIN = 0.5
-# Fewer of the latest rows than this move a threshold only if they break its promise beyond chance.
+# The latest rows are too few for a test. If they fall short of a promise by the first of these many
+# standard errors, its threshold moves until they are ahead of it by the second.
+_ALARMING, _GUARD_MARGIN = 1.0, 0.7
+# Fewer rows than this move a threshold only if they break its promise beyond chance.
 _FEWEST_TO_GUARD = 10
 # With fewer misses than this, nothing shows that a row's tags do not all fail together.
 _FEWEST_MISSES = 5
@@ -36,10 +37,10 @@ Sample = TypeVar("Sample", bound=Outcomes)
 
 
 class Readings(NamedTuple):
-    """The readings that a promise must pass a test on, and that of the `latest` rows, its guard."""
+    """The readings that a promise is tested on, and those of the `latest` rows, its guard."""
 
     tested: list[Reading]
-    latest: Reading
+    latest: list[Reading]
 
     @classmethod
     def of(
@@ -55,16 +56,22 @@ class Readings(NamedTuple):
             for weights in sample.evidence.readings(rows(sample))
         ]
         held_out = samples[0]
-        weights = held_out.evidence.weights * (held_out.evidence.latest & rows(held_out))
-        return cls(tested, held_out.reading(weights, entries(held_out)))
+        weights = held_out.evidence.weights * rows(held_out)
+        latest = [
+            held_out.reading(weights * own, entries(held_out)) for own in held_out.evidence.latest
+        ]
+        return cls(tested, [reading for reading in latest if len(reading.scores)])
 
-    def for_acceptance(self, precision: float) -> float:
-        """Return the lowest score from which whole answers have the precision, or infinity."""
+    def for_acceptance(self, precision: float, *, is_changing: bool = False) -> float:
+        """Return the lowest score from which whole answers have the precision, or infinity.
+
+        In a world that is known to change, the guard needs no alarm of its own.
+        """
         threshold = -math.inf
         for reading in self.tested:
             if threshold < math.inf:
                 threshold = max(threshold, acceptance_threshold(reading, precision))
-        return _raised(threshold, self.latest, precision)
+        return _raised(threshold, self.latest, precision, is_changing)
 
     def for_precision(self, precision: float) -> float:
         """Return the lowest marginal from which tags have the precision, or infinity."""
@@ -142,15 +149,15 @@ class Misses(NamedTuple):
 
     def reach(self, share: float, margin: float) -> np.ndarray:
         """Tell where the hits, less `margin` standard errors, are that share."""
-        error = np.sqrt(self.rate * (1 - self.rate) / self.n)
+        error = np.sqrt(share * (1 - share) / self.n)
         return 1 - self.rate - margin * error >= share - ROUNDING
 
-    def speak_against(self, share: float, margin: float) -> bool:
-        """Tell whether the latest rows, at one threshold, are reason enough to move it."""
+    def are_alarming(self, share: float) -> bool:
+        """Tell whether the hits, at one threshold, fall short of that share."""
+        if self.n >= _FEWEST_TO_GUARD:
+            return not self.reach(share, -_ALARMING)
         n_missed = self.n * self.rate
-        chance_of_so_many = betainc(max(n_missed, 1e-9), self.n - n_missed + 1, 1 - share)
-        is_telling = self.n >= _FEWEST_TO_GUARD or chance_of_so_many < RISK
-        return bool(is_telling and not self.reach(share, margin))
+        return bool(n_missed and betainc(n_missed, self.n - n_missed + 1, 1 - share) < RISK)
 
 
 def _earlier(values: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
@@ -160,30 +167,37 @@ def _earlier(values: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
     return pd.Series(values, dtype=float).groupby(rows).cumsum().to_numpy() - values
 
 
-def _raised(threshold: float, latest: Reading, precision: float) -> float:
-    """Raise a threshold until the latest rows above it have the precision."""
-    if not (n_taken := np.count_nonzero(latest.scores >= threshold)):
-        return threshold
-    misses = Misses.of_the_first(latest)
-    if not misses.take(int(n_taken) - 1).speak_against(precision, _GUARD_MARGIN):
-        return threshold
-    # No threshold parts equal scores.
-    is_last = np.append(latest.scores[1:] < latest.scores[:-1] - ROUNDING, True)
-    passing = latest.scores[is_last & misses.reach(precision, _GUARD_MARGIN)]
-    return max(threshold, float(passing[-1]) - ROUNDING) if len(passing) else math.inf
+def _raised(
+    threshold: float, latest: list[Reading], precision: float, is_changing: bool = False
+) -> float:
+    """Raise a threshold until the latest rows above it have the precision, if there is cause."""
+    raised, is_alarmed = threshold, is_changing
+    for reading in latest:
+        if not (n_taken := int(np.count_nonzero(reading.scores >= threshold))):
+            continue
+        scores, misses = reading.scores, Misses.of_the_first(reading)
+        is_alarmed |= misses.take(n_taken - 1).are_alarming(precision)
+        # No threshold parts equal scores.
+        is_last = np.append(scores[1:] < scores[:-1] - ROUNDING, True)
+        passing = np.flatnonzero(is_last & misses.reach(precision, _GUARD_MARGIN))
+        if not len(passing):
+            raised = math.inf
+        elif passing[-1] < n_taken - 1:
+            raised = max(raised, float(scores[passing[-1]]) - ROUNDING)
+    return raised if is_alarmed else threshold
 
 
-def _lowered(threshold: float, latest: Reading, share: float, margin: float) -> float:
-    """Lower a threshold until that share of the latest rows reaches it."""
-    if not (n_missed := np.count_nonzero(latest.scores < threshold)):
-        return threshold
-    misses = Misses.below_each(latest)
-    # If the threshold misses every row, judge it as if it missed all but one.
-    if not misses.take(min(int(n_missed), len(latest.scores) - 1)).speak_against(share, margin):
-        return threshold
-    n_passing = np.logical_and.accumulate(misses.reach(share, margin)).sum()
-    lowest = float(latest.scores[-n_passing])
-    return min(threshold, lowest - abs(lowest) * ROUNDING)
+def _lowered(threshold: float, latest: list[Reading], share: float, margin: float) -> float:
+    """Lower a threshold until that share of the latest rows reaches it, if there is cause."""
+    lowered, is_alarmed = threshold, False
+    for reading in latest:
+        misses, n_missed = Misses.below_each(reading), int(np.sum(reading.scores < threshold))
+        # If the threshold misses every row, judge it as if it missed all but one.
+        is_alarmed |= misses.take(min(n_missed, len(reading.scores) - 1)).are_alarming(share)
+        n_passing = np.logical_and.accumulate(misses.reach(share, margin)).sum()
+        lowest = float(reading.scores[-max(n_passing, 1)])
+        lowered = min(lowered, lowest - abs(lowest) * ROUNDING)
+    return lowered if is_alarmed else threshold
 
 
 def acceptance_threshold(reading: Reading, precision: float, span: int = 0) -> float:

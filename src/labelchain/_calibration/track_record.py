@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from labelchain._calibration.evidence import RISK, Outcomes, Share, worth
+from labelchain._calibration.evidence import Outcomes, worth
 from labelchain._calibration.thresholds import Readings, Sample, highest_percent
 from labelchain._search.constraints import Constraints
 from labelchain._util.stored import damaged, stored_as
@@ -23,9 +23,11 @@ _PENALTY = np.array([1.0, 1.0, 0.0])
 # Scores are clipped to this range, or one probability of exactly 0 or 1 would decide the curve.
 _LOWEST_LOG, _HIGHEST_LOG = -50.0, -1e-7
 
-# Fresh rows are compared with earlier ones at these quantiles of the earlier scores: for the
-# precision of the answers above, and for the share of true sets above.
-_COMPARED_FROM, _COMPARED_DOWN_TO = (0, 1 / 2, 3 / 4, 7 / 8), (0.05, 0.2, 0.5)
+# The world may have changed if the latest rows are right less often than the earlier ones foretell,
+# by the first of these many standard errors. With the second, it has.
+_MAY_HAVE_CHANGED, _HAS_CHANGED = 1.65, 3.0
+# Fewer earlier rows than this foretell nothing.
+_FEWEST_EARLIER = 30
 # A tag with a lower marginal is never applied, so it is recorded only where it is true.
 LIKELY_FROM = 0.1
 
@@ -46,6 +48,10 @@ class TrackRecord:
     curve: np.ndarray
     # The highest held-out score. A higher one gets the same confidence, as no row vouches for more.
     highest: float = 0.0
+    # By how many standard errors the latest rows are right less often than the others foretell.
+    shortfall: float = 0.0
+    # Whether the tags or the answers have been seen to change with time, now or earlier.
+    is_changing: bool = False
 
     def __post_init__(self) -> None:
         if not self.samples:
@@ -55,13 +61,33 @@ class TrackRecord:
 
     @classmethod
     def of(
-        cls, constraints: Constraints | None, method: str | None, samples: list[Outcomes]
+        cls,
+        constraints: Constraints | None,
+        method: str | None,
+        samples: list[Outcomes],
+        is_changing: bool = False,
     ) -> "TrackRecord":
         held_out = samples[0]
-        rows = held_out.evidence.complete
+        shortfall = _shortfall(held_out)
+        # After a change, the earlier rows would keep the confidence too high.
+        rows = (
+            held_out.evidence.latest[0] if shortfall > _HAS_CHANGED else held_out.evidence.complete
+        )
         scores, weights = held_out.scores[rows], held_out.evidence.weights[rows]
         curve = fit_curve(scores, held_out.right[rows], worth(weights))
-        return cls(constraints, method, samples, curve, float(scores.max()))
+        return cls(
+            constraints,
+            method,
+            samples,
+            curve,
+            float(scores.max()),
+            shortfall,
+            is_changing or shortfall > _HAS_CHANGED,
+        )
+
+    @property
+    def has_changed(self) -> bool:
+        return self.shortfall > _HAS_CHANGED
 
     @property
     def held_out(self) -> Outcomes:
@@ -77,32 +103,42 @@ class TrackRecord:
 
     def threshold(self, precision: float) -> float:
         """Return the lowest score that is accepted, or infinity."""
-        return self._readings.for_acceptance(precision)
+        is_changing = self.is_changing or self.shortfall > _MAY_HAVE_CHANGED
+        return self._readings.for_acceptance(precision, is_changing=is_changing)
 
     def highest_precision(self, below: float = 1) -> float:
         """Return the highest whole percent under `below` at which some rows are accepted, or 0."""
         return highest_percent(below, lambda precision: self.threshold(precision) < math.inf)
 
-    def is_worse_than(self, earlier: "TrackRecord") -> bool:
-        """Tell whether answers from some score up are right less often here, beyond chance."""
-
-        def right_from(cutoff: float, own: Outcomes) -> Share:
-            return own.share(own.right, own.evidence.familiar & (own.scores >= cutoff))
-
-        new, old = self.held_out, earlier.held_out
-        cutoffs = np.quantile(old.scores, _COMPARED_FROM, method="lower")
-        chances = [right_from(at, new).chance_of_so_few(right_from(at, old)) for at in cutoffs]
-        return min(chances) < RISK / len(chances)
-
     def added_to(self, earlier: "TrackRecord", has_groups: bool) -> "TrackRecord":
         """Pool the evidence, if it is of the same way to decide."""
         if (earlier.constraints, earlier.method) != (self.constraints, self.method):
             return self
-        samples = pooled(self.samples, earlier.samples, has_groups)
-        if self.is_worse_than(earlier):
-            # The earlier rows would keep the confidence too high.
-            return replace(self, samples=samples)
-        return self.of(self.constraints, self.method, samples)
+        return self.of(
+            self.constraints,
+            self.method,
+            pooled(self.samples, earlier.samples, has_groups),
+            earlier.is_changing,
+        )
+
+
+def _shortfall(held_out: Outcomes) -> float:
+    """Compare the latest rows with a curve that is fitted to the others.
+
+    Spot checks are drawn by the score, which the curve allows for. So the rows need no weights, and
+    the many unsure ones tell as much of a change as the few spot checks do.
+    """
+    evidence, scores, right = held_out.evidence, held_out.scores, held_out.right
+    earlier = evidence.complete & ~evidence.latest[0]
+    if not evidence.latest[0].any() or earlier.sum() < _FEWEST_EARLIER:
+        return 0.0
+    curve, found = fit_curve(scores[earlier], right[earlier], np.ones(earlier.sum())), [0.0]
+    for rows in evidence.latest:
+        if rows.any():
+            foretold = apply_curve(curve, scores[rows])
+            variance = (foretold @ (1 - foretold)) * (1 + rows.sum() / earlier.sum())
+            found.append(float((foretold - right[rows]).sum() / math.sqrt(variance + 1)))
+    return max(found)
 
 
 @stored_as("calibration")
@@ -143,18 +179,6 @@ class Calibration:
     @cached_property
     def true_tags(self) -> Readings:
         return Readings.of(self.tags, entries=lambda own: own.right)
-
-    def is_worse_than(self, earlier: "Calibration") -> bool:
-        """Tell whether these rows' true sets are less probable, or the own loss is less right."""
-        new, old = self.truths[0], earlier.truths[0]
-        chances = [
-            new.share(new.scores >= at).chance_of_so_few(old.share(old.scores >= at))
-            for at in np.quantile(old.scores, _COMPARED_DOWN_TO, method="lower")
-        ]
-        # The model's own loss comes first.
-        key, record = next(iter(self.records.items()))
-        is_less_right = key in earlier.records and record.is_worse_than(earlier.records[key])
-        return is_less_right or min(chances) < RISK / len(chances)
 
     def added_to(self, earlier: "Calibration", has_groups: bool) -> "Calibration":
         records = {

@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import has_fit_parameter
 
 from labelchain._auto.task import ENOUGH_HELD_OUT
-from labelchain._calibration.evidence import Evidence
+from labelchain._calibration.evidence import Evidence, tags_change
 from labelchain._calibration.floors import refuse_conflict
 from labelchain._calibration.held_out import Part, learn_from, refuse_unless_complete
 from labelchain._calibration.memory import Survey
@@ -108,7 +108,7 @@ def fit_plan(
     with compile_ahead(plan.n_jobs):
         survey = Survey.of(data.X, data.Y, data.groups, first_step, are_scores=plan.reads_scores)
         evidence = _evidence(data, survey, weights, order)
-        data = replace(data, latest=evidence.late if evidence.late.any() else None)
+        data = replace(data, latest=evidence.late > 0 if evidence.late.any() else None)
         fitted, held_out = _fit_links(plan, _for_learner(plan, data, survey), reader, hierarchy)
         findings = _with_survey(fitted.findings, plan, data, survey)
         if held_out or needs_held_out:
@@ -120,6 +120,7 @@ def fit_plan(
                 answers.in_training(will_calibrate),
                 choose_rule=bool(held_out) and not plan.targets,
                 calibrate=will_calibrate,
+                is_changing=order is not None and tags_change(data.Y, order, evidence),
             )
     if calibrate and findings.calibration is None:
         raise InputError("Calibration needs rows whose labels are all known, and has too few.")
@@ -201,7 +202,7 @@ def _evidence(
         return evidence
     # The latest rows must fit into one fold.
     late, earlier = evidence.late.copy(), np.argsort(times, kind="stable")
-    late[earlier[: len(times) - len(times) // N_FOLDS]] = False
+    late[earlier[: len(times) - len(times) // N_FOLDS]] = 0
     return replace(evidence, late=late)
 
 

@@ -75,8 +75,10 @@ class FreshRows(NamedTuple):
         familiar = memory.familiar(cells) if memory else every
         order = None if times is None else time_order(times, n_rows)[used]
         evidence = Evidence.of(truth, weights[used], units, familiar, cells.codes, order)
-        late = evidence.late if evidence.late.any() else every
-        evidence = replace(evidence, late=late, batches=every.astype(np.int64))
+        ones = np.ones_like(evidence.late)
+        evidence = replace(
+            evidence, late=evidence.late if evidence.late.any() else 2 * ones, batches=ones
+        )
         return cls(X, truth, n_new[used], evidence, groups is not None)
 
     def calibrating(self, fitted: FittedChain, settings: Settings) -> FittedChain:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.special import chdtrc
 
-from labelchain._calibration.cells import Categories, Cells
+from labelchain._calibration.cells import Cells
+from labelchain._calibration.evidence import chance_of_independence
 from labelchain._calibration.familiarity.trial import Trial
 from labelchain._features.table import OneHot
 from labelchain._util.arrays import is_sparse
@@ -103,18 +103,6 @@ def telling_columns(cells: Cells, Y: np.ndarray) -> list[int]:
     return [
         column
         for column, (own, found) in enumerate(zip(cells.others, cells.categories, strict=True))
-        if np.asarray(own[:0]).dtype.kind not in "mM" and _matters(found, is_on)
+        if np.asarray(own[:0]).dtype.kind not in "mM"
+        and chance_of_independence(found.places, is_on) < _MATTERS_BELOW
     ]
-
-
-def _matters(categories: Categories, is_on: sparse.csr_array) -> bool:
-    """Tell whether some label depends on the category, by Pearson's chi-squared test."""
-    _, values, sizes = np.unique(categories.places, return_inverse=True, return_counts=True)
-    n_rows, rates = len(values), is_on.mean(axis=0)
-    varies = (rates > 0) & (rates < 1)
-    if len(sizes) == 1 or not varies.any():
-        return False
-    counts = sparse.csr_array((np.ones(n_rows), (values, np.arange(n_rows)))) @ is_on
-    between = ((1 / sizes) @ counts.power(2) - n_rows * rates**2)[varies]
-    statistic = np.max(between / (rates * (1 - rates))[varies], initial=0)
-    return bool(chdtrc(len(sizes) - 1, statistic) < _MATTERS_BELOW / varies.sum())
