@@ -63,6 +63,7 @@ ALL = SPEED | {
     "solvers": solvers.solvers,
     "validity": validity.validity,
     "drift": drift.drift,
+    "triage": drift.triage,
     "ordinary": likeness.ordinary,
     "unfamiliar": likeness.unfamiliar,
     "acceptance": promises.acceptance,

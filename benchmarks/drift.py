@@ -1,4 +1,4 @@
-"""The review loop, replayed on dated rows: what it accepts, and how much of that is right."""
+"""The review loop, replayed on dated rows: what it accepts and how rightly; and triage."""
 
 import os
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 import labelchain as lc
 from benchmarks.data import dated
 from benchmarks.harness import Rows
+from labelchain._util.arrays import take_rows
 
 SEEDS = range(int(os.environ.get("RUNS", "3")))
 N_TAGS, FIRST_SHARE, PERIOD = 12, 0.4, 200
@@ -94,3 +95,32 @@ def drift() -> Rows:
             row[f"asking {precision}: accepted"] = f"{np.mean(accepted / came):.0%}"
             row[f"{precision}: right"] = f"{shares.mean():.1%}" if len(shares) else "–"
         yield row
+
+
+def triage() -> Rows:
+    """Half of the shuffled rows train, a quarter calibrate, and the rest test, at 0.8 and 0.8."""
+    tags = tag_matrix("blog")
+    sets = {"blog": (dated("blog")[["text"]], tags[:, tags.sum(axis=0) >= 20])}
+    for name in ("bibtex", "enron"):
+        data = lc.fetch_dataset(name)
+        sets[name] = data.X, data.Y
+    titles = (
+        "rows that accept takes",
+        "true tags applied",
+        "their precision",
+        "applied or suggested",
+    )
+    for name, (X, Y) in sets.items():
+        figures = []
+        for seed in SEEDS:
+            order = np.random.default_rng(seed).permutation(len(Y))
+            parts = np.split(order, [len(Y) // 2, 3 * len(Y) // 4])
+            train, held, (new, truth) = ((take_rows(X, rows), Y[rows]) for rows in parts)
+            model = Chain(lc.AutoLinks(), random_state=seed).fit(*train).calibrate(*held)
+            found = model.triage(new, 0.8, 0.8)
+            fates = found[truth == 1]
+            shares = model.accept(new, 0.8), fates == 1, truth[found == 1], fates != 0
+            figures.append([*map(np.mean, shares), np.isnan(found).sum(axis=1).mean()])
+        *shares, suggested = np.mean(figures, axis=0)
+        row = {title: f"{share:.1%}" for title, share in zip(titles, shares, strict=True)}
+        yield {"data": f"{name}, {Y.shape[1]} tags", **row, "suggestions a row": f"{suggested:.1f}"}

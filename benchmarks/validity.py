@@ -1,4 +1,4 @@
-"""Whether accept and cover keep their word on data as people have it, trained again each time."""
+"""Whether the promises keep their word on data as people have it, trained again each time."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from labelchain._model.predictor import plan_of, settings_of, with_fit
 
 N_RUNS, FIRST_SEED = int(os.environ.get("RUNS", "40")), 1000 * int(os.environ.get("SEED", "1"))
 N_ITEMS, N_FRESH, N_LISTED, N_TAGS = 200, 2000, 400, 100
-PRECISION, COVERAGE = 0.7, 0.8
+PRECISION, COVERAGE, TAG_PRECISION, TAG_RECALL = 0.7, 0.8, 0.8, 0.8
 FORMS = ("{}", "Re: {}", "Fwd: {} thanks")
 
 
@@ -199,20 +199,24 @@ def validity() -> Rows:
             row = {"case": case, "data": data}
             for learner in ("auto", "--calibrate"):
                 runs = [_run(source, n_items, spoil, learner, n) for n in range(N_RUNS)]
-                accepted, missed, covered, warned = np.array(runs).T
+                accepted, missed, covered, warned, *tags_missed = np.array(runs).T
                 row |= {
                     f"{learner}: accepted": f"{accepted.mean():.0%}",
                     f"{learner}: misses": f"{missed.sum():.0f}",
                     f"{learner}: covered": f"{covered.mean():.1%}",
                     f"{learner}: warned": f"{warned.sum():.0f}",
+                    f"{learner}: triage misses": ", ".join(f"{m.sum():.0f}" for m in tags_missed),
                 }
             yield row
 
 
 def _run(
     source: Source, n_items: int, spoil: Spoil | None, learner: str, number: int
-) -> tuple[float, bool, float, bool]:
-    """Return the share accepted, whether it missed, the share covered, and whether cover warned."""
+) -> tuple[float, ...]:
+    """Return the share accepted, whether it missed, the share covered, and whether cover warned.
+
+    Then come whether triage missed its precision, and its recall.
+    """
     rng = np.random.default_rng(FIRST_SEED + number)
     X, Y, groups, *_ = items = source(n_items + N_FRESH, rng)
     cut = n_items if groups is None else np.searchsorted(groups, n_items)
@@ -225,7 +229,10 @@ def _run(
         lists = model.cover(X[:N_LISTED], COVERAGE)
     covered = np.mean([(sets == y).all(axis=1).any() for sets, y in zip(lists, Y, strict=False)])
     warned = any(warning.category is PromiseWarning for warning in caught)
-    return len(taken) / len(Y), bool(missed), covered, warned
+    triage = model.triage(X, TAG_PRECISION, TAG_RECALL)
+    too_few_right = Y[triage == 1].sum() < TAG_PRECISION * (triage == 1).sum()
+    too_few_found = (triage[Y == 1] != 0).mean() < TAG_RECALL
+    return len(taken) / len(Y), bool(missed), covered, warned, too_few_right, too_few_found
 
 
 def _trained(items: Items, learner: str, seed: int) -> lc.ProbabilisticClassifierChain:

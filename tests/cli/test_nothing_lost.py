@@ -24,6 +24,7 @@ from labelchain._commands.service.requests import Refusal, ServedModel
 from labelchain._features.table import OneHot
 from labelchain._files.dataset import schema_of
 from labelchain._files.outputs import check_outputs, replacing_files
+from labelchain._model.records import Asked
 from labelchain._util.errors import InputError
 
 LEARN = ("--tags", "tags", "--C", 10)
@@ -314,7 +315,7 @@ def test_another_unit_is_refused_wherever_rows_come_in(run, monkeypatch):
     rows = pd.DataFrame({"use": ["110%", "190%"] * 10, "price": "$5", "tags": ["a", "b"] * 10})
     rows.to_csv("t.csv", index=False)
     run("train", "t.csv", *LEARN, "-o", "m.lc")
-    chain, served = lc.load("m.lc"), ServedModel(SavedModel(Path("m.lc"), (), Decision()), None)
+    chain, served = lc.load("m.lc"), ServedModel(SavedModel(Path("m.lc"), (), Decision()), Asked())
     served.warm_up()
     right = {"use": "190%", "price": 5}
     assert chain.predict_tags([right]) == [["b"]] == [served.respond(right)["tags"]]

@@ -25,6 +25,7 @@ from labelchain._commands.recipe import Decision
 from labelchain._commands.saved_model import SavedModel
 from labelchain._commands.service.requests import ServedModel, _RowCounter
 from labelchain._commands.service.server import application
+from labelchain._model.records import Asked
 from labelchain._util import limits
 
 STORAGE = Path(__file__).parent.parent / "storage"
@@ -50,7 +51,7 @@ class Client(HTTPConnection):
 
 
 def serving(stack, path, accept=None):
-    model = ServedModel(SavedModel(Path(path), (), Decision()), accept)
+    model = ServedModel(SavedModel(Path(path), (), Decision()), Asked(accept))
     model.warm_up()
     listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     server = uvicorn.Server(uvicorn.Config(application(model), log_config=None, ws="none"))

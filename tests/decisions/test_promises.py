@@ -4,14 +4,8 @@ from oracle import plain_reading
 from scipy.special import expit, logit
 
 from labelchain._calibration.evidence import Evidence, Outcomes
-from labelchain._calibration.thresholds import (
-    ROUNDING,
-    TrackRecord,
-    acceptance_threshold,
-    apply_curve,
-    coverage_threshold,
-    fit_curve,
-)
+from labelchain._calibration.thresholds import ROUNDING, acceptance_threshold, coverage_threshold
+from labelchain._calibration.track_record import TrackRecord, apply_curve, fit_curve
 
 
 def drawn(rng, n_rows, chance):

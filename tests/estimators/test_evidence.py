@@ -258,7 +258,8 @@ def test_a_kept_promise_is_seldom_called_broken():
         for at, (chance, n_calibrated) in enumerate([(0.9, None), (rng.beta(90, 10), 99)]):
             kept = (rng.random(200) < chance).repeat(5)
             alarms[at] += (
-                Audit.of(0.9, kept, np.arange(1000) // 5, n_calibrated).verdict == "broken"
+                Audit.of(0.9, kept, np.ones(1000), np.arange(1000) // 5, n_calibrated).verdict
+                == "broken"
             )
     assert (alarms > 3).all() and (alarms < 24).all()
 

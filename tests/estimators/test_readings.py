@@ -161,19 +161,24 @@ def test_fresh_rows_that_agree_add_to_the_evidence_once(floors, tmp_path):
         assert model.accept(X, 0.95).mean() == pytest.approx(before, abs=0.05) and before > 0.1
 
 
-def test_rows_that_agree_are_seldom_taken_for_worse():
-    model = Chain().fit(*drawn(300, 0)).calibrate(*drawn(1000, 1))
-    with warnings.catch_warnings(action="ignore"):
-        counts = [n_rows(copy(model).calibrate(*drawn(200, seed))) for seed in range(2, 42)]
-    assert counts.count(1200) >= 36
+def test_fresh_rows_that_agree_seldom_cost_much():
+    model, X = Chain().fit(*drawn(300, 0)).calibrate(*drawn(2000, 1)), drawn(2000, 2)[0]
+    with warnings.catch_warnings(record=True, action="always") as said:
+        later = [copy(model).calibrate(*drawn(200, seed)) for seed in range(3, 33)]
+        shares = [one.accept(X, 0.9).mean() for one in later]
+    assert np.mean(shares) > 0.9 * model.accept(X, 0.9).mean() and len(said) <= 1
 
 
-def test_fresh_rows_that_do_worse_replace_the_evidence():
-    model, (X, Y) = auto().fit(*drawn(4000, 0)), drawn(5000, 1, slope=1.5)
-    with pytest.warns(PromiseWarning, match="for accept and cover, only these 600 count"):
-        model.calibrate(X[:600], Y[:600])
-    assert precision_of(model, X[600:], Y[600:], 0.6) > 0.59
-    assert coverage_of(model, X[600:], Y[600:], 0.9) > 0.87
+@pytest.mark.parametrize(("n_fresh", "n_counted"), [(400, 4400), (1500, 1500)])
+def test_fresh_rows_that_do_worse_set_the_thresholds(n_fresh, n_counted):
+    """A few guard the promises, and many replace the earlier evidence."""
+    model, (X, Y) = auto().fit(*drawn(4000, 0)), drawn(6000, 1, slope=2)
+    assert precision_of(model, X, Y, 0.75) < 0.65 and coverage_of(model, X, Y, 0.9) < 0.8
+    with pytest.warns(PromiseWarning, match="right less often on the latest rows"):
+        assert n_rows(model.calibrate(X[:n_fresh], Y[:n_fresh])) == n_counted
+    X, Y = X[n_fresh:], Y[n_fresh:]
+    assert precision_of(model, X, Y, 0.75) > 0.73 and coverage_of(model, X, Y, 0.9) > 0.87
+    assert model.confidence(X).mean() == pytest.approx(model.score(X, Y), abs=0.05)
 
 
 def test_the_same_customers_are_no_new_evidence_each_week():
@@ -197,8 +202,10 @@ def test_the_same_customers_are_no_new_evidence_each_week():
     ],
 )
 def test_a_verdict_needs_evidence_either_way(n_right, n, verdict):
-    assert Audit.of(0.8, np.arange(n) < n_right, np.arange(n)).verdict == verdict
-    copied = Audit.of(0.8, (np.arange(n) < n_right).repeat(9), np.arange(n).repeat(9))
+    assert Audit.of(0.8, np.arange(n) < n_right, np.ones(n), np.arange(n)).verdict == verdict
+    copied = Audit.of(
+        0.8, (np.arange(n) < n_right).repeat(9), np.ones(9 * n), np.arange(n).repeat(9)
+    )
     assert copied.verdict == verdict
 
 
@@ -275,7 +282,7 @@ def test_blanks_are_filled_given_the_labels_that_a_row_states(learner, n_labels)
     model = Chain(learner).fit(X, Y)
     stated = np.where(np.arange(n_labels) > 0, Y, -1).astype(np.int8)
     evidence = replace(Evidence.plain(900), complete=np.zeros(900, bool))
-    truth = Part.of(ask(model, X), stated, np.zeros(900, bool), evidence).truth
+    truth = Part.of(ask(model, X), stated, np.zeros(900, int), evidence).truth
     assert (truth[:, 1:] == Y[:, 1:]).all()
     chances = model.predict_proba(X, given=np.where(stated < 0, np.nan, stated))[:, 0]
     for rows in (chances < 0.5, chances >= 0.5):

@@ -95,19 +95,19 @@ def test_a_page_needs_no_complete_row(tmp_path):
 def test_confusions_pair_a_missed_label_with_a_wrong_one():
     truth = np.array([[1, 0, 0], [1, 0, 0], [1, np.nan, 0], [0, 1, 1]])
     predicted = np.array([[0, 1, 0], [0, 1, 0], [0, 1, 0], [1, 1, 0]])
-    assert confusions(truth, predicted, 5) == [(0, 1, 2), (2, 0, 1)]
+    assert confusions(truth, predicted, np.ones(4), 5) == [(0, 1, 2), (2, 0, 1)]
 
 
 def test_no_threshold_parts_equally_sure_rows():
     ranking = Ranking(
-        np.array([0.9, 0.8, 0.8, 0.1]), np.arange(4) < 2, np.arange(4), np.ones(4, bool)
+        np.array([0.9, 0.8, 0.8, 0.1]), np.arange(4) < 2, np.arange(4), np.ones(4, bool), np.ones(4)
     )
     assert [ranking.share_in_hindsight(p) for p in (0.9, 0.6, 0.5)] == [0.25, 0.75, 1]
 
 
 def test_promises_start_at_the_highest_precision_that_takes_the_most_rows():
     right, tagged = np.arange(1000) % 7 > 0, np.arange(1000) % 14 < 2
-    ranking = Ranking(np.linspace(1, 0.5, 1000), right, np.arange(1000), tagged)
+    ranking = Ranking(np.linspace(1, 0.5, 1000), right, np.arange(1000), tagged, np.ones(1000))
     assert ranking.promises() == {0.8: 1} and ranking.share_lost(0.8) == 0.5
 
 
@@ -189,9 +189,11 @@ def test_copies_and_groups_count_once_in_a_promised_share(tmp_path):
 def test_a_shares_interval_is_as_wide_as_its_units_allow():
     kept, rows = np.arange(100) < 70, np.arange(100)
     alone = stats.binomtest(70, 100).proportion_ci()
-    assert share_interval(kept, rows) == pytest.approx(alone)
-    assert share_interval(kept.repeat(9), rows.repeat(9)) == pytest.approx(alone, abs=1e-3)
-    assert share_interval(kept, rows % 10) == pytest.approx(alone)
+    assert share_interval(kept, np.ones(100), rows) == pytest.approx(alone)
+    assert share_interval(kept.repeat(9), np.ones(900), rows.repeat(9)) == pytest.approx(
+        alone, abs=1e-3
+    )
+    assert share_interval(kept, np.ones(100), rows % 10) == pytest.approx(alone)
 
 
 def test_calibration_errors_of_different_kinds_are_not_set_side_by_side(tmp_path):

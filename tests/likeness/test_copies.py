@@ -78,7 +78,8 @@ def test_it_finds_the_pairs_that_comparing_all_of_them_does(seed):
     counts = Counter(shingle for own in sets for shingle in own)
 
     def weight(shingles):
-        return sum(np.log2(n / counts[one]) / 2 for one in shingles if counts[one] <= n / 20)
+        rare = [counts[one] for one in shingles if counts[one] <= n / 20]
+        return sum(0.75 * np.log2(n / count) * (1 - (count - 1) / (n / 20)) for count in rare)
 
     expected, totals = np.arange(n), list(map(weight, sets))
     for one, other in itertools.combinations(range(n), 2):
@@ -95,6 +96,15 @@ def test_footers_and_signatures_neither_hide_copies_nor_make_them(n_endings):
     texts = [f"{body} {endings[at % n_endings]}" for at, body in enumerate(bodies)]
     found = units_of(np.array(texts + [f"Re: {text}" for text in texts[:100]]))
     assert_same_parts(found, [*range(300), *range(100)])
+
+
+def test_a_stock_sentence_makes_no_copies_but_a_long_quotation_does():
+    others, fillers = sentences(400, 9), sentences(3, 6, seed=1)
+    for length, n_units in [(6, 416), (60, 401)]:
+        (shared,) = sentences(1, length, seed=2)
+        texts = [f"{fillers[at % 3]} {text}" for at, text in enumerate(others)]
+        texts += [f"{fillers[at % 3]} {shared} number{at}" for at in range(16)]
+        assert len(set(units_of(np.array(texts)))) == n_units
 
 
 def tables(n_rows, rng):

@@ -49,7 +49,7 @@ def test_the_command_accepts_and_covers_as_it_did(run, name):
     promises = "--accept", PRECISIONS[name], "--cover", COVERAGE
     printed = run("predict", *files, "--probability", "--marginals", *promises)
     expected = released(name).drop(columns="familiar")
-    found = pd.read_csv(io.StringIO(printed.out))
+    found = pd.read_csv(io.StringIO(printed.out)).drop(columns=["review", "review_weight"])
     pd.testing.assert_frame_equal(found, expected, rtol=tolerance(name))
 
 

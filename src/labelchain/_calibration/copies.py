@@ -31,6 +31,8 @@ _RARE_ROWS, _FEWEST_RARE_ROWS, _SHARE_IN_SMALL, _SHARE_IN_LARGE = 20, 5, 0.05, 0
 _OF_LIGHTER, _OF_HEAVIER = 0.6, 1 / 3
 # It must also weigh this many times log2(rows), which a row shares with some other by chance.
 _TIMES_CHANCE = 1.5
+# A text's words and pairs overlap, so each counts for only this share of its weight.
+_OF_A_WORD = 0.75
 # Copies of copies may link up into a whole topic. A group is dissolved if its distinct rows exceed
 # both this number and this share of all.
 _MOST_VARIANTS, _MOST_SHARE = 50, 0.05
@@ -268,10 +270,12 @@ def _near_copies(cells: Cells, distinct: np.ndarray) -> tuple[np.ndarray, np.nda
     index = _Index.of(rows, codes)
     counts = index.counts
     in_small = min(max(_SHARE_IN_SMALL * n_rows, _FEWEST_RARE_ROWS), _RARE_ROWS)
-    is_rare = counts <= max(in_small, _SHARE_IN_LARGE * n_rows)
+    most = max(in_small, _SHARE_IN_LARGE * n_rows)
+    is_rare = counts <= most
     weights = np.log2(n_rows / counts) * is_rare
-    # The words cover a text once, and its pairs once more, so each counts half.
-    weights[np.searchsorted(index.codes, _OF_TEXT) :] /= 2
+    # The more texts have a phrase, the likelier it is a stock phrase, so its weight fades out.
+    of_text = slice(np.searchsorted(index.codes, _OF_TEXT), None)
+    weights[of_text] *= _OF_A_WORD * (1 - (counts[of_text] - 1) / most)
     totals = np.bincount(index.rows.values, weights.repeat(counts), n_rows)
     least = _TIMES_CHANCE * math.log2(max(n_rows, 2))
     groups = _linked(index.rows, weights, totals, least)

@@ -253,8 +253,10 @@ def rows_to_test(
             f"{count} {n_rows:,} rows equal training rows{nearly}, so they cannot show how the "
             f"model does on new ones. Use other rows.{way_out}"
         )
-    which = "They" if is_leak.sum() == n_seen else f"{is_leak.sum():,} of those"
-    return TestedRows(rows[~is_leak], n_seen, f"{found} {which} are left out.{way_out}")
+    fate = "They are left out."
+    if is_leak.sum() < n_seen:
+        fate = f"Rows recur in training too, so that leaves out only {is_leak.sum():,}."
+    return TestedRows(rows[~is_leak], n_seen, f"{found} {fate}{way_out}")
 
 
 @dataclass(frozen=True, eq=False)

@@ -69,9 +69,13 @@ class TrackRecord:
     ) -> "TrackRecord":
         held_out = samples[0]
         shortfall = _shortfall(held_out)
-        # After a change, the earlier rows would keep the confidence too high.
+        # After a change, the earlier rows would keep the confidence too high. But training has
+        # learned from its own latest rows, so only those of `calibrate` tell.
+        is_fresh = held_out.evidence.batches.max() > 0
         rows = (
-            held_out.evidence.latest[0] if shortfall > _HAS_CHANGED else held_out.evidence.complete
+            held_out.evidence.latest[0]
+            if shortfall > _HAS_CHANGED and is_fresh
+            else held_out.evidence.complete
         )
         scores, weights = held_out.scores[rows], held_out.evidence.weights[rows]
         curve = fit_curve(scores, held_out.right[rows], worth(weights))

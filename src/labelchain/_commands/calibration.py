@@ -46,56 +46,46 @@ def calibrate(
         raise InputError("No row of this review log was both marked for review and reviewed.")
     fresh = FreshRows.of(old, settings, stacked_features(features), Y, None, weights, times, n_new)
     rows = Labelled(fresh.X, with_nan(fresh.truth), fresh.n_new, fresh.evidence.weights)
+    checked = _checked(old, settings, rows.complete(), promised)
     new = fresh.calibrating(old, settings)
-    checked = _checked(old, new, settings, rows, promised)
+    with warnings.catch_warnings(action="ignore", category=promises.PromiseWarning):
+        for one in checked:
+            if one["promise"] == "--accept":
+                now = audit_promises(Promised(one["promised"]), new, settings, rows)
+                one["accepted_now"] = now.figures["accepted_share"]
 
-    model = with_fit(saved.model, new)
-    steps = saved.steps
+    model, steps = with_fit(saved.model, new), saved.steps
     save(model if steps is None else Pipeline([*steps.steps, (saved.last_step, model)]), path)
     return new, checked
 
 
 def _checked(
-    old: FittedChain, new: FittedChain, settings: Settings, rows: Labelled, promised: Promised
+    fitted: FittedChain, settings: Settings, rows: Labelled, promised: Promised
 ) -> list[Checked]:
-    """With no promise named, check each usual precision that the old model could promise."""
-    if not promises.is_calibrated(old, settings):
-        if promised != Promised():
-            promises.track_record(old, settings)
+    """With no promise named, check each usual precision that the model could promise."""
+    if promised == Promised() and not promises.is_calibrated(fitted, settings):
         return []
-    complete = rows.complete()
-    query = Query.of(old, settings, complete.X)
-    found, record = query.keeping_scores().answer(), promises.track_record(old, settings)
-    right = (found.labels == complete.truth).all(axis=1) & (complete.n_new == 0)
-    confidence, checked = promises.confidence(query, found), []
-    asked = (
-        [promised]
-        if promised != Promised()
-        else [Promised(one) for one in USUAL_PRECISIONS if record.threshold(one) < math.inf]
-    )
-
-    def add(promise: str, audit: Audit, *shares: float | None) -> None:
-        before, now = shares or (None, None)
-        checked.append(
-            {"promise": promise, **audit._asdict(), "accepted_before": before, "accepted_now": now}
-        )
-
-    with warnings.catch_warnings(action="ignore", category=promises.PromiseWarning):
-        for one in asked or [Promised()]:
-            audits = audit_promises(one, old, settings, complete)
-            if note := promises.own_answers_note(
-                promises.calibration_of(old), confidence, right, audits.accepted
-            ):
-                raise InputError(f"{note} Nothing was saved.")
-            for promise, audit in audits.promises.items():
-                if promise != "accept":
-                    add(f"--{promise}", audit)
-                    continue
-                now = audit_promises(Promised(one.accept), new, settings, complete)
-                add("--accept", audit, *(own.figures["accepted_share"] for own in (audits, now)))
-    for (metric, label), audit in audit_floors(old, settings, complete, found.labels).items():
-        add(f"--min-{metric} {label}", audit)
-    return checked
+    record, asked = promises.track_record(fitted, settings), [promised]
+    if promised == Promised():
+        asked += [Promised(one) for one in USUAL_PRECISIONS if record.threshold(one) < math.inf]
+    query = Query.of(fitted, settings, rows.X).keeping_scores()
+    found = query.answer()
+    right = (found.labels == rows.truth).all(axis=1) & (rows.n_new == 0)
+    confidence, calibration = promises.confidence(query, found), promises.calibration_of(fitted)
+    listed: list[tuple[str, Audit, float | None]] = []
+    for one in asked:
+        audits = audit_promises(one, fitted, settings, rows)
+        if note := promises.own_answers_note(calibration, confidence, right, audits.accepted):
+            raise InputError(f"{note} Nothing was saved.")
+        for promise, audit in audits.promises.items():
+            share = audits.figures["accepted_share"] if promise == "accept" else None
+            listed.append((f"--{promise}", audit, share))
+    for (metric, label), audit in audit_floors(fitted, settings, rows, found.labels).items():
+        listed.append((f"--min-{metric} {label}", audit, None))
+    return [
+        {"promise": promise, **audit._asdict(), "accepted_before": share, "accepted_now": None}
+        for promise, audit, share in listed
+    ]
 
 
 def verdicts_table(checked: list[Checked]) -> TextTable:

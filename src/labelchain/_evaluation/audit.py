@@ -113,6 +113,7 @@ def audit_promises(
     if not len(truth):
         raise InputError("Promises are checked on fully labelled rows. There are none.")
     query, units = Query.of(fitted, settings, X).keeping_scores(), rows.units(fitted)
+    familiar = promises.familiar_rows(fitted, X)
     audits, figures, taken = {}, dict[str, float | None](), None
 
     def audit(
@@ -129,7 +130,10 @@ def audit_promises(
 
     if promised.accept is not None:
         found = query.answer()
-        taken = promises.accepted_rows(query, X, found, promised.accept)
+        taken = np.asarray(promises.judge(query, found, familiar, promised.accept).accepted)
+        # A log has every unfamiliar row, and few of the others.
+        unfamiliar = Share.of(~familiar, weights, np.arange(len(truth)))
+        promises.warn_of_unfamiliar_rows(*map(round, unfamiliar))
         right = (found.labels == truth).all(axis=1) & (n_new == 0)
         audits["accept"] = audit(promised.accept, right[taken], taken)
         figures["accepted_share"] = mean(taken)
@@ -141,7 +145,6 @@ def audit_promises(
         n_calibrated, every = promises.calibration_of(fitted).n_rows, np.arange(len(truth))
         audits["cover"] = audit(promised.cover, held & (n_new == 0), every, n_calibrated)
     if promised.tag_precision is not None or promised.tag_recall is not None:
-        familiar = promises.familiar_rows(fitted, X)
         triage = promises.triaged(query, familiar, promised.tag_precision, promised.tag_recall)
         # The row of each true tag, and what became of the tag. A new one was left off.
         owners = np.append(np.nonzero(truth)[0], np.arange(len(truth)).repeat(n_new))

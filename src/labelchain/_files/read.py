@@ -256,7 +256,7 @@ def _stacked(
             Y[np.isnan(stated).all(axis=1)] = np.nan
         if unknown_if_absent or own.has_open_tags:
             Y[:, absent] = np.nan
-        elif absent.any():
+        elif absent.any() and part.review_weights is None:
             warn(
                 f"{path} never mentions {listed(np.array(names)[absent])}, which counts as no in "
                 "all its rows. If it was labelled before they existed, use --unknown-if-absent."

@@ -118,8 +118,7 @@ def _with_times(
     except InputError:
         if named:
             raise
-        note = f"ignored: {DATES}, which --time would refuse"
-        return replace(plan, notes=plan.notes | {name: note}), none
+        return plan, none
     times = np.split(every, np.cumsum(list(map(len, tables)))[:-1])
     if not named and not is_taken_for_time(name, times):
         return plan, none
