@@ -201,7 +201,7 @@ def test_the_service_describes_its_model(run, serve):
     client, described = serve(path, 0.5), json.loads(run("info", path, "--json").out)
     for column, count in zip(described["columns"], [None, 3, None], strict=True):
         column["n_categories"] = count
-    assert client.ask("/model") == (200, described | {"accept": 0.5})
+    assert client.ask("/model") == (200, described | Asked(0.5)._asdict())
     schemas, (_, answer) = (
         client.ask("/openapi.json")[1]["components"]["schemas"],
         client.predict(TICKET),

@@ -53,8 +53,8 @@ from labelchain._util.seeds import fixed_seed, seed_unseeded
 _HELD_OUT_CELLS, _FEWEST_HELD_OUT_ROWS = 1_500_000, 1000
 # Fewer exact copies than this share of the rows hardly move the choice of a penalty or an order.
 _MANY_COPIES = 0.25
-# Fewer repeats than this share of the rows cannot break a promise, even if they recur.
-_MANY_REPEATS = 0.02
+# Fewer copies than this share of the rows hardly move a promise, even if they recur.
+_MANY_REPEATS = 0.2
 # A cross-fitted model learns from all of a rare label's rows, so each fold should keep most of
 # them. Spreading common labels too would give away their held-out rates, and flatter a promise.
 _RARE_BELOW = 2 * N_FOLDS
@@ -292,9 +292,10 @@ class _Answers:
 
     def in_training(self, will_calibrate: bool) -> list[Part]:
         """Return the final model's answers, if many rows repeat. A label's marginal always may."""
-        n_repeats = self.survey.n_ties + self.survey.memory.n_copies
-        may_recur = will_calibrate and n_repeats >= _MANY_REPEATS * len(self.data.Y)
-        if may_recur or self.settings.floors is not None:
+        are_many = self.survey.memory.n_copies >= _MANY_REPEATS * len(self.data.Y)
+        if (
+            will_calibrate and (are_many or self.survey.n_ties)
+        ) or self.settings.floors is not None:
             return [self._by_model(self.fitted, np.arange(len(self.data.Y)))]
         return []
 
@@ -322,7 +323,7 @@ class _Answers:
         X = take_rows(self.data.X, rows)
         if self.data.feature_names is not None and isinstance(X, np.ndarray):
             X = pd.DataFrame(X, columns=self.data.feature_names)
-        return self._part(Query.of(model, self.settings, X), rows)
+        return self._part(Query.of(model, self.settings, X).keeping_scores(), rows)
 
     def _sample(self, count: int) -> np.ndarray:
         """Choose which of `count` rows to answer: all of them, unless the data is large."""

@@ -55,7 +55,11 @@ def _blanks(cells: Cells) -> np.ndarray:
     columns += [np.array([not text.strip() for text in texts]) for texts in cells.text_columns]
     columns += [np.isnan(vectors).all(axis=1) for vectors in cells.vectors]
     numbers = np.empty((len(cells), 0)) if is_sparse(cells.numbers) else cells.numbers
-    return np.column_stack([*columns, np.isnan(numbers)]) if columns else np.isnan(numbers)
+    return (
+        np.concatenate([np.array(columns).T, np.isnan(numbers)], axis=1)
+        if columns
+        else np.isnan(numbers)
+    )
 
 
 @stored_as("known_categories")

@@ -176,6 +176,8 @@ class KnownScripts:
         return cls(limits), parts <= limits[scripts]
 
     def passes(self, cells: Cells) -> np.ndarray:
+        if self.limits[0] == 1 and all(map(str.isascii, cells.texts)):
+            return np.ones(len(cells), bool)
         scripts, parts = _main_scripts(cells.characters)
         return parts <= self.limits[scripts]
 
