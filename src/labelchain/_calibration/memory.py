@@ -41,10 +41,10 @@ _FEW_CASES, _ROWS_A_CASE = 100, 10
 
 
 class Seen(NamedTuple):
-    """Masks of the `rows` that equal a training row or are `near` one, and of the `leaks` in them.
+    """Masks of the `rows` that a model knows, of the `near` copies among them, and of the `leaks`.
 
-    Such rows are no leak if new data would have as many. With `is_sample`, the model knows only
-    some of its training rows, and the masks are incomplete.
+    Such rows are no leak if new data would have as many, and near copies are then not marked. With
+    `is_sample`, the model knows only some of its training rows, and the masks are incomplete.
     """
 
     rows: np.ndarray
@@ -154,8 +154,7 @@ class Memory:
         if self.keys and self.shingler:
             rest = ~is_equal
             keys = self.shingler.keys(cells)[:, rest]
-            near[rest], leaks[rest] = self.keys.find(keys[0])
-            if leaks[rest].any():
+            if self.keys.find(keys[0])[1].any():
                 # Look further, since the copies that slipped through would flatter the model.
                 near[rest] = leaks[rest] = self.keys.find(np.hstack(list(keys)))[0]
         return Seen(is_equal | near, near, leaks, self.rows.is_sample)
@@ -255,7 +254,7 @@ def rows_to_test(
         )
     fate = "They are left out."
     if is_leak.sum() < n_seen:
-        fate = f"Rows recur in training too, so that leaves out only {is_leak.sum():,}."
+        fate = f"{is_leak.sum():,} of those are left out."
     return TestedRows(rows[~is_leak], n_seen, f"{found} {fate}{way_out}")
 
 
