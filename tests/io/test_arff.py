@@ -108,8 +108,11 @@ def test_ignore_and_group(save):
 
 
 def test_row_weights_are_not_dropped_silently(save):
-    with pytest.warns(UserWarning, match="weights"):
-        assert read_dataset(save("t.arff", HEADER + "1,red,0,1,{5}\n{2 1}, {2}")).Y.sum() == 2
+    path = save("t.arff", HEADER + "1,red,0,1,{5}\n{2 1}, {2}")
+    with pytest.raises(InputError, match="Add: --ignore weights"):
+        read_dataset(path)
+    assert read_dataset(path, ignore="weights").Y.sum() == 2
+    assert read_dataset(save("t.arff", HEADER + "1,red,0,1,{1}\n{2 1}")).Y.sum() == 2
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_schemas_survive_json(table, arff, libsvm):
 @pytest.mark.parametrize("value", [-1, [["x"]], {"x": 1}, True, 2.0])
 def test_damaged_schemas(table, value):
     take_one_of_these = {"fraction_limits", "vector_lengths", "label_map"}
-    take_one_of_these |= {"tags_by_position", "hides_id", "has_open_tags"}
+    take_one_of_these |= {"tags_by_position", "hides_id", "has_open_tags", "label_threshold"}
     for key in [*fields_of(table).keys() - take_one_of_these, "extra"]:
         with pytest.raises(InputError, match="damaged"):
             restored(Schema, **fields_of(table) | {key: value}).check()

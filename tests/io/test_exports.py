@@ -112,7 +112,7 @@ def test_arff_features_and_repeated_attributes(save):
         ("t.csv", "p,q,r,a\n1,1,1,1\n2,2,2,0\nx1,3,4-5,0\n", {"labels": "a"}),
         ("t.csv", "p,q,r,a\n1 kg,1,1 m,1\n2 kg,2,2 m,0\n", {"labels": "a"}),
         ("t.csv", "k,p,q,r,a\n7,1,5,1,1\n7,2,5,2,1\n", {"labels": "a", "id": "k"}),
-        ("t.jsonl", '{"p": {"u": 1}, "q": 2, "r": {"u": 1}, "a": 1}', {"labels": "a"}),
+        ("t.jsonl", '{"p": [[1]], "q": 2, "r": [[1]], "a": 1}', {"labels": "a"}),
         ("t.arff", ARFF % ("p", "string", "r", "string"), {}),
     ],
 )
@@ -144,20 +144,21 @@ def test_a_row_is_blank_if_all_its_tags_columns_are(save):
 
 def test_mostly_blank_tags(table):
     path = table(tagged(["a", "b"] * 4 + [None] * 22))
-    with pytest.warns(UserWarning, match=r"22 of 30 rows .*--label-map 'blank=\?'") as caught:
-        data = read(path, tags="t")
-    assert len(caught) == 2
+    with pytest.raises(InputError, match=r"(?s)rows 9 to 30 .*Add: --label-map 'blank=\?'"):
+        read(path, tags="t")
+    data = read(path, tags="t", label_map="blank=0")
+    assert_array_equal(data.Y[8:], 0)
     assert np.isnan(read_like(path, stored(data), label_map="blank=?").Y[8:]).all()
-    assert_array_equal(read(path, tags="t", label_map="blank=0").Y, data.Y)
     read(table(tagged([["a"], ["b"]] * 4 + [[]] * 22), "jsonl"), tags="t")
 
 
 def test_left_out_keys(table):
     path = table(tagged([{"a": 1, "b": 0}, {"a": 0}, {}]), "jsonl")
-    with pytest.warns(UserWarning, match=r"leaves out others.*--label-map 'blank=\?'"):
-        assert_array_equal(read(path, tags="t").Y, [[1, 0], [0, 0], [0, 0]])
+    with pytest.raises(InputError, match=r"(?s)leaves out others.*Add: --label-map 'blank=\?'"):
+        read(path, tags="t")
+    assert_array_equal(read(path, tags="t", label_map="blank=0").Y, [[1, 0], [0, 0], [0, 0]])
     assert_array_equal(read(path, tags="t", label_map="blank=?").Y, [[1, 0], [0, NAN], [NAN] * 2])
-    with pytest.warns(UserWarning, match="gives no label a 0"):
+    with pytest.raises(InputError, match=r"no label .* is ever 0"):
         read_dataset(table(tagged([{"a": 1}, {"b": 1}]), "jsonl"), tags="t", label_map="blank=?")
 
 
@@ -198,9 +199,9 @@ SHOP = (
 
 def test_rows_that_continue_an_item(save):
     path = save("t.csv", SHOP)
-    with pytest.warns(UserWarning, match="--id 'slug'") as caught:
+    with pytest.raises(InputError, match=r"Add: --id slug --ignore size$"):
         read_dataset(path, tags="t")
-    assert len(caught) == 1
+    assert len(read_dataset(path, tags="t", id=False).Y) == 5
     options = {"id": "slug", "features": "name", "group": "maker", "targets": "line"}
     for label_map in (None, "blank=?"):
         data = read(path, tags="t", label_map=label_map, **options)
@@ -232,7 +233,7 @@ def test_unlabelled_rows_that_share_a_status_continue_nothing(table):
 
 def test_a_tag_that_joins_other_tags(table):
     path = table(tagged(["a", "b", "|", "a/b"]))
-    with pytest.warns(UserWarning, match="line 5: 'a/b' .*--tag-separator.*--hierarchy"):
+    with pytest.raises(InputError, match=r"'a/b' .*--tag-separator.*--hierarchy"):
         read_dataset(path, tags="t")
     assert_array_equal(read(path, tags="t", tag_separator="/").Y, [[1, 0], [0, 1], [0, 0], [1, 1]])
     assert read(path, tags="t", tag_separator="|").label_names == ["a", "a/b", "b"]

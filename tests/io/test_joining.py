@@ -18,7 +18,7 @@ LONG = "item_id,x,t\n7,1.5,a\n8,2.5,b\n7,1.5,b\n9,3.5,c\n9,3.5,a\n"
 
 def test_long_format(save):
     path = save("t.csv", LONG)
-    with pytest.warns(UserWarning, match="--id 'item_id'"):
+    with pytest.raises(InputError, match="Add: --id item_id"):
         read_dataset(path, tags="t")
     data = read_dataset(path, tags="t", id="item_id")
     assert_array_equal(data.X, [[1.5], [2.5], [3.5]])
@@ -77,8 +77,10 @@ def test_ids_with_no_match_or_two(join):
 )
 def test_a_label_that_came_later(save, old, new, options):
     paths = [save("old.csv", old), save("new.jsonl", new)]
-    with pytest.warns(UserWarning, match=r"old\.csv never mentions 'b'.*--unknown-if-absent"):
-        data = read_dataset(paths, **options)
+    if "labels" in options:
+        with pytest.raises(InputError, match=r"old\.csv never mentions 'b'.*--unknown-if-absent"):
+            read_dataset(paths, **options)
+    data = read_dataset(paths, unknown_if_absent=False, **options)
     assert data.X["x"].tolist() == [1.5, 2, 3.5]
     assert data.notes["c"] == "category (1 value, 2 missing)"
     assert_array_equal(data.Y, [[1, 0], [0, 0], [1, 1]])

@@ -18,13 +18,13 @@ HEADER = (
 CLUS = "@relation r\n@attribute x real {2}\n@attribute c hierarchical "
 SAMPLES = {
     "dense.arff": (HEADER + "1,0,x,1,2.5\n0,1,'y z',?,-1e3 % note\n", {}),
-    "sparse.arff": (HEADER + "{0 0,2 'y z',4 2}\n{}\n{1 1,3 0},{2}\n", {}),
+    "sparse.arff": (HEADER + "{0 0,2 'y z',4 2}\n{}\n{1 1,3 0},{1}\n", {}),
     "plain.svm": ("0,2 1:0.5 3:-2\n 2:1\n1 # note\n", {}),
     "counted.svm": ("3 4 3\n0,2 0:0.5 3:-2\n\n1 2:1\n", {}),
     "table.csv": ('n;p;t;y\n1,5;5%;"a; b";u|v\n2;7%;c;"[""u""]"\n-3;;c;\n', {"tags": "y"}),
     "table.jsonl": ('{"n":1.5,"t":"a","y":["u"]}\n{"n":2,"t":"b","y":[]}\n', {"tags": "y"}),
     "array.json": (
-        '[{"v":[1.5,2],"w":["a","b"],"y":{"u":1,"v":0}},\n{"v":[3,4],"w":[],"y":{"u":true}}]',
+        '[{"v":[1.5,2],"w":["a","b"],"y":{"u":1,"v":0}},\n{"v":[3,4],"w":[],"y":{"u":true,"v":1}}]',
         {"tags": "y"},
     ),
     "lines.txt": ("__label__a __label__b one text\n\nmore text __label__b\n", {}),

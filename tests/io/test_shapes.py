@@ -83,8 +83,7 @@ def test_a_bare_choice_is_never_split(save):
 
 
 def test_unknown_and_coded_values_in_cells(save):
-    with pytest.warns(UserWarning, match="leaves out others"):
-        data = tagged(save, ['{"a": 1, "b": null}', '{"a": 0}'])
+    data = tagged(save, ['{"a": 1, "b": null}', '{"a": 0, "b": 0}'])
     assert_array_equal(data.Y, [[1, NAN], [0, 0]])
     data = tagged(save, ["[1, -1]", "[0, 1]"], label_map={-1: None})
     assert_array_equal(data.Y, [[1, NAN], [0, 1]])
@@ -109,10 +108,9 @@ def test_doubtful_cells_are_refused(save, cells, message):
         tagged(save, cells)
 
 
-def test_names_made_of_common_words_only_warn(save):
+def test_names_made_of_common_words_stay_whole(save):
     cells = [f"{level} {what}" for level in ("low", "mid", "high") for what in ("risk", "cost")]
-    with pytest.warns(UserWarning, match="--tag-separator ' '"):
-        assert len(tagged(save, cells).label_names) == 6
+    assert len(tagged(save, cells).label_names) == 6
 
 
 def test_commas_in_brackets(save):
@@ -147,8 +145,8 @@ def test_label_map(save, label_map):
     assert_array_equal(read_like(path, stored(data)).Y, data.Y)
 
 
-def test_a_star_that_covers_a_no_warns(save):
-    with pytest.warns(UserWarning, match="written '0'"):
+def test_a_star_that_covers_a_no_is_refused(save):
+    with pytest.raises(InputError, match="Add: --label-map 0=0"):
         read_dataset(save("t.csv", "x,a\n1.5,0\n2,\n"), labels="a", label_map="blank=0,*=1")
 
 

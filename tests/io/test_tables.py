@@ -205,7 +205,8 @@ def test_a_typed_number_is_not_taken_for_thousands(save):
         ("x", ["T-1", "T-2", "T-9"], "ignored: looks like an id"),
         ("shop_id", [5, 5, 9, 9], "category (2 values)"),
         ("paid", [5, 9, 2], "number"),
-        ("x", [n * n for n in range(30)], "ignored: looks like an id"),
+        ("id", [2403.0011, 2403.0018, 2404.1], "ignored: looks like an id"),
+        ("x", [20240131, 20240201, 20240201], "ignored: dates or times"),
         ("x", [n * n for n in range(-9, 21)], "number"),
         ("x", ["01234", "75001", "01234"], "category (2 values)"),
         ("x", ["1st", "2nd", "3rd", "1st"], "category (3 values)"),
@@ -253,7 +254,7 @@ def test_tags_as_typed_lists(save, name):
 )
 def test_doubtful_tag_separator(save, cells, separator, names):
     path = save("t.csv", delimited([["x", "tags"], *enumerate(cells)]))
-    with pytest.raises(InputError, match=r"line 2: .*--tag-separator"):
+    with pytest.raises(InputError, match="--tag-separator"):
         read_dataset(path, tags="tags")
     assert read_dataset(path, tags="tags", tag_separator=separator).label_names == names
 
@@ -278,8 +279,7 @@ def test_a_cell_of_several_lines_between_tabs(save):
 
 
 def test_unknown_labels(save):
-    with pytest.warns(UserWarning, match="only ones and blanks for 'a'\\."):
-        data = read_dataset(save("t.csv", "x,a,b\n1,1,\n2,?,0\n"), labels="a,b")
+    data = read_dataset(save("t.csv", "x,a,b\n1,1,\n2,?,0\n"), labels="a,b")
     assert data.notes["a"] == "label (1 unknown)"
     assert_array_equal(data.Y, [[1, np.nan], [np.nan, 0]])
 
@@ -309,10 +309,10 @@ A = {"labels": "a"}
         ("t.csv", 'a,x\n1,fine\n0,"open\n1,lost\n', A, "line 3: a quote is not closed"),
         ("t.csv", 'a,x\n0,"open\n1,b\n1,a "c" d\n', A, "line 2: a quote is not closed"),
         ("t.csv", "x,a\n1,1\n2,2\n", A, "line 3: '2' in column 'a' is not a label"),
-        ("t.csv", "x,a\n1,1\n2,\n", A, "line 3: .* Write 0"),
+        ("t.csv", "x,a\n1,1\n2,\n", A, "Add: --label-map blank=0"),
         ("t.csv", "k,x,a\nu,1,1\nu,2,0\nTotal,3,1\n", A, "line 4: .* totals"),
         ("t.tsv", 'x\ta\n"so\t1\nb\t0\n15"\t1\n', A, "line 2: a quote is not closed"),
-        ("t.csv", "id,a\n1,1\n2,0\n", A, "no feature columns. 'id' is ignored"),
+        ("t.csv", "id,a\n1,1\n2,0\n", A, "no feature columns that vary. 'id' is ignored"),
         ("t.csv", CLEAN.encode("cp1252"), A, "not UTF-8 .*--encoding"),
         ("t.csv", CLEAN.encode("utf-16-le"), A, "--encoding"),
         ("t.csv", CLEAN, {}, "Likely --labels: 'a', 'b'"),

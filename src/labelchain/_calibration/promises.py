@@ -38,6 +38,9 @@ _MOST = 0.5
 # and chance would give so few with less than this probability.
 _FEW_MISTAKES, _FEW_MISTAKES_P_VALUE = 0.25, 0.002
 # By default, a row's list of sets is cut at this length.
+# Triage's recall is decided among tiny marginals, where the final model differs most from the
+# models of the folds. Taking a fifth of the risk leaves the rest for that.
+_TAIL_RISK = RISK / 5
 MAX_SETS = 1000
 
 
@@ -289,8 +292,8 @@ def _triage(
         most = highest_percent(precision, lambda lower: likely.for_precision(lower) < math.inf)
         doubt("No tag is applied", f"precision of {precision:g}", most)
     # A marginal of 0 is that of a tag which the model lacks, and so can never suggest.
-    if recall is not None and (suggested_from := true.for_recall(recall)) <= 0:
-        most = highest_percent(recall, lambda lower: true.for_recall(lower) > 0)
+    if recall is not None and (suggested_from := true.for_recall(recall, _TAIL_RISK)) <= 0:
+        most = highest_percent(recall, lambda lower: true.for_recall(lower, _TAIL_RISK) > 0)
         doubt("Every tag is suggested", f"recall of {recall:g}", most)
     return applied_from, suggested_from, doubts
 

@@ -78,9 +78,9 @@ class Readings(NamedTuple):
         threshold = max(precision_threshold(reading, precision) for reading in self.tested)
         return _raised(threshold, self.latest, precision)
 
-    def for_recall(self, recall: float) -> float:
+    def for_recall(self, recall: float, risk: float = RISK) -> float:
         """Return the highest marginal that this share of the true tags reaches, or -inf."""
-        threshold = min(recall_threshold(reading, recall) for reading in self.tested)
+        threshold = min(recall_threshold(reading, recall, risk) for reading in self.tested)
         return _lowered(threshold, self.latest, recall, _GUARD_MARGIN)
 
     def for_coverage(self, coverage: float) -> float:
@@ -249,16 +249,16 @@ def precision_threshold(reading: Reading, precision: float) -> float:
     return math.exp(acceptance_threshold(logs, precision, span))
 
 
-def recall_threshold(reading: Reading, recall: float) -> float:
+def recall_threshold(reading: Reading, recall: float, risk: float = RISK) -> float:
     """Return the highest threshold that is shown to have the recall, or -inf.
 
     The reading has the marginals of rows with the label. As a threshold, the k-th lowest gives too
     little recall only if fewer than k rows fell below the true `1 - recall` quantile. The chance of
-    that is binomial, and k is the largest for which it is within the RISK.
+    that is binomial, and k is the largest for which it is within the risk.
     """
     if not len(reading.scores):
         return -math.inf
-    k = np.logical_and.accumulate(Misses.below_each(reading).chance_of_so_few(recall) <= RISK).sum()
+    k = np.logical_and.accumulate(Misses.below_each(reading).chance_of_so_few(recall) <= risk).sum()
     return float(reading.scores[-k]) * (1 - ROUNDING) if k else -math.inf
 
 

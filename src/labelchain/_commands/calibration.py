@@ -38,6 +38,8 @@ def calibrate(
     """Save the model with the files' rows as its latest evidence, and return it."""
     old, settings = saved.fitted, saved.settings
     datasets, features = zip(*(saved.labelled(file, **reading) for file in files), strict=True)
+    if datasets[0].label_names != saved.schema.label_names:
+        raise InputError("calibrate cannot rename or drop the model's own tags. Train it again.")
     Y = pd.DataFrame(np.vstack([data.Y for data in datasets]), columns=outputs_of(old).names)
     times, weights = stacked_times_and_weights(datasets)
     lacked = (new_tags(file, [data]).is_on for file, data in zip(files, datasets, strict=True))

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -24,21 +25,23 @@ from labelchain._evaluation.driver import (
 )
 from labelchain._evaluation.predictions import INDEPENDENT
 from labelchain._evaluation.results import Evaluation
-from labelchain._evaluation.shared_labels import outputs_of, stated_truth, united
+from labelchain._evaluation.shared_labels import aligned_outputs, outputs_of, stated_truth, united
 from labelchain._files.columns.ids import Items
 from labelchain._files.columns.kinds import AN_ID, guess_kind
 from labelchain._files.dataset import ANY_COLUMN, Dataset, Schema, arrival_times
 from labelchain._files.formats import format_of
 from labelchain._files.formats.base import TableFormat
-from labelchain._files.matching import spelled_as
+from labelchain._files.matching import Matcher, spelled_as
 from labelchain._files.options import Dialect
 from labelchain._files.read import stacked_features, stacked_times_and_weights
-from labelchain._files.rows import Request, Rows, joined
+from labelchain._files.rows import Rows, joined
+from labelchain._files.tidying import Tidying, rename_option
 from labelchain._losses import as_loss
 from labelchain._losses.costs import Costs
-from labelchain._model.fitted import FittedChain
+from labelchain._model.labels import Targets
 from labelchain._model.predictor import planned
 from labelchain._util.errors import InputError
+from labelchain._util.messages import listed, warn
 from labelchain._util.progress import Progress
 
 _OPTIONS = OptionNames(
@@ -139,12 +142,15 @@ def score(
     fitted = [saved.fitted for saved in models.values()]
     labels = dict.fromkeys(label for one in fitted for label in one.label_names)
     compared = _listed_losses(losses, list(labels))
-    datasets, own_X = {}, {}
+    reading, datasets, own_X = _aligning(reading, models.values()), {}, {}
     for name, saved in models.items():
         with naming(name, len(models)):
             datasets[name], own_X[name] = saved.labelled(data, **reading)
-    Y = _all_labels(datasets, fitted)
-    outputs = united(map(outputs_of, fitted))
+    renamed = _renamed_labels(models, Tidying.stated(reading["rename"], reading["drop_tags"]))
+    aligned = [aligned_outputs(outputs_of(one), renamed) for one in fitted]
+    Y = _all_labels(datasets, aligned)
+    _check_same_tags(list(models), aligned, Y)
+    outputs = united(aligned)
     truth = stated_truth(outputs, Y, len(Y), any(one.targets for one in fitted))
     comparison = Comparison(
         {name: saved.model for name, saved in models.items()},
@@ -156,6 +162,7 @@ def score(
         methods,
         promised=promised,
         own_X=own_X,
+        renamed=renamed,
         times=first.times,
         weights=first.review_weights,
     )
@@ -164,11 +171,55 @@ def score(
     return replace(run_protocol(comparison, protocol, _OPTIONS), is_challenge=True)
 
 
-def _all_labels(datasets: dict[str, Dataset], fitted: list[FittedChain]) -> pd.DataFrame:
+def _aligning(reading: dict[str, Any], models: Collection[SavedModel]) -> dict[str, Any]:
+    """What the user did to one model's tags is done to the other's too."""
+    renames, dropped = [*(reading.get("rename") or ())], [*(reading.get("drop_tags") or ())]
+    stated = Tidying.stated(renames, dropped).renamed
+    for saved, other in permutations(models, 2):
+        own, lacked = saved.schema, {*other.schema.binary_labels}
+        for old, names in own.renamed_tags.items():
+            if old in lacked and old not in stated:
+                renames += [rename_option(old, new) for n in names for new in stated.get(n, [n])]
+        dropped += sorted(lacked.intersection(own.dropped_tags))
+    return reading | {"rename": renames or None, "drop_tags": dropped or None}
+
+
+def _renamed_labels(models: Mapping[str, SavedModel], tidying: Tidying) -> dict[str, list[str]]:
+    """Return the new names of the models' labels that change. A dropped one has none."""
+    renamed: dict[str, list[str]] = {}
+    for name, saved in models.items():
+        own, kept = (
+            replace(tidying, mark=saved.schema.hierarchy_mark),
+            tidying.aligned(saved.schema),
+        )
+        labels = {n: own.new_names(n) for n in saved.schema.binary_labels}
+        labels = {old: [n for n in new if n in kept.label_names] for old, new in labels.items()}
+        renamed |= (changed := {old: new for old, new in labels.items() if new != [old]})
+        if changed and len(models) > 1:
+            warn(f"To compare alike, {listed(changed)} of {name} are renamed or left out.")
+    return renamed
+
+
+def _check_same_tags(names: list[str], outputs: list[Targets], Y: pd.DataFrame) -> None:
+    """A model cannot be right on a tag that it knows under another name."""
+    labels = [{*own.names} for own in outputs]
+    only = [sorted(own - other) for own, other in permutations(labels, 2)]
+    if not only or not all(only):
+        return
+    found = f"The models' tags differ: only {names[0]} has {listed(only[0])}, and only {names[1]}"
+    found += f" has {listed(only[1])}. If some are the same, align them with --rename OLD=NEW"
+    shares = sorted((Y[own] == 1).any(axis=1).mean() for own in only)
+    # The file has one model's names in many rows, and never those of the other.
+    if shares[0] == 0 and shares[1] >= 0.05:
+        raise InputError(f"{found}; otherwise leave out those that are gone, with --drop-tags.")
+    warn(f"{found}. A tag that a model lacks is a miss for it.")
+
+
+def _all_labels(datasets: dict[str, Dataset], outputs: list[Targets]) -> pd.DataFrame:
     """Each model reads the file in its own way. A label that both have is the first one's."""
     (first, Y), *others = (
-        (name, pd.DataFrame(data.Y, columns=outputs_of(one).names))
-        for (name, data), one in zip(datasets.items(), fitted, strict=True)
+        (name, pd.DataFrame(data.Y, columns=own.names))
+        for (name, data), own in zip(datasets.items(), outputs, strict=True)
     )
     for name, own in others:
         if len(own) != len(Y):
@@ -227,9 +278,7 @@ def with_ids(
     A column that the user left out in training never serves. Rows also get the numbers by which
     `predict` and `explain` know them.
     """
-    dialect = Dialect(**{f.name: reading[f.name] for f in fields(Dialect) if f.name in reading})
-    if schema.headerless_width and dialect.header is None:
-        dialect = replace(dialect, header=False)
+    dialect = Dialect.of(reading)
     try:
         # The first reading gave the warnings.
         with warnings.catch_warnings(action="ignore"):
@@ -250,10 +299,12 @@ def _located(path: Path, schema: Schema, dialect: Dialect) -> tuple[np.ndarray, 
     none = np.empty(0, object)
     if not isinstance(table := format_of(path, dialect.encoding), TableFormat):
         return none, none
-    every = joined(table.runs(Request(path, dialect, keeps_filler=True)))
+    matcher = Matcher(path, schema, dialect, None, None)
+    request = replace(matcher.request(), choose=None)
+    every = joined(table.runs(replace(request, keeps_filler=True)))
     # A row that training or testing skips is an empty one here.
     may_have_skipped = every[every.names[0]].null_count > 0
-    rows = table.whole(path, dialect) if may_have_skipped else every
+    rows = matcher.with_paths(table.whole(request) if may_have_skipped else every)
     if schema.id_column and (key := spelled_as([schema.id_column], rows.names)[0]) in rows.names:
         items = Items.by(rows, key)
         ids, rows = none if schema.hides_id else items.ids.to_numpy(), rows.take(items.first)
@@ -267,6 +318,13 @@ def _guessed_ids(rows: Rows, schema: Schema) -> np.ndarray:
     used = set(spelled_as(read, rows.names))
     shown = schema.shown_columns
     for name in rows.names if shown == [ANY_COLUMN] else spelled_as(shown, rows.names):
-        if name in rows.names and name not in used and guess_kind(rows, name, False)[1] == AN_ID:
+        if name in rows.names and name not in used and _is_id(rows, name):
             return rows.strings(name).to_numpy(zero_copy_only=False)
     return np.empty(0, object)
+
+
+def _is_id(rows: Rows, name: str) -> bool:
+    try:
+        return guess_kind(rows, name, False)[1] == AN_ID
+    except InputError:
+        return False

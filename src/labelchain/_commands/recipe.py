@@ -1,6 +1,5 @@
 """From the command line's choices to an unfitted model."""
 
-import csv
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from labelchain._commands.sources import described
 from labelchain._features.numbers import NumberFeatures
 from labelchain._features.table import TableFeatures
 from labelchain._files.dataset import Dataset
+from labelchain._files.tidying import split_names
 from labelchain._labels.values import columns_of
 from labelchain._links.logistic import LogisticLinks
 from labelchain._losses.costs import Costs
@@ -222,10 +222,7 @@ class Recipe:
 
 def _columns(text: str, label_names: list[str], option: str) -> list[str]:
     """Read labels joined by commas, as names or else as indices. Quotes protect a comma."""
-    words = [
-        word.strip()
-        for word in next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
-    ]
+    words = split_names(text)
     if len(words) < 2 and option != "--order":
         raise InputError(f"{option} takes labels joined by a comma, such as 'a,b', not {text!r}.")
     return _named(words, label_names, option)

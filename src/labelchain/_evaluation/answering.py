@@ -22,7 +22,7 @@ from labelchain._evaluation.predictions import (
     Variant,
 )
 from labelchain._evaluation.rivals import fitted_rival, rival_answers
-from labelchain._evaluation.shared_labels import Translation, outputs_of
+from labelchain._evaluation.shared_labels import Renaming, Translation
 from labelchain._evaluation.splits import Split
 from labelchain._labels.values import UNKNOWN
 from labelchain._losses import ThresholdedLoss
@@ -224,11 +224,17 @@ def _audited(comparison: Comparison) -> list[str]:
 
     def can_promise(name: str) -> bool:
         fitted, ways = fitted_of(comparison.chains[name]), comparison.variants(name).values()
+        if not comparison.renaming(name).is_one_to_one:
+            return False
         if comparison.promised.accept is None:
             return fitted.findings.calibration is not None
         return all(promises.is_calibrated(fitted, settings) for settings in ways)
 
     able = list(filter(can_promise, comparison.chains)) or list(comparison.chains)
+    if not all(comparison.renaming(name).is_one_to_one for name in able):
+        raise InputError(
+            "A promise is about the model's own tags, so none can merge or be dropped."
+        )
     for name in comparison.chains.keys() - able:
         warnings.warn(f"{name} is not calibrated for this, so it promises nothing.", stacklevel=1)
     return able
@@ -239,19 +245,23 @@ def _of_fitted_chain(
 ) -> dict[Variant, Answers]:
     """Ask and audit the chain in its own columns, and then widen its answers to the shared ones."""
     fitted, variants = fitted_of(comparison.chains[name]), comparison.variants(name)
-    columns = Translation(outputs_of(fitted), comparison.outputs)
+    renaming = comparison.renaming(name)
+    columns = Translation(renaming.outputs, comparison.outputs)
     n_new = shared.n_new + (shared.truth[:, columns.lacked] == 1).sum(axis=1)
-    rows = shared._replace(truth=columns.narrowed(shared.truth), n_new=n_new)
+    rows = shared._replace(truth=renaming.own_truth(columns.narrowed(shared.truth)), n_new=n_new)
     found = _chain_answers(fitted, variants, rows.X, rows.truth)
     if beliefs := next(iter(found.values())).probabilities:
+        query = Query.of(fitted, next(iter(variants.values())), rows.X)
+        beliefs = _merged_beliefs(beliefs, renaming, query)
         beliefs = beliefs._replace(marginals=columns.widened(beliefs.marginals))
     complete = ~np.isnan(rows.truth).any(axis=1)
     for variant, settings in variants.items():
         labels, audits = found[variant].labels, Audits({}, {})
         if is_audited:
             audits = audit_promises(comparison.promised, fitted, settings, rows)
-        checked, floors = audits.promises, audit_floors(fitted, settings, rows, labels)
-        if (confidence := found[variant].confidence) is not None:
+        checked = audits.promises
+        floors = audit_floors(fitted, settings, rows, labels) if renaming.is_one_to_one else {}
+        if (confidence := found[variant].confidence) is not None and renaming.is_one_to_one:
             right = ((labels == rows.truth).all(axis=1) & (n_new == 0))[complete]
             calibration = promises.calibration_of(fitted)
             if note := promises.own_answers_note(
@@ -262,7 +272,7 @@ def _of_fitted_chain(
                 floors = {key: audit.doubted() for key, audit in floors.items()}
         found[variant] = replace(
             found[variant],
-            labels=columns.widened(labels),
+            labels=columns.widened(renaming.merged(labels)),
             probabilities=beliefs,
             lacked=columns.lacked,
             audits=checked,
@@ -270,6 +280,18 @@ def _of_fitted_chain(
             floors=floors,
         )
     return found
+
+
+def _merged_beliefs(own: Probabilities, renaming: Renaming, query: Query) -> Probabilities:
+    """A merged label is on unless all its sources are off. No log loss is worked out then."""
+    marginals, truth_log_proba = renaming.merged(own.marginals), own.truth_log_proba
+    for column, sources in enumerate(renaming.sources):
+        if len(sources) > 1:
+            all_off = np.full(own.marginals.shape, UNKNOWN, np.int8)
+            all_off[:, sources] = 0
+            marginals[:, column] = -np.expm1(query.log_proba(all_off))
+            truth_log_proba = np.full_like(truth_log_proba, np.nan)
+    return Probabilities(marginals, truth_log_proba)
 
 
 # Asking one chain, for every loss and method.

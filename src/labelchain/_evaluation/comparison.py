@@ -17,7 +17,7 @@ from labelchain._calibration.cells import ColumnKinds
 from labelchain._calibration.memory import CopyFinder
 from labelchain._evaluation.audit import Promised
 from labelchain._evaluation.predictions import INDEPENDENT, Variant
-from labelchain._evaluation.shared_labels import as_targets, outputs_of
+from labelchain._evaluation.shared_labels import Renaming, as_targets, outputs_of
 from labelchain._features.rbf import RbfFeatures
 from labelchain._labels.hierarchy import Hierarchy
 from labelchain._links.logistic import LogisticLinks
@@ -54,6 +54,8 @@ class Comparison:
     promised: Promised = Promised()  # noqa: RUF009
     # For models that are fitted already: the same rows, in the columns that each one reads.
     own_X: Mapping[str, Table] = field(default_factory=dict)
+    # The new names of such models' labels, where those differ from the ones in `label_names`.
+    renamed: Mapping[str, list[str]] = field(default_factory=dict)
     # Dates or numbers that order the rows, and the weights of a review log.
     times: np.ndarray | None = None
     weights: np.ndarray | None = None
@@ -111,6 +113,9 @@ class Comparison:
         """A fitted chain may lack some of the labels, or have them in another order."""
         return fitted_of(self.chains[learner]).label_names if self.own_X else self.label_names
 
+    def renaming(self, learner: str) -> Renaming:
+        return Renaming(outputs_of(fitted_of(self.chains[learner])), self.renamed)
+
     def variants(self, learner: str) -> dict[Variant, Settings]:
         """Return a chain's ways to decide. Only the subset loss takes any method."""
         own = settings_of(self.chains[learner])
@@ -143,7 +148,7 @@ class Comparison:
 
     def refuse_unsupported_as_fitted(self) -> None:
         """The same, for chains that are fitted already and may differ in their labels."""
-        labels = {name: set(outputs_of(fitted_of(c)).names) for name, c in self.chains.items()}
+        labels = {name: set(self.renaming(name).outputs.names) for name in self.chains}
         first = next(iter(labels), "")
         self.cost  # noqa: B018  What it says is about no single model.
         for name, chain in self.chains.items():
@@ -157,7 +162,7 @@ class Comparison:
     def truth(self, rows: np.ndarray) -> np.ndarray:
         """Return the rows' labels, with what the first chain's hierarchy implies."""
         truth = self.Y[rows].astype(np.float32)
-        if (first := next(iter(self.chains), None)) is None:
+        if (first := next(iter(self.chains), None)) is None or self.renamed:
             return truth
         own = self._labels_of(first)
         if hierarchy := Hierarchy.stated(plan_of(self.chains[first]).hierarchy, own):

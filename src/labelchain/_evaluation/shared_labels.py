@@ -3,8 +3,8 @@
 A plain label is a target with the classes 0 and 1 here, so one map serves labels and classes.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -32,6 +32,13 @@ def as_targets(label_names: list[str]) -> Targets:
 
 def outputs_of(fitted: FittedChain) -> Targets:
     return fitted.targets or as_targets(fitted.label_names)
+
+
+def aligned_outputs(own: Targets, renamed: Mapping[str, list[str]]) -> Targets:
+    """Give labels their new names. Some then merge, and one with no new name is dropped."""
+    pairs = zip(own.names, own.classes, strict=True)
+    classes = {new: known for name, known in pairs for new in renamed.get(name, [name])}
+    return Targets(list(classes), list(classes.values())) if renamed else own
 
 
 def united(several: Iterable[Targets]) -> Targets:
@@ -104,3 +111,42 @@ class Translation:
         if self.own == self.shared:
             return truth
         return self.shared.layout.by_slot(truth)[:, self._slots[self.own.layout.column_slots]]
+
+
+@dataclass(frozen=True, eq=False)
+class Renaming:
+    """Between one model's columns, and those that its labels become under their new names."""
+
+    own: Targets
+    renamed: Mapping[str, list[str]] = field(default_factory=dict)
+
+    @cached_property
+    def outputs(self) -> Targets:
+        return aligned_outputs(self.own, self.renamed)
+
+    @cached_property
+    def sources(self) -> list[list[int]]:
+        """The model's columns behind each new one."""
+        sources: dict[str, list[int]] = {name: [] for name in self.outputs.column_names}
+        for at, name in enumerate(self.own.column_names):
+            for new in self.renamed.get(name, [name]):
+                sources[new].append(at)
+        return list(sources.values())
+
+    @property
+    def is_one_to_one(self) -> bool:
+        return self.sources == [[at] for at in range(len(self.own.column_names))]
+
+    def merged(self, values: np.ndarray) -> np.ndarray:
+        if self.is_one_to_one:
+            return values
+        return np.column_stack([values[:, own].max(axis=1) for own in self.sources])
+
+    def own_truth(self, truth: np.ndarray) -> np.ndarray:
+        """Where a merged label is on, it is unknown which of its sources are."""
+        if self.is_one_to_one:
+            return truth
+        own = np.full((len(truth), len(self.own.column_names)), np.nan, truth.dtype)
+        for cells, sources in zip(truth.T, self.sources, strict=True):
+            own[:, sources] = np.where((cells == 1) & (len(sources) > 1), np.nan, cells)[:, None]
+        return own

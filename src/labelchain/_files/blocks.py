@@ -4,11 +4,14 @@ import io
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from labelchain._files.audit.doubts import Options, settled
+from labelchain._files.audit.labels import check_items
 from labelchain._files.cells import record_rows
 from labelchain._files.columns.ids import Items, key_column
 from labelchain._files.columns.labels import StatedLabels
@@ -23,9 +26,10 @@ from labelchain._files.opening import codec_of
 from labelchain._files.options import Columns, Dialect, select_columns
 from labelchain._files.rows import Request, tidy
 from labelchain._files.table import LabelsFile, joined_labels
+from labelchain._files.tidying import Tidying
 from labelchain._util import limits
 from labelchain._util.errors import InputError, check_count
-from labelchain._util.messages import Malformed, line_error, warn
+from labelchain._util.messages import Malformed, line_error, shown, warn
 
 _BLOCK_CELLS = 2**21
 
@@ -56,14 +60,25 @@ def read_blocks(
     return _blocks(matcher, request, dialect)
 
 
-def read_like(
-    path: str | Path, schema: Schema, *, labels_file: str | Path | None = None, **dialect: Any
-) -> Dataset:
-    """Read a labelled test file, with the training file's features and labels."""
+def read_like(path: str | Path, schema: Schema, **options: Any) -> Dataset:
+    """Read a labelled test file, with the training file's features and labels.
+
+    The options are a dialect's, and `labels_file`, `id`, `rename` and `drop_tags`.
+    """
+    return settled(partial(_read_like, Path(path).expanduser(), schema), options)
+
+
+def _read_like(path: Path, schema: Schema, options: Options) -> Dataset:
+    options = dict(options)
+    tidying = Tidying.stated(options.pop("rename", None), options.pop("drop_tags", None))
+    key, labels_file = options.get("id"), options.get("labels_file")
+    schema = replace(tidying.aligned(schema), id_column=key or schema.id_column)
     labels = "all" if labels_file is None else "elsewhere"
-    matcher = Matcher(Path(path).expanduser(), schema, Dialect(**dialect), None, labels)
-    (block,) = _blocks(matcher, matcher.request(), dialect | {"labels_file": labels_file})
-    X, new_tags = block.X, matcher.differences.new_labels
+    matcher = Matcher(path, schema, Dialect.of(options), None, labels)
+    (block,) = _blocks(matcher, matcher.request(), options)
+    if key and not matcher.id_column:
+        raise InputError(f"--id: {path} has no column {shown(key)}.")
+    X, new_tags = block.X, matcher.new_labels
     items = times = None
     if matcher.rows and matcher.time_column:
         try:
@@ -85,15 +100,19 @@ def read_like(
         needed = f"a model trained with --id, and that column in {path}"
         raise InputError(f"--labels-file needs {needed}.")
     more = {"_new_tags": new_tags, "times": times, "review_weights": stated.weights}
-    return described_dataset(schema, X, stated.with_classes(), **more)
+    data = described_dataset(schema, X, stated.with_classes(), **more)
+    if matcher.rows and not items and key is None and not new_tags:
+        check_items(matcher.rows, data, is_for_training=False)
+    return data
 
 
 def _from_labels_file(
     path: str | Path, items: Items, schema: Schema, dialect: Dialect
 ) -> tuple[StatedLabels, set[tuple[int, str]]]:
     """Return the items' labels, and each (item, tag) that the model does not know."""
-    rows = labels_table(path, dialect)
+    rows = labels_table(path, dialect, schema.tags_columns)
     matcher = Matcher(rows.path, schema, dialect, None, "all")
+    rows = matcher.with_paths(rows)
     matcher.choose_labels(rows.names)
     (id_column,) = select_columns([items.column], rows.names, "id", rows.path)
     matcher.id_column = id_column
@@ -102,7 +121,7 @@ def _from_labels_file(
     stated = joined_labels(stated, items, LabelsFile(rows), id_column)
     matcher.warn_of_unused_map()
     item_of = items.ids.get_indexer(key_column(rows, id_column, "id")).tolist()
-    new_tags = matcher.differences.new_labels
+    new_tags = matcher.new_labels
     return stated, {(item_of[row], tag) for row, tag in new_tags if item_of[row] >= 0}
 
 
@@ -173,7 +192,7 @@ class JsonStream:
     def block(self, lines: Sequence[Line]) -> InputBlock:
         matcher = self._matcher
         records = [self._known | self._record(*line) for line in lines]
-        rows = record_rows(records, matcher.path, matcher.choose, matcher.dialect.decimal)
+        rows = record_rows(records, matcher.path, matcher.needed, matcher.dialect.decimal)
         self._known |= dict.fromkeys(rows.table.column_names)
         places = np.array([number for number, _ in lines])
         return matcher.table_block(replace(rows, places=places, unit="line"))

@@ -14,7 +14,7 @@ from labelchain._files.dataset import Dataset
 from labelchain._files.formats.arff import arff_dataset, declared_labels, label_values
 from labelchain._files.formats.arff_parser import Arff, parse_arff, parse_rows
 from labelchain._files.labels import with_classes
-from labelchain._files.options import Roles
+from labelchain._files.options import Dialect, Roles
 from labelchain._files.outputs import replacing
 from labelchain._util.errors import InputError
 
@@ -97,7 +97,7 @@ def _assemble(name: str, paths: list[Path]) -> Dataset:
     """Make one data set of a benchmark's published files."""
     if name in ("image", "reuters"):
         return _from_bags(parse_arff(paths[0]), side_by_side=name == "image")
-    parts = [arff_dataset(parse_arff(path), Roles()) for path in paths]
+    parts = [arff_dataset(parse_arff(path), Roles(), Dialect()) for path in paths]
     if len(parts) == 1:
         return parts[0]
     return replace(parts[0], X=np.vstack([p.X for p in parts]), Y=np.vstack([p.Y for p in parts]))

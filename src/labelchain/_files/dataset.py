@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import eq
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -68,6 +68,14 @@ class Schema:
     plain_format: str | None = None
     # Whether the file's cells were objects, in which a label that is left out is unknown.
     has_open_tags: bool = False
+    header_rows: int | None = None
+    # The targets whose numbers the training file gave names to.
+    named_classes: list[str] = field(default_factory=list)
+    label_threshold: float | None = None
+    # How the user tidied the tags: each old name's new ones, and the tags that are no labels.
+    renamed_tags: dict[str, list[str]] = field(default_factory=dict)
+    dropped_tags: list[str] = field(default_factory=list)
+    min_count: int = 0
 
     @classmethod
     def bare(
@@ -85,6 +93,11 @@ class Schema:
     @property
     def binary_labels(self) -> list[str]:
         return self.label_names[len(self.targets) :]
+
+    @property
+    def written_labels(self) -> list[str]:
+        """The labels under their names in the training file too, and the dropped ones."""
+        return list(dict.fromkeys([*self.binary_labels, *self.renamed_tags, *self.dropped_tags]))
 
     @property
     def row_id(self) -> str | None:
@@ -113,6 +126,10 @@ class Schema:
             "decimal": self.decimal in (None, ".", ","),
             "first_index": self.first_index in (None, 0, 1),
             "headerless_width": self.headerless_width is None or self.headerless_width > 0,
+            "header_rows": self.header_rows is None or self.header_rows > 0,
+            "label_threshold": self.label_threshold is None or 0 < self.label_threshold <= 1,
+            "min_count": self.min_count >= 0,
+            "renamed_tags": all(own and are_names(own) for own in self.renamed_tags.values()),
             "targets": self.label_names[: len(self.targets)] == self.targets,
             "label_map": {*(self.label_map or {}).values()} <= {0, 1, None},
             "vector_lengths": all(
@@ -123,6 +140,15 @@ class Schema:
             if not is_valid:
                 raise damaged(name)
         return self
+
+
+class Signs(NamedTuple):
+    """What the audit needs to know of a file, and cannot see in X and Y."""
+
+    # Whether blank cells were read as no tags, though the user did not say so.
+    has_blank_tags: bool = False
+    # The columns of text that were taken for ids, only since they never repeat.
+    codes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,6 +198,7 @@ class Dataset:
     times: np.ndarray | None = None
     review_weights: np.ndarray | None = None
     _is_logged: np.ndarray | bool = True  # Of several files, the rows of those that are logs.
+    _signs: Signs = field(default_factory=Signs)
 
     def __repr__(self) -> str:
         rows, labels = self.Y.shape

@@ -3,11 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from labelchain._files.audit.doubts import Doubt
 from labelchain._labels.hierarchy import Hierarchy
 from labelchain._util import limits
 from labelchain._util.errors import InputError
@@ -18,14 +20,15 @@ LABEL_WORDS = {
     **dict.fromkeys(["1", "1.0", "1.00", "1,0", "1,00", "true", "yes", "t", "y"], 1.0),
 }
 LABEL_RULE = (
-    "A label is 0/1, true/false or yes/no. Say what other codes mean with --label-map, "
-    "such as 'blank=0,-1=?' or 'blank=0,*=1'. For a column of classes, use --targets."
+    "A label is 0/1, true/false or yes/no. --label-map says what other codes mean, "
+    "--label-threshold takes shares of votes, and --targets a column of classes."
 )
 # The codes in `--label-map` for an empty cell, and for any that it does not name.
 BLANK, ANY_OTHER = "blank", "*"
 # Stands for a cell that means neither 0, 1 nor unknown.
 NO_LABEL = -1.0
 _MEANINGS = {"0": 0, "false": 0, "1": 1, "true": 1, "?": None, "none": None, "nan": None}
+_SHARE = re.compile(r"(\d*[.,]?\d+(?:e-\d+)?)\s*(%?)")
 _EXAMPLE = "such as 'blank=0,-1=?,*=1'"
 
 # Each label's parent, or a list of its parents.
@@ -61,36 +64,42 @@ def without_classes(Y: np.ndarray, n_targets: int) -> np.ndarray:
 class LabelMap(dict[str, int | None]):
     """What a file's own codes mean. It notes whether it was of any use, to tell the user."""
 
+    # A share of votes that reaches this is a 1.
+    threshold: float | None = None
     is_used = False
 
+    def __bool__(self) -> bool:
+        return len(self) > 0 or self.threshold is not None
+
     def warn_if_unused(self, source: object) -> None:
-        if not self.is_used:
+        if len(self) and not self.is_used:
             warn(f"--label-map changes nothing: no label read from {source} is {listed(self)}.")
 
 
-def parse_label_map(stated: object) -> LabelMap:
-    """Take a dict, or text such as `blank=0,-1=?`, or several such texts."""
-    if isinstance(stated, LabelMap):
-        return stated
-    if isinstance(stated, Mapping):
-        pairs = list(stated.items())
-    else:
-        text = ",".join(map(str, stated)) if isinstance(stated, list | tuple) else str(stated)
-        # A code may hold commas, so only the comma after a meaning separates.
-        parts = re.split(r"=\s*([^=,]*)(?:,|$)", text)
-        if parts.pop().strip():
-            raise InputError(f"--label-map takes pairs {_EXAMPLE}, not {shown(text)}.")
-        pairs = list(zip(parts[::2], parts[1::2], strict=True))
-    if not pairs:
-        raise InputError(f"--label-map takes pairs {_EXAMPLE}.")
+def parse_label_map(stated: object, threshold: float | None = None) -> LabelMap:
+    """Take a dict, or text such as `blank=0,-1=?`, or a list of these."""
     label_map = LabelMap()
-    for code, value in pairs:
+    if threshold is not None and not (isinstance(threshold, Real) and 0 < threshold <= 1):
+        raise InputError(f"--label-threshold is a share above 0 and up to 1, not {threshold!r}.")
+    label_map.threshold = threshold and float(threshold)
+    parts = [] if stated is None else stated if isinstance(stated, list | tuple) else [stated]
+    for code, value in (pair for part in parts for pair in _code_pairs(part)):
         if code_key(value) not in _MEANINGS:
             raise InputError(f"--label-map: {shown(code)} must mean 0, 1 or ?, not {shown(value)}.")
         meaning = _MEANINGS[code_key(value)]
         if label_map.setdefault(BLANK if code is None else code_key(code), meaning) != meaning:
             raise InputError(f"--label-map gives {shown(code)} two meanings.")
     return label_map
+
+
+def _code_pairs(stated: object) -> Iterable[tuple[object, object]]:
+    if isinstance(stated, Mapping) and (stated or isinstance(stated, LabelMap)):
+        return stated.items()
+    # A code may hold commas, so only the comma after a meaning separates.
+    *parts, rest = re.split(r"=\s*([^=,]*)(?:,|$)", str(stated))
+    if rest.strip() or not parts:
+        raise InputError(f"--label-map takes pairs {_EXAMPLE}, not {shown(stated)}.")
+    return zip(parts[::2], parts[1::2], strict=True)
 
 
 def meaning_of(cell: str, label_map: LabelMap | None, path: Path) -> float | None:
@@ -100,15 +109,43 @@ def meaning_of(cell: str, label_map: LabelMap | None, path: Path) -> float | Non
     if not label_map:
         return usual
     if key not in label_map:
+        if label_map.threshold and (share := share_in(cell)) is not None:
+            return float(share >= label_map.threshold)
         if cell in ("", "?") or ANY_OTHER not in label_map:
             return usual
+        if usual is not None and usual != label_map[ANY_OTHER]:
+            found = f"{path} has labels written {shown(cell)}, which * in --label-map would read as"
+            raise Doubt(f"{found} {label_map[ANY_OTHER]}.", label_map=[f"{key}={usual:g}"])
+        if label_map[ANY_OTHER] == 1 and 0 < (share_in(cell) or 0) < 1:
+            found = f"{path} has labels such as {shown(cell)}, which look like shares of votes."
+            raise Doubt(f"{found} * in --label-map would turn all on.", label_threshold=0.5)
         key = ANY_OTHER
-        if usual is not None and usual != label_map[key]:
-            message = f"{path} has labels written {shown(cell)}, which * in --label-map reads as "
-            warn(f"{message}{label_map[key]}. Name them in the map.")
     label_map.is_used = True
     meaning = label_map[key]
     return np.nan if meaning is None else float(meaning)
+
+
+def share_in(cell: str) -> float | None:
+    """Read a number from 0 to 1, or a percentage."""
+    if not (found := _SHARE.fullmatch(cell)):
+        return None
+    share = float(found[1].replace(",", ".")) / (100 if found[2] else 1)
+    return share if share <= 1 else None
+
+
+def not_labels(cause: object, columns: list[list[str]], label_map: LabelMap | None) -> Doubt:
+    """Say how to read labels that are neither 0 nor 1, given each one's distinct cells."""
+    codes = {code_key(cell) for cells in columns for cell in cells} - {BLANK, "?"}
+    odd = sorted(codes - {*LABEL_WORDS, *(label_map or ())})
+    if negative := [code for code in odd if re.fullmatch(r"-\d+", code)]:
+        meaning = "0" if codes <= {"-1", "1"} else "?"
+        return Doubt(cause, label_map=[f"{code}={meaning}" for code in negative])
+    if odd and all(share_in(code) is not None for code in odd):
+        return Doubt(cause, label_threshold=0.5)
+    if len(columns) > 1 and all(len({*map(code_key, cells)} - {BLANK}) <= 1 for cells in columns):
+        ticks = ["blank=0"] * (BLANK not in (label_map or ())) + ["*=1"]
+        return Doubt(cause, label_map=[",".join(ticks)])
+    return Doubt(cause)
 
 
 def code_key(code: object) -> str:

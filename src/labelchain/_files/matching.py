@@ -15,7 +15,7 @@ from labelchain._files.cells import without_padding
 from labelchain._files.columns.features import categories, feature_frame
 from labelchain._files.columns.ids import filled_from_above
 from labelchain._files.columns.labels import (
-    check_blank_for_no,
+    checked_tags,
     class_column,
     label_columns,
     tag_matrix,
@@ -23,11 +23,12 @@ from labelchain._files.columns.labels import (
 )
 from labelchain._files.columns.numbers import NumberReader, check_unit
 from labelchain._files.columns.review import Log, log_columns
-from labelchain._files.columns.tags import TagStyle, read_tags
+from labelchain._files.columns.tags import TagStyle
 from labelchain._files.dataset import Schema
 from labelchain._files.exports import VERDICT_COLUMNS, as_answered
 from labelchain._files.labels import LabelMap, check_label_count, laid_out, with_classes
-from labelchain._files.options import Columns, Dialect, select_columns, suggest
+from labelchain._files.options import Columns, Dialect, patterns, select_columns, suggest
+from labelchain._files.paths import above, with_paths
 from labelchain._files.rows import (
     Request,
     Rows,
@@ -37,6 +38,7 @@ from labelchain._files.rows import (
     refuse_unchosen_repeats,
     tidy,
 )
+from labelchain._files.tidying import Tidying
 from labelchain._util.arrays import Table
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, shown, warn
@@ -86,8 +88,14 @@ class Matcher:
         self.labels = labels
         # An option that is not given is as it was for the training file.
         header = dialect.header if dialect.header is not None else not schema.headerless_width
-        label_map = dialect.label_map or LabelMap(schema.label_map or {}) or None
-        self.dialect = replace(dialect, header=header, label_map=label_map)
+        self._added_codes = {*(dialect.label_map or ())} - {*(schema.label_map or ())}
+        self.dialect = replace(
+            dialect,
+            header=header,
+            label_map=LabelMap({**(schema.label_map or {}), **(dialect.label_map or {})}),
+            label_threshold=dialect.label_threshold or schema.label_threshold,
+            tidying=Tidying.of(schema),
+        )
         self.numbers = NumberReader(dialect.decimal, schema.decimal)
         self.differences = Differences(path)
         # The file's own spelling of the columns that it has, which `choose` finds.
@@ -103,6 +111,9 @@ class Matcher:
         # The rows last read, which a caller needs to merge or join them by id.
         self.rows: Rows | None = None
         self._row_above: Rows | None = None
+        self.new_labels: set[tuple[int, str]] = set()
+        # The columns that were found inside others.
+        self._paths: set[str] = set()
 
     @property
     def reads_labels(self) -> bool:
@@ -110,19 +121,49 @@ class Matcher:
 
     def request(self) -> Request:
         """Ask for the whole file, with what the training file tells of its layout."""
-        names = self.schema.feature_names or []
         return Request(
             self.path,
             self.dialect,
-            choose=self.choose,
-            only_column=names[0] if len(names) == 1 else None,
+            choose=self.needed,
+            tags=self.schema.tags_columns,
+            features=self.schema.feature_names or (),
+            usual_header_rows=self.schema.header_rows,
             usual_separator=self.schema.headerless_separator,
         )
+
+    def needed(self, names: list[str]) -> list[str]:
+        """Return the columns to decode: all, if only their cells can show the model's paths."""
+        return names if self._missing_paths(names) else self.choose(names)
+
+    def _missing_paths(self, names: list[str]) -> list[str]:
+        schema, present = self.schema, {*map(str.casefold, names)}
+        wanted = [*(schema.feature_names or ()), *patterns(self.keep), schema.row_id]
+        if self.labels is not None:
+            wanted += [*schema.targets, *schema.written_labels, *schema.tags_columns]
+            wanted += [schema.time_column]
+        paths = (name for name in wanted if name and "." in name and name.casefold() not in present)
+        return [path for path in paths if present.intersection(above(path.casefold()))]
+
+    def with_paths(self, rows: Rows) -> Rows:
+        """Add the model's paths. One that earlier rows had, and these lack, is empty."""
+        if not (missing := self._missing_paths(rows.names)):
+            return rows
+        opened = with_paths(rows, missing)
+        table, names = opened.table, opened.names
+        for name in self._paths - {*names}:
+            table, names = (
+                table.append_column(name, pa.nulls(len(rows), pa.string())),
+                [*names, name],
+            )
+        self._paths |= {*names} - {*rows.names}
+        return replace(opened, table=table, names=names)
 
     def choose(self, names: list[str]) -> list[str]:
         """Match the file's columns, and return those that are needed."""
         schema = self.schema
-        self.kept = select_columns(self.keep, names, "keep", self.path)
+        named = {*patterns(self.keep)}
+        keepable = [name for name in names if name not in self._paths or name in named]
+        self.kept = select_columns(self.keep, keepable, "keep", self.path)
         if self.dialect.header is False and names == numbered_names(len(names)):
             self.features = self._without_header(names)
         elif schema.feature_names is None:
@@ -146,25 +187,31 @@ class Matcher:
 
     def warn_of_unused_map(self) -> None:
         """To repeat the training file's map is no mistake."""
-        label_map = self.dialect.label_map
-        if label_map and label_map != self.schema.label_map:
-            label_map.warn_if_unused(self.path)
+        if self.dialect.label_map and self._added_codes:
+            self.dialect.label_map.warn_if_unused(self.path)
 
     def choose_labels(self, names: list[str]) -> None:
         """Find the labels, which are in the model's tags columns or else in a column each."""
         schema, present = self.schema, set(names)
         self.tags_columns = [n for n in spelled_as(schema.tags_columns, names) if n in present]
         wanted = schema.targets if self.tags_columns else schema.label_names
-        spelled = zip(wanted, spelled_as(wanted, names), strict=True)
+        either = wanted if self.tags_columns else [*wanted, *schema.renamed_tags]
+        spelled = zip(either, spelled_as(either, names), strict=True)
         self.label_columns = {name: own for name, own in spelled if own in present}
         if self.labels == "all":
             needed = [name for name in wanted if name not in schema.implied_labels]
-            if self.tags_columns or len(self.label_columns) < len(needed):
+            needed = [old for name in needed for old in self._sources(name)]
+            if self.tags_columns or not {*needed} <= {*self.label_columns}:
                 self._by_name(schema.tags_columns, names, "tags")
             self._by_name(needed, names, "label")
         elif not self.label_columns and not self.tags_columns:
             lacking = schema.targets + schema.tags_columns if schema.tags_column else wanted
             self.differences.warn("labels", f"gives no labels: it has no column {listed(lacking)}.")
+
+    def _sources(self, label: str) -> list[str]:
+        """A label that was renamed has a column of its own, or one for each of its old names."""
+        old = [name for name, own in self.schema.renamed_tags.items() if label in own]
+        return [label] if label in self.label_columns or not old else old
 
     def _without_header(self, names: list[str]) -> list[str]:
         """With no names to go by, a column more or less would shift the others unnoticed."""
@@ -210,6 +257,7 @@ class Matcher:
 
     def table_block(self, rows: Rows, fills_from_above: bool = False) -> InputBlock:
         """With `fills_from_above`, a row that repeats an id takes its blanks from the row above."""
+        rows = self.with_paths(rows)
         if not self.features:
             self.choose(rows.names)
         self.differences.watch_for_empty(rows, self.features)
@@ -287,30 +335,32 @@ class Matcher:
         if self.tags_columns:
             return self.with_targets(rows, self._tags(rows, label_map))
         stated = self.stated_labels()
-        Y = label_columns(rows, list(stated.values()), label_map)
-        if self.labels == "all":
-            check_blank_for_no(rows, Y, list(stated.values()), label_map)
+        Y = label_columns(rows, list(stated.values()), label_map, is_whole=self.labels == "all")
         return self.with_targets(rows, self.in_model_order(Y, list(stated)))
 
     def stated_labels(self) -> dict[str, str]:
         """The binary labels that have a column, and the file's names for them."""
         found = self.label_columns
-        return {name: found[name] for name in self.schema.binary_labels if name in found}
+        return {name: found[name] for name in self.schema.written_labels if name in found}
 
     def in_model_order(self, Y: np.ndarray, names: list[str]) -> np.ndarray:
-        """Spread some labels over all of the model's, and set their ancestors."""
-        schema = self.schema
+        """Spread labels as a file names them over all of the model's, and set their ancestors."""
+        schema, own = self.schema, {name: at for at, name in enumerate(self.schema.binary_labels)}
+        names, Y = self.dialect.tidying.merged(names, Y)
+        names, Y = [name for name in names if name in own], Y[:, [name in own for name in names]]
         if self.labels == "all":
             return laid_out(Y, names, schema.binary_labels, schema.hierarchy, self.path)
         check_label_count(self.path, len(Y), len(schema.binary_labels))
         full = np.full((len(Y), len(schema.binary_labels)), np.nan)
-        full[:, np.isin(schema.binary_labels, names)] = Y
+        full[:, [own[name] for name in names]] = Y
         return full
 
     def with_targets(self, rows: Rows, Y: np.ndarray) -> np.ndarray:
         found = self.label_columns
         classes = [
-            class_column(rows, found[name]) if name in found else np.full(len(rows), None)
+            class_column(rows, found[name], self.dialect.tidying, name in self.schema.named_classes)
+            if name in found
+            else np.full(len(rows), None)
             for name in self.schema.targets
         ]
         return with_classes(classes, Y) if classes else Y
@@ -320,18 +370,30 @@ class Matcher:
         style = TagStyle(
             separator=self.dialect.tag_separator,
             label_map=label_map,
-            hierarchy=schema.hierarchy_mark,
-            known=set(names),
+            tidying=self.dialect.tidying,
+            known=set(schema.written_labels),
             usual_separator=schema.tag_separator,
             by_position=schema.tags_by_position,
         )
-        read = {column: read_tags(rows, column, style) for column in self.tags_columns}
-        new = {pair for tags in read.values() for pair in tags.outside(style.known)}
-        self.differences.unseen_labels(new, self.labels != "all")
+        read = checked_tags(rows, self.tags_columns, style)
+        self.found_new({pair for tags in read.values() for pair in tags.outside({*names})})
         if self.labels != "all":
             return np.fmax.reduce([t.matrix(rows, names, np.nan, np.nan) for t in read.values()])
         Y = tag_matrix(rows, read, names, label_map, self.id_column)
-        return self.in_model_order(Y, names) if schema.hierarchy else Y
+        return laid_out(Y, names, names, schema.hierarchy, self.path) if schema.hierarchy else Y
+
+    def found_new(self, pairs: set[tuple[int, str]]) -> None:
+        """Keep each (row, label) that the model lacks, unless the user would have dropped it.
+
+        Whoever reads a whole file counts those rows, and warns.
+        """
+        counts, tidying = Counter(label for _, label in pairs), self.dialect.tidying
+        names = {n for n, count in counts.items() if count >= tidying.min_count}
+        names -= tidying.dropped_among(names)
+        self.new_labels = {pair for pair in pairs if pair[1] in names}
+        if names and self.labels != "all":
+            found = f"has labels that training lacked, which are left out: {listed(sorted(names))}."
+            self.differences.warn("labels", found)
 
 
 def spelled_as(wanted: list[str], names: list[str]) -> list[str]:
@@ -356,19 +418,11 @@ class Differences:
         self._given: set[tuple[str, str]] = set()
         self._empty: list[str] = []
         self._n_rows = 0
-        self.new_labels: set[tuple[int, str]] = set()
 
     def warn(self, kind: str, message: str, column: str = "") -> None:
         if (kind, column) not in self._given:
             self._given.add((kind, column))
             warn(f"{self._path} {message}")
-
-    def unseen_labels(self, found: set[tuple[int, str]], is_given: bool) -> None:
-        """Keep the (row, label) pairs. Whoever reads a whole file counts its rows, and warns."""
-        self.new_labels = found
-        if is_given and found:
-            names = listed(sorted({label for _, label in found}))
-            self.warn("labels", f"has labels that training lacked, which are left out: {names}.")
 
     def unseen_values(self, column: str, values: list[str], codes: np.ndarray) -> None:
         """`codes` are the training codes of nominal `values`, or NaN."""

@@ -3,13 +3,15 @@
 import difflib
 import sys
 import unicodedata
-from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from labelchain._files.dataset import KINDS
 from labelchain._files.labels import LabelMap, parse_label_map
+from labelchain._files.tidying import Tidying, split_names
 from labelchain._util.errors import InputError, check_count
 from labelchain._util.messages import listed, shown
 
@@ -38,8 +40,16 @@ class Dialect:
     sheet: str | int | None = None
     tag_separator: str | None = None
     header: bool | None = None
+    header_rows: int | None = None
     label_map: LabelMap | None = None
+    label_threshold: float | None = None
     first_index: int | None = None
+    tidying: Tidying = field(default_factory=Tidying)
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], **more: Any) -> "Dialect":
+        """Take those of a reader's options that are a dialect's."""
+        return cls(**{f.name: options[f.name] for f in fields(cls) if f.name in options} | more)
 
     def __post_init__(self) -> None:
         if self.separator in ("tab", r"\t"):
@@ -55,8 +65,12 @@ class Dialect:
             check_count("--first-index", self.first_index, 0, 1)
         if self.tag_separator == "":
             raise InputError("--tag-separator cannot be empty.")
-        if self.label_map is not None:
-            object.__setattr__(self, "label_map", parse_label_map(self.label_map))
+        if self.header_rows is not None:
+            check_count("--header-rows", self.header_rows, 1, 10)
+            if self.header is False:
+                raise InputError("Give --header-rows or --no-header, not both.")
+        label_map = parse_label_map(self.label_map, self.label_threshold)
+        object.__setattr__(self, "label_map", label_map or None)
 
 
 @dataclass(frozen=True)
@@ -68,8 +82,8 @@ class Roles:
     targets: Columns = None
     ignore: Columns = None
     group: Columns = None
+    # For these two, False says that the file has no such column.
     id: Columns = None
-    # False forbids taking a column for the time unasked.
     time: Columns = None
     numeric: Columns = None
     categorical: Columns = None
@@ -81,26 +95,36 @@ class Roles:
         if self.hierarchy is not None and not (isinstance(self.hierarchy, str) and self.hierarchy):
             raise InputError("--hierarchy takes the mark between a tag's levels, such as /.")
 
+    def stated(self, *options: str) -> list[str]:
+        """Return the names and patterns in some options, or in all."""
+        every = options or vars(self).keys() - {"hierarchy"}
+        return [word for option in every for word in patterns(getattr(self, option))]
+
     def assign(self, names: Sequence[str], path: Path) -> dict[str, str]:
-        """Map each named column to the option that names it."""
+        """Map each named column to the option that names it. A pattern gives way to a name."""
         roles: dict[str, str] = {}
+        outright: set[str] = set()
         for option, wanted in vars(self).items():
             if option == "hierarchy" or wanted is False:
                 continue
             chosen = select_columns(wanted, names, option, path)
             if option in ("group", "id", "time") and len(chosen) > 1:
                 raise InputError(f"--{option} takes one column, not {listed(chosen)}.")
-            if option == "features":
-                # A column that only a pattern matches keeps any other role, or may prove an id.
-                named = set(map(_folded, _patterns(wanted, set(names))))
-                chosen = [n for n in chosen if _folded(n) in named and roles.get(n) not in KINDS]
+            named = {*map(_folded, patterns(wanted))}
             for name in chosen:
-                earlier = roles.get(name)
-                if earlier and option not in _OVERRULED_BY.get(earlier, ()):
+                earlier, is_named = roles.get(name), _folded(name) in named
+                # A feature that only a pattern matches is judged as usual, and may prove an id.
+                if option == "features" and (not is_named or earlier in KINDS):
+                    continue
+                if not is_named and name in outright:
+                    continue
+                is_equal = earlier and is_named == (name in outright)
+                if is_equal and option not in _OVERRULED_BY.get(str(earlier), ()):
                     raise InputError(
                         f"Column {shown(name)} is named by both --{earlier} and --{option}."
                     )
                 roles[name] = "group" if (earlier, option) == ("group", "id") else option
+                outright.update([name] * is_named)
         return roles
 
     def unchosen(self, names: Sequence[str], roles: dict[str, str], path: Path) -> set[str]:
@@ -112,7 +136,7 @@ class Roles:
         return others
 
     def id_column(self, names: Sequence[str], path: Path) -> str | None:
-        return next(iter(select_columns(self.id, names, "id", path)), None)
+        return next(iter(select_columns(self.id or None, names, "id", path)), None)
 
     def time_column(self, names: Sequence[str], path: Path) -> str | None:
         return next(iter(select_columns(self.time or None, names, "time", path)), None)
@@ -122,10 +146,10 @@ def select_columns(wanted: Columns, names: Sequence[str], option: str, path: Pat
     """The columns that match any of the names or patterns, in file order."""
     known = set(names)
     chosen: set[str] = set()
-    for pattern in _patterns(wanted, known):
+    for pattern in patterns(wanted, known):
         # A name such as "size [cm]" means itself before it means a pattern.
         found = [pattern] if pattern in known else [n for n in names if fnmatchcase(n, pattern)]
-        found = found or _in_another_case(pattern, names)
+        found = found or _meant_by(pattern, names)
         if not found:
             raise InputError(
                 f"--{option}: {path} has no column {shown(pattern)}. {suggest(pattern, names)}"
@@ -134,17 +158,21 @@ def select_columns(wanted: Columns, names: Sequence[str], option: str, path: Pat
     return [name for name in names if name in chosen]
 
 
-def _patterns(wanted: Columns, known: Container[str]) -> Iterator[str]:
+def patterns(wanted: Columns, known: Container[str] | None = None) -> Iterator[str]:
+    """An item with commas is several, unless it is a `known` name. With None, it may be either."""
     items = [] if wanted is None else [wanted] if isinstance(wanted, str | int) else wanted
     for item in map(str, items):
-        yield from [item] if item in known else filter(None, map(str.strip, item.split(",")))
+        yield from [item] if known is None or item in known else ()
+        yield from filter(None, split_names(item)) if item not in (known or ()) else ()
 
 
-def _in_another_case(wanted: str, names: Sequence[str]) -> list[str]:
-    """The column that differs from a name only in letter case or width, if just one does."""
+def _meant_by(wanted: str, names: Sequence[str]) -> list[str]:
+    """The one column with that name in another letter case, or else those whose paths have it."""
     key = _folded(wanted)
-    found = [name for name in names if _folded(name) == key]
-    return found if len(found) == 1 else []
+    if found := [name for name in names if _folded(name) == key]:
+        return found if len(found) == 1 else []
+    ending = [name for name in names if _folded(name).endswith(f".{key}")]
+    return [n for n in names if _folded(n).startswith(f"{key}.")] or ending * (len(ending) == 1)
 
 
 def _folded(name: str) -> str:

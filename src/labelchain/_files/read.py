@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,20 +11,19 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from labelchain._files.audit.doubts import Options, settled
+from labelchain._files.audit.features import check_features
+from labelchain._files.audit.labels import check_absent_labels, check_labels
 from labelchain._files.columns.numbers import common_units, fraction_limits
-from labelchain._files.dataset import Dataset, Schema, described_dataset, schema_of
+from labelchain._files.dataset import KINDS, Dataset, Schema, described_dataset, schema_of
 from labelchain._files.formats import format_of, labels_table
 from labelchain._files.formats.base import Format, TableFormat
-from labelchain._files.labels import (
-    check_label_count,
-    laid_out,
-    parse_label_map,
-    with_classes,
-    without_classes,
-)
+from labelchain._files.labels import check_label_count, laid_out, with_classes, without_classes
 from labelchain._files.matching import Matcher
 from labelchain._files.options import Columns, Dialect, Roles
+from labelchain._files.rows import Request
 from labelchain._files.table import LabelsFile, feature_notes, table_datasets
+from labelchain._files.tidying import Renames, Tidying
 from labelchain._util import limits
 from labelchain._util.arrays import Table
 from labelchain._util.errors import InputError
@@ -47,20 +47,26 @@ def read_dataset(
     sheet: str | int | None = None,
     tag_separator: str | None = None,
     header: bool = True,
-    id: str | None = None,
+    id: str | Literal[False] | None = None,
     labels_file: str | Path | None = None,
     label_map: Mapping[Any, Any] | str | None = None,
     targets: Columns = None,
     hierarchy: str | None = None,
-    unknown_if_absent: bool = False,
+    unknown_if_absent: bool | None = None,
     features: Columns = None,
     first_index: int | None = None,
     time: str | Literal[False] | None = None,
+    header_rows: int | None = None,
+    label_threshold: float | None = None,
+    rename: Renames = None,
+    drop_tags: Columns = None,
+    min_count: int | None = None,
 ) -> Dataset:
     """Read ARFF, LIBSVM, CSV, TSV, Parquet, Excel, JSON or fastText, plain or compressed.
 
     Columns are given as a list, or a comma-separated string, of names or patterns such as
-    `"label_*"`. Features and labels keep the file's order; tags are sorted.
+    `"label_*"`. A member of nested objects has a path, such as `fields.text`.
+    Features and labels keep the file's order; tags are sorted.
 
     Parameters
     ----------
@@ -86,8 +92,9 @@ def read_dataset(
         A workbook's sheet, by name or by position from 1.
     header : bool
         Without a header, the columns are named 1, 2, ...
-    id : str
+    id : str or False
         The column that identifies an item. Rows that share it are merged, with all their tags.
+        False says that each row is an item, even if it looks otherwise.
     labels_file : path
         A second table that holds the labels, joined by `id`.
     label_map : dict or str
@@ -107,6 +114,16 @@ def read_dataset(
     time : str or False
         A column of dates or numbers that fills `Dataset.times`. By default, a file's one column of
         dates is taken if the rows are sorted by it, or if its name says creation.
+    header_rows : int
+        The rows of the header. Those of a column are joined, as in `question.option`.
+    label_threshold : float
+        The share of votes from which a label is on.
+    rename : dict
+        Each tag's or class's new name. Tags with one new name merge, and a list splits a tag.
+    drop_tags : tags
+        Tags to leave out.
+    min_count : int
+        Leave out the tags that fewer rows have.
 
     Returns
     -------
@@ -115,58 +132,60 @@ def read_dataset(
     Raises
     ------
     InputError
-        If the file is malformed or ambiguous, or an option does not apply to its format.
+        If the file is malformed or ambiguous, or an option does not apply to its format. One
+        refusal lists all that is in doubt, and ends with the options that settle it.
     """
-    paths = _paths(path)
-    roles = Roles(
-        labels,
-        tags,
-        targets,
-        ignore,
-        group,
-        id,
-        time,
-        numeric,
-        categorical,
-        text,
-        hierarchy,
-        features,
+    options = dict(locals())
+    return settled(partial(_audited, _paths(options.pop("path"))), options)
+
+
+def _audited(paths: list[Path], options: Options) -> Dataset:
+    roles = Roles(**{role.name: options[role.name] for role in fields(Roles)})
+    tidying = Tidying.stated(options["rename"], options["drop_tags"], options["min_count"])
+    tidying = replace(tidying, mark=roles.hierarchy)
+    # What is rare in one file may be common in all, so a reader drops nothing from one of several.
+    own = tidying if len(paths) == 1 else replace(tidying, min_count=0)
+    dialect = Dialect.of(options, header=None if options["header"] else False, tidying=own)
+    formats = [format_of(path, dialect.encoding) for path in paths]
+    data = _read(
+        paths, formats, roles, dialect, options["labels_file"], options["unknown_if_absent"]
     )
-    dialect = Dialect(
-        separator=separator,
-        decimal=decimal,
-        encoding=encoding,
-        skip_rows=skip_rows,
-        sheet=sheet,
-        tag_separator=tag_separator,
-        header=None if header else False,
-        label_map=None if label_map is None else parse_label_map(label_map),
-        first_index=first_index,
-    )
+    source = " or ".join(map(str, paths))
+    if dialect.label_map:
+        dialect.label_map.warn_if_unused(options["labels_file"] or source)
+    renamed = [name for old, own in tidying.renamed.items() for name in own if name == old]
+    check_labels(data, {*renamed, *tidying.dropped_among(data.label_names)}, source)
+    can_choose = all(known.takes("ignore") for known in formats)
+    check_features(data, roles.stated("features", *KINDS[:3]) if can_choose else None, source)
+    return tidying.applied(data, source)
+
+
+def _read(
+    paths: list[Path],
+    formats: list[Format],
+    roles: Roles,
+    dialect: Dialect,
+    labels_file: str | Path | None,
+    unknown_if_absent: bool | None,
+) -> Dataset:
     if unknown_if_absent and len(paths) == 1 and labels_file is None:
         raise InputError(
             "--unknown-if-absent applies only to several files, or with --labels-file."
         )
     if labels_file is not None and len(paths) > 1:
         raise InputError("--labels-file goes with one file of features, not several.")
-    formats = [format_of(path, encoding) for path in paths]
     _refuse_inapplicable(paths, formats, roles, dialect, labels_file)
     tables = [known for known in formats if isinstance(known, TableFormat) and not known.own_roles]
     if len(tables) < len(formats) or (len(paths) == 1 and labels_file is None):
-        data = _read_each(paths, formats, roles, dialect, unknown_if_absent)
-    else:
-        # Tables are read together, so that each column's kind is judged on all its cells.
-        rows = [known.whole(path, dialect) for path, known in zip(paths, tables, strict=True)]
-        joined = None
-        if labels_file is not None:
-            joined = LabelsFile(labels_table(labels_file, dialect), unknown_if_absent)
-        parts = table_datasets(rows, roles, dialect, joined)
-        data = (
-            parts[0] if joined else _stacked(parts, paths, schema_of(parts[0]), unknown_if_absent)
-        )
-    if dialect.label_map:
-        dialect.label_map.warn_if_unused(labels_file or " or ".join(map(str, paths)))
-    return data
+        return _read_each(paths, formats, roles, dialect, unknown_if_absent)
+    # Tables are read together, so that each column's kind is judged on all its cells.
+    tags, pairs = roles.stated("tags"), zip(paths, tables, strict=True)
+    rows = [known.whole(Request(path, dialect, tags=tags)) for path, known in pairs]
+    if labels_file is not None:
+        joined = LabelsFile(labels_table(labels_file, dialect, tags), bool(unknown_if_absent))
+        return table_datasets(rows, roles, dialect, joined)[0]
+    parts = table_datasets(rows, roles, dialect)
+    return _stacked(parts, paths, schema_of(parts[0]), unknown_if_absent)
 
 
 def _paths(stated: str | Path | Sequence[str | Path]) -> list[Path]:
@@ -207,7 +226,7 @@ def _read_each(
     formats: list[Format],
     roles: Roles,
     dialect: Dialect,
-    unknown_if_absent: bool,
+    unknown_if_absent: bool | None,
 ) -> Dataset:
     """Read files on their own, and then give all the features of one."""
     parts = [
@@ -226,7 +245,7 @@ def _read_each(
 
 
 def _stacked(
-    parts: Sequence[Dataset], paths: Sequence[Path], lead: Schema, unknown_if_absent: bool
+    parts: Sequence[Dataset], paths: Sequence[Path], lead: Schema, unknown_if_absent: bool | None
 ) -> Dataset:
     """Stack data sets that have the features of `lead`, and may each know other labels."""
     schemas = list(map(schema_of, parts))
@@ -247,7 +266,7 @@ def _stacked(
         names.sort()
     check_label_count(paths[-1], sum(len(part.Y) for part in parts), len(names))
     hierarchy = {child: up for own in schemas for child, up in (own.hierarchy or {}).items()}
-    blocks = []
+    blocks, is_absent = [], []
     for part, own, path in zip(parts, schemas, paths, strict=True):
         stated = without_classes(part.Y, len(own.targets))
         Y = laid_out(stated, own.binary_labels, names, None, path)
@@ -256,11 +275,7 @@ def _stacked(
             Y[np.isnan(stated).all(axis=1)] = np.nan
         if unknown_if_absent or own.has_open_tags:
             Y[:, absent] = np.nan
-        elif absent.any() and part.review_weights is None:
-            warn(
-                f"{path} never mentions {listed(np.array(names)[absent])}, which counts as no in "
-                "all its rows. If it was labelled before they existed, use --unknown-if-absent."
-            )
+        is_absent.append(absent & (part.review_weights is None))
         if lacking := [name for name in targets if name not in own.targets]:
             warn(f"{path} has no column {listed(lacking)}, which is unknown there.")
         blocks.append(Y)
@@ -274,6 +289,8 @@ def _stacked(
         implied_labels=sorted({name for own in schemas for name in own.implied_labels}),
         tag_separator=next((own.tag_separator for own in schemas if own.tag_separator), None),
     )
+    if unknown_if_absent is None:
+        check_absent_labels(np.array(is_absent), blocks, schema, paths)
     notes = {name: note for part in parts for name, note in part.notes.items()}
     if schema.kinds:
         schema = replace(schema, units=units, fraction_limits=fraction_limits(X, units))
@@ -292,6 +309,7 @@ def _stacked(
         notes=notes,
         times=times,
         review_weights=weights,
+        _signs=max(part._signs for part in parts),
         _is_logged=np.repeat(
             [p.review_weights is not None for p in parts], [len(p.Y) for p in parts]
         ),

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from labelchain._files.audit.doubts import Doubt
 from labelchain._files.options import Dialect
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, shown
@@ -42,9 +43,11 @@ class Request:
     block_rows: int | None = None
     # Picks, from the file's column names, the ones worth decoding.
     choose: Callable[[list[str]], list[str]] | None = None
-    # The header that marks a file of one column, whatever its cells hold.
-    only_column: str | None = None
-    # The separator of a training file that had no header.
+    # The columns of tags, as names or patterns. A row with fewer tags may end early.
+    tags: Sequence[str] = ()
+    # The training file's features, the rows of its header, or its separator if it had no header.
+    features: Sequence[str] = ()
+    usual_header_rows: int | None = None
     usual_separator: str | None = None
     # The one file to read, relative to the folder at `path`.
     part: Path | None = None
@@ -63,8 +66,8 @@ class Rows:
     unit: str = "line"
     done: float = 1.0
     separator: str | None = None
-    # The places of each column's cells that hold a spreadsheet's error, and read as empty.
-    faulty: dict[str, list[int]] = field(default_factory=dict)
+    # The names that the file gives to the numbers in some columns.
+    class_names: dict[str, list[str]] = field(default_factory=dict)
     # The places of the rows to which a labelling tool got no answer.
     skipped: np.ndarray | tuple[()] = ()
     # The columns that the user left out, whose cells no message may quote.
@@ -92,9 +95,6 @@ class Rows:
     @property
     def is_skipped(self) -> np.ndarray:
         return np.isin(self.places, self.skipped)
-
-    def is_faulty(self, name: str) -> np.ndarray:
-        return np.isin(self.places, self.faulty.get(name, [])) | self.is_skipped
 
     def is_blank(self, name: str) -> np.ndarray:
         cells = self[name]
@@ -136,6 +136,8 @@ def joined(runs: Iterable[Rows]) -> Rows:
     for rows in runs:
         if odd := sorted({*rows.names} ^ {*first.names}):
             raise InputError(f"{first.path} and {rows.path} differ in the columns {listed(odd)}.")
+        if rows.class_names != first.class_names:
+            raise InputError(f"{first.path} and {rows.path} number their labels differently.")
     try:
         table = pa.concat_tables(tables, promote_options="permissive").combine_chunks()
     except pa.ArrowException as error:
@@ -158,6 +160,8 @@ def each_column(names: Iterable[str], read: Callable[[str], Result]) -> dict[str
             errors[name] = error.with_traceback(None)
     if errors:
         first = errors.pop(next(iter(errors)))
+        if isinstance(first, Doubt):
+            raise first
         more = f" Other columns are refused too: {listed(errors, 200)}." if errors else ""
         raise type(first)(f"{first}{more}")
     return results
@@ -249,18 +253,6 @@ def refuse_unchosen_repeats(names: list[str], chosen: Container[str], path: Path
 def numbered_names(count: int) -> list[str]:
     """The names of the columns of a table that has no header."""
     return [str(number) for number in range(1, count + 1)]
-
-
-def find_header(records: Sequence[Sequence[str]]) -> int:
-    """The position of the first record that is too full to be a title."""
-    filled = [sum(bool(cell.strip()) for cell in record) for record in records]
-    fullest = max(filled)
-    for at, (record, count) in enumerate(zip(records, filled, strict=True)):
-        # pandas leaves the name of its index empty.
-        indexed = count > 0 and count == len(record) - 1 and not record[0].strip()
-        if count + indexed > fullest / 2:
-            return at
-    return 0
 
 
 def without_filler(rows: Rows, request: Request) -> Rows:

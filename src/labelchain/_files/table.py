@@ -8,17 +8,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from labelchain._files.audit.features import no_features
+from labelchain._files.audit.labels import check_items
 from labelchain._files.columns.features import categories, feature_frame, list_kind, read_vectors
-from labelchain._files.columns.ids import Items, key_column, matched, warn_of_long_format
-from labelchain._files.columns.kinds import AN_ID, DATES, guess_kind
+from labelchain._files.columns.ids import Items, key_column, matched
+from labelchain._files.columns.kinds import AN_ID, DATES, guess_kind, is_id_name
 from labelchain._files.columns.labels import StatedLabels, data_columns, stated_labels
 from labelchain._files.columns.numbers import NumberReader, fraction_limits
 from labelchain._files.columns.review import Log, log_columns, written_columns
 from labelchain._files.columns.times import is_taken_for_time, read_times
-from labelchain._files.dataset import ANY_COLUMN, KINDS, Dataset, Schema, described_dataset
+from labelchain._files.dataset import ANY_COLUMN, KINDS, Dataset, Schema, Signs, described_dataset
 from labelchain._files.exports import added_columns, asked_about
 from labelchain._files.options import Dialect, Roles, select_columns
-from labelchain._files.rows import Rows, each_column, refuse_unchosen_repeats
+from labelchain._files.paths import above, with_paths
+from labelchain._files.rows import Rows, each_column, matches, refuse_unchosen_repeats
 from labelchain._util.errors import InputError
 from labelchain._util.messages import counted, listed, shown, warn
 
@@ -45,6 +48,8 @@ class _Plan:
     kinds: dict[str, str]
     vector_lengths: dict[str, int]
     notes: dict[str, str]
+    # The columns of text that were taken for ids, only since they never repeat.
+    codes: list[str]
     shown_columns: list[str] = field(default_factory=lambda: [ANY_COLUMN])
     time_column: str | None = None
 
@@ -53,19 +58,21 @@ def table_datasets(
     tables: Sequence[Rows], roles: Roles, dialect: Dialect, labels_file: LabelsFile | None = None
 ) -> list[Dataset]:
     """Read each table, with the same features in all."""
-    path = tables[0].path
+    path, tables = tables[0].path, [_opened(rows, roles) for rows in tables]
+    labels_file = labels_file and replace(labels_file, rows=_opened(labels_file.rows, roles))
     names = _all_names([*tables, labels_file.rows] if labels_file else tables)
     role_of = roles.assign(names, path)
     id_column = roles.id_column(names, path)
     unchosen = roles.unchosen(_all_names(tables), role_of, path)
-    hidden = {*select_columns(roles.ignore, names, "ignore", path), *(unchosen - {*role_of})}
+    taken = data_columns(role_of)
+    ignored = select_columns(roles.ignore, names, "ignore", path)
+    hidden = {*ignored, *(unchosen - {*role_of})} - taken
     tables = [replace(rows, hidden=hidden) for rows in tables]
     every = list(tables)
     if labels_file:
         labels_file = replace(labels_file, rows=replace(labels_file.rows, hidden=hidden))
         every.append(labels_file.rows)
         _check_labels_file(labels_file.rows, role_of, id_column)
-    taken = data_columns(role_of)
     tags = [name for name in names if role_of.get(name) == "tags"]
     # Where each row answers one question about an item, the item's text serves as its id.
     id_column = id_column or next(filter(None, (asked_about(t, tags, taken) for t in tables)), None)
@@ -74,8 +81,9 @@ def table_datasets(
         if id_column:
             rows.require(id_column, "id")
     sources = [labels_file.rows] if labels_file else tables
-    stated = [stated_labels(rows, role_of, dialect, roles.hierarchy, id_column) for rows in sources]
+    stated = [stated_labels(rows, role_of, dialect, id_column) for rows in sources]
     added = [name for rows in tables for name in added_columns(rows, taken)]
+    added += [name for name in names if {*above(name)} & {*tags}]
     unread = dict.fromkeys(added, "ignored: added by a labelling tool")
     unread |= dict.fromkeys(unchosen, "ignored")
     unread = _written_by_predict(tables, stated, role_of) | unread
@@ -84,10 +92,19 @@ def table_datasets(
     if roles.ignore is not None or roles.features is not None:
         not_shown = {*hidden, *unchosen, *taken, *plan.kinds, ANY_COLUMN}
         plan = replace(plan, shown_columns=[str(name) for name in names if name not in not_shown])
-    return [
+    parts = [
         _dataset(rows, labels, own_times, plan, dialect, labels_file)
         for rows, labels, own_times in zip(tables, stated, times, strict=True)
     ]
+    for rows, part in zip(tables, parts, strict=True) if not id_column and roles.id is None else ():
+        check_items(rows, part)
+    return parts
+
+
+def _opened(rows: Rows, roles: Roles) -> Rows:
+    """Objects give way to their members, unless they are read as one cell, or not at all."""
+    whole = [*roles.stated("tags", "text", "categorical", "ignore"), *added_columns(rows, ())]
+    return with_paths(rows, roles.stated(), whole)
 
 
 def _written_by_predict(
@@ -187,11 +204,12 @@ def _plan(
             lengths[name] = read_vectors(cells, name).shape[1]
 
     each_column(names, judge)
+    ids = [n for n, note in notes.items() if note == f"ignored: {AN_ID}" and not is_id_name(n)]
+    serial = r"\PN{0,9}[\d.]+"
+    codes = [n for n in ids if not matches(_all_cells(tables, n).strings(n), serial).mean() > 0.5]
     if not kinds:
-        unassigned = [name for name in names if name not in role_of]
-        unused = "".join(f" {shown(name)} is {notes[name]}." for name in unassigned[:5])
-        raise InputError(f"{tables[0].path} has no feature columns.{unused}{unused and _KEEP}")
-    return _Plan(role_of, id_column, kinds, lengths, notes)
+        raise no_features(tables[0].path, notes, codes)
+    return _Plan(role_of, id_column, kinds, lengths, notes, codes)
 
 
 def _all_cells(tables: Sequence[Rows], name: str) -> Rows:
@@ -233,10 +251,6 @@ def _dataset(
         if group in rows.names:
             items.agreed(pd.DataFrame({group: categories(rows, group)}))
             grouped = items.filled_cells(group)
-    elif stated.style.get("tags_column"):
-        leaves = ~np.isin(stated.names, list(stated.style.get("hierarchy", {}).values()))
-        unassigned = [name for name in rows.names if name not in plan.role_of]
-        warn_of_long_format(rows, X, stated.Y[:, leaves], unassigned)
     groups = key_column(grouped, group, "group") if group else None
     headerless = dialect.header is False
     if not headerless:
@@ -251,6 +265,9 @@ def _dataset(
         fraction_limits=fraction_limits(X, numbers.units),
         targets=list(stated.classes),
         label_map=dict(dialect.label_map or {}) or None,
+        label_threshold=dialect.label_threshold,
+        named_classes=[name for name in stated.classes if name in rows.class_names],
+        header_rows=dialect.header_rows,
         id_column=plan.id_column,
         hides_id=plan.id_column in rows.hidden,
         shown_columns=plan.shown_columns,
@@ -264,7 +281,8 @@ def _dataset(
     notes = plan.notes | stated.notes | feature_notes(X, schema)
     notes = {str(name): notes[name] for name in [*rows.names, *stated.notes]}
     more = {"groups": groups, "notes": notes, "times": times, "review_weights": stated.weights}
-    return described_dataset(schema, X, stated.with_classes(), **more)
+    signs = Signs(stated.has_blank_tags, tuple(plan.codes))
+    return described_dataset(schema, X, stated.with_classes(), _signs=signs, **more)
 
 
 def _warn_of_no_header(rows: Rows, stated: StatedLabels) -> None:

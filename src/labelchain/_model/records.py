@@ -239,7 +239,7 @@ def converted(columns: "InputColumns", rows: pd.DataFrame | Records) -> Table:
         return pd.DataFrame(rows)
     matcher = Matcher(_SOURCE, schema, Dialect(), None, None)
     read = frame_rows if isinstance(rows, pd.DataFrame) else record_rows
-    return columns.as_fitted(matcher.table_block(read(rows, _SOURCE, matcher.choose)).X)
+    return columns.as_fitted(matcher.table_block(read(rows, _SOURCE, matcher.needed)).X)
 
 
 # What a fitted model expects of the columns of a file.

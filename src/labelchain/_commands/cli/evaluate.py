@@ -129,7 +129,10 @@ def evaluate(
         dataset = read_labelled(data, roles | dialect)
         chosen = Recipe(**recipe).for_reading(roles | dialect)
         chosen, dataset = chosen.for_data(dataset, dialect["encoding"])
-        tested = None if test is None else read_test(test, dataset, dialect)
+        items = {name: roles[name] for name in ("rename", "drop_tags")}
+        # A test file need not have the training file's ids.
+        items["id"] = False if roles["id"] is False else None
+        tested = None if test is None else read_test(test, dataset, dialect | items)
     protocol: Folds | Periods | Holdout = Folds(
         folds or 10, chosen.seed, stratify, group_copies is not False
     )
@@ -157,7 +160,7 @@ def evaluate(
     wanted=_OUTPUTS,
     losses=_LOSSES | options.COSTS,
     decision=options.CONSTRAINTS | options.RESET | options.JOBS,
-    dialect=options.DIALECT | options.LABELS_FILE,
+    dialect=options.TEST_FILE,
 )
 def score(
     model: options.Model,

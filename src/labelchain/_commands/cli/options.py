@@ -41,7 +41,8 @@ def with_options(**groups: Group) -> Callable[[Callable[..., None]], Callable[..
         @functools.wraps(command)
         def run(**values: object) -> None:
             grouped = {
-                key: {name: values.pop(name) for name in group} for key, group in groups.items()
+                key: _with_negations({name: values.pop(name) for name in group})
+                for key, group in groups.items()
             }
             command(**values, **grouped)
 
@@ -60,6 +61,16 @@ def with_options(**groups: Group) -> Callable[[Callable[..., None]], Callable[..
         return run
 
     return decorate
+
+
+def _with_negations(values: Values) -> Values:
+    """--no-time and --no-id are False in the place of a column."""
+    for name in ("time", "id"):
+        if values.pop(f"no_{name}", False):
+            if values[name] is not None:
+                raise InputError(f"Give --{name} or --no-{name}, not both.")
+            values[name] = False
+    return values
 
 
 class SingleValues(TyperCommand):
@@ -207,6 +218,13 @@ def _repeatable(metavar: str, help: str) -> Declared:
 LABELS_FILE: Group = {
     "labels_file": text_option("FILE", "A second table that holds the labels, joined by the id.")
 }
+# These say what a labelled file's items and tags are, also to a model that is trained already.
+ITEMS: Group = {
+    "id": text_option("COLUMN", "The column that identifies an item; its rows are merged.", "--id"),
+    "no_id": switch("--no-id", "Each row is an item of its own, even if it looks otherwise."),
+    "rename": _repeatable("OLD=NEW", "Give a tag another name. Tags with one name merge."),
+    "drop_tags": _repeatable("TAGS", "Tags to leave out."),
+}
 ROLES: Group = {
     "labels": _repeatable(
         "COLUMNS", "The 0/1 label columns: a,b,c or a pattern such as 'label_*'."
@@ -218,13 +236,16 @@ ROLES: Group = {
     ),
     "features": _repeatable("COLUMNS", "The only columns to read as features."),
     "ignore": _repeatable("COLUMNS", "Columns to leave out."),
-    "id": text_option("COLUMN", "The column that identifies an item; its rows are merged.", "--id"),
+    **ITEMS,
+    "min_count": option(int | None, "Leave out the tags that fewer rows have.", min=0, metavar="N"),
     "group": text_option("COLUMN", "Keep rows that share this value in one fold."),
     "time": text_option("COLUMN", "The dates, or numbers, that order the rows.", "--time"),
     "no_time": switch("--no-time", "Do not take a column of dates for the time."),
     **LABELS_FILE,
-    "unknown_if_absent": switch(
-        "--unknown-if-absent", "A label that a file never mentions is unknown there."
+    "unknown_if_absent": option(
+        bool | None,
+        "Whether a label that a file never mentions is unknown there, or a no.",
+        "--unknown-if-absent/--no-unknown-if-absent",
     ),
     "numeric": _repeatable("COLUMNS", "Columns to read as numbers."),
     "categorical": _repeatable("COLUMNS", "Columns to read as categories."),
@@ -240,8 +261,16 @@ DIALECT: Group = {
     "header": option(
         bool | None, "Without a header, columns are named 1, 2, ...", "--header/--no-header"
     ),
+    "header_rows": option(
+        int | None, "Rows of the header, joined as question.option.", min=1, metavar="N"
+    ),
     "first_index": option(
         int | None, "The number of a LIBSVM file's first feature.", min=0, max=1, metavar="0|1"
     ),
     "label_map": _repeatable("CODES", "What other codes of labels mean, as 'blank=0,-1=?,*=1'."),
+    "label_threshold": option(
+        float | None, "The share of votes from which a label is on.", metavar="P"
+    ),
 }
+# How a trained model reads a labelled file.
+TEST_FILE: Group = DIALECT | LABELS_FILE | ITEMS

@@ -46,6 +46,7 @@ def train(
     from labelchain._commands.recipe import Decision, Recipe
     from labelchain._commands.sources import count_labelled, read_labelled
     from labelchain._evaluation.report.terminal import columns_table
+    from labelchain._files.dataset import schema_of
     from labelchain._model.storage.model_file import check_replaceable
 
     check_replaceable(output.expanduser())
@@ -59,6 +60,8 @@ def train(
     else:
         how = "scaled" if chosen.scale or chosen.uses_auto else "used as stored"
         print(f"{len(dataset.feature_names):,} numeric features, {how}.")
+    if dropped := schema_of(dataset).dropped_tags:
+        print(f"Left out {counted(tag=len(dropped))}: {listed(dropped, 8)}.")
     chosen, dataset = chosen.for_data(dataset, reading["encoding"])
     with progress_bar("Training"):
         summary = training.train(dataset, chosen, Decision(**decision), output, scheduler, started)
@@ -74,7 +77,7 @@ def train(
     show(*summary)
 
 
-@with_options(promised=options.PROMISED, dialect=options.DIALECT | options.LABELS_FILE)
+@with_options(promised=options.PROMISED, dialect=options.TEST_FILE)
 def calibrate(
     model: options.Model,
     data: Annotated[

@@ -1,14 +1,11 @@
 """Rows that share an id: one item's tags on several rows, or its labels in another file."""
 
-from collections.abc import Container
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from pyarrow.types import is_nested
 
 from labelchain._files.columns.features import categories
-from labelchain._files.columns.kinds import is_id_name
 from labelchain._files.rows import Rows, distinct, each_column, joined
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, shown, warn
@@ -107,29 +104,6 @@ def matched(items: Items, labelled: Items, unknown_if_absent: bool) -> np.ndarra
     return found
 
 
-def continued_by(rows: Rows, untagged: np.ndarray, tags: Container[str]) -> str | None:
-    """The column that repeats the row above in just those rows that lack tags and other cells."""
-    if not untagged.any():
-        return None
-    names = [name for name in rows.table.column_names if name not in tags]
-    blanks = {name: rows.is_blank(name) for name in names}
-    # The untagged rows that also lack a cell which every tagged row has.
-    partial = np.zeros(len(rows), bool)
-    for blank in blanks.values():
-        if not blank[~untagged].any():
-            partial |= blank & untagged
-    if partial.sum() < 2:
-        return None
-    for name in names:
-        if not blanks[name].any() and not is_nested(rows[name].type):
-            codes, keys = pd.factorize(rows[name].to_pandas())
-            repeats = np.diff(codes, prepend=-1) == 0
-            is_key = len(keys) > 0.9 * max((~repeats).sum(), (~partial).sum())
-            if is_key and repeats[partial].mean() > 0.5:
-                return name
-    return None
-
-
 def filled_from_above(rows: Rows, above: Rows | None, column: str, names: list[str]) -> Rows:
     """A blank cell takes the value above it, in a row that repeats the id above it."""
     both = joined([above, rows]) if above and above.table.schema == rows.table.schema else rows
@@ -141,28 +115,3 @@ def filled_from_above(rows: Rows, above: Rows | None, column: str, names: list[s
         sources = np.where(continues & both.is_blank(name), 0, np.arange(len(both)))
         both = both.with_column(name, both[name].take(np.maximum.accumulate(sources)))
     return replace(rows, table=both.table.slice(len(both) - len(rows)))
-
-
-def warn_of_long_format(rows: Rows, X: pd.DataFrame, Y: np.ndarray, unassigned: list[str]) -> None:
-    """Rows with one tag each may be items that are repeated once for each of their tags."""
-    if Y.shape[1] < 2 or (Y == 1).sum(axis=1).max() != 1:
-        return
-    tag = np.where((Y == 1).any(axis=1), (Y == 1).argmax(axis=1), -1)
-    ids = [name for name in unassigned if is_id_name(name) and not is_nested(rows[name].type)]
-    keys: list[tuple[str | None, np.ndarray]] = [
-        (name, pd.factorize(rows.strings(name).to_pandas())[0]) for name in ids
-    ]
-    # Among many features, the first few tell rows apart.
-    keys.append((None, pd.util.hash_pandas_object(X.iloc[:, :500], index=False).to_numpy()))
-    for name, key in keys:
-        n_items = len(set(key.tolist()))
-        n_pairs = len(set(zip(key.tolist(), tag.tolist(), strict=True)))
-        # Rows that are alike by chance often have the same tag too; an item's rows never do.
-        n_extra, n_copies = n_pairs - n_items, len(rows) - n_pairs
-        if n_extra >= max(2, len(rows) / 50) and n_copies <= n_extra / 4:
-            column = shown(name) if name else "COLUMN, the column that identifies an item"
-            warn(
-                f"{rows.path} seems to repeat each item once for each of its tags, and is read as "
-                f"{len(rows):,} rows of one tag. To merge them, use --id {column}."
-            )
-            return

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from labelchain._files.audit.doubts import Doubt
 from labelchain._files.columns.features import list_kind
 from labelchain._files.columns.numbers import (
     FALSE,
@@ -16,6 +17,7 @@ from labelchain._files.columns.numbers import (
     with_narrow_digits,
 )
 from labelchain._files.rows import Rows, is_unnamed, matches
+from labelchain._util.messages import shown
 
 AN_ID, DATES = "looks like an id", "dates or times"
 # Fewer rows than this may be distinct or consecutive by chance.
@@ -35,6 +37,7 @@ DAY = (
     rf"|\d\d?\.?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?(?:st|nd|rd|th)?,? \d{{4}}"
 )
 DATE = rf"(?:[a-z]{{3,9}},? )?(?:{DAY})(?:[t ,]+{_TIME})?|{_TIME}"
+COMPACT_DATE = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:[t_]?[0-2]\d{3}(?:\d\d)?)?"
 _MEASURE = r"[<>~≤≥]?\s*[-+]?\d[\d.,]*\s*[\pL°/²³]{1,7}\.?|[<>~≤≥'=]\s*\x22?[-+]?\d[\d.,]*\x22?"
 _WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,2}|[^\s\p{Han}\p{Hiragana}\p{Katakana}]+"
 _UNSPACED = r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
@@ -85,7 +88,8 @@ def guess_kind(rows: Rows, name: str, is_wanted: bool) -> tuple[str | None, str]
         return None, "empty"
     whole = numbers is None or bool((np.isnan(numbers) | (numbers == np.rint(numbers))).all())
     if not whole:
-        return "numeric", ""
+        is_id = not is_wanted and _ID_NAME.search(name) and len(column.unique()) > 0.95 * len(rows)
+        return (None, AN_ID) if is_id else ("numeric", "")
     if numbers is not None and np.isin(numbers, (0, 1)).all() and not _ID_NAME.search(name):
         return "numeric", ""
     strings = rows.strings(name)
@@ -98,8 +102,12 @@ def guess_kind(rows: Rows, name: str, is_wanted: bool) -> tuple[str | None, str]
     if numbers is None and matches(values, f"{TRUE}|{FALSE}").all():
         return "numeric", ""
     filled = None if numbers is None else numbers[present]
-    if not is_wanted and _is_id(name, values, filled, name == rows.names[0]):
+    if not is_wanted and not is_id_name(name) and matches(values, COMPACT_DATE).all():
+        return None, DATES
+    if not is_wanted and _is_id(name, values, filled):
         return None, AN_ID
+    if not is_wanted and filled is not None:
+        _check_order(rows, name, filled)
     if _ID_NAME.search(name):
         return "categorical", ""
     if matches(values, r"0\d+").any() and matches(values, r"\d+").all():
@@ -114,7 +122,7 @@ def guess_kind(rows: Rows, name: str, is_wanted: bool) -> tuple[str | None, str]
     return ("text" if is_free_text(values) else "categorical"), ""
 
 
-def _is_id(name: str, values: pa.Array, numbers: np.ndarray | None, is_first: bool) -> bool:
+def _is_id(name: str, values: pa.Array, numbers: np.ndarray | None) -> bool:
     count, different = len(values), len(values.unique())
     if _ID_NAME.search(name):
         return different > count / 2
@@ -126,13 +134,24 @@ def _is_id(name: str, values: pa.Array, numbers: np.ndarray | None, is_first: bo
         lengths = pc.min_max(pc.utf8_length(values)).as_py()
         long_code = lengths["min"] == lengths["max"] >= 8
         consecutive = np.ptp(numbers) < 1.1 * count
-        rising = is_first and (np.diff(numbers) > 0).all()
-        return count >= _ENOUGH_ROWS and bool(long_code or consecutive or rising)
+        return count >= _ENOUGH_ROWS and bool(long_code or consecutive)
     if not matches(values, "[!-~]+").all() or matches(values, f"{DATE}|{_MEASURE}").mean() > 0.5:
         return False
     if holds_numbers(values):
         return False
     return count >= _ENOUGH_ROWS or bool(matches(values, r".*[\d@].*").all())
+
+
+def _check_order(rows: Rows, name: str, numbers: np.ndarray) -> None:
+    """Whole numbers that only rise, or only fall, may count the rows, or be what sorts them."""
+    if len(numbers) >= _ENOUGH_ROWS and abs(np.sign(np.diff(numbers)).sum()) == len(numbers) - 1:
+        # Serial numbers have small gaps, or are all of one size.
+        is_serial = np.ptp(numbers) <= max(10 * len(numbers), numbers.min())
+        raise Doubt(
+            f"{rows.path}: the whole numbers in {shown(name)} are sorted, and never repeat. If "
+            "they only number the rows, they need --ignore; if they measure something, --numeric.",
+            **{"ignore" if is_serial else "numeric": [name]},
+        )
 
 
 def _refuse_measures(rows: Rows, name: str, strings: pa.Array, values: pa.Array) -> None:

@@ -1,8 +1,7 @@
 """All that a table says of its labels: 0/1 columns, columns of tags, and targets."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from labelchain._files.columns.ids import Items, continued_by
+from labelchain._files.audit import labels as audit
+from labelchain._files.audit.doubts import Doubt
+from labelchain._files.columns.ids import Items
 from labelchain._files.columns.numbers import MISSING, SHEET_ERROR, is_typed_number, plain_numbers
 from labelchain._files.columns.review import Log
-from labelchain._files.columns.tags import Tags, TagStyle, read_tags
+from labelchain._files.columns.tags import Tags, TagStyle, class_names, read_tags, with_lineages
 from labelchain._files.exports import as_answered
 from labelchain._files.labels import (
     BLANK,
@@ -25,19 +26,20 @@ from labelchain._files.labels import (
     check_label_count,
     completed,
     meaning_of,
+    not_labels,
     with_classes,
 )
 from labelchain._files.options import Dialect
 from labelchain._files.rows import Rows, category_name, distinct, each_column, is_string, matches
+from labelchain._files.tidying import Tidying
+from labelchain._util import limits
 from labelchain._util.errors import InputError
-from labelchain._util.messages import listed, shown, warn
+from labelchain._util.messages import listed, shown
 
 # "None" and "-" could as well mean no as unknown.
 _UNKNOWN = re.compile(rf"(?!(?:none|nil|[-–—]+)$)(?:{MISSING})", re.IGNORECASE)
 # Unknown, unless another cell of the item says 0 or 1. A `?` is NaN, which only a 1 overrules.
 _UNSAID = -1.0
-_FEWEST_ROWS_TO_DOUBT = 20
-_BLANK_ADVICE = "If they are not labelled yet, use --label-map 'blank=?'; otherwise 'blank=0'."
 _TAGS_NAME = re.compile("tag|label|topic|categor|genre|class|keyword", re.IGNORECASE)
 
 
@@ -53,15 +55,20 @@ class StatedLabels:
     notes: dict[str, str] = field(default_factory=dict)
     # How many rows each stands for, if they are from a review log.
     weights: np.ndarray | None = None
+    has_blank_tags: bool = False
 
     def with_classes(self) -> np.ndarray:
         """The targets and the labels, as a data set has them."""
         return with_classes(list(self.classes.values()), self.Y)
 
-    def with_ancestors(self, mark: str, path: Path) -> "StatedLabels":
-        """Add the labels that `--hierarchy` implies."""
-        Y, names, parents = completed(self.Y, self.names, mark, path)
-        implied = [] if "tags_column" in self.style else sorted({*names} - {*self.names})
+    def tidied(self, tidying: Tidying, path: Path) -> "StatedLabels":
+        """Rename columns of labels, and add the labels that `--hierarchy` implies."""
+        are_tags = "tags_column" in self.style
+        stated, Y = (self.names, self.Y) if are_tags else tidying.merged(self.names, self.Y)
+        if (mark := tidying.mark) is None:
+            return replace(self, Y=Y, names=stated)
+        Y, names, parents = completed(Y, stated, mark, path)
+        implied = [] if are_tags else sorted({*names} - {*stated})
         tree = {"hierarchy": parents, "hierarchy_mark": mark, "implied_labels": implied}
         return replace(self, Y=Y, names=names, style=self.style | tree)
 
@@ -102,7 +109,7 @@ def data_columns(role_of: dict[str, str]) -> set[str]:
 
 
 def stated_labels(
-    rows: Rows, role_of: dict[str, str], dialect: Dialect, hierarchy: str | None, key: str | None
+    rows: Rows, role_of: dict[str, str], dialect: Dialect, key: str | None
 ) -> StatedLabels:
     """`key` is the column by which rows will be merged."""
     labels, tags, targets = (
@@ -115,19 +122,19 @@ def stated_labels(
         rows = log.applied(rows)
     rows = without_non_answers(rows, labels + tags + targets, label_map)
     if tags:
-        stated = _from_tags(rows, tags, TagStyle(dialect.tag_separator, label_map, hierarchy), key)
+        stated = _from_tags(
+            rows, tags, TagStyle(dialect.tag_separator, label_map, dialect.tidying), key
+        )
     else:
         stated = _from_columns(rows, labels, label_map)
-    if hierarchy:
-        stated = stated.with_ancestors(hierarchy, rows.path)
+    stated = stated.tidied(dialect.tidying, rows.path)
     for name in targets:
         if name in stated.names:
             raise InputError(
                 f"{rows.path}: the target {shown(name)} has the name of a label. Rename it."
             )
-        cells = stated.classes[name] = class_column(rows, name)
-        classes = sorted(set(cells) - {None})
-        _warn_of_case(classes, f"classes of {shown(name)}", rows.path)
+        cells = stated.classes[name] = class_column(rows, name, dialect.tidying)
+        classes = set(cells) - {None}
         unknown = f", {count:,} unknown" if (count := pd.isna(cells).sum()) else ""
         noun = "class" if len(classes) == 1 else "classes"
         stated.notes[name] = f"target ({len(classes):,} {noun}{unknown})"
@@ -135,8 +142,7 @@ def stated_labels(
 
 
 def _from_columns(rows: Rows, names: list[str], label_map: LabelMap | None) -> StatedLabels:
-    Y = label_columns(rows, names, label_map)
-    check_blank_for_no(rows, Y, names, label_map)
+    Y = label_columns(rows, names, label_map, is_whole=True)
     notes = {
         name: f"label ({unknown:,} unknown)" if unknown else "label"
         for name, unknown in zip(names, np.isnan(Y).sum(axis=0), strict=True)
@@ -145,9 +151,15 @@ def _from_columns(rows: Rows, names: list[str], label_map: LabelMap | None) -> S
 
 
 def _from_tags(rows: Rows, columns: list[str], style: TagStyle, key: str | None) -> StatedLabels:
-    read = {column: read_tags(rows, column, style) for column in columns}
+    read = checked_tags(rows, columns, style)
     first, notes = read[columns[0]], {}
     names = first.names if len(read) == 1 else sorted({n for t in read.values() for n in t.names})
+    rare: set[str] = set()
+    if len(names) > limits.MAX_LABELS:
+        # These would be dropped later, but there is no room for them until then.
+        counts = _counts(_tag_lists(read))
+        rare = {name for name in names if counts[name] < style.tidying.min_count}
+        names = [name for name in names if name not in rare]
     if not names:
         raise InputError(f"{rows.path}: the --tags column {shown(columns[0])} has no tags.")
     for column, tags in read.items():
@@ -157,19 +169,54 @@ def _from_tags(rows: Rows, columns: list[str], style: TagStyle, key: str | None)
             raise InputError(
                 f"{shown(column)} names its labels by position, so --tags takes no other column."
             )
-    _warn_of_case(names, "tags", rows.path)
     fields = {
         "tags_column": columns[0],
         "more_tags_columns": columns[1:],
         "tag_separator": next((tags.separator for tags in read.values() if tags.separator), None),
         "tags_by_position": first.by_position,
         "has_open_tags": first.has_keys and style.blank_is_unknown,
+        "dropped_tags": sorted(rare),
     }
     Y = tag_matrix(rows, read, names, style.label_map, key)
-    if not (Y == 0).any() and np.isnan(Y[(Y == 1).any(axis=1)]).any():
-        remedy = "To read what a row leaves out as 0, use --label-map 'blank=0'."
-        warn(f"{rows.path} gives no label a 0. {remedy}")
-    return StatedLabels(names, Y, fields, notes=notes)
+    has_blanks = BLANK not in (style.label_map or ()) and _are_blank(read).any()
+    return StatedLabels(names, Y, fields, notes=notes, has_blank_tags=bool(has_blanks))
+
+
+def checked_tags(rows: Rows, columns: list[str], style: TagStyle) -> dict[str, Tags]:
+    """Read columns of tags, audit the names that they give, and add the tags' ancestors."""
+    read, tidying = read_tags(rows, columns, style), style.tidying
+    if not any(tags.by_position for tags in read.values()):
+        lists = _tag_lists(read)
+        renamed = {name for own in tidying.renamed.values() for name in own}
+        kept = {*style.known, *renamed, *tidying.dropped_among(_counts(lists))}
+        audit.check_tag_names(lists, kept, len(read), rows.path)
+        if guessed := [tags for tags in read.values() if tags.is_guessed]:
+            separator = next((tags.separator for tags in guessed if tags.separator), None)
+            audit.check_separator(lists, kept, separator, tidying.mark, rows.path)
+    if mark := tidying.mark:
+        read = {column: with_lineages(tags, mark, rows) for column, tags in read.items()}
+    return read
+
+
+def _tag_lists(read: dict[str, Tags]) -> audit.TagLists:
+    lists, columns = audit.TagLists(), list(read.values())
+    for codes, count in Counter(
+        zip(*(tags.codes.tolist() for tags in columns), strict=True)
+    ).items():
+        sets = (tags.sets[code] or {} for tags, code in zip(columns, codes, strict=True))
+        lists[tuple(tag for one in sets for tag, value in one.items() if value == 1)] += count
+    return lists
+
+
+def _counts(lists: audit.TagLists) -> Counter[str]:
+    counts = Counter[str]()
+    for tags, count in lists.items():
+        counts.update(dict.fromkeys(tags, count))
+    return counts
+
+
+def _are_blank(read: dict[str, Tags]) -> np.ndarray:
+    return np.logical_and.reduce([tags.codes < 0 for tags in read.values()])
 
 
 def _check_label_options(
@@ -233,11 +280,13 @@ def _label_column(rows: Rows, name: str, label_map: LabelMap | None = None) -> n
         if meaning is None or SHEET_ERROR.fullmatch(value):
             meaning = np.nan if _UNKNOWN.fullmatch(value) else NO_LABEL
         meanings.append(meaning)
-    return np.where(rows.is_faulty(name), np.nan, np.array(meanings)[codes])
+    return np.where(rows.is_skipped, np.nan, np.array(meanings)[codes])
 
 
-def label_columns(rows: Rows, names: list[str], label_map: LabelMap | None) -> np.ndarray:
-    """The named columns as 0, 1 and NaN."""
+def label_columns(
+    rows: Rows, names: list[str], label_map: LabelMap | None, *, is_whole: bool
+) -> np.ndarray:
+    """The named columns as 0, 1 and NaN. Unless `is_whole`, blanks are what is left to predict."""
     check_label_count(rows.path, len(rows), len(names))
     Y = np.empty((len(rows), len(names)))
     columns = dict(zip(names, Y.T, strict=True))
@@ -248,48 +297,29 @@ def label_columns(rows: Rows, names: list[str], label_map: LabelMap | None) -> n
             advice = "For one column that lists each row's labels, use --tags."
             raise rows.cell_error(name, wrong, f"is not a label. {LABEL_RULE} {advice}")
 
-    each_column(names, fill)
+    try:
+        each_column(names, fill)
+    except Doubt:
+        raise
+    except InputError as error:
+        cells = [distinct(rows.strings(name))[0] for name in names]
+        stated = [[cell for cell in own if not _UNKNOWN.fullmatch(cell)] for own in cells]
+        raise not_labels(error, stated, label_map) from None
+    if is_whole and BLANK not in (label_map or ()) and np.isnan(Y).any():
+        is_blank = np.column_stack([rows.is_blank(name) for name in names])
+        audit.check_blank_columns(Y, is_blank & ~rows.is_skipped[:, None], names, rows.path)
     return Y
 
 
-def class_column(rows: Rows, name: str) -> np.ndarray:
-    """A target's class names, with None for unknown."""
+def class_column(rows: Rows, name: str, tidying: Tidying, by_name: bool = True) -> np.ndarray:
+    """A target's classes, with None for unknown. Without `by_name`, numbers stay numbers."""
     values, codes = distinct(rows.strings(name))
-    classes = [
-        None if value == "?" or SHEET_ERROR.fullmatch(value) else category_name(value)
-        for value in values
-    ]
+    named = class_names(rows, name, ()) if by_name else {}
+    named |= {"-1": "?"} if named else {}
+    written = (named.get(value := category_name(cell), value) for cell in values)
+    renamed = replace(tidying, mark=None).new_names
+    classes = [None if v == "?" or SHEET_ERROR.fullmatch(v) else renamed(v)[0] for v in written]
     return np.array([*classes, None], object)[codes]
-
-
-def _warn_of_case(names: Iterable[str], what: str, path: Path) -> None:
-    spellings = defaultdict(list)
-    for name in names:
-        spellings[name.casefold()].append(name)
-    if alike := [name for same in spellings.values() if len(same) > 1 for name in same]:
-        warn(f"{path}: {what} that differ only in case are separate labels: {listed(alike)}.")
-
-
-def check_blank_for_no(
-    rows: Rows, Y: np.ndarray, names: list[str], label_map: LabelMap | None
-) -> None:
-    """A sheet with only ticks and blanks means no by a blank, where we would read unknown."""
-    if label_map and BLANK in label_map:
-        return
-    Y = np.where(rows.is_skipped[:, None], NO_LABEL, Y) if len(rows.skipped) else Y
-    has_blank, has_one, has_zero = (cells.any(axis=0) for cells in (np.isnan(Y), Y == 1, Y == 0))
-    if has_blank.any() and has_one.any() and not has_zero.any():
-        raise rows.error(
-            int(np.isnan(Y).any(axis=1).argmax()),
-            "a label is empty, which means unknown, and no label in the file is 0. "
-            "Write 0 where a label does not apply, or use --label-map blank=0.",
-        )
-    if (ticked := has_blank & has_one & ~has_zero).any():
-        warn(
-            f"{rows.path} has only ones and blanks for {listed(np.array(names)[ticked])}. "
-            "A blank means unknown, so write 0 where a label does not apply, "
-            "or use --label-map blank=0."
-        )
 
 
 def tag_matrix(
@@ -299,14 +329,8 @@ def tag_matrix(
     items = Items.by(rows, key) if key else None
     is_unknown = label_map is not None and label_map.get(BLANK, 0) is None
     is_settled = is_unknown or (label_map is not None and label_map.get(BLANK) == 0)
-    blank = np.logical_and.reduce([tags.codes < 0 for tags in read.values()])
-    # A row that nobody answered is blank for that reason.
-    blank &= ~rows.is_skipped
-    if not items and not is_unknown and (column := continued_by(rows, blank, read)):
-        found = "rows with no tags seem to continue the row above, and count as items of their own"
-        warn(f"{rows.path}: {found}. To merge them, train with --id {shown(column)}.")
-    elif not is_settled:
-        _warn_of_gaps(rows, read, np.bincount(items.codes, ~blank) == 0 if items else blank)
+    if not is_settled:
+        _check_blanks(rows, read, items)
     Y, *others = (tags.matrix(rows, names, _UNSAID) for tags in read.values())
     for other in others:
         Y = np.where((Y == 1) | (other == 1), 1.0, np.maximum(Y, other))
@@ -321,10 +345,13 @@ def tag_matrix(
     return Y
 
 
-def _warn_of_gaps(rows: Rows, read: dict[str, Tags], blank: np.ndarray) -> None:
+def _check_blanks(rows: Rows, read: dict[str, Tags], items: Items | None) -> None:
     if partial := [name for name, tags in read.items() if tags.is_partial]:
-        found = f"{shown(partial[0])} gives some labels a 0 and leaves out others, which count as 0"
-        warn(f"{rows.path}: {found}. {_BLANK_ADVICE}")
-    elif len(blank) >= _FEWEST_ROWS_TO_DOUBT and blank.mean() > 0.5:
-        found = f"{blank.sum():,} of {len(blank):,} rows have blank tags, which count as no labels"
-        warn(f"{rows.path}: {found}. {_BLANK_ADVICE}")
+        found = f"{shown(partial[0])} gives some labels a 0 and leaves out others, which may then"
+        other = "If a key that is left out means 0, use --label-map blank=0 instead."
+        raise Doubt(f"{rows.path}: {found} be unknown. {other}", label_map=["blank=?"])
+    is_blank, sets = _are_blank(read), next(iter(read.values())).codes
+    if items:
+        is_blank, sets = np.bincount(items.codes, ~is_blank) == 0, sets[items.first]
+    has_empty_list = len(read) == 1 and any(tags.has_empty_list for tags in read.values())
+    audit.check_blank_tags(is_blank, sets, has_empty_list, rows.path)

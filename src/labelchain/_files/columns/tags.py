@@ -3,29 +3,36 @@
 import ast
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from labelchain._files.audit.doubts import Doubt
+from labelchain._files.audit.labels import folded
 from labelchain._files.cells import depth_of
 from labelchain._files.columns.numbers import NARROW, SHEET_ERROR
 from labelchain._files.labels import (
     ANY_OTHER,
     BLANK,
+    LABEL_RULE,
     LABEL_WORDS,
     LabelMap,
     check_label_count,
     code_key,
     lineage,
     meaning_of,
+    not_labels,
+    share_in,
 )
-from labelchain._files.rows import Rows, category_name, distinct, plain_text
+from labelchain._files.rows import Rows, category_name, distinct, plain_text, tidy
+from labelchain._files.tidying import Tidying
 from labelchain._util import limits
-from labelchain._util.messages import Malformed, shown, warn
+from labelchain._util.messages import Malformed, shown
 
 # A list of names, or an object that gives each name a value such as 1 or false.
 Cell = list[Any] | dict[str, Any]
@@ -33,24 +40,32 @@ Cell = list[Any] | dict[str, Any]
 _ANGLED = re.compile(r"(?:<[^<>/][^<>]*>)+")
 # How programs write an empty cell.
 _BLANK_WORD = re.compile(r"NA|N/A|n/a|NaN|nan|NULL|null|\\N")
-_NO_TAGS = re.compile(rf"{_BLANK_WORD.pattern}|#N/A|None|-|set\(\)")
-_PRINTED_WORD = r"(?:-?\d++\.?+|True|False|nan)"
+_NO_TAGS = re.compile(rf"{_BLANK_WORD.pattern}|#N/A|None|-|set\(\)|(?:character|integer)\(0\)")
+_PRINTED_WORD = r"(?:-?\d++(?:\.\d*+)?+|True|False|nan)"
 _PRINTED_ARRAY = re.compile(rf"\[\s*+{_PRINTED_WORD}(?:\s++{_PRINTED_WORD})*+\s*+\]")
+# How NumPy, PyTorch and R print a list or its items, and the plain form of each.
+_R_VECTOR = re.compile(r"^c\((.*,.*)\)$", re.DOTALL)
+_PRINTED_CODE = {
+    re.compile(r"""\bnp\.\w+\(('[^']*'|"[^"]*"|[^()]*)\)|\bnp\.(True|False)_"""): r"\1\2",
+    re.compile(r"^(?:tensor|array|frozenset)\(([\[{].*[\]}])(?:,[^\]}]*)?\)$", re.DOTALL): r"\1",
+    _R_VECTOR: r"[\1]",
+}
+_SHORTENED = re.compile(r"[\s,](?:\.\.\.|…)[\s,\])]")
 _SCALARS = (str, int, float, type(None))
 _SHAPES = (
     'is not a list of tags such as ["a", "b"], {"a": 1, "b": 0}, {"choices": ["a"]} '
     'or [{"name": "a"}].'
 )
 _SEPARATORS = ";|,\n"
-# These may as well be part of a tag's name, so they separate only when the user says so.
-_RARE_IN_NAMES = "#\t\u3001\uff0c\uff1b"
-_DOUBTFUL = _RARE_IN_NAMES + "/+&:@~^ "
 _BRACKETED = r"\([^()]*\)|\[[^\[\]]*\]"
 _WIDE_NUMBERS = re.compile(r"[\d\W]+")
-# A column spells the same few names and values over and over.
-_tag_name = lru_cache(2**14, typed=True)(category_name)
+_DECIMAL = re.compile(r"-?\d+\.\d+")
 _IN_BRACKETS = re.compile(r"\([^()]*\)")
 _BITS = re.compile("[01]+")
+
+
+class _Answers(list[list[Any]]):
+    """The tags that each of several people gave to one row."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +74,7 @@ class TagStyle:
 
     separator: str | None = None
     label_map: LabelMap | None = None
-    hierarchy: str | None = None
+    tidying: Tidying = field(default_factory=Tidying)
     known: Collection[str] = ()
     usual_separator: str | None = None
     by_position: bool | None = None
@@ -83,11 +98,14 @@ class Tags:
     # Whether the cells are objects, and whether those hold zeros and yet leave out keys.
     has_keys: bool
     is_partial: bool
+    # Whether we chose how to split the cells, and whether some are an empty list.
+    is_guessed: bool
+    has_empty_list: bool
 
     @property
     def names(self) -> list[str]:
         names = {tag for tags in self.sets for tag in tags or ()}
-        return sorted(names, key=int) if self.by_position else sorted(names)
+        return sorted(names, key=lambda name: (len(name), name)) if self.by_position else sorted(names)
 
     def outside(self, known: Collection[str]) -> list[tuple[int, str]]:
         """Each (row, tag) that is on, and not among the `known`."""
@@ -109,16 +127,54 @@ class Tags:
         return patterns[self.codes]
 
 
-def read_tags(rows: Rows, name: str, style: TagStyle) -> Tags:
+def read_tags(rows: Rows, columns: list[str], style: TagStyle) -> dict[str, Tags]:
+    """Read columns whose tags add up, and give each tag its one name."""
+    read = {column: _written_tags(rows, column, style) for column in columns}
+    written = {tag for tags in read.values() for one in tags.sets for tag in one or ()}
+    # pandas writes a lone 3 as 3.0. But among codes, 250.0 is neither 250 nor 250.00.
+    sets = (one for tags in read.values() for one in tags.sets if one)
+    are_codes = any(map(_DECIMAL.fullmatch, style.known)) or any(
+        _DECIMAL.fullmatch(tag) and (len(one) > 1 or not tag.endswith(".0"))
+        for one in (() if style.known else sets)
+        for tag in one
+    )
+    spellings = Counter(map(folded, style.known))
+    known = {folded(name): name for name in style.known if spellings[folded(name)] == 1}
+    names = {}
+    for tag in written:
+        name = tag if are_codes and _DECIMAL.fullmatch(tag) else category_name(tag)
+        names[tag] = style.tidying.new_names(known.get(folded(name), name))
+    return {column: _renamed(tags, names) for column, tags in read.items()}
+
+
+def _renamed(tags: Tags, names: dict[str, list[str]]) -> Tags:
+    def renamed(stated: dict[str, float]) -> dict[str, float]:
+        merged: dict[str, float] = {}
+        for tag, value in stated.items():
+            for name in names[tag]:
+                earlier = merged.get(name, 0.0)
+                merged[name] = 1.0 if 1 in (earlier, value) else earlier + value
+        return merged
+
+    is_same = all(own == [tag] for tag, own in names.items())
+    return tags if is_same else replace(tags, sets=[one and renamed(one) for one in tags.sets])
+
+
+def _written_tags(rows: Rows, name: str, style: TagStyle) -> Tags:
     values, codes = _distinct_cells(rows, name)
     values = [
         value.translate(NARROW) if _WIDE_NUMBERS.fullmatch(value) else value for value in values
     ]
-    cells, separator = _cells(rows, name, values, codes, style)
+    cells, separator, is_guessed = _cells(rows, name, values, codes, style)
+    if are_answers := any(isinstance(cell, _Answers) for cell in cells):
+        cells = [_agreed(cell, style.label_map, rows) if cell else None for cell in cells]
     by_position = style.by_position
-    if by_position is None or (not by_position and _are_indicators(cells, None)):
+    if classes := class_names(rows, name, style.known):
+        cells = [cell and [classes.get(_name(tag), tag) for tag in cell] for cell in cells]
+        cells, by_position = [None if cell == ["-1"] else cell for cell in cells], False
+    elif by_position is None or (not by_position and _are_indicators(cells, None)):
         by_position = _are_indicators(cells, style.label_map)
-    if separator is None and _are_bits(rows, name, values, codes, style):
+    if separator is None and not classes and _are_bits(rows, name, values, codes, style):
         cells = [cell and list(value) for value, cell in zip(values, cells, strict=True)]
         by_position = True
     if by_position:
@@ -133,14 +189,42 @@ def read_tags(rows: Rows, name: str, style: TagStyle) -> Tags:
         try:
             sets.append(None if cell is None else _as_set(cell, null_is_unknown, meaning_for))
         except Malformed as cause:
-            raise rows.cell_error(name, codes == code, str(cause)) from None
-    blank = [value not in style.known and bool(_BLANK_WORD.fullmatch(value)) for value in values]
+            marks = {str(value) for one in objects for value in one.values() if value is not None}
+            error = rows.cell_error(name, codes == code, str(cause))
+            raise not_labels(error, [list(marks)], style.label_map) from None
+    # `NA` is a tag where some cell lists it beside others.
+    listed = {*style.known, *(tag for one in sets if one and len(one) > 1 for tag in one)}
+    for code, value in enumerate(values):
+        if value in listed and _NO_TAGS.fullmatch(value):
+            sets[code] = {value: 1.0}
+    blank = [value not in listed and bool(_BLANK_WORD.fullmatch(value)) for value in values]
     codes = np.where(np.array([*blank, True])[codes], -1, codes)
-    codes = np.where(rows.is_faulty(name), len(sets), codes)
+    codes = np.where(rows.is_skipped | (are_answers & (codes < 0)), len(sets), codes)
     n_keys = len({key for cell in objects for key in cell})
     is_partial = has_no and any(len(cell) < n_keys for cell in objects)
-    tags = Tags([*sets, None, {}], codes, separator, by_position, bool(objects), is_partial)
-    return _with_lineages(tags, style.hierarchy, rows) if style.hierarchy else tags
+    has_empty_list = "[]" in values and not are_answers
+    signs = by_position, bool(objects), is_partial, is_guessed, has_empty_list
+    return Tags([*sets, None, {}], codes, separator, *signs)
+
+
+def class_names(rows: Rows, name: str, known: Collection[str]) -> dict[str, str]:
+    """Map numbers to the names that the file gives them, unless a model knows only numbers."""
+    names = {str(at): tidy(own) for at, own in enumerate(rows.class_names.get(name, ()))}
+    return {} if known and all(map(str.isdecimal, known)) else names
+
+
+def _agreed(answers: Cell, label_map: LabelMap | None, rows: Rows) -> list[str]:
+    answers = answers if isinstance(answers, _Answers) else [answers]
+    votes = Counter(tag for tags in answers for tag in dict.fromkeys(map(_name, tags)))
+    threshold = label_map and label_map.threshold
+    if not threshold and min(votes.values(), default=len(answers)) < len(answers):
+        cause = f"{rows.path} has several answers to a row, which differ."
+        raise Doubt(f"{cause} Say what share of them a tag needs.", label_threshold=0.5)
+    return [tag for tag, count in votes.items() if count / len(answers) >= (threshold or 1)]
+
+
+def _name(tag: object) -> str:
+    return tidy(tag) if isinstance(tag, str) else category_name(tag)
 
 
 def _distinct_cells(rows: Rows, name: str) -> tuple[list[str], np.ndarray]:
@@ -156,11 +240,11 @@ def _distinct_cells(rows: Rows, name: str) -> tuple[list[str], np.ndarray]:
 
 def _cells(
     rows: Rows, name: str, values: list[str], codes: np.ndarray, style: TagStyle
-) -> tuple[list[Cell | None], str | None]:
-    """Each distinct cell as a list or an object, or None if unknown; and the separator."""
+) -> tuple[list[Cell | None], str | None, bool]:
+    """Each distinct cell, or None if unknown; the separator; and whether that is our guess."""
     separator, known = style.separator, style.known
     angled = separator is None and any(_shows_angled_tags(value, known) for value in values)
-    bare_names = separator is None and any(map(_is_choices, values))
+    bare_names = separator is None and any(map(_lists_only_several, values))
     cells: list[Cell | None] = []
     plain = {}
     for code, value in enumerate(values):
@@ -181,11 +265,12 @@ def _cells(
     usual = style.usual_separator
     if separator is None and usual and any(usual in value for value in plain.values()):
         separator = usual
-    if separator is None and not bare_names:
-        separator = _find_separator(rows, name, plain, codes, style.hierarchy)
+    is_guessed = bool(plain) and style.separator is None and not bare_names
+    if separator is None and is_guessed:
+        separator = _find_separator(rows, name, plain, codes, style.tidying.mark)
     for code, value in plain.items():
         cells[code] = _split_tags(value, separator)
-    return cells, separator
+    return cells, separator, is_guessed
 
 
 def _shows_angled_tags(value: str, known: Collection[str]) -> bool:
@@ -196,15 +281,19 @@ def _shows_angled_tags(value: str, known: Collection[str]) -> bool:
 def _are_indicators(cells: list[Cell | None], label_map: LabelMap | None) -> bool:
     """Whether the cells are a 0 or 1 for each label."""
     lists = {
-        tuple("?" if item is None else _tag_name(item) for item in cell)
+        tuple("?" if item is None else category_name(item) for item in cell)
         for cell in cells
         if cell and isinstance(cell, list)
     }
     words = {word.lower() for words in lists for word in words} - {"?", ""}
-    is_coded = label_map and (ANY_OTHER in label_map or {*map(code_key, words)} & {*label_map})
+    codes = {*map(code_key, words)}
+    is_coded = label_map and (ANY_OTHER in label_map or codes & {*label_map})
     if is_coded or (label_map and words <= {*LABEL_WORDS}):
         return len(set(map(len, lists))) == 1 and len(next(iter(lists))) > 1
-    if not words or not words <= {*LABEL_WORDS, "-1"}:
+    # Shares of votes, and negative codes for unknown, are found here and explained later.
+    if not words or not all(share_in(w) is not None or w[0] == "-" for w in words - {*LABEL_WORDS}):
+        return False
+    if not words <= {*LABEL_WORDS, "-1"} and len(set(map(len, lists))) > 1:
         return False
     # Real tags named 0 and 1 come in one order, and never twice in a cell.
     reordered = len(set(map(len, lists))) == 1 and len(set(map(frozenset, lists))) < len(lists)
@@ -234,7 +323,8 @@ def _are_bits(rows: Rows, name: str, values: list[str], codes: np.ndarray, style
 def _named_by_position(
     rows: Rows, name: str, cells: list[Cell | None], codes: np.ndarray, style: TagStyle
 ) -> list[Cell | None]:
-    count = len(style.known) if style.by_position else len(next(filter(None, cells)))
+    count = sum(map(str.isdecimal, style.known) if style.by_position else ())
+    count = count or len(next(filter(None, cells), ()))
     check_label_count(rows.path, len(rows), count)
     for code, cell in enumerate(cells):
         if cell and (len(cell) != count or style.by_position is False):
@@ -252,22 +342,19 @@ def _as_set(
     cell: Cell, null_is_unknown: bool, meaning_for: Callable[[str], float | None]
 ) -> dict[str, float]:
     if isinstance(cell, list):
-        names = (_tag_name(tag) for tag in cell if tag is not None)
+        names = (_name(tag) for tag in cell if tag is not None)
         return dict.fromkeys(filter(None, names), 1.0)
     tags = {}
     for tag, value in cell.items():
         meaning = meaning_for("" if value is None else str(value).strip())
         if meaning is None:
-            raise Malformed(
-                f"gives label {shown(tag)} the value {shown(value)}. A label is 0/1 or true/false; "
-                "say what other values mean with --label-map."
-            )
-        if name := _tag_name(tag):
+            raise Malformed(f"gives label {shown(tag)} the value {shown(value)}. {LABEL_RULE}")
+        if name := _name(tag):
             tags[name] = 0.0 if value is None and not null_is_unknown else meaning
     return tags
 
 
-def _with_lineages(tags: Tags, mark: str, rows: Rows) -> Tags:
+def with_lineages(tags: Tags, mark: str, rows: Rows) -> Tags:
     """Spell each tag as its full path, and add its ancestors."""
     names = tags.names
     check_label_count(rows.path, len(rows), len(names))
@@ -291,6 +378,10 @@ def _parse_cell(value: str, angled: bool) -> Cell | None:
         return []
     if angled and _ANGLED.fullmatch(value):
         return value[1:-1].split("><")
+    for pattern, plain in _PRINTED_CODE.items() if value[-1] in ")]}" else ():
+        value = pattern.sub(plain, value)
+    if value[0] in "[(" and _SHORTENED.search(re.sub(r"""'[^']*'|"[^"]*\"""", "", value)):
+        raise Malformed("was shortened when it was printed, so labels are lost. Save it as JSON.")
     if _PRINTED_ARRAY.fullmatch(value):
         return [None if word == "nan" else word.rstrip(".") for word in value[1:-1].split()]
     brackets = value[0] + value[-1]
@@ -318,9 +409,9 @@ def _python_literal(value: str) -> object:
     return ast.literal_eval(re.sub(r"""(['"])\s+(['"])""", r"\1,\2", value))
 
 
-def _is_choices(value: str) -> bool:
-    """Label Studio writes several choices as an object, and one as its bare name."""
-    return bool(re.match(r"""\{\s*["']choices["']\s*:\s*\[""", value))
+def _lists_only_several(value: str) -> bool:
+    """Label Studio and R write several tags as a list, and one as its bare name."""
+    return bool(re.match(r"""\{\s*["']choices["']\s*:\s*\[""", value) or _R_VECTOR.match(value))
 
 
 def _unwrapped(parsed: list | tuple | set | dict) -> Cell:
@@ -328,6 +419,10 @@ def _unwrapped(parsed: list | tuple | set | dict) -> Cell:
         if list(parsed) == ["choices"] and isinstance(parsed["choices"], list):
             return _unwrapped(parsed["choices"])
         return {str(name): _scalar(value) for name, value in parsed.items()}
+    # Argilla lists each person's answer, alone or as the `value` of an object.
+    answers: list[Any] = [item.get("value") if isinstance(item, dict) else item for item in parsed]
+    if answers and all(isinstance(one, list) and len({*map(type, one)}) < 2 for one in answers):
+        return _Answers(list(map(_scalar, one)) for one in answers)
     keys = {key for item in parsed if isinstance(item, dict) for key in item}
     return [_scalar(_name_in(item, keys) if isinstance(item, dict) else item) for item in parsed]
 
@@ -348,7 +443,7 @@ def _scalar(value: object) -> str | float | None:
     return None if value != value else value
 
 
-# Finding the mark between a cell's tags, and saying so where it is in doubt.
+# Finding the mark between a cell's tags.
 
 
 def _split_tags(value: str, separator: str | None) -> list[str]:
@@ -381,63 +476,4 @@ def _find_separator(
         first, second, *_ = found
         cause = f"has {second!r}, and the column also has {first!r}. Say which one separates tags"
         raise rows.cell_error(name, codes == found[second], f"{cause} with --tag-separator.")
-    if found:
-        (separator,) = found
-        _warn_of_second_mark(rows, name, outside, codes, separator)
-        return separator
-    doubts = {mark: doubt for mark in _DOUBTFUL if (doubt := _combination(outside, mark))}
-    for mark, (code, is_clear) in sorted(doubts.items(), key=lambda item: not item[1][1]):
-        tree = f", --hierarchy {shown(mark)} if it is a path" if mark in "/:" else ""
-        error = rows.cell_error(
-            name,
-            codes == code,
-            f"may be one tag or several. Use --tag-separator {shown(mark)} to split it{tree}, "
-            "or --tag-separator ';' to keep it whole.",
-        )
-        if is_clear:
-            raise error
-        warn(error)
-        break
-    return None
-
-
-def _warn_of_second_mark(
-    rows: Rows, name: str, values: dict[int, str], codes: np.ndarray, separator: str
-) -> None:
-    """Warn of a tag that joins others. Not by a space, as `new york` does `new` and `york`."""
-    tags = {tag.strip(): code for code, value in values.items() for tag in value.split(separator)}
-    for mark in _DOUBTFUL.replace(" ", ""):
-        for tag, code in tags.items():
-            if mark in tag and all(p.strip() and p.strip() in tags for p in tag.split(mark)):
-                cause = (
-                    f"has a tag that joins other tags with {mark!r}. To split it, use one mark "
-                    f"throughout and name it with --tag-separator. Use --hierarchy {mark!r} if it "
-                    f"is a path, or --tag-separator {separator!r} to keep it whole."
-                )
-                warn(rows.cell_error(name, codes == code, cause))
-                return
-
-
-def _combination(values: dict[int, str], mark: str) -> tuple[int, bool] | None:
-    """A cell that looks like several tags joined by `mark`, and whether that is clear."""
-    split = {
-        code: [part.strip() for part in value.split(mark) if part.strip()]
-        for code, value in values.items()
-        if mark in value
-    }
-    split = {code: parts for code, parts in split.items() if len(parts) > 1}
-    if not split:
-        return None
-    alone = set(values.values())
-    for code, parts in split.items():
-        if alone.issuperset(parts):
-            return code, True
-    firsts = {parts[0] for parts in split.values()}
-    laters = {part for parts in split.values() for part in parts[1:]}
-    n_parts, n_uses = len(firsts | laters), sum(map(len, split.values()))
-    if n_parts < len(split):
-        # In names such as `low risk` and `high cost`, each word keeps to its place.
-        return next(iter(split)), mark not in "/:" and bool(firsts & laters)
-    recurring = n_uses > 2 * n_parts and firsts & laters and len(split) > len(values) / 2
-    is_doubtful = recurring or (mark in _RARE_IN_NAMES and firsts & laters)
-    return (next(iter(split)), False) if is_doubtful else None
+    return next(iter(found), None)

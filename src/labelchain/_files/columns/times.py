@@ -11,9 +11,9 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from labelchain._files.cells import frame_rows
-from labelchain._files.columns.kinds import DAY, holds_numbers
+from labelchain._files.columns.kinds import COMPACT_DATE, DAY, holds_numbers
 from labelchain._files.columns.numbers import MISSING, NumberReader, is_typed_number
-from labelchain._files.rows import Rows, distinct
+from labelchain._files.rows import Rows, distinct, matches
 from labelchain._util.errors import InputError
 
 _CREATION = re.compile(r"creat|opened|submitted|received|posted|published", re.IGNORECASE)
@@ -30,7 +30,8 @@ def read_times(rows: Rows, name: str, decimal: str | None = None) -> np.ndarray:
     column = rows[name]
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _in_utc(pd.Series(column.to_pandas()))
-    if is_typed_number(column) or holds_numbers(rows.strings(name)):
+    is_compact = matches(rows.strings(name).drop_null(), COMPACT_DATE).all()
+    if not is_compact and (is_typed_number(column) or holds_numbers(rows.strings(name))):
         return NumberReader(decimal).read(rows, [name])[:, 0]
     values, places = distinct(rows.strings(name))
     cells = pd.Series([*values, ""], dtype=object)
@@ -38,6 +39,7 @@ def read_times(rows: Rows, name: str, decimal: str | None = None) -> np.ndarray:
     cells = cells.str.replace(
         r"(\d{4})\s?[年년]\s?(\d+)\s?[月월]\s?(\d+)\s?[日일]", r"\1-\2-\3 ", regex=True
     )
+    cells = cells.str.replace(r"^(\d{8})[Tt_]?(\d{4,6})$", r"\1T\2", regex=True)
     # The name of a time zone is left out. It moves a row by a few hours at most.
     cells = cells.str.replace(r"(?<=[\dMm]) [A-Z]{2,3}T$", "", regex=True).str.strip()
     # Without a year, pandas would take today's.

@@ -1,5 +1,6 @@
 """The file formats, and finding which one a file has."""
 
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from labelchain._files.formats.libsvm import LIBSVM
 from labelchain._files.formats.parquet import PARQUET
 from labelchain._files.opening import numbered_lines, refuse_foreign, unpacked_name
 from labelchain._files.options import Dialect
-from labelchain._files.rows import Rows
+from labelchain._files.rows import Request, Rows
 from labelchain._util.errors import InputError
 
 FORMATS: tuple[Format, ...] = (ARFF, JSON, FASTTEXT, LIBSVM, CSV, EXCEL, PARQUET)
@@ -42,10 +43,10 @@ def format_of(path: Path, encoding: str | None, plain: str | None = None) -> For
     return next((known for known in FORMATS if head and known.recognises(head)), fallback)
 
 
-def labels_table(path: str | Path, dialect: Dialect) -> Rows:
+def labels_table(path: str | Path, dialect: Dialect, tags: Sequence[str] = ()) -> Rows:
     """Read the file of `--labels-file`."""
     path = Path(path).expanduser()
     file_format = format_of(path, dialect.encoding)
     if not isinstance(file_format, TableFormat):
         raise InputError(f"--labels-file takes a table, and {path} is {file_format.name}.")
-    return file_format.whole(path, dialect)
+    return file_format.whole(Request(path, dialect, tags=tags))

@@ -11,11 +11,12 @@ from xml.etree import ElementTree
 import numpy as np
 from scipy import sparse
 
-from labelchain._files.columns.labels import StatedLabels, class_column
-from labelchain._files.columns.tags import TagStyle, read_tags
+from labelchain._files.audit.doubts import Doubt
+from labelchain._files.columns.labels import StatedLabels, checked_tags, class_column
+from labelchain._files.columns.tags import TagStyle
 from labelchain._files.dataset import Dataset, Schema, described_dataset
 from labelchain._files.formats.arff_parser import Arff, Attribute, parse_arff
-from labelchain._files.formats.base import Format
+from labelchain._files.formats.base import LABEL_OPTIONS, Format
 from labelchain._files.labels import (
     LABEL_RULE,
     LABEL_WORDS,
@@ -26,20 +27,24 @@ from labelchain._files.labels import (
     laid_out,
     lineage,
     meaning_of,
+    not_labels,
     parents_by_path,
 )
 from labelchain._files.matching import InputBlock, Matcher, spans
 from labelchain._files.opening import unpacked_name
 from labelchain._files.options import Dialect, Roles
 from labelchain._files.rows import EXACT_FLOATS, Request, Rows, each_column, refuse_unchosen_repeats
+from labelchain._files.tidying import Tidying
 from labelchain._util.arrays import Matrix
 from labelchain._util.errors import InputError
 from labelchain._util.limits import MAX_LABEL_CELLS
-from labelchain._util.messages import line_error, listed, shown
+from labelchain._util.messages import line_error, listed, shown, warn
 
 _MEKA_OPTION = re.compile(r"(?:^|[\s:])-[Cc]\s*(-?\d{1,12})(?!\d)")
 _PART_SUFFIX = re.compile(r"[-_.](?:train|test|val|valid|dev|sparse|unlabell?ed)\d*$", re.I)
 _BITS = {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}
+# The rows' weights, as --ignore names them.
+_WEIGHTS = "weights"
 # Clus's words: the top of a graph, and the marks between levels and between a cell's labels.
 _ROOT, _LEVELS, _SEVERAL = "root", "/", "@"
 
@@ -48,11 +53,13 @@ class _ArffFormat(Format):
     """Features stay one matrix of numbers and codes, and so sparse rows stay sparse."""
 
     def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
-        return arff_dataset(parse_arff(path, dialect.encoding), roles, dialect.label_map)
+        return arff_dataset(parse_arff(path, dialect.encoding), roles, dialect)
 
     def blocks(self, matcher: Matcher, request: Request) -> Iterator[InputBlock]:
         arff = parse_arff(request.path, request.dialect.encoding)
         needed = matcher.choose(arff.names)
+        if arff.is_weighted and matcher.labels == "all":
+            warn(f"{arff.path} gives its rows weights, which are not used.")
         _refuse_rounded(arff, arff.columns(matcher.kept))
         X = _features_like(matcher, arff)
         if X is not None:
@@ -72,14 +79,19 @@ _ROLES = ("labels", "targets", "features", "ignore", "group")
 ARFF = _ArffFormat(
     name="ARFF",
     suffixes=(".arff",),
-    options=(*_ROLES, "hierarchy", "label_map", "keep", "encoding"),
+    options=(*_ROLES, "hierarchy", *LABEL_OPTIONS, "keep", "encoding"),
     recognises=lambda head: head[0].lower().startswith("@relation"),
 )
 
 
-def arff_dataset(arff: Arff, roles: Roles, label_map: LabelMap | None = None) -> Dataset:
-    names = arff.names
-    role_of = roles.assign(names, arff.path)
+def arff_dataset(arff: Arff, roles: Roles, dialect: Dialect) -> Dataset:
+    names, label_map = arff.names, dialect.label_map
+    role_of = roles.assign(names + [_WEIGHTS] * arff.is_weighted, arff.path)
+    if arff.is_weighted and role_of.pop(_WEIGHTS, None) != "ignore":
+        cause = (
+            f"{arff.path} gives its rows weights, which only Python's fit takes, as sample_weight"
+        )
+        raise Doubt(f"{cause}. Here the rows can only count alike.", ignore=[_WEIGHTS])
     labels, targets, group = (
         [column for column, name in enumerate(names) if role_of.get(name) == role]
         for role in ("labels", "targets", "group")
@@ -104,9 +116,9 @@ def arff_dataset(arff: Arff, roles: Roles, label_map: LabelMap | None = None) ->
             lookups[position] = np.array([_BITS[value] for value in attribute.values])
         elif attribute.kind == "nominal":
             codings[str(attribute.name)] = attribute.values
-    stated = _binary_labels(arff, labels, roles.hierarchy, label_map)
+    stated = _binary_labels(arff, labels, dialect)
     rows = arff.as_rows(targets)
-    stated.classes.update({name: class_column(rows, name) for name in rows.names})
+    stated.classes.update({name: class_column(rows, name, dialect.tidying) for name in rows.names})
     schema = Schema(
         n_features=len(features),
         label_names=list(map(str, rows.names + stated.names)),
@@ -115,6 +127,7 @@ def arff_dataset(arff: Arff, roles: Roles, label_map: LabelMap | None = None) ->
         units={},
         targets=list(map(str, rows.names)),
         label_map=dict(label_map or {}) or None,
+        label_threshold=dialect.label_threshold,
         **stated.style,
     )
     X = _recoded(arff, features, lookups)
@@ -122,18 +135,17 @@ def arff_dataset(arff: Arff, roles: Roles, label_map: LabelMap | None = None) ->
     return described_dataset(schema, X, stated.with_classes(), groups=groups)
 
 
-def _binary_labels(
-    arff: Arff, columns: list[int], mark: str | None, label_map: LabelMap | None
-) -> StatedLabels:
+def _binary_labels(arff: Arff, columns: list[int], dialect: Dialect) -> StatedLabels:
     if any(arff.attributes[column].tree for column in columns):
-        if len(columns) > 1:
+        if len(columns) > 1 or dialect.tidying.renamed:
             raise InputError(
-                f"{arff.path}: a hierarchical attribute must be the only one in --labels."
+                f"{arff.path}: a hierarchical attribute must be the only one in --labels, and "
+                "takes no --rename."
             )
         return _tree_labels(arff, columns[0])
     names = [arff.attributes[column].name for column in columns]
-    stated = StatedLabels(names, label_values(arff, columns, label_map))
-    return stated.with_ancestors(mark, arff.path) if mark else stated
+    stated = StatedLabels(names, label_values(arff, columns, dialect.label_map))
+    return stated.tidied(dialect.tidying, arff.path)
 
 
 def _check_feature(arff: Arff, attribute: Attribute) -> None:
@@ -306,7 +318,8 @@ def label_values(arff: Arff, columns: list[int], label_map: LabelMap | None = No
             cell = cells[wrong[0]]
             value = attribute.values[int(cell)] if attribute.values else f"{cell:g}"
             cause = f"label {shown(attribute.name)} is {shown(value)}. {LABEL_RULE}"
-            raise line_error(arff.path, arff.lines[wrong[0]], cause)
+            used = attribute.values or [f"{value:g}" for value in np.unique(cells[known])]
+            raise not_labels(line_error(arff.path, arff.lines[wrong[0]], cause), [used], label_map)
         cells[known] = values
     return Y
 
@@ -332,8 +345,8 @@ def _tree_labels(arff: Arff, column: int) -> StatedLabels:
         parents = parents_by_path(names, _LEVELS, arff.path)
     rows = arff.as_rows([column])
     mark = None if is_graph else _LEVELS
-    style = TagStyle(_SEVERAL, hierarchy=mark, known=set(names), by_position=False)
-    tags = read_tags(rows, attribute.name, style)
+    style = TagStyle(_SEVERAL, tidying=Tidying(mark=mark), known=set(names), by_position=False)
+    (tags,) = checked_tags(rows, [attribute.name], style).values()
     declared = {*names, _ROOT}
     for code, stated in enumerate(tags.sets):
         if undeclared := sorted(set(stated or ()) - declared):

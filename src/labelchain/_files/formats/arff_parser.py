@@ -21,7 +21,7 @@ from labelchain._files.rows import Repeat, Rows
 from labelchain._util import limits
 from labelchain._util.arrays import Matrix
 from labelchain._util.errors import InputError
-from labelchain._util.messages import Malformed, line_error, listed, shown, warn
+from labelchain._util.messages import Malformed, line_error, listed, shown
 
 _QUOTED = re.compile(r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+\"""", re.DOTALL)
 # As in Weka, commas and white space both separate words, and % starts a comment.
@@ -57,6 +57,7 @@ class Arff:
     lines: np.ndarray
     # The line and the cause of each column's first bad value.
     faults: dict[int, tuple[int, str]]
+    is_weighted: bool
 
     @property
     def names(self) -> list[str]:
@@ -106,9 +107,8 @@ def parse_rows(
     numbers = array("q", (number for number, line in lines if rows.add(number, line)))
     if not numbers:
         raise InputError(f"{path} has no rows after @data.")
-    if rows.weighted:
-        warn(f"{path} gives its rows weights, which are not used.")
-    return Arff(path, relation, attributes, rows.matrix(), np.asarray(numbers), rows.faults)
+    cells, is_weighted = rows.matrix(), len(rows.weights) > 1
+    return Arff(path, relation, attributes, cells, np.asarray(numbers), rows.faults, is_weighted)
 
 
 def _split_words(line: str) -> list[str]:
@@ -210,7 +210,7 @@ class _Rows:
         self.values = array("d")
         self.starts = array("q", [0])
         self.indices: array[int] | None = None
-        self.weighted = False
+        self.weights: set[str] = set()
         self.faults: dict[int, tuple[int, str]] = {}
         self._number = 0
 
@@ -229,8 +229,9 @@ class _Rows:
             words = line.replace(",", " ").split()
         if not words:
             return False
-        if len(words) > 3 and words[-3] == "{" and words[-1] == "}":
-            self.weighted = True
+        has_weight = len(words) > 3 and words[-3] == "{" and words[-1] == "}"
+        self.weights.add(words[-2].removesuffix(".0") if has_weight else "1")
+        if has_weight:
             del words[-3:]
         if words[0] == "{":
             self._add_sparse(words)

@@ -13,7 +13,9 @@ from labelchain._files.rows import Request, Rows, joined
 from labelchain._files.table import table_datasets
 from labelchain._util.errors import InputError
 
-_TABLE_OPTIONS = {*vars(Roles()), "keep", "decimal", "tag_separator", "label_map", "labels_file"}
+LABEL_OPTIONS = ("label_map", "label_threshold")
+_TABLE_OPTIONS = {*vars(Roles()), *LABEL_OPTIONS, "keep", "decimal", "tag_separator", "labels_file"}
+_DEFAULTS = ("header", True), ("time", False), ("id", False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +40,8 @@ class Format(ABC):
 
     def refuse_inapplicable(self, path: Path, **options: object) -> None:
         for option, value in options.items():
-            is_default = value is None or (option, value) in (("header", True), ("time", False))
-            if not is_default and not self.takes(option):
+            is_default = value is None or (option, value) in _DEFAULTS
+            if not is_default and option != "tidying" and not self.takes(option):
                 flag = "--no-header" if option == "header" else "--" + option.replace("_", "-")
                 raise InputError(f"{flag} does not apply to {self.name} files such as {path}.")
 
@@ -65,12 +67,14 @@ class TableFormat(Format):
         if empty and request.part is None:
             raise InputError(f"{request.path} has no rows of data.")
 
-    def whole(self, path: Path, dialect: Dialect) -> Rows:
-        return refusing_units(joined(refusing_totals(self.runs(Request(path, dialect)))))
+    def whole(self, request: Request) -> Rows:
+        return refusing_units(joined(refusing_totals(self.runs(request))))
 
     def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
         roles = replace(roles, **self.own_roles)
-        (data,) = table_datasets([self.whole(path, dialect)], roles, dialect)
+        (data,) = table_datasets(
+            [self.whole(Request(path, dialect, tags=roles.stated("tags")))], roles, dialect
+        )
         if not self.own_roles:
             return data
         return replace(data, _schema=replace(schema_of(data), plain_format=self.name))

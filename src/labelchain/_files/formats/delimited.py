@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -15,6 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from labelchain._files.formats.base import TableFormat
+from labelchain._files.formats.header import find_header
 from labelchain._files.opening import checked_lines, open_text, unpacked_name
 from labelchain._files.options import Dialect
 from labelchain._files.rows import (
@@ -22,7 +24,6 @@ from labelchain._files.rows import (
     Request,
     Rows,
     column_names,
-    find_header,
     numbered_names,
     tidy,
     without_filler,
@@ -52,6 +53,8 @@ class _Shape:
     has_header: bool = True
     # Whether most of the first records have another width.
     is_ragged: bool = False
+    # The fewest cells of a row that ends early, since it has fewer tags than there are columns.
+    fewest: int | None = None
 
 
 def _csv_rows(request: Request) -> Iterator[Rows]:
@@ -85,7 +88,7 @@ def _find_shape(request: Request) -> _Shape:
         separator = separator or hint[1]
     if dialect.header is False and separator is None:
         separator = _as_in_training(request)
-    if separator is None and tidy(lines[0]).strip('"') == request.only_column:
+    if separator is None and [tidy(lines[0]).strip('"')] == [*request.features]:
         separator = _NO_SEPARATOR
     if separator is None:
         agreeing = {mark: _usual_width(_first_records(lines, mark))[1] for mark in _SEPARATORS}
@@ -96,20 +99,35 @@ def _find_shape(request: Request) -> _Shape:
     if dialect.header is False:
         # Without a header there are no titles to skip, so the first row sets the width.
         width = len(records[bool(hint)][0]) if len(records) > bool(hint) else width
+        numbers = [int(name) for name in request.tags if name.isdecimal() and len(name) < 5]
+        widest = max(len(cells) for cells, _ in records)
+        if widest >= min(numbers, default=0):
+            widest = max([widest, *numbers])
+        fewest = _before_tags(numbered_names(widest), request)
         if request.keeps_filler and not hint:
             skipped = dialect.skip_rows or 0  # Blank lines at the top may be empty rows.
-        return _Shape(separator, numbered_names(width), skipped + bool(hint), width, False)
+        width = width if fewest is None else widest
+        names = numbered_names(width)
+        return _Shape(separator, names, skipped + bool(hint), width, False, fewest=fewest)
     at = 0
-    if dialect.skip_rows is None:
-        while at < len(records) - 1 and _is_remark(records[at][0], width):
-            at += 1
-        at += find_header([cells for cells, _ in records[at:]])
-    header, end = records[at]
-    named = max((n + 1 for n, cell in enumerate(header) if cell.strip()), default=0)
-    width = width if width >= named else len(header)
+    while dialect.skip_rows is None and at < len(records) - 1 and _is_remark(records[at][0], width):
+        at += 1
+    header, last = find_header([cells for cells, _ in records[at:]], request)
+    written, end = records[at + last]
+    named = max((n + 1 for n, cell in enumerate(header) if cell), default=0)
+    width = width if width >= named else max(named, len(written))
     is_ragged = share < 0.5 and len(records) >= _FEWEST_RECORDS_TO_JUDGE
-    names = column_names(header[:width], path)
-    return _Shape(separator, names, skipped + end, width, is_ragged=is_ragged)
+    names = column_names(header[: min(width, max(named, len(written)))], path)
+    # Under a header, a row with no tag at all could be a note.
+    fewest = (before := _before_tags(names, request)) and before + 1
+    return _Shape(separator, names, skipped + end, width, True, is_ragged and not fewest, fewest)
+
+
+def _before_tags(names: list[str], request: Request) -> int | None:
+    """Return the number of other columns, if a table ends in several columns of tags."""
+    is_tags = [any(fnmatchcase(n.lower(), one.lower()) for one in request.tags) for n in names]
+    n_others = max((at + 1 for at, found in enumerate(is_tags) if not found), default=0)
+    return n_others if 0 < n_others < len(names) - 1 else None
 
 
 def _as_in_training(request: Request) -> str | None:
@@ -220,6 +238,8 @@ def _parse_irregular(
         # A blank line has no cells, so it is a row only in a file of one column.
         if (named == 1 or len(cells) > 1) and not "".join(cells).strip():
             cells = [""] * named
+        if shape.fewest is not None and shape.fewest <= len(cells) < named:
+            cells += [""] * (named - len(cells))
         if len(cells) in (named, shape.width) and not "".join(cells[named:]).strip():
             records.append(cells[:named])
             places.append(line)
@@ -272,6 +292,6 @@ def _are_whole_rows(lines: list[str], width: int) -> bool:
 CSV = TableFormat(
     name="CSV",
     suffixes=(".csv", ".tsv", ".tab"),
-    options=("separator", "encoding", "skip_rows", "header"),
+    options=("separator", "encoding", "skip_rows", "header", "header_rows"),
     read=_csv_rows,
 )

@@ -1,16 +1,12 @@
 """The rows of one sheet of a workbook."""
 
 import io
-import posixpath
 import re
 import zipfile
-from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
-from itertools import chain
 from pathlib import Path
-from typing import IO, Any
-from xml.etree import ElementTree
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +20,7 @@ from python_calamine import (
 
 from labelchain._files.cells import cell_text, column_of
 from labelchain._files.formats.base import TableFormat
+from labelchain._files.formats.header import find_header
 from labelchain._files.opening import open_bytes
 from labelchain._files.rows import (
     EXACT_FLOATS,
@@ -31,7 +28,6 @@ from labelchain._files.rows import (
     Request,
     Rows,
     column_names,
-    find_header,
     numbered_names,
     without_filler,
 )
@@ -41,91 +37,51 @@ from labelchain._util.messages import listed, shown
 
 # In a sheet's XML, a cell that has only formatting closes at once.
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,10})"[^>/]*>')
-_ERROR_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,10})"[^>]{0,100}? t="(e)"')
-_LONG_NUMBER_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,10})"[^>]{0,100}><v>(-?\d{16,40})<')
+# calamine reads an error such as #REF! as empty, and rounds a long number. So such cells are
+# rewritten as text: in .xlsx by their type, and in .ods by dropping the empty value of an error.
+_MISREAD = re.compile(rb' t="e"|<v>-?\d{16}|value-type="error"')
+_AS_TEXT = {
+    rb'(c r="\w+"[^>]{0,100}? t=)"e"': rb'\1"str"',
+    rb'(c r="\w+")( s="\d+")?(?: t="n")?( s="\d+")?(><v>-?\d{16,40}<)': rb'\1\2\3 t="str"\4',
+    rb'(?: office:string-value="")? calcext:value-type="error"': b"",
+}
 _ENCRYPTED = 1
 
 
 def _excel_rows(request: Request) -> Iterator[Rows]:
     path, dialect = request.path, request.dialect
     with open_bytes(path) as unpacked:
-        content = io.BytesIO(unpacked.readall())
-        _check_size(content, path)
+        content = _prepared(unpacked.readall(), path)
     try:
-        book = CalamineWorkbook.from_filelike(content)
-        sheet = _sheet(book, dialect.sheet, path)
-        records = sheet.to_python(skip_empty_area=False)
+        sheet = _sheet(CalamineWorkbook.from_filelike(content), dialect.sheet, path)
+        records = [list(map(_whole, cells)) for cells in sheet.to_python(skip_empty_area=False)]
     except CalamineError as error:
         raise InputError(f"Cannot read {path} as a workbook: {error}.") from error
-    with open_bytes(path):  # Only to turn a damaged archive's errors into ours.
-        errors = defaultdict(list)  # calamine reads #REF! and its like as empty.
-        for row, column, _ in _cells(content, sheet.name, _ERROR_CELL):
-            errors[column].append(row)
-        if _make_whole(records):
-            for row, column, digits in _cells(content, sheet.name, _LONG_NUMBER_CELL):
-                if isinstance(records[row - 1][column], int):  # And not a formula's text.
-                    records[row - 1][column] = int(digits)
     skipped = dialect.skip_rows or 0
     head = [list(map(cell_text, cells)) for cells in records[skipped : skipped + HEAD_RECORDS]]
     if not any(map(any, head)):
         raise InputError(f"{path} has no rows on that sheet.")
-    has_header = dialect.header is not False
-    seek_header = has_header and dialect.skip_rows is None
-    at = find_header(head) if seek_header else [*map(any, head)].index(True)
-    names = column_names(head[at], path) if has_header else numbered_names(len(head[at]))
-    start = skipped if request.keeps_filler and not has_header else skipped + at + has_header
+    at, header = [*map(any, head)].index(True), None
+    if dialect.header is False:
+        names, start = numbered_names(len(head[at])), skipped + at * (not request.keeps_filler)
+    else:
+        cells, last = find_header(head[at:], request)
+        names, start, header = column_names(cells, path), skipped + at + last + 1, head[at + last]
     # A repeated header is emptied here, since its text would change the columns' types.
-    header, empty = head[at] if has_header else None, [""] * len(names)
-    body = [empty if cells == header else cells for cells in records[start:]]
+    body = [[""] * len(names) if cells == header else cells for cells in records[start:]]
     columns = [
         column_of([None if cells[n] == "" else cells[n] for cells in body], dialect.decimal)
         for n in range(len(names))
     ]
-    faulty = {name: errors[at] for at, name in enumerate(names) if at in errors}
     places = start + 1 + np.arange(len(body))
-    yield without_filler(
-        Rows(path, names, pa.table(columns, names=names), places, "row", faulty=faulty), request
-    )
+    yield without_filler(Rows(path, names, pa.table(columns, names=names), places, "row"), request)
 
 
-def _make_whole(records: list[list[Any]]) -> bool:
-    """A sheet has only floats. Make whole ones ints, and tell if any is too long to be exact."""
-    has_long = False
-    for cells in records:
-        for at, cell in enumerate(cells):
-            if type(cell) is float and cell.is_integer():
-                if abs(cell) < EXACT_FLOATS:
-                    cells[at] = int(cell)
-                else:
-                    cells[at], has_long = int(Decimal(repr(cell))), True
-    return has_long
-
-
-def _cells(
-    content: io.BytesIO, sheet: str, pattern: re.Pattern[bytes]
-) -> Iterator[tuple[int, int, bytes]]:
-    """Find cells in an .xlsx sheet's XML: the row from 1, the column from 0, and the text."""
-    archive = zipfile.ZipFile(content) if zipfile.is_zipfile(content) else None
-    if archive and (member := _member_of(archive, sheet)):
-        with archive.open(member) as xml:
-            for letters, row, text in chain.from_iterable(_scan(xml, pattern)):
-                yield int(row), _column_number(letters) - 1, text
-
-
-def _member_of(archive: zipfile.ZipFile, sheet: str) -> str | None:
-    """Where an .xlsx file keeps a sheet's XML."""
-    try:
-        book, links = (
-            ElementTree.fromstring(archive.read(f"xl/{name}"))
-            for name in ("workbook.xml", "_rels/workbook.xml.rels")
-        )
-    except (KeyError, ElementTree.ParseError):
-        return None
-    entries = (entry for entry in book.iterfind(".//{*}sheet") if entry.get("name") == sheet)
-    ids = {value for entry in entries for key, value in entry.items() if key.endswith("}id")}
-    targets = [link.get("Target", "") for link in links if link.get("Id") in ids]
-    members = (posixpath.join("/xl", target).lstrip("/") for target in targets)
-    return next((member for member in members if member in archive.namelist()), None)
+def _whole(cell: object) -> object:
+    """A sheet has only floats. A long one keeps the digits that it shows."""
+    if type(cell) is not float or not cell.is_integer():
+        return cell
+    return int(cell) if abs(cell) < EXACT_FLOATS else int(Decimal(repr(cell)))
 
 
 def _scan(xml: IO[bytes], cell: re.Pattern[bytes]) -> Iterator[list[tuple[bytes, ...]]]:
@@ -140,15 +96,28 @@ def _column_number(letters: bytes) -> int:
     return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(letters[::-1]))
 
 
-def _check_size(content: io.BytesIO, path: Path) -> None:
-    if zipfile.is_zipfile(content):
-        archive = zipfile.ZipFile(content)
-        if sum(member.file_size for member in archive.infolist()) > limits.MAX_UNPACKED_BYTES:
-            raise InputError(f"{path} unpacks to more than {limits.MAX_UNPACKED_BYTES:,} bytes.")
-        for member in archive.infolist():
-            if member.filename.startswith("xl/worksheets/") and not member.flag_bits & _ENCRYPTED:
-                _check_extent(archive.open(member), path)
-    content.seek(0)
+def _prepared(content: bytes, path: Path) -> io.BytesIO:
+    """Check a workbook's size, and rewrite the cells that calamine would misread."""
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        return io.BytesIO(content)
+    archive, misread = zipfile.ZipFile(io.BytesIO(content)), set()
+    if sum(member.file_size for member in archive.infolist()) > limits.MAX_UNPACKED_BYTES:
+        raise InputError(f"{path} unpacks to more than {limits.MAX_UNPACKED_BYTES:,} bytes.")
+    members = [m.filename for m in archive.infolist() if not m.flag_bits & _ENCRYPTED]
+    for name in members:
+        if name.startswith(("xl/worksheets/", "content.xml")):
+            _check_extent(archive.open(name), path)
+            misread.update([name] * any(_scan(archive.open(name), _MISREAD)))
+    if not misread:
+        return io.BytesIO(content)
+    with zipfile.ZipFile(mended := io.BytesIO(), "w") as copy:
+        for name in members:
+            xml = archive.read(name)
+            for pattern, text in _AS_TEXT.items() if name in misread else ():
+                xml = re.sub(pattern, text, xml)
+            copy.writestr(name, xml)
+    mended.seek(0)
+    return mended
 
 
 def _check_extent(sheet: IO[bytes], path: Path) -> None:
@@ -189,6 +158,6 @@ def _sheet(book: CalamineWorkbook, wanted: str | int | None, path: Path) -> Cala
 EXCEL = TableFormat(
     name="Excel",
     suffixes=(".xlsx", ".xlsm", ".xls", ".ods"),
-    options=("sheet", "skip_rows", "header"),
+    options=("sheet", "skip_rows", "header", "header_rows"),
     read=_excel_rows,
 )

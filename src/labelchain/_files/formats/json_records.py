@@ -1,4 +1,4 @@
-"""JSON objects whose keys are the columns: one a line, or all in one array."""
+"""JSON objects whose keys are the columns: one a line, or all in a document's only array."""
 
 import json
 import re
@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from labelchain._files.cells import column_of, depth_of
 from labelchain._files.formats.base import TableFormat
-from labelchain._files.opening import numbered_lines, open_text
+from labelchain._files.opening import numbered_lines, open_text, unpacked_name
 from labelchain._files.rows import Request, Rows, column_names
 from labelchain._util import limits
 from labelchain._util.errors import InputError
-from labelchain._util.messages import Malformed, line_error, shown
+from labelchain._util.messages import Malformed, line_error, listed, shown
 
 _FORMS = "Write one object a line, or one array of objects."
 _TOO_DEEP = f"a value is nested more than {limits.MAX_NESTING} deep."
@@ -24,9 +24,7 @@ _TOO_DEEP = f"a value is nested more than {limits.MAX_NESTING} deep."
 
 def _json_rows(request: Request) -> Iterator[Rows]:
     path, dialect = request.path, request.dialect
-    with open_text(path, dialect.encoding) as (text, _):
-        is_array = text.read(2**16).lstrip().startswith("[")
-    unit, records = ("item", _array) if is_array else ("line", _lines)
+    unit, records = ("item", _array) if _is_document(path, dialect.encoding) else ("line", _lines)
     columns: dict[str, list[Any]] = defaultdict(list)
     places: list[int] = []
     given = 0
@@ -50,6 +48,31 @@ def _json_rows(request: Request) -> Iterator[Rows]:
         yield Rows(path, names, pa.table(arrays, names=names), np.array(places, np.int64), unit)
     except UnicodeError as error:
         raise InputError(f"{path} has a \\u escape that is half of a character.") from error
+
+
+def _is_document(path: Path, encoding: str | None) -> bool:
+    """Tell one JSON value from one a line."""
+    with open_text(path, encoding) as (text, _):
+        head = text.read(2**20).strip()
+    first, _, rest = head.partition("\n")
+    if not head.startswith("{") or unpacked_name(path).suffix.lower() in (".jsonl", ".ndjson"):
+        return head.startswith("[")
+    return not (rest and first.rstrip().endswith("}"))
+
+
+def _tables(value: object, name: str = "") -> dict[str, list[Any]]:
+    """Return the arrays of objects in a document, by their paths."""
+    if isinstance(value, dict):
+        members = (_tables(own, f"{name}.{key}".lstrip(".")) for key, own in value.items())
+        return {path: table for found in members for path, table in found.items()}
+    return {name: value} if isinstance(value, list) and value and type(value[0]) is dict else {}
+
+
+def _is_row(record: dict[str, Any]) -> bool:
+    """Tell a lone row, which may list its tags as objects, from the wrapper of a table."""
+    tables = list(_tables(record).values())
+    is_wrapper = all(type(own) is not str or len(own.split()) < 4 for own in record.values())
+    return not any(len(table) > 9 or (is_wrapper and "name" not in table[0]) for table in tables)
 
 
 def _lines(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -82,6 +105,12 @@ def _array(path: Path, encoding: str | None) -> Iterator[tuple[int, dict[str, An
     except ValueError:
         raise InputError(f"{path} has a number that is too long.") from None
     del pieces
+    if isinstance(records, dict):
+        tables = {"": [records]} if _is_row(records) else _tables(records)
+        if len(tables) > 1:
+            found = f"{path} has several arrays of objects: {listed(tables)}"
+            raise InputError(f"{found}. Save the one with the rows as a file of its own.")
+        (records,) = tables.values()
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
             raise InputError(f"{path}, item {number}: not an object whose keys name the columns.")

@@ -49,8 +49,11 @@ class _LibsvmFormat(Format):
             if numbers[-1] >= n_labels and not counts_from_one:
                 raise InputError(f"{path} states {n_labels:,} labels but uses label {numbers[-1]}.")
             numbers = list(range(1, n_labels + 1) if counts_from_one else range(n_labels))
-        schema = Schema(count, list(map(str, numbers)), first_index=first, units={})
-        return described_dataset(schema, file.features(first, count), file.labels(numbers))
+        names, Y = dialect.tidying.merged(list(map(str, numbers)), file.labels(numbers))
+        schema = Schema(count, names, first_index=first, units={})
+        return described_dataset(
+            schema, file.features(first, count), Y.astype(np.int64, copy=False)
+        )
 
     def blocks(self, matcher: Matcher, request: Request) -> Iterator[InputBlock]:
         file = _parse(request)
@@ -268,10 +271,13 @@ def _first_index(file: _Libsvm, schema: Schema) -> int:
 
 def _labels_like(matcher: Matcher, file: _Libsvm) -> np.ndarray:
     """The model's labels go by their numbers, or by position if they have other names."""
-    names, found = matcher.schema.label_names, file.used_labels
+    schema, found = matcher.schema, file.used_labels
+    given = {name for own in schema.renamed_tags.values() for name in own if not name.isdecimal()}
+    names = [name for name in schema.written_labels if name not in given]
     if matcher.schema.targets:
         raise InputError(f"{matcher.path} is LIBSVM text, which cannot hold the model's classes.")
     is_numbered = all(name.isdecimal() and len(name) < 19 for name in names)
+    names = names if is_numbered else schema.label_names
     numbers = list(map(int, names) if is_numbered else range(len(names)))
     if len(numbers) > 1 and found in ({n + shift for n in numbers} for shift in (-1, 1)):
         raise InputError(
@@ -280,6 +286,6 @@ def _labels_like(matcher: Matcher, file: _Libsvm) -> np.ndarray:
         )
     unseen = found - set(numbers)
     new = {(row, str(n)) for row, labels in enumerate(file.label_sets) for n in unseen & {*labels}}
-    matcher.differences.unseen_labels(new, matcher.labels != "all")
-    Y = file.labels(numbers)
+    matcher.found_new(new)
+    Y = matcher.in_model_order(file.labels(numbers), names)
     return Y if matcher.labels == "all" else np.where(Y == 1, 1.0, np.nan)

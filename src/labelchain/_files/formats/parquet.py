@@ -1,8 +1,10 @@
 """Streaming the rows of a Parquet file, or of a folder as Spark and Dask write one."""
 
 import io
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -96,16 +98,28 @@ def _file_rows(request: Request, partition: dict[str, str]) -> Iterator[Rows]:
             chosen = request.choose(names) if request.choose else names
             columns = [stored[name] for name in chosen if stored[name] in own]
             batch_rows = min(request.block_rows or 2**16, 2**20)
-            count = 0
+            count, class_names = 0, _class_names(file.schema_arrow)
             for batch in file.iter_batches(batch_rows, columns=columns, use_threads=False):
                 arrays = {key: _repeated(value, len(batch)) for key, value in partition.items()}
                 arrays |= {column: _plain(batch[column]) for column in columns}
                 table = pa.table([arrays[stored[name]] for name in chosen], names=chosen)
                 places = np.arange(count, count + len(batch)) + 1
                 count += len(batch)
-                yield Rows(path, names, table, places, "row", count / file.metadata.num_rows)
+                done = count / file.metadata.num_rows
+                yield Rows(path, names, table, places, "row", done, class_names=class_names)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from error
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """Hugging Face's datasets store a label as a number, and its name in the metadata."""
+    found = {}
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        for name, kind in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
+            kind = kind[0] if isinstance(kind, list) else kind.get("feature", kind)
+            if kind.get("_type") == "ClassLabel" and kind.get("names"):
+                found[name] = list(map(str, kind["names"]))
+    return found
 
 
 def _repeated(value: str, count: int) -> pa.Array:
