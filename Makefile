@@ -56,7 +56,7 @@ accuracy: $(VENV)/.bench
 $(TUNE_VENV)/.tune: pyproject.toml
 	$(PYTHON) -m venv $(TUNE_VENV)
 	$(TUNE_VENV)/bin/python -m pip install --quiet '$(TORCH)'
-	$(TUNE_VENV)/bin/python -m pip install --quiet --editable '.[tune]' pytest
+	$(TUNE_VENV)/bin/python -m pip install --quiet --editable '.[pictures,serve,tune]' pytest
 	touch $@
 
 $(BIN)/python:

@@ -1,13 +1,17 @@
 """How time grows with rows, labels and threads."""
 
 import copy
+import tempfile
+import timeit
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import labelchain as lc
 from benchmarks.auto import SEED, auto_chain, timed
-from benchmarks.data import goemotions
+from benchmarks.data import folder, goemotions
 from benchmarks.harness import Rows, medians, repeated, seconds, split, times
 from labelchain._util.arrays import Table
 
@@ -59,3 +63,28 @@ def _shuffled(name: str) -> tuple[Table, np.ndarray]:
 def _row(change: str, before: float, after: float) -> dict[str, str]:
     ratio = times(after / before)
     return {"change": change, "before": seconds(before), "after": seconds(after), "ratio": ratio}
+
+
+def reading() -> Rows:
+    """Read GoEmotions' comments, and ten times as many; the audit is a part of that."""
+    table = pd.read_csv(folder("goemotions") / "train.tsv", sep="\t", names=["text", "tags", "id"])
+    with tempfile.TemporaryDirectory() as place:
+        for suffix in ("csv", "jsonl"):
+            taken = []
+            for n_rows in (40_000, 400_000):
+                path, rows = Path(place) / f"rows.{suffix}", table.sample(n_rows, replace=True)
+                rows = rows.assign(
+                    id=range(n_rows), text=rows["text"] + np.arange(n_rows).astype(str)
+                )
+                if suffix == "csv":
+                    rows.to_csv(path, index=False)
+                else:
+                    nested = rows.assign(text=[{"body": text} for text in rows["text"]])
+                    nested.to_json(path, orient="records", lines=True)
+                read = partial(lc.read_dataset, path, tags="tags")
+                taken.append(min(timeit.repeat(read, number=1, repeat=3)))
+            yield {
+                "file": "CSV" if suffix == "csv" else "nested JSON Lines",
+                "40,000 rows": f"{taken[0]:.2f} s",
+                "ten times as many": f"{taken[1] / taken[0]:.1f}×",
+            }

@@ -10,6 +10,7 @@ _HOMES = {
     "AutoLinks": "_auto.learner",
     "Beam": "_search.strategies",
     "ChainEnsemble": "_model.chain",
+    "ChainPipeline": "_model.adapters",
     "Constraints": "_search.constraints",
     "Costs": "_losses.costs",
     "Dataset": "_files.dataset",
@@ -20,9 +21,11 @@ _HOMES = {
     "Explanation": "_evaluation.explain.explanation",
     "Floors": "_calibration.floors",
     "Greedy": "_search.strategies",
+    "Inspection": "_evaluation.explain.inspection",
     "LogisticLinks": "_links.logistic",
     "MonteCarlo": "_search.strategies",
     "MultiTargetChain": "_model.multi_target",
+    "OneLabel": "_model.adapters",
     "ProbabilisticClassifierChain": "_model.chain",
     "RbfFeatures": "_features.rbf",
     "Report": "_evaluation.report.report",
@@ -33,6 +36,7 @@ _HOMES = {
     "evaluate": "_evaluation.evaluate",
     "explain": "_evaluation.explain.explanation",
     "fetch_dataset": "_files.catalogue",
+    "inspect": "_evaluation.explain.inspection",
     "load": "_model.storage.model_file",
     "read_dataset": "_files.read",
     "save": "_model.storage.model_file",
@@ -47,6 +51,8 @@ if TYPE_CHECKING:
     from labelchain._evaluation.evaluate import evaluate as evaluate
     from labelchain._evaluation.explain.explanation import Explanation as Explanation
     from labelchain._evaluation.explain.explanation import explain as explain
+    from labelchain._evaluation.explain.inspection import Inspection as Inspection
+    from labelchain._evaluation.explain.inspection import inspect as inspect
     from labelchain._evaluation.report.report import Report as Report
     from labelchain._features.rbf import RbfFeatures as RbfFeatures
     from labelchain._features.table import TableFeatures as TableFeatures
@@ -55,6 +61,8 @@ if TYPE_CHECKING:
     from labelchain._files.read import read_dataset as read_dataset
     from labelchain._links.logistic import LogisticLinks as LogisticLinks
     from labelchain._losses.costs import Costs as Costs
+    from labelchain._model.adapters import ChainPipeline as ChainPipeline
+    from labelchain._model.adapters import OneLabel as OneLabel
     from labelchain._model.chain import ChainEnsemble as ChainEnsemble
     from labelchain._model.chain import ProbabilisticClassifierChain as ProbabilisticClassifierChain
     from labelchain._model.inference.queries import SearchResult as SearchResult

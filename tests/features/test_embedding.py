@@ -28,7 +28,7 @@ def name():
 
 def paths(name):
     embedding = Embedding.fetch(name)
-    return local_paths(embedding.name, embedding.files, embedding.commit).values()
+    return local_paths(embedding.name, embedding.files, embedding.commit, "").values()
 
 
 def test_vectors_are_the_mean_of_the_tokens_of_a_padded_batch(name):

@@ -11,6 +11,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import StandardScaler
 
 import labelchain as lc
+from labelchain._calibration.cells import ColumnKinds
 from labelchain._calibration.memory import Survey, units_of
 from labelchain._model.predictor import fitted_of
 
@@ -196,4 +197,4 @@ def test_a_column_that_the_transformer_drops_does_not_hide_copies():
         (make_column_transformer(("drop", ["id", "time"]), remainder="passthrough"), 30),
         (make_column_transformer((StandardScaler(), [0]), remainder="passthrough"), 0),
     ]:
-        assert Survey.of(table, X, None, step).memory.n_copies == n_copies
+        assert Survey.of(table, X, None, ColumnKinds.of(table, step)).memory.n_copies == n_copies

@@ -28,7 +28,14 @@ from labelchain._auto.scorers.tuned import train_tuned
 from labelchain._auto.task import FoldTask, Trained
 from labelchain._features.embedding import Embedding
 from labelchain._features.text import CharacterGrams
-from labelchain._features.views import TextView, View, fit_main_view, joined_texts, text_columns
+from labelchain._features.views import (
+    PictureView,
+    TextView,
+    View,
+    columns_of_kind,
+    fit_main_view,
+    joined_texts,
+)
 from labelchain._util.arrays import Matrix, Table
 from labelchain._util.progress import OutOfTime
 
@@ -44,7 +51,7 @@ class ScorerKind(NamedTuple):
     """
 
     train: Trainer
-    view: Literal["columns", "characters", "embedding", "text"] = "columns"
+    view: Literal["columns", "characters", "embedding", "text", "pictures"] = "columns"
     suits: Callable[[Matrix], bool] = lambda matrix: True
     # Roughly the seconds that one core takes for five folds of so many labels. Being a formula,
     # and not a measurement, it leads to the same choices on every run.
@@ -70,6 +77,7 @@ def _is_dense(X: Matrix) -> bool:
 # needs a trial waits for those that do not.
 SCORERS = {
     "logistic": ScorerKind(train_logistic, cost=logistic_cost),
+    "pictures": ScorerKind(train_logistic, "pictures", cost=logistic_cost),
     "relevance": ScorerKind(train_relevance, suits=sparse.issparse, cost=logistic_cost),
     "embedding": ScorerKind(train_logistic, "embedding", cost=logistic_cost),
     "names": ScorerKind(train_names, "embedding", reads_names=True),
@@ -86,6 +94,7 @@ SCORERS = {
     # On sparse data it adds nothing to the linear scorers and the trees.
     "rbf": ScorerKind(train_rbf, suits=_is_dense, cost=rbf_cost),
     "embedding-rbf": ScorerKind(train_rbf, "embedding", cost=rbf_cost),
+    "pictures-rbf": ScorerKind(train_rbf, "pictures", cost=rbf_cost),
     TUNED: ScorerKind(train_tuned, "text"),
 }
 
@@ -100,14 +109,16 @@ class Features:
     """The fitted `views` of the training rows, and their `matrices`, by name.
 
     "columns" is all of X as numbers. "characters" and "embedding" encode its text columns, and
-    "text" is those texts as they are.
+    "text" is those texts as they are. "pictures" encodes its columns of pictures.
     """
 
-    def __init__(self, X: Table, n_threads: int) -> None:
-        self._X, self._n_threads = X, n_threads
+    def __init__(self, X: Table, n_threads: int, picture_model: object) -> None:
+        self._X, self._n_threads, self._picture_model = X, n_threads, picture_model
         self.views: dict[str, View] = {"columns": fit_main_view(X)}
         self.matrices = {"columns": self.views["columns"].transform(X, n_threads)}
-        self.text_columns = text_columns(self.views["columns"])
+        self.text_columns = columns_of_kind(self.views["columns"], "text")
+        self.picture_columns = columns_of_kind(self.views["columns"], "pictures")
+        self.has_only_pictures = len(self.picture_columns) == X.shape[1]
         self._begun = set[str]()
 
     def add(self, view: str, embedding: Embedding | None) -> None:
@@ -120,6 +131,9 @@ class Features:
         if view == "characters":
             grams = CharacterGrams.fit(joined_texts(self._X, self.text_columns), self._n_threads)
             self.views[view] = TextView(self.text_columns, grams)
+        elif view == "pictures":
+            encoder = Embedding.fetch(self._picture_model, for_pictures=True)
+            self.views[view] = PictureView(self.picture_columns, encoder)
         else:
             self.views[view] = TextView(
                 self.text_columns, embedding if view == "embedding" else None

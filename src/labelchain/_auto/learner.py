@@ -29,14 +29,17 @@ from labelchain._util.stored import stored_as
 
 # On the command line, each of these learners is auto with the one scorer of that name.
 SCORER_LEARNERS = ("rbf", "forest", "boosting")
+PICTURE_MODEL = "facebook/dinov2-small"
 
 
 @stored_as("auto")
 class AutoLinks(BaseEstimator):
     """A learner that blends several models of X, and needs no tuning.
 
-    It takes arrays, sparse matrices, lists of texts, and DataFrames with text, categories and
-    missing values. Scorers are trained on five inner folds, or on one if the data is large. Their
+    It takes arrays, sparse matrices, lists of texts, and DataFrames with text, categories, pictures
+    and missing values.
+
+    Scorers are trained on five inner folds, or on one if the data is large. Their
     out-of-fold logits choose the scorers and their weights, train the chain, and give the model
     thresholds and calibration.
 
@@ -44,7 +47,8 @@ class AutoLinks(BaseEstimator):
     ----------
     scorers : list of names or classifiers, optional
         From "logistic", "relevance", "characters", "rbf", "forest", "boosting", "embedding",
-        "embedding-rbf", "names" and "tuned". A scikit-learn classifier is fitted for each label
+        "embedding-rbf", "names", "tuned", "pictures" and "pictures-rbf".
+        A scikit-learn classifier is fitted for each label
         and fold, on the columns as numbers. None is every name that suits the data, except "tuned",
         which `fine_tune` adds.
     embedding : str or path, optional
@@ -59,6 +63,9 @@ class AutoLinks(BaseEstimator):
     time_limit : float, optional
         Seconds for `fit`, compiling aside. It skips the scorers that would not fit, with a
         warning, but always trains "logistic" and the calibration. Results may then not repeat.
+    picture_model : str or path, default="facebook/dinov2-small"
+        The model that reads a column of Paths or PIL images, by its name on the hub or its folder.
+        It needs the `pictures` extra. `fit` downloads it, if X has such a column.
 
     Examples
     --------
@@ -80,12 +87,14 @@ class AutoLinks(BaseEstimator):
         fine_tune: bool = False,
         descriptions: Descriptions | None = None,
         time_limit: float | None = None,
+        picture_model: str | PathLike[str] = PICTURE_MODEL,
     ) -> None:
         self.scorers = scorers
         self.embedding = embedding
         self.fine_tune = fine_tune
         self.descriptions = descriptions
         self.time_limit = time_limit
+        self.picture_model = picture_model
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -114,13 +123,13 @@ class AutoLearner(HeadLearner):
         return self.chains_on(stacked, data, orders, chained, "scorers")
 
     def for_order_search(self) -> "AutoLearner":
-        return AutoLearner(AutoLinks(["logistic"]))
+        return AutoLearner(AutoLinks(["logistic"], picture_model=self.estimator.picture_model))
 
 
 def fit_stack(data: TrainingData, options: AutoLinks) -> Stacked:
     """Train each scorer on the inner splits, and blend them by their held-out logits."""
     texts = label_texts(data.label_names, options.descriptions)
-    features = Features(data.X, count_threads(data.n_jobs))
+    features = Features(data.X, count_threads(data.n_jobs), options.picture_model)
     kinds = _suited_kinds(options, features)
     task = FoldTask.of(data)
     if options.embedding is not None:
@@ -210,6 +219,15 @@ def _suited_kinds(options: AutoLinks, features: Features) -> list[tuple[str, Sco
     if not features.text_columns:
         lacking["characters"] = "a column of text"
     kinds = _asked_kinds(options)
+    if not features.picture_columns:
+        lacking["pictures"] = "a column of pictures"
+        if options.picture_model != PICTURE_MODEL:
+            raise InputError("A picture model needs a column of pictures, and there is none.")
+    elif all(kind.view != "pictures" for _, kind in kinds):
+        # No list of scorers leaves the pictures unread.
+        kinds.append(named_kind("pictures"))
+    if features.has_only_pictures:
+        kinds = [(name, kind) for name, kind in kinds if kind.view != "columns"]
     if not options.scorers:
         columns = features.matrices["columns"]
         return [(name, k) for name, k in kinds if k.view not in lacking and k.suits(columns)]

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from labelchain._auto.task import CentredScorer
-from labelchain._features.views import View, Viewed, as_raw_table
+from labelchain._features.views import PictureView, View, Viewed, as_raw_table
 from labelchain._links.scored import ScoredLinks
 from labelchain._util.arrays import Matrix, Table, TableLike
 from labelchain._util.errors import InputError
@@ -53,7 +53,12 @@ class Stack:
             raise damaged("views")
 
     def prepare(self, X: TableLike) -> Table:
-        return as_raw_table(X)
+        X = as_raw_table(X)
+        # Embedding all the pictures now lists all that are broken, and shows the time left.
+        for view in self.views:
+            if isinstance(view, PictureView):
+                view.transform(X)
+        return X
 
     def row_cost(self, X: Table) -> int:
         return _ROW_COST

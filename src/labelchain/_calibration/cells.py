@@ -14,10 +14,20 @@ import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 
-from labelchain._features.table import column_kind, plain_numbers, vectors_of
+from labelchain._features.table import column_kind, plain_numbers, vectors_of, with_vectors_spread
 from labelchain._features.text import normalised
 from labelchain._features.views import as_raw_table, cell_texts, joined_cells, table_numbers
-from labelchain._util.arrays import Matrix, Records, Table, TableLike, as_rows, is_ready, is_sparse
+from labelchain._files.pictures import fingerprints
+from labelchain._util.arrays import (
+    Matrix,
+    Records,
+    Table,
+    TableLike,
+    as_rows,
+    holds_pictures,
+    is_ready,
+    is_sparse,
+)
 from labelchain._util.errors import InputError
 from labelchain._util.jit import inner_kernel, kernel
 from labelchain._util.stored import damaged, stored_as
@@ -68,6 +78,7 @@ class Cells:
     # Categories, and whatever only the user's own transformer can read.
     others: Sequence[pd.Series | list[object]] = ()
     are_scores: bool = False
+    pictures: Sequence[list[object]] = ()
 
     def __len__(self) -> int:
         return self.numbers.shape[0]
@@ -94,6 +105,10 @@ class Cells:
         return Runs(codes[: starts[-1]].copy(), starts)
 
     @cached_property
+    def fingerprints(self) -> list[np.ndarray]:
+        return list(map(fingerprints, self.pictures))
+
+    @cached_property
     def categories(self) -> list[Categories]:
         return list(map(Categories.of, self.others))
 
@@ -106,6 +121,7 @@ class Cells:
         """A hash of each row."""
         codes = number_codes(self.numbers)
         columns = [*map(number_codes, self.vectors), *self.category_codes]
+        columns += [prints["pixels"] for prints in self.fingerprints]
         for column in columns + ([_string_codes(self.texts)] if self.text_columns else []):
             codes = mixed(codes) + column
         return mixed(codes)
@@ -125,21 +141,25 @@ class ColumnKinds:
     are_scores: bool = False
     # Each column of vectors, with their length.
     vectors: list[list[int]] | None = None
+    pictures: list[int] | None = None
 
     def __post_init__(self) -> None:
         if not all(0 <= place < len(self.names or ()) for place in self._places):
             raise damaged("names")
 
     @classmethod
-    def of(cls, X: Table, first_step: object, *, are_scores: bool = False) -> "ColumnKinds":
+    def of(
+        cls, X: Table, first_step: object, *, are_scores: bool = False, has_pictures: bool = False
+    ) -> "ColumnKinds":
         """Sort the columns of the training X. `first_step` is that of the model's transformer.
 
-        Columns that it drops are left out, or an id would make every copy look different.
+        Columns that it drops are left out, or an id would make every copy look different. Only
+        for a model that `has_pictures` are paths opened: another's may lead to anything.
         """
         X = _as_table(X)
         if not isinstance(X, pd.DataFrame):
             return cls(are_scores=are_scores)
-        places: dict[str, list[int]] = {"numeric": [], "text": [], "other": []}
+        places: dict[str, list[int]] = {"numeric": [], "text": [], "other": [], "pictures": []}
         dtypes, vectors = X.dtypes.tolist(), []
         for place in _used_places(X, first_step):
             kind = "numeric" if dtypes[place].kind in "biuf" else "other"
@@ -148,17 +168,26 @@ class ColumnKinds:
                     if (kind := column_kind(X, place)) == "vector":
                         vectors.append([place, vectors_of(X.iloc[:, place], None).shape[1]])
                         continue
-            places[kind if kind in places else "other"].append(place)
+            is_known = kind in places and (has_pictures or kind != "pictures")
+            places[kind if is_known else "other"].append(place)
         # Scores must be numbers. If they are not, ScoreLinks will say so, with a better message.
         if are_scores and not (places["text"] or places["other"] or vectors):
             return cls(are_scores=True)
-        numeric, text, other = places.values()
-        return cls(list(map(str, X.columns)), numeric, text, other, vectors=vectors)
+        numeric, text, other, pictures = places.values()
+        return cls(
+            list(map(str, X.columns)),
+            numeric,
+            text,
+            other,
+            vectors=vectors,
+            pictures=pictures or None,
+        )
 
     @property
     def _places(self) -> list[int]:
         vectors = [place for place, _ in self.vectors or ()]
-        return [*(self.numeric or ()), *(self.text or ()), *(self.other or ()), *vectors]
+        kinds = self.numeric, self.text, self.other, self.pictures, vectors
+        return [place for places in kinds for place in places or ()]
 
     def split(self, X: TableLike) -> Cells:
         """Find columns by name or, where X has other names or none, by their place."""
@@ -169,6 +198,7 @@ class ColumnKinds:
             if self.are_scores and is_sparse(numbers):
                 numbers = numbers.toarray()
             return Cells(numbers, are_scores=self.are_scores)
+        table = with_vectors_spread(table, names)
         frame = pd.DataFrame(table.toarray() if is_sparse(table) else table)
         found = {str(name): place for place, name in enumerate(frame.columns)}
         by_name = len(found) == frame.shape[1] and all(names[at] in found for at in self._places)
@@ -178,11 +208,12 @@ class ColumnKinds:
             [cell_texts(frame.iloc[:, place[at]].tolist()) for at in self.text or ()],
             [vectors_of(frame.iloc[:, place[at]], length) for at, length in self.vectors or ()],
             [frame.iloc[:, place[at]] for at in self.other or ()],
+            pictures=[frame.iloc[:, place[at]].tolist() for at in self.pictures or ()],
         )
 
     def from_records(self, records: Records) -> Cells | None:
         """Do as `split` for dicts, with no DataFrame. Return None if a cell needs converting."""
-        if (names := self.names) is None or self.vectors:
+        if (names := self.names) is None or self.vectors or self.pictures:
             return None
         if (numbers := plain_numbers(records, [names[at] for at in self.numeric or ()])) is None:
             return None
@@ -201,7 +232,8 @@ def _as_table(X: TableLike) -> Table:
     if is_sparse(X) or (isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf"):
         return X
     is_text = X.ndim == 1 and pd.api.types.infer_dtype(X, skipna=True) in ("string", "empty")
-    return as_raw_table(X) if is_text or isinstance(X, pd.DataFrame) else pd.DataFrame(X)
+    is_one_column = is_text or (X.ndim == 1 and holds_pictures(X))
+    return as_raw_table(X) if is_one_column or isinstance(X, pd.DataFrame) else pd.DataFrame(X)
 
 
 def _used_places(X: pd.DataFrame, first_step: object) -> list[int]:

@@ -3,9 +3,10 @@
 A model does better on a copy of a training row than on a new row. So copies must stay in one fold,
 and must not pass for more evidence than one row.
 
-A row is cut into shingles: each word, each pair of adjacent words, and each run of cells. A shingle
-weighs the bits that it takes to single out its rows, log2(all rows / rows that have it). A common
-one weighs nothing, and so a footer, a signature or a template does not make two rows copies.
+A row is cut into shingles: each word, each pair of adjacent words, each run of cells, and each band
+of a picture's fingerprint. A shingle weighs the bits that it takes to single out its rows,
+log2(all rows / rows that have it). A common one weighs nothing.
+So a footer, a signature or a template does not make two rows copies.
 """
 
 import math
@@ -153,6 +154,10 @@ def _shingles(
         within = owners[1:] == owners[:-1]
         rows += [owners, owners[1:][within]]
         codes += [words | _OF_TEXT, mixed(words[:-1] * np.uint64(3) + words[1:])[within] | _OF_TEXT]
+    for column, prints in enumerate(cells.fingerprints):
+        places = np.arange(prints["bands"].shape[1]) + (column + 1) * _MOST_RUNS
+        rows.append(numbers.repeat(len(places)))
+        codes.append(mixed(prints["bands"] + column_factors(places)).ravel() & ~_OF_TEXT)
     return np.concatenate(rows), np.concatenate(codes) & ~_FOR_ROWS
 
 
@@ -420,7 +425,7 @@ def merged(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
 
 def _repeat_by_chance(cells: Cells, distinct: np.ndarray) -> bool:
     """Tell whether shuffling each column on its own would mostly give rows that X already has."""
-    if cells.text_columns or cells.vectors or is_sparse(cells.numbers):
+    if cells.text_columns or cells.vectors or cells.pictures or is_sparse(cells.numbers):
         return False
     chances = np.ones(len(distinct))
     for column in [*cells.numbers.T, *cells.category_codes]:

@@ -176,15 +176,14 @@ class Survey(NamedTuple):
         X: Table,
         Y: np.ndarray,
         groups: np.ndarray | None,
-        first_step: object,
-        *,
-        are_scores: bool = False,
+        roles: ColumnKinds | None = None,
+        picture_model: object = None,
     ) -> "Survey":
-        roles = ColumnKinds.of(X, first_step, are_scores=are_scores)
+        roles = roles or ColumnKinds.of(X, None)
         cells = roles.split(X)
         copies = find_copies(cells)
         units = merged(copies.numbers, groups)
-        tests, familiar = fit_tests(cells, units, Y)
+        tests, familiar = fit_tests(cells, units, Y, picture_model)
         memory = replace(Memory.of(roles, cells, copies), tests=tests)
         return cls(memory, cells.codes, units, familiar, copies)
 

@@ -37,10 +37,10 @@ _MOST = 0.5
 # Labels look like the model's own if they show under this share of the mistakes that it expects,
 # and chance would give so few with less than this probability.
 _FEW_MISTAKES, _FEW_MISTAKES_P_VALUE = 0.25, 0.002
-# By default, a row's list of sets is cut at this length.
 # Triage's recall is decided among tiny marginals, where the final model differs most from the
 # models of the folds. Taking a fifth of the risk leaves the rest for that.
 _TAIL_RISK = RISK / 5
+# By default, a row's list of sets is cut at this length.
 MAX_SETS = 1000
 
 

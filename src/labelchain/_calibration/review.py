@@ -56,6 +56,8 @@ def draws(cells: Cells, ids: Sequence[object] | None) -> np.ndarray:
         if numbers.shape[1]:
             with np.errstate(over="ignore"):
                 codes = mixed(codes + number_codes(numbers.astype(np.float32)))
+    for prints in cells.fingerprints:
+        codes = mixed(codes + prints["pixels"])
     columns = [cells.texts] if cells.text_columns else []
     for names, places in cells.categories:
         plain = list(map(_plain, names))

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.pipeline import Pipeline
 
 from labelchain._calibration import promises
 from labelchain._commands.description import USUAL_PRECISIONS
@@ -56,8 +55,8 @@ def calibrate(
                 now = audit_promises(Promised(one["promised"]), new, settings, rows)
                 one["accepted_now"] = now.figures["accepted_share"]
 
-    model, steps = with_fit(saved.model, new), saved.steps
-    save(model if steps is None else Pipeline([*steps.steps, (saved.last_step, model)]), path)
+    with_fit(saved.model, new)
+    save(saved.whole, path)
     return new, checked
 
 

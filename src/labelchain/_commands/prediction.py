@@ -37,7 +37,7 @@ _WATCHED_ROWS = 256
 _SOURCE = Path("standard input")
 # A stream may never end, so it is judged for unfamiliar rows after each stretch of this many.
 _WATCHED_LINES = 1000
-_JSON_OPTIONS = ("keep", "given", "encoding", "decimal", "tag_separator")
+_JSON_OPTIONS = ("keep", "given", "encoding", "decimal", "tag_separator", "picture_folder")
 # Marks each file of a folder of predictions, so that a later run can tell them from others. Its
 # value is the file's path in its folder, so a copy that the user keeps there is the user's.
 _MARK = b"labelchain.part"

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from labelchain._auto.learner import SCORER_LEARNERS, AutoLinks
+from labelchain._auto.learner import PICTURE_MODEL, SCORER_LEARNERS, AutoLinks
 from labelchain._auto.scores import ScoreLinks
 from labelchain._calibration.floors import Floors
 from labelchain._commands.sources import described
@@ -27,7 +27,7 @@ from labelchain._solvers.logistic import check_size
 from labelchain._util.arrays import is_sparse
 from labelchain._util.errors import InputError, PastLimits
 
-AUTO_OPTIONS = ("scorers", "time_limit", "embed", "fine_tune")
+AUTO_OPTIONS = ("scorers", "time_limit", "embed", "fine_tune", "picture_model")
 Result = TypeVar("Result")
 
 
@@ -122,6 +122,7 @@ class Recipe:
     time_limit: float | None = None
     embed: str | None = None
     fine_tune: bool = False
+    picture_model: str | None = None
     # The file of descriptions and, once it is read, its content.
     describe: Path | None = None
     descriptions: dict[str, str] | None = None
@@ -194,7 +195,7 @@ class Recipe:
         return NumberFeatures(scale) if impute or scale else None
 
     def _estimator(self) -> BaseEstimator | None:
-        for option in ("scorers", "time_limit", "embed"):
+        for option in ("scorers", "time_limit", "embed", "picture_model"):
             if getattr(self, option) is not None and self.learner != "auto":
                 raise InputError(f"--{option.replace('_', '-')} needs --learner auto.")
         if self.fine_tune and self.embed is None:
@@ -209,6 +210,7 @@ class Recipe:
                 fine_tune=self.fine_tune,
                 descriptions=self.descriptions,
                 time_limit=self.time_limit,
+                picture_model=self.picture_model or PICTURE_MODEL,
             )
         if self.learner == "scores":
             return ScoreLinks()

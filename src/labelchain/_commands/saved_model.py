@@ -1,6 +1,7 @@
 """A saved model, ready to read files and predict."""
 
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -34,10 +35,10 @@ class SavedModel:
 
     def __init__(self, path: Path, trusted: Collection[str], decision: Decision) -> None:
         loaded, self.origin = read_model(path, trusted)
+        self.whole = loaded
         is_pipeline = isinstance(loaded, Pipeline)
         self.model: Predictor = loaded[-1] if is_pipeline else loaded
         self.steps = loaded[:-1] if is_pipeline and len(loaded) > 1 else None
-        self.last_step = loaded.steps[-1][0] if is_pipeline else None
         self.fitted = fitted_of(self.model)
         decision.apply(self.model, self.fitted.label_names)
         self.settings = settings_of(self.model)
@@ -73,7 +74,8 @@ class SavedModel:
             if dataset.Y.shape[1] != len(self.schema.label_names):
                 raise InputError(f"The model was not trained on the labels of {data}.")
         else:
-            dataset = read_like(data, self.schema, **options)
+            with self._explaining_numbers():
+                dataset = read_like(data, self.schema, **options)
         return dataset, self.features(InputBlock(dataset.X, pd.DataFrame(), None, 1.0))
 
     def features(self, block: InputBlock) -> Table:
@@ -82,12 +84,12 @@ class SavedModel:
         return X if self.steps is None else self.steps.transform(X)
 
     def row(self, data: str, row: int, **options: Any) -> tuple[Table, np.ndarray | None]:
-        """Return the features and given labels of one row, counted from 0."""
+        """Return one row, counted from 0, as the model's first step takes it; and its labels."""
         before = 0
         for block in self.blocks(data, **options):
             if row < before + block.X.shape[0]:
                 found = block.part(row - before, row - before + 1)
-                return self.features(found), found.given
+                return self.columns.as_fitted(found.X), found.given
             before += block.X.shape[0]
         raise InputError(f"{data} has {before:,} rows, counted from 0, so there is no row {row}.")
 
@@ -98,8 +100,13 @@ class SavedModel:
         return dataset
 
     def _read(self, path: str, options: dict[str, Any]) -> Iterator[InputBlock]:
-        try:
+        with self._explaining_numbers():
             yield from read_blocks(path, self.schema, **options)
+
+    @contextmanager
+    def _explaining_numbers(self) -> Iterator[None]:
+        try:
+            yield
         except NotANumber as error:
             if self.fitted.schema is None and not self.schema.kinds:
                 raise InputError(

@@ -13,7 +13,6 @@ from sklearn.pipeline import Pipeline
 
 from labelchain._auto.learner import SCORER_LEARNERS, AutoLinks
 from labelchain._auto.scores import ScoreLinks
-from labelchain._calibration.cells import ColumnKinds
 from labelchain._calibration.memory import CopyFinder
 from labelchain._evaluation.audit import Promised
 from labelchain._evaluation.predictions import INDEPENDENT, Variant
@@ -24,7 +23,6 @@ from labelchain._links.logistic import LogisticLinks
 from labelchain._links.tree_classifier import TreeClassifier
 from labelchain._losses import Loss, as_loss
 from labelchain._losses.costs import CostLoss, Costs
-from labelchain._model.fitted import Reader
 from labelchain._model.labels import Targets
 from labelchain._model.parameters import Settings
 from labelchain._model.predictor import Predictor, fitted_of, plan_of, settings_of
@@ -78,9 +76,7 @@ class Comparison:
         """Tell rows apart by the columns that the first chain reads. For a rival, all count."""
         if not self.chains:
             return CopyFinder(X)
-        plan = plan_of(self.lead)
-        first_step = Reader("", plan.transformer).first_step
-        return CopyFinder(X, ColumnKinds.of(X, first_step, are_scores=plan.reads_scores))
+        return CopyFinder(X, plan_of(self.lead).column_kinds(X))
 
     @property
     def outputs(self) -> Targets:

@@ -13,7 +13,6 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import BaseCrossValidator
 
-from labelchain._calibration.cells import ColumnKinds
 from labelchain._calibration.copies import find_copies
 from labelchain._calibration.memory import Memory, Seen, TestedRows, rows_to_test
 from labelchain._evaluation import splits
@@ -141,10 +140,7 @@ def _on_holdout(
 ) -> Evaluation:
     training, test = np.split(np.arange(len(comparison.Y)), [holdout.n_trained])
     X = take_rows(comparison.X, test)
-    are_scores = plan_of(comparison.lead).reads_scores
-    roles = ColumnKinds.of(
-        trained := take_rows(comparison.X, training), None, are_scores=are_scores
-    )
+    roles = plan_of(comparison.lead).column_kinds(trained := take_rows(comparison.X, training))
     cells = roles.split(trained)
     places = np.flatnonzero(comparison.is_evidence[test])
     seen = Memory.of(roles, cells, find_copies(cells)).seen(take_rows(X, places))
@@ -163,10 +159,9 @@ def _on_holdout(
 
 def _as_fitted(comparison: Comparison, protocol: AsFitted, options: OptionNames) -> Evaluation:
     X, n_rows, new_tags = comparison.X, len(comparison.Y), protocol.new_tags
-    finder = comparison.copy_finder(_own_columns(comparison.lead, X))
-    if not comparison.own_X:
-        own_X = {name: _own_columns(model, X) for name, model in comparison.models.items()}
-        comparison = replace(comparison, own_X=own_X)
+    own_X = {name: _own_columns(model, X) for name, model in comparison.models.items()}
+    comparison = replace(comparison, own_X=own_X | dict(comparison.own_X))
+    finder = comparison.copy_finder(comparison.own_X[next(iter(comparison.chains or own_X))])
     comparison.refuse_unsupported_as_fitted()
     places = np.flatnonzero(comparison.is_evidence)
     tested = _among(places, n_rows, seen_rows(comparison, places), protocol.keep_seen, options)

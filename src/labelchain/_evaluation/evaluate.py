@@ -7,8 +7,9 @@ from typing import TypeVar
 
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import BaseCrossValidator
+from sklearn.pipeline import Pipeline
 
 from labelchain._evaluation.comparison import Comparison, chains_among, learner_name
 from labelchain._evaluation.driver import AsFitted, Folds, OptionNames, Periods, run_protocol
@@ -19,6 +20,8 @@ from labelchain._evaluation.splits import Split
 from labelchain._files.columns.times import checked_times
 from labelchain._labels.values import default_names
 from labelchain._losses.costs import Costs
+from labelchain._model.adapters import chain_of, unpiped
+from labelchain._model.chain import ChainEnsemble, ProbabilisticClassifierChain
 from labelchain._model.labels import Targets, column_names, read_labels
 from labelchain._model.multi_target import MultiTargetChain
 from labelchain._model.predictor import Predictor, fitted_of, planned
@@ -56,7 +59,7 @@ def evaluate(
     ----------
     model : a chain, an ensemble or any scikit-learn multi-label classifier; or a dict of them
         A dict compares each later one with the first, on the same rows. Folds fit clones, so the
-        model itself is left as it is.
+        model itself is left as it is. A Pipeline that ends in a chain counts as a chain.
     X, Y : as for `fit`
         Fitted chains may differ in their features and labels. X and Y are then DataFrames with the
         columns of all, and a label that one lacks is never predicted by it.
@@ -84,6 +87,13 @@ def evaluate(
     models, X = _by_name(model), as_rows(X)
     losses, methods = _as_list(losses), _as_list(methods)
     is_prefit = isinstance(cv, str) and cv == "prefit"
+    piped = {name: one for name, one in models.items() if chain_of(one) not in (None, one)}
+    own_X = {
+        name: as_rows(unpiped(one, "evaluate")[1](X)) for name, one in piped.items() if is_prefit
+    }
+    models |= {
+        name: one[-1] if is_prefit else _with_steps_inside(one) for name, one in piped.items()
+    }
     if is_prefit and calibrate:
         raise InputError('cv="prefit" fits nothing. Call calibrate on the model, with other rows.')
     if keep_seen and not is_prefit:
@@ -102,6 +112,7 @@ def evaluate(
     comparison = Comparison(
         models, X, truth.Y, truth.label_names, truth.targets, losses, methods, groups, calibrate
     )
+    comparison = replace(comparison, own_X=own_X)
     protocol: Folds | Periods | AsFitted = Folds(cv, random_state, group_copies=group_copies)
     if times is not None:
         comparison = replace(comparison, times=checked_times(times, n_rows))
@@ -114,6 +125,17 @@ def evaluate(
         evaluation = run_protocol(comparison, protocol, _OPTIONS)
     ids = X.index.to_numpy() if isinstance(X, pd.DataFrame | pd.Series) else None
     return Report(replace(evaluation, ids=ids, warnings=warned))
+
+
+def _with_steps_inside(pipeline: Pipeline) -> Predictor:
+    """As the chain's transformer, the steps never see the labels of the rows that it holds out."""
+    chain = clone(pipeline[-1])
+    name = "chain__transformer" if isinstance(chain, ChainEnsemble) else "transformer"
+    if isinstance(chain, ChainEnsemble) and chain.chain is None:
+        chain.set_params(chain=ProbabilisticClassifierChain())
+    own = chain.get_params()[name]
+    steps = pipeline.steps[:-1] + ([] if own is None else [("the chain's own", own)])
+    return chain.set_params(**{name: Pipeline(steps)}) if steps else chain
 
 
 def _by_name(model: BaseEstimator | Mapping[str, BaseEstimator]) -> dict[str, BaseEstimator]:

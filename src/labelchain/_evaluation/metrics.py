@@ -146,7 +146,7 @@ def _from_terms(terms: Terms, weights: np.ndarray, n_labels: int) -> dict[str, n
             "log_loss": ratio(total["surprise"], "known_labels"),
             "calibration_error": ratio(np.abs(total["gaps"]), "complete_rows"),
             "average_precision": share((on * precisions).sum(axis=1), on.sum(axis=1)),
-            **{name: ratio(total[name], "scored_rows") for name in RANK_METRICS},
+            **{name: ratio(total[name], "scored_rows") for name in ("roc_auc", *RANK_METRICS)},
             **({"mean_cost": ratio(total["cost"], "scored_rows")} if "cost" in terms else {}),
             "label_f1": label_f1,
         }
@@ -166,6 +166,38 @@ def average_precision(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray
         return np.nan
     by_cell = weights.repeat(known.sum(axis=1)) if np.ptp(weights) else None
     return float(average_precision_score(on, scores[known], sample_weight=by_cell))
+
+
+def label_rankings(
+    truth: np.ndarray, scores: np.ndarray, weights: np.ndarray
+) -> tuple[dict[str, np.ndarray], Terms]:
+    """Return each label's ROC AUC and average precision, and the terms of the mean ROC AUC.
+
+    Only a label's true rows are sorted. The others fall into bins at and between their scores.
+    """
+    areas, precisions = np.full((2, truth.shape[1]), np.nan)
+    # How far each row draws the mean from its value (DeLong, DeLong and Clarke-Pearson, 1988).
+    influence = np.zeros(len(truth))
+    for label, (stated, own) in enumerate(zip(truth.T, scores.T, strict=True)):
+        on, off = weights * (stated == 1), weights * (stated == 0)
+        if not on.any() or np.isnan(own).any():
+            continue
+        levels = np.unique(own[stated == 1])
+        places = np.searchsorted(levels, own)
+        bins = 2 * places + (levels.take(places, mode="clip") == own)
+        ons, offs = (np.bincount(bins, side, 2 * len(levels) + 1) for side in (on, off))
+        found = ons[::-1].cumsum()[::-1]
+        precisions[label] = ons @ share(found, found + offs[::-1].cumsum()[::-1]) / on.sum()
+        if off.any():
+            beaten, beating = (offs.cumsum() - offs / 2) / off.sum(), (found - ons / 2) / on.sum()
+            areas[label] = area = ons @ beaten / on.sum()
+            influence += (stated == 1) * (beaten[bins] - area) / on.sum()
+            influence += (stated == 0) * (beating[bins] - area) / off.sum()
+    terms: Terms = {}
+    if n_ranked := np.isfinite(areas).sum():
+        scored = ~np.isnan(truth).all(axis=1)
+        terms["roc_auc"] = scored * (np.nansum(areas) + (weights @ scored) * influence) / n_ranked
+    return {"roc_auc": areas, "average_precision": precisions}, terms
 
 
 def per_label(

@@ -155,15 +155,21 @@ def _results(predictions: Predictions) -> dict[Variant, Result]:
     first, *others = featured
     results, featured_terms = {}, {}
     # Variants of one fitted model share their marginals, which are slow to sort.
-    rankings: dict[int, tuple[float, metrics.Terms]] = {id(None): (math.nan, {})}
+    unranked = dict.fromkeys(["roc_auc", "average_precision"], np.full(truth.shape[1], np.nan))
+    rankings = {id(None): (math.nan, unranked, metrics.Terms())}
     for variant, answers in predictions.answers.items():
         scores = answers.label_scores
         if scores is not None and id(scores) not in rankings:
-            rank_terms = metrics.rank_terms(truth, scores)
+            by_label, rank_terms = metrics.label_rankings(truth, scores, weights)
+            rank_terms |= metrics.rank_terms(truth, scores)
             if others:
                 rank_terms |= metrics.precision_terms(truth, scores)
-            rankings[id(scores)] = metrics.average_precision(truth, scores, weights), rank_terms
-        average_precision, rank_terms = rankings[id(scores)]
+            rankings[id(scores)] = (
+                metrics.average_precision(truth, scores, weights),
+                by_label,
+                rank_terms,
+            )
+        average_precision, by_label, rank_terms = rankings[id(scores)]
         terms = metrics.row_terms(truth, answers, predictions.cost) | rank_terms
         if variant in featured:
             featured_terms[variant] = terms
@@ -174,7 +180,7 @@ def _results(predictions: Predictions) -> dict[Variant, Result]:
             "nodes": float(answers.nodes.mean()),
             "seconds_per_row": answers.seconds / len(truth),
             "optimal_share": float(answers.optimal.mean()),
-            **_label_figures(predictions, answers.labels),
+            **_label_figures(predictions, answers.labels, by_label),
             **_audit_figures(answers),
         }
     draws = metrics.resampled(predictions, featured_terms) if others else {}
@@ -183,12 +189,14 @@ def _results(predictions: Predictions) -> dict[Variant, Result]:
     return results
 
 
-def _label_figures(predictions: Predictions, predicted: np.ndarray) -> Result:
-    columns = metrics.per_label(predictions.truth, predicted, predictions.row_weights)
+def _label_figures(
+    predictions: Predictions, predicted: np.ndarray, ranks: dict[str, np.ndarray]
+) -> Result:
+    columns = metrics.per_label(predictions.truth, predicted, predictions.row_weights) | ranks
     labels = pd.DataFrame({"label": predictions.label_names} | columns)
     figures: Result = {
         "never_predicted": labels["label"][labels["predicted"] == 0].tolist(),
-        "per_label": labels.to_dict("records"),
+        "per_label": list(map(_plain, labels.to_dict("records"))),
     }
     if predictions.targets:
         figures["accuracy"] = metrics.target_accuracy(predictions, predicted)

@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from labelchain._features.numbers import NumberFeatures
 from labelchain._features.text import Entries, Tfidf, as_matrix, holds_lists
-from labelchain._files.columns.features import TEXT_COLUMNS, read_vectors
+from labelchain._files.columns.features import PICTURE_COLUMNS, TEXT_COLUMNS, read_vectors
 from labelchain._files.columns.kinds import holds_numbers, is_free_text
 from labelchain._files.rows import Rows, category_name, trimmed
 from labelchain._util.arrays import (
@@ -28,6 +28,7 @@ from labelchain._util.arrays import (
     State,
     TableLike,
     as_pandas,
+    holds_pictures,
     is_sparse,
     refuse_dicts,
 )
@@ -147,6 +148,26 @@ class VectorElements(Standardised):
         """A vector that is written as text must first be parsed."""
 
 
+@stored_as("unread_pictures")
+@dataclass(frozen=True, eq=False)
+class UnreadPictures:
+    """Holds the place of a column of pictures, which a view of its own reads."""
+
+    @property
+    def terms(self) -> list[str]:
+        return []
+
+    @classmethod
+    def fit(cls, column: pd.Series) -> Self:
+        return cls()
+
+    def transform(self, column: pd.Series) -> np.ndarray:
+        return np.empty((len(column), 0))
+
+    def entries(self, cell: str) -> None:
+        """A picture must first be checked."""
+
+
 def vectors_of(column: pd.Series, length: int | None) -> np.ndarray:
     """Read the cells as a file's are read."""
     name = str(column.name)
@@ -158,16 +179,35 @@ def vectors_of(column: pd.Series, length: int | None) -> np.ndarray:
     return read_vectors(rows, name, length)
 
 
+def with_vectors_spread(X: TableLike, names: Iterable[str] | None) -> TableLike:
+    """A model of a file's vectors `v` has the features `v[0]`, `v[1]`, …. Give those to X."""
+    if names is None or not isinstance(X, pd.DataFrame):
+        return X
+    present, parts = set(X.columns), {}
+    lengths = Counter(n.rpartition("[")[0] for n in names if n[-1:] == "]" and n not in present)
+    if not lengths.keys() & present:
+        return X
+    for at, (name, column) in enumerate(X.items()):
+        parts[at] = column
+        if length := lengths.get(name):
+            elements = [f"{name}[{place}]" for place in range(length)]
+            parts[at] = pd.DataFrame(vectors_of(column, length), X.index, elements)
+    spread = pd.concat(parts.values(), axis=1)
+    spread.attrs = X.attrs
+    return spread
+
+
 def _folded(category: object) -> str:
     """Categories that differ only in letter case or width are one."""
     return unicodedata.normalize("NFKC", category_name(category)).casefold()
 
 
-ColumnFeatures = OneHot | Tfidf | VectorElements
+ColumnFeatures = OneHot | Tfidf | VectorElements | UnreadPictures
 _FEATURES_OF_KIND: dict[str, type[ColumnFeatures]] = {
     "categorical": OneHot,
     "text": Tfidf,
     "vector": VectorElements,
+    "pictures": UnreadPictures,
 }
 
 
@@ -233,7 +273,11 @@ class TableFeatures(TransformerMixin, BaseEstimator):
         -------
         self
         """
-        return self._fit(X, open_vocabulary=False)
+        self._fit(X, open_vocabulary=False)
+        if pictures := [name for name, kind in self.kinds_.items() if kind == "pictures"]:
+            found = f"Column {shown(pictures[0])} holds pictures, which only the auto learner reads"
+            raise InputError(f"{found}. Use that, or leave the column out with --ignore.")
+        return self
 
     def _fit(self, X: pd.DataFrame, open_vocabulary: bool) -> Self:
         X = _with_names(X)
@@ -409,6 +453,8 @@ def column_kind(X: pd.DataFrame, place: int) -> str:
         return "categorical"
     if dtype.kind in "biuf":
         return "numeric"
+    if holds_pictures(column) or str(column.name) in X.attrs.get(PICTURE_COLUMNS, ()):
+        return "pictures"
     if holds_lists(column):
         items = next((cell for cell in column.dropna() if is_list_like(cell) and len(cell)), [""])
         return "text" if any(isinstance(item, str) for item in items) else "vector"

@@ -20,6 +20,7 @@ from labelchain._util.arrays import (
     TableLike,
     as_numbers,
     as_rows,
+    holds_pictures,
     is_ready,
     is_sparse,
     without_wild_cells,
@@ -296,8 +297,22 @@ class TextView(View):
         return self.encoder.transform(texts, n_threads) if self.encoder else np.array(texts, object)
 
 
+@stored_as("picture_view")
+@dataclass(frozen=True, eq=False)
+class PictureView(View):
+    """The vectors of each row's pictures, side by side."""
+
+    columns: list[str]
+    encoder: Embedding
+
+    def transform(self, X: Table, n_threads: int = 1) -> Matrix:
+        places = _places(X, self.columns, "picture")
+        columns = (pd.DataFrame(X).iloc[:, at].tolist() for at in places)
+        return np.hstack([self.encoder.transform(cells, n_threads) for cells in columns])
+
+
 def as_raw_table(X: TableLike) -> Table:
-    """Return X as a DataFrame, or as numbers. A list or Series of texts becomes one column."""
+    """Return X as a DataFrame, or as numbers. A list of texts or pictures becomes one column."""
     if is_ready(X):
         return X
     X = as_rows(X)
@@ -309,6 +324,8 @@ def as_raw_table(X: TableLike) -> Table:
         texts = pd.DataFrame({0: pd.array(np.asarray(X, object), "string")})
         texts.attrs[TEXT_COLUMNS] = ["0"]
         return texts
+    if X.ndim == 1 and holds_pictures(X):
+        return pd.DataFrame({0: np.asarray(X, object)})
     return as_numbers(X)
 
 
@@ -331,9 +348,9 @@ def fit_main_view(X: Table) -> View:
     return CountsAndAmounts.fit(X) if is_counts else ScaledNumbers.fit(X)
 
 
-def text_columns(view: View) -> list[str]:
+def columns_of_kind(view: View, kind: str) -> list[str]:
     kinds = view.table.kinds_ if view.table else {}
-    return [name for name, kind in kinds.items() if kind == "text"]
+    return [name for name, own in kinds.items() if own == kind]
 
 
 def joined_texts(X: pd.DataFrame, columns: list[str]) -> list[str]:

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from labelchain._files.rows import Rows, column_names, is_string
+from labelchain._util.arrays import holds_pictures
 from labelchain._util.errors import InputError
 
 _CONTAINERS = (list, tuple, set, dict)
@@ -79,37 +80,51 @@ def record_rows(
     """A key that only some records have is empty in the others. Rows count from 0."""
     keys = list(dict.fromkeys(key for record in records for key in record))
 
-    def column(place: int) -> pa.Array:
-        return column_of([_plain(record.get(keys[place])) for record in records], decimal)
+    def column(place: int) -> list[object]:
+        return [record.get(keys[place]) for record in records]
 
-    return _rows(keys, column, len(records), source, choose)
+    return _rows(keys, column, len(records), source, choose, decimal)
 
 
 def frame_rows(frame: pd.DataFrame, source: Path, choose: Choose) -> Rows:
     """Rows count from 0, whatever the frame's index."""
 
-    def column(place: int) -> pa.Array:
+    def column(place: int) -> pa.Array | list[object]:
         cells = frame.iloc[:, place]
         if cells.dtype != object:
             with suppress(pa.ArrowException):
                 return pa.array(cells, from_pandas=True)
-        return column_of(list(map(_plain, cells)), None)
+        return list(cells)
 
-    return _rows(list(frame.columns), column, len(frame), source, choose)
+    return _rows(list(frame.columns), column, len(frame), source, choose, None)
 
 
 def _rows(
-    keys: list[Any], column: Callable[[int], pa.Array], n_rows: int, source: Path, choose: Choose
+    keys: list[Any],
+    column: Callable[[int], pa.Array | list[object]],
+    n_rows: int,
+    source: Path,
+    choose: Choose,
+    decimal: str | None,
 ) -> Rows:
-    names, columns = column_names(list(map(str, keys)), source), {}
+    names, columns, objects = column_names(list(map(str, keys)), source), {}, {}
     places = {name: place for place, name in enumerate(names)}
     for name in choose(names):
+        columns[name] = cells = column(places[name])
         try:
-            columns[name] = column(places[name])
+            if isinstance(cells, list) and holds_pictures(cells):
+                objects[name], columns[name] = cells, pa.array(range(n_rows))
+            elif isinstance(cells, list):
+                columns[name] = column_of(list(map(_plain, cells)), decimal)
         except (TypeError, UnicodeError) as error:
-            cause = f"has a value of {name!r} that is neither a number nor text ({error})."
-            raise InputError(f"{source} {cause}") from None
-    return Rows(source, names, pa.table(columns), np.arange(n_rows), "row")
+            raise not_plain(source, name, error) from None
+    return Rows(source, names, pa.table(columns), np.arange(n_rows), "row", objects=objects)
+
+
+def not_plain(source: Path, name: str, found: object) -> InputError:
+    return InputError(
+        f"{source} has a value of {name!r} that is neither a number nor text ({found})."
+    )
 
 
 def _plain(cell: object) -> object:

@@ -12,7 +12,7 @@ from labelchain._util import limits
 from labelchain._util.arrays import Table
 from labelchain._util.stored import are_names, damaged, stored_as
 
-KINDS = ("numeric", "categorical", "text", "vector")
+KINDS = ("numeric", "categorical", "text", "pictures", "vector")
 ANY_COLUMN = "*"
 _MOST_LISTED = 1_000_000
 

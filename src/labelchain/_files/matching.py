@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from labelchain._files.cells import without_padding
+from labelchain._files.cells import not_plain, without_padding
 from labelchain._files.columns.features import categories, feature_frame
 from labelchain._files.columns.ids import filled_from_above
 from labelchain._files.columns.labels import (
@@ -22,6 +22,7 @@ from labelchain._files.columns.labels import (
     without_non_answers,
 )
 from labelchain._files.columns.numbers import NumberReader, check_unit
+from labelchain._files.columns.pictures import picture_folder
 from labelchain._files.columns.review import Log, log_columns
 from labelchain._files.columns.tags import TagStyle
 from labelchain._files.dataset import Schema
@@ -80,7 +81,14 @@ class Matcher:
     """
 
     def __init__(
-        self, path: Path, schema: Schema, dialect: Dialect, keep: Columns, labels: str | None
+        self,
+        path: Path,
+        schema: Schema,
+        dialect: Dialect,
+        keep: Columns,
+        labels: str | None,
+        *,
+        opens_paths: bool = True,
     ) -> None:
         self.path = path
         self.schema = schema
@@ -98,6 +106,8 @@ class Matcher:
         )
         self.numbers = NumberReader(dialect.decimal, schema.decimal)
         self.differences = Differences(path)
+        # What the names of pictures count from. Without it, no text is opened as a path.
+        self.folder = picture_folder(path, dialect.picture_folder) if opens_paths else None
         # The file's own spelling of the columns that it has, which `choose` finds.
         self.features: list[str] = []
         self.kept: list[str] = []
@@ -291,10 +301,13 @@ class Matcher:
 
     def _features(self, rows: Rows) -> Table:
         schema = self.schema
+        for name in rows.objects.keys() & self.features:
+            if not schema.kinds or schema.kinds[self.features.index(name)] != "pictures":
+                raise not_plain(self.path, name, "a path, bytes or a picture")
         if schema.kinds:
             kinds = dict(zip(self.features, schema.kinds, strict=True))
             return feature_frame(
-                rows, kinds, self.numbers, schema.feature_names, schema.vector_lengths
+                rows, kinds, self.numbers, schema.feature_names, schema.vector_lengths, self.folder
             )
         if not schema.codings:
             return self.numbers.read(rows, self.features)

@@ -44,6 +44,7 @@ class Dialect:
     label_map: LabelMap | None = None
     label_threshold: float | None = None
     first_index: int | None = None
+    picture_folder: str | Path | None = None
     tidying: Tidying = field(default_factory=Tidying)
 
     @classmethod
@@ -88,6 +89,7 @@ class Roles:
     numeric: Columns = None
     categorical: Columns = None
     text: Columns = None
+    pictures: Columns = None
     hierarchy: str | None = None
     features: Columns = None
 

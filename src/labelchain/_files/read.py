@@ -61,6 +61,8 @@ def read_dataset(
     rename: Renames = None,
     drop_tags: Columns = None,
     min_count: int | None = None,
+    pictures: Columns = None,
+    picture_folder: str | Path | None = None,
 ) -> Dataset:
     """Read ARFF, LIBSVM, CSV, TSV, Parquet, Excel, JSON or fastText, plain or compressed.
 
@@ -124,6 +126,10 @@ def read_dataset(
         Tags to leave out.
     min_count : int
         Leave out the tags that fewer rows have.
+    pictures : columns
+        Columns of pictures' file names. One whose pictures exist is found unasked.
+    picture_folder : path
+        The folder that those names count from; by default the table's.
 
     Returns
     -------
@@ -151,12 +157,15 @@ def _audited(paths: list[Path], options: Options) -> Dataset:
         paths, formats, roles, dialect, options["labels_file"], options["unknown_if_absent"]
     )
     source = " or ".join(map(str, paths))
+    if dialect.picture_folder and not schema_of(data).of_kind("pictures"):
+        found = f"no column of {source} names pictures in {dialect.picture_folder}"
+        raise InputError(f"--picture-folder: {found}. Name that column with --pictures.")
     if dialect.label_map:
         dialect.label_map.warn_if_unused(options["labels_file"] or source)
     renamed = [name for old, own in tidying.renamed.items() for name in own if name == old]
     check_labels(data, {*renamed, *tidying.dropped_among(data.label_names)}, source)
     can_choose = all(known.takes("ignore") for known in formats)
-    check_features(data, roles.stated("features", *KINDS[:3]) if can_choose else None, source)
+    check_features(data, roles.stated("features", *KINDS[:-1]) if can_choose else None, source)
     return tidying.applied(data, source)
 
 

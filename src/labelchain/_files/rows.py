@@ -70,6 +70,8 @@ class Rows:
     class_names: dict[str, list[str]] = field(default_factory=dict)
     # The places of the rows to which a labelling tool got no answer.
     skipped: np.ndarray | tuple[()] = ()
+    # Cells that Arrow cannot hold, such as PIL images. Their column has their places in the list.
+    objects: dict[str, list[object]] = field(default_factory=dict)
     # The columns that the user left out, whose cells no message may quote.
     hidden: Container[str] = ()
 

@@ -15,6 +15,7 @@ from labelchain._files.columns.ids import Items, key_column, matched
 from labelchain._files.columns.kinds import AN_ID, DATES, guess_kind, is_id_name
 from labelchain._files.columns.labels import StatedLabels, data_columns, stated_labels
 from labelchain._files.columns.numbers import NumberReader, fraction_limits
+from labelchain._files.columns.pictures import has_pictures, picture_folder
 from labelchain._files.columns.review import Log, log_columns, written_columns
 from labelchain._files.columns.times import is_taken_for_time, read_times
 from labelchain._files.dataset import ANY_COLUMN, KINDS, Dataset, Schema, Signs, described_dataset
@@ -87,7 +88,7 @@ def table_datasets(
     unread = dict.fromkeys(added, "ignored: added by a labelling tool")
     unread |= dict.fromkeys(unchosen, "ignored")
     unread = _written_by_predict(tables, stated, role_of) | unread
-    plan = _plan(tables, role_of, id_column, unread)
+    plan = _plan(tables, role_of, id_column, unread, dialect)
     plan, times = _with_times(plan, tables, roles, dialect)
     if roles.ignore is not None or roles.features is not None:
         not_shown = {*hidden, *unchosen, *taken, *plan.kinds, ANY_COLUMN}
@@ -173,7 +174,11 @@ def joined_labels(
 
 
 def _plan(
-    tables: Sequence[Rows], role_of: dict[str, str], id_column: str | None, unread: dict[str, str]
+    tables: Sequence[Rows],
+    role_of: dict[str, str],
+    id_column: str | None,
+    unread: dict[str, str],
+    dialect: Dialect,
 ) -> _Plan:
     """`unread` has the notes of the columns that are no features unless they have a role."""
     names = _all_names(tables)
@@ -182,7 +187,18 @@ def _plan(
     items = [Items.by(rows, id_column) for rows in tables if id_column]
 
     def judge(name: str) -> None:
-        role = role_of.get(name)
+        role, first = role_of.get(name), next(rows for rows in tables if name in rows.names)
+        # A file's name may well identify its rows too.
+        if role == "features" or (
+            role in (None, "id") and name not in unread and name not in first.hidden
+        ):
+            folder = picture_folder(first.path, dialect.picture_folder)
+            if found := has_pictures(first, name, folder):
+                role = "pictures"
+            elif found is not None and role is None and 2 * len(first[name].unique()) > len(first):
+                unread[name] = (
+                    f"ignored: names of pictures that are not in {folder}; see --picture-folder"
+                )
         if role not in (*KINDS, "features") and (role or name in unread):
             notes[name] = _NOTES.get(role, "label") if role else unread[name]
             return
@@ -237,7 +253,8 @@ def _dataset(
     labels_file: LabelsFile | None,
 ) -> Dataset:
     numbers = NumberReader(dialect.decimal, advice=_ADVICE)
-    X = feature_frame(rows, plan.kinds, numbers, lengths=plan.vector_lengths)
+    folder = picture_folder(rows.path, dialect.picture_folder)
+    X = feature_frame(rows, plan.kinds, numbers, lengths=plan.vector_lengths, folder=folder)
     group = next((name for name, role in plan.role_of.items() if role == "group"), None)
     grouped = rows
     if plan.id_column:
@@ -309,5 +326,8 @@ def _describe(column: pd.Series, kind: str) -> str:
     details = [f"{missing:,} missing"] if (missing := int(column.isna().sum())) else []
     if kind == "categorical":
         details.insert(0, counted(value=len(column.cat.categories)))
-    word = {"numeric": "number", "categorical": "category", "text": "text"}[kind]
+    word = {
+        "numeric": "number",
+        "categorical": "category",
+    }.get(kind, kind)
     return f"{word} ({', '.join(details)})" if details else word

@@ -18,7 +18,7 @@ from labelchain._calibration.cells import Cells, ColumnKinds
 from labelchain._calibration.floors import CertifiedFloors
 from labelchain._calibration.memory import Memory
 from labelchain._calibration.track_record import Calibration
-from labelchain._features.table import TableFeatures
+from labelchain._features.table import TableFeatures, with_vectors_spread
 from labelchain._files.dataset import Schema
 from labelchain._labels.hierarchy import Hierarchy
 from labelchain._labels.layout import NO_CLASS
@@ -75,6 +75,8 @@ class Reader:
 
     def read(self, X: TableLike, links: Links) -> Inputs:
         """Check the columns of X, and convert it."""
+        if self.feature_names is not None and getattr(X, "shape", ())[1:] != (self.n_features,):
+            X = with_vectors_spread(as_pandas(X), self.feature_names)
         if self.transformer is None:
             return Inputs(self._prepared(as_pandas(X), links), None, self.feature_names)
         rows = self._in_training_order(as_rows(X))

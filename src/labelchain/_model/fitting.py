@@ -104,9 +104,10 @@ def fit_plan(
     if data.X.ndim == 2:
         reader = Reader.of_columns(plan.owner, X if hasattr(X, "columns") else data.X)
     data = replace(data, feature_names=reader.feature_names, started=started, reusable=reusable)
-    first_step = replace(reader, transformer=plan.transformer).first_step
     with compile_ahead(plan.n_jobs):
-        survey = Survey.of(data.X, data.Y, data.groups, first_step, are_scores=plan.reads_scores)
+        survey = Survey.of(
+            data.X, data.Y, data.groups, plan.column_kinds(data.X), plan.picture_model
+        )
         evidence = _evidence(data, survey, weights, order)
         data = replace(data, latest=evidence.late > 0 if evidence.late.any() else None)
         fitted, held_out = _fit_links(plan, _for_learner(plan, data, survey), reader, hierarchy)

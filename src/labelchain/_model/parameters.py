@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 
 from labelchain._auto.learner import AutoLearner, AutoLinks
 from labelchain._auto.scores import ScoreLearner, ScoreLinks, refuse_targets
 from labelchain._auto.targets import AutoClassLearner
+from labelchain._calibration.cells import ColumnKinds
 from labelchain._calibration.floors import Floors, check_floors
 from labelchain._links.generic import ClassifierLearner
 from labelchain._links.logistic import LogisticLearner, LogisticLinks
@@ -19,7 +21,7 @@ from labelchain._losses.error_rates import TARGET_LOSSES, TargetHamming
 from labelchain._model.labels import Targets
 from labelchain._search.constraints import Constraints, stated
 from labelchain._search.strategies import Exact, Exhaustive, Strategy, as_strategy
-from labelchain._util.arrays import RandomState
+from labelchain._util.arrays import RandomState, Table
 from labelchain._util.errors import InputError, check_count
 from labelchain._util.limits import MAX_SAMPLES
 from labelchain._util.parallel import count_threads
@@ -74,6 +76,20 @@ class Plan:
     def reads_scores(self) -> bool:
         """Whether X is another model's scores, and not a description of each row."""
         return isinstance(self.estimator, ScoreLinks) and self.transformer is None
+
+    @property
+    def picture_model(self) -> object:
+        """What reads X's pictures, or None if nothing of ours does."""
+        is_auto = isinstance(self.estimator, AutoLinks) and self.transformer is None
+        return getattr(self.estimator, "picture_model", None) if is_auto else None
+
+    def column_kinds(self, X: Table) -> ColumnKinds:
+        """Sort the columns that the model will read."""
+        steps, has_pictures = self.transformer, self.picture_model is not None
+        first_step = steps[0] if isinstance(steps, Pipeline) else steps
+        return ColumnKinds.of(
+            X, first_step, are_scores=self.reads_scores, has_pictures=has_pictures
+        )
 
     @property
     def learner(self) -> Learner:

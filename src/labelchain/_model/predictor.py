@@ -28,7 +28,7 @@ from labelchain._model.records import Answer, Asked, answers, as_one_record, rev
 from labelchain._search.strategies import Strategy, as_strategy
 from labelchain._util import limits
 from labelchain._util.arrays import RandomState, TableLike, check_sample_weight
-from labelchain._util.errors import InputError, check_count
+from labelchain._util.errors import InputError, check_count, refuse_partial_dependence
 from labelchain._util.seeds import random_seed
 
 Model = TypeVar("Model", bound="Predictor")
@@ -440,6 +440,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
         return replace(found, labels=fitted.decoded(found.labels)) if fitted.targets else found
 
     def __sklearn_is_fitted__(self) -> bool:
+        refuse_partial_dependence()
         return hasattr(self, "_fitted")
 
     def __sklearn_tags__(self) -> Tags:
@@ -473,7 +474,7 @@ def settings_of(model: Predictor) -> Settings:
 
 
 def fitted_of(model: Predictor) -> FittedChain:
-    if not model.__sklearn_is_fitted__():
+    if not hasattr(model, "_fitted"):
         raise NotFittedError(f"This {type(model).__name__} is not fitted yet. Call fit first.")
     return model._fitted
 

@@ -16,6 +16,7 @@ from labelchain._features.table import (
     encoded_terms,
     record_features,
     unseen_categories,
+    with_vectors_spread,
 )
 from labelchain._features.views import Viewed
 from labelchain._files.cells import frame_rows, record_rows
@@ -174,6 +175,7 @@ def review_frame(
     promises.track_record(fitted, settings)
     X, ids, names = as_rows(X), None, fitted.reader.feature_names
     if isinstance(X, pd.DataFrame) and names is not None and (ids := ids_of(fitted, X)):
+        X = pd.DataFrame(with_vectors_spread(X, names))
         X = X[X.columns.intersection(names)]
     query = Query.of(fitted, settings, X).keeping_scores()
     accepted = promises.accepted_rows(query, X, query.answer(), precision)
@@ -237,7 +239,7 @@ def converted(columns: "InputColumns", rows: pd.DataFrame | Records) -> Table:
         )
     if columns.are_read_by_the_model:
         return pd.DataFrame(rows)
-    matcher = Matcher(_SOURCE, schema, Dialect(), None, None)
+    matcher = Matcher(_SOURCE, schema, Dialect(), None, None, opens_paths=False)
     read = frame_rows if isinstance(rows, pd.DataFrame) else record_rows
     return columns.as_fitted(matcher.table_block(read(rows, _SOURCE, matcher.needed)).X)
 

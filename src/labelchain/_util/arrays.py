@@ -1,7 +1,8 @@
 """Checking, converting and slicing the arrays and tables that users hand in."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import PurePath
 from typing import Any, Protocol, TypeAlias, TypeGuard
 
 import numpy as np
@@ -44,6 +45,16 @@ State: TypeAlias = dict[str, Any]
 def is_sparse(X: object) -> TypeGuard[Sparse]:
     """SciPy's test, in a form that mypy follows."""
     return sparse.issparse(X)
+
+
+def is_picture(cell: object) -> bool:
+    """Tell whether a cell is a path, a file's bytes or a PIL image."""
+    return isinstance(cell, PurePath | bytes) or hasattr(cell, "getexif")
+
+
+def holds_pictures(cells: Iterable[object]) -> bool:
+    filled = (c for c in cells if not (c is None or c is pd.NA or isinstance(c, float)))
+    return is_picture(next(filled, None))
 
 
 def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
@@ -168,8 +179,12 @@ def as_rows(X: TableLike) -> Table:
         raise InputError("X is one string. Pass a list of texts, even for one row.")
     if isinstance(X, pd.DataFrame | pd.Series) and len(X):
         return X
-    if isinstance(X, list | tuple) and len(X) and isinstance(X[0], str | dict):
-        return np.array(X, object)
+    if (
+        isinstance(X, list | tuple)
+        and len(X)
+        and (isinstance(X[0], str | dict) or is_picture(X[0]))
+    ):
+        return np.fromiter(X, object, len(X))
     return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, ensure_2d=False)
 
 

@@ -1,10 +1,16 @@
 """The errors and warnings that labelchain gives."""
 
+import inspect
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from numbers import Integral
 from typing import Any
+
+# Calls between partial_dependence and a chain at the end of a Pipeline.
+_CALLERS = 10
 
 
 class InputError(ValueError):
@@ -36,6 +42,16 @@ def missing_extra(purpose: str, extra: str) -> InputError:
     return InputError(
         f'{purpose} needs the `{extra}` extra. In a clone of labelchain: pip install ".[{extra}]"'
     )
+
+
+def refuse_partial_dependence() -> None:
+    """scikit-learn refuses all multi-label models there, with no hint, and offers no other hook."""
+    for frame, _ in islice(traceback.walk_stack(inspect.currentframe()), _CALLERS):
+        if frame.f_code.co_name == "partial_dependence" and "sklearn" in frame.f_code.co_filename:
+            raise InputError(
+                "partial_dependence takes one label at a time. Pass it labelchain.OneLabel(model, "
+                "label), or see all labels with labelchain.inspect(model, X, Y)."
+            )
 
 
 def check_count(name: str, value: object, lowest: int, highest: int) -> int:

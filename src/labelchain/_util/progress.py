@@ -104,7 +104,7 @@ class Countdown:
 
     def report(self, done: float) -> None:
         taken = time.monotonic() - self._start
-        if taken < _FIRST_LINE_SECONDS / 5:
+        if taken < _FIRST_LINE_SECONDS / 5 or not done:
             return report_progress(self._title, done)
         left = taken * (1 - done) / done
         wait = f"{left / 60:.0f} min" if left >= 90 else f"{5 * (left // 5 + 1):.0f} s"

@@ -14,6 +14,7 @@ from labelchain._calibration.familiarity.categories import (
     telling_columns,
 )
 from labelchain._calibration.familiarity.numbers import KnownNumbers, KnownVectors, NotProbabilities
+from labelchain._calibration.familiarity.pictures import KnownPictures
 from labelchain._calibration.familiarity.text import KnownScripts, KnownText
 from labelchain._calibration.familiarity.trial import Trial
 from labelchain._labels.training_data import N_FOLDS
@@ -30,14 +31,17 @@ Test = (
     | KnownVectors
     | KnownText
     | KnownNumbers
+    | KnownPictures
     | NotProbabilities
 )
 
 
-def fit_tests(cells: Cells, units: np.ndarray, Y: np.ndarray) -> tuple[list[Test], np.ndarray]:
+def fit_tests(
+    cells: Cells, units: np.ndarray, Y: np.ndarray, picture_model: object = None
+) -> tuple[list[Test], np.ndarray]:
     """Return the tests that suit these columns, and which rows would pass them all if new."""
     fold = np.random.default_rng(0).permutation(units.max() + 1)[units] % N_FOLDS
-    trial = Trial(cells, units, fold, telling_columns(cells, Y))
+    trial = Trial(cells, units, fold, telling_columns(cells, Y), picture_model)
     tests: list[Test] = []
     familiar, has_text = np.ones(len(units), bool), bool(cells.text_columns)
     # These flag what training never had, and so seldom use up their share.
@@ -48,10 +52,11 @@ def fit_tests(cells: Cells, units: np.ndarray, Y: np.ndarray) -> tuple[list[Test
         if test is not None:
             tests.append(test)
             familiar &= passes
-    suits: dict[type[KnownText | KnownNumbers | KnownVectors], object] = {
+    suits: dict[type[KnownText | KnownNumbers | KnownVectors | KnownPictures], object] = {
         KnownText: has_text,
         KnownNumbers: cells.numbers.shape[1],
         KnownVectors: cells.vectors,
+        KnownPictures: cells.pictures,
     }
     measures = [measure for measure, is_needed in suits.items() if is_needed]
     left = FLAGGED - np.mean(~familiar)

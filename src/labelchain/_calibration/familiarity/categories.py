@@ -50,10 +50,11 @@ class KnownBlanks:
 
 
 def _blanks(cells: Cells) -> np.ndarray:
-    """Mark the blank cells of the categories, the texts, the vectors and last the numbers."""
+    """Mark the blank cells of the categories, texts, vectors, pictures and last the numbers."""
     columns = [np.array([not n.strip() for n in names])[at] for names, at in cells.categories]
     columns += [np.array([not text.strip() for text in texts]) for texts in cells.text_columns]
     columns += [np.isnan(vectors).all(axis=1) for vectors in cells.vectors]
+    columns += [np.isnan(prints["contrast"]) for prints in cells.fingerprints]
     numbers = np.empty((len(cells), 0)) if is_sparse(cells.numbers) else cells.numbers
     return (
         np.concatenate([np.array(columns).T, np.isnan(numbers)], axis=1)

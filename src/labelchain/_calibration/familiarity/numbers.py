@@ -66,7 +66,9 @@ class KnownNumbers:
                 shape = (part[number, far] for part in shapes)
                 distances[own] = _distances(values[np.ix_(own, far)], *shape)
         is_empty = np.isnan(values).all(axis=1)
-        has_only_numbers = not (cells.text_columns or cells.others or cells.vectors)
+        has_only_numbers = not (
+            cells.text_columns or cells.others or cells.vectors or cells.pictures
+        )
         known = cls(
             np.fmin.reduce(lows),
             np.fmax.reduce(highs),

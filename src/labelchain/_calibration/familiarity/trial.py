@@ -16,6 +16,8 @@ class Trial(NamedTuple):
     fold: np.ndarray
     # The columns of `cells.others` that are categories, and that matter to some label.
     telling: list[int]
+    # The name of the model that reads the columns of pictures.
+    picture_model: object = None
 
     def n_units_with(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
         """For pairs of a row and a value, count the units that have the pair's value."""

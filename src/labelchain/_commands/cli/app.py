@@ -16,8 +16,8 @@ import typer
 from labelchain import __version__
 from labelchain._commands.cli.console import remark
 from labelchain._commands.cli.evaluate import demo, evaluate, reproduce, score
-from labelchain._commands.cli.options import SingleValues
-from labelchain._commands.cli.predict import explain, info, predict, serve
+from labelchain._commands.cli.options import Command
+from labelchain._commands.cli.predict import explain, info, inspect, predict, serve
 from labelchain._commands.cli.train import calibrate, train, warmup
 from labelchain._util.progress import compiler
 
@@ -52,10 +52,11 @@ _COMMANDS = (
     demo,
     train,
     predict,
-    calibrate,
-    explain,
     evaluate,
     score,
+    calibrate,
+    explain,
+    inspect,
     info,
     serve,
     reproduce,
@@ -63,7 +64,7 @@ _COMMANDS = (
 )
 for _command in _COMMANDS:
     _trains = _command in (demo, train, evaluate)
-    app.command(cls=SingleValues)(_compiling_ahead(_command) if _trains else _command)
+    app.command(cls=Command)(_compiling_ahead(_command) if _trains else _command)
 
 
 def _show_version(asked: bool) -> None:

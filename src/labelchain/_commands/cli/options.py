@@ -20,6 +20,23 @@ Declared = tuple[Any, object]
 Group = dict[str, Declared]
 # Leaving out a value of these would change what the rows are. Others may be overridden on purpose.
 _NEVER_REPEATED = {"id", "group", "time", "labels_file"}
+# The options that --help lists first, and those that it lists under each later heading.
+_FIRST = ("tags", "labels", "targets", "output")
+_HEADINGS = {
+    "Columns": "features ignore id no_id group time no_time labels_file numeric categorical text "
+    "pictures picture_folder",
+    "Tags and labels": "rename drop_tags min_count hierarchy label_map label_threshold "
+    "unknown_if_absent allow_uncalibrated",
+    "The model": "learner embed fine_tune describe picture_model time_limit scorers chains order "
+    "scale C calibrate",
+    "More promises": "spot_check cover tag_precision tag_recall min_recall min_precision",
+    "How to decide": "loss cost method min_labels max_labels implies excludes seen_only "
+    "no_constraints",
+    "What to test on": "stratify group_copies keep_seen",
+    "How the file is written": "separator decimal tag_separator encoding skip_rows sheet header "
+    "header_rows first_index",
+    "Running": "seed jobs scheduler trust help",
+}
 
 
 def option(kind: object, help: str, *flags: str, default: object = None, **more: Any) -> Declared:
@@ -73,10 +90,24 @@ def _with_negations(values: Values) -> Values:
     return values
 
 
-class SingleValues(TyperCommand):
-    """Speaks up if an option that takes one value is given several, since only the last counts."""
+class Command(TyperCommand):
+    def format_options(self, ctx: typer.Context, formatter: Any) -> None:  # type: ignore[override]
+        """List the options under headings. A command's own are among the common ones."""
+        heading_of = {name: title for title, names in _HEADINGS.items() for name in names.split()}
+        sections: dict[str, list[tuple[str, str] | None]] = {
+            title: [] for title in ("Arguments", "Common options", *_HEADINGS)
+        }
+        for parameter in sorted(self.get_params(ctx), key=lambda own: own.name not in _FIRST):
+            is_argument = parameter.param_type_name == "argument"
+            title = "Arguments" if is_argument else heading_of.get(str(parameter.name))
+            sections[title or "Common options"].append(parameter.get_help_record(ctx))
+        for title, records in sections.items():
+            if any(records):
+                with formatter.section(title):
+                    formatter.write_dl(list(filter(None, records)))
 
     def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # type: ignore[override]
+        """Speak up if an option of one value is given several, since only the last counts."""
         for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
             if count > 1 and not (option.multiple or getattr(option, "is_flag", False)):
                 fault = f"{option.opts[0]} takes one value, and is given {count} times."
@@ -153,6 +184,9 @@ RECIPE: Group = {
     "fine_tune": switch("--fine-tune", "Also tune the --embed model on the labels. Takes minutes."),
     "describe": option(
         Path | None, "With --embed, a table of each label and its description.", metavar="FILE"
+    ),
+    "picture_model": text_option(
+        "MODEL", "Read pictures by this pretrained model, not facebook/dinov2-small."
     ),
     "chains": option(int, "Mix this many label orders.", default=1, min=1, metavar="N"),
     "order": text_option(
@@ -250,6 +284,7 @@ ROLES: Group = {
     "numeric": _repeatable("COLUMNS", "Columns to read as numbers."),
     "categorical": _repeatable("COLUMNS", "Columns to read as categories."),
     "text": _repeatable("COLUMNS", "Columns to read as free text."),
+    "pictures": _repeatable("COLUMNS", "Columns that name pictures' files."),
 }
 DIALECT: Group = {
     "separator": text_option("CHARACTER", "The mark between cells, or 'tab'."),
@@ -267,6 +302,7 @@ DIALECT: Group = {
     "first_index": option(
         int | None, "The number of a LIBSVM file's first feature.", min=0, max=1, metavar="0|1"
     ),
+    "picture_folder": text_option("DIR", "Where the pictures are, if not beside the table."),
     "label_map": _repeatable("CODES", "What other codes of labels mean, as 'blank=0,-1=?,*=1'."),
     "label_threshold": option(
         float | None, "The share of votes from which a label is on.", metavar="P"

@@ -1,4 +1,4 @@
-"""The commands that use a saved model: `predict`, `explain`, `info` and `serve`."""
+"""The commands that use a saved model: `predict`, `explain`, `inspect`, `info` and `serve`."""
 
 import json
 import sys
@@ -119,6 +119,10 @@ def explain(
     reasons: Annotated[
         int, Option(min=0, metavar="N", help="Words and columns to list for and against a label.")
     ] = 3,
+    label: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Give reasons for this label, predicted or not. Repeatable."),
+    ] = None,
     given: options.Given = False,
     trust: options.Trust = None,
     *,
@@ -128,18 +132,68 @@ def explain(
     """Show one row's answer, likeliest sets, marginals, reasons and search tree."""
     check_outputs([output], [model, data])
     from labelchain._evaluation.explain.explanation import explained_row
+    from labelchain._evaluation.explain.reasons import Subject
     from labelchain._evaluation.report.terminal import explanation_tables, reasons_table
+    from labelchain._labels.values import columns_of
 
     saved = _opened(model, trust, decision)
+    labels = columns_of(label or [], saved.fitted.label_names, "--label")
     X, known = saved.row(data, row, given=given, **dialect)
+    subject = Subject(X, None if saved.steps is None else saved.steps.transform, labels)
     known = None if known is None else saved.fitted.read_given(known, 1)
-    explained = explained_row(saved.model, X, known, row, top_k)
+    explained = explained_row(saved.model, subject, known, row, top_k)
     if output is not None:
         explained.save(output)
         remark(f"Drew the tree in {output}.")
     show(*explanation_tables(explained))
     if reasons:
         show(reasons_table(explained, reasons))
+
+
+@with_options(dialect=options.TEST_FILE, seeding={"seed": options.RECIPE["seed"]})
+def inspect(
+    model: options.Model,
+    data: options.Data,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write a page of plots.")
+    ] = None,
+    as_json: options.AsJson = False,
+    max_rows: Annotated[
+        int, Option(min=10, metavar="N", help="Sample so many rows. More take longer.")
+    ] = 2000,
+    trust: options.Trust = None,
+    *,
+    dialect: Values,
+    seeding: Values,
+) -> None:
+    """Show the columns and words that drive each label, and the labels that go together.
+
+    DATA has labels. Best are rows that the model was not trained on.
+    """
+    check_outputs([report], [model, data, dialect["labels_file"]])
+    import pandas as pd
+
+    from labelchain._evaluation.explain.inspection import inspect
+    from labelchain._evaluation.report.inspection import inspection_output
+    from labelchain._evaluation.report.report import check_page_path
+
+    if report is not None:
+        check_page_path(report)
+    saved = _opened(model, trust, {})
+    dataset = saved.labelled(data, **dialect)[0]
+    X, Y = saved.columns.as_fitted(dataset.X), pd.DataFrame(dataset.Y, columns=dataset.label_names)
+    with progress_bar("Inspecting"):
+        found = inspect(saved.whole, X, Y, max_rows=max_rows, random_state=seeding["seed"])
+    if as_json:
+        tables = {
+            name: own.to_dict("records") for name, own in vars(found).items() if name != "notes"
+        }
+        print(json.dumps(tables | {"notes": found.notes}, indent=2))
+    else:
+        show(*inspection_output(**vars(found)))
+    if report is not None:
+        found.save(report)
+        remark(f"Wrote the report to {report}.")
 
 
 def info(

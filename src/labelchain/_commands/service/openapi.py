@@ -83,6 +83,8 @@ def _cell(column: Column, null_numbers: bool) -> Json:
     if column.kind == "vector":
         size = {"minItems": column.length, "maxItems": column.length}
         return {**numeric("array"), "items": numeric("number"), **size}
+    if column.kind == "pictures":
+        return {**_or_null("string"), "pattern": "^data:[^,]*;base64,"}
     if column.kind == "any":
         return _or_null("string", "number", "boolean", "array")
     # An unknown category is no error, so the known ones are only examples.

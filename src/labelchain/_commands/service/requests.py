@@ -10,10 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 
+from PIL import Image
+
 from labelchain._commands.saved_model import SavedModel
 from labelchain._files.formats.json_records import unique_keys
 from labelchain._files.matching import spelled_as
 from labelchain._files.options import suggest
+from labelchain._files.paths import above
+from labelchain._files.pictures import thumbnail_url
 from labelchain._files.rows import tidy
 from labelchain._model.records import Answer, Asked, Column, ids_of
 from labelchain._util import limits
@@ -32,6 +36,7 @@ _DECODER = json.JSONDecoder(
 _ITEMS: dict[str, set[type]] = {"text": {str}, "vector": {int, float, bool, type(None)}}
 _ITEMS["any"] = _ITEMS["text"] | _ITEMS["vector"]
 _KINDS = {"numeric": "a number", "categorical": "a category", "vector": "a list of numbers"}
+_KINDS["pictures"] = "a data URL"
 _HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
 
 
@@ -148,7 +153,7 @@ class ServedModel:
             raise Refusal(f"The input, row {number}: {cause}", row=number)
         keys = self._names
         if not all(key in row for key in keys):
-            row = {tidy(key): cell for key, cell in row.items()}
+            row = _with_paths(row, {up.casefold() for key in keys for up in above(key)})
             keys = spelled_as(keys, list(row))
         record = {}
         for column, key in zip(self.columns, keys, strict=True):
@@ -187,6 +192,15 @@ class ServedModel:
         return Refusal(_for_the_client(cause, row, column), row=row, column=column)
 
 
+def _with_paths(row: dict[str, object], roots: set[str], prefix: str = "") -> dict[str, object]:
+    """Tidy a row's keys, and add the members of its objects at `roots`, as `fields.text`."""
+    cells = {prefix + tidy(key): cell for key, cell in row.items()}
+    for name, cell in list(cells.items()):
+        if isinstance(cell, dict) and name.casefold() in roots:
+            cells = _with_paths(cell, roots, f"{name}.") | cells
+    return cells
+
+
 def _for_the_client(error: Exception, row: int, column: str | None) -> str:
     """Another library's error may list what it saw in training, so only the log gets its text."""
     if isinstance(error, InputError):
@@ -199,6 +213,8 @@ def _for_the_client(error: Exception, row: int, column: str | None) -> str:
 def _usual_cell(column: Column, typical: object) -> object:
     if column.kind == "vector":
         return [0.0] * (column.length or 0)
+    if column.kind == "pictures":
+        return thumbnail_url(Image.new("RGB", (8, 8)), 8)
     if column.kind == "categorical":
         return next(iter(column.categories or ()), None)
     if column.kind == "numeric":

@@ -3,15 +3,18 @@
 import heapq
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
-from labelchain._evaluation.explain.reasons import Reason, reasons
+from labelchain._evaluation.explain.reasons import Reason, Subject, reasons
+from labelchain._labels.values import columns_of
+from labelchain._model.adapters import unpiped
 from labelchain._model.chain import ChainEnsemble
 from labelchain._model.inference.mixture import Joint
 from labelchain._model.inference.queries import Batch, SearchResult
@@ -19,7 +22,7 @@ from labelchain._model.predictor import Predictor, ask, fitted_of
 from labelchain._model.query import Query
 from labelchain._search.strategies import Effort, Exact, Greedy
 from labelchain._search.trees import Frontier, ProbabilityTrees
-from labelchain._util.arrays import Table, TableLike, as_rows, take_rows
+from labelchain._util.arrays import TableLike, as_rows, take_rows
 from labelchain._util.errors import InputError, SearchBudgetWarning, check_count
 from labelchain._util.limits import MAX_TOP_K
 from labelchain._util.messages import printable, shortened
@@ -68,9 +71,10 @@ class Explanation:
     thresholds : dict or None
         The marginal above which each label is predicted, for a loss that has thresholds.
     reasons : dict
-        For each predicted label, or the likeliest if none is: a list of (column, value, effect,
-        is_word), from the most raising to the most lowering. The effect is the label's marginal,
-        less what it is without that word, or with that column at its usual training value.
+        For the `labels` that were asked for, or each predicted label, or else the likeliest: a list
+        of (column, value, effect, is_word), from the most raising to the most lowering. The effect
+        is the label's marginal, less what it is without that word, or with that column at its usual
+        training value.
 
     Examples
     --------
@@ -134,36 +138,49 @@ class Explanation:
 
 
 def explain(
-    model: Predictor, X: TableLike, row: int = 0, *, k: int = 5, given: TableLike | None = None
+    model: Predictor | Pipeline,
+    X: TableLike,
+    row: int = 0,
+    *,
+    k: int = 5,
+    given: TableLike | None = None,
+    labels: Sequence[str | int] | str | None = None,
 ) -> Explanation:
     """Explain what a model makes of one row.
 
     Parameters
     ----------
-    model : a fitted chain or ensemble
+    model : a fitted chain or ensemble, or a Pipeline that ends in one
         A mixture has no single tree, so an ensemble's picture shows its first chain.
     X, given : as for `predict`
     row : int
         Counted from 0.
     k : int
         How many sets to list.
+    labels : names or indices, optional
+        The labels to give `reasons` for, predicted or not.
 
     Returns
     -------
     Explanation
     """
-    if not isinstance(model, Predictor):
-        raise InputError(f"explain takes a chain or an ensemble, not {type(model).__name__}.")
-    fitted, X = fitted_of(model), as_rows(X)
+    chain, transform = unpiped(model, "explain")
+    fitted, X = fitted_of(chain), as_rows(X)
     row, k = check_count("row", row, 0, X.shape[0] - 1), check_count("k", k, 1, MAX_TOP_K)
     known = None if given is None else fitted.read_given(given, X.shape[0])[[row]]
-    return explained_row(model, take_rows(X, slice(row, row + 1)), known, row, k)
+    named = [labels] if isinstance(labels, str | int) else [] if labels is None else list(labels)
+    columns = columns_of(named, fitted.label_names, "labels")
+    subject = Subject(
+        take_rows(X, slice(row, row + 1)), None if chain is model else transform, columns
+    )
+    return explained_row(chain, subject, known, row, k)
 
 
 def explained_row(
-    model: Predictor, X: Table, known: np.ndarray | None, row: int, k: int
+    model: Predictor, subject: Subject, known: np.ndarray | None, row: int, k: int
 ) -> Explanation:
-    """X is one row, and `row` its place in the data, on which a sampling method's draws depend."""
+    """`row` is the subject's place in the data, on which a sampling method's draws depend."""
+    X = subject.X if subject.transform is None else subject.transform(subject.X)
     asked = ask(model, X).knowing(known).keeping_scores()
     fitted, names = asked.fitted, asked.fitted.label_names
     # All but the prediction describes the distribution.
@@ -191,7 +208,7 @@ def explained_row(
         dict(zip(names, query.marginals()[0].tolist(), strict=True)),
         _explored_tree(drawn, drawn_top),
         title,
-        partial(reasons, query, X, (predicted or best[0])[0]),
+        partial(reasons, query, subject, (predicted or best[0])[0]),
         predicted=predicted,
         loss=loss,
         thresholds=fitted.named_thresholds(query.settings),

@@ -16,6 +16,7 @@ from scipy import sparse
 
 from labelchain._features.text import IDEOGRAPHS, SIGNS, UNSPACED
 from labelchain._labels.values import UNKNOWN
+from labelchain._model.adapters import Transform
 from labelchain._model.query import Query
 from labelchain._model.records import InputColumns
 from labelchain._util.arrays import Table, is_sparse, take_rows
@@ -43,10 +44,21 @@ class Reason(NamedTuple):
     is_word: bool
 
 
-def reasons(query: Query, X: Table, predicted: tuple[str, ...]) -> dict[str, list[Reason]]:
-    """Return the reasons of each predicted label, or else of the likeliest; from raising down."""
-    fitted, given = query.fitted, query.given
+class Subject(NamedTuple):
+    """One row as the user has it, what a Pipeline's steps do to it, and the labels to explain."""
+
+    X: Table
+    transform: Transform | None = None
+    labels: Sequence[int] = ()
+
+
+def reasons(query: Query, subject: Subject, predicted: tuple[str, ...]) -> dict[str, list[Reason]]:
+    """Return the reasons of some labels, by default the predicted or else the likeliest one."""
+    fitted, given, (X, transform, labels) = query.fitted, query.given, subject
     schema, typical = InputColumns(fitted, fitted.reader).schema, fitted.findings.typical_row
+    if transform is not None:
+        # What the chain knows is of the steps' output.
+        schema = typical = None
     kinds = {}
     if schema and schema.feature_names and schema.kinds:
         kinds = dict(zip(schema.feature_names, schema.kinds, strict=False))
@@ -59,6 +71,7 @@ def reasons(query: Query, X: Table, predicted: tuple[str, ...]) -> dict[str, lis
     for start in range(0, len(changes), _ROWS_AT_ONCE):
         rows = _altered(X, changes[start : start + _ROWS_AT_ONCE])
         known = None if given is None else given.repeat(rows.shape[0], axis=0)
+        rows = rows if transform is None else transform(rows)
         without = Query.of(fitted, query.settings, rows).knowing(known).marginals()
         effects[start : start + _ROWS_AT_ONCE] = marginals - without
     names: Any = X.columns if isinstance(X, pd.DataFrame) else schema and schema.feature_names
@@ -68,13 +81,14 @@ def reasons(query: Query, X: Table, predicted: tuple[str, ...]) -> dict[str, lis
         "text" if X.ndim == 1 else f"x{c.place + first}" if names is None else str(names[c.place])
         for c in changes
     ]
+    explained = _worth_explaining(query, marginals, np.isin(fitted.label_names, predicted))
     return {
         fitted.label_names[label]: [
             Reason(columns[at], changes[at].value, float(effects[at, label]), changes[at].is_word)
             for at in np.argsort(-effects[:, label], kind="stable")
             if abs(effects[at, label]) >= _SMALLEST_EFFECT
         ]
-        for label in _worth_explaining(query, marginals, np.isin(fitted.label_names, predicted))
+        for label in labels or explained
     }
 
 
@@ -155,11 +169,15 @@ def _of_table(
 
 def _without_words(place: int, text: str) -> Iterator[Alteration]:
     """A word goes from everywhere in the text, in any letter case."""
-    for word in dict.fromkeys(map(str.lower, _WORD.findall(text))):
-        yield Alteration(place, _without(word, text), word, is_word=True)
+    for word in words_of(text):
+        yield Alteration(place, without_word(word, text), word, is_word=True)
 
 
-def _without(word: str, text: str) -> str:
+def words_of(text: str) -> list[str]:
+    return list(dict.fromkeys(map(str.lower, _WORD.findall(text))))
+
+
+def without_word(word: str, text: str) -> str:
     return _WORD.sub(lambda found: "" if found[0].lower() == word else found[0], text)
 
 

@@ -87,7 +87,7 @@ def _details(evaluation: Evaluation, variant: Variant) -> Html:
             _headlines(evaluation, variant, ranking),
             history_sections(evaluation, variant),
             *(target_section(evaluation, variant, target) for target in predictions.targets),
-            tag("div", *labels, class_="pair"),
+            *labels,
             trust_sections(predictions, predictions.answers[variant], ranking),
             doubtful_section(evaluation, variant),
         ]

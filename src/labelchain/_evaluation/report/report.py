@@ -1,6 +1,7 @@
 """The Report that `evaluate` returns, and the file of each tested row's answer."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,8 +26,8 @@ class Report:
     summary : DataFrame
         A row for each learner, loss and method, and a column for each metric.
     per_label : DataFrame
-        Support, times predicted, precision, recall and F1, indexed by label. With several
-        learners or losses, those come first in the index.
+        Support, times predicted, precision, recall, F1, ROC AUC and average precision, indexed by
+        label. With several learners or losses, those come first in the index.
     differences : DataFrame
         Each later learner and loss less the first, with the ends of a paired 95% interval.
     label_differences : DataFrame
@@ -136,15 +137,18 @@ class Report:
         """
         from labelchain._evaluation.report.page import page
 
-        path = Path(path).expanduser()
-        check_page_path(path)
-        with replacing(path) as draft:
-            draft.write_bytes(page(self._evaluation).encode())
+        write_page(Path(path).expanduser(), lambda: page(self._evaluation))
 
     def __repr__(self) -> str:
         by_variant = self.summary.set_index(list(Variant._fields))
         figures = by_variant[measured_metrics(self._evaluation)].T
         return "\n".join([heading(self._evaluation), *self.notes, str(figures.round(4))])
+
+
+def write_page(path: Path, page: Callable[[], str]) -> None:
+    check_page_path(path)
+    with replacing(path) as draft:
+        draft.write_bytes(page().encode())
 
 
 def check_page_path(path: Path) -> None:

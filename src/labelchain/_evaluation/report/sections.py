@@ -3,6 +3,7 @@
 import math
 from itertools import compress
 from numbers import Integral
+from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
@@ -31,8 +32,10 @@ from labelchain._evaluation.report.tables import (
 )
 from labelchain._evaluation.report.wording import percent
 from labelchain._evaluation.results import Evaluation, Result
-from labelchain._util.arrays import Table
-from labelchain._util.messages import shortened
+from labelchain._files.columns.features import PICTURE_COLUMNS
+from labelchain._files.pictures import thumbnail_url
+from labelchain._util.arrays import Table, is_picture
+from labelchain._util.messages import Malformed, shortened
 
 _MOST_CONFUSIONS = 12
 # A square table of more classes is wider than a page, and nearly all zeros.
@@ -40,6 +43,7 @@ _LARGEST_SQUARE, _MISTAKES_A_CLASS = 12, 3
 _MOST_PRECISIONS, _MOST_POINTS = 6, 400
 _MOST_ROWS, _MOST_CHIPS = 20, 12
 _LONGEST_TEXT, _MOST_CELLS, _LONGEST_CELL = 280, 5, 40
+_THUMBNAIL = 160
 
 
 def labels_section(evaluation: Evaluation, variant: Variant) -> Html:
@@ -274,13 +278,26 @@ def _set(
 def _excerpt(X: Table, row: int) -> Html:
     """Quote a row's longest text, and a few of its other cells. Bare numbers would say little."""
     if not isinstance(X, pd.DataFrame):
-        cell = X.iloc[row] if isinstance(X, pd.Series) else X[row] if X.ndim == 1 else None
-        return joined([shortened(cell, _LONGEST_TEXT)] if isinstance(cell, str) else [])
+        if X.ndim > 1:
+            return Html()
+        X = pd.DataFrame({"": np.asarray(X, object)})
     cells = {str(name): cell for name, cell in X.iloc[row].dropna().items()}
+    named = X.attrs.get(PICTURE_COLUMNS, ())
+    shown = [_thumbnail(cells.pop(n)) for n in list(cells) if is_picture(cells[n]) or n in named]
     texts = [name for name, cell in cells.items() if isinstance(cell, str)]
     text = cells.pop(max(texts, key=lambda name: len(cells[name]))) if texts else ""
     others = [
         shortened(f"{name}: {f'{cell:g}' if isinstance(cell, float) else cell}", _LONGEST_CELL)
         for name, cell in list(cells.items())[:_MOST_CELLS]
     ]
-    return joined([tag("bdi", shortened(text, _LONGEST_TEXT)), tag("small", " · ".join(others))])
+    quoted = tag("bdi", shortened(text, _LONGEST_TEXT))
+    return joined([*shown, quoted, tag("small", " · ".join(others))])
+
+
+def _thumbnail(cell: object) -> Html:
+    """A user's own transformer may have read a path that leads to no picture."""
+    name = tag("small", tag("bdi", cell.name)) if isinstance(cell, PurePath) else ""
+    try:
+        return joined([Html(f'<img alt="" src="{thumbnail_url(cell, _THUMBNAIL)}">'), name])
+    except Malformed:
+        return joined([name])

@@ -40,8 +40,8 @@ class Cell:
         return cls(f"{count:,}", value=count)
 
     @classmethod
-    def share(cls, share: float) -> "Cell":
-        return cls(percent(share), value=share, bar=share)
+    def share(cls, share: float | None) -> "Cell":
+        return cls(percent(share), value=-1 if share is None else share, bar=share)
 
 
 Row = Sequence[str | Cell]
@@ -111,16 +111,17 @@ def periods_table(evaluation: Evaluation, variant: Variant) -> TextTable:
 
 def labels_table(labels: Sequence[Result]) -> TextTable:
     """Show some of a result's `per_label`, weakest first."""
+    scores = LABEL_SCORES | {"roc_auc": "ROC AUC", "average_precision": "average precision"}
     rows = [
         [
             label["label"],
             Cell.count(label["support"]),
             Cell.count(label["predicted"]),
-            *(Cell.share(label[key]) for key in LABEL_SCORES),
+            *(Cell.share(label[key]) for key in scores),
         ]
         for label in (labels[at] for at in weakest_first(labels))
     ]
-    return TextTable(["label", "support", "predicted", *LABEL_SCORES.values()], rows, "sortable")
+    return TextTable(["label", "support", "predicted", *scores.values()], rows, "sortable")
 
 
 def labels_side_by_side(evaluation: Evaluation) -> TextTable:

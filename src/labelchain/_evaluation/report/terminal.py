@@ -17,15 +17,19 @@ _LONGEST_REASON = 60
 
 
 def evaluation_output(evaluation: Evaluation) -> Iterator[str | TextTable]:
-    """Yield lines and tables, from the whole down to single labels."""
+    """Yield lines and tables: the verdict, then its details, and last the search methods."""
     predictions = evaluation.predictions
     first, *others = predictions.featured
+    for variant in predictions.featured:
+        who = f"{predictions.title(variant)}: " if others else ""
+        yield who + wording.verdict(evaluation, variant)
+    for variant in predictions.answers:
+        who = f"{', '.join(variant)}: " if len(predictions.answers) > 1 else ""
+        yield from (who + line for line in wording.audit_lines(evaluation, variant))
     yield wording.heading(evaluation)
     yield from evaluation.notes
-    yield tables.methods_table(evaluation)
     yield tables.metrics_table(evaluation, predictions.featured)
-    right = wording.percent(1 - evaluation.baseline.result["subset_loss"])
-    yield f"The commonest set, {wording.commonest_set(evaluation)}, is right for {right} of rows."
+    yield f"The commonest set is {wording.commonest_set(evaluation)}."
     if evaluation.results[first]["periods"]:
         yield tables.periods_table(evaluation, first)
     for difference in tables.differences(evaluation):
@@ -42,9 +46,7 @@ def evaluation_output(evaluation: Evaluation) -> Iterator[str | TextTable]:
     for variant in predictions.featured:
         by_whom = f" by {predictions.title(variant)}" if others else ""
         yield from wording.never_predicted(evaluation, variant, by_whom)
-    for variant in predictions.answers:
-        who = f"{', '.join(variant)}: " if len(predictions.answers) > 1 else ""
-        yield from (who + line for line in wording.audit_lines(evaluation, variant))
+    yield tables.methods_table(evaluation)
 
 
 def _largest_changes(difference: tables.Difference) -> Iterator[str | TextTable]:

@@ -13,6 +13,7 @@ from labelchain._util.messages import counted, listed
 MISSING = "–"
 _NEGLIGIBLE = 5e-5
 _MOST_NAMED = 6
+_USEFUL_ROC_AUC = 0.65
 _VERDICTS = {
     "kept": "The promise is kept.",
     "broken": "The promise is BROKEN, beyond chance. Calibrate or train on rows like these.",
@@ -53,6 +54,7 @@ METRICS = {
     "f1": Metric("example F1", "each row's F1, averaged", True),
     "micro_f1": Metric("micro F1", "F1 of all labels pooled; common ones weigh most", True),
     "macro_f1": Metric("macro F1", "each label's F1, averaged; rare ones weigh as much", True),
+    "roc_auc": Metric("ROC AUC", "how well each label's rows are ranked, averaged", True),
     "average_precision": Metric("average precision", "how well probabilities rank labels", True),
     "log_loss": Metric("log loss", "surprise at each true label, in nats", False, False),
     "calibration_error": Metric(
@@ -104,6 +106,22 @@ def heading(evaluation: Evaluation) -> str:
     return f"{size}; {evaluation.protocol}"
 
 
+def verdict(evaluation: Evaluation, variant: Variant) -> str:
+    """Say in one sentence how good a model is."""
+    result, guessed = evaluation.results[variant], evaluation.baseline.result
+    keys = [
+        key
+        for key in ("micro_f1", "macro_f1", "roc_auc", "mean_cost")
+        if result.get(key) is not None
+    ]
+    others = ", ".join(f"{METRICS[key].title} {METRICS[key].value(result[key])}" for key in keys)
+    return (
+        f"{percent(1 - result['subset_loss'])} of rows are wholly right, against "
+        f"{percent(1 - guessed['subset_loss'])} for always guessing the commonest set. "
+        f"{others[0].upper()}{others[1:]}."
+    )
+
+
 def commonest_set(evaluation: Evaluation) -> str:
     names = compress(evaluation.predictions.label_names, evaluation.baseline.labels)
     return listed(names, _MOST_NAMED) or "no label"
@@ -113,6 +131,13 @@ def never_predicted(evaluation: Evaluation, variant: Variant, by_whom: str = "")
     if never := evaluation.results[variant]["never_predicted"]:
         n_labels = len(evaluation.predictions.label_names)
         yield f"Never predicted{by_whom}, {len(never):,} of {n_labels:,}: {listed(never)}."
+        labels, names = evaluation.results[variant]["per_label"], set(never)
+        areas = [own["roc_auc"] for own in labels if own["label"] in names and own["roc_auc"]]
+        if areas and (mean := sum(areas) / len(areas)) >= _USEFUL_ROC_AUC:
+            yield (
+                f"Yet their mean ROC AUC is {percent(mean)}, so their probabilities do rank the "
+                "rows. Use --marginals, or predict them more often with --loss macro-f1 or --cost."
+            )
 
 
 def audit_lines(evaluation: Evaluation, variant: Variant) -> Iterator[str]:

@@ -4,14 +4,16 @@ import hashlib
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
+from PIL import Image
 
 from labelchain._features.embedding.configuration import (
     Configuration,
@@ -19,12 +21,13 @@ from labelchain._features.embedding.configuration import (
     is_weights,
     torch_paths,
 )
-from labelchain._features.embedding.encoder import Encoder
+from labelchain._features.embedding.encoder import Encoder, well_formed
 from labelchain._features.embedding.onnx_encoder import Network, OnnxEncoder, external_weights
 from labelchain._features.embedding.sources import (
     FOLDER_VARIABLE,
     NETWORK,
     NETWORK_FOLDER,
+    PICTURE_VARIABLE,
     VOCABULARY,
     Folder,
     NeedsTorch,
@@ -35,6 +38,7 @@ from labelchain._features.embedding.sources import (
     open_source,
     switch_off_hub_telemetry,
 )
+from labelchain._files.pictures import fingerprints
 from labelchain._util.errors import InputError
 from labelchain._util.stored import damaged, stored_as
 
@@ -43,6 +47,7 @@ if TYPE_CHECKING:
 
 
 _loading = threading.Lock()
+_FOR_PICTURES = "pictures", "A column of pictures, unless it is left out with --ignore,"
 
 
 @stored_as("embedding")
@@ -57,6 +62,7 @@ class Embedding:
     commit: str | None = None
     # Whether the model learned from the mean of the network's first output, whatever that is.
     takes_first_output: bool = False
+    for_pictures: bool = False
 
     def __post_init__(self) -> None:
         are_files = isinstance(self.files, tuple) and all(map(is_inside, self.files))
@@ -70,50 +76,64 @@ class Embedding:
         return self.files[:2] == (NETWORK, VOCABULARY)
 
     @classmethod
-    def fetch(cls, model: object, *, tunable: bool = False) -> "Embedding":
+    def fetch(
+        cls, model: object, *, tunable: bool = False, for_pictures: bool = False
+    ) -> "Embedding":
         """Find the model, downloading it if it is a hub name. ONNX is lighter, so it goes first."""
         if not isinstance(model, str | os.PathLike):
-            raise InputError(f"embedding must be a hub name or a folder, not {model!r}.")
+            raise InputError(f"An embedding model must be a hub name or a folder, not {model!r}.")
         if tunable:
             check_extra("tune", "Fine-tuning")
-        check_extra("embed", "An embedding model")
+        check_extra(*_FOR_PICTURES if for_pictures else ("embed", "An embedding model"))
         switch_off_hub_telemetry()
         folder = Path(model).expanduser()
         name = str(folder.resolve()) if folder.is_dir() else os.fspath(model)
         with _loading, _reading(name):
             source = open_source(name)
             try:
-                paths = torch_paths(source, name) if tunable else _onnx_paths(source)
+                paths = (
+                    torch_paths(source, name) if tunable or for_pictures else _onnx_paths(source)
+                )
             except NeedsTorch as obstacle:
                 advice = "Use an ONNX export, such as Xenova/all-MiniLM-L6-v2."
                 check_extra("tune", f"{obstacle}\n{advice} Any other sentence-transformers model")
                 paths = torch_paths(source, name, f"{obstacle}\n")
-            digest, _ = _loaded(_stamped(paths), False)
-        return cls(name, digest, tuple(paths), source.commit)
+            digest, _ = _loaded(_stamped(paths), False, for_pictures)
+        return cls(name, digest, tuple(paths), source.commit, for_pictures=for_pictures)
 
-    def transform(self, texts: list[str], n_threads: int = 1) -> np.ndarray:
-        """Return vectors of length 1. A text that was seen lately is not embedded again."""
-        return self._encoder().vectors(texts, n_threads)
+    def transform(self, items: Sequence[object], n_threads: int = 1) -> np.ndarray:
+        """Return vectors of length 1, or 0 for a blank picture. Recent ones are not made again."""
+        if not self.for_pictures:
+            return self._encoder().vectors([well_formed(str(one)) for one in items], n_threads)
+        is_filled = ~np.isnan(fingerprints(items)["contrast"])
+        # With no picture at all, a white one shows how long the vectors are.
+        filled = [*compress(items, is_filled)] or [Image.new("RGB", (32, 32), "white")]
+        made = self._encoder().vectors(filled, n_threads)
+        vectors = np.zeros((len(items), made.shape[1]), np.float32)
+        vectors[is_filled] = made
+        return vectors
 
     def torch_encoder(self) -> "TorchEncoder":
         return cast("TorchEncoder", self._encoder())
 
     def _encoder(self) -> Encoder:
-        check_extra("embed" if self.is_onnx else "tune", f"The embedding model {self.name}")
+        extra = "pictures" if self.for_pictures else "embed" if self.is_onnx else "tune"
+        check_extra(extra, f"The embedding model {self.name}")
         switch_off_hub_telemetry()
-        source = os.environ.get(FOLDER_VARIABLE) or self.name
+        variable = PICTURE_VARIABLE if self.for_pictures else FOLDER_VARIABLE
+        source = os.environ.get(variable) or self.name
         commit = self.commit if source == self.name else None
         with _loading, _reading(source):
-            paths = local_paths(source, self.files, commit)
+            paths = local_paths(source, self.files, commit, variable)
             if not self.is_onnx:
                 # sentence-transformers is given the folder, and would read a file that came later.
                 paths = torch_paths(Folder(str(_folder_of(paths))), source)
-            digest, encoder = _loaded(_stamped(paths), self.takes_first_output)
+            digest, encoder = _loaded(_stamped(paths), self.takes_first_output, self.for_pictures)
         if digest != self.digest:
             raise InputError(
                 f"The embedding model at {source} is not the one that this model was trained "
                 f"with: its SHA-256 starts {digest[:12]}, not {self.digest[:12]}. Set "
-                f"{FOLDER_VARIABLE} to a folder with the original, or train again."
+                f"{variable} to a folder with the original, or train again."
             )
         return encoder
 
@@ -129,7 +149,7 @@ def _onnx_paths(source: Folder | Repository) -> dict[str, Path]:
     Configuration.read(find)
     for weights in external_weights(paths[NETWORK]):
         paths[NETWORK_FOLDER + weights] = source.require(NETWORK_FOLDER + weights)
-    encoder = cast(OnnxEncoder, _loaded(_stamped(paths), False)[1])
+    encoder = cast(OnnxEncoder, _loaded(_stamped(paths), False, False)[1])
     # This file can refuse a model but changes no vector, so it is not hashed.
     check_is_encoder(source.find("config.json"), encoder.network.output)
     return paths
@@ -152,9 +172,13 @@ def _stamped(paths: dict[str, Path]) -> _Stamped:
     )
 
 
-@lru_cache(2)
-def _loaded(files: _Stamped, takes_first_output: bool) -> tuple[str, Encoder]:
+@lru_cache(3)
+def _loaded(files: _Stamped, takes_first_output: bool, for_pictures: bool) -> tuple[str, Encoder]:
     paths = {file: path for file, path, _ in files}
+    if for_pictures:
+        from labelchain._features.embedding.picture_encoder import PictureEncoder
+
+        return _digest(paths.values()), PictureEncoder(_folder_of(paths))
     if NETWORK not in paths:
         from labelchain._features.embedding.torch_encoder import TorchEncoder
 

@@ -34,7 +34,7 @@ _INPUT_TYPES: dict[str, type[np.generic]] = {
 }
 
 
-class OnnxEncoder(Encoder):
+class OnnxEncoder(Encoder[str]):
     """Does what sentence-transformers would, as far as the `configuration` says."""
 
     def __init__(self, network: "Network", vocabulary: Path, configuration: Configuration) -> None:

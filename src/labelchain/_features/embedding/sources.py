@@ -10,11 +10,12 @@ from types import ModuleType
 from labelchain._util.errors import InputError, missing_extra
 from labelchain._util.progress import report_progress
 
-FOLDER_VARIABLE = "LABELCHAIN_EMBEDDING"
+FOLDER_VARIABLE, PICTURE_VARIABLE = "LABELCHAIN_EMBEDDING", "LABELCHAIN_PICTURE_MODEL"
 NETWORK_FOLDER = "onnx/"
 NETWORK, VOCABULARY = f"{NETWORK_FOLDER}model.onnx", "tokenizer.json"
 _MODULES_OF_EXTRA = {
     "embed": ("huggingface_hub", "onnx", "onnxruntime", "tokenizers"),
+    "pictures": ("huggingface_hub", "torch", "transformers"),
     "tune": ("sentence_transformers", "torch"),
 }
 
@@ -133,7 +134,7 @@ class Repository:
             raise InputError(
                 f"Only part of the embedding model {self._name} is on this machine. Its {file} "
                 "may decide how a text is read, and the hub cannot be asked for it. Train once "
-                "with a connection to the hub, or give --embed a folder that holds the whole "
+                "with a connection to the hub, or name a folder that holds the whole "
                 f"model. The hub's error: {error}"
             ) from None
         return any(entry.rfilename == file for entry in listed)
@@ -143,7 +144,9 @@ def open_source(name: str) -> Folder | Repository:
     return Folder(name) if Path(name).is_dir() else Repository(name)
 
 
-def local_paths(name: str, files: tuple[str, ...], commit: str | None) -> dict[str, Path]:
+def local_paths(
+    name: str, files: tuple[str, ...], commit: str | None, variable: str
+) -> dict[str, Path]:
     """Find the files in a folder or the hub's cache, and download nothing."""
     from huggingface_hub import hf_hub_download
 
@@ -160,7 +163,7 @@ def local_paths(name: str, files: tuple[str, ...], commit: str | None) -> dict[s
         advice = "Set" if Path(name).is_absolute() else f"Run `{shlex.join(command)}`, or set"
         raise InputError(
             f"This model needs the embedding model {name}, which is not on this machine. "
-            f"{advice} {FOLDER_VARIABLE} to a folder that holds it."
+            f"{advice} {variable} to a folder that holds it."
         ) from None
 
 

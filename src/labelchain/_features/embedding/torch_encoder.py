@@ -13,9 +13,8 @@ import numpy as np
 import torch
 from sentence_transformers import SentenceTransformer
 from transformers import PreTrainedTokenizerBase
-from transformers.utils import logging
 
-from labelchain._features.embedding.encoder import PIECE_TOKENS, Encoder
+from labelchain._features.embedding.encoder import PIECE_TOKENS, Encoder, loading_quietly
 from labelchain._util.errors import InputError
 
 Weights = Mapping[str, torch.Tensor]
@@ -27,7 +26,7 @@ _PASS_TOKENS = 2048
 _CHARACTERS_A_TOKEN, _COUNTED_TEXTS = 4, 256
 
 
-class TorchEncoder(Encoder):
+class TorchEncoder(Encoder[str]):
     """The model's weights never change, so that all who read it can share it."""
 
     def __init__(self, folder: Path) -> None:
@@ -116,7 +115,7 @@ class TorchEncoder(Encoder):
             yield from ([start for start, _ in spans] for spans in found["offset_mapping"])
 
 
-class TunedEncoder(Encoder):
+class TunedEncoder(Encoder[str]):
     """A model with some of its weights replaced."""
 
     def __init__(self, base: TorchEncoder, weights: Mapping[str, np.ndarray]) -> None:
@@ -137,21 +136,6 @@ class TunedEncoder(Encoder):
 
 
 def _loaded(folder: Path) -> SentenceTransformer:
-    had_bars = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
-    try:
-        # A plain encoder has no weights for some parts that are never run, which are drawn anew.
-        with torch.random.fork_rng():
-            torch.manual_seed(0)
-            model = SentenceTransformer(str(folder), trust_remote_code=False, local_files_only=True)
-    except ValueError as error:
-        # The libraries' advice, to pass an argument, is not ours to follow.
-        if "auto_map" not in (folder / "config.json").read_text("utf-8"):
-            raise
-        raise InputError(
-            "The embedding model needs code of its own, which labelchain never runs."
-        ) from error
-    finally:
-        if had_bars:
-            logging.enable_progress_bar()
+    with loading_quietly(folder):
+        model = SentenceTransformer(str(folder), trust_remote_code=False, local_files_only=True)
     return model.float().requires_grad_(False).eval()

@@ -259,7 +259,7 @@ def _repeated_by(rows: Rows, X: pd.DataFrame, Y: np.ndarray, names: list[str]) -
     keys: Iterable[str] = sorted(names, key=lambda name: (name in X, not is_id_name(name)))
     for name in keys if are_repeated else filter(is_id_name, keys):
         key = _codes(rows, name)
-        may_be_key = name not in X or X[name].dtype == "string" or is_id_name(name)
+        may_be_key = name not in X or X[name].dtype.name in ("string", "object") or is_id_name(name)
         is_key = may_be_key and key.min() >= 0 and n_distinct(key, item) == n_distinct(key)
         if is_key and repeats_for_tags(key):
             return name

@@ -1,6 +1,7 @@
 """A table's feature columns as a DataFrame: numbers, categories, text and vectors."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ import pyarrow.compute as pc
 
 from labelchain._files.cells import END_OF_WORDS
 from labelchain._files.columns.numbers import NumberReader
+from labelchain._files.columns.pictures import read_pictures
 from labelchain._files.rows import Rows, category_name, distinct, is_string, matches
 from labelchain._util import limits
 from labelchain._util.errors import InputError
 from labelchain._util.messages import shown
 
-# The key in `DataFrame.attrs` of the columns read as text, which no dtype tells from categories.
-TEXT_COLUMNS = "labelchain_text_columns"
+# The keys in `DataFrame.attrs` of the columns read as text and as pictures, which no dtype shows.
+TEXT_COLUMNS, PICTURE_COLUMNS = "labelchain_text_columns", "labelchain_picture_columns"
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf|null|none)|\.\.\."
 _VECTOR = rf"[\[({{]\s*(?:{_NUMBER})(?:[\s,]+(?:{_NUMBER}))*[\s,]*[\])}}]"
 _WORD = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -31,10 +33,12 @@ def feature_frame(
     numbers: NumberReader,
     names: list[str] | None = None,
     lengths: dict[str, int] | None = None,
+    folder: Path | None = None,
 ) -> pd.DataFrame:
     """Read the columns of `kinds`, and call them `names`.
 
     A vector whose length is in `lengths` is spread over that many columns. Any other stays whole.
+    The names of pictures count from `folder`.
     """
     name_of = dict(zip(kinds, names or kinds, strict=True))
     numeric = [column for column, kind in kinds.items() if kind == "numeric"]
@@ -57,6 +61,8 @@ def feature_frame(
             others[name] = list(read_vectors(rows, column))
         elif kind == "categorical":
             others[name] = categories(rows, column)
+        elif kind == "pictures":
+            others[name] = pd.Series(read_pictures(rows, column, folder), dtype=object)
         elif kind == "text":
             others[name] = pd.array(_words_as_text(rows, column), pd.StringDtype("pyarrow"))
     frame = pd.concat([*parts, pd.DataFrame(others, frame.index)], axis=1)
@@ -67,6 +73,8 @@ def feature_frame(
         )
     frame = frame[order]
     frame.attrs[TEXT_COLUMNS] = [name_of[c] for c, kind in kinds.items() if kind == "text"]
+    if pictures := [name_of[c] for c, kind in kinds.items() if kind == "pictures"]:
+        frame.attrs[PICTURE_COLUMNS] = pictures
     return frame
 
 

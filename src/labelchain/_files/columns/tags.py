@@ -105,7 +105,9 @@ class Tags:
     @property
     def names(self) -> list[str]:
         names = {tag for tags in self.sets for tag in tags or ()}
-        return sorted(names, key=lambda name: (len(name), name)) if self.by_position else sorted(names)
+        return (
+            sorted(names, key=lambda name: (len(name), name)) if self.by_position else sorted(names)
+        )
 
     def outside(self, known: Collection[str]) -> list[tuple[int, str]]:
         """Each (row, tag) that is on, and not among the `known`."""

@@ -15,6 +15,7 @@ from labelchain._util.errors import InputError
 
 LABEL_OPTIONS = ("label_map", "label_threshold")
 _TABLE_OPTIONS = {*vars(Roles()), *LABEL_OPTIONS, "keep", "decimal", "tag_separator", "labels_file"}
+_TABLE_OPTIONS |= {"picture_folder"}
 _DEFAULTS = ("header", True), ("time", False), ("id", False)
 
 

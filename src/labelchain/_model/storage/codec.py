@@ -24,6 +24,7 @@ import labelchain._features.table
 import labelchain._links.tree_classifier  # noqa: F401
 from labelchain._files.dataset import Schema
 from labelchain._labels.hierarchy import Hierarchy
+from labelchain._model.adapters import ChainPipeline
 from labelchain._model.chain import ChainEnsemble, ProbabilisticClassifierChain
 from labelchain._model.fitted import Findings, FittedChain, Reader
 from labelchain._model.inference.mixture import Member, Mixture
@@ -38,6 +39,19 @@ from labelchain._util.stored import PARTS, are_names, damaged, fields_of, refitt
 
 # Ours that can sit inside a foreign estimator. Their `__module__` is the public one.
 _OUR_TYPES = ["labelchain.LogisticLinks", "labelchain.RbfFeatures", "labelchain.TableFeatures"]
+# What scikit-learn's ordinary preprocessors hold, and skops does not trust. None touches a file.
+_ORDINARY_TYPES = [
+    "builtins.object",
+    "numpy.dtype",
+    "numpy.number",
+    "scipy._lib.array_api_compat.numpy._aliases.asarray",
+    "scipy.interpolate._bsplines.BSpline",
+    "sklearn.compose._column_transformer._RemainderColsList",
+    "sklearn.compose._column_transformer.make_column_selector",
+    "sklearn.feature_selection._mutual_info.mutual_info_classif",
+    "sklearn.feature_selection._univariate_selection.chi2",
+    "sklearn.feature_selection._univariate_selection.f_classif",
+]
 _DTYPES = {"|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f4", "<f8"}
 
 
@@ -59,7 +73,10 @@ def _records() -> dict[str, Record]:
         "chain": _estimator(ProbabilisticClassifierChain, _model_state, _restore_model),
         "ensemble": _estimator(ChainEnsemble, _model_state, _restore_model),
         "multi_target": _estimator(MultiTargetChain, _model_state, _restore_model),
-        "pipeline": _attributes(Pipeline, "steps", build=_build_pipeline),
+        "pipeline": _attributes(Pipeline, "steps", build=partial(_build_pipeline, Pipeline)),
+        "chain_pipeline": _attributes(
+            ChainPipeline, "steps", build=partial(_build_pipeline, ChainPipeline)
+        ),
         "csr": _attributes(
             sparse.csr_array, "data", "indices", "indptr", "shape", build=_build_csr
         ),
@@ -192,11 +209,11 @@ def _require_method(estimators: list[Any], method: str) -> None:
         raise InputError(f"An estimator has no {method}.")
 
 
-def _build_pipeline(steps: list[tuple[str, Any]]) -> Pipeline:
+def _build_pipeline(kind: type[Pipeline], /, steps: list[tuple[str, Any]]) -> Pipeline:
     *transformers, last = (None if step == "passthrough" else step for _, step in steps)
     _require_method(transformers, "transform")
     _require_method([last], "fit")
-    return Pipeline([(str(name), step) for name, step in steps])
+    return kind([(str(name), step) for name, step in steps])
 
 
 def _build_csr(
@@ -281,7 +298,10 @@ class Deserialiser:
 
     def __init__(self, blobs: list[bytes], trusted: Collection[str], version: int) -> None:
         self._version = version
-        self._blobs, self._trusted = dict(enumerate(blobs)), [*trusted, *_OUR_TYPES]
+        self._blobs, self._trusted = (
+            dict(enumerate(blobs)),
+            [*trusted, *_OUR_TYPES, *_ORDINARY_TYPES],
+        )
         self._records = _records()
         self._built: list[Any] = []
 

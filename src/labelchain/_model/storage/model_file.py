@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from labelchain import __version__
 from labelchain._files.outputs import replacing
+from labelchain._model.adapters import chain_of
 from labelchain._model.chain import ChainEnsemble, ProbabilisticClassifierChain
 from labelchain._model.multi_target import MultiTargetChain
 from labelchain._model.predictor import Predictor
@@ -93,7 +94,7 @@ def read_model(path: Path, trusted: Collection[str]) -> tuple[Predictor | Pipeli
 
 
 def _last_step(model: Predictor | Pipeline) -> Predictor | None:
-    last = model[-1] if type(model) is Pipeline else model
+    last = chain_of(model)
     return last if type(last) in _MODELS else None
 
 
