@@ -140,7 +140,8 @@ def test_a_volunteered_correction_is_learned_from_but_is_no_evidence(run, model)
     def figures(table):
         name = written("log.csv", table)
         scored = json.loads(run("score", model, name, "--json").out)["results"][0]["subset_loss"]
-        run("train", "old.csv", name, "--tags", "tags", *QUICK, "-o", "new.lc")
+        options = "--tags", "tags", "--no-unknown-if-absent"
+        run("train", "old.csv", name, *options, *QUICK, "-o", "new.lc")
         info = json.loads(run("info", "new.lc", "--json").out)
         return scored, info["calibration_rows"], info["training_rows"], info["labels"]
 

@@ -226,7 +226,7 @@ def test_a_pipeline_promises_and_loads_without_trust(tmp_path):
     lc.save(model, path := tmp_path / "m.lc")
     assert_array_equal(lc.load(path).accept(X, precision=0.7), expected)
 
-    prefit = lc.evaluate(plain, new, truth, cv="prefit")
+    prefit = lc.evaluate(plain, new, truth.iloc[:, ::-1], cv="prefit")
     assert_allclose(prefit.predictions["confidence"], model.confidence(new))
     assert "confidence" in lc.evaluate(plain, X, Y, cv=2, calibrate=True).predictions
 

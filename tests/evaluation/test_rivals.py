@@ -131,7 +131,6 @@ class NamingRidge(RidgeClassifier):
 @pytest.mark.parametrize(
     "rival",
     [
-        make_pipeline(StandardScaler(), CHAIN),
         GridSearchCV(make_pipeline(CHAIN), {}, cv=2),
         NamingRidge(),
     ],

@@ -113,7 +113,7 @@ def test_a_half_cached_model_is_refused_offline(tmp_path, hub, lacking):
     Embedding.fetch("some/model")
     (hub.cache / "snapshots" / commit / lacking).unlink()
     hub.failing = {"all"}
-    with pytest.raises(InputError, match=f"Only part of .* Its {lacking} .* --embed a folder"):
+    with pytest.raises(InputError, match=f"Only part of .* Its {lacking} .* name a folder"):
         Embedding.fetch("some/model")
 
 

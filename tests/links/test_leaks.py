@@ -55,7 +55,8 @@ def kinds():
         f"{name}-finer": ScorerKind(k.train_finer) for name, k in SCORERS.items() if k.train_finer
     }
     # Tuning needs PyTorch, and has tests of its own.
-    plain = {name: kind for name, kind in SCORERS.items() if name != TUNED}
+    # The scorers of pictures are those of embeddings, on another matrix.
+    plain = {n: kind for n, kind in SCORERS.items() if n != TUNED and kind.view != "pictures"}
     for name, kind in (plain | finer | {"classifier": own}).items():
         for form in ("dense", "words", "text") if kind.view == "columns" else ("text",):
             yield pytest.param(kind, form, id=f"{name}-{form}")

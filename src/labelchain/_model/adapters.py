@@ -1,6 +1,7 @@
 """Chains in the shapes that scikit-learn's tools expect."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Self
 
 import numpy as np
@@ -31,12 +32,12 @@ def unpiped(model: Predictor | Pipeline, asker: str) -> tuple[Predictor, Transfo
 
 
 def _after_the_steps(name: str) -> Callable[..., object]:
+    @wraps(getattr(Predictor, name))
     def method(self: Pipeline, X: TableLike, *more: object, **named: object) -> object:
         chain, transform = unpiped(self, name)
         result = getattr(chain, name)(transform(X), *more, **named)
         return self if result is chain else result
 
-    method.__name__, method.__doc__ = name, getattr(Predictor, name).__doc__
     return method
 
 

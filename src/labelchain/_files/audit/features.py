@@ -173,7 +173,7 @@ def _telling(
 ) -> list[int]:
     """One label may truly follow from one column, as from a plan; but not if that has its name."""
     told = sorted({label for own in found.values() for label in own})
-    if len(told) > max(1, len(labels) / 2):
+    if len(told) > max(2, len(labels) / 2):
         return sorted(found)
 
     def is_named(at: int) -> bool:
