@@ -58,6 +58,7 @@ ALL = SPEED | {
     "few-rows": auto.few_rows,
     "tuned": tuning.tuned,
     "tuned-all": tuning.tuned_on_all,
+    "tuned-larger": tuning.tuned_larger,
     "setfit": tuning.setfit,
     "epoch": tuning.epoch,
     "pictures": pictures.pictures,

@@ -1,6 +1,7 @@
 """Fine-tuning: what it gains on published test files, and its speed. These need the tune extra."""
 
 import tempfile
+import time
 from functools import partial
 from unittest import mock
 
@@ -19,12 +20,13 @@ from labelchain._losses import as_loss
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+LARGER = "FacebookAI/roberta-base"
 _TIMED_ROWS = 1024
 
 
-def _figures(name: str, n_rows: int | None) -> dict[str, str]:
+def _figures(name: str, n_rows: int | None, model: str) -> dict[str, str]:
     """The encoder is tuned once, and serves both the blend and itself alone."""
-    load, model = (goemotions, ENGLISH) if name == "goemotions" else (brighter, MULTILINGUAL)
+    load = goemotions if name == "goemotions" else brighter
     X, Y = (part[:n_rows] for part in load("train"))
     Y = pd.DataFrame(Y, columns=goemotions_names() if load is goemotions else None)
     kind, kept = SCORERS[TUNED], list[Trained | None]()
@@ -38,24 +40,31 @@ def _figures(name: str, n_rows: int | None) -> dict[str, str]:
         "the tuned encoder alone": lc.AutoLinks([TUNED], model),
         "`--embed` alone": lc.AutoLinks(embedding=model),
     }
-    row, costs = {"data set": name, "rows": f"{len(Y):,}"}, dict[str, str]()
+    row = {"data set": name, "rows": f"{len(Y):,}", "encoder": model.partition("/")[2]}
+    costs = dict[str, str]()
     with mock.patch.dict(SCORERS, {TUNED: kind._replace(train=train_once)}):
         for title, learner in learners.items():
             chain = lc.ProbabilisticClassifierChain(learner, random_state=SEED)
-            taken = timed(partial(chain.fit, X, Y))
-            costs = costs or {"training": seconds(taken), "peak memory": peak_memory()}
+            start = time.process_time()
+            chain.fit(X, Y)
+            minutes = (time.process_time() - start) / 60
+            costs = costs or {"processor time": f"{minutes:.0f} min", "peak memory": peak_memory()}
             found = scores(chain, *load("test"), "subset", "macro-f1")
             row[title] = " / ".join(f"{value:.1f}" for value in found)
     return row | costs
 
 
 def tuned() -> Rows:
-    yield apart(_figures, "goemotions", 10_000)
-    yield apart(_figures, "brighter-deu", None)
+    yield apart(_figures, "goemotions", 10_000, ENGLISH)
+    yield apart(_figures, "brighter-deu", None, MULTILINGUAL)
+
+
+def tuned_larger() -> Rows:
+    yield apart(_figures, "goemotions", 10_000, LARGER)
 
 
 def tuned_on_all() -> Rows:
-    yield apart(_figures, "goemotions", None)
+    yield apart(_figures, "goemotions", None, ENGLISH)
 
 
 def setfit() -> Rows:
