@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import labelchain as lc
@@ -76,3 +77,13 @@ def test_explaining_with_some_labels_given():
     model = Chain().fit(X, pd.DataFrame(Y, columns=list("abc")))
     given = pd.DataFrame({"b": 1 - Y[:, 1]})
     assert lc.explain(model, X, 0, given=given).marginals["b"] == pytest.approx(1 - Y[0, 1])
+
+
+def test_a_pipelines_review_has_the_index_of_x():
+    rows = np.random.default_rng(1).normal(size=(320, 3))
+    frame, truth = pd.DataFrame(rows, range(1000, 1320), list("abc")), (rows > 0).astype(int)
+    plain = make_pipeline(StandardScaler(), Chain()).fit(frame[:100], truth[:100])
+    model = lc.ChainPipeline(plain.steps).calibrate(frame[100:300], truth[100:300])
+    review, new = model.review(frame[300:], 0.7, spot_check=0), frame[300:]
+    assert review.index.tolist() == list(range(1300, 1320))
+    assert_array_equal(new.join(review)["review"] == "", model.accept(new, 0.7))

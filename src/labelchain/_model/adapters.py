@@ -5,6 +5,7 @@ from functools import wraps
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.pipeline import Pipeline
 
@@ -36,6 +37,9 @@ def _after_the_steps(name: str) -> Callable[..., object]:
     def method(self: Pipeline, X: TableLike, *more: object, **named: object) -> object:
         chain, transform = unpiped(self, name)
         result = getattr(chain, name)(transform(X), *more, **named)
+        # The steps may have dropped the index.
+        if isinstance(result, pd.DataFrame) and isinstance(X, pd.DataFrame | pd.Series):
+            return result.set_axis(X.index)
         return self if result is chain else result
 
     return method
