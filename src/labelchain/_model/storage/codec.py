@@ -1,17 +1,16 @@
 """Turning a model into JSON and blobs, and back.
 
 Every JSON object has one key, which says what it holds. Loading builds nothing but the types that
-`_records` lists, and their names and fields are the file format.
+`_kinds` lists, and their names and fields are the file format.
 """
 
 import io
 import sys
 import zipfile
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -59,57 +58,51 @@ class UntrustedTypes(InputError):
     """The file holds foreign estimators that the user has not vouched for."""
 
 
-class Record(NamedTuple):
-    """A storable type: how to take its fields, and how to build it from them."""
-
-    kind: type
-    fields: Callable[[Any], State]
-    build: Callable[..., Any]
-
-
-def _records() -> dict[str, Record]:
+def _kinds() -> dict[str, type]:
     """Return every storable type, by its name in the file."""
     return {
-        "chain": _estimator(ProbabilisticClassifierChain, _model_state, _restore_model),
-        "ensemble": _estimator(ChainEnsemble, _model_state, _restore_model),
-        "multi_target": _estimator(MultiTargetChain, _model_state, _restore_model),
-        "pipeline": _attributes(Pipeline, "steps", build=partial(_build_pipeline, Pipeline)),
-        "chain_pipeline": _attributes(
-            ChainPipeline, "steps", build=partial(_build_pipeline, ChainPipeline)
-        ),
-        "csr": _attributes(
-            sparse.csr_array, "data", "indices", "indptr", "shape", build=_build_csr
-        ),
-        **{name: _part(kind) for name, kind in PARTS.items()},
+        "chain": ProbabilisticClassifierChain,
+        "ensemble": ChainEnsemble,
+        "multi_target": MultiTargetChain,
+        "pipeline": Pipeline,
+        "chain_pipeline": ChainPipeline,
+        "csr": sparse.csr_array,
+        **PARTS,
     }
 
 
-def _part(kind: type[Any]) -> Record:
-    if issubclass(kind, BaseEstimator):
-        return _estimator(kind, fields_of, refitted)
-    return Record(kind, fields_of, partial(restored, kind))
-
-
-def _attributes(kind: type, *names: str, build: Callable[..., Any]) -> Record:
-    return Record(kind, lambda value: {name: getattr(value, name) for name in names}, build)
-
-
-def _estimator(
-    kind: type[Any], state: Callable[[Any], State], restore: Callable[..., Any]
-) -> Record:
+def _stored_fields(part: object) -> State:
     """An estimator is its parameters and, once fitted, its state."""
+    if isinstance(part, Pipeline):
+        return {"steps": part.steps}
+    if isinstance(part, sparse.csr_array):
+        return {name: getattr(part, name) for name in ("data", "indices", "indptr", "shape")}
+    if not isinstance(part, BaseEstimator):
+        return fields_of(part)
+    state = None
+    if any(name.endswith("_") for name in vars(part)):
+        state = _model_state(part) if isinstance(part, Predictor) else fields_of(part)
+    return {"params": part.get_params(False), "state": state}
 
-    def fields(estimator: BaseEstimator) -> State:
-        fitted = any(name.endswith("_") for name in vars(estimator))
-        return {
-            "params": estimator.get_params(False),
-            "state": state(estimator) if fitted else None,
-        }
 
-    def build(params: State, state: State | None) -> object:
-        return kind(**params) if state is None else restore(kind(**params), **state)
+def _built(kind: type, fields: State) -> object:
+    """Undo `_stored_fields`."""
+    if issubclass(kind, Pipeline):
+        return _build_pipeline(kind, **fields)
+    if kind is sparse.csr_array:
+        return _build_csr(**fields)
+    if issubclass(kind, BaseEstimator):
+        return _build_estimator(kind, **fields)
+    return restored(kind, **fields)
 
-    return Record(kind, fields, build)
+
+def _build_estimator(kind: type[BaseEstimator], /, params: State, state: State | None) -> object:
+    estimator = kind(**params)
+    if state is None:
+        return estimator
+    if isinstance(estimator, Predictor):
+        return _restore_model(estimator, restored(_ModelState, **state))
+    return refitted(estimator, **state)
 
 
 @dataclass(frozen=True)
@@ -162,8 +155,7 @@ def _model_state(model: Predictor) -> State:
     return fields_of(state)
 
 
-def _restore_model(model: Predictor, /, **stored: object) -> Predictor:
-    state = restored(_ModelState, **stored)
+def _restore_model(model: Predictor, state: _ModelState) -> Predictor:
     members = [Member(**chain) for chain in state.chains]
     mixture = Mixture(members, state.label_names, state.seen, state.seed)
     names = None if state.feature_names is None else np.array(state.feature_names, object)
@@ -232,8 +224,8 @@ class Serialiser:
 
     def __init__(self) -> None:
         self.blobs: list[bytes] = []
-        self._records = {record.kind: (name, record) for name, record in _records().items()}
-        # Records by identity, each with its number, and kept alive so that the identity holds.
+        self._names = {kind: name for name, kind in _kinds().items()}
+        # Parts by identity, each with its number, and kept alive so that the identity holds.
         self._written: dict[int, tuple[int, Any]] = {}
 
     def encode(self, value: Any) -> object:
@@ -258,18 +250,17 @@ class Serialiser:
                 return {"array": {"blob": blob, "dtype": dtype.str, "shape": value.shape}}
             if value.dtype.kind == "O" and are_names(value.tolist()):
                 return {"names": value.tolist()}
-        elif type(value) in self._records:
-            return self._record(value)
+        elif type(value) in self._names:
+            return self._part(value)
         elif hasattr(value, "tolist"):
             return self.encode(value.tolist())
         return {"skops": self._add(_dump_foreign(value))}
 
-    def _record(self, value: object) -> object:
+    def _part(self, value: object) -> object:
         """A part that several chains share is written once."""
         if id(value) in self._written:
             return {"same": self._written[id(value)][0]}
-        name, record = self._records[type(value)]
-        stored = {name: self._fields(record.fields(value))}
+        stored = {self._names[type(value)]: self._fields(_stored_fields(value))}
         self._written[id(value)] = len(self._written), value
         return stored
 
@@ -297,13 +288,10 @@ class Deserialiser:
     """Rebuilds values. Each blob is used once, so memory stays in step with the file's size."""
 
     def __init__(self, blobs: list[bytes], trusted: Collection[str], version: int) -> None:
-        self._version = version
-        self._blobs, self._trusted = (
-            dict(enumerate(blobs)),
-            [*trusted, *_OUR_TYPES, *_ORDINARY_TYPES],
-        )
-        self._records = _records()
-        self._built: list[Any] = []
+        self._blobs, self._version = dict(enumerate(blobs)), version
+        self._trusted = [*trusted, *_OUR_TYPES, *_ORDINARY_TYPES]
+        self._kinds = _kinds()
+        self._parts: list[object] = []
 
     def check_trust(self) -> None:
         """Name all the untrusted types at once, before any is built."""
@@ -330,7 +318,7 @@ class Deserialiser:
         if name == "mapping":
             return dict(self.decode(content))
         if name == "same":
-            return self._built[content]
+            return self._parts[content]
         if name == "array":
             return self._array(**content)
         if name == "names" and are_names(content):
@@ -340,8 +328,8 @@ class Deserialiser:
         fields = {key: self.decode(value) for key, value in content.items()}
         if name == "dict":
             return fields
-        part = self._records[name].build(**migrated(name, fields, self._version))
-        self._built.append(part)
+        part = _built(self._kinds[name], migrated(name, fields, self._version))
+        self._parts.append(part)
         return part
 
     def _array(self, blob: int, dtype: str, shape: list[int]) -> np.ndarray:

@@ -51,8 +51,13 @@ def save(model: Predictor | Pipeline, path: str | os.PathLike[str]) -> None:
         raise InputError(f"save takes a chain or an ensemble, not {type(model).__name__}.")
     check_is_fitted(last)
     serialiser = Serialiser()
-    document = {"written_by": f"labelchain {__version__}", "model": serialiser.encode(model)}
-    _write_archive(Path(path).expanduser(), document, serialiser.blobs)
+    origin = {"format_version": _FORMAT_VERSION, "written_by": f"labelchain {__version__}"}
+    document = json.dumps({**origin, "model": serialiser.encode(model)})
+    # A bare ZipInfo has no time in it, so the same model always gives the same bytes.
+    with replacing(Path(path).expanduser()) as draft, zipfile.ZipFile(draft, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_DOCUMENT), document)
+        for number, blob in enumerate(serialiser.blobs):
+            archive.writestr(zipfile.ZipInfo(f"blobs/{number}"), blob)
 
 
 def load(path: str | os.PathLike[str], *, trusted: Collection[str] = ()) -> Predictor | Pipeline:
@@ -98,15 +103,6 @@ def _last_step(model: Predictor | Pipeline) -> Predictor | None:
     return last if type(last) in _MODELS else None
 
 
-def _write_archive(path: Path, document: dict[str, Any], blobs: list[bytes]) -> None:
-    """Write atomically. The same model always gives the same bytes."""
-    text = json.dumps({"format_version": _FORMAT_VERSION, **document})
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
-        for number, blob in enumerate(blobs):
-            archive.writestr(zipfile.ZipInfo(f"blobs/{number}"), blob)
-
-
 def _read_archive(path: Path) -> tuple[dict[str, Any], list[bytes]]:
     """Read a whole archive, or say whether it is foreign, truncated, damaged or too new."""
     with path.open("rb") as file:
@@ -123,17 +119,9 @@ def _read_archive(path: Path) -> tuple[dict[str, Any], list[bytes]]:
                     raise zipfile.BadZipFile
                 names = (f"blobs/{number}" for number in range(len(members) - 1))
                 return document, [_read(archive, archive.getinfo(name)) for name in names]
-        except InputError:
+        except (InputError, MemoryError):
             raise
-        except (
-            zipfile.BadZipFile,
-            EOFError,
-            OSError,
-            LookupError,
-            RuntimeError,
-            ValueError,
-            OverflowError,
-        ):
+        except Exception:  # zipfile and json raise many kinds of error on damaged bytes.
             state = "damaged" if zipfile.is_zipfile(path) else "truncated"
             raise InputError(f"The model file {path} is {state}. Copy or save it again.") from None
 
@@ -161,10 +149,8 @@ def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
     return archive.read(member)
 
 
-def _checked_version(document: object, path: Path) -> dict[str, Any]:
-    if not isinstance(document, dict):
-        raise zipfile.BadZipFile
-    version = document.get("format_version")
+def _checked_version(document: dict[str, Any], path: Path) -> dict[str, Any]:
+    version = document["format_version"]
     if type(version) is not int or version < 1:
         raise zipfile.BadZipFile
     if version > _FORMAT_VERSION:
