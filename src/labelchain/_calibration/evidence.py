@@ -23,7 +23,7 @@ from scipy.special import chdtrc
 from scipy.stats import hypergeom, rankdata
 
 from labelchain._calibration.cells import mixed
-from labelchain._labels.values import UNKNOWN
+from labelchain._labels.values import UNKNOWN, is_complete
 from labelchain._util.stored import damaged, stored_as
 
 # The chance that a promise of precision or recall is wrong, so each has 95% confidence.
@@ -58,6 +58,7 @@ class Evidence:
     late: np.ndarray
 
     def __post_init__(self) -> None:
+        # NumPy's letter for the type of each field, in their order.
         for own, kind in zip(fields(self), "ifbbbuii", strict=True):
             values = getattr(self, own.name)
             if values.dtype.kind != kind or values.shape != (self.units.size,):
@@ -69,10 +70,8 @@ class Evidence:
     def plain(cls, n_rows: int) -> "Evidence":
         """Return that of independent, fully labelled rows, of which no more is known."""
         every, codes = np.ones(n_rows, bool), np.zeros(n_rows, np.uint64)
-        batches = np.zeros(n_rows, np.int32)
-        return cls(
-            np.arange(n_rows), np.ones(n_rows), every, every, ~every, codes, batches, batches
-        )
+        units, zeros = np.arange(n_rows), np.zeros(n_rows, np.int32)
+        return cls(units, np.ones(n_rows), every, every, ~every, codes, zeros, zeros)
 
     @classmethod
     def of(
@@ -88,7 +87,7 @@ class Evidence:
         weights = weights.astype(float) * (Y != UNKNOWN).any(axis=1)
         # No row stands for less than itself.
         weights /= weights.min(initial=1, where=weights > 0)
-        complete = (Y != UNKNOWN).all(axis=1) & (weights > 0)
+        complete = is_complete(Y) & (weights > 0)
         batches, late = np.zeros((2, len(Y)), np.int32)
         if times is not None:
             # Until spot checks began, people labelled every row.

@@ -1,7 +1,6 @@
 """Floors on single labels' recall and precision, and the thresholds that keep them."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from labelchain._calibration.evidence import RISK, Outcomes
 from labelchain._calibration.thresholds import Readings, highest_percent, precision_threshold
-from labelchain._labels.values import ByLabel, by_column, checked_numbers
+from labelchain._labels.values import ByLabel, by_column, check_numbers
 from labelchain._search.constraints import AllowedSets, Constraints
 from labelchain._search.kernels.steps import FREE
 from labelchain._util.errors import InputError, UnsupportedFloor
@@ -48,10 +47,7 @@ class Floors:
     precision: ByLabel | None = None
 
     def __post_init__(self) -> None:
-        for name, stated in list(vars(self).items()):
-            wanted = "between 0 and 1, such as 0.9"
-            numbers = checked_numbers(name, stated, lambda share: 0 < share < 1, wanted)
-            object.__setattr__(self, name, numbers)
+        check_numbers(self, lambda share: 0 < share < 1, "between 0 and 1, such as 0.9")
 
 
 @stored_as("label_outcomes")
@@ -168,61 +164,47 @@ def certified_thresholds(
     on_from, off_below = np.full(len(names), np.inf), np.zeros(len(names))
     stated = floors_by_column(floors, names)
     for column, own in zip(floored_columns(floors, names), samples, strict=True):
-        label = _FlooredLabel(names[column], own)
-        on_from[column], off_below[column] = label.thresholds(*stated[column])
+        on_from[column], off_below[column] = _thresholds(names[column], own, *stated[column])
     return on_from, off_below
 
 
-class _FlooredLabel:
-    """The search for one label's two thresholds."""
+def _thresholds(
+    name: str, samples: list[LabelOutcomes], recall: float, precision: float
+) -> tuple[float, float]:
+    """Return one label's `on_from` and `off_below`, or refuse its floors. 0 stands for no floor."""
+    positives, every_row = Readings.of(samples, lambda own: own.right), Readings.of(samples)
+    # -inf means that there are too few rows for the recall. That is refused further down.
+    on_from = positives.for_recall(recall) if recall else math.inf
+    forced_from = on_from if on_from >= 0 else math.inf
 
-    def __init__(self, name: str, samples: Sequence[LabelOutcomes]) -> None:
-        self._name, self._samples = name, samples
-        self._positives = Readings.of(samples, lambda own: own.right)
-        self._all = Readings.of(samples)
-
-    def thresholds(self, recall: float, precision: float) -> tuple[float, float]:
-        """Return `on_from` and `off_below`, or refuse the floors. 0 stands for no floor."""
-        on_from = self._for_recall(recall) if recall else math.inf
-        # -inf means that there are too few rows for the recall. That is refused further down.
-        forced_from = on_from if on_from >= 0 else math.inf
-        off_below = self._for_precision(precision, forced_from) if precision else 0.0
-        if off_below == math.inf:
-            most = highest_percent(
-                precision, lambda lower: self._for_precision(lower, forced_from) < math.inf
-            )
-            raise self._refusal("precision", f"{precision:g}", most)
-        if on_from < off_below:
-            most = highest_percent(recall, lambda lower: self._for_recall(lower) >= off_below)
-            needed = math.ceil(math.log(RISK) / math.log(recall))
-            beside = f" at a precision of {precision:g}" if precision else ""
-            more = f" That takes {needed:,} such rows." if on_from < 0 else ""
-            raise self._refusal("recall", f"{recall:g}{beside}", most, more)
-        return on_from, off_below
-
-    def _for_recall(self, recall: float) -> float:
-        return self._positives.for_recall(recall)
-
-    def _for_precision(self, precision: float, on_from: float) -> float:
-        """Return the lowest threshold above which two sets of rows both have the precision.
-
-        One is the rows that get the label now. The other is all rows, since the user may later
-        switch to a loss that gives the label to any of them.
-        """
-        lowest = of_all = self._all.for_precision(precision)
-        getting_it = Readings.of(self._samples, lambda own: own.chose | (own.scores >= on_from))
+    def for_precision(share: float) -> float:
+        # The rows that get the label now must have the precision. So must all rows, since the user
+        # may later switch to a loss that gives the label to any of them.
+        lowest = of_all = every_row.for_precision(share)
+        getting_it = Readings.of(samples, lambda own: own.chose | (own.scores >= forced_from))
         for reading in getting_it.tested:
             if (reading.scores >= of_all).any():
-                of_own = precision_threshold(reading, precision)
+                of_own = precision_threshold(reading, share)
                 # If all these rows pass, `of_own` is just their lowest marginal, and no limit.
                 if of_own > reading.scores[-1]:
                     lowest = max(lowest, of_own)
         return lowest
 
-    def _refusal(self, figure: str, floor: str, most: float, more: str = "") -> InputError:
-        n_rows = self._samples[0].evidence.n_units(self._samples[0].right)
-        return UnsupportedFloor(
-            f"{n_rows:,} independent held-out rows have {self._name!r}, and they "
-            f"cannot show a {figure} of {floor} with {1 - RISK:.0%} confidence.{more} "
-            + (f"They can support a {figure} of {most:g}." if most else "They can support none.")
-        )
+    off_below, more = for_precision(precision) if precision else 0.0, ""
+    if off_below == math.inf:
+        figure, floor = "precision", f"{precision:g}"
+        most = highest_percent(precision, lambda lower: for_precision(lower) < math.inf)
+    elif on_from < off_below:
+        beside = f" at a precision of {precision:g}" if precision else ""
+        figure, floor = "recall", f"{recall:g}{beside}"
+        most = highest_percent(recall, lambda lower: positives.for_recall(lower) >= off_below)
+        if on_from < 0:
+            more = f" That takes {math.ceil(math.log(RISK) / math.log(recall)):,} such rows."
+    else:
+        return on_from, off_below
+    n_rows = samples[0].evidence.n_units(samples[0].right)
+    raise UnsupportedFloor(
+        f"{n_rows:,} independent held-out rows have {name!r}, and they cannot show a {figure} of "
+        f"{floor} with {1 - RISK:.0%} confidence.{more} "
+        + (f"They can support a {figure} of {most:g}." if most else "They can support none.")
+    )

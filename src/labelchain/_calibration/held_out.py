@@ -8,6 +8,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -30,7 +31,7 @@ from labelchain._calibration.promises import (
     own_answers_note,
 )
 from labelchain._calibration.track_record import LIKELY_FROM, Calibration, TrackRecord, pooled
-from labelchain._labels.values import UNKNOWN
+from labelchain._labels.values import UNKNOWN, is_complete
 from labelchain._losses import LOSSES, Loss, ThresholdedLoss
 from labelchain._losses.error_rates import TARGET_LOSSES
 from labelchain._search.constraints import Constraints
@@ -41,6 +42,7 @@ from labelchain._util.progress import report_progress
 
 if TYPE_CHECKING:
     from labelchain._model.fitted import Findings, FittedChain
+    from labelchain._model.parameters import Settings
     from labelchain._model.query import Query
 
 # A row's search budget during `fit`. A row that needs more nodes is almost never answered rightly.
@@ -93,6 +95,68 @@ class Part(NamedTuple):
         return cls(query, Y, truth, n_new, evidence, unseen)
 
 
+class _Sample:
+    """All the parts of some answered rows, one after another."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.parts, self.settings = parts, parts[0].query.settings
+        # One part's model stands for all, where only the labels and the kind of links matter.
+        self.fitted = parts[0].query.fitted
+        self.Y = np.vstack([part.Y for part in parts])
+        self.truth = np.vstack([part.truth for part in parts])
+        self.n_new = np.concatenate([part.n_new for part in parts])
+        self.evidence = Evidence.joined([part.evidence for part in parts])
+
+    @cached_property
+    def marginals(self) -> np.ndarray:
+        return np.vstack([part.query.marginals() for part in self.parts])
+
+    def queries(self, findings: Findings, settings: Settings) -> list[Query]:
+        """Return the parts' queries, with the `findings` so far given to each one's model."""
+        queries = (part.query for part in self.parts)
+        return [
+            replace(query, fitted=replace(query.fitted, findings=findings), settings=settings)
+            for query in queries
+        ]
+
+    def answers(self, findings: Findings, settings: Settings) -> tuple[np.ndarray, Outcomes]:
+        """Return the labels that the rows get, and how those did."""
+        queries = self.queries(findings, settings)
+        found = [query.answer() for query in queries]
+        labels = np.vstack([one.labels for one in found])
+        scores = np.concatenate(list(map(answer_scores, queries, found)))
+        right = (labels == self.truth).all(axis=1) & (self.n_new == 0)
+        return labels, Outcomes(scores, right, self.evidence)
+
+    def true_sets(self) -> Outcomes:
+        scores = np.concatenate([_truth_scores(part) for part in self.parts])
+        return Outcomes(scores, scores > -np.inf, self.evidence)
+
+    def tags(self) -> Outcomes:
+        """Record the marginals of the likely tags, and of the true ones. A new tag has 0."""
+        is_true, unseen = self.truth == 1, list(self.parts[0].unseen)
+        is_kept = is_true | (self.marginals >= LIKELY_FROM)
+        is_kept[:, unseen] &= ~is_true[:, unseen]
+        rows, columns = np.nonzero(is_kept)
+        with_new = np.arange(len(is_true)).repeat(self.n_new)
+        scores = np.append(self.marginals[rows, columns], np.zeros(len(with_new)))
+        right = np.append(is_true[rows, columns], np.ones(len(with_new), bool))
+        return Outcomes(scores, right, self.evidence, rows=np.append(rows, with_new))
+
+    def floored_labels(self, findings: Findings) -> list[LabelOutcomes]:
+        """Record each label that has a floor, as the loss alone would decide it."""
+        if self.settings.floors is None:
+            return []
+        queries = self.queries(findings, replace(self.settings, floors=None))
+        chose, found = np.vstack([query.labels() for query in queries]) == 1, []
+        for at in floored_columns(self.settings.floors, self.fitted.label_names):
+            is_stated = (self.Y[:, at] != UNKNOWN) & (self.evidence.weights > 0)
+            evidence = replace(self.evidence, complete=is_stated)
+            marginals, is_true = self.marginals[:, at].copy(), self.truth[:, at] == 1
+            found.append(LabelOutcomes(marginals, is_true, evidence, chose[:, at].copy()))
+        return found
+
+
 def learn_from(
     parts: Sequence[Part],
     findings: Findings,
@@ -111,18 +175,19 @@ def learn_from(
     # Rough marginals will do, except for floors: those must be tested on what `predict` will use.
     if parts[0].query.settings.floors is None:
         parts = [part._replace(query=part.query.coarse()) for part in parts]
+    held_out = _Sample(parts)
+    samples = [held_out, _Sample(in_training)] if in_training else [held_out]
     # These searches are meant to run out of nodes at times, so the user is not warned of that.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         report_progress("Learning from out-of-fold answers", 0)
         rule = _best_rule(parts, findings) if choose_rule else None
-        thresholds = _thresholds(parts, findings.unseen)
+        thresholds = _thresholds(held_out, findings.unseen)
         findings = replace(findings, search_rule=rule, thresholds=thresholds)
-        samples = [parts, in_training] if in_training else [parts]
-        floors = _certified_floors(findings, samples, _floor_samples(findings, samples))
-        findings = replace(findings, floors=floors)
-        samples = [sample for sample in samples if _evidence(sample).complete.any()]
-        if not (calibrate and samples and samples[0] is parts):
+        by_label = zip(*(sample.floored_labels(findings) for sample in samples), strict=True)
+        findings = _with_floors(findings, samples, list(map(list, by_label)))
+        if not (calibrate and held_out.evidence.complete.any()):
             return findings
+        samples = [sample for sample in samples if sample.evidence.complete.any()]
         calibration, scores = _calibration(samples, findings, _NODES_IN_TRAINING, is_changing)
     return replace(findings, calibration=calibration, scores=scores)
 
@@ -132,46 +197,36 @@ def recalibrated(parts: Sequence[Part], findings: Findings, has_groups: bool) ->
 
     Either way they are the latest rows, and so guard every promise.
     """
-    settings, floors, earlier = parts[0].query.settings, findings.floors, findings.calibration
-    fresh = _floor_samples(findings, [parts])
+    sample, floors, earlier = _Sample(parts), findings.floors, findings.calibration
+    fresh = [[label] for label in sample.floored_labels(findings)]
 
     def anew(by_label: FloorSamples) -> Findings:
-        certified = replace(findings, floors=_certified_floors(findings, [parts], by_label))
-        return replace(certified, calibration=_calibration([parts], certified)[0])
+        certified = _with_floors(findings, [sample], by_label)
+        return replace(certified, calibration=_calibration([sample], certified)[0])
 
     # Earlier answers are no evidence for other floors or constraints.
     was_for = floors and floors.samples and floors.floors, earlier and earlier.constraints
-    if earlier is None or was_for != (settings.floors, settings.rules):
+    if earlier is None or was_for != (sample.settings.floors, sample.settings.rules):
         return anew(fresh)
     pairs = zip(fresh, floors.samples if floors else (), strict=True)
     found = anew([pooled(new, old, has_groups) for new, old in pairs])
     own = found.calibration
     assert own is not None
+    # The first record is that of the model's own loss.
     key, record = next(iter(own.records.items()))
     if key in earlier.records:
-        scores, right, rows = (
-            record.held_out.scores,
-            record.held_out.right,
-            record.held_out.evidence.complete,
-        )
-        if note := own_answers_note(
-            earlier, earlier.records[key].confidence(scores[rows]), right[rows], None
-        ):
+        rows = sample.evidence.complete
+        confidence = earlier.records[key].confidence(record.held_out.scores[rows])
+        if note := own_answers_note(earlier, confidence, record.held_out.right[rows], None):
             warnings.warn(note, PromiseWarning, stacklevel=4)
     calibration = own.added_to(earlier, has_groups)
     if calibration.records[key].has_changed:
+        worse = "The model is right less often on the latest rows than before, beyond chance."
         are_many = own.n_rows >= _ENOUGH_ALONE
-        outcome = (
-            f"So only these {own.n_rows:,} count from now on."
-            if are_many
-            else "So the thresholds follow them."
-        )
-        warnings.warn(
-            "The model is right less often on the latest rows than before, beyond chance. "
-            f"{outcome} Training on them too may help more.",
-            PromiseWarning,
-            stacklevel=4,
-        )
+        alone = f"only these {own.n_rows:,} count from now on"
+        outcome = alone if are_many else "the thresholds follow them"
+        note = f"{worse} So {outcome}. Training on them too may help more."
+        warnings.warn(note, PromiseWarning, stacklevel=4)
         if are_many:
             return anew(fresh) if floors else found
     return replace(found, calibration=calibration)
@@ -193,51 +248,27 @@ def refuse_unless_complete(Y: np.ndarray, names: list[str]) -> None:
     )
 
 
-def is_complete(Y: np.ndarray) -> np.ndarray:
-    """Tell which rows have no unknown label."""
-    return (Y != UNKNOWN).all(axis=1)
-
-
-def _floor_samples(findings: Findings, samples: Sequence[Sequence[Part]]) -> FloorSamples:
-    first = samples[0][0].query
-    if first.settings.floors is None:
-        return []
-    columns = floored_columns(first.settings.floors, first.fitted.label_names)
-    by_label: FloorSamples = [[] for _ in columns]
-    for parts in samples:
-        labels = np.vstack([query.without_floors().labels() for query in _queries(parts, findings)])
-        marginals, truth, is_known = _marginals(parts), _truth(parts), _stated(parts) != UNKNOWN
-        rows = _evidence(parts)
-        for own, at in zip(by_label, columns, strict=True):
-            evidence = replace(rows, complete=is_known[:, at] & (rows.weights > 0))
-            proba = marginals[:, at].astype(float)
-            own.append(LabelOutcomes(proba, truth[:, at] == 1, evidence, labels[:, at] == 1))
-    return by_label
-
-
-def _certified_floors(
-    findings: Findings, samples: Sequence[Sequence[Part]], by_label: FloorSamples
-) -> CertifiedFloors | None:
-    """Find thresholds that keep the floors on the rows of `by_label`."""
-    first = samples[0][0].query
-    settings, names = first.settings, first.fitted.label_names
+def _with_floors(findings: Findings, samples: list[_Sample], by_label: FloorSamples) -> Findings:
+    """Add thresholds that keep the floors on the rows of `by_label`."""
+    settings, names = samples[0].settings, samples[0].fitted.label_names
     if (floors := settings.floors) is None:
-        return None
+        return replace(findings, floors=None)
     # The search rule must allow whatever the floors call for. If it does not, fall back on "at
     # least one label" where all rows have one, and last on no rule.
     rules, columns = [findings.search_rule], floored_columns(floors, names)
-    if findings.search_rule and _stated(samples[0]).any(axis=1).all():
+    if findings.search_rule and samples[0].Y.any(axis=1).all():
         rules.append(_SOME_LABEL)
-    for fitted in dict.fromkeys(part.query.fitted for parts in samples for part in parts):
+    for fitted in dict.fromkeys(part.query.fitted for sample in samples for part in sample.parts):
         refuse_conflict(floors, names, fitted.under(settings.rules).allowed_sets)
         rules = [one for one in rules if ruled_out(fitted.under(one).allowed_sets, columns) is None]
     on_from, off_below = certified_thresholds(floors, names, by_label)
     rule = rules[0] if rules else None
-    return CertifiedFloors(replace(floors), settings.rules, on_from, off_below, rule, by_label)
+    certified = CertifiedFloors(replace(floors), settings.rules, on_from, off_below, rule, by_label)
+    return replace(findings, floors=certified)
 
 
 def _calibration(
-    samples: Sequence[Sequence[Part]],
+    samples: list[_Sample],
     findings: Findings,
     max_nodes: int | None = None,
     is_changing: bool = False,
@@ -246,8 +277,8 @@ def _calibration(
 
     `max_nodes` replaces the default budget of exact search.
     """
-    first = _queries(samples[0], findings)[0]
-    fitted, own, evidence = first.fitted, first.settings, list(map(_evidence, samples))
+    held_out, own = samples[0], samples[0].settings
+    fitted = replace(held_out.fitted, findings=findings)
     losses, records, scores = _affordable_losses(fitted, own.loss), {}, {}
     for number, loss in enumerate(losses):
         report_progress("Calibrating", number / len(losses))
@@ -255,43 +286,13 @@ def _calibration(
         constraints, method = constraints_and_method(fitted, settings)
         if settings.strategy == Exact():
             settings = replace(settings, strategy=Exact(max_nodes))
-        fitted_loss, outcomes = fitted.loss(settings), list[Outcomes]()
-        for parts, rows in zip(samples, evidence, strict=True):
-            queries = [replace(query, settings=settings) for query in _queries(parts, findings)]
-            labels, log_proba = _answers(queries)
-            is_new = np.concatenate([part.n_new > 0 for part in parts])
-            if not outcomes:
-                scores[loss.name] = fitted_loss.score(_stated(parts), labels, rows.weights)
-            outcomes.append(
-                Outcomes(log_proba, (labels == _truth(parts)).all(axis=1) & ~is_new, rows)
-            )
-        records[fitted_loss.key] = TrackRecord.of(constraints, method, outcomes, is_changing)
-    truths = []
-    for parts, rows in zip(samples, evidence, strict=True):
-        truth_scores = np.concatenate([_truth_scores(part) for part in parts])
-        truths.append(Outcomes(truth_scores, truth_scores > -np.inf, rows))
-    tags = [] if fitted.targets else list(map(_tag_outcomes, samples, evidence))
+        fitted_loss = fitted.loss(settings)
+        labels, outcomes = zip(*(one.answers(findings, settings) for one in samples), strict=True)
+        scores[loss.name] = fitted_loss.score(held_out.Y, labels[0], held_out.evidence.weights)
+        records[fitted_loss.key] = TrackRecord.of(constraints, method, list(outcomes), is_changing)
+    truths = [sample.true_sets() for sample in samples]
+    tags = [] if fitted.targets else [sample.tags() for sample in samples]
     return Calibration(records, own.rules, truths, tags), scores
-
-
-def _tag_outcomes(parts: Sequence[Part], evidence: Evidence) -> Outcomes:
-    """Record the marginals of the likely tags, and of the true ones. A new tag has 0."""
-    marginals = np.vstack([part.query.marginals() for part in parts])
-    is_true = _truth(parts) == 1
-    is_kept = is_true | (marginals >= LIKELY_FROM)
-    is_kept[:, list(parts[0].unseen)] &= ~is_true[:, list(parts[0].unseen)]
-    rows, columns = np.nonzero(is_kept)
-    with_new = np.arange(len(is_true)).repeat(np.concatenate([part.n_new for part in parts]))
-    scores = np.append(marginals[rows, columns], np.zeros(len(with_new)))
-    right = np.append(is_true[rows, columns], np.ones(len(with_new), bool))
-    return Outcomes(scores, right, evidence, rows=np.append(rows, with_new))
-
-
-def _answers(queries: Sequence[Query]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the labels that all the queries' rows get, and their `answer_scores`."""
-    found = [query.answer() for query in queries]
-    scores = list(map(answer_scores, queries, found))
-    return np.vstack([one.labels for one in found]), np.concatenate(scores)
 
 
 def _losses(fitted: FittedChain) -> list[Loss]:
@@ -322,19 +323,19 @@ def _truth_scores(part: Part) -> np.ndarray:
 
 
 def _among(sets: np.ndarray, packed: np.ndarray) -> np.ndarray:
-    listed = set(map(bytes, packed))
-    return np.array([bytes(row) in listed for row in np.packbits(sets == 1, axis=1)], bool)
+    known = set(map(bytes, packed))
+    return np.array([bytes(row) in known for row in np.packbits(sets == 1, axis=1)], bool)
 
 
-def _thresholds(parts: Sequence[Part], unseen: list[int]) -> dict[str, np.ndarray]:
+def _thresholds(sample: _Sample, unseen: list[int]) -> dict[str, np.ndarray]:
     """Learn each label's threshold, for each loss that needs them."""
-    losses = [loss for loss in _losses(parts[0].query.fitted) if isinstance(loss, ThresholdedLoss)]
-    if not losses:
-        return {}
-    marginals, weight = _marginals(parts), _evidence(parts).weights
-    occurs = (_stated(parts) == 1).any(axis=0)
+    occurs = (sample.Y == 1).any(axis=0)
     occurs[unseen] = True
-    return {loss.name: loss.learn_thresholds(occurs, marginals, weight) for loss in losses}
+    return {
+        loss.name: loss.learn_thresholds(occurs, sample.marginals, sample.evidence.weights)
+        for loss in _losses(sample.fitted)
+        if isinstance(loss, ThresholdedLoss)
+    }
 
 
 def _best_rule(parts: Sequence[Part], findings: Findings) -> Constraints | None:
@@ -345,7 +346,8 @@ def _best_rule(parts: Sequence[Part], findings: Findings) -> Constraints | None:
     rules = [None, _SOME_LABEL, _SEEN_ONLY]
     if findings.unseen or any(not len(part.query.fitted.mixture.seen) for part in parts):
         rules.remove(_SEEN_ONLY)
-    if findings.memory and findings.memory.roles.are_scores and _stated(parts).any(axis=1).all():
+    reads_scores = findings.memory and findings.memory.roles.are_scores
+    if reads_scores and all(part.Y.any(axis=1).all() for part in parts):
         # Another model's scores often come with too few rows to compare rules. If every row has a
         # label, assume that new rows will too.
         rules.remove(None)
@@ -374,24 +376,3 @@ def _best_set(query: Query, rule: Constraints | None) -> np.ndarray:
     # `query.labels` would give the same, but it calls the kernel `fill_modes` with int64 labels.
     # Nothing else in training needs that form, and compiling it would slow a first run.
     return query.with_constraints(rule).search(Exact(_NODES_IN_TRAINING)).labels
-
-
-def _queries(parts: Sequence[Part], findings: Findings) -> list[Query]:
-    """Return the parts' queries, with the `findings` so far given to each one's model."""
-    return [replace(p.query, fitted=replace(p.query.fitted, findings=findings)) for p in parts]
-
-
-def _stated(parts: Sequence[Part]) -> np.ndarray:
-    return np.vstack([part.Y for part in parts])
-
-
-def _truth(parts: Sequence[Part]) -> np.ndarray:
-    return np.vstack([part.truth for part in parts])
-
-
-def _marginals(parts: Sequence[Part]) -> np.ndarray:
-    return np.vstack([part.query.marginals() for part in parts])
-
-
-def _evidence(parts: Sequence[Part]) -> Evidence:
-    return Evidence.joined([part.evidence for part in parts])

@@ -235,9 +235,8 @@ def rows_to_test(
     found = f"{at_least}{n_seen:,} of {n_rows:,} rows equal training rows{nearly}."
     way_out = f" {option} keeps them." if option else ""
     if not is_leak.any():
-        return TestedRows(
-            rows, n_seen, f"{found} They stay, since rows recur as often in training."
-        )
+        fate = "They stay, since rows recur as often in training."
+        return TestedRows(rows, n_seen, f"{found} {fate}")
     if keep_seen:
         return TestedRows(rows, n_seen, f"{found} They are kept, which flatters the figures.")
     if any(seen.is_sample and seen.leaks.any() for seen in by_model):
@@ -251,10 +250,8 @@ def rows_to_test(
             f"{count} {n_rows:,} rows equal training rows{nearly}, so they cannot show how the "
             f"model does on new ones. Use other rows.{way_out}"
         )
-    fate = "They are left out."
-    if is_leak.sum() < n_seen:
-        fate = f"{is_leak.sum():,} of those are left out."
-    return TestedRows(rows[~is_leak], n_seen, f"{found} {fate}{way_out}")
+    which = f"{is_leak.sum():,} of those" if is_leak.sum() < n_seen else "They"
+    return TestedRows(rows[~is_leak], n_seen, f"{found} {which} are left out.{way_out}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -279,8 +276,7 @@ class CopyFinder:
 
 
 def copies_of(X: Table, roles: ColumnKinds | None = None) -> Copies:
-    cells = (roles or ColumnKinds.of(X, None)).split(X)
-    return find_copies(cells)
+    return find_copies((roles or ColumnKinds.of(X, None)).split(X))
 
 
 def units_of(

@@ -77,11 +77,11 @@ def confidence(query: Query, found: SearchResult) -> np.ndarray:
     return judge(query, found, None, None).confidence
 
 
-def accepted_rows(query: Query, X: TableLike, found: SearchResult, precision: float) -> np.ndarray:
-    """Judge the rows X of a query, and warn if many are unfamiliar."""
-    familiar = familiar_rows(query.fitted, X)
+def accepted_rows(query: Query, X: TableLike, precision: float) -> tuple[np.ndarray, np.ndarray]:
+    """Tell which of a query's rows X are accepted, and which are familiar."""
+    found, familiar = query.answer(), familiar_rows(query.fitted, X)
     warn_of_unfamiliar_rows(int((~familiar).sum()), len(familiar))
-    return np.asarray(judge(query, found, familiar, precision).accepted)
+    return np.asarray(judge(query, found, familiar, precision).accepted), familiar
 
 
 def answer_scores(query: Query, found: SearchResult) -> np.ndarray:
@@ -113,13 +113,10 @@ def _acceptance(record: TrackRecord, precision: float) -> tuple[float, str | Non
     threshold, held_out = record.threshold(precision), record.held_out
     evidence = held_out.evidence
     if threshold == math.inf:
-        most = record.highest_precision(precision)
-        return threshold, (
-            f"No row is accepted: {evidence.n_units(evidence.familiar):,} independent calibration "
-            f"rows cannot show a precision of {precision:g} with {1 - RISK:.0%} confidence"
-            + (", or the latest of them fall short of it. " if evidence.late.any() else ". ")
-            + (f"They can support {most:g}." if most else "They can support none.")
-        )
+        n_rows, most = evidence.n_units(evidence.familiar), record.highest_precision(precision)
+        aside = ", or the latest of them fall short of it" if evidence.late.any() else ""
+        why = _cannot_show(n_rows, f"precision of {precision:g}", most, aside)
+        return threshold, f"No row is accepted: {why}"
     # An older model did not record which rows had a tag, nor their hashes.
     untagged = held_out.share(~evidence.tagged, evidence.codes != 0).value
     lost = Taken.of(held_out, threshold).lost
@@ -130,6 +127,14 @@ def _acceptance(record: TrackRecord, precision: float) -> tuple[float, str | Non
             "answer. Ask for a higher precision, or put a floor on a tag's recall."
         )
     return threshold, None
+
+
+def _cannot_show(n_rows: int, figure: str, most: float, aside: str = "") -> str:
+    supported = f"{most:g}" if most else "none"
+    return (
+        f"{n_rows:,} independent calibration rows cannot show a {figure} with {1 - RISK:.0%} "
+        f"confidence{aside}. They can support {supported}."
+    )
 
 
 class Taken(NamedTuple):
@@ -280,21 +285,15 @@ def _triage(
 ) -> tuple[float, float, list[str]]:
     applied_from = suggested_from = math.inf
     doubts, likely, true = [], calibration.likely_tags, calibration.true_tags
-
-    def doubt(outcome: str, figure: str, most: float) -> None:
-        doubts.append(
-            f"{outcome}: {calibration.n_rows:,} independent calibration rows cannot show a tag "
-            f"{figure} with {1 - RISK:.0%} confidence. "
-            + (f"They can support {most:g}." if most else "They can support none.")
-        )
-
     if precision is not None and (applied_from := likely.for_precision(precision)) == math.inf:
         most = highest_percent(precision, lambda lower: likely.for_precision(lower) < math.inf)
-        doubt("No tag is applied", f"precision of {precision:g}", most)
+        why = _cannot_show(calibration.n_rows, f"tag precision of {precision:g}", most)
+        doubts.append(f"No tag is applied: {why}")
     # A marginal of 0 is that of a tag which the model lacks, and so can never suggest.
     if recall is not None and (suggested_from := true.for_recall(recall, _TAIL_RISK)) <= 0:
         most = highest_percent(recall, lambda lower: true.for_recall(lower, _TAIL_RISK) > 0)
-        doubt("Every tag is suggested", f"recall of {recall:g}", most)
+        why = _cannot_show(calibration.n_rows, f"tag recall of {recall:g}", most)
+        doubts.append(f"Every tag is suggested: {why}")
     return applied_from, suggested_from, doubts
 
 

@@ -4,7 +4,7 @@ Here a score is a log-probability that the model gives to a label set, or a labe
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -67,27 +67,17 @@ class TrackRecord:
         samples: list[Outcomes],
         is_changing: bool = False,
     ) -> "TrackRecord":
-        held_out = samples[0]
+        held_out, evidence = samples[0], samples[0].evidence
         shortfall = _shortfall(held_out)
+        has_changed = shortfall > _HAS_CHANGED
         # After a change, the earlier rows would keep the confidence too high. But training has
         # learned from its own latest rows, so only those of `calibrate` tell.
-        is_fresh = held_out.evidence.batches.max() > 0
-        rows = (
-            held_out.evidence.latest[0]
-            if shortfall > _HAS_CHANGED and is_fresh
-            else held_out.evidence.complete
-        )
-        scores, weights = held_out.scores[rows], held_out.evidence.weights[rows]
-        curve = fit_curve(scores, held_out.right[rows], worth(weights))
-        return cls(
-            constraints,
-            method,
-            samples,
-            curve,
-            float(scores.max()),
-            shortfall,
-            is_changing or shortfall > _HAS_CHANGED,
-        )
+        is_fresh = evidence.batches.max() > 0
+        rows = evidence.latest[0] if has_changed and is_fresh else evidence.complete
+        scores = held_out.scores[rows]
+        curve = fit_curve(scores, held_out.right[rows], worth(evidence.weights[rows]))
+        highest, is_changing = float(scores.max()), is_changing or has_changed
+        return cls(constraints, method, samples, curve, highest, shortfall, is_changing)
 
     @property
     def has_changed(self) -> bool:
@@ -118,12 +108,8 @@ class TrackRecord:
         """Pool the evidence, if it is of the same way to decide."""
         if (earlier.constraints, earlier.method) != (self.constraints, self.method):
             return self
-        return self.of(
-            self.constraints,
-            self.method,
-            pooled(self.samples, earlier.samples, has_groups),
-            earlier.is_changing,
-        )
+        samples = pooled(self.samples, earlier.samples, has_groups)
+        return self.of(self.constraints, self.method, samples, earlier.is_changing)
 
 
 def _shortfall(held_out: Outcomes) -> float:
@@ -190,9 +176,8 @@ class Calibration:
             for key, own in self.records.items()
         }
         truths = pooled(self.truths, earlier.truths, has_groups)
-        return replace(
-            self, records=records, truths=truths, tags=pooled(self.tags, earlier.tags, has_groups)
-        )
+        tags = pooled(self.tags, earlier.tags, has_groups)
+        return Calibration(records, self.constraints, truths, tags)
 
 
 def pooled(fresh: list[Sample], earlier: list[Sample], has_groups: bool) -> list[Sample]:

@@ -14,6 +14,11 @@ NOT_CONSTANT = -1
 ByLabel = Mapping[str, float] | Mapping[int, float] | Mapping[str | int, float]
 
 
+def is_complete(Y: np.ndarray) -> np.ndarray:
+    """Tell which rows have no unknown label."""
+    return (Y != UNKNOWN).all(axis=1)
+
+
 def constant_logit(positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
     """Return the logit of a link with no inputs.
 
@@ -87,22 +92,22 @@ def columns_of(labels: Sequence[object], names: list[str], argument: str) -> lis
     return [column_of(label) for label in labels]
 
 
-def checked_numbers(
-    argument: str, stated: object, is_valid: Callable[[float], bool], wanted: str
-) -> dict[str | int, float]:
-    """Return a plain copy. `wanted` says in words which numbers are valid."""
-    if stated is None:
-        return {}
-    if not hasattr(stated, "items"):
-        raise InputError(f"{argument} takes a dict from labels to numbers, not {stated!r}.")
-    numbers: dict[str | int, float] = {}
-    for label, number in stated.items():
-        if isinstance(label, bool) or not isinstance(label, str | Integral):
-            raise InputError(f"{argument} takes label names or indices, not {label!r}.")
-        if isinstance(number, bool) or not (isinstance(number, Real) and is_valid(float(number))):
-            raise InputError(f"{argument} for {label!r} must be {wanted}, not {number!r}.")
-        numbers[str(label) if isinstance(label, str) else int(label)] = float(number)
-    return numbers
+def check_numbers(holder: object, is_valid: Callable[[float], bool], wanted: str) -> None:
+    """Replace each `ByLabel` field of a frozen dataclass by a plain copy, or refuse it.
+
+    `wanted` says in words which numbers are valid.
+    """
+    for name, stated in list(vars(holder).items()):
+        if stated is not None and not hasattr(stated, "items"):
+            raise InputError(f"{name} takes a dict from labels to numbers, not {stated!r}.")
+        numbers: dict[str | int, float] = {}
+        for label, value in () if stated is None else stated.items():
+            if isinstance(label, bool) or not isinstance(label, str | Integral):
+                raise InputError(f"{name} takes label names or indices, not {label!r}.")
+            if isinstance(value, bool) or not (isinstance(value, Real) and is_valid(float(value))):
+                raise InputError(f"{name} for {label!r} must be {wanted}, not {value!r}.")
+            numbers[str(label) if isinstance(label, str) else int(label)] = float(value)
+        object.__setattr__(holder, name, numbers)
 
 
 def by_column(argument: str, stated: ByLabel | None, names: list[str], rest: float) -> np.ndarray:

@@ -170,15 +170,7 @@ class Choices(NamedTuple):
     ) -> tuple[np.ndarray, np.ndarray]:
         sets, values = np.zeros(gains.shape, np.int8), np.full(len(gains), -np.inf)
         allowed_sets, states, tallies, _ = self.conditions
+        conditions = allowed_sets.rules, states, tallies
         problem = np.ascontiguousarray(gains), self._ranked(gains), smallest, largest, to_beat
-        fill_best_gains(
-            allowed_sets.rules,
-            states,
-            tallies,
-            *problem,
-            _NODES_A_SEARCH,
-            sets,
-            values,
-            stop_flag(),
-        )
+        fill_best_gains(*conditions, *problem, _NODES_A_SEARCH, sets, values, stop_flag())
         return sets, values

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from labelchain._labels.values import ByLabel, by_column, checked_numbers
+from labelchain._labels.values import ByLabel, by_column, check_numbers
 from labelchain._losses.base import Choices, DecidingLoss, mean_of_rows, outcomes
 from labelchain._search.sums import Sums
 from labelchain._util.stored import stored_as
@@ -40,10 +40,8 @@ class Costs:
     false: ByLabel | None = None
 
     def __post_init__(self) -> None:
-        for name, stated in list(vars(self).items()):
-            wanted = f"a cost from 0 to {_HIGHEST_COST:,.0f}"
-            numbers = checked_numbers(name, stated, lambda cost: 0 <= cost <= _HIGHEST_COST, wanted)
-            object.__setattr__(self, name, numbers)
+        wanted = f"a cost from 0 to {_HIGHEST_COST:,.0f}"
+        check_numbers(self, lambda cost: 0 <= cost <= _HIGHEST_COST, wanted)
 
 
 @dataclass(frozen=True)
@@ -80,15 +78,12 @@ class CostLoss(DecidingLoss):
     def moved_to(self, names: list[str]) -> "CostLoss":
         """Price other labels: one of the same name costs the same, and a new one costs 1."""
         kept = set(names)
-        miss, false = (
-            {
-                name: cost
-                for name, cost in zip(self.label_names, costs.tolist(), strict=True)
-                if cost != 1 and name in kept
-            }
-            for costs in self._by_column
-        )
-        return CostLoss(Costs(miss, false), tuple(names))
+
+        def by_name(costs: np.ndarray) -> dict[str, float]:
+            pairs = zip(self.label_names, costs.tolist(), strict=True)
+            return {name: cost for name, cost in pairs if cost != 1 and name in kept}
+
+        return CostLoss(Costs(*map(by_name, self._by_column)), tuple(names))
 
     def decide(self, belief: Sums, choices: Choices) -> np.ndarray:
         miss, false = self._by_column

@@ -21,15 +21,7 @@ from labelchain._model.fitted import FittedChain, Reader
 from labelchain._model.inference.mixture import Member, Mixture, pack_seen
 from labelchain._model.labels import Targets, read_labels
 from labelchain._model.parameters import Order, Parents, Plan, Settings
-from labelchain._model.predictor import (
-    Model,
-    Predictor,
-    fitted_of,
-    plan_of,
-    settings_of,
-    thresholds_of,
-    with_fit,
-)
+from labelchain._model.predictor import Model, Predictor, fitted_of, plan_of, settings_of, with_fit
 from labelchain._search.constraints import Constraints
 from labelchain._search.strategies import Strategy
 from labelchain._util.arrays import RandomState, TableLike
@@ -49,16 +41,7 @@ class SingleChain(Predictor):
         )
 
     def _settings(self) -> Settings:
-        return Settings.of(
-            self.loss,
-            self.inference,
-            self.constraints,
-            self.n_samples,
-            self.n_jobs,
-            self.random_state,
-            # Only a chain of labels has this parameter.
-            getattr(self, "floors", None),
-        )
+        return Settings.of(self)
 
     def set_params(self, **params: object) -> Self:
         """Set parameters.
@@ -106,6 +89,14 @@ def wrapping(
     mixture = Mixture([member], names, pack_seen(Y), fixed_seed(settings.random_state))
     reader = Reader.like(type(model).__name__, chain)
     return with_fit(model, FittedChain(reader, mixture, targets=targets))
+
+
+def _thresholds_of(model: Predictor) -> pd.Series:
+    if (thresholds := fitted_of(model).named_thresholds(settings_of(model))) is None:
+        raise AttributeError(
+            "thresholds_ needs Costs, or a model fitted for its macro-f1, micro-f1 or floors."
+        )
+    return pd.Series(thresholds, name="threshold")
 
 
 class ProbabilisticClassifierChain(SingleChain):
@@ -234,7 +225,7 @@ class ProbabilisticClassifierChain(SingleChain):
 
     @property
     def thresholds_(self) -> pd.Series:
-        return thresholds_of(self)
+        return _thresholds_of(self)
 
     @property
     def order_(self) -> np.ndarray:
@@ -348,7 +339,7 @@ class ChainEnsemble(Predictor):
 
     @property
     def thresholds_(self) -> pd.Series:
-        return thresholds_of(self)
+        return _thresholds_of(self)
 
     @property
     def chains_(self) -> list[ProbabilisticClassifierChain]:

@@ -264,9 +264,8 @@ class FittedChain:
 
     def under(self, rules: Constraints | None) -> ConstrainedMixture:
         """Gated links make sets that break a hierarchy improbable; this rules them out."""
-        return self.mixture.under(
-            with_hierarchy(rules, self.hierarchy) if self.hierarchy else rules
-        )
+        rules = with_hierarchy(rules, self.hierarchy) if self.hierarchy else rules
+        return self.mixture.under(rules)
 
     def cells(self, X: TableLike) -> Cells:
         memory = self.findings.memory

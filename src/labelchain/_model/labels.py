@@ -35,11 +35,9 @@ Class = str | int | float
 
 
 def _holds_tags(row: object) -> bool:
-    return isinstance(row, set) or (
-        isinstance(row, Iterable)
-        and not isinstance(row, str)
-        and any(isinstance(tag, str) for tag in row)
-    )
+    if isinstance(row, str) or not isinstance(row, Iterable):
+        return False
+    return isinstance(row, set) or any(isinstance(tag, str) for tag in row)
 
 
 def column_names(Y: TableLike, width: int, argument: str) -> list[str]:
@@ -158,13 +156,10 @@ class Targets:
     @cached_property
     def column_names(self) -> list[str]:
         """A label keeps its name, and a class is named `target=class`."""
-        return [
-            column
-            for name, own, is_label in zip(
-                self.names, self.classes, self.layout.is_label, strict=True
-            )
-            for column in ([name] if is_label else [f"{name}={one}" for one in own])
-        ]
+        columns = []
+        for name, own, is_label in zip(self.names, self.classes, self.layout.is_label, strict=True):
+            columns += [name] if is_label else [f"{name}={one}" for one in own]
+        return columns
 
     @property
     def class_columns(self) -> dict[str, list[int]]:
@@ -185,9 +180,8 @@ class Targets:
 
     @cached_property
     def _are_their_codes(self) -> bool:
-        return self._by_slot.dtype != object and all(
-            own == [*range(len(own))] for own in self.classes
-        )
+        count_from_0 = all(own == [*range(len(own))] for own in self.classes)
+        return count_from_0 and self._by_slot.dtype != object
 
     def decoded(self, codes: np.ndarray) -> np.ndarray:
         """Turn codes (..., targets) into classes, with None for a code that is no class."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from labelchain._labels.hierarchy import Hierarchy
 from labelchain._labels.training_data import Split, TrainingData, balanced_folds
-from labelchain._labels.values import UNKNOWN, columns_of
+from labelchain._labels.values import UNKNOWN, columns_of, is_complete
 from labelchain._links.protocol import Learner
 from labelchain._model.inference import queries
 from labelchain._model.inference.mixture import Mixture
@@ -77,7 +77,7 @@ def _stated_order(plan: Plan, training: TrainingData) -> np.ndarray:
 
 def _search_order(learner: Learner, training: TrainingData, budget: int) -> np.ndarray:
     """Score up to `budget` orders by their likelihood on held-out parts of the training data."""
-    complete = (training.Y != UNKNOWN).all(axis=1)
+    complete = is_complete(training.Y)
     if complete.sum() < _FOLDS:
         raise InputError(f"order='search' needs at least {_FOLDS} fully labelled rows.")
     rng = np.random.default_rng(training.seed)
@@ -121,7 +121,9 @@ def _held_out_score(
     orders = [_parents_first(np.array(order), training)]
     mixture = Mixture.learned(learner.learn(fitting, orders, True).links, orders, fitting)
     X = mixture.costliest.prepare(held_out.X, None)
-    batch = Batch(mixture, mixture.under(None), Inputs(X), None, count_threads(training.n_jobs))
+    n_jobs = count_threads(training.n_jobs)
+    # The rows are fully labelled, so nothing is sampled.
+    batch = Batch(mixture, mixture.under(None), Inputs(X), None, n_jobs, n_samples=0)
     log_proba = queries.log_probabilities(batch, held_out.Y)
     floored = np.maximum(log_proba, _WORST_LOG_PROBA_A_LABEL * len(order))
     return float(floored.sum() if held_out.weight is None else floored @ held_out.weight)

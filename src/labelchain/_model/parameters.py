@@ -16,7 +16,6 @@ from labelchain._links.generic import ClassifierLearner
 from labelchain._links.logistic import LogisticLearner, LogisticLinks
 from labelchain._links.protocol import Learner
 from labelchain._losses import Loss, as_loss
-from labelchain._losses.costs import Costs
 from labelchain._losses.error_rates import TARGET_LOSSES, TargetHamming
 from labelchain._model.labels import Targets
 from labelchain._search.constraints import Constraints, stated
@@ -33,22 +32,11 @@ Learners = tuple[Callable[[Any], Learner], Callable[[Any], Learner]]
 
 # For labels, and for multi-class targets. Types match exactly: a subclass may do anything, so it
 # counts as any other classifier.
-LEARNERS: dict[type, Learners] = {
+_LEARNERS: dict[type, Learners] = {
     LogisticLinks: (LogisticLearner, LogisticLearner),
     AutoLinks: (AutoLearner, AutoClassLearner),
     ScoreLinks: (ScoreLearner, refuse_targets),
 }
-
-
-def learner_for(estimator: BaseEstimator | None, *, multi_class: bool = False) -> Learner:
-    """Return the learner of an `estimator` parameter. None is `LogisticLinks()`."""
-    estimator = LogisticLinks() if estimator is None else estimator
-    if type(estimator) in LEARNERS:
-        for_labels, for_targets = LEARNERS[type(estimator)]
-        return for_targets(estimator) if multi_class else for_labels(estimator)
-    if isinstance(estimator, type) or not hasattr(estimator, "predict_proba"):
-        raise InputError(f"estimator must be a classifier with predict_proba, not {estimator!r}.")
-    return ClassifierLearner(estimator)
 
 
 @dataclass(frozen=True)
@@ -93,7 +81,15 @@ class Plan:
 
     @property
     def learner(self) -> Learner:
-        return learner_for(self.estimator, multi_class=self.targets is not None)
+        estimator = LogisticLinks() if self.estimator is None else self.estimator
+        if type(estimator) in _LEARNERS:
+            for_labels, for_targets = _LEARNERS[type(estimator)]
+            return for_labels(estimator) if self.targets is None else for_targets(estimator)
+        if isinstance(estimator, type) or not hasattr(estimator, "predict_proba"):
+            raise InputError(
+                f"estimator must be a classifier with predict_proba, not {estimator!r}."
+            )
+        return ClassifierLearner(estimator)
 
 
 @dataclass(slots=True)
@@ -112,28 +108,21 @@ class Settings:
     floors: Floors | None = None
 
     @classmethod
-    def of(
-        cls,
-        loss: str | Costs,
-        inference: Strategy | str | None,
-        constraints: Constraints | None,
-        n_samples: int,
-        n_jobs: int | None,
-        random_state: RandomState,
-        floors: Floors | None = None,
-    ) -> Self:
+    def of(cls, chain: BaseEstimator) -> Self:
+        # A chain of targets has no floors.
+        constraints, floors = chain.constraints, getattr(chain, "floors", None)
         if constraints is not None and not isinstance(constraints, Constraints):
             raise InputError(
                 f"constraints must be a Constraints object or None, not {constraints!r}."
             )
         return cls(
-            as_loss(loss),
-            as_strategy(inference),
+            as_loss(chain.loss),
+            as_strategy(chain.inference),
             constraints,
-            check_count("n_samples", n_samples, 1, MAX_SAMPLES),
+            check_count("n_samples", chain.n_samples, 1, MAX_SAMPLES),
             # Counting the cores would add a tenth to one row's search, which needs no thread.
-            None if n_jobs is None else count_threads(n_jobs),
-            random_state,
+            None if chain.n_jobs is None else count_threads(chain.n_jobs),
+            chain.random_state,
             None if floors is None else check_floors(floors),
         )
 

@@ -359,8 +359,7 @@ class Predictor(MetaEstimatorMixin, ClassifierMixin, BaseEstimator, ABC):
             precision, all are false, with a warning.
         """
         promises.track_record(fitted_of(self), self._settings())
-        query = ask(self, X).keeping_scores()
-        return promises.accepted_rows(query, X, query.answer(), precision)
+        return promises.accepted_rows(ask(self, X).keeping_scores(), X, precision)[0]
 
     def review(
         self, X: TableLike, precision: float = 0.9, spot_check: float = CHECKED
@@ -477,14 +476,6 @@ def fitted_of(model: Predictor) -> FittedChain:
     if not hasattr(model, "_fitted"):
         raise NotFittedError(f"This {type(model).__name__} is not fitted yet. Call fit first.")
     return model._fitted
-
-
-def thresholds_of(model: Predictor) -> pd.Series:
-    if (thresholds := fitted_of(model).named_thresholds(model._settings())) is None:
-        raise AttributeError(
-            "thresholds_ needs Costs, or a model fitted for its macro-f1, micro-f1 or floors."
-        )
-    return pd.Series(thresholds, name="threshold")
 
 
 def with_fit(model: Model, fitted: FittedChain) -> Model:

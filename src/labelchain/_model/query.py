@@ -74,7 +74,8 @@ class Query:
             return self
         self.settings.strategy._refuse_restrictions("floors")
         marginals = replace(self, given=None).marginals()
-        is_on = floors.applied(marginals, self.without_floors().labels())
+        by_loss = replace(self, settings=replace(self.settings, floors=None)).labels()
+        is_on = floors.applied(marginals, by_loss)
         fixed = np.where(floors.has_floor, is_on, UNKNOWN).astype(np.int8)
         if self.given is not None:
             allowed_sets = self.fitted.under(self.settings.rules).allowed_sets
@@ -88,9 +89,6 @@ class Query:
                 beside = f"There, the floors also call for {called}. Drop a floor, or a constraint."
                 raise Unsatisfiable(clash.row, beside) from None
         return replace(self, fixed=self.knowing(fixed).given)
-
-    def without_floors(self) -> "Query":
-        return replace(self, settings=replace(self.settings, floors=None), fixed=None)
 
     def with_constraints(self, rules: Constraints | None) -> "Query":
         """Use these constraints or none, in place of the user's and of the search rule."""
@@ -124,10 +122,8 @@ class Query:
         Where the rows are part of a larger job, `first_row` keeps the random draws the same.
         """
         query = self.floored()
-        loss, n_samples = self.fitted.loss(self.settings), self.settings.n_samples
-        if isinstance(loss, DecidingLoss):
-            labels = query._decisions(loss)
-            return queries.decision_result(query._for_decision(), labels, loss, n_samples)
+        if isinstance(loss := self.fitted.loss(self.settings), DecidingLoss):
+            return queries.decision_result(query._for_decision(), query._decisions(loss), loss)
         return query.search(self.settings.strategy, first_row)
 
     def search(self, strategy: Strategy, first_row: int = 0) -> SearchResult:
@@ -138,7 +134,7 @@ class Query:
         return self.without_search_rule()._best_sets(self.settings.exact_strategy, k, 0)
 
     def marginals(self) -> np.ndarray:
-        marginals = queries.marginals(self.batch(), self.settings.n_samples)
+        marginals = queries.marginals(self.batch())
         return marginals if self.fitted.hierarchy is None else self.fitted.hierarchy.cap(marginals)
 
     def coarse(self) -> "Query":
@@ -149,7 +145,7 @@ class Query:
         return replace(self, settings=replace(self.settings, n_samples=n_samples))
 
     def samples(self, n_draws: int, seed: int) -> np.ndarray:
-        return queries.samples(self.batch(), n_draws, self.settings.n_samples, seed)
+        return queries.samples(self.batch(), n_draws, seed)
 
     def log_proba(self, labels: np.ndarray) -> np.ndarray:
         """Return the log-probability of each row's known labels, regardless of constraints."""
@@ -164,21 +160,21 @@ class Query:
         log_proba = queries.log_probabilities(batch, np.maximum(labels, 0))
         if (partial := np.flatnonzero((labels == UNKNOWN).any(axis=1))).size:
             batch = replace(batch, given=labels).take(partial)
-            log_proba[partial] = queries.log_evidence(batch, self.settings.n_samples)
+            log_proba[partial] = queries.log_evidence(batch)
         log_proba[impossible] = -np.inf
         return log_proba
 
     def log_mass(self, rules: Constraints) -> np.ndarray:
         """Return the log-probability that the rules hold."""
-        batch, n_samples = self.under(rules), self.settings.n_samples
+        batch = self.under(rules)
         forbids_only_empty = rules == _SOME_LABEL and self.given is None
         if self.fitted.findings.has_format_2_scores or not forbids_only_empty:
-            return queries.log_evidence(batch, n_samples)
+            return queries.log_evidence(batch)
         # One set is ruled out, so nothing need be sampled, unless rounding has eaten the rest.
         mass = -np.expm1(self.log_proba(np.zeros((self.n_rows, batch.mixture.n_labels), np.int8)))
         log_mass = np.log(np.maximum(mass, _LEAST_MASS))
         if (faint := np.flatnonzero(mass < _LEAST_MASS)).size:
-            log_mass[faint] = queries.log_evidence(batch.take(faint), n_samples)
+            log_mass[faint] = queries.log_evidence(batch.take(faint))
         return log_mass
 
     def sets_above(self, threshold: float, most: int) -> list[np.ndarray]:
@@ -250,12 +246,11 @@ class Query:
     def _decisions(self, loss: Loss) -> np.ndarray:
         assert isinstance(loss, DecidingLoss)
         within = self.fitted.under(self.settings.rules)
-        return queries.decisions(self._for_decision(), within, loss, self.settings.n_samples)
+        return queries.decisions(self._for_decision(), within, loss)
 
     def _for_decision(self) -> Batch:
         return self.batch() if self.fixed is None else replace(self.batch(), given=self.fixed)
 
     def _batch(self, constrained: ConstrainedMixture) -> Batch:
-        return Batch(
-            self.fitted.mixture, constrained, self.inputs, self.given, self.settings.n_jobs
-        )
+        n_jobs, n_samples = self.settings.n_jobs, self.settings.n_samples
+        return Batch(self.fitted.mixture, constrained, self.inputs, self.given, n_jobs, n_samples)

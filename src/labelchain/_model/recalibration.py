@@ -70,15 +70,13 @@ class FreshRows(NamedTuple):
         X, truth = take_rows(X, used), truth[used]
         refuse_unless_complete(truth, fitted.label_names)
 
-        cells, every = fitted.cells(X), np.ones(len(used), bool)
+        cells = fitted.cells(X)
         units = merged(find_copies(cells).numbers, None if groups is None else groups[used])
-        familiar = memory.familiar(cells) if memory else every
+        familiar = memory.familiar(cells) if memory else np.ones(len(used), bool)
         order = None if times is None else time_order(times, n_rows)[used]
         evidence = Evidence.of(truth, weights[used], units, familiar, cells.codes, order)
-        ones = np.ones_like(evidence.late)
-        evidence = replace(
-            evidence, late=evidence.late if evidence.late.any() else 2 * ones, batches=ones
-        )
+        late = evidence.late if evidence.late.any() else np.full_like(evidence.late, 2)
+        evidence = replace(evidence, late=late, batches=np.ones_like(late))
         return cls(X, truth, n_new[used], evidence, groups is not None)
 
     def calibrating(self, fitted: FittedChain, settings: Settings) -> FittedChain:
@@ -87,8 +85,7 @@ class FreshRows(NamedTuple):
         # A query of no more rows than this runs the transformer only once.
         for rows in np.array_split(np.arange(n_rows), -(-n_rows // TRANSFORMED_ROWS)):
             query = Query.of(fitted, settings, take_rows(self.X, rows)).keeping_scores()
-            parts.append(
-                Part.of(query, self.truth[rows], self.n_new[rows], self.evidence.take(rows))
-            )
+            evidence = self.evidence.take(rows)
+            parts.append(Part.of(query, self.truth[rows], self.n_new[rows], evidence))
         with one_budget_warning():
             return replace(fitted, findings=recalibrated(parts, fitted.findings, self.has_groups))

@@ -103,7 +103,7 @@ def answers(fitted: FittedChain, settings: Settings, rows: TableLike, asked: Ask
     if isinstance(rows, Iterable) and not (isinstance(rows, str) or hasattr(rows, "shape")):
         rows = list(rows)
     if isinstance(rows, list) and (not rows or isinstance(rows[0], Mapping)):
-        rows = records = checked(rows)
+        rows = records = _checked(rows)
         if not records:
             return []
         # No DataFrame is needed if the links and the familiarity tests can both read the records.
@@ -171,22 +171,20 @@ def _answers(
 def review_frame(
     fitted: FittedChain, settings: Settings, X: TableLike, precision: float, spot_check: float
 ) -> pd.DataFrame:
-    """Do the work of the method `review`."""
     promises.track_record(fitted, settings)
     X, ids, names = as_rows(X), None, fitted.reader.feature_names
+    # The id takes part in the draw, but it may be no feature.
     if isinstance(X, pd.DataFrame) and names is not None and (ids := ids_of(fitted, X)):
         X = pd.DataFrame(with_vectors_spread(X, names))
         X = X[X.columns.intersection(names)]
     query = Query.of(fitted, settings, X).keeping_scores()
-    accepted = promises.accepted_rows(query, X, query.answer(), precision)
-    familiar, drawn = promises.familiar_rows(fitted, X), draws(fitted.cells(X), ids)
-    reasons, weights = Review.of(accepted, familiar, drawn, spot_check)
+    accepted, familiar = promises.accepted_rows(query, X, precision)
+    reasons, weights = Review.of(accepted, familiar, draws(fitted.cells(X), ids), spot_check)
     return pd.DataFrame({REASON: reasons, WEIGHT: weights}, getattr(X, "index", None))
 
 
 def tags_of(fitted: FittedChain, settings: Settings, rows: TableLike) -> list[list[str]]:
-    """Return the names of each row's labels."""
-    rows = checked(rows)
+    rows = _checked(rows)
     if not len(rows):
         return []
     X = _plainly_read(fitted, rows) if isinstance(rows, list) else None
@@ -201,7 +199,7 @@ def _tag_lists(sets: np.ndarray, names: list[str]) -> list[list[str]]:
     return [[names[at] for at in labels.nonzero()[0].tolist()] for labels in sets]
 
 
-def checked(rows: TableLike) -> pd.DataFrame | Records:
+def _checked(rows: TableLike) -> pd.DataFrame | Records:
     """Return the rows as a DataFrame or a list of dicts, or refuse them."""
     rows = rows if isinstance(rows, list) else as_pandas(rows)
     if isinstance(rows, pd.DataFrame):

@@ -56,11 +56,9 @@ def _blanks(cells: Cells) -> np.ndarray:
     columns += [np.isnan(vectors).all(axis=1) for vectors in cells.vectors]
     columns += [np.isnan(prints["contrast"]) for prints in cells.fingerprints]
     numbers = np.empty((len(cells), 0)) if is_sparse(cells.numbers) else cells.numbers
-    return (
-        np.concatenate([np.array(columns).T, np.isnan(numbers)], axis=1)
-        if columns
-        else np.isnan(numbers)
-    )
+    if not columns:
+        return np.isnan(numbers)
+    return np.concatenate([np.array(columns).T, np.isnan(numbers)], axis=1)
 
 
 @stored_as("known_categories")

@@ -66,17 +66,11 @@ class KnownNumbers:
                 shape = (part[number, far] for part in shapes)
                 distances[own] = _distances(values[np.ix_(own, far)], *shape)
         is_empty = np.isnan(values).all(axis=1)
-        has_only_numbers = not (
-            cells.text_columns or cells.others or cells.vectors or cells.pictures
-        )
-        known = cls(
-            np.fmin.reduce(lows),
-            np.fmax.reduce(highs),
-            is_pooled,
-            limit_of(distances, share, _LEAST_DISTANCE),
-            allows_empty=not has_only_numbers or bool(is_empty.mean() > share),
-        )
-        return known, (distances <= known.limit) & (known.allows_empty | ~is_empty)
+        has_other_cells = cells.text_columns or cells.others or cells.vectors or cells.pictures
+        allows_empty = bool(has_other_cells or is_empty.mean() > share)
+        limit = limit_of(distances, share, _LEAST_DISTANCE)
+        known = cls(np.fmin.reduce(lows), np.fmax.reduce(highs), is_pooled, limit, allows_empty)
+        return known, (distances <= limit) & (allows_empty | ~is_empty)
 
     def passes(self, cells: Cells) -> np.ndarray:
         values = _values(cells.numbers, self.is_pooled)

@@ -14,6 +14,7 @@ from labelchain._search.sums import Sums, Thinned, normalised
 from labelchain._search.trees import ProbabilityTrees
 from labelchain._util.errors import InputError
 
+# Each round's beam is 4 times as wide as the last, up to 64 times the first, which has 64 or more.
 _GROWTH, MOST_GROWTH, _NARROWEST = 4, 64, 64
 # With so few open labels, the bound is proved and not estimated.
 _PROVED_LABELS = 18

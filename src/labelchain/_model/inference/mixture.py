@@ -8,7 +8,7 @@ import numpy as np
 
 from labelchain._features.views import Viewed
 from labelchain._labels.training_data import TrainingData
-from labelchain._labels.values import UNKNOWN, columns_of
+from labelchain._labels.values import columns_of, is_complete
 from labelchain._links.gated import gated
 from labelchain._links.protocol import Links, Scores
 from labelchain._search.constraints import (
@@ -177,7 +177,7 @@ class ConstrainedMixture:
 
 def pack_seen(Y: np.ndarray) -> np.ndarray:
     """Return the distinct complete rows of Y, eight labels to a byte."""
-    return np.packbits(distinct_sets(Y[(Y != UNKNOWN).all(axis=1)]), axis=1)
+    return np.packbits(distinct_sets(Y[is_complete(Y)]), axis=1)
 
 
 def resolve(

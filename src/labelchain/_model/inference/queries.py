@@ -109,6 +109,8 @@ class Batch:
     inputs: Inputs
     given: np.ndarray | None
     n_jobs: int | None
+    # How many draws stand in for the label sets, where those are too many to list.
+    n_samples: int
 
     def take(self, rows: np.ndarray) -> "Batch":
         given = None if self.given is None else self.given[rows]
@@ -117,6 +119,10 @@ class Batch:
     @property
     def n_rows(self) -> int:
         return self.inputs.X.shape[0]
+
+    @property
+    def is_restricted(self) -> bool:
+        return self.given is not None or not self.constrained.allowed_sets.is_everything
 
     def run(self, effort: Effort, search: Callable[[Joint, slice], None]) -> None:
         """Call `search` on each block of rows. `effort` is that of one row in one member."""
@@ -213,7 +219,10 @@ def best_sets(
         strategy._refuse_restrictions("given labels")
     if not batch.constrained.allowed_sets.is_everything:
         strategy._refuse_restrictions("constraints")
-    request = SearchRequest(mixture.n_labels, mixture.costs, _sets_to_find(batch, k), mixture.seed)
+    # Search for no more sets than there are.
+    seen = batch.constrained.allowed_sets.seen
+    n_sets = 2 ** min(mixture.n_labels, 60) if seen is None else len(seen)
+    request = SearchRequest(mixture.n_labels, mixture.costs, min(k, n_sets), mixture.seed)
     effort = strategy._effort(request)
     batch.check_size(effort.sets * len(mixture.members), f"top_k({k})" if k > 1 else str(strategy))
     _check_result_size(n_rows, k, mixture.n_labels, np.dtype(np.int64).itemsize)
@@ -240,8 +249,7 @@ def modes(batch: Batch, strategy: Strategy) -> np.ndarray:
     """Return the labels of `best_sets` with k = 1, by the links' quick search if it can."""
     mixture, n_rows = batch.mixture, batch.n_rows
     budget = strategy._quick_nodes(mixture.costs)
-    plain = batch.given is None and batch.constrained.allowed_sets.is_everything
-    if not (budget and plain and len(mixture.members) == 1 and batch.inputs.transform is None):
+    if not budget or batch.is_restricted or len(mixture.members) > 1 or batch.inputs.transform:
         return best_sets(batch, strategy, 1).labels[:, 0]
     links, order = mixture.members[0].links, mixture.members[0].order
     labels, unproved = np.empty((n_rows, 1, mixture.n_labels), np.int64), []
@@ -285,15 +293,7 @@ def class_modes(batch: Batch, strategy: Exact, layout: Layout) -> np.ndarray:
     return codes
 
 
-def _sets_to_find(batch: Batch, k: int) -> int:
-    """Search for no more sets than there are."""
-    seen = batch.constrained.allowed_sets.seen
-    return min(k, 2 ** min(batch.mixture.n_labels, 60) if seen is None else len(seen))
-
-
-def decisions(
-    batch: Batch, within: ConstrainedMixture, loss: DecidingLoss, n_samples: int
-) -> np.ndarray:
+def decisions(batch: Batch, within: ConstrainedMixture, loss: DecidingLoss) -> np.ndarray:
     """Return the best set `within` some rules, for a loss that weighs the whole distribution."""
     labels = np.empty((batch.n_rows, batch.mixture.n_labels), np.int64)
 
@@ -301,40 +301,38 @@ def decisions(
         conditions = within.allowed_sets.conditions(joint.n_rows, joint.given)
         return loss.decide(belief, Choices(conditions, within.listing))
 
-    _from_beliefs(batch, n_samples, labels, decide, loss.needs_sizes)
+    _from_beliefs(batch, labels, decide, loss.needs_sizes)
     return labels
 
 
-def decision_result(
-    batch: Batch, labels: np.ndarray, loss: DecidingLoss, n_samples: int
-) -> SearchResult:
+def decision_result(batch: Batch, labels: np.ndarray, loss: DecidingLoss) -> SearchResult:
     """Add to `decisions` their probabilities, their cost, and whether each is proved best."""
-    nodes = _belief_effort(batch, n_samples, loss.needs_sizes).nodes * len(batch.mixture.members)
+    nodes = _belief_effort(batch, loss.needs_sizes).nodes * len(batch.mixture.members)
     # A decision is the best one for certain only if it weighed every set.
     listed = np.full(len(labels), batch.constrained.listing is not None)
     log_proba = log_probabilities(batch, labels.astype(np.int8))
     return SearchResult(labels, log_proba, np.full(len(labels), nodes), listed)
 
 
-def marginals(batch: Batch, n_samples: int) -> np.ndarray:
+def marginals(batch: Batch) -> np.ndarray:
     """Return P(label = 1), given x, the constraints and the given labels."""
     proba = np.empty((batch.n_rows, batch.mixture.n_labels))
-    _from_beliefs(batch, n_samples, proba, lambda belief, joint: belief.marginals)
+    _from_beliefs(batch, proba, lambda belief, joint: belief.marginals)
     return proba
 
 
-def log_evidence(batch: Batch, n_samples: int) -> np.ndarray:
+def log_evidence(batch: Batch) -> np.ndarray:
     """Return the log-probability of the given labels, summed over the others."""
     log_proba, listing = np.empty(batch.n_rows), batch.constrained.listing
     if listing is None or batch.constrained.enumerated:
-        _from_beliefs(batch, n_samples, log_proba, lambda belief, joint: belief.log_total)
+        _from_beliefs(batch, log_proba, lambda belief, joint: belief.log_total)
         return log_proba
 
     def add_up(joint: Joint, rows: slice) -> None:
         log_proba[rows] = normalised(joint.score_listing(listing))[1]
         check_satisfiable(log_proba[rows] != -np.inf)
 
-    batch.run(_belief_effort(batch, n_samples, by_size=False), add_up)
+    batch.run(_belief_effort(batch, by_size=False), add_up)
     return log_proba
 
 
@@ -349,11 +347,11 @@ def log_probabilities(batch: Batch, labels: np.ndarray) -> np.ndarray:
     return log_proba
 
 
-def samples(batch: Batch, n_draws: int, n_samples: int, seed: int) -> np.ndarray:
+def samples(batch: Batch, n_draws: int, seed: int) -> np.ndarray:
     """Draw from the joint distribution, within the constraints and the given labels."""
     n_labels, effort = batch.mixture.n_labels, Effort(n_draws * batch.mixture.n_labels, n_draws)
-    if batch.given is not None or not batch.constrained.allowed_sets.is_everything:
-        weighing = _belief_effort(batch, n_samples, by_size=False)
+    if batch.is_restricted:
+        weighing = _belief_effort(batch, by_size=False)
         if (listing := batch.constrained.listing) is not None:
             weighing = Effort(weighing.nodes, max(weighing.sets, len(listing.sets)))
         effort = Effort(*map(max, effort, weighing))
@@ -362,16 +360,16 @@ def samples(batch: Batch, n_draws: int, n_samples: int, seed: int) -> np.ndarray
     sets, met = np.empty((batch.n_rows, n_draws, n_labels), np.int8), np.empty(batch.n_rows, bool)
 
     def answer(joint: Joint, rows: slice) -> None:
-        sets[rows], met[rows] = beliefs.draws(joint, n_draws, n_samples, seed, rows.start)
+        sets[rows], met[rows] = beliefs.draws(joint, n_draws, batch.n_samples, seed, rows.start)
 
     batch.run(effort, answer)
-    _warn_unless_met(met, n_samples)
+    _warn_unless_met(met, batch.n_samples)
     return sets
 
 
-def _belief_effort(batch: Batch, n_samples: int, by_size: bool) -> Effort:
+def _belief_effort(batch: Batch, by_size: bool) -> Effort:
     """Return the work, for one row and one member, of listing or sampling the distribution."""
-    mixture, constrained = batch.mixture, batch.constrained
+    mixture, constrained, n_samples = batch.mixture, batch.constrained, batch.n_samples
     n_labels, listing = mixture.n_labels, constrained.listing
     # A compiled row holds its sums, eight bytes a cell, and a score for each set of a list.
     held = 8 * (1 + _USUAL_SIZES) if by_size else 8
@@ -384,7 +382,7 @@ def _belief_effort(batch: Batch, n_samples: int, by_size: bool) -> Effort:
         batch.check_size(n_samples, f"n_samples={n_samples}")
         n_sets = math.ceil(n_samples / len(mixture.members))
         nodes = n_sets * n_labels
-        if batch.given is not None or not constrained.allowed_sets.is_everything:
+        if batch.is_restricted:
             nodes *= MOST_GROWTH
     if mixture.costs.copies_listing:
         return Effort(nodes, max(n_sets, held))
@@ -395,13 +393,12 @@ def _belief_effort(batch: Batch, n_samples: int, by_size: bool) -> Effort:
 
 def _from_beliefs(
     batch: Batch,
-    n_samples: int,
     out: np.ndarray,
     read: Callable[[Sums, Joint], np.ndarray],
     by_size: bool = False,
 ) -> None:
     """Fill `out` with what `read` takes from the sums of each block's distribution."""
-    met, key = np.empty(batch.n_rows, bool), (batch.constrained, n_samples)
+    met, key = np.empty(batch.n_rows, bool), (batch.constrained, batch.n_samples)
     cache = batch.inputs.beliefs if batch.given is None else None
     # Sums by size are too large to cache.
     cached = None if cache is None or by_size else cache.get(key)
@@ -411,16 +408,16 @@ def _from_beliefs(
         if cached:
             belief, met[rows] = cached[0].take(rows), cached[1][rows]
         else:
-            belief, met[rows] = beliefs.belief(joint, n_samples, batch.mixture.seed, by_size)
+            belief, met[rows] = beliefs.belief(joint, batch.n_samples, batch.mixture.seed, by_size)
         if fresh:
             fresh.marginals[rows] = belief.marginals
             fresh.empty[rows], fresh.log_total[rows] = belief.empty, belief.log_total
         out[rows] = read(belief, joint)
 
-    batch.run(_belief_effort(batch, n_samples, by_size), answer)
+    batch.run(_belief_effort(batch, by_size), answer)
     if fresh and cache is not None:
         cache.setdefault(key, (fresh, met))
-    _warn_unless_met(met, n_samples)
+    _warn_unless_met(met, batch.n_samples)
 
 
 def _warn_unless_met(met: np.ndarray, n_samples: int) -> None:
