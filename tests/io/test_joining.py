@@ -131,3 +131,9 @@ def test_training_and_predicting_on_a_folder(run, folder):
     assert [line.rpartition(",")[0] for line in lines[-2:]] == ["10.5,eu", "11.5,us"]
     run("predict", "m.lc", folder, "-o", "out")
     assert len(pd.read_parquet("out")) == 12
+
+
+def test_a_group_is_one_group_in_files_of_different_formats(save):
+    header = "@relation r\n@attribute x real\n@attribute g real\n@attribute a {0,1}\n@data\n"
+    paths = save("t.arff", header + "1.5,7,1\n2.5,8,0\n"), save("t.csv", "x,g,a\n3.5,7,1\n")
+    assert read_dataset(paths, labels="a", group="g").groups.tolist() == ["7", "8", "7"]

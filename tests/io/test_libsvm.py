@@ -75,3 +75,8 @@ def test_a_huge_index_costs_no_memory(save):
     tracemalloc.stop()
     assert peak < 100 * 2**20
     assert (len(names), names[:2], names[-1]) == (9_999_999, ["1", "2"], "9999999")
+
+
+def test_a_refused_threshold_is_called_by_its_own_name(save):
+    with pytest.raises(InputError, match=r"^--label-threshold does not apply to LIBSVM"):
+        read_dataset(save("t.svm", FROM_ONE), label_threshold=0.5)

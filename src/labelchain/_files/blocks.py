@@ -13,7 +13,7 @@ import numpy as np
 from labelchain._files.audit.doubts import Options, settled
 from labelchain._files.audit.labels import check_items
 from labelchain._files.cells import record_rows
-from labelchain._files.columns.ids import Items, key_column
+from labelchain._files.columns.ids import Items
 from labelchain._files.columns.labels import StatedLabels
 from labelchain._files.columns.review import Log
 from labelchain._files.columns.times import read_times
@@ -25,7 +25,6 @@ from labelchain._files.matching import InputBlock, Matcher
 from labelchain._files.opening import codec_of
 from labelchain._files.options import Columns, Dialect, select_columns
 from labelchain._files.rows import Request, tidy
-from labelchain._files.table import LabelsFile, joined_labels
 from labelchain._files.tidying import Tidying
 from labelchain._util import limits
 from labelchain._util.errors import InputError, check_count
@@ -90,8 +89,7 @@ def _read_like(path: Path, schema: Schema, options: Options) -> Dataset:
     if labels_file is None:
         stated = _stated(np.asarray(block.given), matcher)
         if items and items.repeat:
-            times = None if times is None else items.largest(times)
-            X, stated = items.agreed(X), stated.merged(items)
+            X, stated, times = items.agreed(X), stated.merged(items), items.largest(times)
             new_tags = {(int(items.codes[row]), tag) for row, tag in new_tags}
     elif items:
         stated, new_tags = _from_labels_file(labels_file, items, schema, matcher.dialect)
@@ -118,19 +116,19 @@ def _from_labels_file(
     matcher.id_column = id_column
     rows = replace(rows, hidden=[id_column] if schema.hides_id else ())
     stated = _stated(np.asarray(matcher.table_labels(rows)), matcher)
-    stated = joined_labels(stated, items, LabelsFile(rows), id_column)
+    labelled = Items.by(rows, id_column)
+    stated = stated.joined(labelled, items, unknown_if_absent=False)
     matcher.warn_of_unused_map()
-    item_of = items.ids.get_indexer(key_column(rows, id_column, "id")).tolist()
-    new_tags = matcher.new_labels
-    return stated, {(item_of[row], tag) for row, tag in new_tags if item_of[row] >= 0}
+    item_of = items.ids.get_indexer(labelled.ids)[labelled.codes].tolist()
+    return stated, {(item_of[row], tag) for row, tag in matcher.new_labels if item_of[row] >= 0}
 
 
 def _stated(Y: np.ndarray, matcher: Matcher) -> StatedLabels:
-    schema, weights = matcher.schema, matcher.log.weights if matcher.log else None
+    schema = matcher.schema
     classes = dict(zip(schema.targets, Y.T, strict=False))
     style = {"tags_column": schema.tags_column, "hierarchy": schema.hierarchy}
     Y = without_classes(Y, len(classes))
-    return StatedLabels(schema.binary_labels, Y, style, classes, weights=weights)
+    return StatedLabels(schema.binary_labels, Y, style, classes, weights=matcher.weights)
 
 
 def _blocks(matcher: Matcher, request: Request, options: dict[str, Any]) -> Iterator[InputBlock]:

@@ -2,8 +2,6 @@
 
 import json
 import os
-import shutil
-import tempfile
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
@@ -13,7 +11,7 @@ import numpy as np
 from labelchain._files.dataset import Dataset
 from labelchain._files.formats.arff import arff_dataset, declared_labels, label_values
 from labelchain._files.formats.arff_parser import Arff, parse_arff, parse_rows
-from labelchain._files.labels import with_classes
+from labelchain._files.labels import LabelMap, with_classes
 from labelchain._files.options import Dialect, Roles
 from labelchain._files.outputs import replacing
 from labelchain._util.errors import InputError
@@ -42,12 +40,19 @@ def fetch_dataset(name: str) -> Dataset:
     if key not in SOURCES:
         raise InputError(f"There is no data set {name!r}. Choose from {', '.join(NAMES)}.")
     paths = [_fetch_file(key, **file) for file in SOURCES[key]["files"]]
-    return _assemble(key, [path for path in paths if path.suffix == ".arff"])
+    files = (parse_arff(path) for path in paths if path.suffix == ".arff")
+    if key in ("image", "reuters"):
+        return _from_bags(next(files), side_by_side=key == "image")
+    parts = [arff_dataset(arff, Roles(), Dialect()) for arff in files]
+    if len(parts) == 1:
+        return parts[0]
+    return replace(parts[0], X=np.vstack([p.X for p in parts]), Y=np.vstack([p.Y for p in parts]))
 
 
 def _fetch_file(name: str, file: str, url: str, sha256: str) -> Path:
     """Return the path NAME/FILE in the data folder, after downloading it if need be."""
     import pooch
+    from rich.console import Console
 
     root = Path(os.environ.get("LABELCHAIN_DATA") or pooch.os_cache("labelchain")).expanduser()
     path = root / name / file
@@ -60,47 +65,20 @@ def _fetch_file(name: str, file: str, url: str, sha256: str) -> Path:
                 f"{path} does not match the checksum of the published file. "
                 f"Delete it, or replace it with {url}"
             )
-        _download(url, sha256, path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with Console(stderr=True).status(f"Downloading {file}"), replacing(path) as draft:
+            pooch.HTTPDownloader(chunk_size=2**16)(url, draft, None)
+            if pooch.file_hash(str(draft)) != sha256:
+                raise InputError(
+                    f"The download of {url} does not match its checksum, and was discarded. "
+                    f"Try again, or save the right file as {path}."
+                )
     except OSError as error:
         raise InputError(
             f"Cannot download {name} ({error.strerror or type(error).__name__}). Save {url} as "
             f"{path}, or set LABELCHAIN_DATA to a folder that holds {name}/{file}."
         ) from error
     return path
-
-
-def _download(url: str, sha256: str, path: Path) -> None:
-    import pooch
-    from rich.console import Console
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with (
-            Console(stderr=True).status(f"Downloading {path.name}"),
-            tempfile.TemporaryDirectory(dir=path.parent) as private,
-            replacing(path) as draft,
-        ):
-            downloader = pooch.HTTPDownloader(chunk_size=2**16)
-            got = pooch.retrieve(url, f"sha256:{sha256}", path.name, private, downloader=downloader)
-            # pooch's own file is for its owner alone; a copy gets the mode of the umask.
-            shutil.copyfile(got, draft)
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(
-            f"The download of {url} does not match its checksum, and was discarded. "
-            f"Try again, or save the right file as {path}."
-        ) from error
-
-
-def _assemble(name: str, paths: list[Path]) -> Dataset:
-    """Make one data set of a benchmark's published files."""
-    if name in ("image", "reuters"):
-        return _from_bags(parse_arff(paths[0]), side_by_side=name == "image")
-    parts = [arff_dataset(parse_arff(path), Roles(), Dialect()) for path in paths]
-    if len(parts) == 1:
-        return parts[0]
-    return replace(parts[0], X=np.vstack([p.X for p in parts]), Y=np.vstack([p.Y for p in parts]))
 
 
 def _from_bags(arff: Arff, side_by_side: bool) -> Dataset:
@@ -110,7 +88,7 @@ def _from_bags(arff: Arff, side_by_side: bool) -> Dataset:
     instances = ((line, row) for line, rows in zip(arff.lines, bags, strict=True) for row in rows)
     X = parse_rows(instances, bag.inner, arff.path).cells
     labels = declared_labels(arff)
-    Y = with_classes([], label_values(arff, labels))
+    Y = with_classes([], label_values(arff, labels, LabelMap()))
     names = [attribute.name for attribute in bag.inner]
     if side_by_side:
         X = X.reshape(len(bags), -1)

@@ -71,8 +71,8 @@ def asked_about(rows: Rows, tags: list[str], taken: Collection[str]) -> str | No
 
 
 def as_answered(
-    rows: Rows, tags: list[str], taken: Collection[str], label_map: LabelMap | None
-) -> tuple[Rows, LabelMap | None]:
+    rows: Rows, tags: list[str], taken: Collection[str], label_map: LabelMap
+) -> tuple[Rows, LabelMap]:
     """Mark the rows that have no answer, and write a yes or no as `{"label": 1}`."""
     if not _has_answers(rows, taken):
         if _is_label_studio(rows) and (ids := _found(rows, "annotation_id")):
@@ -87,7 +87,7 @@ def as_answered(
     leads = zip(labels, votes.transform("sum"), strict=True)
     cells = [json.dumps({label: int(lead > 0) if lead else "?"}) for label, lead in leads]
     rows = replace(rows.with_column(tags[0], pa.array(cells)), skipped=rows.places[~answered])
-    return rows, label_map if label_map and BLANK in label_map else LabelMap({BLANK: None})
+    return rows, label_map if BLANK in label_map else LabelMap({BLANK: None})
 
 
 def plain_rows(rows: Rows) -> Rows:

@@ -71,12 +71,16 @@ class LabelMap(dict[str, int | None]):
     def __bool__(self) -> bool:
         return len(self) > 0 or self.threshold is not None
 
+    @property
+    def blank_is_unknown(self) -> bool:
+        return self.get(BLANK, 0) is None
+
     def warn_if_unused(self, source: object) -> None:
         if len(self) and not self.is_used:
             warn(f"--label-map changes nothing: no label read from {source} is {listed(self)}.")
 
 
-def parse_label_map(stated: object, threshold: float | None = None) -> LabelMap:
+def parse_label_map(stated: object, threshold: float | None) -> LabelMap:
     """Take a dict, or text such as `blank=0,-1=?`, or a list of these."""
     label_map = LabelMap()
     if threshold is not None and not (isinstance(threshold, Real) and 0 < threshold <= 1):
@@ -102,12 +106,10 @@ def _code_pairs(stated: object) -> Iterable[tuple[object, object]]:
     return zip(parts[::2], parts[1::2], strict=True)
 
 
-def meaning_of(cell: str, label_map: LabelMap | None, path: Path) -> float | None:
+def meaning_of(cell: str, label_map: LabelMap, path: Path) -> float | None:
     """0, 1, NaN for unknown, or None for a cell that neither the map nor custom explains."""
     key = code_key(cell)
     usual = np.nan if cell in ("", "?") else LABEL_WORDS.get(key)
-    if not label_map:
-        return usual
     if key not in label_map:
         if label_map.threshold and (share := share_in(cell)) is not None:
             return float(share >= label_map.threshold)
@@ -133,17 +135,17 @@ def share_in(cell: str) -> float | None:
     return share if share <= 1 else None
 
 
-def not_labels(cause: object, columns: list[list[str]], label_map: LabelMap | None) -> Doubt:
+def not_labels(cause: object, columns: list[list[str]], label_map: LabelMap) -> Doubt:
     """Say how to read labels that are neither 0 nor 1, given each one's distinct cells."""
     codes = {code_key(cell) for cells in columns for cell in cells} - {BLANK, "?"}
-    odd = sorted(codes - {*LABEL_WORDS, *(label_map or ())})
+    odd = sorted(codes - {*LABEL_WORDS, *label_map})
     if negative := [code for code in odd if re.fullmatch(r"-\d+", code)]:
         meaning = "0" if codes <= {"-1", "1"} else "?"
         return Doubt(cause, label_map=[f"{code}={meaning}" for code in negative])
     if odd and all(share_in(code) is not None for code in odd):
         return Doubt(cause, label_threshold=0.5)
     if len(columns) > 1 and all(len({*map(code_key, cells)} - {BLANK}) <= 1 for cells in columns):
-        ticks = ["blank=0"] * (BLANK not in (label_map or ())) + ["*=1"]
+        ticks = ["blank=0"] * (BLANK not in label_map) + ["*=1"]
         return Doubt(cause, label_map=[",".join(ticks)])
     return Doubt(cause)
 

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +17,16 @@ from labelchain._files.columns.ids import filled_from_above
 from labelchain._files.columns.labels import (
     checked_tags,
     class_column,
+    human_answers,
     label_columns,
     tag_matrix,
-    without_non_answers,
 )
 from labelchain._files.columns.numbers import NumberReader, check_unit
 from labelchain._files.columns.pictures import picture_folder
-from labelchain._files.columns.review import Log, log_columns
+from labelchain._files.columns.review import log_columns
 from labelchain._files.columns.tags import TagStyle
 from labelchain._files.dataset import Schema
-from labelchain._files.exports import VERDICT_COLUMNS, as_answered
+from labelchain._files.exports import VERDICT_COLUMNS
 from labelchain._files.labels import LabelMap, check_label_count, laid_out, with_classes
 from labelchain._files.options import Columns, Dialect, patterns, select_columns, suggest
 from labelchain._files.paths import above, with_paths
@@ -96,16 +96,15 @@ class Matcher:
         self.labels = labels
         # An option that is not given is as it was for the training file.
         header = dialect.header if dialect.header is not None else not schema.headerless_width
-        self._added_codes = {*(dialect.label_map or ())} - {*(schema.label_map or ())}
+        self._added_codes = {*dialect.label_map} - {*(schema.label_map or ())}
         self.dialect = replace(
             dialect,
             header=header,
-            label_map=LabelMap({**(schema.label_map or {}), **(dialect.label_map or {})}),
+            label_map=LabelMap({**(schema.label_map or {}), **dialect.label_map}),
             label_threshold=dialect.label_threshold or schema.label_threshold,
             tidying=Tidying.of(schema),
         )
         self.numbers = NumberReader(dialect.decimal, schema.decimal)
-        self.differences = Differences(path)
         # What the names of pictures count from. Without it, no text is opened as a path.
         self.folder = picture_folder(path, dialect.picture_folder) if opens_paths else None
         # The file's own spelling of the columns that it has, which `choose` finds.
@@ -116,12 +115,14 @@ class Matcher:
         self.id_column: str | None = None
         self.row_id: str | None = None
         self.time_column: str | None = None
-        # What the rows that were read last say as a review log, if they are one.
-        self.log: Log | None = None
-        # The rows last read, which a caller needs to merge or join them by id.
+        # Of the rows last read: their cells, their weights in a review log, and their new labels.
         self.rows: Rows | None = None
-        self._row_above: Rows | None = None
+        self.weights: np.ndarray | None = None
         self.new_labels: set[tuple[int, str]] = set()
+        self._row_above: Rows | None = None
+        # How many rows have been read, and the features that were empty in all of them.
+        self._n_rows, self._empty = 0, list[str]()
+        self._warned_of: set[tuple[str, str]] = set()
         # The columns that were found inside others.
         self._paths: set[str] = set()
 
@@ -159,14 +160,11 @@ class Matcher:
         if not (missing := self._missing_paths(rows.names)):
             return rows
         opened = with_paths(rows, missing)
-        table, names = opened.table, opened.names
-        for name in self._paths - {*names}:
-            table, names = (
-                table.append_column(name, pa.nulls(len(rows), pa.string())),
-                [*names, name],
-            )
-        self._paths |= {*names} - {*rows.names}
-        return replace(opened, table=table, names=names)
+        table, lacking = opened.table, self._paths - {*opened.names}
+        for name in lacking:
+            table = table.append_column(name, pa.nulls(len(rows), pa.string()))
+        self._paths |= {*opened.names} - {*rows.names}
+        return replace(opened, table=table, names=[*opened.names, *lacking])
 
     def choose(self, names: list[str]) -> list[str]:
         """Match the file's columns, and return those that are needed."""
@@ -195,9 +193,19 @@ class Matcher:
         others = filter(None, [self.row_id, self.time_column])
         return list(dict.fromkeys([*used, *self.kept, *verdicts, *logged, *others]))
 
+    def warn_once(self, kind: str, message: str, column: str = "") -> None:
+        """Say how the file differs from the training file: once, however many blocks it has."""
+        if (kind, column) not in self._warned_of:
+            self._warned_of.add((kind, column))
+            warn(f"{self.path} {message}")
+
+    def warn_of_empty_features(self) -> None:
+        if self._empty and self._n_rows > 1:
+            warn(f"{self.path} has no value in any row for {listed(self._empty)}.")
+
     def warn_of_unused_map(self) -> None:
         """To repeat the training file's map is no mistake."""
-        if self.dialect.label_map and self._added_codes:
+        if self._added_codes:
             self.dialect.label_map.warn_if_unused(self.path)
 
     def choose_labels(self, names: list[str]) -> None:
@@ -216,7 +224,7 @@ class Matcher:
             self._by_name(needed, names, "label")
         elif not self.label_columns and not self.tags_columns:
             lacking = schema.targets + schema.tags_columns if schema.tags_column else wanted
-            self.differences.warn("labels", f"gives no labels: it has no column {listed(lacking)}.")
+            self.warn_once("labels", f"gives no labels: it has no column {listed(lacking)}.")
 
     def _sources(self, label: str) -> list[str]:
         """A label that was renamed has a column of its own, or one for each of its old names."""
@@ -270,17 +278,17 @@ class Matcher:
         rows = self.with_paths(rows)
         if not self.features:
             self.choose(rows.names)
-        self.differences.watch_for_empty(rows, self.features)
+        candidates = self._empty if self._n_rows else self.features
+        self._empty = [name for name in candidates if rows[name].null_count == len(rows)]
+        self._n_rows += len(rows)
         if self.id_column and self.schema.hides_id:
             rows = replace(rows, hidden=[self.id_column])
         self.rows = filled = rows
         if fills_from_above and self.id_column:
             filled = filled_from_above(rows, self._row_above, self.id_column, self.features)
             self._row_above = filled.part(len(rows) - 1, len(rows))
-        X, ids = (
-            self.table_features(filled),
-            without_padding(rows[self.row_id]) if self.row_id else None,
-        )
+        X = self.table_features(filled)
+        ids = without_padding(rows[self.row_id]) if self.row_id else None
         return InputBlock(X, self.kept_columns(rows), self.table_labels(rows), None, ids)
 
     def table_features(self, rows: Rows) -> Table:
@@ -327,7 +335,9 @@ class Matcher:
         known = {category_name(value): code for code, value in enumerate(coding)}
         known |= {value: code for code, value in enumerate(coding)}
         codes = np.array([known.get(v, known.get(category_name(v), np.nan)) for v in values])
-        self.differences.unseen_values(name, values, codes)
+        if unseen := list(compress(values, np.isnan(codes))):
+            found = f"has values of {shown(name)} that training lacked"
+            self.warn_once("values", f"{found}: {listed(unseen, 3)}. They count as missing.", name)
         return codes
 
     def kept_columns(self, rows: Rows) -> pd.DataFrame:
@@ -339,16 +349,14 @@ class Matcher:
     def table_labels(self, rows: Rows) -> np.ndarray | None:
         if not self.reads_labels:
             return None
-        columns = [*self.label_columns.values(), *self.tags_columns]
-        taken = {*columns, *self.features}
-        rows, label_map = as_answered(rows, self.tags_columns, taken, self.dialect.label_map)
-        self.log = Log.of(rows, taken, self.dialect.decimal) if self.labels == "all" else None
-        rows = self.log.applied(rows) if self.log else rows
-        rows = without_non_answers(rows, columns, label_map)
+        columns, is_whole = [*self.label_columns.values(), *self.tags_columns], self.labels == "all"
+        rows, label_map, self.weights = human_answers(
+            rows, columns, self.tags_columns, {*columns, *self.features}, self.dialect, is_whole
+        )
         if self.tags_columns:
             return self.with_targets(rows, self._tags(rows, label_map))
         stated = self.stated_labels()
-        Y = label_columns(rows, list(stated.values()), label_map, is_whole=self.labels == "all")
+        Y = label_columns(rows, list(stated.values()), label_map, is_whole=is_whole)
         return self.with_targets(rows, self.in_model_order(Y, list(stated)))
 
     def stated_labels(self) -> dict[str, str]:
@@ -378,7 +386,7 @@ class Matcher:
         ]
         return with_classes(classes, Y) if classes else Y
 
-    def _tags(self, rows: Rows, label_map: LabelMap | None) -> np.ndarray:
+    def _tags(self, rows: Rows, label_map: LabelMap) -> np.ndarray:
         schema, names = self.schema, self.schema.binary_labels
         style = TagStyle(
             separator=self.dialect.tag_separator,
@@ -406,7 +414,7 @@ class Matcher:
         self.new_labels = {pair for pair in pairs if pair[1] in names}
         if names and self.labels != "all":
             found = f"has labels that training lacked, which are left out: {listed(sorted(names))}."
-            self.differences.warn("labels", found)
+            self.warn_once("labels", found)
 
 
 def spelled_as(wanted: list[str], names: list[str]) -> list[str]:
@@ -421,42 +429,3 @@ def spelled_as(wanted: list[str], names: list[str]) -> list[str]:
         return spelling[key] if asked[key] == offered[key] == 1 else tidy(name)
 
     return [name if name in present else spelled(name) for name in wanted]
-
-
-class Differences:
-    """Warns of what a file lacks or adds beside training: once, however many blocks it has."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._given: set[tuple[str, str]] = set()
-        self._empty: list[str] = []
-        self._n_rows = 0
-
-    def warn(self, kind: str, message: str, column: str = "") -> None:
-        if (kind, column) not in self._given:
-            self._given.add((kind, column))
-            warn(f"{self._path} {message}")
-
-    def unseen_values(self, column: str, values: list[str], codes: np.ndarray) -> None:
-        """`codes` are the training codes of nominal `values`, or NaN."""
-        if unseen := [value for value, code in zip(values, codes, strict=True) if np.isnan(code)]:
-            found = f"has values of {shown(column)} that training lacked"
-            self.warn("values", f"{found}: {listed(unseen, 3)}. They count as missing.", column)
-
-    def watch_for_empty(self, rows: Rows, features: list[str]) -> None:
-        candidates = self._empty if self._n_rows else features
-        self._empty = [name for name in candidates if rows[name].null_count == len(rows)]
-        self._n_rows += len(rows)
-
-    def finish(self) -> None:
-        """Say what only the whole file can show."""
-        if self._empty and self._n_rows > 1:
-            self.warn("empty", f"has no value in any row for {listed(self._empty)}.")
-
-
-def spans(count: int, size: int | None) -> Iterator[tuple[int, int, float]]:
-    """Yield each block's start and stop, and the fraction done. With no size, there is one."""
-    size = size or count
-    for start in range(0, count, size):
-        stop = min(count, start + size)
-        yield start, stop, stop / count

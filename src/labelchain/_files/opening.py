@@ -127,29 +127,25 @@ def _not_text(path: Path, encoding: str | None) -> InputError:
     )
 
 
-def checked_lines(text: IO[str], path: Path, encoding: str | None) -> Iterator[str]:
-    """Yield the lines of an open file, refusing overlong and binary ones."""
-    for number, line in enumerate(iter(lambda: text.readline(limits.MAX_LINE_BYTES + 1), ""), 1):
-        if len(line) > limits.MAX_LINE_BYTES:
-            raise line_error(path, number, f"longer than {limits.MAX_LINE_BYTES:,} characters.")
-        if "\0" in line:
-            raise _not_text(path, encoding)
-        yield line
-
-
 @contextmanager
 def numbered_lines(
     path: Path, encoding: str | None, blanks: str | None = None
 ) -> Iterator[Iterator[tuple[int, str]]]:
     """Yield the lines, stripped of `blanks` or all white space, each with its number from 1.
 
-    A `Malformed` from the block becomes an error about the line that was read last.
+    Overlong and binary lines are refused. A `Malformed` from the block becomes an error about the
+    line that was read last.
     """
     number = 0
 
     def lines(text: IO[str]) -> Iterator[tuple[int, str]]:
         nonlocal number
-        for number, line in enumerate(checked_lines(text, path, encoding), 1):
+        while line := text.readline(limits.MAX_LINE_BYTES + 1):
+            number += 1
+            if len(line) > limits.MAX_LINE_BYTES:
+                raise Malformed(f"longer than {limits.MAX_LINE_BYTES:,} characters.")
+            if "\0" in line:
+                raise _not_text(path, encoding)
             yield number, line.strip(blanks)
 
     with open_text(path, encoding) as (text, _):

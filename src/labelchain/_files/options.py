@@ -41,7 +41,7 @@ class Dialect:
     tag_separator: str | None = None
     header: bool | None = None
     header_rows: int | None = None
-    label_map: LabelMap | None = None
+    label_map: LabelMap = field(default_factory=LabelMap)
     label_threshold: float | None = None
     first_index: int | None = None
     picture_folder: str | Path | None = None
@@ -70,8 +70,7 @@ class Dialect:
             check_count("--header-rows", self.header_rows, 1, 10)
             if self.header is False:
                 raise InputError("Give --header-rows or --no-header, not both.")
-        label_map = parse_label_map(self.label_map, self.label_threshold)
-        object.__setattr__(self, "label_map", label_map or None)
+        object.__setattr__(self, "label_map", parse_label_map(self.label_map, self.label_threshold))
 
 
 @dataclass(frozen=True)
@@ -137,11 +136,9 @@ class Roles:
             raise InputError(f"--{roles[kept[0]]} names {shown(kept[0])}, and --features does not.")
         return others
 
-    def id_column(self, names: Sequence[str], path: Path) -> str | None:
-        return next(iter(select_columns(self.id or None, names, "id", path)), None)
-
-    def time_column(self, names: Sequence[str], path: Path) -> str | None:
-        return next(iter(select_columns(self.time or None, names, "time", path)), None)
+    def column(self, option: str, names: Sequence[str], path: Path) -> str | None:
+        """The one column of `--id` or `--time`, if that was given."""
+        return next(iter(select_columns(getattr(self, option) or None, names, option, path)), None)
 
 
 def select_columns(wanted: Columns, names: Sequence[str], option: str, path: Path) -> list[str]:
@@ -164,8 +161,10 @@ def patterns(wanted: Columns, known: Container[str] | None = None) -> Iterator[s
     """An item with commas is several, unless it is a `known` name. With None, it may be either."""
     items = [] if wanted is None else [wanted] if isinstance(wanted, str | int) else wanted
     for item in map(str, items):
-        yield from [item] if known is None or item in known else ()
-        yield from filter(None, split_names(item)) if item not in (known or ()) else ()
+        if known is None or item in known:
+            yield item
+        if known is None or item not in known:
+            yield from filter(None, split_names(item))
 
 
 def _meant_by(wanted: str, names: Sequence[str]) -> list[str]:

@@ -31,13 +31,13 @@ def with_paths(rows: Rows, named: Collection[str], whole: Collection[str] | None
     def add(name: str, cells: pa.Array) -> None:
         is_root = name.casefold() in roots
         may_open = whole is not None and (pa.types.is_struct(cells.type) or _are_json(cells, "{"))
-        opens = may_open and not any(
+        is_whole = may_open and any(
             name.casefold() == one.casefold() or fnmatchcase(name, one) for one in whole or ()
         )
-        members = (
-            _members(cells, name, None if opens else named | roots) if is_root or opens else None
-        )
-        if members is None or (whole is None or (may_open and not opens)):
+        opens, members = may_open and not is_whole, None
+        if is_root or opens:
+            members = _members(cells, name, None if opens else named | roots)
+        if members is None or whole is None or is_whole:
             columns[name] = cells
         for path, own in (members or {}).items():
             if path not in rows.names:
@@ -69,9 +69,7 @@ def _members(cells: pa.Array, name: str, wanted: set[str] | None) -> dict[str, p
     values = cells.to_pylist() if pa.types.is_nested(cells.type) else None
     try:
         if _are_json(cells, r"{\["):
-            values = [
-                json.loads(cell.strip() or "null") if cell else None for cell in cells.to_pylist()
-            ]
+            values = [json.loads((cell or "").strip() or "null") for cell in cells.to_pylist()]
         items = [item for one in values or () for item in (one if type(one) is list else [one])]
         keys = dict.fromkeys(key for item in items if item is not None for key in item.keys())  # noqa: SIM118
     except (ValueError, RecursionError, AttributeError):

@@ -21,8 +21,8 @@ from labelchain._files.formats.base import Format, TableFormat
 from labelchain._files.labels import check_label_count, laid_out, with_classes, without_classes
 from labelchain._files.matching import Matcher
 from labelchain._files.options import Columns, Dialect, Roles
-from labelchain._files.rows import Request
-from labelchain._files.table import LabelsFile, feature_notes, table_datasets
+from labelchain._files.rows import Request, category_name
+from labelchain._files.table import TableReader, feature_notes
 from labelchain._files.tidying import Renames, Tidying
 from labelchain._util import limits
 from labelchain._util.arrays import Table
@@ -152,49 +152,53 @@ def _audited(paths: list[Path], options: Options) -> Dataset:
     # What is rare in one file may be common in all, so a reader drops nothing from one of several.
     own = tidying if len(paths) == 1 else replace(tidying, min_count=0)
     dialect = Dialect.of(options, header=None if options["header"] else False, tidying=own)
-    formats = [format_of(path, dialect.encoding) for path in paths]
-    data = _read(
-        paths, formats, roles, dialect, options["labels_file"], options["unknown_if_absent"]
-    )
+    formats = {path: format_of(path, dialect.encoding) for path in paths}
+    data = _read(formats, roles, dialect, options["labels_file"], options["unknown_if_absent"])
     source = " or ".join(map(str, paths))
     if dialect.picture_folder and not schema_of(data).of_kind("pictures"):
         found = f"no column of {source} names pictures in {dialect.picture_folder}"
         raise InputError(f"--picture-folder: {found}. Name that column with --pictures.")
     if dialect.label_map:
         dialect.label_map.warn_if_unused(options["labels_file"] or source)
-    renamed = [name for old, own in tidying.renamed.items() for name in own if name == old]
+    renamed = [name for name, new in tidying.renamed.items() if name in new]
     check_labels(data, {*renamed, *tidying.dropped_among(data.label_names)}, source)
-    can_choose = all(known.takes("ignore") for known in formats)
+    can_choose = all(known.takes("ignore") for known in formats.values())
     check_features(data, roles.stated("features", *KINDS[:-1]) if can_choose else None, source)
     return tidying.applied(data, source)
 
 
 def _read(
-    paths: list[Path],
-    formats: list[Format],
+    formats: dict[Path, Format],
     roles: Roles,
     dialect: Dialect,
     labels_file: str | Path | None,
     unknown_if_absent: bool | None,
 ) -> Dataset:
+    paths = list(formats)
     if unknown_if_absent and len(paths) == 1 and labels_file is None:
         raise InputError(
             "--unknown-if-absent applies only to several files, or with --labels-file."
         )
     if labels_file is not None and len(paths) > 1:
         raise InputError("--labels-file goes with one file of features, not several.")
-    _refuse_inapplicable(paths, formats, roles, dialect, labels_file)
-    tables = [known for known in formats if isinstance(known, TableFormat) and not known.own_roles]
-    if len(tables) < len(formats) or (len(paths) == 1 and labels_file is None):
-        return _read_each(paths, formats, roles, dialect, unknown_if_absent)
-    # Tables are read together, so that each column's kind is judged on all its cells.
-    tags, pairs = roles.stated("tags"), zip(paths, tables, strict=True)
-    rows = [known.whole(Request(path, dialect, tags=tags)) for path, known in pairs]
-    if labels_file is not None:
-        joined = LabelsFile(labels_table(labels_file, dialect, tags), bool(unknown_if_absent))
-        return table_datasets(rows, roles, dialect, joined)[0]
-    parts = table_datasets(rows, roles, dialect)
-    return _stacked(parts, paths, schema_of(parts[0]), unknown_if_absent)
+    _refuse_inapplicable(formats, roles, dialect, labels_file)
+    tables = {p: f for p, f in formats.items() if isinstance(f, TableFormat) and not f.own_roles}
+    if len(tables) == len(formats):
+        tags = roles.stated("tags")
+        rows = [known.whole(Request(path, dialect, tags=tags)) for path, known in tables.items()]
+        labelled = None if labels_file is None else labels_table(labels_file, dialect, tags)
+        parts = TableReader(rows, roles, dialect, labelled).datasets(bool(unknown_if_absent))
+        lead = schema_of(parts[0])
+    else:
+        parts = [known.dataset(path, roles, dialect) for path, known in formats.items()]
+        # A sparse file shows only the features that it uses, so all take those of the widest.
+        lead = max(map(schema_of, parts), key=lambda own: (own.first_index == 0, own.n_features))
+        for at, (path, known) in enumerate(formats.items()):
+            if schema_of(parts[at]) is not lead:
+                matcher = Matcher(path, lead, dialect, None, None)
+                (block,) = known.blocks(matcher, matcher.request())
+                parts[at] = replace(parts[at], X=block.X)
+    return parts[0] if len(parts) == 1 else _stacked(parts, paths, lead, unknown_if_absent)
 
 
 def _paths(stated: str | Path | Sequence[str | Path]) -> list[Path]:
@@ -211,46 +215,16 @@ def _paths(stated: str | Path | Sequence[str | Path]) -> list[Path]:
 
 
 def _refuse_inapplicable(
-    paths: list[Path],
-    formats: list[Format],
-    roles: Roles,
-    dialect: Dialect,
-    labels_file: str | Path | None,
+    formats: dict[Path, Format], roles: Roles, dialect: Dialect, labels_file: str | Path | None
 ) -> None:
     """Every file must take the roles. An option such as --sheet need suit only one of them."""
-    every = list(formats)
+    every = list(formats.values())
     if labels_file is not None:
         every.append(format_of(Path(labels_file).expanduser(), dialect.encoding))
-    unused = {
-        option: value
-        for option, value in vars(dialect).items()
-        if not any(known.takes(option) for known in every)
-    }
-    for path, known in zip(paths, formats, strict=True):
+    stated = vars(dialect) | {"label_map": dict(dialect.label_map) or None, "tidying": None}
+    unused = {name: one for name, one in stated.items() if not any(f.takes(name) for f in every)}
+    for path, known in formats.items():
         known.refuse_inapplicable(path, **vars(roles), **unused, labels_file=labels_file)
-
-
-def _read_each(
-    paths: list[Path],
-    formats: list[Format],
-    roles: Roles,
-    dialect: Dialect,
-    unknown_if_absent: bool | None,
-) -> Dataset:
-    """Read files on their own, and then give all the features of one."""
-    parts = [
-        known.dataset(path, roles, dialect) for path, known in zip(paths, formats, strict=True)
-    ]
-    if len(parts) == 1:
-        return parts[0]
-    # A sparse file shows only the features that it uses.
-    lead = max(map(schema_of, parts), key=lambda own: (own.first_index == 0, own.n_features))
-    for at, (part, path, known) in enumerate(zip(parts, paths, formats, strict=True)):
-        if schema_of(part) is not lead:
-            matcher = Matcher(path, lead, dialect, None, None)
-            (block,) = known.blocks(matcher, matcher.request())
-            parts[at] = replace(part, X=block.X)
-    return _stacked(parts, paths, lead, unknown_if_absent)
 
 
 def _stacked(
@@ -308,8 +282,11 @@ def _stacked(
         notes = {n: note if n == timed else note.partition(" (")[0] for n, note in notes.items()}
         notes |= feature_notes(X, schema)
     groups = [part.groups for part in parts if part.groups is not None]
+    if len({own.dtype for own in groups}) > 1:  # ARFF's number 7 is a table's group "7".
+        groups = [np.array(list(map(category_name, own)), object) for own in groups]
     Y = with_classes(classes, np.vstack(blocks))
     times, weights = stacked_times_and_weights(parts)
+    is_log = [part.review_weights is not None for part in parts]
     return described_dataset(
         schema,
         X,
@@ -319,9 +296,7 @@ def _stacked(
         times=times,
         review_weights=weights,
         _signs=max(part._signs for part in parts),
-        _is_logged=np.repeat(
-            [p.review_weights is not None for p in parts], [len(p.Y) for p in parts]
-        ),
+        _is_logged=np.repeat(is_log, [len(part.Y) for part in parts]),
     )
 
 
@@ -331,11 +306,11 @@ def stacked_times_and_weights(
     """Times need every part to have them. Beside a review log, another file's rows weigh 1."""
     times = [part.times for part in parts if part.times is not None]
     is_dated = len(times) == len(parts) and len({own.dtype for own in times}) == 1
+    all_times = np.concatenate(times) if is_dated else None
+    if all(part.review_weights is None for part in parts):
+        return all_times, None
     weights = [np.ones(len(p.Y)) if p.review_weights is None else p.review_weights for p in parts]
-    has_a_log = any(part.review_weights is not None for part in parts)
-    return np.concatenate(times) if is_dated else None, np.concatenate(
-        weights
-    ) if has_a_log else None
+    return all_times, np.concatenate(weights)
 
 
 def _classes(part: Dataset, target: str) -> np.ndarray:

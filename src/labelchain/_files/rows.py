@@ -23,8 +23,6 @@ Result = TypeVar("Result")
 
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _EXPONENT = re.compile(r"-?\d(?:\.\d+)?e\+(?:1\d|20)")
-# Records looked at to find the header and the separator.
-HEAD_RECORDS = 200
 # From here on, a float no longer holds every whole number.
 EXACT_FLOATS = 2**53
 # Arrow writes floats with an exponent from the first, and nobody spells them out from the second.
@@ -255,31 +253,6 @@ def refuse_unchosen_repeats(names: list[str], chosen: Container[str], path: Path
 def numbered_names(count: int) -> list[str]:
     """The names of the columns of a table that has no header."""
     return [str(number) for number in range(1, count + 1)]
-
-
-def without_filler(rows: Rows, request: Request) -> Rows:
-    """Drop empty rows, and the headers that joined files repeat, or else keep both as empty."""
-    if len(rows.names) == 1:
-        return rows  # A blank is then an empty cell.
-    header_repeats = request.dialect.header is not False
-    suspects = np.arange(len(rows))
-    for name in rows.names:
-        cells = rows[name].take(suspects)
-        filler = pc.is_null(cells)
-        if is_string(cells):
-            header = name.header if isinstance(name, Repeat) else name
-            words = pa.array(
-                ["", header, "\ufeff" + header] if header_repeats else [""], cells.type
-            )
-            filler = pc.or_(filler, pc.is_in(pc.utf8_trim_whitespace(cells), words))
-        suspects = suspects[filler.to_numpy(zero_copy_only=False)]
-        if not len(suspects):
-            return rows
-    positions = np.arange(len(rows))
-    is_filler = np.isin(positions, suspects)
-    if request.keeps_filler:
-        return replace(rows, table=rows.table.take(pa.array(positions, mask=is_filler)))
-    return rows.take(positions[~is_filler])
 
 
 def category_name(value: object) -> str:

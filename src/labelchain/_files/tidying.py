@@ -60,13 +60,15 @@ class Tidying:
         )
 
     def new_names(self, name: str) -> list[str]:
-        for old in reversed(self._lineage(name) if self.renamed else ()):
+        levels = self._lineage(name) if self.renamed else []
+        for old in reversed(levels):
             if old in self.renamed:
                 self.used.add(old)
-                return [
-                    new + self._lineage(name)[-1].removeprefix(old) for new in self.renamed[old]
-                ]
+                return [new + levels[-1].removeprefix(old) for new in self.renamed[old]]
         return [name]
+
+    def _all_new_names(self, names: list[str]) -> list[str]:
+        return list(dict.fromkeys(new for name in names for new in self.new_names(name)))
 
     def _lineage(self, name: str) -> list[str]:
         return lineage(name, self.mark, Path("A tag")) if self.mark else [name]
@@ -84,9 +86,8 @@ class Tidying:
     def dropped_among(self, names: Collection[str]) -> set[str]:
         """`dropped` has names, patterns with a star, and lists of these joined by commas."""
         names = {*names}
-        words = {
-            w for item in self.dropped for w in ([item] if item in names else split_names(item))
-        }
+        words = {*self.dropped} & names
+        words |= {word for item in {*self.dropped} - names for word in split_names(item)}
         stars = [word for word in words - names if "*" in word]
         return {
             name
@@ -98,17 +99,16 @@ class Tidying:
         """Drop tags from data that was read to learn from, and keep all this in its schema."""
         schema, n_targets = schema_of(data), len(data.targets)
         names, gone = schema.binary_labels, {*schema.dropped_tags}
-        idle = [
-            one for one in self.dropped if not Tidying({}, [one]).dropped_among({*names, *gone})
-        ]
-        if idle := [*(old for old in self.renamed if old not in self.used), *idle]:
+        every = {*names, *gone}
+        idle = [old for old in self.renamed if old not in self.used]
+        idle += [one for one in self.dropped if not Tidying({}, [one]).dropped_among(every)]
+        if idle:
             warn(f"{source} has no tag {listed(idle)} to rename or drop. It has {listed(names)}.")
         if not (self.renamed or self.dropped or self.min_count):
             return data
         Y = without_classes(data.Y, n_targets)
-        is_kept = ((Y == 1).sum(axis=0) >= self.min_count) & ~np.isin(
-            names, [*self.dropped_among(names)]
-        )
+        is_kept = (Y == 1).sum(axis=0) >= self.min_count
+        is_kept &= ~np.isin(names, [*self.dropped_among(names)])
         if not is_kept.any() and not n_targets:
             raise InputError(f"--drop-tags and --min-count leave {source} with no tag.")
         gone.update(np.array(names, object)[~is_kept])
@@ -122,17 +122,14 @@ class Tidying:
         """Return how a model reads files, if its tags and theirs are tidied further in this way."""
         if not (self.renamed or self.dropped):
             return schema
-        new_names = replace(self, mark=schema.hierarchy_mark).new_names
-        names = list(dict.fromkeys(new for name in schema.binary_labels for new in new_names(name)))
-        renamed = self.renamed | {
-            old: list(dict.fromkeys(new for name in own for new in new_names(name)))
-            for old, own in schema.renamed_tags.items()
-        }
-        gone = replace(self, mark=schema.hierarchy_mark).dropped_among(names)
+        marked = replace(self, mark=schema.hierarchy_mark)
+        names = marked._all_new_names(schema.binary_labels)
+        earlier = {old: marked._all_new_names(own) for old, own in schema.renamed_tags.items()}
+        gone = marked.dropped_among(names)
         gone |= {*self.dropped, *schema.dropped_tags} - {*names}
         if {*names} <= gone and not schema.targets:
             raise InputError("--drop-tags leaves the model with no tag.")
-        return _with_labels(schema, names, renamed, gone, schema.min_count)
+        return _with_labels(schema, names, self.renamed | earlier, gone, schema.min_count)
 
 
 def _with_labels(

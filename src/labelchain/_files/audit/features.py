@@ -1,7 +1,6 @@
 """Signs that features were misread: none varies, or one gives the labels away."""
 
 from collections.abc import Collection, Iterator
-from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -181,7 +180,7 @@ def _telling(
         texts = [names[at], *getattr(dtype, "categories", ())]
         return any(_words(labels[found[at][0]]) <= _words(text) for text in texts)
 
-    return sorted(compress(found, (len(found[at]) > 1 or is_named(at) for at in found)))
+    return sorted(at for at in found if len(found[at]) > 1 or is_named(at))
 
 
 def _words(name: str) -> set[str]:

@@ -39,6 +39,13 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
+def tag_counts(lists: TagLists) -> Counter[str]:
+    counts = Counter[str]()
+    for tags, count in lists.items():
+        counts.update(dict.fromkeys(tags, count))
+    return counts
+
+
 def check_labels(data: Dataset, kept: Collection[str], source: object) -> None:
     """Audit data to learn from. The user has vouched for the names in `kept`."""
     schema, Y = schema_of(data), without_classes(data.Y, len(data.targets))
@@ -46,9 +53,8 @@ def check_labels(data: Dataset, kept: Collection[str], source: object) -> None:
         cause = f"With this --label-map, no label of {source} is ever 0"
         raise Doubt(f"{cause}. Say which codes mean no, such as blank=0.")
     for target, cells in zip(data.targets, data.Y.T, strict=False):
-        _check_spellings(
-            Counter(filter(None, cells)), kept, f"{source}: classes of {shown(target)}"
-        )
+        counts = Counter(filter(None, cells))
+        _check_spellings(counts, kept, f"{source}: classes of {shown(target)}")
     if schema.tags_column:
         counts = Counter(dict(zip(schema.binary_labels, (Y == 1).sum(axis=0), strict=True)))
         _check_spellings(counts, kept, f"{source}: tags")
@@ -125,9 +131,8 @@ def _are_combinations(split: list[list[str]], mark: str, n_names: int) -> bool:
 
 def _side_by_side(lists: TagLists) -> list[list[str]]:
     """Return the runs of tags that never part. Two rare ones may by chance, unlike `A, or b`."""
-    counts, pairs = Counter[str](), Counter[tuple[str, str]]()
+    counts, pairs = tag_counts(lists), Counter[tuple[str, str]]()
     for tags, count in lists.items():
-        counts.update(dict.fromkeys(tags, count))
         pairs.update(dict.fromkeys(pairwise(tags), count))
     many = max(5, lists.total() / 50)
     after = {

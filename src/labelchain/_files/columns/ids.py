@@ -46,8 +46,8 @@ class Items:
         Y = Y[order]
         return np.where(np.fmax.reduceat(Y, starts) == 1, 1.0, np.maximum.reduceat(Y, starts))
 
-    def largest(self, values: np.ndarray) -> np.ndarray:
-        return pd.Series(values).groupby(self.codes).max().to_numpy()
+    def largest(self, values: np.ndarray | None) -> np.ndarray | None:
+        return None if values is None else pd.Series(values).groupby(self.codes).max().to_numpy()
 
     def first_filled(self, is_blank: np.ndarray) -> np.ndarray:
         """Each item's first row that is not blank, or else its first."""
@@ -67,7 +67,7 @@ class Items:
             filled = self.first_filled(codes < 0)
             if (differs := (codes >= 0) & (codes != codes[filled[self.codes]])).any():
                 advice = "Correct one, or leave that column out with --ignore or --features."
-                raise self.repeat_error(differs, f", with another {shown(name)}. {advice}")
+                raise self.repeat_error(f", with another {shown(name)}. {advice}", differs)
             return cells[name].iloc[filled].reset_index(drop=True)
 
         merged = each_column(cells.columns, merge) if self.repeat else {}
@@ -75,7 +75,8 @@ class Items:
         frame.attrs = cells.attrs
         return frame
 
-    def repeat_error(self, wrong: np.ndarray | None, cause: str) -> InputError:
+    def repeat_error(self, cause: str, wrong: np.ndarray | None = None) -> InputError:
+        """An error about the first `wrong` row, by default the first that repeats an id."""
         if wrong is None:
             wrong = self.first[self.codes] != np.arange(len(self.codes))
         earlier = self.rows.places[self.first[self.codes[wrong.argmax()]]]
@@ -87,7 +88,7 @@ class Items:
 def matched(items: Items, labelled: Items, unknown_if_absent: bool) -> np.ndarray:
     """For each item, its position among the `labelled` ones, or -1."""
     if items.repeat:
-        raise items.repeat_error(None, ". With --labels-file, each id has one row of features.")
+        raise items.repeat_error(". With --labels-file, each id has one row of features.")
     found = labelled.ids.get_indexer(items.ids)
     source, may_quote = labelled.rows.path, items.column not in items.rows.hidden
     if (lacking := found < 0).any():

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 
 from labelchain._files.audit import labels as audit
 from labelchain._files.audit.doubts import Doubt
-from labelchain._files.columns.ids import Items
+from labelchain._files.columns.ids import Items, matched
 from labelchain._files.columns.numbers import MISSING, SHEET_ERROR, is_typed_number, plain_numbers
 from labelchain._files.columns.review import Log
 from labelchain._files.columns.tags import Tags, TagStyle, class_names, read_tags, with_lineages
@@ -34,7 +35,7 @@ from labelchain._files.rows import Rows, category_name, distinct, each_column, i
 from labelchain._files.tidying import Tidying
 from labelchain._util import limits
 from labelchain._util.errors import InputError
-from labelchain._util.messages import listed, shown
+from labelchain._util.messages import listed, shown, warn
 
 # "None" and "-" could as well mean no as unknown.
 _UNKNOWN = re.compile(rf"(?!(?:none|nil|[-–—]+)$)(?:{MISSING})", re.IGNORECASE)
@@ -61,6 +62,14 @@ class StatedLabels:
         """The targets and the labels, as a data set has them."""
         return with_classes(list(self.classes.values()), self.Y)
 
+    def schema_fields(self, label_map: LabelMap) -> dict[str, Any]:
+        return self.style | {
+            "label_names": list(map(str, [*self.classes, *self.names])),
+            "targets": list(map(str, self.classes)),
+            "label_map": dict(label_map) or None,
+            "label_threshold": label_map.threshold,
+        }
+
     def tidied(self, tidying: Tidying, path: Path) -> "StatedLabels":
         """Rename columns of labels, and add the labels that `--hierarchy` implies."""
         are_tags = "tags_column" in self.style
@@ -78,11 +87,20 @@ class StatedLabels:
             return self
         agreed = items.agreed(pd.DataFrame(self.classes, range(len(self.Y)), dtype=object))
         classes = {name: agreed[name].to_numpy() for name in self.classes}
-        weights = None if self.weights is None else items.largest(self.weights)
         if self.style.get("tags_column"):
-            return replace(self, Y=items.merged_tags(self.Y), classes=classes, weights=weights)
-        Y = items.agreed(pd.DataFrame(self.Y, columns=self.names)).to_numpy()
-        return replace(self, Y=Y, classes=classes, weights=weights)
+            Y = items.merged_tags(self.Y)
+        else:
+            Y = items.agreed(pd.DataFrame(self.Y, columns=self.names)).to_numpy()
+        return replace(self, Y=Y, classes=classes, weights=items.largest(self.weights))
+
+    def joined(self, labelled: Items, items: Items, unknown_if_absent: bool) -> "StatedLabels":
+        """Put the labels of a labels file, whose rows are `labelled`, in the order of `items`."""
+        if labelled.repeat:
+            has_a_tag_a_row = self.style.get("hierarchy") or (self.Y == 1).sum(axis=1).max() <= 1
+            if not (self.style.get("tags_column") and has_a_tag_a_row):
+                raise labelled.repeat_error(". Give each id one row of labels.")
+            warn(labelled.repeat_error(". An id gets the tags of all its rows."))
+        return self.merged(labelled).at(matched(items, labelled, unknown_if_absent))
 
     def at(self, positions: np.ndarray) -> "StatedLabels":
         """The rows at some positions. At -1, everything is unknown."""
@@ -117,14 +135,12 @@ def stated_labels(
         for role in ("labels", "tags", "targets")
     )
     _check_label_options(rows, labels, tags, targets, dialect)
-    rows, label_map = as_answered(rows, tags, data_columns(role_of), dialect.label_map)
-    if log := Log.of(rows, data_columns(role_of), dialect.decimal):
-        rows = log.applied(rows)
-    rows = without_non_answers(rows, labels + tags + targets, label_map)
+    rows, label_map, weights = human_answers(
+        rows, labels + tags + targets, tags, data_columns(role_of), dialect
+    )
     if tags:
-        stated = _from_tags(
-            rows, tags, TagStyle(dialect.tag_separator, label_map, dialect.tidying), key
-        )
+        style = TagStyle(dialect.tag_separator, label_map, dialect.tidying)
+        stated = _from_tags(rows, tags, style, key)
     else:
         stated = _from_columns(rows, labels, label_map)
     stated = stated.tidied(dialect.tidying, rows.path)
@@ -138,10 +154,10 @@ def stated_labels(
         unknown = f", {count:,} unknown" if (count := pd.isna(cells).sum()) else ""
         noun = "class" if len(classes) == 1 else "classes"
         stated.notes[name] = f"target ({len(classes):,} {noun}{unknown})"
-    return replace(stated, weights=log.weights) if log else stated
+    return replace(stated, weights=weights)
 
 
-def _from_columns(rows: Rows, names: list[str], label_map: LabelMap | None) -> StatedLabels:
+def _from_columns(rows: Rows, names: list[str], label_map: LabelMap) -> StatedLabels:
     Y = label_columns(rows, names, label_map, is_whole=True)
     notes = {
         name: f"label ({unknown:,} unknown)" if unknown else "label"
@@ -157,7 +173,7 @@ def _from_tags(rows: Rows, columns: list[str], style: TagStyle, key: str | None)
     rare: set[str] = set()
     if len(names) > limits.MAX_LABELS:
         # These would be dropped later, but there is no room for them until then.
-        counts = _counts(_tag_lists(read))
+        counts = audit.tag_counts(_tag_lists(read))
         rare = {name for name in names if counts[name] < style.tidying.min_count}
         names = [name for name in names if name not in rare]
     if not names:
@@ -174,11 +190,11 @@ def _from_tags(rows: Rows, columns: list[str], style: TagStyle, key: str | None)
         "more_tags_columns": columns[1:],
         "tag_separator": next((tags.separator for tags in read.values() if tags.separator), None),
         "tags_by_position": first.by_position,
-        "has_open_tags": first.has_keys and style.blank_is_unknown,
+        "has_open_tags": first.has_keys and style.label_map.blank_is_unknown,
         "dropped_tags": sorted(rare),
     }
     Y = tag_matrix(rows, read, names, style.label_map, key)
-    has_blanks = BLANK not in (style.label_map or ()) and _are_blank(read).any()
+    has_blanks = BLANK not in style.label_map and _are_blank(read).any()
     return StatedLabels(names, Y, fields, notes=notes, has_blank_tags=bool(has_blanks))
 
 
@@ -188,7 +204,7 @@ def checked_tags(rows: Rows, columns: list[str], style: TagStyle) -> dict[str, T
     if not any(tags.by_position for tags in read.values()):
         lists = _tag_lists(read)
         renamed = {name for own in tidying.renamed.values() for name in own}
-        kept = {*style.known, *renamed, *tidying.dropped_among(_counts(lists))}
+        kept = {*style.known, *renamed, *tidying.dropped_among(audit.tag_counts(lists))}
         audit.check_tag_names(lists, kept, len(read), rows.path)
         if guessed := [tags for tags in read.values() if tags.is_guessed]:
             separator = next((tags.separator for tags in guessed if tags.separator), None)
@@ -200,19 +216,11 @@ def checked_tags(rows: Rows, columns: list[str], style: TagStyle) -> dict[str, T
 
 def _tag_lists(read: dict[str, Tags]) -> audit.TagLists:
     lists, columns = audit.TagLists(), list(read.values())
-    for codes, count in Counter(
-        zip(*(tags.codes.tolist() for tags in columns), strict=True)
-    ).items():
+    by_row = zip(*(tags.codes.tolist() for tags in columns), strict=True)
+    for codes, count in Counter(by_row).items():
         sets = (tags.sets[code] or {} for tags, code in zip(columns, codes, strict=True))
         lists[tuple(tag for one in sets for tag, value in one.items() if value == 1)] += count
     return lists
-
-
-def _counts(lists: audit.TagLists) -> Counter[str]:
-    counts = Counter[str]()
-    for tags, count in lists.items():
-        counts.update(dict.fromkeys(tags, count))
-    return counts
 
 
 def _are_blank(read: dict[str, Tags]) -> np.ndarray:
@@ -241,7 +249,7 @@ def _check_label_options(
 
 def _could_be_label(rows: Rows, name: str) -> bool:
     try:
-        cells = _label_column(rows.part(0, 1000), name)
+        cells = _label_column(rows.part(0, 1000), name, LabelMap())
     except InputError:
         return False
     known = cells[~np.isnan(cells)]
@@ -255,20 +263,34 @@ def _could_be_tags(rows: Rows, name: str) -> bool:
     return bool(_TAGS_NAME.search(name) or matches(column, r"[^.]{1,40}[;|][^.]*|\[.*\]").any())
 
 
-def without_non_answers(rows: Rows, names: list[str], label_map: LabelMap | None) -> Rows:
-    """Empty the labels of skipped rows, and write `?` for the #N/A of a failed lookup."""
+def human_answers(
+    rows: Rows,
+    names: list[str],
+    tags: list[str],
+    taken: Collection[str],
+    dialect: Dialect,
+    may_be_log: bool = True,
+) -> tuple[Rows, LabelMap, np.ndarray | None]:
+    """Leave in the label columns `names` only what people said, and `?` for a lookup's #N/A.
+
+    Also return what the cells now mean, and the rows' weights if they are a review log.
+    """
+    rows, label_map = as_answered(rows, tags, taken, dialect.label_map)
+    log = Log.of(rows, taken, dialect.decimal) if may_be_log else None
+    if log:
+        rows = replace(rows, skipped=np.union1d(rows.skipped, rows.places[~log.is_labelled]))
     answered = pa.array(np.arange(len(rows)), mask=rows.is_skipped)
     for name in names:
         if answered.null_count:
             rows = rows.with_column(name, rows[name].take(answered))
-        if is_string(cells := rows[name]) and "#n/a" not in (label_map or ()):
+        if is_string(cells := rows[name]) and "#n/a" not in label_map:
             failed = pc.equal(pc.utf8_trim_whitespace(cells), "#N/A")
             if failed.true_count:
                 rows = rows.with_column(name, pc.if_else(failed, "?", cells))
-    return rows
+    return rows, label_map, log.weights if log else None
 
 
-def _label_column(rows: Rows, name: str, label_map: LabelMap | None = None) -> np.ndarray:
+def _label_column(rows: Rows, name: str, label_map: LabelMap) -> np.ndarray:
     """A column as 0, 1, NaN for unknown, and other numbers for what is no label."""
     is_plain = not label_map and is_typed_number(rows[name])
     if is_plain and (numbers := plain_numbers(rows[name])) is not None:
@@ -284,7 +306,7 @@ def _label_column(rows: Rows, name: str, label_map: LabelMap | None = None) -> n
 
 
 def label_columns(
-    rows: Rows, names: list[str], label_map: LabelMap | None, *, is_whole: bool
+    rows: Rows, names: list[str], label_map: LabelMap, *, is_whole: bool
 ) -> np.ndarray:
     """The named columns as 0, 1 and NaN. Unless `is_whole`, blanks are what is left to predict."""
     check_label_count(rows.path, len(rows), len(names))
@@ -305,7 +327,7 @@ def label_columns(
         cells = [distinct(rows.strings(name))[0] for name in names]
         stated = [[cell for cell in own if not _UNKNOWN.fullmatch(cell)] for own in cells]
         raise not_labels(error, stated, label_map) from None
-    if is_whole and BLANK not in (label_map or ()) and np.isnan(Y).any():
+    if is_whole and BLANK not in label_map and np.isnan(Y).any():
         is_blank = np.column_stack([rows.is_blank(name) for name in names])
         audit.check_blank_columns(Y, is_blank & ~rows.is_skipped[:, None], names, rows.path)
     return Y
@@ -323,20 +345,19 @@ def class_column(rows: Rows, name: str, tidying: Tidying, by_name: bool = True) 
 
 
 def tag_matrix(
-    rows: Rows, read: dict[str, Tags], names: list[str], label_map: LabelMap | None, key: str | None
+    rows: Rows, read: dict[str, Tags], names: list[str], label_map: LabelMap, key: str | None
 ) -> np.ndarray:
     """Return what the tags columns say together. Rows will be merged by the column `key`."""
     items = Items.by(rows, key) if key else None
-    is_unknown = label_map is not None and label_map.get(BLANK, 0) is None
-    is_settled = is_unknown or (label_map is not None and label_map.get(BLANK) == 0)
+    is_settled = label_map.blank_is_unknown or label_map.get(BLANK) == 0
     if not is_settled:
         _check_blanks(rows, read, items)
     Y, *others = (tags.matrix(rows, names, _UNSAID) for tags in read.values())
     for other in others:
         Y = np.where((Y == 1) | (other == 1), 1.0, np.maximum(Y, other))
-    if label_map and is_settled:
+    if is_settled:
         label_map.is_used |= bool((Y == _UNSAID).any())
-    if not is_unknown:
+    if not label_map.blank_is_unknown:
         Y[Y == _UNSAID] = 0
     Y[rows.is_skipped] = _UNSAID
     if items and (unsaid := Y == _UNSAID).any():

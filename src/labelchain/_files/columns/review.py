@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -64,10 +63,6 @@ class Log(NamedTuple):
             )
             raise InputError(f"{rows.path} is a review log in which {cause}, so it has no labels.")
         return cls(is_labelled, np.where(is_earlier, 1, weights) * is_labelled)
-
-    def applied(self, rows: Rows) -> Rows:
-        """Mark the rows whose cells hold only the model's own answers."""
-        return replace(rows, skipped=np.union1d(rows.skipped, rows.places[~self.is_labelled]))
 
 
 def written_columns(rows: Rows, taken: Collection[str], labels: Collection[str]) -> list[str]:

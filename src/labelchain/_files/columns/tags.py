@@ -18,7 +18,6 @@ from labelchain._files.cells import depth_of
 from labelchain._files.columns.numbers import NARROW, SHEET_ERROR
 from labelchain._files.labels import (
     ANY_OTHER,
-    BLANK,
     LABEL_RULE,
     LABEL_WORDS,
     LabelMap,
@@ -32,6 +31,7 @@ from labelchain._files.labels import (
 from labelchain._files.rows import Rows, category_name, distinct, plain_text, tidy
 from labelchain._files.tidying import Tidying
 from labelchain._util import limits
+from labelchain._util.errors import InputError
 from labelchain._util.messages import Malformed, shown
 
 # A list of names, or an object that gives each name a value such as 1 or false.
@@ -73,15 +73,11 @@ class TagStyle:
     """What the user, and the training file if there was one, say of how tags are written."""
 
     separator: str | None = None
-    label_map: LabelMap | None = None
+    label_map: LabelMap = field(default_factory=LabelMap)
     tidying: Tidying = field(default_factory=Tidying)
     known: Collection[str] = ()
     usual_separator: str | None = None
     by_position: bool | None = None
-
-    @property
-    def blank_is_unknown(self) -> bool:
-        return self.label_map is not None and self.label_map.get(BLANK, 0) is None
 
 
 @dataclass(frozen=True)
@@ -162,29 +158,54 @@ def _renamed(tags: Tags, names: dict[str, list[str]]) -> Tags:
     return tags if is_same else replace(tags, sets=[one and renamed(one) for one in tags.sets])
 
 
+@dataclass(frozen=True)
+class _Column:
+    """Row i has the text `values[codes[i]]`, so that each distinct cell is parsed only once."""
+
+    rows: Rows
+    name: str
+    values: list[str]
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows, name: str) -> "_Column":
+        cells = rows[name]
+        if pa.types.is_nested(cells.type):
+            nested, dump = cells.to_pylist(), json.JSONEncoder(default=plain_text).encode
+            if pa.types.is_map(cells.type):
+                nested = [None if c is None else {plain_text(k): v for k, v in c} for c in nested]
+            cells = pa.array([None if c is None else dump(c) for c in nested], pa.large_string())
+        else:
+            cells = rows.strings(name)
+        values, codes = distinct(cells)
+        values = [one.translate(NARROW) if _WIDE_NUMBERS.fullmatch(one) else one for one in values]
+        return cls(rows, name, values, codes)
+
+    def error(self, code: int, cause: object) -> InputError:
+        return self.rows.cell_error(self.name, self.codes == code, str(cause))
+
+
 def _written_tags(rows: Rows, name: str, style: TagStyle) -> Tags:
-    values, codes = _distinct_cells(rows, name)
-    values = [
-        value.translate(NARROW) if _WIDE_NUMBERS.fullmatch(value) else value for value in values
-    ]
-    cells, separator, is_guessed = _cells(rows, name, values, codes, style)
+    column = _Column.of(rows, name)
+    values = column.values
+    cells, separator, is_guessed = _cells(column, style)
     if are_answers := any(isinstance(cell, _Answers) for cell in cells):
         cells = [_agreed(cell, style.label_map, rows) if cell else None for cell in cells]
     by_position = style.by_position
     if classes := class_names(rows, name, style.known):
         cells = [cell and [classes.get(_name(tag), tag) for tag in cell] for cell in cells]
         cells, by_position = [None if cell == ["-1"] else cell for cell in cells], False
-    elif by_position is None or (not by_position and _are_indicators(cells, None)):
+    elif by_position is None or (not by_position and _are_indicators(cells, LabelMap())):
         by_position = _are_indicators(cells, style.label_map)
-    if separator is None and not classes and _are_bits(rows, name, values, codes, style):
+    if separator is None and not classes and _are_bits(column, style):
         cells = [cell and list(value) for value, cell in zip(values, cells, strict=True)]
         by_position = True
     if by_position:
-        cells = _named_by_position(rows, name, cells, codes, style)
+        cells = _named_by_position(column, cells, style)
     # Parquet fills in the keys that an object lacks with null, so it means no unless 0 does.
     objects = [cell for cell in cells if isinstance(cell, dict)]
     has_no = by_position or any(value == 0 for cell in objects for value in cell.values())
-    null_is_unknown = has_no or style.blank_is_unknown
+    null_is_unknown = has_no or style.label_map.blank_is_unknown
     meaning_for = cache(partial(meaning_of, label_map=style.label_map, path=rows.path))
     sets: list[dict[str, float] | None] = []
     for code, cell in enumerate(cells):
@@ -192,15 +213,14 @@ def _written_tags(rows: Rows, name: str, style: TagStyle) -> Tags:
             sets.append(None if cell is None else _as_set(cell, null_is_unknown, meaning_for))
         except Malformed as cause:
             marks = {str(value) for one in objects for value in one.values() if value is not None}
-            error = rows.cell_error(name, codes == code, str(cause))
-            raise not_labels(error, [list(marks)], style.label_map) from None
+            raise not_labels(column.error(code, cause), [list(marks)], style.label_map) from None
     # `NA` is a tag where some cell lists it beside others.
     listed = {*style.known, *(tag for one in sets if one and len(one) > 1 for tag in one)}
     for code, value in enumerate(values):
         if value in listed and _NO_TAGS.fullmatch(value):
             sets[code] = {value: 1.0}
     blank = [value not in listed and bool(_BLANK_WORD.fullmatch(value)) for value in values]
-    codes = np.where(np.array([*blank, True])[codes], -1, codes)
+    codes = np.where(np.array([*blank, True])[column.codes], -1, column.codes)
     codes = np.where(rows.is_skipped | (are_answers & (codes < 0)), len(sets), codes)
     n_keys = len({key for cell in objects for key in cell})
     is_partial = has_no and any(len(cell) < n_keys for cell in objects)
@@ -215,10 +235,10 @@ def class_names(rows: Rows, name: str, known: Collection[str]) -> dict[str, str]
     return {} if known and all(map(str.isdecimal, known)) else names
 
 
-def _agreed(answers: Cell, label_map: LabelMap | None, rows: Rows) -> list[str]:
+def _agreed(answers: Cell, label_map: LabelMap, rows: Rows) -> list[str]:
     answers = answers if isinstance(answers, _Answers) else [answers]
     votes = Counter(tag for tags in answers for tag in dict.fromkeys(map(_name, tags)))
-    threshold = label_map and label_map.threshold
+    threshold = label_map.threshold
     if not threshold and min(votes.values(), default=len(answers)) < len(answers):
         cause = f"{rows.path} has several answers to a row, which differ."
         raise Doubt(f"{cause} Say what share of them a tag needs.", label_threshold=0.5)
@@ -229,22 +249,9 @@ def _name(tag: object) -> str:
     return tidy(tag) if isinstance(tag, str) else category_name(tag)
 
 
-def _distinct_cells(rows: Rows, name: str) -> tuple[list[str], np.ndarray]:
-    column = rows[name]
-    if not pa.types.is_nested(column.type):
-        return distinct(rows.strings(name))
-    cells = column.to_pylist()
-    if pa.types.is_map(column.type):
-        cells = [None if cell is None else {plain_text(k): v for k, v in cell} for cell in cells]
-    dump = json.JSONEncoder(default=plain_text).encode
-    return distinct(pa.array([None if c is None else dump(c) for c in cells], pa.large_string()))
-
-
-def _cells(
-    rows: Rows, name: str, values: list[str], codes: np.ndarray, style: TagStyle
-) -> tuple[list[Cell | None], str | None, bool]:
+def _cells(column: _Column, style: TagStyle) -> tuple[list[Cell | None], str | None, bool]:
     """Each distinct cell, or None if unknown; the separator; and whether that is our guess."""
-    separator, known = style.separator, style.known
+    separator, known, values = style.separator, style.known, column.values
     angled = separator is None and any(_shows_angled_tags(value, known) for value in values)
     bare_names = separator is None and any(map(_lists_only_several, values))
     cells: list[Cell | None] = []
@@ -256,7 +263,7 @@ def _cells(
         try:
             cells.append([value] if value in known else _parse_cell(value, angled))
         except Malformed as cause:
-            raise rows.cell_error(name, codes == code, str(cause)) from None
+            raise column.error(code, cause) from None
         if cells[-1] is None:
             plain[code] = value
     if all(map(_IN_BRACKETS.fullmatch, plain.values())) and any(
@@ -269,7 +276,7 @@ def _cells(
         separator = usual
     is_guessed = bool(plain) and style.separator is None and not bare_names
     if separator is None and is_guessed:
-        separator = _find_separator(rows, name, plain, codes, style.tidying.mark)
+        separator = _find_separator(column, plain, style.tidying.mark)
     for code, value in plain.items():
         cells[code] = _split_tags(value, separator)
     return cells, separator, is_guessed
@@ -280,7 +287,7 @@ def _shows_angled_tags(value: str, known: Collection[str]) -> bool:
     return bool(_ANGLED.fullmatch(value)) and ("><" in value or value[1:-1] in known)
 
 
-def _are_indicators(cells: list[Cell | None], label_map: LabelMap | None) -> bool:
+def _are_indicators(cells: list[Cell | None], label_map: LabelMap) -> bool:
     """Whether the cells are a 0 or 1 for each label."""
     lists = {
         tuple("?" if item is None else category_name(item) for item in cell)
@@ -288,8 +295,7 @@ def _are_indicators(cells: list[Cell | None], label_map: LabelMap | None) -> boo
         if cell and isinstance(cell, list)
     }
     words = {word.lower() for words in lists for word in words} - {"?", ""}
-    codes = {*map(code_key, words)}
-    is_coded = label_map and (ANY_OTHER in label_map or codes & {*label_map})
+    is_coded = not label_map.keys().isdisjoint([ANY_OTHER, *map(code_key, words)])
     if is_coded or (label_map and words <= {*LABEL_WORDS}):
         return len(set(map(len, lists))) == 1 and len(next(iter(lists))) > 1
     # Shares of votes, and negative codes for unknown, are found here and explained later.
@@ -302,9 +308,9 @@ def _are_indicators(cells: list[Cell | None], label_map: LabelMap | None) -> boo
     return reordered or any(len(set(words)) < len(words) for words in lists)
 
 
-def _are_bits(rows: Rows, name: str, values: list[str], codes: np.ndarray, style: TagStyle) -> bool:
+def _are_bits(column: _Column, style: TagStyle) -> bool:
     """Whether the cells are written `0110`."""
-    bits = [value for value in values if value != "?"]
+    bits = [value for value in column.values if value != "?"]
     if not bits or not all(map(_BITS.fullmatch, bits)):
         return False
     if style.by_position is not None:
@@ -313,9 +319,8 @@ def _are_bits(rows: Rows, name: str, values: list[str], codes: np.ndarray, style
     if len(lengths) == 1 and min(lengths) > 2 and any(value[0] == "0" for value in bits):
         return True
     if len(bits) > 2:
-        raise rows.cell_error(
-            name,
-            codes == values.index(max(bits, key=len)),
+        raise column.error(
+            column.values.index(max(bits, key=len)),
             "may be one tag, or a 0 or 1 for each label. Write it as a list such as [0, 1, 1], "
             "with any leading zeros, or keep it whole with --tag-separator ';'.",
         )
@@ -323,19 +328,17 @@ def _are_bits(rows: Rows, name: str, values: list[str], codes: np.ndarray, style
 
 
 def _named_by_position(
-    rows: Rows, name: str, cells: list[Cell | None], codes: np.ndarray, style: TagStyle
+    column: _Column, cells: list[Cell | None], style: TagStyle
 ) -> list[Cell | None]:
     count = sum(map(str.isdecimal, style.known) if style.by_position else ())
     count = count or len(next(filter(None, cells), ()))
-    check_label_count(rows.path, len(rows), count)
+    check_label_count(column.rows.path, len(column.rows), count)
     for code, cell in enumerate(cells):
         if cell and (len(cell) != count or style.by_position is False):
             expected = f"and there are {count:,} labels"
             if style.by_position is False:
                 expected = "and training listed its tags by name"
-            raise rows.cell_error(
-                name, codes == code, f"is a 0 or 1 for each of {len(cell):,} labels, {expected}."
-            )
+            raise column.error(code, f"is a 0 or 1 for each of {len(cell):,} labels, {expected}.")
     names = list(map(str, range(count)))
     return [dict(zip(names, cell, strict=True)) if cell else cell for cell in cells]
 
@@ -462,9 +465,7 @@ def _split_tags(value: str, separator: str | None) -> list[str]:
     return [*tags, value[start:]]
 
 
-def _find_separator(
-    rows: Rows, name: str, plain: dict[int, str], codes: np.ndarray, hierarchy: str | None
-) -> str | None:
+def _find_separator(column: _Column, plain: dict[int, str], hierarchy: str | None) -> str | None:
     """`plain` maps the codes of the column's distinct cells to their text."""
     outside = {code: re.sub(_BRACKETED, "()", value) for code, value in plain.items()}
     if hierarchy:
@@ -477,5 +478,5 @@ def _find_separator(
     if len(found) > 1:
         first, second, *_ = found
         cause = f"has {second!r}, and the column also has {first!r}. Say which one separates tags"
-        raise rows.cell_error(name, codes == found[second], f"{cause} with --tag-separator.")
+        raise column.error(found[second], f"{cause} with --tag-separator.")
     return next(iter(found), None)

@@ -117,6 +117,6 @@ def time_order(times: ArrayLike, n_rows: int) -> np.ndarray:
 
 
 def written_time(time: np.generic) -> str | float:
-    return (
-        str(time.astype("datetime64[D]")) if isinstance(time, np.datetime64) else float(time.item())
-    )
+    if isinstance(time, np.datetime64):
+        return str(time.astype("datetime64[D]"))
+    return float(time.item())

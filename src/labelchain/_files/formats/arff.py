@@ -16,7 +16,7 @@ from labelchain._files.columns.labels import StatedLabels, checked_tags, class_c
 from labelchain._files.columns.tags import TagStyle
 from labelchain._files.dataset import Dataset, Schema, described_dataset
 from labelchain._files.formats.arff_parser import Arff, Attribute, parse_arff
-from labelchain._files.formats.base import LABEL_OPTIONS, Format
+from labelchain._files.formats.base import LABEL_OPTIONS, Format, spans
 from labelchain._files.labels import (
     LABEL_RULE,
     LABEL_WORDS,
@@ -30,7 +30,7 @@ from labelchain._files.labels import (
     not_labels,
     parents_by_path,
 )
-from labelchain._files.matching import InputBlock, Matcher, spans
+from labelchain._files.matching import InputBlock, Matcher
 from labelchain._files.opening import unpacked_name
 from labelchain._files.options import Dialect, Roles
 from labelchain._files.rows import EXACT_FLOATS, Request, Rows, each_column, refuse_unchosen_repeats
@@ -88,10 +88,8 @@ def arff_dataset(arff: Arff, roles: Roles, dialect: Dialect) -> Dataset:
     names, label_map = arff.names, dialect.label_map
     role_of = roles.assign(names + [_WEIGHTS] * arff.is_weighted, arff.path)
     if arff.is_weighted and role_of.pop(_WEIGHTS, None) != "ignore":
-        cause = (
-            f"{arff.path} gives its rows weights, which only Python's fit takes, as sample_weight"
-        )
-        raise Doubt(f"{cause}. Here the rows can only count alike.", ignore=[_WEIGHTS])
+        cause = "gives its rows weights, which only Python's fit takes, as sample_weight"
+        raise Doubt(f"{arff.path} {cause}. Here the rows can only count alike.", ignore=[_WEIGHTS])
     labels, targets, group = (
         [column for column, name in enumerate(names) if role_of.get(name) == role]
         for role in ("labels", "targets", "group")
@@ -99,7 +97,7 @@ def arff_dataset(arff: Arff, roles: Roles, dialect: Dialect) -> Dataset:
     if not labels and (not targets or _declares_labels(arff)):
         labels = [column for column in declared_labels(arff) if names[column] not in role_of]
         if not _mulan_file(arff.path):  # Mulan's labels are always binary.
-            targets = sorted(targets + _multi_class(arff, labels, label_map))
+            targets = sorted(targets + [c for c in labels if _holds_classes(arff, c, label_map)])
         labels = sorted(set(labels) - set(targets))
     taken = {*labels, *targets}
     refuse_unchosen_repeats(names, {*role_of, *(names[column] for column in taken)}, arff.path)
@@ -121,14 +119,10 @@ def arff_dataset(arff: Arff, roles: Roles, dialect: Dialect) -> Dataset:
     stated.classes.update({name: class_column(rows, name, dialect.tidying) for name in rows.names})
     schema = Schema(
         n_features=len(features),
-        label_names=list(map(str, rows.names + stated.names)),
         feature_names=list(map(str, attributes)),
         codings=codings,
         units={},
-        targets=list(map(str, rows.names)),
-        label_map=dict(label_map or {}) or None,
-        label_threshold=dialect.label_threshold,
-        **stated.style,
+        **stated.schema_fields(label_map),
     )
     X = _recoded(arff, features, lookups)
     groups = _groups(arff, group[0]) if group else None
@@ -261,17 +255,13 @@ def declared_labels(arff: Arff) -> list[int]:
     )
 
 
-def _multi_class(arff: Arff, columns: list[int], label_map: LabelMap | None) -> list[int]:
-    """Those of MEKA's targets that hold classes."""
-    found = []
-    for column in columns:
-        attribute = arff.attributes[column]
-        if attribute.kind == "nominal" and not _all_label_words(attribute.values):
-            codes = np.unique(arff.dense([column]))
-            used = [attribute.values[int(code)] for code in codes[~np.isnan(codes)]]
-            if any(meaning_of(value, label_map, arff.path) is None for value in used):
-                found.append(column)
-    return found
+def _holds_classes(arff: Arff, column: int, label_map: LabelMap) -> bool:
+    attribute = arff.attributes[column]
+    if attribute.kind != "nominal" or _all_label_words(attribute.values):
+        return False
+    codes = np.unique(arff.dense([column]))
+    used = map(attribute.spelled, codes[~np.isnan(codes)])
+    return any(meaning_of(value, label_map, arff.path) is None for value in used)
 
 
 def _all_label_words(values: list[str]) -> bool:
@@ -299,26 +289,24 @@ def _mulan_labels(xml: Path) -> set[str]:
     return labels
 
 
-def label_values(arff: Arff, columns: list[int], label_map: LabelMap | None = None) -> np.ndarray:
+def label_values(arff: Arff, columns: list[int], label_map: LabelMap) -> np.ndarray:
     """The columns as 0, 1 and NaN, in whatever order their values were declared."""
     check_label_count(arff.path, len(arff.lines), len(columns))
     Y = arff.dense(columns)
-    attributes = [arff.attributes[column] for column in columns]
-    for attribute, cells in zip(attributes, Y.T, strict=True):
+    for column, cells in zip(columns, Y.T, strict=True):
+        attribute = arff.attributes[column]
         if attribute.values == ["0", "1"] and not label_map:
             continue
         known = np.flatnonzero(~np.isnan(cells))
         values = cells[known]
         if attribute.kind != "numeric" or label_map:
             codes, positions = np.unique(values, return_inverse=True)
-            words = [attribute.values[int(c)] if attribute.values else f"{c:g}" for c in codes]
-            meanings = [meaning_of(word, label_map, arff.path) for word in words]
+            meanings = [meaning_of(attribute.spelled(c), label_map, arff.path) for c in codes]
             values = np.array([NO_LABEL if m is None else m for m in meanings])[positions]
         if len(wrong := known[(values != 0) & (values != 1) & ~np.isnan(values)]):
-            cell = cells[wrong[0]]
-            value = attribute.values[int(cell)] if attribute.values else f"{cell:g}"
+            value = attribute.spelled(cells[wrong[0]])
             cause = f"label {shown(attribute.name)} is {shown(value)}. {LABEL_RULE}"
-            used = attribute.values or [f"{value:g}" for value in np.unique(cells[known])]
+            used = attribute.values or list(map(attribute.spelled, np.unique(cells[known])))
             raise not_labels(line_error(arff.path, arff.lines[wrong[0]], cause), [used], label_map)
         cells[known] = values
     return Y
@@ -333,18 +321,14 @@ def _tree_labels(arff: Arff, column: int) -> StatedLabels:
     edges = [entry.split(_LEVELS) for entry in attribute.tree]
     check_label_count(arff.path, len(arff.lines), len({edge[-1] for edge in edges}))
     # A tree declares its top level by itself, and its cells hold whole paths.
-    is_graph = all(len(edge) == 2 for edge in edges) and not any(
-        _LEVELS in cell for cell in attribute.values
-    )
-    if is_graph:
-        names, parents = _graph(edges)
+    has_paths = any(_LEVELS in cell for cell in attribute.values)
+    if all(len(edge) == 2 for edge in edges) and not has_paths:
+        (names, parents), mark = _graph(edges), None
     else:
-        names = sorted(
-            {up for entry in attribute.tree for up in lineage(entry, _LEVELS, arff.path)}
-        )
-        parents = parents_by_path(names, _LEVELS, arff.path)
+        mark = _LEVELS
+        names = sorted({up for entry in attribute.tree for up in lineage(entry, mark, arff.path)})
+        parents = parents_by_path(names, mark, arff.path)
     rows = arff.as_rows([column])
-    mark = None if is_graph else _LEVELS
     style = TagStyle(_SEVERAL, tidying=Tidying(mark=mark), known=set(names), by_position=False)
     (tags,) = checked_tags(rows, [attribute.name], style).values()
     declared = {*names, _ROOT}

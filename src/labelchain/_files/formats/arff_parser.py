@@ -45,6 +45,9 @@ class Attribute:
     # What a `hierarchical` attribute declares: paths, or edges from parent to child.
     tree: list[str] = field(default_factory=list)
 
+    def spelled(self, cell: float) -> str:
+        return self.values[int(cell)] if self.values else f"{cell:g}"
+
 
 @dataclass(frozen=True)
 class Arff:

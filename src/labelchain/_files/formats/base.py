@@ -7,10 +7,10 @@ from pathlib import Path
 
 from labelchain._files.dataset import Dataset, schema_of
 from labelchain._files.exports import plain_rows, refusing_totals, refusing_units
-from labelchain._files.matching import InputBlock, Matcher, spans
+from labelchain._files.matching import InputBlock, Matcher
 from labelchain._files.options import Dialect, Roles
 from labelchain._files.rows import Request, Rows, joined
-from labelchain._files.table import table_datasets
+from labelchain._files.table import TableReader
 from labelchain._util.errors import InputError
 
 LABEL_OPTIONS = ("label_map", "label_threshold")
@@ -42,7 +42,7 @@ class Format(ABC):
     def refuse_inapplicable(self, path: Path, **options: object) -> None:
         for option, value in options.items():
             is_default = value is None or (option, value) in _DEFAULTS
-            if not is_default and option != "tidying" and not self.takes(option):
+            if not is_default and not self.takes(option):
                 flag = "--no-header" if option == "header" else "--" + option.replace("_", "-")
                 raise InputError(f"{flag} does not apply to {self.name} files such as {path}.")
 
@@ -73,9 +73,8 @@ class TableFormat(Format):
 
     def dataset(self, path: Path, roles: Roles, dialect: Dialect) -> Dataset:
         roles = replace(roles, **self.own_roles)
-        (data,) = table_datasets(
-            [self.whole(Request(path, dialect, tags=roles.stated("tags")))], roles, dialect
-        )
+        rows = self.whole(Request(path, dialect, tags=roles.stated("tags")))
+        (data,) = TableReader([rows], roles, dialect, None).datasets()
         if not self.own_roles:
             return data
         return replace(data, _schema=replace(schema_of(data), plain_format=self.name))
@@ -93,4 +92,12 @@ class TableFormat(Format):
                     done = rows.done - (rows.done - before) * (1 - share)
                     yield replace(block.part(start, stop), done=done)
                 before = rows.done
-        matcher.differences.finish()
+        matcher.warn_of_empty_features()
+
+
+def spans(count: int, size: int | None) -> Iterator[tuple[int, int, float]]:
+    """Yield each block's start and stop, and the fraction done. With no size, there is one."""
+    size = size or count
+    for start in range(0, count, size):
+        stop = min(count, start + size)
+        yield start, stop, stop / count

@@ -16,18 +16,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 from labelchain._files.formats.base import TableFormat
-from labelchain._files.formats.header import find_header
-from labelchain._files.opening import checked_lines, open_text, unpacked_name
+from labelchain._files.formats.header import HEAD_RECORDS, find_header, without_filler
+from labelchain._files.opening import numbered_lines, open_text, unpacked_name
 from labelchain._files.options import Dialect
-from labelchain._files.rows import (
-    HEAD_RECORDS,
-    Request,
-    Rows,
-    column_names,
-    numbered_names,
-    tidy,
-    without_filler,
-)
+from labelchain._files.rows import Request, Rows, column_names, numbered_names, tidy
 from labelchain._util import limits
 from labelchain._util.errors import InputError
 from labelchain._util.messages import line_error
@@ -144,8 +136,8 @@ def _head(path: Path, dialect: Dialect) -> tuple[list[str], int]:
     head: list[str] = []
     skipped = dialect.skip_rows or 0
     size = n_quotes = n_records = 0
-    with open_text(path, dialect.encoding) as (text, _):
-        for line in islice(checked_lines(text, path, dialect.encoding), skipped, None):
+    with numbered_lines(path, dialect.encoding, blanks="") as lines:
+        for _, line in islice(lines, skipped, None):
             if not head and not line.strip():
                 skipped += 1
                 continue

@@ -20,17 +20,9 @@ from python_calamine import (
 
 from labelchain._files.cells import cell_text, column_of
 from labelchain._files.formats.base import TableFormat
-from labelchain._files.formats.header import find_header
+from labelchain._files.formats.header import HEAD_RECORDS, find_header, without_filler
 from labelchain._files.opening import open_bytes
-from labelchain._files.rows import (
-    EXACT_FLOATS,
-    HEAD_RECORDS,
-    Request,
-    Rows,
-    column_names,
-    numbered_names,
-    without_filler,
-)
+from labelchain._files.rows import EXACT_FLOATS, Request, Rows, column_names, numbered_names
 from labelchain._util import limits
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, shown

@@ -1,13 +1,20 @@
-"""Finding a sheet's header under its titles, and joining a header of several rows."""
+"""A sheet's header: finding it under its titles, joining its rows, and skipping its repeats."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from labelchain._files.audit.doubts import Doubt
-from labelchain._files.rows import Request, tidy
+from labelchain._files.rows import Repeat, Request, Rows, is_string, tidy
 
 Record = Sequence[str]
+# Records looked at to find the header and the separator.
+HEAD_RECORDS = 200
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/ -]*")
 
 
@@ -55,13 +62,11 @@ def _first_full(records: Sequence[Record]) -> int:
 
 def _is_upper(records: Sequence[Record], is_full: bool) -> bool:
     """Whether the first record names groups of columns, whose members the second one names."""
-    if (
-        len(records) < 5
-        or sum(map(bool, records[0])) < 2
-        or any(map(_NUMBER.fullmatch, records[0]))
-    ):
+    if len(records) < 5:
         return False
     upper, lower, *body = records
+    if sum(map(bool, upper)) < 2 or any(map(_NUMBER.fullmatch, upper)):
+        return False
     cells = list(zip(*filter(any, body), strict=True)) or [()] * len(upper)
     members = [
         at
@@ -88,3 +93,27 @@ def _joined(levels: Sequence[Record]) -> list[str]:
         left = [*(left[:first] if any(left[first:]) else [""] * first), *cells[first:]]
         names.append(".".join(filter(None, left)))
     return names
+
+
+def without_filler(rows: Rows, request: Request) -> Rows:
+    """Drop empty rows, and the headers that joined files repeat, or else keep both as empty."""
+    if len(rows.names) == 1:
+        return rows  # A blank is then an empty cell.
+    header_repeats = request.dialect.header is not False
+    suspects = np.arange(len(rows))
+    for name in rows.names:
+        cells = rows[name].take(suspects)
+        filler = pc.is_null(cells)
+        if is_string(cells):
+            header = name.header if isinstance(name, Repeat) else name
+            words = ["", header, "\ufeff" + header] if header_repeats else [""]
+            is_word = pc.is_in(pc.utf8_trim_whitespace(cells), pa.array(words, cells.type))
+            filler = pc.or_(filler, is_word)
+        suspects = suspects[filler.to_numpy(zero_copy_only=False)]
+        if not len(suspects):
+            return rows
+    positions = np.arange(len(rows))
+    is_filler = np.isin(positions, suspects)
+    if request.keeps_filler:
+        return replace(rows, table=rows.table.take(pa.array(positions, mask=is_filler)))
+    return rows.take(positions[~is_filler])

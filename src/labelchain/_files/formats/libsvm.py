@@ -18,9 +18,9 @@ import pandas as pd
 from scipy import sparse
 
 from labelchain._files.dataset import Dataset, Schema, described_dataset
-from labelchain._files.formats.base import Format
+from labelchain._files.formats.base import Format, spans
 from labelchain._files.labels import check_label_count
-from labelchain._files.matching import InputBlock, Matcher, spans
+from labelchain._files.matching import InputBlock, Matcher
 from labelchain._files.opening import numbered_lines
 from labelchain._files.options import Dialect, Roles
 from labelchain._files.rows import Request
@@ -51,9 +51,8 @@ class _LibsvmFormat(Format):
             numbers = list(range(1, n_labels + 1) if counts_from_one else range(n_labels))
         names, Y = dialect.tidying.merged(list(map(str, numbers)), file.labels(numbers))
         schema = Schema(count, names, first_index=first, units={})
-        return described_dataset(
-            schema, file.features(first, count), Y.astype(np.int64, copy=False)
-        )
+        X = file.features(first, count)
+        return described_dataset(schema, X, Y.astype(np.int64, copy=False))
 
     def blocks(self, matcher: Matcher, request: Request) -> Iterator[InputBlock]:
         file = _parse(request)
@@ -232,7 +231,7 @@ def _features_like(matcher: Matcher, file: _Libsvm) -> sparse.csr_matrix:
         if schema.first_index is None:
             raise InputError(f"{matcher.path} {beyond}")
         # A sparse training file leaves out features that are 0 in all its rows, and so say nothing.
-        matcher.differences.warn("features", f"{beyond} The rest are left out.")
+        matcher.warn_once("features", f"{beyond} The rest are left out.")
     return file.features(first, count)
 
 
