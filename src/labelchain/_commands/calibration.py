@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,12 @@ from labelchain._calibration import promises
 from labelchain._commands.description import USUAL_PRECISIONS
 from labelchain._commands.saved_model import SavedModel
 from labelchain._commands.sources import new_tags
-from labelchain._evaluation.audit import Audit, Labelled, Promised, audit_floors, audit_promises
+from labelchain._evaluation.audit import NOTHING_REVIEWED, Audit, Auditor, Promised
 from labelchain._evaluation.report.tables import Cell, Row, TextTable
 from labelchain._evaluation.report.wording import MISSING, percent
 from labelchain._evaluation.shared_labels import outputs_of, with_nan
 from labelchain._files.read import stacked_features, stacked_times_and_weights
 from labelchain._model.fitted import FittedChain
-from labelchain._model.parameters import Settings
 from labelchain._model.predictor import with_fit
 from labelchain._model.query import Query
 from labelchain._model.recalibration import FreshRows
@@ -44,44 +44,43 @@ def calibrate(
     lacked = (new_tags(file, [data]).is_on for file, data in zip(files, datasets, strict=True))
     n_new = np.concatenate([is_on.sum(axis=1) for is_on in lacked])
     if weights is not None and not weights.any():
-        raise InputError("No row of this review log was both marked for review and reviewed.")
+        raise InputError(NOTHING_REVIEWED)
     fresh = FreshRows.of(old, settings, stacked_features(features), Y, None, weights, times, n_new)
-    rows = Labelled(fresh.X, with_nan(fresh.truth), fresh.n_new, fresh.evidence.weights)
-    checked = _checked(old, settings, rows.complete(), promised)
+    truth, weights = with_nan(fresh.truth), fresh.evidence.weights
+    auditor = Auditor(old, settings, fresh.X, truth, fresh.n_new, weights).on_complete_rows()
+    checked = _checked(auditor, promised)
     new = fresh.calibrating(old, settings)
     with warnings.catch_warnings(action="ignore", category=promises.PromiseWarning):
+        auditor = replace(auditor, fitted=new)
         for one in checked:
             if one["promise"] == "--accept":
-                now = audit_promises(Promised(one["promised"]), new, settings, rows)
+                now = auditor.audit_promises(Promised(one["promised"]))
                 one["accepted_now"] = now.figures["accepted_share"]
-
     with_fit(saved.model, new)
     save(saved.whole, path)
     return new, checked
 
 
-def _checked(
-    fitted: FittedChain, settings: Settings, rows: Labelled, promised: Promised
-) -> list[Checked]:
+def _checked(auditor: Auditor, promised: Promised) -> list[Checked]:
     """With no promise named, check each usual precision that the model could promise."""
+    fitted, settings = auditor.fitted, auditor.settings
     if promised == Promised() and not promises.is_calibrated(fitted, settings):
         return []
     record, asked = promises.track_record(fitted, settings), [promised]
     if promised == Promised():
         asked += [Promised(one) for one in USUAL_PRECISIONS if record.threshold(one) < math.inf]
-    query = Query.of(fitted, settings, rows.X).keeping_scores()
+    query = Query.of(fitted, settings, auditor.X).keeping_scores()
     found = query.answer()
-    right = (found.labels == rows.truth).all(axis=1) & (rows.n_new == 0)
-    confidence, calibration = promises.confidence(query, found), promises.calibration_of(fitted)
+    confidence = promises.confidence(query, found)
     listed: list[tuple[str, Audit, float | None]] = []
     for one in asked:
-        audits = audit_promises(one, fitted, settings, rows)
-        if note := promises.own_answers_note(calibration, confidence, right, audits.accepted):
-            raise InputError(f"{note} Nothing was saved.")
+        audits = auditor.audit(one, found.labels, confidence)
+        if audits.doubt:
+            raise InputError(f"{audits.doubt} Nothing was saved.")
         for promise, audit in audits.promises.items():
             share = audits.figures["accepted_share"] if promise == "accept" else None
             listed.append((f"--{promise}", audit, share))
-    for (metric, label), audit in audit_floors(fitted, settings, rows, found.labels).items():
+    for (metric, label), audit in audits.floors.items():
         listed.append((f"--min-{metric} {label}", audit, None))
     return [
         {"promise": promise, **audit._asdict(), "accepted_before": share, "accepted_now": None}

@@ -1,7 +1,7 @@
 """Evaluating a recipe by folds or on a test file, and scoring a saved model."""
 
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
@@ -10,22 +10,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from labelchain._commands.recipe import AUTO_OPTIONS, Decision, Recipe
+from labelchain._commands.recipe import AUTO_OPTIONS, Decision, Recipe, comma_list
 from labelchain._commands.saved_model import SavedModel
 from labelchain._commands.sources import new_tags
 from labelchain._evaluation.audit import Promised
-from labelchain._evaluation.comparison import Comparison, learner_name, method_name, naming
-from labelchain._evaluation.driver import (
-    AsFitted,
-    Folds,
-    Holdout,
+from labelchain._evaluation.comparison import (
+    Comparison,
     OptionNames,
-    Periods,
-    run_protocol,
+    learner_name,
+    method_name,
+    naming,
 )
+from labelchain._evaluation.driver import as_fitted
 from labelchain._evaluation.predictions import INDEPENDENT
 from labelchain._evaluation.results import Evaluation
-from labelchain._evaluation.shared_labels import aligned_outputs, outputs_of, stated_truth, united
+from labelchain._evaluation.shared_labels import (
+    Truth,
+    aligned_outputs,
+    outputs_of,
+    stated_truth,
+    united,
+)
 from labelchain._files.columns.ids import Items
 from labelchain._files.columns.kinds import AN_ID, guess_kind
 from labelchain._files.dataset import ANY_COLUMN, Dataset, Schema, arrival_times
@@ -42,7 +47,6 @@ from labelchain._model.labels import Targets
 from labelchain._model.predictor import planned
 from labelchain._util.errors import InputError
 from labelchain._util.messages import listed, warn
-from labelchain._util.progress import Progress
 
 _OPTIONS = OptionNames(
     "--folds", "--no-group-copies", "--keep-seen", "Leave out --no-group-copies."
@@ -57,17 +61,13 @@ def evaluate(
     recipe: Recipe,
     decision: Decision,
     methods: Sequence[str],
-    protocol: Folds | Periods | Holdout,
-    progress: Progress,
+    protocol: Callable[[Comparison], Evaluation],
     test: Dataset | None = None,
 ) -> Evaluation:
     """Compare on the same rows. The learner and the loss may be lists, joined by commas."""
-
-    def run(recipe: Recipe) -> Evaluation:
-        comparison = _comparison(data, test, recipe, decision, methods)
-        return run_protocol(comparison, protocol, _OPTIONS, progress)
-
-    evaluation, note = recipe.with_default_learner(run)
+    evaluation, note = recipe.with_default_learner(
+        lambda own: protocol(_comparison(data, test, own, decision, methods))
+    )
     return replace(evaluation, remarks=[note, *evaluation.remarks]) if note else evaluation
 
 
@@ -75,7 +75,7 @@ def _comparison(
     data: Dataset, test: Dataset | None, recipe: Recipe, decision: Decision, methods: Sequence[str]
 ) -> Comparison:
     """The rows to `test` on come after the data's own."""
-    learners = _listed(str(recipe.learner))
+    learners = comma_list(str(recipe.learner))
     losses = _listed_losses(decision, data.label_names) or ["subset"]
     # The first loss is the model's own, and the others share its fits.
     if isinstance(losses[0], Costs):
@@ -98,20 +98,11 @@ def _comparison(
         for own in _recipes(recipe, learners)
     }
     plan, _ = planned(models[learners[0]], pd.DataFrame(data.Y, columns=data.label_names))
-    targets = plan.targets
-    return Comparison(
-        models,
-        X,
-        Y if targets is None else targets.columns(Y),
-        data.label_names if targets is None else targets.column_names,
-        targets,
-        losses,
-        names,
-        groups=data.groups,
-        calibrate=recipe.calibrate,
-        times=times,
-        weights=weights,
-    )
+    truth = Truth(Y, data.label_names)
+    if plan.targets is not None:
+        truth = Truth(plan.targets.columns(Y), plan.targets.column_names, plan.targets)
+    shared = Comparison(models, X, *truth, losses, names, data.groups, recipe.calibrate)
+    return replace(shared, times=times, weights=weights, options=_OPTIONS)
 
 
 def load_models(
@@ -150,14 +141,11 @@ def score(
     aligned = [aligned_outputs(outputs_of(one), renamed) for one in fitted]
     Y = _all_labels(datasets, aligned)
     _check_same_tags(list(models), aligned, Y)
-    outputs = united(aligned)
-    truth = stated_truth(outputs, Y, len(Y), any(one.targets for one in fitted))
+    truth = stated_truth(united(aligned), Y, len(Y), any(one.targets for one in fitted))
     comparison = Comparison(
         {name: saved.model for name, saved in models.items()},
         (first := next(iter(datasets.values()))).X,
-        truth.Y,
-        truth.label_names,
-        truth.targets,
+        *truth,
         compared,
         methods,
         promised=promised,
@@ -165,10 +153,11 @@ def score(
         renamed=renamed,
         times=first.times,
         weights=first.review_weights,
+        options=_OPTIONS,
     )
     title = f"{'saved models' if len(models) > 1 else 'a saved model'} on {data}"
-    protocol = AsFitted(title, new_tags(data, datasets.values()), keep_seen)
-    return replace(run_protocol(comparison, protocol, _OPTIONS), is_challenge=True)
+    evaluation = as_fitted(comparison, title, keep_seen, new_tags(data, datasets.values()))
+    return replace(evaluation, is_challenge=True)
 
 
 def _aligning(reading: dict[str, Any], models: Collection[SavedModel]) -> dict[str, Any]:
@@ -188,10 +177,8 @@ def _renamed_labels(models: Mapping[str, SavedModel], tidying: Tidying) -> dict[
     """Return the new names of the models' labels that change. A dropped one has none."""
     renamed: dict[str, list[str]] = {}
     for name, saved in models.items():
-        own, kept = (
-            replace(tidying, mark=saved.schema.hierarchy_mark),
-            tidying.aligned(saved.schema),
-        )
+        own = replace(tidying, mark=saved.schema.hierarchy_mark)
+        kept = tidying.aligned(saved.schema)
         labels = {n: own.new_names(n) for n in saved.schema.binary_labels}
         labels = {old: [n for n in new if n in kept.label_names] for old, new in labels.items()}
         renamed |= (changed := {old: new for old, new in labels.items() if new != [old]})
@@ -230,24 +217,18 @@ def _all_labels(datasets: dict[str, Dataset], outputs: list[Targets]) -> pd.Data
         both = own.columns.intersection(Y.columns)
         differs = ((own[both] != Y[both]) & (own[both].notna() | Y[both].notna())).any(axis=1)
         if differs.any():
-            warnings.warn(
+            warn(
                 f"{first} and {name} read other labels in {differs.sum():,} of {len(Y):,} rows. "
-                f"Both are judged on those of {first}.",
-                stacklevel=1,
+                f"Both are judged on those of {first}."
             )
         Y = Y.join(own.drop(columns=both))
     return Y
 
 
 def _listed_losses(decision: Decision, label_names: list[str]) -> list[str | Costs]:
-    """Return the losses to compare: those of --loss, and then that of --cost."""
-    losses = _listed(decision.loss) if decision.loss else []
+    losses = comma_list(decision.loss) if decision.loss else []
     costs = decision.costs(label_names)
     return [*losses, costs] if costs else [*losses]
-
-
-def _listed(text: str) -> list[str]:
-    return list(dict.fromkeys(word.strip() for word in text.split(",")))
 
 
 def _default_methods(learners: list[str], losses: Sequence[str | Costs]) -> list[str]:

@@ -4,7 +4,7 @@ import io
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -29,7 +29,7 @@ from labelchain._search.constraints import Unsatisfiable
 from labelchain._util.arrays import take_rows
 from labelchain._util.errors import InputError, one_budget_warning
 from labelchain._util.parallel import connected, run_jobs
-from labelchain._util.progress import Progress
+from labelchain._util.progress import report_progress
 
 _TOP_CELLS = 2**23
 # Without --accept, this many rows of each block show whether the file is unlike the training rows.
@@ -56,24 +56,20 @@ class Prediction:
     def __post_init__(self) -> None:
         check_promises(self.saved, self.extras, bool(self.reading.get("given")))
 
-    def run(
-        self, data: str, output: Path | None, scheduler: str | None, progress: Progress
-    ) -> None:
+    def run(self, data: str, output: Path | None, scheduler: str | None) -> None:
         """Predict a file. A folder goes to one output file, or to a folder with the same names."""
         source = Path(data).expanduser()
         if source.is_dir() and output is not None and _names_a_folder(output):
-            self._to_folder(source, output, scheduler, progress)
+            self._to_folder(source, output, scheduler)
         elif scheduler is not None:
             raise InputError(
                 "--scheduler needs a folder of Parquet files as DATA, and a folder for -o."
             )
         else:
             with one_budget_warning():
-                write_blocks(output, self._frames(source, progress))
+                write_blocks(output, self._frames(source))
 
-    def _to_folder(
-        self, source: Path, output: Path, scheduler: str | None, progress: Progress
-    ) -> None:
+    def _to_folder(self, source: Path, output: Path, scheduler: str | None) -> None:
         parts = [path.relative_to(source) for path in parquet_parts(source)]
         inputs = [source, self.saved.path]
         check_outputs([output / part for part in parts], inputs)
@@ -86,22 +82,22 @@ class Prediction:
             # Workers have working folders of their own, so paths go to them in full.
             jobs = [(source.resolve(), part, draft.resolve()) for part in parts]
             for done, _ in enumerate(run_jobs(Prediction._one_file, self, jobs), 1):
-                progress("Predicting", done / len(jobs))
+                report_progress("Predicting", done / len(jobs))
 
     def _one_file(self, job: tuple[Path, Path, Path]) -> None:
         source, part, draft = job
-        frames = self._frames(source, lambda title, done: None, part)
+        frames = self._frames(source, part)
         if (first := next(frames, None)) is not None:
-            _write_part(draft, part, chain([first], frames))
+            tables, mark = map(as_table, chain([first], frames)), {_MARK: bytes(part)}
+            write_blocks(draft / part, (table.replace_schema_metadata(mark) for table in tables))
 
-    def _frames(
-        self, source: Path, progress: Progress, part: Path | None = None
-    ) -> Iterator[pd.DataFrame]:
+    def _frames(self, source: Path, part: Path | None = None) -> Iterator[pd.DataFrame]:
         first_row = 0
         for block in self.saved.blocks(str(source), part=part, **self.reading):
             yield from self.frames_of(block, first_row)
             first_row += block.X.shape[0]
-            progress("Predicting", block.done or 0)
+            if part is None:
+                report_progress("Predicting", block.done or 0)
         self.warn_if_unfamiliar()
 
     def warn_if_unfamiliar(self, fewest_rows: int = 0) -> None:
@@ -113,14 +109,14 @@ class Prediction:
         """Answer a block, which begins at `first_row` of its file."""
         n_labels, n_rows = len(self.saved.fitted.label_names), block.X.shape[0]
         # Any column but the labels and tags asks the model again, so its scores are kept.
-        has_more_columns = self.extras != Extras(self.extras.tags)
+        has_more_columns = self.extras != Extras(self.extras.tags_column)
         asks_again = has_more_columns or not self.saved.settings.loss.searches
         n_kept = len(self.saved.fitted.mixture.members) if asks_again else 1
         step = max(1, _TOP_CELLS // (n_labels * max(self.extras.top_k or 1, n_kept)))
         judges_rows = self.extras.asked.accept is not None or self.extras.asked.has_triage
         for start in range(0, n_rows, step):
             part, row = block.part(start, min(start + step, n_rows)), first_row + start
-            X, fitted = self.saved.features(part), self.saved.fitted
+            X, fitted = self.saved.features(part.X), self.saved.fitted
             query = Query.of(fitted, self.saved.settings, X, part.given)
             if asks_again:
                 query.keeping_scores()
@@ -136,11 +132,6 @@ class Prediction:
 
 def _names_a_folder(output: Path) -> bool:
     return output.is_dir() if output.exists() else not output.suffix
-
-
-def _write_part(folder: Path, part: Path, frames: Iterable[pd.DataFrame]) -> None:
-    mark = {_MARK: bytes(part)}
-    write_blocks(folder / part, (as_table(frame).replace_schema_metadata(mark) for frame in frames))
 
 
 def _earlier_parts(folder: Path) -> Iterator[Path]:
@@ -166,16 +157,14 @@ def _mark_of(path: Path) -> bytes | None:
 # Predicting the rows that arrive on standard input.
 
 
-def predict_piped(
-    prediction: Prediction, stream: io.BufferedIOBase, output: Path | None, progress: Progress
-) -> None:
+def predict_piped(prediction: Prediction, stream: io.BufferedIOBase, output: Path | None) -> None:
     """Answer JSON Lines in kind, as they come. Any other format is read to its end first."""
     check_output(output)
     head, is_json = read_head(stream)
     if not head.strip():
         raise InputError(f"There are no rows on {_SOURCE}.")
     if not is_json:
-        _predict_spooled(prediction, head, stream, output, progress)
+        _predict_spooled(prediction, head, stream, output)
     elif output is None:
         _print_answers(_answers(prediction, head, stream))
     else:
@@ -183,11 +172,7 @@ def predict_piped(
 
 
 def _predict_spooled(
-    prediction: Prediction,
-    head: bytes,
-    rest: io.BufferedIOBase,
-    output: Path | None,
-    progress: Progress,
+    prediction: Prediction, head: bytes, rest: io.BufferedIOBase, output: Path | None
 ) -> None:
     """The readers look at a file twice, first for its layout, so a pipe goes through the disk."""
     with tempfile.TemporaryDirectory() as folder:
@@ -196,7 +181,7 @@ def _predict_spooled(
             file.write(head)
             shutil.copyfileobj(rest, file)
         try:
-            prediction.run(str(path), output, None, progress)
+            prediction.run(str(path), output, None)
         except InputError as error:
             raise InputError(str(error).replace(str(path), str(_SOURCE))) from error
 

@@ -28,7 +28,7 @@ from labelchain._util.errors import InputError
 class Extras:
     """What to write besides one 0/1 column a label."""
 
-    tags: str | None = None
+    tags_column: str | None = None
     probability: bool = False
     marginals: bool = False
     top_k: int | None = None
@@ -65,8 +65,8 @@ def prediction_frame(
     """Return the kept columns, the labels, and then the extras."""
     names, found = query.fitted.label_names, query.answer(first_row)
     more: list[dict[str, Any]] = []
-    if extras.tags is not None:
-        more.append({extras.tags: _tags(found.labels, names)})
+    if extras.tags_column is not None:
+        more.append({extras.tags_column: _tags(found.labels, names)})
     if extras.probability:
         more.append({"probability": np.exp(found.log_proba)})
         if query.settings.loss.searches:
@@ -115,7 +115,7 @@ def _reason_column(query: Query, kept: pd.DataFrame, extras: Extras) -> str:
     """A user's own column named `review` keeps its name, and ours gives way."""
     fitted, name = query.fitted, REASON
     features = fitted.reader.feature_names
-    own = [*kept, *fitted.label_names, extras.tags, *(() if features is None else features)]
+    own = [*kept, *fitted.label_names, extras.tags_column, *(() if features is None else features)]
     own += fitted.targets.names if fitted.targets else ()
     while name in {str(column).lower() for column in own}:
         name += "_"

@@ -66,7 +66,6 @@ class Decision:
         return Floors(recall, precision) if recall or precision else None
 
     def apply(self, model: Predictor, label_names: list[str]) -> None:
-        """Set the model's parameters."""
         own = settings_of(model)
         rules = Constraints(
             min_labels=self.min_labels,
@@ -148,19 +147,17 @@ class Recipe:
         # Like auto, it must not depend on the units of the columns.
         return job(replace(self, learner="logistic", scale=self.scale or None)), note
 
-    def for_reading(self, options: dict[str, Any]) -> "Recipe":
-        """A label that old files lack does best first, where the other links can read it."""
-        is_growing = options.get("unknown_if_absent") and self.order is None
-        return replace(self, order="least-known") if is_growing else self
-
-    def for_data(self, data: Dataset, encoding: str | None) -> tuple["Recipe", Dataset]:
-        """Read the descriptions, which may add labels to the data."""
-        if self.describe is None:
-            return self, data
-        if self.embed is None:
-            raise InputError("--describe needs --embed.")
-        data, descriptions = described(data, self.describe, encoding)
-        return replace(self, descriptions=descriptions), data
+    def for_data(self, data: Dataset, reading: dict[str, Any]) -> tuple["Recipe", Dataset]:
+        """Choose the order, and read the descriptions, which may add labels to the data."""
+        order, descriptions = self.order, None
+        if order is None and reading["unknown_if_absent"]:
+            # A label that old files lack does best first, where the other links can read it.
+            order = "least-known"
+        if self.describe is not None:
+            if self.embed is None:
+                raise InputError("--describe needs --embed.")
+            data, descriptions = described(data, self.describe, reading["encoding"])
+        return replace(self, order=order, descriptions=descriptions), data
 
     def build(self, data: Dataset, decision: Decision, *, impute: bool = True) -> Predictor:
         """Return the unfitted model. Without `impute`, numbers go straight to the links."""
@@ -203,9 +200,8 @@ class Recipe:
         if self.C is not None and self.learner != "logistic":
             raise InputError(f"--C does not apply to --learner {self.learner}.")
         if self.learner == "auto":
-            listed = None if self.scorers is None else self.scorers.lower().split(",")
             return AutoLinks(
-                listed and list(dict.fromkeys(map(str.strip, listed))),
+                None if self.scorers is None else comma_list(self.scorers.lower()),
                 self.embed,
                 fine_tune=self.fine_tune,
                 descriptions=self.descriptions,
@@ -220,6 +216,10 @@ class Recipe:
             return None if self.C is None else LogisticLinks([float(C) for C in self.C.split(",")])
         except ValueError:
             raise InputError(f"--C takes numbers joined by commas, not {self.C!r}.") from None
+
+
+def comma_list(text: str) -> list[str]:
+    return list(dict.fromkeys(word.strip() for word in text.split(",")))
 
 
 def _columns(text: str, label_names: list[str], option: str) -> list[str]:

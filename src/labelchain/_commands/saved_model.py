@@ -62,10 +62,12 @@ class SavedModel:
 
     def blocks(self, data: str, **options: Any) -> Iterator[InputBlock]:
         """Read DATA as the model's training data was read."""
-        if not is_catalogue_name(data, options):
-            return self._read(data, options)
-        dataset = self._catalogued(data)
-        return iter([InputBlock(dataset.X, pd.DataFrame(index=range(len(dataset.Y))), None, 1.0)])
+        if is_catalogue_name(data, options):
+            dataset = self._catalogued(data)
+            yield InputBlock(dataset.X, pd.DataFrame(index=range(len(dataset.Y))), None, 1.0)
+        else:
+            with self._explaining_numbers():
+                yield from read_blocks(data, self.schema, **options)
 
     def labelled(self, data: str, **options: Any) -> tuple[Dataset, Table]:
         """Read DATA with its labels; also return its rows as the chain takes them."""
@@ -76,11 +78,11 @@ class SavedModel:
         else:
             with self._explaining_numbers():
                 dataset = read_like(data, self.schema, **options)
-        return dataset, self.features(InputBlock(dataset.X, pd.DataFrame(), None, 1.0))
+        return dataset, self.features(dataset.X)
 
-    def features(self, block: InputBlock) -> Table:
-        """Return a block's rows as the chain takes them."""
-        X = self.columns.as_fitted(block.X)
+    def features(self, X: Table) -> Table:
+        """Return a file's rows as the chain takes them."""
+        X = self.columns.as_fitted(X)
         return X if self.steps is None else self.steps.transform(X)
 
     def row(self, data: str, row: int, **options: Any) -> tuple[Table, np.ndarray | None]:
@@ -98,10 +100,6 @@ class SavedModel:
         if self.schema.kinds or self.schema.feature_names not in (None, dataset.feature_names):
             raise InputError(f"The model was not trained on the features of {name}.")
         return dataset
-
-    def _read(self, path: str, options: dict[str, Any]) -> Iterator[InputBlock]:
-        with self._explaining_numbers():
-            yield from read_blocks(path, self.schema, **options)
 
     @contextmanager
     def _explaining_numbers(self) -> Iterator[None]:

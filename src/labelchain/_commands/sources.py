@@ -43,7 +43,6 @@ def is_catalogue_name(data: str, options: dict[str, Any]) -> bool:
 
 
 def read_labelled(files: Sequence[str], options: dict[str, Any]) -> Dataset:
-    """Read data to learn from."""
     if len(files) == 1 and is_catalogue_name(files[0], options):
         return fetch_dataset(files[0])
     dataset = read_dataset(list(files), **{name: v for name, v in options.items() if v is not None})

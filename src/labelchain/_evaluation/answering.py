@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Sequence
+from contextvars import copy_context
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from sklearn.base import clone
 
 from labelchain._calibration import promises
 from labelchain._calibration.memory import Seen
-from labelchain._evaluation.audit import Audits, Labelled, Promised, audit_floors, audit_promises
+from labelchain._evaluation.audit import Auditor, Promised
 from labelchain._evaluation.comparison import Comparison, naming
 from labelchain._evaluation.predictions import (
     INDEPENDENT,
@@ -22,7 +23,7 @@ from labelchain._evaluation.predictions import (
     Variant,
 )
 from labelchain._evaluation.rivals import fitted_rival, rival_answers
-from labelchain._evaluation.shared_labels import Renaming, Translation
+from labelchain._evaluation.shared_labels import Translation
 from labelchain._evaluation.splits import Split
 from labelchain._labels.values import UNKNOWN
 from labelchain._losses import ThresholdedLoss
@@ -39,27 +40,41 @@ from labelchain._util.errors import (
     one_budget_warning,
 )
 from labelchain._util.parallel import run_jobs
-from labelchain._util.progress import Progress, listening
+from labelchain._util.progress import listening, report_progress
 
 
-def cross_predict(
-    comparison: Comparison, splits: Sequence[Split], progress: Progress
-) -> Predictions:
+def cross_predict(comparison: Comparison, splits: Sequence[Split]) -> Predictions:
     """Answer the test rows of each split, with models fitted on its training rows."""
     for name in comparison.chains:
         comparison.refuse_unsupported(name, comparison.targets)
-    tests = [test for _, test in splits]
-    truth = _tested_truth(comparison, np.concatenate(tests))
+    rows = np.concatenate([test for _, test in splits])
+    numbers = np.repeat(np.arange(len(splits)), [len(test) for _, test in splits])
+    order = np.argsort(rows, kind="stable")
+    tested = _unanswered(comparison, rows[order], numbers[order])
     folds: dict[int, dict[Variant, Answers]] = {}
+    outside = copy_context()
 
     def within_a_fold(title: str, done: float) -> None:
-        progress(f"Fold {len(folds) + 1} of {len(splits)}: {title}", len(folds) / len(splits))
+        title = f"Fold {len(folds) + 1} of {len(splits)}: {title}"
+        outside.run(report_progress, title, len(folds) / len(splits))
 
     with one_budget_warning(), listening(within_a_fold):
         for number, answers in run_jobs(answer_split, comparison, splits):
             folds[number] = answers
-            progress("Evaluating", len(folds) / len(splits))
-    return _pooled(comparison, truth, tests, [folds[number] for number in range(len(splits))])
+            outside.run(report_progress, "Evaluating", len(folds) / len(splits))
+    return replace(tested, answers=_pooled([folds[number] for number in sorted(folds)], order))
+
+
+def _unanswered(comparison: Comparison, rows: np.ndarray, folds: np.ndarray) -> Predictions:
+    truth, weights = comparison.truth(rows), _at(comparison.weights, rows)
+    if np.isnan(truth).all():
+        raise InputError("The test rows have no known label to score.")
+    names, targets, cost = comparison.label_names, comparison.outputs.class_columns, comparison.cost
+    return Predictions(rows, folds, truth, names, {}, targets=targets, cost=cost, weights=weights)
+
+
+def _at(values: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    return None if values is None else values[rows]
 
 
 def answer_split(comparison: Comparison, split: Split) -> dict[Variant, Answers]:
@@ -114,9 +129,9 @@ def _fitted(
             asked[lead],
             take_rows(comparison.X, rows),
             pd.DataFrame(comparison.Y[rows], columns=comparison.label_names),
-            groups=None if comparison.groups is None else comparison.groups[rows],
-            times=None if comparison.times is None else comparison.times[rows],
-            review_weights=None if comparison.weights is None else comparison.weights[rows],
+            groups=_at(comparison.groups, rows),
+            times=_at(comparison.times, rows),
+            review_weights=_at(comparison.weights, rows),
             calibrate=comparison.calibrate,
             reusable=reusable,
         )
@@ -125,15 +140,8 @@ def _fitted(
         raise InputError(f"In a split that trains on {share}: {error}") from error
 
 
-def _pooled(
-    comparison: Comparison,
-    truth: np.ndarray,
-    tests: Sequence[np.ndarray],
-    folds: Sequence[dict[Variant, Answers]],
-) -> Predictions:
-    """Join the folds, in the order of the data's rows."""
-    rows = np.concatenate(tests)
-    order = np.argsort(rows, kind="stable")
+def _pooled(folds: Sequence[dict[Variant, Answers]], order: np.ndarray) -> dict[Variant, Answers]:
+    """Join the folds' answers, and put their rows in `order`."""
 
     def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
         return np.concatenate(parts)[order]
@@ -151,23 +159,7 @@ def _pooled(
             arrays[name] = None if any(one is None for one in own) else joined(own)
         seconds = sum(part.seconds for part in parts)
         answers[variant] = Answers(**arrays, seconds=seconds, probabilities=shared.get(model))
-    return Predictions(
-        rows[order],
-        np.repeat(np.arange(len(tests)), list(map(len, tests)))[order],
-        truth[order],
-        comparison.label_names,
-        answers,
-        targets=comparison.outputs.class_columns,
-        cost=comparison.cost,
-        weights=None if comparison.weights is None else comparison.weights[rows[order]],
-    )
-
-
-def _tested_truth(comparison: Comparison, rows: np.ndarray) -> np.ndarray:
-    truth = comparison.truth(rows)
-    if np.isnan(truth).all():
-        raise InputError("The test rows have no known label to score.")
-    return truth
+    return answers
 
 
 # Models that are fitted already.
@@ -188,10 +180,7 @@ def seen_rows(comparison: Comparison, rows: np.ndarray) -> list[Seen]:
 
 def predict_fitted(comparison: Comparison, rows: np.ndarray, n_new_tags: np.ndarray) -> Predictions:
     """Answer some rows. A label or class that a chain lacks is never predicted by it."""
-    truth, outputs = _tested_truth(comparison, rows), comparison.outputs
-    groups = None if comparison.groups is None else comparison.groups[rows]
-    weights = None if comparison.weights is None else comparison.weights[rows]
-    audited = _audited(comparison)
+    tested, promised = _unanswered(comparison, rows, np.zeros_like(rows)), _promised(comparison)
     answers: dict[Variant, Answers] = {}
     with one_budget_warning():
         for name, model in comparison.models.items():
@@ -199,98 +188,75 @@ def predict_fitted(comparison: Comparison, rows: np.ndarray, n_new_tags: np.ndar
             if len(rows) < X.shape[0]:
                 X = take_rows(X, rows)
             if name not in comparison.chains:
-                answers |= rival_answers(name, model, X, truth, outputs, False)
+                answers |= rival_answers(name, model, X, tested.truth, comparison.outputs, False)
                 continue
             with naming(name, len(comparison.models)):
-                counts = np.ones(len(rows)) if weights is None else weights
-                labelled = Labelled(X, truth, n_new_tags[rows], counts, groups)
-                answers |= _of_fitted_chain(comparison, name, labelled, name in audited)
-    return Predictions(
-        rows,
-        np.zeros_like(rows),
-        truth,
-        comparison.label_names,
-        answers,
-        targets=outputs.class_columns,
-        cost=comparison.cost,
-        weights=weights,
-    )
+                asked = promised.get(name, Promised())
+                answers |= _of_fitted_chain(comparison, name, X, tested, n_new_tags[rows], asked)
+    return replace(tested, answers=answers)
 
 
-def _audited(comparison: Comparison) -> list[str]:
+def _promised(comparison: Comparison) -> dict[str, Promised]:
     """Pass over a model that cannot promise, unless none can. The audit then says why."""
     if comparison.promised == Promised():
-        return []
+        return {}
 
     def can_promise(name: str) -> bool:
         fitted, ways = fitted_of(comparison.chains[name]), comparison.variants(name).values()
-        if not comparison.renaming(name).is_one_to_one:
-            return False
         if comparison.promised.accept is None:
             return fitted.findings.calibration is not None
         return all(promises.is_calibrated(fitted, settings) for settings in ways)
 
-    able = list(filter(can_promise, comparison.chains)) or list(comparison.chains)
-    if not all(comparison.renaming(name).is_one_to_one for name in able):
+    whole = [name for name in comparison.chains if comparison.translation(name).is_one_to_one]
+    able = list(filter(can_promise, whole)) or list(comparison.chains)
+    if len(able) > len(whole):
         raise InputError(
             "A promise is about the model's own tags, so none can merge or be dropped."
         )
     for name in comparison.chains.keys() - able:
         warnings.warn(f"{name} is not calibrated for this, so it promises nothing.", stacklevel=1)
-    return able
+    return dict.fromkeys(able, comparison.promised)
 
 
 def _of_fitted_chain(
-    comparison: Comparison, name: str, shared: Labelled, is_audited: bool
+    comparison: Comparison,
+    name: str,
+    X: Table,
+    tested: Predictions,
+    n_new_tags: np.ndarray,
+    promised: Promised,
 ) -> dict[Variant, Answers]:
     """Ask and audit the chain in its own columns, and then widen its answers to the shared ones."""
     fitted, variants = fitted_of(comparison.chains[name]), comparison.variants(name)
-    renaming = comparison.renaming(name)
-    columns = Translation(renaming.outputs, comparison.outputs)
-    n_new = shared.n_new + (shared.truth[:, columns.lacked] == 1).sum(axis=1)
-    rows = shared._replace(truth=renaming.own_truth(columns.narrowed(shared.truth)), n_new=n_new)
-    found = _chain_answers(fitted, variants, rows.X, rows.truth)
+    columns = comparison.translation(name)
+    truth, groups = columns.narrowed(tested.truth), _at(comparison.groups, tested.rows)
+    n_new = n_new_tags + (tested.truth[:, columns.lacked] == 1).sum(axis=1)
+    found = _chain_answers(fitted, variants, X, truth)
     if beliefs := next(iter(found.values())).probabilities:
-        query = Query.of(fitted, next(iter(variants.values())), rows.X)
-        beliefs = _merged_beliefs(beliefs, renaming, query)
-        beliefs = beliefs._replace(marginals=columns.widened(beliefs.marginals))
-    complete = ~np.isnan(rows.truth).any(axis=1)
-    for variant, settings in variants.items():
-        labels, audits = found[variant].labels, Audits({}, {})
-        if is_audited:
-            audits = audit_promises(comparison.promised, fitted, settings, rows)
-        checked = audits.promises
-        floors = audit_floors(fitted, settings, rows, labels) if renaming.is_one_to_one else {}
-        if (confidence := found[variant].confidence) is not None and renaming.is_one_to_one:
-            right = ((labels == rows.truth).all(axis=1) & (n_new == 0))[complete]
-            calibration = promises.calibration_of(fitted)
-            if note := promises.own_answers_note(
-                calibration, confidence[complete], right, audits.accepted
-            ):
-                warnings.warn(note, stacklevel=1)
-                checked = {key: audit.doubted() for key, audit in checked.items()}
-                floors = {key: audit.doubted() for key, audit in floors.items()}
+        beliefs = _widened(beliefs, columns, Query.of(fitted, next(iter(variants.values())), X))
+    for variant, own in found.items():
+        audits = own.audits
+        if columns.is_one_to_one:
+            settings = variants[variant]
+            auditor = Auditor(fitted, settings, X, truth, n_new, tested.row_weights, groups)
+            audits = auditor.audit(promised, own.labels, own.confidence)
+        if audits.doubt:
+            warnings.warn(audits.doubt, stacklevel=1)
+        labels = columns.widened(own.labels)
         found[variant] = replace(
-            found[variant],
-            labels=columns.widened(renaming.merged(labels)),
-            probabilities=beliefs,
-            lacked=columns.lacked,
-            audits=checked,
-            audit_figures=audits.figures,
-            floors=floors,
+            own, labels=labels, probabilities=beliefs, lacked=columns.lacked, audits=audits
         )
     return found
 
 
-def _merged_beliefs(own: Probabilities, renaming: Renaming, query: Query) -> Probabilities:
+def _widened(own: Probabilities, columns: Translation, query: Query) -> Probabilities:
     """A merged label is on unless all its sources are off. No log loss is worked out then."""
-    marginals, truth_log_proba = renaming.merged(own.marginals), own.truth_log_proba
-    for column, sources in enumerate(renaming.sources):
-        if len(sources) > 1:
-            all_off = np.full(own.marginals.shape, UNKNOWN, np.int8)
-            all_off[:, sources] = 0
-            marginals[:, column] = -np.expm1(query.log_proba(all_off))
-            truth_log_proba = np.full_like(truth_log_proba, np.nan)
+    marginals, truth_log_proba = columns.widened(own.marginals), own.truth_log_proba
+    for column, sources in columns.merges():
+        all_off = np.full(own.marginals.shape, UNKNOWN, np.int8)
+        all_off[:, sources] = 0
+        marginals[:, column] = -np.expm1(query.log_proba(all_off))
+        truth_log_proba = np.full_like(truth_log_proba, np.nan)
     return Probabilities(marginals, truth_log_proba)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,12 @@ from labelchain._auto.scores import ScoreLinks
 from labelchain._calibration.memory import CopyFinder
 from labelchain._evaluation.audit import Promised
 from labelchain._evaluation.predictions import INDEPENDENT, Variant
-from labelchain._evaluation.shared_labels import Renaming, as_targets, outputs_of
+from labelchain._evaluation.shared_labels import (
+    Translation,
+    aligned_outputs,
+    as_targets,
+    outputs_of,
+)
 from labelchain._features.rbf import RbfFeatures
 from labelchain._labels.hierarchy import Hierarchy
 from labelchain._links.logistic import LogisticLinks
@@ -29,6 +35,15 @@ from labelchain._model.predictor import Predictor, fitted_of, plan_of, settings_
 from labelchain._search.strategies import Exact, Strategy, as_strategy
 from labelchain._util.arrays import Table
 from labelchain._util.errors import InputError, SearchBudgetWarning
+
+
+class OptionNames(NamedTuple):
+    """How the caller spells the options that messages advise. By default, as `lc.evaluate`."""
+
+    folds: str = "cv"
+    part_copies: str = "groups=None"
+    keep_seen: str = "keep_seen=True"
+    join_copies: str = 'A number for cv, with groups="copies", keeps them in one fold.'
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +72,7 @@ class Comparison:
     # Dates or numbers that order the rows, and the weights of a review log.
     times: np.ndarray | None = None
     weights: np.ndarray | None = None
+    options: OptionNames = OptionNames()  # noqa: RUF009
 
     @property
     def is_evidence(self) -> np.ndarray:
@@ -109,8 +125,8 @@ class Comparison:
         """A fitted chain may lack some of the labels, or have them in another order."""
         return fitted_of(self.chains[learner]).label_names if self.own_X else self.label_names
 
-    def renaming(self, learner: str) -> Renaming:
-        return Renaming(outputs_of(fitted_of(self.chains[learner])), self.renamed)
+    def translation(self, learner: str) -> Translation:
+        return Translation(outputs_of(fitted_of(self.chains[learner])), self.outputs, self.renamed)
 
     def variants(self, learner: str) -> dict[Variant, Settings]:
         """Return a chain's ways to decide. Only the subset loss takes any method."""
@@ -144,7 +160,8 @@ class Comparison:
 
     def refuse_unsupported_as_fitted(self) -> None:
         """The same, for chains that are fitted already and may differ in their labels."""
-        labels = {name: set(self.renaming(name).outputs.names) for name in self.chains}
+        own = {name: outputs_of(fitted_of(chain)) for name, chain in self.chains.items()}
+        labels = {name: set(aligned_outputs(own[name], self.renamed).names) for name in own}
         first = next(iter(labels), "")
         self.cost  # noqa: B018  What it says is about no single model.
         for name, chain in self.chains.items():

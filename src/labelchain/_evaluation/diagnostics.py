@@ -41,8 +41,7 @@ class Ranking:
         truth, answers = predictions.truth, predictions.answers[variant]
         rows = np.flatnonzero(~np.isnan(truth).any(axis=1) & ~np.isnan(answers.certainty))
         rows = rows[np.argsort(-answers.certainty[rows], kind="stable")]
-        right = (answers.labels[rows] == truth[rows]).all(axis=1)
-        right &= ~predictions.beyond(variant)[rows]
+        right = (predictions.is_right(variant) & ~predictions.beyond(variant))[rows]
         tagged, weights = truth[rows].sum(axis=1) > 0, predictions.row_weights[rows]
         return cls(answers.certainty[rows], right, units[rows], tagged, weights)
 
@@ -75,10 +74,8 @@ class Ranking:
 
     def share_lost(self, precision: float) -> float | None:
         """Return the share of the tagged rows that are accepted with a wrong answer."""
-        is_lost = (self.accepted(precision) & ~self.right)[self.tagged]
-        return (
-            float(np.average(is_lost, weights=self.weights[self.tagged])) if len(is_lost) else None
-        )
+        is_lost, weights = self.accepted(precision) & ~self.right, self.weights[self.tagged]
+        return float(np.average(is_lost[self.tagged], weights=weights)) if len(weights) else None
 
     def share_promised(self, precision: float) -> float:
         return self.mean(self.accepted(precision))
@@ -130,8 +127,7 @@ def doubtful_rows(predictions: Predictions, variant: Variant) -> np.ndarray:
     truth, answers = predictions.truth, predictions.answers[variant]
     if answers.probabilities is None:
         return np.empty(0, np.int64)
-    is_wrong = (answers.labels == 1 - truth).any(axis=1)
-    wrong = np.flatnonzero(is_wrong & ~predictions.beyond(variant))
+    wrong = np.flatnonzero(~predictions.is_right(variant) & ~predictions.beyond(variant))
     counts = (truth == 1).sum(axis=0)
     # Half of all stray labels are taken to follow the base rates, and half to be any label.
     stray = (counts / max(counts.sum(), 1) + 1 / len(counts)) / 2

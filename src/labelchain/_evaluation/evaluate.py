@@ -12,7 +12,7 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.pipeline import Pipeline
 
 from labelchain._evaluation.comparison import Comparison, chains_among, learner_name
-from labelchain._evaluation.driver import AsFitted, Folds, OptionNames, Periods, run_protocol
+from labelchain._evaluation.driver import as_fitted, on_folds, on_periods
 from labelchain._evaluation.report.report import Report
 from labelchain._evaluation.rivals import inner_label_names, refuse_other_labels
 from labelchain._evaluation.shared_labels import Truth, outputs_of, stated_truth, united, with_nan
@@ -26,17 +26,11 @@ from labelchain._model.labels import Targets, column_names, read_labels
 from labelchain._model.multi_target import MultiTargetChain
 from labelchain._model.predictor import Predictor, fitted_of, planned
 from labelchain._search.strategies import Strategy
-from labelchain._util.arrays import TableLike, as_pandas, as_rows, check_groups
+from labelchain._util.arrays import Table, TableLike, as_pandas, as_rows, check_groups
 from labelchain._util.errors import InputError, check_count
 from labelchain._util.messages import listed, recording_warnings
 
 Item = TypeVar("Item")
-_OPTIONS = OptionNames(
-    "cv",
-    "groups=None",
-    "keep_seen=True",
-    'A number for cv, with groups="copies", keeps them in one fold.',
-)
 
 
 def evaluate(
@@ -88,9 +82,7 @@ def evaluate(
     losses, methods = _as_list(losses), _as_list(methods)
     is_prefit = isinstance(cv, str) and cv == "prefit"
     piped = {name: one for name, one in models.items() if chain_of(one) not in (None, one)}
-    own_X = {
-        name: as_rows(unpiped(one, "evaluate")[1](X)) for name, one in piped.items() if is_prefit
-    }
+    own_X = {name: _own_columns(one, X) for name, one in models.items() if is_prefit}
     models |= {
         name: one[-1] if is_prefit else _with_steps_inside(one) for name, one in piped.items()
     }
@@ -109,22 +101,29 @@ def evaluate(
     group_copies = groups is not None
     is_only_copies = isinstance(groups, str) and groups == "copies"
     groups = None if groups is None or is_only_copies else check_groups(groups, n_rows)
+    times = None if times is None else checked_times(times, n_rows)
     comparison = Comparison(
-        models, X, truth.Y, truth.label_names, truth.targets, losses, methods, groups, calibrate
+        models, X, *truth, losses, methods, groups, calibrate, own_X=own_X, times=times
     )
-    comparison = replace(comparison, own_X=own_X)
-    protocol: Folds | Periods | AsFitted = Folds(cv, random_state, group_copies=group_copies)
-    if times is not None:
-        comparison = replace(comparison, times=checked_times(times, n_rows))
-        protocol = Periods(int(cv)) if isinstance(cv, Integral) else protocol
-    if is_prefit:
-        title = "fitted models" if len(models) > 1 else "a fitted model"
-        protocol = AsFitted(title, keep_seen=keep_seen, group_copies=group_copies)
     warned: list[str] = []
     with recording_warnings(warned):
-        evaluation = run_protocol(comparison, protocol, _OPTIONS)
+        if is_prefit:
+            title = "fitted models" if len(models) > 1 else "a fitted model"
+            evaluation = as_fitted(comparison, title, keep_seen, group_copies=group_copies)
+        elif times is not None and isinstance(cv, Integral):
+            evaluation = on_periods(comparison, int(cv))
+        else:
+            evaluation = on_folds(comparison, cv, random_state, group_copies=group_copies)
     ids = X.index.to_numpy() if isinstance(X, pd.DataFrame | pd.Series) else None
     return Report(replace(evaluation, ids=ids, warnings=warned))
+
+
+def _own_columns(model: BaseEstimator, X: Table) -> Table:
+    """Return X as a fitted model, or a pipeline's chain, takes it. It names missing columns."""
+    if chain_of(model) not in (None, model):
+        return as_rows(unpiped(model, "evaluate")[1](X))
+    names = list(getattr(model, "feature_names_in_", ()))
+    return X[names] if names and isinstance(X, pd.DataFrame) and {*names} <= {*X.columns} else X
 
 
 def _with_steps_inside(pipeline: Pipeline) -> Predictor:
@@ -160,7 +159,7 @@ def _truth_for_folds(models: Mapping[str, BaseEstimator], Y: TableLike) -> Truth
         raise InputError("A MultiTargetChain cannot share folds with a chain of labels.")
     plan, Y = planned(chains[0], Y) if chains else (None, Y)
     labels, names = read_labels(Y)
-    return Truth(plan.targets if plan else None, with_nan(labels), names)
+    return Truth(with_nan(labels), names, plan.targets if plan else None)
 
 
 def _truth_for_fitted(models: Mapping[str, BaseEstimator], Y: TableLike, n_rows: int) -> Truth:

@@ -23,7 +23,6 @@ _METADATA: dict[str, Any] = {
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    """Write a picture atomically, in the format that its name asks for."""
     check_writable(path)
     if (kind := path.suffix.lower()[1:]) not in _METADATA:
         raise InputError(f"Cannot write {path}: end its name with .svg, .png or .pdf.")

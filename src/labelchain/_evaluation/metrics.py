@@ -36,7 +36,6 @@ _RANK_BINS = 200
 
 
 def set_terms(truth: np.ndarray, predicted: np.ndarray, cost: CostLoss | None = None) -> Terms:
-    """Return the terms of the metrics that need only the predicted sets."""
     hits, alarms, misses = outcomes(truth, predicted)
     known, wrong = (~np.isnan(truth)).sum(axis=1), alarms | misses
     errors = wrong.sum(axis=1)
@@ -154,7 +153,7 @@ def _from_terms(terms: Terms, weights: np.ndarray, n_labels: int) -> dict[str, n
 
 def measure(truth: np.ndarray, terms: Terms, weights: np.ndarray) -> dict[str, float]:
     """Return each metric on the rows as they are."""
-    metrics = _from_terms(terms, weights[None], _count_stated_labels(truth))
+    metrics = _from_terms(terms, weights[None], _count_ever_known(truth))
     return {name: float(values[0]) for name, values in metrics.items() if values.ndim == 1}
 
 
@@ -225,28 +224,25 @@ def right_classes(
 
 
 def target_accuracy(predictions: Predictions, predicted: np.ndarray) -> dict[str, float]:
-    found = {name: right_classes(predictions, name, predicted) for name in predictions.targets}
-    return {
-        name: float(np.average(right, weights=predictions.row_weights[rows]))
-        if len(rows)
-        else np.nan
-        for name, (rows, right) in found.items()
-    }
+    accuracy = dict.fromkeys(predictions.targets, np.nan)
+    for target in accuracy:
+        rows, right = right_classes(predictions, target, predicted)
+        if len(rows):
+            accuracy[target] = float(np.average(right, weights=predictions.row_weights[rows]))
+    return accuracy
 
 
 def commonest_set(truth: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the set of the most fully labelled rows or, with none, of the most rows."""
     complete = ~np.isnan(truth).any(axis=1)
     rows = np.flatnonzero(complete if complete.any() else ~complete)
-    sets = pd.factorize(np.array(list(map(bytes, np.packbits(truth[rows] == 1, axis=1))), object))[
-        0
-    ]
+    packed = np.array(list(map(bytes, np.packbits(truth[rows] == 1, axis=1))), object)
+    sets = pd.factorize(packed)[0]
     commonest = rows[np.argmax(sets == np.bincount(sets, weights[rows]).argmax())]
     return (truth[commonest] == 1).astype(np.uint8)
 
 
-def _count_stated_labels(truth: np.ndarray) -> int:
-    """Count the labels that are known in some row."""
+def _count_ever_known(truth: np.ndarray) -> int:
     return int((~np.isnan(truth)).any(axis=0).sum())
 
 
@@ -264,7 +260,7 @@ def resampled(predictions: Predictions, terms: Mapping[Key, Terms]) -> dict[Key,
     """Score all on the same resamples. Rows of one group are drawn together."""
     truth, groups = predictions.truth, predictions.groups
     units = np.arange(len(truth)) if groups is None else pd.factorize(groups, False, False)[0]
-    n_labels, n_units = _count_stated_labels(truth), units.max() + 1
+    n_labels, n_units = _count_ever_known(truth), units.max() + 1
     parts: dict[Key, list[Draws]] = {key: [] for key in terms}
 
     def score(weights: np.ndarray) -> None:

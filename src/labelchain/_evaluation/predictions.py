@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labelchain._evaluation.audit import Audit
+from labelchain._evaluation.audit import Audits
 from labelchain._losses.costs import CostLoss
 
 INDEPENDENT = "independent"
@@ -55,12 +55,7 @@ class Answers:
     scores: np.ndarray | None = None
     # The columns that the model does not have, and so never predicts.
     lacked: list[int] = field(default_factory=list)
-    # How the promises did that were asked about, by the names of their options.
-    audits: dict[str, Audit] = field(default_factory=dict)
-    # What else those promises mean for the rows, by the keys of the JSON.
-    audit_figures: dict[str, float | None] = field(default_factory=dict)
-    # How a fitted model's floors did, by "recall" or "precision", and label.
-    floors: dict[tuple[str, str], Audit] = field(default_factory=dict)
+    audits: Audits = field(default_factory=Audits)
 
     @property
     def certainty(self) -> np.ndarray:
@@ -124,13 +119,18 @@ class Predictions:
         )
         return ", ".join(compress(variant, telling)) or variant.method
 
+    @property
+    def is_scored(self) -> np.ndarray:
+        """Tell which rows have any known label."""
+        return ~np.isnan(self.truth).all(axis=1)
+
+    def is_right(self, variant: Variant) -> np.ndarray:
+        """Tell which answers agree with every known label."""
+        return (self.answers[variant].labels != 1 - self.truth).all(axis=1)
+
     def beyond(self, variant: Variant) -> np.ndarray:
         """Tell which rows state a label that the variant's model lacks."""
         return (self.truth[:, self.answers[variant].lacked] == 1).any(axis=1)
-
-    def resampled_by(self, units: np.ndarray | None) -> "Predictions":
-        """Group the rows by `units`, which has a value for every row of the data."""
-        return replace(self, groups=None if units is None else units[self.rows])
 
     def with_new_tags(self, tags: NewTags | None) -> "Predictions":
         """Add tags that no model has, so that each is a miss."""

@@ -12,8 +12,9 @@ import pandas as pd
 from labelchain._calibration.copies import merged
 from labelchain._calibration.memory import CopyFinder, TestedRows
 from labelchain._evaluation import metrics
+from labelchain._evaluation.audit import Audits
 from labelchain._evaluation.metrics import Draws
-from labelchain._evaluation.predictions import Answers, Predictions, Variant
+from labelchain._evaluation.predictions import Predictions, Variant
 from labelchain._files.columns.times import written_time
 from labelchain._util.arrays import Table
 from labelchain._util.messages import listed
@@ -133,7 +134,7 @@ class Evaluation:
         return any(
             audit.verdict == "broken"
             for variant, answers in self.predictions.answers.items()
-            for audit in [*answers.audits.values(), *answers.floors.values()]
+            for audit in [*answers.audits.promises.values(), *answers.audits.floors.values()]
             if variant.learner == first
         )
 
@@ -164,11 +165,8 @@ def _results(predictions: Predictions) -> dict[Variant, Result]:
             rank_terms |= metrics.rank_terms(truth, scores)
             if others:
                 rank_terms |= metrics.precision_terms(truth, scores)
-            rankings[id(scores)] = (
-                metrics.average_precision(truth, scores, weights),
-                by_label,
-                rank_terms,
-            )
+            average_precision = metrics.average_precision(truth, scores, weights)
+            rankings[id(scores)] = average_precision, by_label, rank_terms
         average_precision, by_label, rank_terms = rankings[id(scores)]
         terms = metrics.row_terms(truth, answers, predictions.cost) | rank_terms
         if variant in featured:
@@ -181,7 +179,7 @@ def _results(predictions: Predictions) -> dict[Variant, Result]:
             "seconds_per_row": answers.seconds / len(truth),
             "optimal_share": float(answers.optimal.mean()),
             **_label_figures(predictions, answers.labels, by_label),
-            **_audit_figures(answers),
+            **_audit_figures(answers.audits),
         }
     draws = metrics.resampled(predictions, featured_terms) if others else {}
     for variant in others:
@@ -215,24 +213,17 @@ def _changes(result: Result, first: Result, draws: Draws, first_draws: Draws) ->
     }
 
 
-def _audit_figures(answers: Answers) -> Result:
-    figures: Result = dict(answers.audit_figures)
-    for option, audit in answers.audits.items():
+def _audit_figures(audits: Audits) -> Result:
+    figures: Result = dict(audits.figures)
+    for option, audit in audits.promises.items():
         promise = option.replace("-", "_")
         name = {"accept": "accepted_right", "cover": "covered"}.get(promise, promise)
         figures[name], figures[f"{name}_interval"] = audit.found, audit.interval
         figures[f"{promise}_verdict"] = audit.verdict
         figures[f"{promise}_broken"] = audit.verdict == "broken"
-    if answers.floors:
-        figures["floors"] = [
-            {
-                "label": label,
-                "metric": metric,
-                **audit._asdict(),
-                "broken": audit.verdict == "broken",
-            }
-            for (metric, label), audit in answers.floors.items()
-        ]
+    for (metric, label), audit in audits.floors.items():
+        floor = {"label": label, "metric": metric, **audit._asdict()}
+        figures.setdefault("floors", []).append(floor | {"broken": audit.verdict == "broken"})
     return figures
 
 

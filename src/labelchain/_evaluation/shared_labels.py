@@ -3,8 +3,8 @@
 A plain label is a target with the classes 0 and 1 here, so one map serves labels and classes.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,9 +21,9 @@ from labelchain._util.arrays import TableLike, as_pandas
 class Truth(NamedTuple):
     """Stated labels and classes as named columns of 0, 1 and NaN."""
 
-    targets: Targets | None
     Y: np.ndarray
     label_names: list[str]
+    targets: Targets | None = None
 
 
 def as_targets(label_names: list[str]) -> Targets:
@@ -61,13 +61,13 @@ def codes_among(classes: Sequence[Class], known: list[Class]) -> np.ndarray:
 def stated_truth(outputs: Targets, Y: TableLike, n_rows: int, has_classes: bool) -> Truth:
     """A yes/no target's one column cannot tell a third class from "no", so it gains that class."""
     if not has_classes:
-        return Truth(None, with_nan(align_labels(Y, outputs.names, n_rows)), outputs.names)
+        return Truth(with_nan(align_labels(Y, outputs.names, n_rows)), outputs.names)
     is_new = (outputs.codes(Y) == NO_CLASS) & outputs.layout.is_label
     for at in np.flatnonzero(is_new.any(axis=0)):
         table, name = pd.DataFrame(as_pandas(Y)).rename(columns=str), outputs.names[at]
         cells = table[name] if name in table else table.iloc[:, at]
         outputs = united([outputs, Targets.of(cells[is_new[:, at]].rename(name))])
-    return Truth(outputs, outputs.columns(Y), outputs.column_names)
+    return Truth(outputs.columns(Y), outputs.column_names, outputs)
 
 
 def with_nan(labels: np.ndarray) -> np.ndarray:
@@ -76,77 +76,63 @@ def with_nan(labels: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Translation:
-    """Between one model's columns, and the `shared` ones, which include them."""
+    """Between one model's columns and the `shared` ones, where its labels may be `renamed`."""
 
     own: Targets
     shared: Targets
+    renamed: Mapping[str, list[str]]
 
     @cached_property
     def _slots(self) -> np.ndarray:
-        """The shared slot of each of the model's."""
+        """Two rows: slots of the model's, and the shared slot that each becomes."""
         own, shared = self.own, self.shared
+        pairs: list[tuple[int, int]] = []
         place_of = {name: place for place, name in enumerate(shared.names)}
-        places = [place_of[name] for name in own.names]
-        return np.concatenate(
-            [
-                shared.layout.starts[at] + codes_among(classes, shared.classes[at])
-                for at, classes in zip(places, own.classes, strict=True)
-            ]
-        )
+        for name, classes, start in zip(own.names, own.classes, own.layout.starts, strict=False):
+            for at in (place_of[new] for new in self.renamed.get(name, [name])):
+                slots = shared.layout.starts[at] + codes_among(classes, shared.classes[at])
+                pairs += enumerate(slots, start)
+        return np.array(pairs).T
+
+    @cached_property
+    def _n_sources(self) -> np.ndarray:
+        """How many of the model's slots become each shared one."""
+        return np.bincount(self._slots[1], minlength=self.shared.layout.starts[-1])
+
+    @property
+    def is_one_to_one(self) -> bool:
+        has_each_once = np.array_equal(self._slots[0], np.arange(self.own.layout.starts[-1]))
+        return has_each_once and self._n_sources.max() == 1
 
     @property
     def lacked(self) -> list[int]:
         """The shared columns that the model does not have."""
-        return np.flatnonzero(~np.isin(self.shared.layout.column_slots, self._slots)).tolist()
+        return np.flatnonzero(self._n_sources[self.shared.layout.column_slots] == 0).tolist()
+
+    def merges(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield each shared column that several of the model's become, with a mask of those."""
+        own, shared = self._slots
+        for column, slot in enumerate(self.shared.layout.column_slots):
+            if self._n_sources[slot] > 1:
+                yield column, np.isin(self.own.layout.column_slots, own[shared == slot])
 
     def widened(self, values: np.ndarray) -> np.ndarray:
         """Spread labels or marginals over the shared columns, with 0 for what the model lacks."""
-        if self.own == self.shared:
+        if self.own == self.shared and not self.renamed:
             return values
         by_slot = np.zeros((len(values), self.shared.layout.starts[-1]), values.dtype)
-        by_slot[:, self._slots] = self.own.layout.by_slot(values)
-        return by_slot[:, self.shared.layout.column_slots]
+        by_slot[:, self._slots[1]] = self.own.layout.by_slot(values)[:, self._slots[0]]
+        spread = by_slot[:, self.shared.layout.column_slots]
+        for column, sources in self.merges():
+            spread[:, column] = values[:, sources].max(axis=1)
+        return spread
 
     def narrowed(self, truth: np.ndarray) -> np.ndarray:
-        if self.own == self.shared:
-            return truth
-        return self.shared.layout.by_slot(truth)[:, self._slots[self.own.layout.column_slots]]
-
-
-@dataclass(frozen=True, eq=False)
-class Renaming:
-    """Between one model's columns, and those that its labels become under their new names."""
-
-    own: Targets
-    renamed: Mapping[str, list[str]] = field(default_factory=dict)
-
-    @cached_property
-    def outputs(self) -> Targets:
-        return aligned_outputs(self.own, self.renamed)
-
-    @cached_property
-    def sources(self) -> list[list[int]]:
-        """The model's columns behind each new one."""
-        sources: dict[str, list[int]] = {name: [] for name in self.outputs.column_names}
-        for at, name in enumerate(self.own.column_names):
-            for new in self.renamed.get(name, [name]):
-                sources[new].append(at)
-        return list(sources.values())
-
-    @property
-    def is_one_to_one(self) -> bool:
-        return self.sources == [[at] for at in range(len(self.own.column_names))]
-
-    def merged(self, values: np.ndarray) -> np.ndarray:
-        if self.is_one_to_one:
-            return values
-        return np.column_stack([values[:, own].max(axis=1) for own in self.sources])
-
-    def own_truth(self, truth: np.ndarray) -> np.ndarray:
         """Where a merged label is on, it is unknown which of its sources are."""
-        if self.is_one_to_one:
+        if self.own == self.shared and not self.renamed:
             return truth
-        own = np.full((len(truth), len(self.own.column_names)), np.nan, truth.dtype)
-        for cells, sources in zip(truth.T, self.sources, strict=True):
-            own[:, sources] = np.where((cells == 1) & (len(sources) > 1), np.nan, cells)[:, None]
-        return own
+        own, shared = self._slots
+        cells = self.shared.layout.by_slot(truth)[:, shared]
+        by_slot = np.full((len(truth), self.own.layout.starts[-1]), np.nan, truth.dtype)
+        by_slot[:, own] = np.where((cells == 1) & (self._n_sources[shared] > 1), np.nan, cells)
+        return by_slot[:, self.own.layout.column_slots]

@@ -19,6 +19,7 @@ Split = tuple[np.ndarray, np.ndarray]
 _MOST_IN_A_FOLD = 0.5
 # The earliest rows are never tested, since the models before them would have too few.
 _ONLY_TRAINED = 0.5
+_ONLY_COPIES = "Every row outside one fold is a copy of a row in it. Remove the copies."
 
 
 def make_splits(
@@ -69,17 +70,6 @@ def time_splits(times: np.ndarray, is_evidence: np.ndarray, n_periods: int) -> l
     return splits
 
 
-def without_groups_of_tested_rows(splits: Sequence[Split], groups: np.ndarray) -> list[Split]:
-    codes = pd.factorize(groups, use_na_sentinel=False)[0]
-    try:
-        return without_copies_of_tested_rows(splits, codes)
-    except InputError:
-        raise InputError(
-            "Every group of the earlier rows is in a later period too, so a test cannot be both of "
-            "new groups and of later rows. Leave out the groups, or the time."
-        ) from None
-
-
 def users_splits(
     cv: int | str | BaseCrossValidator | Iterable[Split],
     X: Table,
@@ -109,11 +99,14 @@ def kept_together(copies: np.ndarray, groups: np.ndarray | None) -> np.ndarray |
     return groups if is_too_tied else units
 
 
-def without_copies_of_tested_rows(splits: Sequence[Split], copies: np.ndarray) -> list[Split]:
-    """Where copies could not share a fold, drop them from the training rows instead."""
-    splits = [(train[~np.isin(copies[train], copies[test])], test) for train, test in splits]
+def without_copies_of_tested_rows(
+    splits: Sequence[Split], copies: np.ndarray, refusal: str = _ONLY_COPIES
+) -> list[Split]:
+    """Where copies, or a group, could not share a fold, drop them from the training rows."""
+    codes = pd.factorize(copies, use_na_sentinel=False)[0]
+    splits = [(train[~np.isin(codes[train], codes[test])], test) for train, test in splits]
     if not all(len(train) for train, _ in splits):
-        raise InputError("Every row outside one fold is a copy of a row in it. Remove the copies.")
+        raise InputError(refusal)
     return splits
 
 

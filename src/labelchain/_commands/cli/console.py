@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
 from labelchain._util.messages import printable
-from labelchain._util.progress import Progress, listening
+from labelchain._util.progress import listening
 
 if TYPE_CHECKING:
     from labelchain._evaluation.report.tables import TextTable
@@ -41,8 +41,8 @@ def remark(text: str) -> None:
 
 
 @contextmanager
-def progress_bar(first_title: str, *, visible: bool = True) -> Iterator[Progress]:
-    """Yield a function that takes a title and the fraction done. Only terminals see the bar."""
+def progress_bar(first_title: str, *, visible: bool = True) -> Iterator[None]:
+    """Show what the block's work reports of its progress. Only terminals see the bar."""
     from rich.console import Console
     from rich.progress import Progress as Bar
     from rich.progress import TimeElapsedColumn
@@ -63,4 +63,4 @@ def progress_bar(first_title: str, *, visible: bool = True) -> Iterator[Progress
             bar.update(task, description=title, total=1.001, completed=done)
 
         with listening(progress):
-            yield progress
+            yield

@@ -9,12 +9,13 @@ from typer import Argument, BadParameter, Exit, Option
 
 from labelchain._commands.cli import options
 from labelchain._commands.cli.console import progress_bar, remark, show
-from labelchain._commands.cli.options import Group, Values, option, text_option, with_options
+from labelchain._commands.cli.options import Group, Values, option, text_option
 from labelchain._files.outputs import check_outputs
 from labelchain._util.errors import InputError
 from labelchain._util.messages import printable, recording_warnings
 
 if TYPE_CHECKING:
+    from labelchain._evaluation.comparison import Comparison
     from labelchain._evaluation.results import Evaluation
 
 _BROKEN_PROMISE = 3
@@ -25,7 +26,7 @@ _LOSSES: Group = {
         "What to optimise: subset, hamming, f1, f:BETA, macro-f1 or micro-f1; "
         "or several to compare, as a,b.",
     )
-}
+} | options.COSTS
 _OUTPUTS: Group = {
     "as_json": (options.AsJson, False),
     "report": option(Path | None, "Write a page to decide by.", metavar="FILE.html"),
@@ -58,13 +59,7 @@ _LEARNER_LIST = option(
 )
 
 
-@with_options(
-    roles=options.ROLES,
-    dialect=options.DIALECT,
-    recipe=options.RECIPE | {"learner": _LEARNER_LIST},
-    wanted=_OUTPUTS,
-    decision=_LOSSES | options.COSTS | options.CONSTRAINTS | options.FLOORS | options.JOBS,
-)
+@options.with_groups
 def evaluate(
     data: options.Files,
     method: Annotated[
@@ -95,11 +90,11 @@ def evaluate(
     keep_seen: options.KeepSeen = False,
     scheduler: options.Scheduler = None,
     *,
-    roles: Values,
-    dialect: Values,
-    recipe: Values,
-    decision: Values,
-    wanted: Values,
+    roles: Annotated[Values, options.ROLES],
+    dialect: Annotated[Values, options.DIALECT],
+    recipe: Annotated[Values, options.RECIPE | {"learner": _LEARNER_LIST}],
+    wanted: Annotated[Values, _OUTPUTS],
+    decision: Annotated[Values, _LOSSES | options.RULES],
 ) -> None:
     """Measure how good a model would be, and compare learners, losses and methods."""
     if test is not None and (folds or stratify or roles["group"] or group_copies):
@@ -120,48 +115,42 @@ def evaluate(
     from labelchain._commands import evaluation
     from labelchain._commands.recipe import Decision, Recipe
     from labelchain._commands.sources import new_tags, read_labelled, read_test
-    from labelchain._evaluation.driver import Folds, Holdout, Periods
+    from labelchain._evaluation.driver import on_folds, on_holdout, on_periods
     from labelchain._files.dataset import schema_of
     from labelchain._util.parallel import connected
 
     warned: list[str] = []
     with recording_warnings(warned):
         dataset = read_labelled(data, roles | dialect)
-        chosen = Recipe(**recipe).for_reading(roles | dialect)
-        chosen, dataset = chosen.for_data(dataset, dialect["encoding"])
+        chosen, dataset = Recipe(**recipe).for_data(dataset, roles | dialect)
         items = {name: roles[name] for name in ("rename", "drop_tags")}
         # A test file need not have the training file's ids.
         items["id"] = False if roles["id"] is False else None
         tested = None if test is None else read_test(test, dataset, dialect | items)
-    protocol: Folds | Periods | Holdout = Folds(
-        folds or 10, chosen.seed, stratify, group_copies is not False
-    )
-    # A column that was taken for the time unasked gives way to options that ask for folds.
-    if dataset.times is not None and (roles["time"] or not (asks_for_folds or roles["group"])):
-        protocol = Periods(folds or 10)
-    if tested is not None:
-        protocol = Holdout(len(dataset.Y), str(test), new_tags(str(test), [tested]), keep_seen)
+
+    def protocol(comparison: "Comparison") -> "Evaluation":
+        if tested is not None:
+            tags = new_tags(str(test), [tested])
+            return on_holdout(comparison, len(dataset.Y), str(test), tags, keep_seen)
+        # A column that was taken for the time unasked gives way to options that ask for folds.
+        if dataset.times is not None and (roles["time"] or not (asks_for_folds or roles["group"])):
+            return on_periods(comparison, folds or 10)
+        return on_folds(comparison, folds or 10, chosen.seed, stratify, group_copies is not False)
+
     for name, note in dataset.notes.items():
         if note.startswith(("ignored:", "time")):
             remark(printable(f"Column {name} is {'the ' * note.startswith('time')}{note}"))
-    with connected(scheduler), recording_warnings(warned), progress_bar("Evaluating") as progress:
+    with connected(scheduler), recording_warnings(warned), progress_bar("Evaluating"):
         result = evaluation.evaluate(
-            dataset, chosen, Decision(**decision), method or [], protocol, progress, tested
+            dataset, chosen, Decision(**decision), method or [], protocol, tested
         )
-    result = replace(result, warnings=warned)
     if wanted["report"] or wanted["predictions"]:
         files = data if test is None else [str(test)]
         result = evaluation.with_ids(result, files, schema_of(dataset), dialect)
-    _deliver(result, **wanted)
+    _deliver(replace(result, warnings=warned), **wanted)
 
 
-@with_options(
-    promised=options.PROMISED,
-    wanted=_OUTPUTS,
-    losses=_LOSSES | options.COSTS,
-    decision=options.CONSTRAINTS | options.RESET | options.JOBS,
-    dialect=options.TEST_FILE,
-)
+@options.with_groups
 def score(
     model: options.Model,
     data: options.Data,
@@ -176,11 +165,11 @@ def score(
     keep_seen: options.KeepSeen = False,
     trust: options.Trust = None,
     *,
-    promised: Values,
-    wanted: Values,
-    losses: Values,
-    decision: Values,
-    dialect: Values,
+    promised: Annotated[Values, options.PROMISED],
+    wanted: Annotated[Values, _OUTPUTS],
+    losses: Annotated[Values, _LOSSES],
+    decision: Annotated[Values, options.CONSTRAINTS | options.RESET | options.JOBS],
+    dialect: Annotated[Values, options.TEST_FILE],
 ) -> None:
     """Measure a saved model on labelled rows that it was not trained on.
 
@@ -197,9 +186,9 @@ def score(
         result = evaluation.score(
             models, data, dialect, Decision(**losses), method or (), Promised(**promised), keep_seen
         )
-    result = replace(result, warnings=warned)
     if wanted["report"] or wanted["predictions"]:
         result = evaluation.with_ids(result, [data], next(iter(models.values())).schema, dialect)
+    result = replace(result, warnings=warned)
     _deliver(result, **wanted)
     if result.has_broken_promise:
         raise Exit(_BROKEN_PROMISE)
@@ -207,22 +196,19 @@ def score(
 
 def demo() -> None:
     """Compare the methods on images of digits, offline."""
-    with progress_bar("Starting (the first run compiles the kernels)") as progress:
+    with progress_bar("Starting (the first run compiles the kernels)"):
         from labelchain._commands.evaluation import evaluate
         from labelchain._commands.recipe import Decision, Recipe
         from labelchain._commands.sources import digit_segments
-        from labelchain._evaluation.driver import Folds
+        from labelchain._evaluation.driver import on_folds
         from labelchain._evaluation.report.tables import methods_table
 
-        evaluation = evaluate(
-            digit_segments(), Recipe("logistic"), Decision(), [], Folds(), progress
-        )
+        evaluation = evaluate(digit_segments(), Recipe("logistic"), Decision(), [], on_folds)
     print(_DEMO_INTRODUCTION.format(rows=evaluation.n_rows))
     show(methods_table(evaluation))
     print(_DEMO_CONCLUSION)
 
 
-@with_options(seeding={"seed": options.RECIPE["seed"]})
 def reproduce(
     out: Annotated[
         Path, Option(metavar="DIR", help="The folder for tables, report and finished folds.")
@@ -234,8 +220,7 @@ def reproduce(
         int | None, Option(min=0, metavar="N", help="Cap Table 5's label orders; 0 skips it.")
     ] = None,
     scheduler: options.Scheduler = None,
-    *,
-    seeding: Values,
+    seed: options.Seed = 0,
 ) -> None:
     """Rebuild the five tables of the paper.
 
@@ -245,8 +230,8 @@ def reproduce(
     from labelchain._commands.study.protocol import run_study
     from labelchain._util.parallel import connected
 
-    with connected(scheduler), progress_bar("Reading the data sets") as progress:
-        for study in run_study(names or [], out, seeding["seed"], orders, progress):
+    with connected(scheduler), progress_bar("Reading the data sets"):
+        for study in run_study(names or [], out, seed, orders):
             report = write_study(study, out)
     print(f"Wrote {report}, with the tables beside it as CSV.")
 
@@ -265,7 +250,6 @@ def _check_outputs(wanted: Values, *inputs: str | Path | None) -> None:
 def _deliver(
     evaluation: "Evaluation", as_json: bool, report: Path | None, predictions: Path | None
 ) -> None:
-    """Print the figures, and write the files that were asked for."""
     from labelchain._evaluation.report.report import Report, write_predictions
     from labelchain._evaluation.report.terminal import evaluation_output
 

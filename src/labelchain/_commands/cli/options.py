@@ -51,33 +51,30 @@ def switch(flag: str, help: str) -> Declared:
     return option(bool, help, flag, default=False)
 
 
-def with_options(**groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Replace each named parameter of a command by a group's options; it receives their values."""
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace each parameter `Annotated[Values, group]` by the group's options, for Typer."""
+    groups: dict[str, Group] = {}
+    declared: Group = {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        if isinstance(group := getattr(parameter.annotation, "__metadata__", [None])[0], dict):
+            groups[name] = group
+        declared |= groups.get(name, {name: (parameter.annotation, parameter.default)})
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(command)
-        def run(**values: object) -> None:
-            grouped = {
-                key: _with_negations({name: values.pop(name) for name in group})
-                for key, group in groups.items()
-            }
-            command(**values, **grouped)
+    @functools.wraps(command)
+    def run(**values: object) -> None:
+        grouped = {
+            key: _with_negations({name: values.pop(name) for name in group})
+            for key, group in groups.items()
+        }
+        command(**values, **grouped)
 
-        parameters = [
-            p for name, p in inspect.signature(command).parameters.items() if name not in groups
-        ]
-        parameters += [
-            inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind
-            )
-            for group in groups.values()
-            for name, (kind, default) in group.items()
-        ]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return run
-
-    return decorate
+    parameters = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+        for name, (kind, default) in declared.items()
+    ]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {name: kind for name, (kind, _) in declared.items()}
+    return run
 
 
 def _with_negations(values: Values) -> Values:
@@ -139,6 +136,7 @@ Given = Annotated[
 KeepSeen = Annotated[
     bool, Option("--keep-seen", help="Also test on the rows that equal training rows.")
 ]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Seeds everything random.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 TRIAGE: Group = {
@@ -196,7 +194,7 @@ RECIPE: Group = {
     "C": text_option(
         "NUMBERS", "Use logistic links with this C, or with the best of a list.", "--C"
     ),
-    "seed": option(int, "Seeds everything random.", default=0, min=0, max=2**32 - 1, metavar="N"),
+    "seed": (Seed, 0),
     "calibrate": switch(
         "--calibrate", "Cross-fit another learner than auto, for --accept and --cover."
     ),
@@ -237,6 +235,8 @@ CONSTRAINTS: Group = {
 }
 RESET: Group = {"no_constraints": switch("--no-constraints", "Drop the model's saved constraints.")}
 JOBS: Group = {"jobs": option(int | None, "Threads; every core by default.", min=1, metavar="N")}
+# How a new model is to decide, besides its loss and method.
+RULES: Group = CONSTRAINTS | FLOORS | JOBS
 # What a saved model can be told to do otherwise.
 OVERRIDES: Group = METHOD | LOSS | CONSTRAINTS | RESET | JOBS
 

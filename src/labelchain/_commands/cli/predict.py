@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from labelchain._commands.cli import options
 from labelchain._commands.cli.console import progress_bar, remark, show
-from labelchain._commands.cli.options import Values, with_options
+from labelchain._commands.cli.options import Group, Values, option, switch, text_option
 from labelchain._files.outputs import check_outputs
 from labelchain._util.errors import InputError, missing_extra
 from labelchain._util.limits import MAX_TOP_K
@@ -17,6 +17,22 @@ from labelchain._util.limits import MAX_TOP_K
 if TYPE_CHECKING:
     from labelchain._commands.saved_model import SavedModel
     from labelchain._model.records import Asked
+
+_INSPECTED = ("columns", "words", "associations")
+_EXTRAS: Group = {
+    "tags_column": text_option("NAME", "Add a column that lists the labels."),
+    "probability": switch(
+        "--probability", "Add the set's probability, and whether it is proved best."
+    ),
+    "marginals": switch("--marginals", "Add each label's probability."),
+    "top_k": option(int | None, "Add the K likeliest sets.", min=1, max=MAX_TOP_K, metavar="K"),
+    "ranked": option(
+        int | None, "Add the K likeliest labels, with their probabilities.", min=1, metavar="K"
+    ),
+    "cover": option(
+        float | None, "Add `cover`: sets that hold the truth with this probability.", metavar="P"
+    ),
+}
 
 
 def _opened(model: Path, trust: list[str] | None, decision: Values) -> "SavedModel":
@@ -34,7 +50,7 @@ def _asked(values: Values) -> "Asked":
     return Asked(**{name: value for name, value in values.items() if value is not None})
 
 
-@with_options(asked=options.ASKED, decision=options.OVERRIDES, dialect=options.DIALECT)
+@options.with_groups
 def predict(
     model: options.Model,
     data: Annotated[
@@ -55,32 +71,14 @@ def predict(
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMNS", help="Input columns to copy. Repeatable.")
     ] = None,
-    tags_column: Annotated[
-        str | None, Option(metavar="NAME", help="Add a column that lists the labels.")
-    ] = None,
-    probability: Annotated[
-        bool,
-        Option("--probability", help="Add the set's probability, and whether it is proved best."),
-    ] = False,
-    marginals: Annotated[bool, Option("--marginals", help="Add each label's probability.")] = False,
-    top_k: Annotated[
-        int | None, Option(min=1, max=MAX_TOP_K, metavar="K", help="Add the K likeliest sets.")
-    ] = None,
-    ranked: Annotated[
-        int | None,
-        Option(min=1, metavar="K", help="Add the K likeliest labels, with their probabilities."),
-    ] = None,
-    cover: Annotated[
-        float | None,
-        Option(metavar="P", help="Add `cover`: sets that hold the truth with this probability."),
-    ] = None,
+    *,
+    extras: Annotated[Values, _EXTRAS],
     given: options.Given = False,
     trust: options.Trust = None,
     scheduler: options.Scheduler = None,
-    *,
-    asked: Values,
-    decision: Values,
-    dialect: Values,
+    asked: Annotated[Values, options.ASKED],
+    decision: Annotated[Values, options.OVERRIDES],
+    dialect: Annotated[Values, options.DIALECT],
 ) -> None:
     """Predict the labels of new rows.
 
@@ -93,20 +91,17 @@ def predict(
     from labelchain._commands.prediction import Prediction, predict_piped
     from labelchain._commands.prediction_columns import Extras
 
-    prediction = Prediction(
-        _opened(model, trust, decision),
-        dialect | {"keep": keep, "given": given},
-        Extras(tags_column, probability, marginals, top_k, _asked(asked), cover, ranked),
-    )
+    saved, reading = _opened(model, trust, decision), dialect | {"keep": keep, "given": given}
+    prediction = Prediction(saved, reading, Extras(asked=_asked(asked), **extras))
     visible = data != "-" and (output is not None or not sys.stdout.isatty())
-    with progress_bar("Predicting", visible=visible) as progress:
+    with progress_bar("Predicting", visible=visible):
         if data == "-":
-            predict_piped(prediction, cast(Any, sys.stdin.buffer), output, progress)
+            predict_piped(prediction, cast(Any, sys.stdin.buffer), output)
         else:
-            prediction.run(data, output, scheduler, progress)
+            prediction.run(data, output, scheduler)
 
 
-@with_options(decision=options.CONSTRAINTS | options.RESET, dialect=options.DIALECT)
+@options.with_groups
 def explain(
     model: options.Model,
     data: options.Data,
@@ -126,8 +121,8 @@ def explain(
     given: options.Given = False,
     trust: options.Trust = None,
     *,
-    decision: Values,
-    dialect: Values,
+    decision: Annotated[Values, options.CONSTRAINTS | options.RESET],
+    dialect: Annotated[Values, options.DIALECT],
 ) -> None:
     """Show one row's answer, likeliest sets, marginals, reasons and search tree."""
     check_outputs([output], [model, data])
@@ -150,7 +145,7 @@ def explain(
         show(reasons_table(explained, reasons))
 
 
-@with_options(dialect=options.TEST_FILE, seeding={"seed": options.RECIPE["seed"]})
+@options.with_groups
 def inspect(
     model: options.Model,
     data: options.Data,
@@ -163,8 +158,8 @@ def inspect(
     ] = 2000,
     trust: options.Trust = None,
     *,
-    dialect: Values,
-    seeding: Values,
+    dialect: Annotated[Values, options.TEST_FILE],
+    seed: options.Seed = 0,
 ) -> None:
     """Show the columns and words that drive each label, and the labels that go together.
 
@@ -183,14 +178,12 @@ def inspect(
     dataset = saved.labelled(data, **dialect)[0]
     X, Y = saved.columns.as_fitted(dataset.X), pd.DataFrame(dataset.Y, columns=dataset.label_names)
     with progress_bar("Inspecting"):
-        found = inspect(saved.whole, X, Y, max_rows=max_rows, random_state=seeding["seed"])
+        found = inspect(saved.whole, X, Y, max_rows=max_rows, random_state=seed)
     if as_json:
-        tables = {
-            name: own.to_dict("records") for name, own in vars(found).items() if name != "notes"
-        }
+        tables = {name: getattr(found, name).to_dict("records") for name in _INSPECTED}
         print(json.dumps(tables | {"notes": found.notes}, indent=2))
     else:
-        show(*inspection_output(**vars(found)))
+        show(*inspection_output(found))
     if report is not None:
         found.save(report)
         remark(f"Wrote the report to {report}.")
@@ -209,7 +202,7 @@ def info(
         show(*model_tables(description))
 
 
-@with_options(asked=options.ASKED, decision=options.OVERRIDES)
+@options.with_groups
 def serve(
     model: options.Model,
     host: Annotated[
@@ -218,8 +211,8 @@ def serve(
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8000,
     trust: options.Trust = None,
     *,
-    asked: Values,
-    decision: Values,
+    asked: Annotated[Values, options.ASKED],
+    decision: Annotated[Values, options.OVERRIDES],
 ) -> None:
     """Answer rows over HTTP, with no authentication.
 

@@ -9,17 +9,21 @@ from typer import Argument, Option
 
 from labelchain._commands.cli import options
 from labelchain._commands.cli.console import progress_bar, remark, show
-from labelchain._commands.cli.options import Values, with_options
+from labelchain._commands.cli.options import Values
 from labelchain._files.outputs import check_outputs, check_writable
 from labelchain._util.messages import counted, listed, recording_warnings
-from labelchain._util.progress import now
+from labelchain._util.progress import now, report_progress
 
 
-@with_options(
-    reading=options.ROLES | options.DIALECT,
-    recipe=options.RECIPE,
-    decision=options.METHOD | options.LOSS | options.CONSTRAINTS | options.FLOORS | options.JOBS,
-)
+def _check_model_path(output: Path, *inputs: str | Path | None) -> None:
+    check_writable(output)
+    check_outputs([output], inputs)
+    from labelchain._model.storage.model_file import check_replaceable
+
+    check_replaceable(output.expanduser())
+
+
+@options.with_groups
 def train(
     data: options.Files,
     output: Annotated[
@@ -34,24 +38,20 @@ def train(
     ] = False,
     scheduler: options.Scheduler = None,
     *,
-    reading: Values,
-    recipe: Values,
-    decision: Values,
+    reading: Annotated[Values, options.ROLES | options.DIALECT],
+    recipe: Annotated[Values, options.RECIPE],
+    decision: Annotated[Values, options.METHOD | options.LOSS | options.RULES],
 ) -> None:
     """Train a model on a labelled file, and save it."""
     started = now()
-    check_writable(output)
-    check_outputs([output], [*data, reading["labels_file"], recipe["describe"]])
+    _check_model_path(output, *data, reading["labels_file"], recipe["describe"])
     from labelchain._commands import training
     from labelchain._commands.recipe import Decision, Recipe
     from labelchain._commands.sources import count_labelled, read_labelled
     from labelchain._evaluation.report.terminal import columns_table
     from labelchain._files.dataset import schema_of
-    from labelchain._model.storage.model_file import check_replaceable
 
-    check_replaceable(output.expanduser())
-    dataset = read_labelled(data, reading)
-    chosen = Recipe(**recipe).for_reading(reading)
+    dataset, chosen = read_labelled(data, reading), Recipe(**recipe)
     if reading["unknown_if_absent"] and chosen.uses_auto and not allow_uncalibrated:
         # Whoever adds a tag to a calibrated model must not lose its promises unawares.
         chosen = replace(chosen, calibrate=True)
@@ -62,7 +62,7 @@ def train(
         print(f"{len(dataset.feature_names):,} numeric features, {how}.")
     if dropped := schema_of(dataset).dropped_tags:
         print(f"Left out {counted(tag=len(dropped))}: {listed(dropped, 8)}.")
-    chosen, dataset = chosen.for_data(dataset, reading["encoding"])
+    chosen, dataset = chosen.for_data(dataset, reading)
     with progress_bar("Training"):
         summary = training.train(dataset, chosen, Decision(**decision), output, scheduler, started)
     n_targets, n_rows = len(dataset.targets), len(dataset.Y)
@@ -77,7 +77,7 @@ def train(
     show(*summary)
 
 
-@with_options(promised=options.PROMISED, dialect=options.TEST_FILE)
+@options.with_groups
 def calibrate(
     model: options.Model,
     data: Annotated[
@@ -89,20 +89,17 @@ def calibrate(
     as_json: options.AsJson = False,
     trust: options.Trust = None,
     *,
-    promised: Values,
-    dialect: Values,
+    promised: Annotated[Values, options.PROMISED],
+    dialect: Annotated[Values, options.TEST_FILE],
 ) -> None:
     """Check a model's promises on fresh rows, and move its thresholds to keep them."""
-    check_writable(output)
-    check_outputs([output], [model, *data, dialect["labels_file"]])
+    _check_model_path(output, model, *data, dialect["labels_file"])
     from labelchain._commands import calibration
     from labelchain._commands.recipe import Decision
     from labelchain._commands.saved_model import SavedModel
     from labelchain._commands.training import calibration_summary
     from labelchain._evaluation.audit import Promised
-    from labelchain._model.storage.model_file import check_replaceable
 
-    check_replaceable(output.expanduser())
     saved = SavedModel(model, trust or (), Decision())
     notes: list[str] = []
     with recording_warnings(notes), progress_bar("Calibrating"):
@@ -117,8 +114,8 @@ def calibrate(
 
 def warmup() -> None:
     """Compile every kernel now, as when building a container image."""
-    with progress_bar("Compiling") as progress:
+    with progress_bar("Compiling"):
         from labelchain._commands.warmup import warm_up
 
-        folder = warm_up(progress)
+        folder = warm_up(report_progress)
     remark(f"The kernels are compiled and cached in {folder}.")

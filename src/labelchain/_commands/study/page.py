@@ -12,15 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from labelchain._commands.study.protocol import (
-    METHODS,
-    ORDER_METHODS,
-    PAPER,
-    FoldTallies,
-    Study,
-    Tally,
-    summarise,
-)
+from labelchain._commands.study import protocol
+from labelchain._commands.study.protocol import METHODS, ORDER_METHODS, PAPER, Study, summarise
 from labelchain._evaluation.figures import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, as_svg
 from labelchain._evaluation.report.markup import Html, document, html_table, section, tag
 from labelchain._evaluation.report.tables import Cell, TextTable
@@ -164,21 +157,16 @@ def _list(title: str, items: list[str]) -> Html:
 def _study_tables(study: Study) -> dict[str, Paired]:
     """Return the tables under the names that the paper's figures have."""
 
-    def by_method(measure: Callable[[list[Tally]], float]) -> dict[str, dict[str, float]]:
+    def by_method(measure: Callable[[list[protocol.Tally]], float]) -> dict[str, dict[str, float]]:
         return {
             name: {method: measure([fold[method] for fold in folds]) for method in METHODS}
             for name, folds in study.folds.items()
         }
 
-    def over_orders(statistic: Callable[[pd.Series], float]) -> dict[str, dict[str, float]]:
-        return {
-            name: {
-                m: statistic(pd.Series([_subset_loss(folds, m) for folds in runs]))
-                for m in ORDER_METHODS
-            }
-            for name, runs in study.orders.items()
-        }
-
+    by_order = {
+        name: pd.DataFrame({m: _subset_loss(folds, m) for m in ORDER_METHODS} for folds in runs)
+        for name, runs in study.orders.items()
+    }
     ours = {
         "datasets": study.sizes,
         "subset_loss": by_method(lambda tallies: 100 * summarise(tallies)["subset_loss"]),
@@ -187,26 +175,23 @@ def _study_tables(study: Study) -> dict[str, Paired]:
         "modes": by_method(
             lambda ts: 100 * sum(t["modes"] for t in ts) / sum(t["rows"] for t in ts)
         ),
-        "order_mean": over_orders(pd.Series.mean),
-        "order_sd": over_orders(pd.Series.std),
+        "order_mean": {name: losses.mean().to_dict() for name, losses in by_order.items()},
+        "order_sd": {name: losses.std().to_dict() for name, losses in by_order.items()},
     }
     tables = {}
     for name, figures in ours.items():
         frame = pd.DataFrame.from_dict(figures, orient="index").rename_axis("dataset")
         paper = pd.DataFrame.from_dict(PAPER.get(name, {}), orient="index")
-        tables[name] = Paired(
-            frame, paper.reindex(index=frame.index, columns=frame.columns).astype(float)
-        )
+        tables[name] = Paired(frame, paper.reindex_like(frame).astype(float))
     return tables
 
 
-def _subset_loss(folds: FoldTallies, method: str) -> float:
+def _subset_loss(folds: protocol.FoldTallies, method: str) -> float:
     """Return a method's loss over some folds, in percent."""
     return 100 * summarise([fold[method] for fold in folds])["subset_loss"]
 
 
 def _csv_frames(study: Study, tables: dict[str, Paired]) -> dict[str, pd.DataFrame]:
-    """Return the contents of each CSV file, by its name."""
     frames = {
         file: tables[name].ours.reset_index()
         for file, name in [

@@ -15,7 +15,7 @@ from labelchain._evaluation.answering import answer_split
 from labelchain._evaluation.comparison import Comparison
 from labelchain._evaluation.metrics import set_terms
 from labelchain._evaluation.predictions import INDEPENDENT
-from labelchain._evaluation.splits import Split, make_splits
+from labelchain._evaluation.splits import make_splits
 from labelchain._files.catalogue import fetch_dataset
 from labelchain._files.dataset import Dataset
 from labelchain._files.outputs import replacing
@@ -23,7 +23,7 @@ from labelchain._labels.values import default_names
 from labelchain._model.chain import ProbabilisticClassifierChain
 from labelchain._util.errors import InputError, one_budget_warning
 from labelchain._util.parallel import run_jobs
-from labelchain._util.progress import Progress
+from labelchain._util.progress import report_progress
 
 PAPER = json.loads(resources.files(__package__).joinpath("paper_figures.json").read_text("utf-8"))
 METHODS = [*PAPER["subset_loss"]["yeast"], "exact", INDEPENDENT]
@@ -55,7 +55,7 @@ class Study:
 
 
 def run_study(
-    names: Sequence[str], folder: Path, seed: int, max_orders: int | None, progress: Progress
+    names: Sequence[str], folder: Path, seed: int, max_orders: int | None
 ) -> Iterator[Study]:
     """Yield the study when Tables 1 to 4 are done, and again with Table 5, which takes longer."""
     names = list(dict.fromkeys(name.lower() for name in names or PAPER["datasets"]))
@@ -69,13 +69,13 @@ def run_study(
     study = Study(seed, {name: _size(data) for name, data in datasets.items()}, {}, {})
     with one_budget_warning():
         for name, data in datasets.items():
-            (study.folds[name],) = _run_orders(name, data, [None], store, seed, progress)
+            (study.folds[name],) = _run_orders(name, data, [None], store, seed)
     yield study
     for name in names:
         count = min(PAPER["orders"].get(name, 0), math.inf if max_orders is None else max_orders)
         if count:
             orders = _random_orders(datasets[name].Y.shape[1], int(count), seed)
-            study.orders[name] = _run_orders(name, datasets[name], orders, store, seed, progress)
+            study.orders[name] = _run_orders(name, datasets[name], orders, store, seed)
     if study.orders:
         yield study
 
@@ -96,7 +96,7 @@ def _random_orders(n_labels: int, count: int, seed: int) -> list[tuple[int, ...]
 
 
 def _run_orders(
-    name: str, data: Dataset, orders: Sequence[Any], store: Path, seed: int, progress: Progress
+    name: str, data: Dataset, orders: Sequence[Any], store: Path, seed: int
 ) -> list[FoldTallies]:
     def path_of(job: _Job) -> Path:
         order = "file" if job.order is None else "_".join(map(str, job.order))
@@ -106,12 +106,12 @@ def _run_orders(
     done = {job: tallies for job in jobs if (tallies := _finished(path_of(job)))}
     waiting = [job for job in jobs if job not in done]
     title = name if orders[0] is None else f"{name} in {len(orders)} orders"
-    progress(title, len(done) / len(jobs))
+    report_progress(title, len(done) / len(jobs))
     for index, tallies in run_jobs(_run_job, (data.X, data.Y), waiting):
         with replacing(path_of(waiting[index])) as draft:
             draft.write_text(json.dumps(tallies))
         done[waiting[index]] = tallies
-        progress(title, len(done) / len(jobs))
+        report_progress(title, len(done) / len(jobs))
     return [[done[_Job(order, fold, seed)] for fold in range(_N_FOLDS)] for order in orders]
 
 
@@ -123,6 +123,7 @@ def _finished(path: Path) -> dict[str, Tally] | None:
 
 
 def _run_job(data: tuple[Any, np.ndarray], job: _Job) -> dict[str, Tally]:
+    """Score every method on one fold. With `exact` among them, also count who found its mode."""
     X, Y = data
     chain = ProbabilisticClassifierChain(order=job.order, random_state=job.seed)
     methods = METHODS if job.order is None else ORDER_METHODS
@@ -130,12 +131,8 @@ def _run_job(data: tuple[Any, np.ndarray], job: _Job) -> dict[str, Tally]:
     comparison = Comparison(
         {"logistic": chain}, X, Y, names, methods=methods, with_probabilities=False
     )
-    return _tally_split(comparison, make_splits(Y, _N_FOLDS, job.seed)[job.fold])
-
-
-def _tally_split(comparison: Comparison, split: Split) -> dict[str, Tally]:
-    """Score every method on one split. With `exact` among them, also count who found its mode."""
-    truth = comparison.Y[split[1]].astype(float)
+    split = make_splits(Y, _N_FOLDS, job.seed)[job.fold]
+    truth = Y[split[1]].astype(float)
     answers = {variant.method: found for variant, found in answer_split(comparison, split).items()}
     tallies = {}
     for method, found in answers.items():

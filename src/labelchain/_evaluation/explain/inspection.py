@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 from labelchain._calibration.memory import units_of
 from labelchain._evaluation.explain import importance
 from labelchain._evaluation.explain.associations import associations, candidate_pairs
+from labelchain._evaluation.explain.reasons import feature_name
 from labelchain._evaluation.report.inspection import inspection_page
 from labelchain._evaluation.report.report import write_page
 from labelchain._labels.values import UNKNOWN
@@ -76,11 +77,11 @@ class Inspection:
         -------
         None
         """
-        write_page(Path(path).expanduser(), lambda: inspection_page(**vars(self)))
+        write_page(Path(path).expanduser(), lambda: inspection_page(self))
 
     def _repr_html_(self) -> str:
         # In a frame, the page's style cannot change the notebook's.
-        page, style = escape(inspection_page(**vars(self))), "width:100%;height:640px;border:0"
+        page, style = escape(inspection_page(self)), "width:100%;height:640px;border:0"
         return f'<iframe sandbox style="{style}" srcdoc="{page}"></iframe>'
 
     def __repr__(self) -> str:
@@ -191,9 +192,10 @@ def _sampled(
                 "The model was trained on these rows, so columns may seem to matter that it only "
                 "memorised, and associations may be off. Other rows show more."
             ]
-    size = f"{min(len(rows), max_rows):,} of the " * (min(len(rows), max_rows) < len(labelled))
-    used = f"{'A random sample of ' * bool(size)}{size}{len(labelled):,} labelled rows."
-    return rows[:max_rows], [used, *notes]
+    rows, used = rows[:max_rows], f"{len(labelled):,} labelled rows."
+    if len(rows) < len(labelled):
+        used = f"A random sample of {len(rows):,} of the {used}"
+    return rows, [used, *notes]
 
 
 def _columns(
@@ -201,15 +203,11 @@ def _columns(
 ) -> importance.Columns:
     if isinstance(X, pd.DataFrame):
         return importance.columns_by_name(list(map(str, X.columns)))
-    # LIBSVM files name their features by number, from 0 or from 1.
-    names, first = (
-        (fitted.schema.feature_names, fitted.schema.first_index) if fitted.schema else (None, 0)
-    )
     places = importance.likeliest_columns(X, marginals, n_swaps).tolist() or [0]
     if len(places) < X.shape[1]:
         tried = f"{len(places):,} of {counted(column=X.shape[1])} are tried"
         notes.append(f"{tried}. The others are empty here, or go least with any label.")
-    return {names[at] if names else f"x{at + (first or 0)}": [at] for at in places}
+    return {feature_name(fitted.schema, at): [at] for at in places}
 
 
 def _are_bound(fitted: FittedChain) -> np.ndarray:

@@ -15,6 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from labelchain._features.text import IDEOGRAPHS, SIGNS, UNSPACED
+from labelchain._files.dataset import Schema
 from labelchain._labels.values import UNKNOWN
 from labelchain._model.adapters import Transform
 from labelchain._model.query import Query
@@ -74,13 +75,10 @@ def reasons(query: Query, subject: Subject, predicted: tuple[str, ...]) -> dict[
         rows = rows if transform is None else transform(rows)
         without = Query.of(fitted, query.settings, rows).knowing(known).marginals()
         effects[start : start + _ROWS_AT_ONCE] = marginals - without
-    names: Any = X.columns if isinstance(X, pd.DataFrame) else schema and schema.feature_names
-    # LIBSVM files name their features by number, from 0 or from 1.
-    first = (schema and schema.first_index) or 0
-    columns = [
-        "text" if X.ndim == 1 else f"x{c.place + first}" if names is None else str(names[c.place])
-        for c in changes
-    ]
+    if isinstance(X, pd.DataFrame):
+        columns = [str(X.columns[change.place]) for change in changes]
+    else:
+        columns = ["text" if X.ndim == 1 else feature_name(schema, c.place) for c in changes]
     explained = _worth_explaining(query, marginals, np.isin(fitted.label_names, predicted))
     return {
         fitted.label_names[label]: [
@@ -90,6 +88,13 @@ def reasons(query: Query, subject: Subject, predicted: tuple[str, ...]) -> dict[
         ]
         for label in labels or explained
     }
+
+
+def feature_name(schema: Schema | None, place: int) -> str:
+    """Name a column of a matrix. LIBSVM files go by number, from 0 or from 1."""
+    if schema and schema.feature_names:
+        return schema.feature_names[place]
+    return f"x{place + ((schema and schema.first_index) or 0)}"
 
 
 def _worth_explaining(query: Query, marginals: np.ndarray, predicted: np.ndarray) -> np.ndarray:

@@ -54,7 +54,6 @@ def tag(name: str, *children: str, **attributes: str | None) -> Html:
 
 
 def section(title: str, note: str, *children: str) -> Html:
-    """Return a part of the page: a heading, a paragraph, and what they introduce."""
     return tag("section", tag("h2", title), tag("p", note), *children)
 
 
@@ -64,7 +63,6 @@ def chips(names: Iterable[str], style: str = "") -> Html:
 
 
 def html_table(table: TextTable) -> Html:
-    """Return a table in a frame that scrolls."""
     head = (
         tag("th", header, scope="col", class_="number" if table.is_numeric(column) else None)
         for column, header in enumerate(table.headers)

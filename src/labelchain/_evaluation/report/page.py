@@ -1,6 +1,6 @@
 """The page as a whole: its verdict, its comparisons and its metrics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -8,29 +8,9 @@ from labelchain._evaluation.audit import share_interval
 from labelchain._evaluation.diagnostics import Ranking
 from labelchain._evaluation.metrics import centred_interval, margins, right_classes
 from labelchain._evaluation.predictions import Variant
-from labelchain._evaluation.report.history import history_sections
+from labelchain._evaluation.report import sections, tables, wording
 from labelchain._evaluation.report.markup import Html, document, html_table, joined, section, tag
-from labelchain._evaluation.report.sections import (
-    confusions_section,
-    doubtful_section,
-    labels_section,
-    target_section,
-    trust_sections,
-)
-from labelchain._evaluation.report.tables import (
-    NO_LABEL_CHANGED,
-    Difference,
-    differences,
-    metrics_table,
-)
-from labelchain._evaluation.report.wording import (
-    METRICS,
-    audit_lines,
-    commonest_set,
-    heading,
-    never_predicted,
-    percent,
-)
+from labelchain._evaluation.report.wording import METRICS, percent
 from labelchain._evaluation.results import Evaluation, change
 from labelchain._losses.costs import COST
 from labelchain._util.messages import counted
@@ -44,26 +24,24 @@ def page(evaluation: Evaluation) -> str:
     """One variant is shown in detail. Several are compared first, and then each folds out."""
     predictions = evaluation.predictions
     first, *others = featured = predictions.featured
-    parts = [tag("p", heading(evaluation), class_="lead")]
+    parts = [tag("p", wording.heading(evaluation), class_="lead")]
     notes = [tag("p", note, class_="note") for note in (*evaluation.notes, *evaluation.warnings)]
     if others:
-        parts += [*notes, *map(_comparison, differences(evaluation)), tag("h2", "Each in detail")]
+        comparisons = map(_comparison, tables.differences(evaluation))
+        parts += [*notes, *comparisons, tag("h2", "Each in detail")]
         for variant in featured:
-            content = tag("summary", predictions.title(variant)), _details(evaluation, variant)
+            content = tag("summary", predictions.title(variant)), *_details(evaluation, variant)
             parts.append(tag("details", *content, open="" if variant == first else None))
     else:
         way = f"learner {first.learner}, loss {first.loss}, method {first.method}"
-        parts += [tag("p", way, class_="lead"), *notes, _details(evaluation, first)]
+        parts += [tag("p", way, class_="lead"), *notes, *_details(evaluation, first)]
     rest = [variant for variant in predictions.answers if variant not in featured]
-    every_metric = tag(
-        "section",
-        tag("h2", "All metrics, and other methods" if rest else "All metrics"),
-        html_table(metrics_table(evaluation, featured + rest)),
-    )
-    return document("Model report", *parts, every_metric)
+    title = tag("h2", "All metrics, and other methods" if rest else "All metrics")
+    every_metric = html_table(tables.metrics_table(evaluation, featured + rest))
+    return document("Model report", *parts, tag("section", title, every_metric))
 
 
-def _comparison(difference: Difference) -> Html:
+def _comparison(difference: tables.Difference) -> Html:
     subject, reference = difference.titles
     metrics = section(
         joined([tag("bdi", subject), " against ", tag("bdi", reference)]),
@@ -73,69 +51,45 @@ def _comparison(difference: Difference) -> Html:
     )
     title = "Labels that got better or worse"
     if not difference.labels.rows:
-        return joined([metrics, section(title, NO_LABEL_CHANGED)])
+        return joined([metrics, section(title, tables.NO_LABEL_CHANGED)])
     note = "By F1, worst first. Chance alone would list about one label in twenty."
     return joined([metrics, section(title, note, html_table(difference.labels))])
 
 
-def _details(evaluation: Evaluation, variant: Variant) -> Html:
+def _details(evaluation: Evaluation, variant: Variant) -> Iterator[Html]:
     predictions = evaluation.predictions
     ranking = Ranking.of(predictions, variant, evaluation.units)
-    labels = labels_section(evaluation, variant), confusions_section(evaluation, variant)
-    return joined(
-        [
-            _headlines(evaluation, variant, ranking),
-            history_sections(evaluation, variant),
-            *(target_section(evaluation, variant, target) for target in predictions.targets),
-            *labels,
-            trust_sections(predictions, predictions.answers[variant], ranking),
-            doubtful_section(evaluation, variant),
-        ]
-    )
+    yield tag("div", *_headlines(evaluation, variant, ranking), class_="cards")
+    yield _against_guessing(evaluation, variant)
+    yield from (tag("p", line) for line in wording.never_predicted(evaluation, variant))
+    yield from (tag("p", line) for line in wording.audit_lines(evaluation, variant))
+    yield sections.history_sections(evaluation, variant)
+    yield from (sections.target_section(evaluation, variant, name) for name in predictions.targets)
+    yield sections.labels_section(evaluation, variant)
+    yield sections.confusions_section(evaluation, variant)
+    yield sections.trust_sections(predictions, predictions.answers[variant], ranking)
+    yield sections.doubtful_section(evaluation, variant)
 
 
-def _headlines(evaluation: Evaluation, variant: Variant, ranking: Ranking) -> Html:
-    """Show the few figures that say whether a model can ship, and what may make them mislead."""
+def _headlines(evaluation: Evaluation, variant: Variant, ranking: Ranking) -> Iterator[Html]:
+    """Yield the few figures that say whether a model can ship."""
     predictions, result = evaluation.predictions, evaluation.results[variant]
-    truth, labels = predictions.truth, predictions.answers[variant].labels
     guessed, units, weights = evaluation.baseline.result, evaluation.units, predictions.row_weights
-    scored = ~np.isnan(truth).all(axis=1)
-    right = (labels != 1 - truth).all(axis=1)[scored]
-    cards = [
-        _share(
-            right,
-            weights[scored],
-            units[scored],
-            "of rows are wholly right",
-            1 - guessed["subset_loss"],
-        )
-    ]
+    rows, what = predictions.is_scored, "of rows are wholly right"
+    right = predictions.is_right(variant)[rows]
+    yield _share(right, weights[rows], units[rows], what, 1 - guessed["subset_loss"])
     for target in list(predictions.targets)[:_MOST_TARGETS]:
-        rows, right = right_classes(predictions, target, labels)
+        rows, right = right_classes(predictions, target, predictions.answers[variant].labels)
         if len(rows):
             what = joined(["accuracy of ", tag("bdi", target)])
-            cards.append(
-                _share(right, weights[rows], units[rows], what, guessed["accuracy"][target])
-            )
-    for key in ("micro_f1", "macro_f1") if predictions.plain_labels else ("macro_f1",):
-        interval = centred_interval(evaluation.set_draws[variant][key])
-        cards.append(_card(result[key], METRICS[key].title, interval, guessed[key]))
-    if predictions.cost:
-        interval = centred_interval(evaluation.set_draws[variant]["mean_cost"], np.inf)
-        cost = METRICS["mean_cost"]
-        cards.append(
-            _card(result["mean_cost"], cost.title, interval, guessed["mean_cost"], cost.value)
-        )
+            yield _share(right, weights[rows], units[rows], what, guessed["accuracy"][target])
+    keys = ["micro_f1", "macro_f1"] if predictions.plain_labels else ["macro_f1"]
+    for key in [*keys, "mean_cost"] if predictions.cost else keys:
+        metric, draws = METRICS[key], evaluation.set_draws[variant][key]
+        interval = centred_interval(draws, 1 if metric.is_share else np.inf)
+        yield _card(result[key], metric.title, interval, guessed[key], metric.value)
     if len(ranking.right):
-        cards.append(_accepted(ranking))
-    lines = [*never_predicted(evaluation, variant), *audit_lines(evaluation, variant)]
-    return joined(
-        [
-            tag("div", *cards, class_="cards"),
-            _against_guessing(evaluation, variant),
-            *(tag("p", line) for line in lines),
-        ]
-    )
+        yield _accepted(ranking)
 
 
 def _card(
@@ -152,18 +106,10 @@ def _card(
 
 
 def _share(
-    kept: np.ndarray,
-    weights: np.ndarray,
-    units: np.ndarray,
-    what: str,
-    guessed: float | None = None,
+    kept: np.ndarray, weights: np.ndarray, units: np.ndarray, what: str, guessed: float | None
 ) -> Html:
-    return _card(
-        float(np.average(kept, weights=weights)),
-        what,
-        share_interval(kept, weights, units),
-        guessed,
-    )
+    value = float(np.average(kept, weights=weights))
+    return _card(value, what, share_interval(kept, weights, units), guessed)
 
 
 def _accepted(ranking: Ranking) -> Html:
@@ -175,7 +121,7 @@ def _accepted(ranking: Ranking) -> Html:
         evidence = f"judging by {counted(row=ranking.n_units)}, without copies"
         return tag("p", tag("b", "No rows"), what, tag("small", evidence))
     what = f"of rows can be accepted at {precision:.0%} precision"
-    return _share(ranking.accepted(precision), ranking.weights, ranking.units, what)
+    return _share(ranking.accepted(precision), ranking.weights, ranking.units, what, None)
 
 
 def _against_guessing(evaluation: Evaluation, variant: Variant) -> Html:
@@ -191,6 +137,6 @@ def _against_guessing(evaluation: Evaluation, variant: Variant) -> Html:
         "p",
         tag("b", f"{(verdict or 'not clearly better').capitalize()} than guessing. "),
         f"{what}: {metric.change(gain)} against always answering the "
-        f"commonest set, {commonest_set(evaluation)}.",
+        f"commonest set, {wording.commonest_set(evaluation)}.",
         class_=f"verdict {'better' if verdict == 'better' else 'worse'}",
     )

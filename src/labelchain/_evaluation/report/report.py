@@ -17,6 +17,8 @@ from labelchain._files.outputs import check_writable, replacing
 from labelchain._files.write import write_blocks
 from labelchain._util.errors import InputError
 
+_INTERVAL = ("difference", "low", "high")
+
 
 class Report:
     """How good a model is, from `evaluate`.
@@ -80,9 +82,7 @@ class Report:
             for metric, interval in result.get("differences", {}).items()
             if interval is not None
         ]
-        return pd.DataFrame(
-            rows, columns=["learner", "loss", "metric", "difference", "low", "high"]
-        )
+        return pd.DataFrame(rows, columns=["learner", "loss", "metric", *_INTERVAL])
 
     @property
     def label_differences(self) -> pd.DataFrame:
@@ -91,7 +91,7 @@ class Report:
             for variant, result in self._evaluation.results.items()
             for change in result.get("label_differences", ())
         ]
-        return pd.DataFrame(rows, columns=["learner", "loss", "label", "difference", "low", "high"])
+        return pd.DataFrame(rows, columns=["learner", "loss", "label", *_INTERVAL])
 
     @property
     def doubtful(self) -> pd.DataFrame:
@@ -152,7 +152,6 @@ def write_page(path: Path, page: Callable[[], str]) -> None:
 
 
 def check_page_path(path: Path) -> None:
-    """Refuse a path that a page cannot, or should not, be written to."""
     check_writable(path)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write {path}: end its name with .html.")
@@ -173,8 +172,8 @@ def predictions_frame(predictions: Predictions, variant: Variant) -> pd.DataFram
     before: dict[str, Any] = {"row": predictions.rows, "fold": predictions.folds}
     if len(predictions.featured) > 1:
         before |= {"learner": variant.learner, "loss": variant.loss}
-    right = pd.array((answers.labels != 1 - truth).all(axis=1), "boolean")
-    right[np.isnan(truth).all(axis=1)] = pd.NA
+    right = pd.array(predictions.is_right(variant), "boolean")
+    right[~predictions.is_scored] = pd.NA
     after: dict[str, Any] = {"right": right, "probability": np.exp(answers.log_proba)}
     featured = [predictions.answers[other] for other in predictions.featured]
     if any(other.confidence is not None for other in featured):

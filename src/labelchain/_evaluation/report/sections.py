@@ -1,4 +1,4 @@
-"""The page's details: labels, confusions, acceptance, reliability and rows to check."""
+"""The page's details: periods, labels, confusions, acceptance, reliability and rows to check."""
 
 import math
 from itertools import compress
@@ -11,32 +11,25 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from labelchain._evaluation.diagnostics import (
-    Ranking,
-    Reliability,
-    class_confusions,
-    confusions,
-    doubtful_rows,
-    reliability,
-)
+from labelchain._evaluation import diagnostics
+from labelchain._evaluation.audit import share_interval
+from labelchain._evaluation.diagnostics import Ranking, Reliability, reliability
 from labelchain._evaluation.figures import BLUE, GREY, ORANGE, as_svg
+from labelchain._evaluation.metrics import share
 from labelchain._evaluation.predictions import Answers, Predictions, Variant
+from labelchain._evaluation.report import tables
 from labelchain._evaluation.report.markup import Html, chips, html_table, joined, section, tag
-from labelchain._evaluation.report.tables import (
-    LABEL_SCORES,
-    Cell,
-    Row,
-    TextTable,
-    labels_table,
-    weakest_first,
-)
+from labelchain._evaluation.report.tables import LABEL_SCORES, Cell, Row, TextTable
 from labelchain._evaluation.report.wording import percent
-from labelchain._evaluation.results import Evaluation, Result
+from labelchain._evaluation.results import Evaluation, History, Result
+from labelchain._evaluation.splits import period_of
 from labelchain._files.columns.features import PICTURE_COLUMNS
+from labelchain._files.columns.times import written_time
 from labelchain._files.pictures import thumbnail_url
 from labelchain._util.arrays import Table, is_picture
 from labelchain._util.messages import Malformed, shortened
 
+_STRETCHES, _MOST_TAGS, _MOST_TICKS = 8, 12, 10
 _MOST_CONFUSIONS = 12
 # A square table of more classes is wider than a page, and nearly all zeros.
 _LARGEST_SQUARE, _MISTAKES_A_CLASS = 12, 3
@@ -44,14 +37,72 @@ _MOST_PRECISIONS, _MOST_POINTS = 6, 400
 _MOST_ROWS, _MOST_CHIPS = 20, 12
 _LONGEST_TEXT, _MOST_CELLS, _LONGEST_CELL = 280, 5, 40
 _THUMBNAIL = 160
+_GRID = "#e6e9ed"
+
+
+def history_sections(evaluation: Evaluation, variant: Variant) -> Html:
+    if (history := evaluation.history) is None or not evaluation.results[variant]["periods"]:
+        return Html()
+    plot = _periods_plot(evaluation, history, variant)
+    table = tables.periods_table(evaluation, variant)
+    note = (
+        "The latest periods are the best guide to the next. Where the model is surer than it is "
+        "right, the rows have changed since it was trained. Bars are 95% intervals."
+    )
+    periods = section("Over time", note, tag("div", plot, html_table(table), class_="pair"))
+    return joined([periods, _changing_tags(history, evaluation.predictions.label_names)])
+
+
+def _periods_plot(evaluation: Evaluation, history: History, variant: Variant) -> Html:
+    found, answers = evaluation.predictions, evaluation.predictions.answers[variant]
+    right, is_scored = found.is_right(variant), found.is_scored
+    periods = np.unique(history.periods[history.periods >= 0])
+    points = np.full((4, len(periods)), np.nan)
+    for place, period in enumerate(periods):
+        if (rows := (history.periods == period) & is_scored).any():
+            weights = found.row_weights[rows]
+            points[:2, place] = np.average([right[rows], answers.certainty[rows]], 1, weights)
+            points[2:, place] = share_interval(right[rows], weights, evaluation.units[rows])
+    figure, axes = _plot_of_shares((4.8, 3.4))
+    places = np.arange(len(periods))
+    axes.vlines(places, *points[2:], color=BLUE, alpha=0.35, lw=3)
+    axes.plot(places, points[0], "o-", color=BLUE, label="rows wholly right", clip_on=False)
+    stated = "probability" if answers.confidence is None else "confidence"
+    axes.plot(places, points[1], ".--", color=ORANGE, lw=1, label=f"mean {stated}")
+    starts = [str(own["start"]) for own in evaluation.results[variant]["periods"]]
+    step = math.ceil(len(periods) / _MOST_TICKS)
+    axes.set_xticks(places[::step], starts[::step], rotation=40, ha="right")
+    axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+    return Html(as_svg(figure))
+
+
+def _changing_tags(history: History, names: list[str]) -> Html:
+    """Show the tags whose share differs most between stretches of all the rows, by chi-squared."""
+    stretches, Y = period_of(history.times, _STRETCHES), np.asarray(history.Y, float)
+    numbers = np.unique(stretches[stretches >= 0])
+    if len(numbers) < 2:
+        return Html()
+    row_weights = 1.0 if history.weights is None else history.weights
+    weights = (stretches == numbers[:, None]) * row_weights
+    n_on, n_known = weights @ (Y == 1), weights @ ~np.isnan(Y)
+    shares, overall = share(n_on, n_known), share(n_on.sum(axis=0), n_known.sum(axis=0))
+    change = share((n_known * (shares - overall) ** 2).sum(axis=0), overall * (1 - overall))
+    shown = [at for at in np.argsort(-change, kind="stable")[:_MOST_TAGS] if change[at] > 0]
+    rows: list[Row] = [
+        [names[at], *(Cell(f"{own:.0%}", bar=own / shares[:, at].max()) for own in shares[:, at])]
+        for at in sorted(shown, key=lambda at: np.average(numbers, weights=shares[:, at]))
+    ]
+    starts = [str(written_time(history.times[stretches == number].min())) for number in numbers]
+    note = "The share of rows with each tag, from each time on, for the tags that change most."
+    table = html_table(TextTable(["tag", *starts], rows))
+    return section("Tags that come and go", note, table) if rows else Html()
 
 
 def labels_section(evaluation: Evaluation, variant: Variant) -> Html:
-    """Show a table of the labels that belong to no target, weakest first."""
     if not (labels := _plain_labels(evaluation, variant)):
         return Html()
     note = "Weakest first. Support is the number of rows that have the label."
-    return section("Labels", note, html_table(labels_table(labels)))
+    return section("Labels", note, html_table(tables.labels_table(labels)))
 
 
 def _plain_labels(evaluation: Evaluation, variant: Variant) -> list[Result]:
@@ -60,23 +111,16 @@ def _plain_labels(evaluation: Evaluation, variant: Variant) -> list[Result]:
 
 
 def confusions_section(evaluation: Evaluation, variant: Variant) -> Html:
-    """Show the labels that are most often given in another's place."""
     predictions = evaluation.predictions
     if len(plain := predictions.plain_labels) < 2:
         return Html()
     labels = _plain_labels(evaluation, variant)
     truth, predicted = predictions.truth[:, plain], predictions.answers[variant].labels[:, plain]
-    rows: list[Row] = [
-        [
-            labels[missed]["label"],
-            labels[given]["label"],
-            Cell.count(count),
-            Cell.share(count / labels[missed]["support"]),
-        ]
-        for missed, given, count in confusions(
-            truth, predicted, predictions.row_weights, _MOST_CONFUSIONS
-        )
-    ]
+    rows: list[Row] = []
+    commonest = diagnostics.confusions(truth, predicted, predictions.row_weights, _MOST_CONFUSIONS)
+    for missed, given, count in commonest:
+        sizes = Cell.count(count), Cell.share(count / labels[missed]["support"])
+        rows.append([labels[missed]["label"], labels[given]["label"], *sizes])
     if not rows:
         return section("Confusions", "No label took another's place.")
     found = html_table(TextTable(["missed", "given instead", "rows", "of its support"], rows))
@@ -84,9 +128,8 @@ def confusions_section(evaluation: Evaluation, variant: Variant) -> Html:
 
 
 def target_section(evaluation: Evaluation, variant: Variant, target: str) -> Html:
-    """Show what each class of a target is predicted as."""
     predictions, result = evaluation.predictions, evaluation.results[variant]
-    counts = class_confusions(predictions, target, predictions.answers[variant].labels)
+    counts = diagnostics.class_confusions(predictions, target, predictions.answers[variant].labels)
     names = [*predictions.class_names(target), "(none)"]
     scores = [result["per_label"][at] for at in predictions.targets[target]]
     if len(counts) <= _LARGEST_SQUARE:
@@ -125,7 +168,7 @@ def _by_class(counts: np.ndarray, names: list[str], scores: list[Result]) -> Tex
                 if mistakes[true, at]
             ),
         ]
-        for true in weakest_first(scores)
+        for true in tables.weakest_first(scores)
     ]
     headers = ["class", "support", *LABEL_SCORES.values(), "most often taken for"]
     return TextTable(headers, rows, "sortable classes")
@@ -138,9 +181,8 @@ def trust_sections(predictions: Predictions, answers: Answers, ranking: Ranking)
     if not len(ranking.right):
         note = "No row has all its labels known, so no whole answer can be judged."
         return section("Reliability", note)
-    return tag(
-        "div", _acceptance(ranking), _reliability(predictions, answers, ranking), class_="pair"
-    )
+    both = _acceptance(ranking), _reliability(predictions, answers, ranking)
+    return tag("div", *both, class_="pair")
 
 
 def _reliability(predictions: Predictions, answers: Answers, ranking: Ranking) -> Html:
@@ -167,11 +209,11 @@ def _acceptance(ranking: Ranking) -> Html:
     rows: list[Row] = [
         [
             f"{precision:.0%}",
-            Cell.share(share),
+            Cell.share(promised),
             Cell.share(ranking.share_in_hindsight(precision)),
             Cell(percent(ranking.share_lost(precision))),
         ]
-        for precision, share in (promises[at] for at in places)
+        for precision, promised in (promises[at] for at in places)
     ]
     note = [
         "A promised share keeps its precision on new rows with 95% confidence. The best share in "
@@ -183,10 +225,8 @@ def _acceptance(ranking: Ranking) -> Html:
     ]
     if ranking.n_units < len(ranking.right):
         note.append(f" Copies and groups count once, which leaves {ranking.n_units:,} rows.")
-    shares = html_table(
-        TextTable(["precision", "promised", "in hindsight", "tagged rows lost"], rows)
-    )
-    return section(title, joined(note), plot, shares)
+    shares = TextTable(["precision", "promised", "in hindsight", "tagged rows lost"], rows)
+    return section(title, joined(note), plot, html_table(shares))
 
 
 def _reliability_plot(sets: Reliability, labels: Reliability | None) -> Html:
@@ -204,7 +244,6 @@ def _reliability_plot(sets: Reliability, labels: Reliability | None) -> Html:
 
 
 def _acceptance_plot(ranking: Ranking) -> Html:
-    """Draw the precision of the surest rows against how many of them are taken."""
     figure, axes = _unit_square("share of rows accepted, surest first", "share wholly right")
     shares, precisions = ranking.curve()
     shown = np.unique(np.linspace(0, len(shares) - 1, _MOST_POINTS).astype(int))
@@ -212,22 +251,27 @@ def _acceptance_plot(ranking: Ranking) -> Html:
     return Html(as_svg(figure))
 
 
-def _unit_square(across: str, up: str) -> tuple[Figure, Axes]:
+def _plot_of_shares(size: tuple[float, float]) -> tuple[Figure, Axes]:
     """A plot goes into the page as markup, so it may hold no text of the user's."""
-    figure = Figure(figsize=(4.4, 3.5))
-    axes = figure.add_subplot(xlim=(0, 1), ylim=(0, 1), xlabel=across, ylabel=up)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+    figure = Figure(figsize=size)
+    axes = figure.add_subplot(ylim=(0, 1), axisbelow=True)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="#e6e9ed")
-    axes.set_axisbelow(True)
+    axes.grid(axis="y", color=_GRID)
+    return figure, axes
+
+
+def _unit_square(across: str, up: str) -> tuple[Figure, Axes]:
+    figure, axes = _plot_of_shares((4.4, 3.5))
+    axes.set(xlim=(0, 1), xlabel=across, ylabel=up)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="x", color=_GRID)
     return figure, axes
 
 
 def doubtful_section(evaluation: Evaluation, variant: Variant) -> Html:
-    """List likely labelling mistakes, with the model's own answer beside each."""
     predictions, answers = evaluation.predictions, evaluation.predictions.answers[variant]
-    places = doubtful_rows(predictions, variant)[:_MOST_ROWS]
+    places = diagnostics.doubtful_rows(predictions, variant)[:_MOST_ROWS]
     if answers.probabilities is None or not len(places):
         return Html()
     rows: list[Row] = []

@@ -5,14 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from labelchain._evaluation.predictions import INDEPENDENT, Variant
-from labelchain._evaluation.report.wording import (
-    METRICS,
-    MISSING,
-    Metric,
-    figure,
-    percent,
-    shown_metrics,
-)
+from labelchain._evaluation.report import wording
+from labelchain._evaluation.report.wording import METRICS, MISSING, Metric, percent
 from labelchain._evaluation.results import Change, Evaluation, Result
 from labelchain._util.messages import duration
 
@@ -60,7 +54,6 @@ class TextTable(NamedTuple):
 
 
 def methods_table(evaluation: Evaluation) -> TextTable:
-    """Show every variant's losses and cost."""
     results = list(evaluation.results.values())
     varying = [key for key in ("learner", "loss") if len({result[key] for result in results}) > 1]
     losses = ("subset_loss", "hamming_loss", "f1")
@@ -79,21 +72,30 @@ def methods_table(evaluation: Evaluation) -> TextTable:
 
 
 def metrics_table(evaluation: Evaluation, variants: Sequence[Variant]) -> TextTable:
-    """Show each metric for some variants, and for guessing."""
     predictions, guessed = evaluation.predictions, evaluation.baseline.result
     results = [evaluation.results[variant] for variant in variants]
     rows: list[Row] = []
     for target in predictions.targets:
         shares = [result["accuracy"][target] for result in (*results, guessed)]
         rows.append([f"accuracy of {target}", *(Cell(percent(share)) for share in shares)])
-    for key, metric in shown_metrics(evaluation).items():
-        values = [*(figure(evaluation, variant, key) for variant in variants), guessed[key]]
+    for key, metric in wording.shown_metrics(evaluation).items():
+        values = [*(_figure(evaluation, variant, key) for variant in variants), guessed[key]]
         name = Cell(metric.title, is_number=False, note=metric.meaning)
         rows.append([name, *(Cell(metric.value(value)) for value in values)])
     times = [Cell(duration(result["seconds_per_row"])) for result in results]
     rows.append(["time a row", *times, Cell(MISSING)])
     headers = ["metric", *map(predictions.title, variants), "commonest set"]
     return TextTable(headers, rows, "metrics")
+
+
+def _figure(evaluation: Evaluation, variant: Variant, key: str) -> float | None:
+    """Return a figure to show beside the first variant's, if the two measure the same thing."""
+    predictions = evaluation.predictions
+    # One may be of a calibrated confidence, and the other of a plain probability.
+    own, first = predictions.answers[variant], predictions.answers[predictions.featured[0]]
+    if key == "calibration_error" and (own.confidence is None) != (first.confidence is None):
+        return None
+    return evaluation.results[variant][key]
 
 
 def periods_table(evaluation: Evaluation, variant: Variant) -> TextTable:
@@ -176,9 +178,9 @@ def _difference(evaluation: Evaluation, first: Variant, other: Variant) -> Diffe
         return {"difference": -change["difference"], "low": -change["high"], "high": -change["low"]}
 
     metric_rows: list[Row] = []
-    for key, metric in shown_metrics(evaluation).items():
+    for key, metric in wording.shown_metrics(evaluation).items():
         change = evaluation.results[other]["differences"][key]
-        if change and figure(evaluation, other, key) is not None:
+        if change and _figure(evaluation, other, key) is not None:
             values = [Cell(metric.value(result[key])) for result in (subject, reference)]
             metric_rows.append([metric.title, *values, *_change_cells(metric, facing(change))])
 

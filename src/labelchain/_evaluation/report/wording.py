@@ -14,6 +14,7 @@ MISSING = "–"
 _NEGLIGIBLE = 5e-5
 _MOST_NAMED = 6
 _USEFUL_ROC_AUC = 0.65
+_IN_A_VERDICT = ("micro_f1", "macro_f1", "roc_auc", "mean_cost")
 _VERDICTS = {
     "kept": "The promise is kept.",
     "broken": "The promise is BROKEN, beyond chance. Calibrate or train on rows like these.",
@@ -83,22 +84,11 @@ def measured_metrics(evaluation: Evaluation) -> list[str]:
     return [key for key in METRICS if key != "mean_cost" or evaluation.predictions.cost]
 
 
-def figure(evaluation: Evaluation, variant: Variant, key: str) -> float | None:
-    """Return a figure to show beside the first variant's, if the two measure the same thing."""
-    predictions = evaluation.predictions
-    # One may be of a calibrated confidence, and the other of a plain probability.
-    own, first = predictions.answers[variant], predictions.answers[predictions.featured[0]]
-    if key == "calibration_error" and (own.confidence is None) != (first.confidence is None):
-        return None
-    return evaluation.results[variant][key]
-
-
 def percent(share: float | None) -> str:
     return MISSING if share is None else f"{share:.1%}"
 
 
 def heading(evaluation: Evaluation) -> str:
-    """Say what was measured, and how."""
     predictions = evaluation.predictions
     outputs = {"label": len(predictions.plain_labels), "target": len(predictions.targets)}
     present = {noun: count for noun, count in outputs.items() if count}
@@ -109,11 +99,7 @@ def heading(evaluation: Evaluation) -> str:
 def verdict(evaluation: Evaluation, variant: Variant) -> str:
     """Say in one sentence how good a model is."""
     result, guessed = evaluation.results[variant], evaluation.baseline.result
-    keys = [
-        key
-        for key in ("micro_f1", "macro_f1", "roc_auc", "mean_cost")
-        if result.get(key) is not None
-    ]
+    keys = [key for key in _IN_A_VERDICT if result.get(key) is not None]
     others = ", ".join(f"{METRICS[key].title} {METRICS[key].value(result[key])}" for key in keys)
     return (
         f"{percent(1 - result['subset_loss'])} of rows are wholly right, against "
@@ -142,12 +128,12 @@ def never_predicted(evaluation: Evaluation, variant: Variant, by_whom: str = "")
 
 def audit_lines(evaluation: Evaluation, variant: Variant) -> Iterator[str]:
     """Say how each floor has done, and each promise that was asked about."""
-    answers = evaluation.predictions.answers[variant]
-    for (metric, label), audit in answers.floors.items():
+    audits = evaluation.predictions.answers[variant].audits
+    for (metric, label), audit in audits.floors.items():
         what = f"has a {metric} of {{found}} on {{rows}}"
         yield f"--min-{metric} {label}={audit.promised:g} {_outcome(audit, what, 'applies to')}"
-    figures = answers.audit_figures
-    for promise, audit in answers.audits.items():
+    figures = audits.figures
+    for promise, audit in audits.promises.items():
         share = percent(figures.get("accepted_share" if promise == "accept" else "applied_share"))
         what = {
             "accept": f"takes {{rows}} ({share}), of which {{found}} are wholly right",
