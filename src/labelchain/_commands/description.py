@@ -1,5 +1,6 @@
 """What a saved model is, as plain values and as tables. None stands for what is not recorded."""
 
+import itertools
 import math
 from typing import TypedDict
 
@@ -8,16 +9,17 @@ from labelchain._calibration.track_record import TrackRecord
 from labelchain._commands.saved_model import SavedModel
 from labelchain._evaluation.comparison import learner_name
 from labelchain._evaluation.report.tables import Cell, Row, TextTable
-from labelchain._evaluation.report.terminal import columns_table
 from labelchain._evaluation.report.wording import percent
 from labelchain._losses import LOSSES
 from labelchain._losses.costs import COST, CostLoss
+from labelchain._model.fitted import FittedChain
 from labelchain._model.labels import Class
+from labelchain._model.parameters import Settings
 from labelchain._util.messages import counted, listed
 
 USUAL_PRECISIONS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _UNKNOWN = "not recorded"
-_MOST_LABELS = 60
+_MOST_LABELS, _MOST_PRECISIONS, _LONGEST_RUN = 60, 4, 6
 _KINDS = {"numeric": "number", "categorical": "category", "any": "as the model's own step does"}
 
 
@@ -77,7 +79,7 @@ def describe(saved: SavedModel) -> Description:
         "training_rows": findings.memory.rows.n_rows if findings.memory else None,
         "held_out_scores": {k: v for k, v in findings.scores.items() if math.isfinite(v)} or None,
         "calibration_rows": calibration.n_rows if calibration else None,
-        "precisions": usual_promises(promises.track_record(fitted, settings))
+        "precisions": _usual_promises(promises.track_record(fitted, settings))
         if is_calibrated
         else None,
         "written_by": saved.origin.written_by,
@@ -95,7 +97,7 @@ def listed_scores(scores: dict[str, float]) -> str:
     return ", ".join(parts)
 
 
-def usual_promises(record: TrackRecord) -> list[Promise]:
+def _usual_promises(record: TrackRecord) -> list[Promise]:
     """List the usual precisions that can be promised, and then the highest."""
     most = record.highest_precision()
     precisions = [*(p for p in USUAL_PRECISIONS if p < most), most] if most else []
@@ -113,11 +115,31 @@ def model_tables(model: Description) -> list[TextTable]:
     if model["columns"]:
         tables.append(columns_table({str(c["name"]): _read_as(c) for c in model["columns"]}))
     if model["precisions"]:
-        tables.append(promises_table(model["precisions"]))
+        tables.append(_promises_table(model["precisions"]))
     return tables
 
 
-def promises_table(precisions: list[Promise]) -> TextTable:
+def calibration_summary(fitted: FittedChain, settings: Settings) -> list[str | TextTable]:
+    n_rows = promises.calibration_of(fitted).n_rows
+    record = promises.track_record(fitted, settings)
+    most = record.highest_precision()
+    accept = f"--accept up to {most:g}" if most else "--accept, but can promise no precision"
+    line = f"Calibrated on {n_rows:,} independent rows, so predict takes --cover, and {accept}."
+    return [line, _promises_table(_usual_promises(record)[-_MOST_PRECISIONS:])] if most else [line]
+
+
+def columns_table(notes: dict[str, str]) -> TextTable:
+    """Show how each column was read. A long run of columns read alike takes one line."""
+    rows = []
+    for note, run in itertools.groupby(notes, notes.__getitem__):
+        names = list(run)
+        if len(names) > _LONGEST_RUN:
+            names = [f"{names[0]} … {names[-1]} ({len(names)} columns)"]
+        rows += [[name, note] for name in names]
+    return TextTable(["column", "read as"], rows)
+
+
+def _promises_table(precisions: list[Promise]) -> TextTable:
     rows: list[Row] = [
         [
             Cell(f"{promise['precision']:g}"),

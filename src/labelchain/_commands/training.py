@@ -5,22 +5,18 @@ from pathlib import Path
 
 import pandas as pd
 
-from labelchain._calibration import promises
-from labelchain._commands.description import listed_scores, promises_table, usual_promises
+from labelchain._commands.description import calibration_summary, listed_scores
 from labelchain._commands.recipe import Decision, Recipe, set_chain_params
 from labelchain._evaluation.comparison import learner_name
 from labelchain._evaluation.report.tables import TextTable
 from labelchain._files.dataset import Dataset, arrival_times, schema_of
 from labelchain._losses import ThresholdedLoss
-from labelchain._model.fitted import FittedChain
 from labelchain._model.fitting import fit_plan
-from labelchain._model.parameters import Settings
 from labelchain._model.predictor import Predictor, fitted_of, planned, settings_of, with_fit
 from labelchain._model.storage.model_file import save
 from labelchain._util.errors import InputError, NoCompleteRow
 from labelchain._util.parallel import connected
 
-_MOST_PRECISIONS = 4
 _HOW_TO_COMPLETE = (
     "State what they lack. In a file of tags, one row with the tag makes it a no in the other "
     "rows. Or use --allow-uncalibrated, for a model without --accept and --cover."
@@ -109,12 +105,3 @@ def _summary(model: Predictor) -> list[str | TextTable]:
     if findings.scores:
         lines.append(f"Out of fold, each with that --loss: {listed_scores(findings.scores)}.")
     return lines + calibration_summary(fitted, settings) if findings.calibration else lines
-
-
-def calibration_summary(fitted: FittedChain, settings: Settings) -> list[str | TextTable]:
-    n_rows = promises.calibration_of(fitted).n_rows
-    record = promises.track_record(fitted, settings)
-    most = record.highest_precision()
-    accept = f"--accept up to {most:g}" if most else "--accept, but can promise no precision"
-    line = f"Calibrated on {n_rows:,} independent rows, so predict takes --cover, and {accept}."
-    return [line, promises_table(usual_promises(record)[-_MOST_PRECISIONS:])] if most else [line]

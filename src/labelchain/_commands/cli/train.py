@@ -46,9 +46,9 @@ def train(
     started = now()
     _check_model_path(output, *data, reading["labels_file"], recipe["describe"])
     from labelchain._commands import training
+    from labelchain._commands.description import columns_table
     from labelchain._commands.recipe import Decision, Recipe
     from labelchain._commands.sources import count_labelled, read_labelled
-    from labelchain._evaluation.report.terminal import columns_table
     from labelchain._files.dataset import schema_of
 
     dataset, chosen = read_labelled(data, reading), Recipe(**recipe)
@@ -95,9 +95,9 @@ def calibrate(
     """Check a model's promises on fresh rows, and move its thresholds to keep them."""
     _check_model_path(output, model, *data, dialect["labels_file"])
     from labelchain._commands import calibration
+    from labelchain._commands.description import calibration_summary
     from labelchain._commands.recipe import Decision
     from labelchain._commands.saved_model import SavedModel
-    from labelchain._commands.training import calibration_summary
     from labelchain._evaluation.audit import Promised
 
     saved = SavedModel(model, trust or (), Decision())

@@ -1,4 +1,4 @@
-"""What the terminal shows of an evaluation, of an explanation, and of how columns were read."""
+"""What the terminal shows of an evaluation, and of an explanation."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,6 @@ from labelchain._evaluation.results import Evaluation
 from labelchain._util.messages import shortened
 
 _MOST_LABELS = 30
-_LONGEST_RUN = 6
 _MOST_MARGINALS = 60
 _LONGEST_REASON = 60
 
@@ -58,17 +57,6 @@ def _largest_changes(difference: tables.Difference) -> Iterator[str | TextTable]
     yield difference.labels._replace(rows=[rows[at] for at in sorted(largest)])
     if len(rows) > len(largest):
         yield f"Those are the {len(largest)} largest of {len(rows):,} changes."
-
-
-def columns_table(notes: dict[str, str]) -> TextTable:
-    """Show how each column was read. A long run of columns read alike takes one line."""
-    rows = []
-    for note, run in itertools.groupby(notes, notes.__getitem__):
-        names = list(run)
-        if len(names) > _LONGEST_RUN:
-            names = [f"{names[0]} … {names[-1]} ({len(names)} columns)"]
-        rows += [[name, note] for name in names]
-    return TextTable(["column", "read as"], rows)
 
 
 def explanation_tables(explanation: Explanation) -> list[TextTable]:
