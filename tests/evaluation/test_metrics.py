@@ -8,6 +8,7 @@ from sklearn.calibration import calibration_curve
 
 from labelchain._evaluation.predictions import Answers, Predictions, Probabilities, Variant
 from labelchain._evaluation.report.report import predictions_frame
+from labelchain._evaluation.report.wording import never_predicted
 from labelchain._evaluation.results import Evaluation
 
 RNG = np.random.default_rng(0)
@@ -57,6 +58,12 @@ def test_every_metric_equals_scikit_learns():
     for name, values in zip(["precision", "recall", "f1", "support"], by_label, strict=True):
         assert [label[name] for label in found["per_label"]] == pytest.approx(values)
     assert found["never_predicted"] == ["d", "e"]
+
+
+def test_a_label_that_is_ranked_backwards_counts_in_the_mean_of_the_never_predicted():
+    truth, proba = np.array([[1.0] * 4, [0] * 4]), np.array([[0.4, 0.4, 0.4, 0.1], [0.2] * 4])
+    found = evaluation(truth, proba)
+    assert "mean ROC AUC is 75.0%" in list(never_predicted(found, found.predictions.featured[0]))[1]
 
 
 def test_unknown_labels_are_left_out():

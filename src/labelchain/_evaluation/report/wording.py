@@ -118,7 +118,8 @@ def never_predicted(evaluation: Evaluation, variant: Variant, by_whom: str = "")
         n_labels = len(evaluation.predictions.label_names)
         yield f"Never predicted{by_whom}, {len(never):,} of {n_labels:,}: {listed(never)}."
         labels, names = evaluation.results[variant]["per_label"], set(never)
-        areas = [own["roc_auc"] for own in labels if own["label"] in names and own["roc_auc"]]
+        areas = [own["roc_auc"] for own in labels if own["label"] in names]
+        areas = [area for area in areas if area is not None]
         if areas and (mean := sum(areas) / len(areas)) >= _USEFUL_ROC_AUC:
             yield (
                 f"Yet their mean ROC AUC is {percent(mean)}, so their probabilities do rank the "
