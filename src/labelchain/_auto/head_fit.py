@@ -10,6 +10,7 @@ compiled search needs.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from labelchain._auto.stack import N_TERMS, Head, StackedLinks, above, marginals
 from labelchain._auto.task import FoldTask, log_loss
 from labelchain._labels.training_data import Split, TrainingData
 from labelchain._labels.values import UNKNOWN
-from labelchain._links.protocol import HeldOut, Learned, Links
+from labelchain._links.protocol import HeldOut, Learned, Learner, Links
 from labelchain._solvers.design import Design
 from labelchain._solvers.lanes import WIDTH
 from labelchain._solvers.linear import Scorer
@@ -91,7 +92,7 @@ class GivenLogits:
         return X[rows].astype(np.float64)
 
 
-class HeadLearner:
+class HeadLearner(Learner):
     """Fits a chain in each order on one logit a label."""
 
     holds_out: ClassVar[bool] = True
@@ -108,42 +109,36 @@ class HeadLearner:
     ) -> Learned:
         report_progress("Training the chain", 0.9)
         data = replace(data, X=stacked.logits, Y=data.Y[stacked.rows])
-        by_order = map_jobs(_fit_order, (self, data, stacked.task, chained), orders)
+        by_order = map_jobs(partial(self.fit_order, data, stacked.task, chained=chained), orders)
         *by_split, final = zip(*by_order, strict=True)
         held_out = []
         for number, links in enumerate(by_split):
             test = stacked.task.splits[number].test
             shift = 0 if stacked.shifts is None else stacked.shifts[number]
             held_out.append(HeldOut(stacked.rows[test], links, stacked.logits[test] + shift))
-        chains = [self.on_stack(links, stacked.stack) for links in final]
+        chains = [_on_stack(links, stacked.stack) for links in final]
         return Learned(chains, held_out, {topic: stacked.note}, stacked.unseen)
 
     def fit_order(
         self, data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool
-    ) -> list[Any]:
+    ) -> Sequence[Links]:
         """With logits for X, return links for each of `tuning_splits`, then from all the rows."""
         return _fit_links(data, task, order, chained, self.least_gain)
 
-    def on_stack(self, links: Any, stack: Scorer) -> Links:
-        """Return links that get their logits from the stack."""
-        return replace(links, scorer=stack)
 
-
-@single_threaded_blas()
-def _fit_order(
-    shared: tuple[HeadLearner, TrainingData, FoldTask, bool], order: np.ndarray
-) -> list[Links]:
-    learner, data, task, chained = shared
-    return learner.fit_order(data, task, order, chained)
+def _on_stack(part: Any, stack: Scorer) -> Any:
+    """Put the stack in the place of the `GivenLogits` that links read, directly or by a head."""
+    scorer = stack if isinstance(part.scorer, GivenLogits) else _on_stack(part.scorer, stack)
+    return replace(part, scorer=scorer)
 
 
 def _ancestors(parents: Sequence[Sequence[int]], order: np.ndarray) -> sparse.csr_array:
-    above = np.zeros((len(order), len(order)), bool)
+    is_above = np.zeros((len(order), len(order)), bool)
     for child in order:
         for parent in parents[child]:
-            above[child] |= above[parent]
-            above[child, parent] = True
-    return sparse.csr_array(above[np.ix_(order, order)], dtype=np.float32)
+            is_above[child] |= is_above[parent]
+            is_above[child, parent] = True
+    return sparse.csr_array(is_above[np.ix_(order, order)], dtype=np.float32)
 
 
 class _Inputs(NamedTuple):
@@ -165,13 +160,13 @@ class _Inputs(NamedTuple):
         return sparse.hstack(parts, "csr", np.float32)
 
 
+@single_threaded_blas()
 def _fit_links(
     data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool, least_gain: float
 ) -> list[StackedLinks]:
-    """Return links for each of `tuning_splits`, then links from all the rows.
+    """Each link learns to predict `task.Y`, and reads the earlier labels from `data.Y`.
 
-    Each link learns to predict `task.Y`, and reads the earlier labels from `data.Y`. The two differ
-    in a hierarchy, where `task.Y` has a child as unknown in the rows that lack its parents.
+    The two differ in a hierarchy, where `task.Y` has a child as unknown if a parent is off.
     """
     z, Y = data.X[:, order], data.Y[:, order]
     task = replace(task, Y=task.Y[:, order])
@@ -254,10 +249,9 @@ def _tuned(group: LaneGroup, task: FoldTask, least_gain: float) -> list[np.ndarr
     for C in _GRID:
         loss = 0.0
         for fit in fits:
-            fit.solve(C, fit.workspace(), _TOLERANCE, _MAX_STEPS)
+            fit.solve(C, _TOLERANCE, _MAX_STEPS)
             test = fit.split.test
-            logits = fit.held_out_logits()[: len(test), : group.n_links]
-            loss += log_loss(logits, task.Y[test, group.links], task.weight[test])
+            loss += log_loss(fit.held_out_logits(), task.Y[test, group.links], task.weight[test])
         if not loss < previous:
             break
         previous = loss
@@ -265,7 +259,7 @@ def _tuned(group: LaneGroup, task: FoldTask, least_gain: float) -> list[np.ndarr
             best_C, best_weights, lowest = C, [fit.weights.copy() for fit in fits], loss
     final = _RidgeFit(group, Split.all_training(len(task.Y)))
     final.weights[:] = np.mean(best_weights, axis=0)
-    final.solve(best_C, final.workspace(), _TOLERANCE, _MAX_STEPS)
+    final.solve(best_C, _TOLERANCE, _MAX_STEPS)
     return [*best_weights, final.weights]
 
 

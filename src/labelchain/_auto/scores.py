@@ -78,9 +78,6 @@ class ScoreLearner(HeadLearner):
         stacked = Stacked(scorer, _note(scorer, names, data.label_names), rows, task, logits)
         return self.chains_on(stacked, data, orders, chained, "scores")
 
-    def for_order_search(self) -> "ScoreLearner":
-        return self
-
 
 def refuse_targets(estimator: ScoreLinks) -> NoReturn:
     raise InputError("The scores learner is for sets of labels, and not for multi-class targets.")

@@ -5,8 +5,8 @@ A class has one of each. A yes/no label has one column and two slots.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse
@@ -22,9 +22,9 @@ from labelchain._labels.values import UNKNOWN
 from labelchain._links.protocol import Links
 from labelchain._links.scored import OnScorer, ScoredClassLinks
 from labelchain._solvers.linear import Scorer
-from labelchain._solvers.softmax import SoftmaxProblem, held_out_scores
+from labelchain._solvers.softmax import SoftmaxProblem, best_C
 from labelchain._util.arrays import Table, TableLike
-from labelchain._util.parallel import run_each
+from labelchain._util.parallel import run_each, single_threaded_blas
 from labelchain._util.stored import check_shapes, damaged, stored_as
 
 # The values of C to try.
@@ -103,12 +103,9 @@ class AutoClassLearner(AutoLearner):
 
     def fit_order(
         self, data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool
-    ) -> list[Any]:
+    ) -> Sequence[Links]:
         assert data.layout is not None
         return _fit_links(data.X, data.layout, task, order, chained)
-
-    def on_stack(self, links: Any, stack: Scorer) -> Links:
-        return replace(links, scorer=replace(links.scorer, scorer=stack))
 
 
 class _Pairings(NamedTuple):
@@ -144,10 +141,10 @@ class _Pairings(NamedTuple):
         return cls(clashes, implying)
 
 
+@single_threaded_blas()
 def _fit_links(
     z: np.ndarray, layout: Layout, task: FoldTask, order: np.ndarray, chained: bool
-) -> list[Any]:
-    """Return links for each of `tuning_splits`, then links from all the rows."""
+) -> list[ScoredClassLinks]:
     z, Y = z[:, order].astype(np.float64), task.Y[:, order]
     layout = layout.reordered(order)
     n_rows, n_columns = Y.shape
@@ -189,16 +186,8 @@ def _fit_links(
         coupling = np.zeros((n_slots, n_slots))
         coupling[layout.column_slots] = fitted[n_columns:-1] + term_weights[3] * own.clashes
         from_expected = fitted[:n_columns] - fitted[n_columns:-1]
-        head = ClassHead(
-            GivenLogits(),
-            order,
-            layout,
-            term_weights[:3],
-            own.implying,
-            from_expected,
-            fitted[-1],
-            cutoff,
-        )
+        head_weights = term_weights[:3], own.implying, from_expected, fitted[-1]
+        head = ClassHead(GivenLogits(), order, layout, *head_weights, cutoff)
         links.append(ScoredClassLinks(layout, head, coupling))
     return links
 
@@ -221,22 +210,11 @@ def _fit_term_weights(terms: np.ndarray, codes: np.ndarray, weight: np.ndarray) 
 def _tuned(problem: SoftmaxProblem, splits: Sequence[Split], n_threads: int) -> list[np.ndarray]:
     """Choose C by the held-out loss. Return each split's weights, then those from all the rows."""
     rows = np.arange(len(problem.codes))
-    n_tuning = min(len(splits), 2) if problem.offset.size > _LARGE_TARGET else len(splits)
-    scores = np.empty((n_tuning, len(_GRID)))
-    training = [*(split.train for split in splits), rows]
-    fits: list[Any] = [None] * len(training)
+    tuning = splits[:2] if problem.offset.size > _LARGE_TARGET else splits
+    folds = [np.isin(rows, split.test) for split in tuning]
+    C = best_C(problem, folds, _GRID, SoftmaxProblem.log_loss, _TOLERANCE, _MAX_STEPS, n_threads)
 
-    def score(number: int) -> None:
-        is_test = np.isin(rows, splits[number].test)
-        scores[number] = held_out_scores(
-            problem, is_test, _GRID, SoftmaxProblem.log_loss, _TOLERANCE, _MAX_STEPS
-        )
+    def fit(train: np.ndarray) -> np.ndarray:
+        return problem.among(np.isin(rows, train)).solve(C, _TOLERANCE, _MAX_STEPS).weights
 
-    def fit(number: int) -> None:
-        C = _GRID[scores.sum(axis=0).argmin()]
-        own = problem.among(np.isin(rows, training[number]))
-        fits[number] = own.solve(C, _TOLERANCE, _MAX_STEPS).weights
-
-    run_each(score, range(len(scores)), n_threads)
-    run_each(fit, range(len(fits)), n_threads)
-    return fits
+    return run_each(fit, [*(split.train for split in splits), rows], n_threads)

@@ -298,15 +298,13 @@ def _by_chunk(texts: list[str], step: Callable[[_Counts], Result], n_threads: in
     edges = [0, *(np.flatnonzero(np.diff(chunks)) + 1).tolist(), len(texts)]
     if len(edges) == 2:
         return [step(_counted(texts, 0))]
-    results: dict[int, Result] = {}
     started = now()
 
-    def run(at: int) -> None:
+    def run(at: int) -> Result:
         check_pace(started, at / len(edges))
-        results[at] = step(_counted(texts[edges[at] : edges[at + 1]], edges[at]))
+        return step(_counted(texts[edges[at] : edges[at + 1]], edges[at]))
 
-    run_each(run, range(len(edges) - 1), n_threads, brief=True)
-    return [results[at] for at in sorted(results)]
+    return run_each(run, range(len(edges) - 1), n_threads, brief=True)
 
 
 def _counted(texts: list[str], first: int) -> _Counts:

@@ -1,6 +1,5 @@
 """LogisticLinks: a tuned logistic regression for each label, or a softmax one for each target."""
 
-import warnings
 from collections.abc import Sequence
 from numbers import Real
 from typing import Self
@@ -9,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -20,8 +18,8 @@ from labelchain._links.protocol import ChainLearner, Links
 from labelchain._links.scored import LinearLinks, ScoredClassLinks
 from labelchain._solvers.design import build_design
 from labelchain._solvers.linear import LinearScorer
-from labelchain._solvers.logistic import SolverSettings, check_size, fit_chain
-from labelchain._solvers.softmax import SoftmaxProblem, held_out_scores
+from labelchain._solvers.logistic import SolverSettings, check_size, fit_chain, warn_unsettled
+from labelchain._solvers.softmax import SoftmaxProblem, best_C
 from labelchain._util.arrays import (
     Matrix,
     RandomState,
@@ -33,7 +31,7 @@ from labelchain._util.arrays import (
     refuse_non_finite,
 )
 from labelchain._util.errors import InputError, check_count
-from labelchain._util.parallel import count_threads, run_each, single_threaded_blas
+from labelchain._util.parallel import count_threads, single_threaded_blas
 from labelchain._util.progress import report_progress
 from labelchain._util.seeds import fixed_seed
 from labelchain._util.stored import stored_as
@@ -203,28 +201,20 @@ class LogisticLearner(ChainLearner):
 
 
 def _solver_settings(learner: LogisticLinks, chain_seed: int) -> SolverSettings:
-    check_count("n_folds", learner.n_folds, 2, 100)
-    check_count("n_repeats", learner.n_repeats, 1, 100)
-    check_count("max_iter", learner.max_iter, 1, 100_000)
+    n_folds = check_count("n_folds", learner.n_folds, 2, 100)
+    n_repeats = check_count("n_repeats", learner.n_repeats, 1, 100)
+    max_steps = check_count("max_iter", learner.max_iter, 1, 100_000)
     if not (isinstance(learner.tol, Real) and 0 < learner.tol < 1):
         raise InputError(f"tol must be between 0 and 1, not {learner.tol!r}.")
     grid = np.asarray(learner.C)
-    if (
-        grid.dtype.kind not in "iuf"
-        or not grid.size
-        or not ((grid >= 1e-12) & (grid <= 1e12)).all()
-    ):
+    are_numbers = grid.dtype.kind in "iuf" and grid.size > 0
+    if not (are_numbers and ((grid >= 1e-12) & (grid <= 1e12)).all()):
         raise InputError(
             f"C must be a number from 1e-12 to 1e12, or a list of them, not {learner.C!r}."
         )
-    return SolverSettings(
-        np.unique(grid.astype(np.float64)),
-        int(learner.n_folds),
-        int(learner.n_repeats),
-        float(learner.tol),
-        int(learner.max_iter),
-        chain_seed if learner.random_state is None else fixed_seed(learner.random_state),
-    )
+    grid = np.unique(grid.astype(np.float64))
+    seed = chain_seed if learner.random_state is None else fixed_seed(learner.random_state)
+    return SolverSettings(grid, n_folds, n_repeats, float(learner.tol), max_steps, seed)
 
 
 @single_threaded_blas()
@@ -240,7 +230,7 @@ def _fit_softmax(
     far = np.isin(np.arange(n_rows), design.far)
     weights, intercept = np.empty((n_features, n_slots)), np.empty(n_slots)
     coupling = np.zeros((n_slots, n_slots))
-    n_unsettled = 0
+    unsettled = np.zeros(len(layout), bool)
     for target, size in enumerate(layout.sizes):
         report_progress("Training", target / len(layout))
         n_seen = layout.column_starts[target] if chained else 0
@@ -254,39 +244,25 @@ def _fit_softmax(
             np.concatenate([design.scale**-2.0, np.ones(n_seen), [0]]),
             far,
         )
-        C = _best_C(settings, problem, Y[:, layout.columns(target)], data)
+        C = _chosen_C(settings, problem, Y[:, layout.columns(target)], data)
         fit = problem.among(weight > 0).solve(C, settings.tolerance, settings.max_steps)
         weights[:, slots], intercept[slots] = fit.weights[:n_features], fit.weights[-1]
         coupling[layout.column_slots[:n_seen], slots] = fit.weights[n_features:-1]
-        if not fit.converged:
-            n_unsettled += 1
-    if n_unsettled:
-        warnings.warn(
-            f"{n_unsettled} of {len(layout)} links did not converge in {settings.max_steps} "
-            "steps. Raise max_iter, lower C or scale the features.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+        unsettled[target] = not fit.converged
+    warn_unsettled(unsettled, settings.max_steps)
     weights = design.in_original_units(weights, intercept)
     return ScoredClassLinks(layout, LinearScorer(weights, intercept), coupling)
 
 
-def _best_C(
+def _chosen_C(
     settings: SolverSettings, problem: SoftmaxProblem, Y: np.ndarray, data: TrainingData
 ) -> float:
-    if len(settings.grid) == 1:
-        return settings.grid[0]
-    rng, n_folds = np.random.default_rng(settings.seed), settings.n_folds
+    grid, n_folds = settings.grid, settings.n_folds
+    if len(grid) == 1:
+        return grid[0]
+    rng = np.random.default_rng(settings.seed)
     n_repeats = min(settings.n_repeats, -(-_REPEATED_CELLS // problem.offset.size))
-    folds = [balanced_folds(Y, n_folds, rng, data.groups) for _ in range(n_repeats)]
-    scores = np.empty((n_repeats * n_folds, len(settings.grid)))
-    tolerance = max(settings.tolerance, _TUNING_TOLERANCE)
-
-    def score(split: int) -> None:
-        rows = folds[split // n_folds] == split % n_folds
-        scores[split] = held_out_scores(
-            problem, rows, settings.grid, SoftmaxProblem.brier, tolerance, settings.max_steps
-        )
-
-    run_each(score, range(len(scores)), count_threads(data.n_jobs))
-    return settings.grid[scores.sum(axis=0).argmin()]
+    repeats = [balanced_folds(Y, n_folds, rng, data.groups) for _ in range(n_repeats)]
+    folds = [fold == number for fold in repeats for number in range(n_folds)]
+    limits = max(settings.tolerance, _TUNING_TOLERANCE), settings.max_steps
+    return best_C(problem, folds, grid, SoftmaxProblem.brier, *limits, count_threads(data.n_jobs))

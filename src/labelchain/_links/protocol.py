@@ -1,8 +1,9 @@
 """What fitted links offer, and what a learner of links does."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -99,10 +100,11 @@ class Learner(Protocol):
 
     def for_order_search(self) -> "Learner":
         """Return a learner that is quick enough to try many orders with."""
+        return self
 
 
 @dataclass(frozen=True)
-class ChainLearner(ABC):
+class ChainLearner(Learner):
     """A learner whose chains share no work, so that each order is a job of its own."""
 
     estimator: Any
@@ -115,12 +117,4 @@ class ChainLearner(ABC):
     def learn_one(self, data: TrainingData, order: np.ndarray, chained: bool) -> Links: ...
 
     def learn(self, data: TrainingData, orders: Sequence[np.ndarray], chained: bool) -> Learned:
-        return Learned(map_jobs(_learn_one, (self, data, chained), orders))
-
-    def for_order_search(self) -> Learner:
-        return self
-
-
-def _learn_one(shared: tuple[ChainLearner, TrainingData, bool], order: np.ndarray) -> Links:
-    learner, data, chained = shared
-    return learner.learn_one(data, order, chained)
+        return Learned(map_jobs(partial(self.learn_one, data, chained=chained), orders))

@@ -23,7 +23,6 @@ from labelchain._util.stored import stored_as
 _CACHED_CELLS, _CACHED_LOGITS, _CACHED_FEATURES = 2**21, 2**16, 2**20
 # In multiplications: less work than this does not repay waking a thread.
 _WORTH_A_THREAD = 300_000
-_MULTIPLICATIONS_A_NODE = 50
 _BLOCKS_A_BATCH = 16
 # However costly a row is, smaller blocks would spend their time in Python.
 _FEWEST_COSTLY_ROWS = 64
@@ -43,51 +42,38 @@ class OnScorer:
         return self.scorer.reads
 
 
-@stored_as("scored_links")
-@dataclass(frozen=True, eq=False)
-class ScoredLinks(OnScorer):
-    """Link j has the logit scorer(x)[j] + y @ coupling[:, j].
+class _CompiledLinks(OnScorer):
+    """What links of labels and of classes share. `coupling` has a row and a column a logit."""
 
-    `coupling[i, j]` is zero unless label i comes before label j.
-    """
-
-    scorer: Scorer
     coupling: np.ndarray
-    costs = SearchCosts(1_000_000, 25, 14, copies_listing=False, threaded=True, quick_nodes=20_000)
+    # In multiplications.
+    _node_cost = 50
 
     def __post_init__(self) -> None:
-        # Kernels trust this shape, and it may come from a file.
-        coupling = finite_weights(self.coupling, "coupling")
-        if coupling.shape != (len(coupling),) * 2 or np.tril(coupling != 0).any():
+        # Kernels trust the coupling's shape, and it may come from a file.
+        object.__setattr__(self, "coupling", finite_weights(self.coupling, "coupling"))
+        if not self._forms_a_chain():
             raise InputError("The links' weights do not form a chain.")
-        object.__setattr__(self, "coupling", coupling)
 
-    @property
-    def n_labels(self) -> int:
-        return len(self.coupling)
-
-    @cached_property
-    def searchable(self) -> Coupling:
-        return Coupling(self.coupling)
+    def _forms_a_chain(self) -> bool:
+        return self.coupling.shape == (len(self.coupling),) * 2
 
     def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
         return self.scorer.prepare(X)
 
     def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
-        return _cached_block_rows(self.scorer, X, self.n_labels, n_sets, n_chains)
-
-    def trees(
-        self, X: Table, rows: slice, conditions: RowConditions, shared: Scores
-    ) -> CompiledTrees:
-        return CompiledTrees(self.searchable, self.logits(X, rows, shared), conditions)
-
-    def write_modes(
-        self, X: Table, rows: slice, columns: np.ndarray, max_nodes: int, out: np.ndarray
-    ) -> np.ndarray | None:
-        return self.searchable.write_modes(self.logits(X, rows, {}), columns, max_nodes, out)
+        """Return how many rows fit the cache, and repay a thread."""
+        width, n_logits = self.scorer.row_cost(X), len(self.coupling)
+        most = min(
+            _CACHED_CELLS // (n_chains * n_sets * (n_logits + 8)),
+            _CACHED_LOGITS // n_logits,
+            max(_CACHED_FEATURES // width, _FEWEST_COSTLY_ROWS),
+        )
+        fewest = _WORTH_A_THREAD // (width + self._node_cost * n_logits * n_sets)
+        return max(1, min(most, max(fewest, -(-X.shape[0] // _BLOCKS_A_BATCH))))
 
     def logits(self, X: Table, rows: slice, shared: Scores) -> np.ndarray:
-        """Return every link's logit with all labels at 0."""
+        """Return every link's logits with all labels at 0."""
         if (logits := shared.get(id(self))) is not None:
             return logits
         if (scores := shared.get(id(self.scorer))) is None:
@@ -104,6 +90,40 @@ class ScoredLinks(OnScorer):
         return scores
 
 
+@stored_as("scored_links")
+@dataclass(frozen=True, eq=False)
+class ScoredLinks(_CompiledLinks):
+    """Link j has the logit scorer(x)[j] + y @ coupling[:, j].
+
+    `coupling[i, j]` is zero unless label i comes before label j.
+    """
+
+    scorer: Scorer
+    coupling: np.ndarray
+    costs = SearchCosts(1_000_000, 25, 14, copies_listing=False, threaded=True, quick_nodes=20_000)
+
+    def _forms_a_chain(self) -> bool:
+        return super()._forms_a_chain() and not np.tril(self.coupling != 0).any()
+
+    @property
+    def n_labels(self) -> int:
+        return len(self.coupling)
+
+    @cached_property
+    def searchable(self) -> Coupling:
+        return Coupling(self.coupling)
+
+    def trees(
+        self, X: Table, rows: slice, conditions: RowConditions, shared: Scores
+    ) -> CompiledTrees:
+        return CompiledTrees(self.searchable, self.logits(X, rows, shared), conditions)
+
+    def write_modes(
+        self, X: Table, rows: slice, columns: np.ndarray, max_nodes: int, out: np.ndarray
+    ) -> np.ndarray | None:
+        return self.searchable.write_modes(self.logits(X, rows, {}), columns, max_nodes, out)
+
+
 @stored_as("linear_links")
 @dataclass(frozen=True, eq=False)
 class LinearLinks(ScoredLinks):
@@ -112,63 +132,29 @@ class LinearLinks(ScoredLinks):
     scorer: LinearScorer
     C: np.ndarray | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        shape = (self.n_labels,)
-        if self.scorer.intercept.shape != shape or (self.C is not None and self.C.shape != shape):
-            raise InputError("The links' weights do not form a chain.")
+    def _forms_a_chain(self) -> bool:
+        by_link = [self.scorer.intercept] if self.C is None else [self.scorer.intercept, self.C]
+        return super()._forms_a_chain() and all(own.shape == (self.n_labels,) for own in by_link)
 
 
 @stored_as("scored_class_links")
 @dataclass(frozen=True, eq=False)
-class ScoredClassLinks(OnScorer, Links):
+class ScoredClassLinks(_CompiledLinks, Links):
     """Softmax links. `coupling[a, b]` is what class a adds to the logit of a later class b."""
 
     layout: Layout
     scorer: Scorer
     coupling: np.ndarray
     costs = SearchCosts(1_000_000, MAX_LABELS, 0, copies_listing=True, threaded=True)
+    # A class costs far less than a binary node does, so it takes more rows to repay a thread.
+    _node_cost = 4
 
-    def __post_init__(self) -> None:
-        # Kernels trust these shapes, and they may come from a file.
-        coupling = finite_weights(self.coupling, "coupling")
-        if coupling.shape != (self.layout.starts[-1],) * 2:
-            raise InputError("The links' weights do not form a chain.")
-        object.__setattr__(self, "coupling", coupling)
+    def _forms_a_chain(self) -> bool:
+        return self.coupling.shape == (self.layout.starts[-1],) * 2
 
     @property
     def n_labels(self) -> int:
         return len(self.layout.owners)
 
-    def prepare(self, X: TableLike, names: np.ndarray | None) -> Table:
-        return self.scorer.prepare(X)
-
-    def block_rows(self, X: Table, n_sets: int, n_chains: int) -> int:
-        # A class costs far less than a binary node does, so it takes more rows to repay a thread.
-        return _cached_block_rows(self.scorer, X, len(self.coupling), n_sets, n_chains, node_cost=4)
-
     def trees(self, X: Table, rows: slice, conditions: RowConditions, shared: Scores) -> ClassTrees:
-        if (logits := shared.get(id(self.scorer))) is None:
-            logits = shared[id(self.scorer)] = self.scorer.score(X, rows)
-        if logits.shape != (rows.stop - rows.start, len(self.coupling)):
-            raise InputError("The scorer does not give each class of each row one logit.")
-        return class_trees(self.layout, self.coupling, logits, conditions)
-
-
-def _cached_block_rows(
-    scorer: Scorer,
-    X: Table,
-    n_logits: int,
-    n_sets: int,
-    n_chains: int,
-    node_cost: int = _MULTIPLICATIONS_A_NODE,
-) -> int:
-    """Return how many rows fit the cache, and repay a thread."""
-    width = scorer.row_cost(X)
-    most = min(
-        _CACHED_CELLS // (n_chains * n_sets * (n_logits + 8)),
-        _CACHED_LOGITS // n_logits,
-        max(_CACHED_FEATURES // width, _FEWEST_COSTLY_ROWS),
-    )
-    fewest = _WORTH_A_THREAD // (width + node_cost * n_logits * n_sets)
-    return max(1, min(most, max(fewest, -(-X.shape[0] // _BLOCKS_A_BATCH))))
+        return class_trees(self.layout, self.coupling, self.logits(X, rows, shared), conditions)

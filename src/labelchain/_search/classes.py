@@ -32,7 +32,7 @@ class ClassBranching(Branching):
             check_satisfiable(has_a_class.all(axis=1))
 
     def take(self, rows: np.ndarray) -> "ClassBranching":
-        return ClassBranching(self.layout, self.conditions.take(rows))
+        return type(self)(self.layout, self.conditions.take(rows))
 
     def open_sets(self, n_samples: int) -> tuple[np.ndarray, np.ndarray]:
         bits = np.log2(np.add.reduceat(self.open_slots, self.layout.starts[:-1], 1, np.int64))
@@ -56,9 +56,11 @@ class ClassBranching(Branching):
 class SeenBranching(ClassBranching):
     """Keeps to the seen sets. A node's tally is the place of its prefix among their prefixes."""
 
-    def __init__(self, layout: Layout, conditions: RowConditions, seen: np.ndarray) -> None:
+    def __init__(self, layout: Layout, conditions: RowConditions) -> None:
         super().__init__(layout, conditions)
-        self._seen, prefixes = seen, np.zeros(len(seen), np.int64)
+        seen = conditions.allowed_sets.seen
+        assert seen is not None
+        prefixes = np.zeros(len(seen), np.int64)
         # For each level: the children that exist, and those that each row's given classes leave.
         self._children, self._reachable = [], []
         agreeing = None
@@ -72,9 +74,6 @@ class SeenBranching(ClassBranching):
                 order = np.argsort(prefixes)
                 firsts = np.searchsorted(prefixes[order], np.arange(len(children)))
                 self._reachable.append(np.logical_or.reduceat(agreeing[:, order], firsts, axis=1))
-
-    def take(self, rows: np.ndarray) -> "SeenBranching":
-        return SeenBranching(self.layout, self.conditions.take(rows), self._seen)
 
     def allowed(self, frontier: Frontier, level: int) -> np.ndarray:
         size, children = self.sizes[level], self._children[level]
@@ -104,10 +103,8 @@ class ClassTrees(Sweep):
     def __init__(
         self, layout: Layout, steps_of: StepsOf, X: Table, conditions: RowConditions
     ) -> None:
-        if (seen := conditions.allowed_sets.seen) is None:
-            super().__init__(steps_of, X, ClassBranching(layout, conditions))
-        else:
-            super().__init__(steps_of, X, SeenBranching(layout, conditions, seen))
+        kind = ClassBranching if conditions.allowed_sets.seen is None else SeenBranching
+        super().__init__(steps_of, X, kind(layout, conditions))
         self.layout, self._node_bytes = layout, 8 * (len(layout) + max(self.branching.sizes))
 
     def _pick(self, steps: np.ndarray, at: np.ndarray, numbers: np.ndarray) -> np.ndarray:

@@ -33,8 +33,8 @@ _TUNING_TOLERANCE = 3e-3
 # Fewer rows stay in the processor's cache, where their order makes no difference.
 _SORTED_FROM_ROWS = 8192
 
-# Given the training rows and the starting weights, returns the factor on C for each weight.
-Prior = Callable[[DesignRows, Problem, np.ndarray], np.ndarray | float]
+# Returns the factor on C for each weight, from the training rows.
+Prior = Callable[[DesignRows, Problem], np.ndarray]
 
 
 class LaneGroup:
@@ -47,7 +47,6 @@ class LaneGroup:
         self.n_links = self.links.stop - first
         self._design, self._Y, self._weight = design, Y[:, self.links], weight
         self.n_labels_seen = self.links.stop - 1 if chained else 0
-        self._first = first
 
     @cached_property
     def _row_ends(self) -> np.ndarray:
@@ -81,7 +80,7 @@ class LaneGroup:
         negative = np.einsum("ij,ij->j", problem.weight, 1 - problem.target, dtype=np.float64)
         varies = (positive > 0) & (negative > 0)
         problem.mask[:] = varies
-        earlier = np.arange(self.n_labels_seen)[:, None] < self._first + np.arange(WIDTH)
+        earlier = np.arange(self.n_labels_seen)[:, None] < self.links.start + np.arange(WIDTH)
         problem.mask[self._design.n_features : -1] *= earlier
         weights = new_table(len(problem.mask))
         weights[-1] = constant_logit(positive, negative)
@@ -107,14 +106,14 @@ class LaneFit:
         self._rows, self._problem = group.problem_on(split.train)
         self._test_rows, self.test = group.problem_on(split.test)
         self.weights, self.unsettled = group.start(self._problem), new_table(1)
-        self._factors = None if prior is None else prior(self._rows, self._problem, self.weights)
+        self._factors = None if prior is None else prior(self._rows, self._problem)
 
     def workspace(self) -> Workspace:
         """Not kept here, since the fits of all folds wait side by side."""
         return new_workspace(len(self._rows.chosen), len(self.weights))
 
     def solve(
-        self, C: np.ndarray | float, work: Workspace, tolerance: float, max_steps: int
+        self, C: np.ndarray | float, tolerance: float, max_steps: int, work: Workspace | None = None
     ) -> int:
         """Move the weights to one C, or to one for each link; return the number of steps."""
         self._penalise(C)
@@ -122,7 +121,7 @@ class LaneFit:
             self._rows,
             self._problem,
             self.weights,
-            work,
+            work or self.workspace(),
             tolerance,
             max_steps,
             self.unsettled,
@@ -135,7 +134,10 @@ class LaneFit:
             self._problem.penalty[:] /= self._factors
 
     def held_out_logits(self) -> np.ndarray:
-        """Return a table for the split's test rows, padded as the kernels need it."""
+        return self.padded_logits()[: len(self.split.test), : self._group.n_links]
+
+    def padded_logits(self) -> np.ndarray:
+        """Return the test rows' logits in the shape that the kernels need."""
         logits = new_table(len(self._test_rows.chosen))
         multiply(self._test_rows, self.weights, logits)
         return logits
@@ -167,6 +169,16 @@ def check_size(n_features: int, n_labels: int) -> None:
         raise InputError(
             f"{n_features:,} features times {n_labels:,} labels is past the limit of "
             f"{MAX_WEIGHTS:,} weights."
+        )
+
+
+def warn_unsettled(unsettled: np.ndarray, max_steps: int) -> None:
+    if unsettled.any():
+        warnings.warn(
+            f"{unsettled.sum()} of {len(unsettled)} links did not converge in {max_steps} "
+            "steps. Raise max_iter, lower C or scale the features.",
+            ConvergenceWarning,
+            stacklevel=3,
         )
 
 
@@ -202,25 +214,19 @@ def fit_chain(
     C = grid[_tune(settings, grid * unit, groups, splits, n_threads)]
     weights, intercept = np.empty((n_features, n_labels)), np.empty(n_labels)
     coupling = np.zeros((n_labels, n_labels))
-    unsettled, n_steps = np.zeros(n_labels, bool), []
+    unsettled = np.zeros(n_labels, bool)
 
-    def fit(group: LaneGroup) -> None:
+    def fit(group: LaneGroup) -> int:
         solver, links = LaneFit(group, Split.all_training(len(Y))), group.links
-        work = solver.workspace()
-        n_steps.append(solver.solve(C[links] * unit, work, settings.tolerance, settings.max_steps))
+        n_steps = solver.solve(C[links] * unit, settings.tolerance, settings.max_steps)
         table = solver.weights[:, : group.n_links]
         weights[:, links], intercept[links] = table[:n_features], table[-1]
         coupling[: group.n_labels_seen, links] = table[n_features:-1]
         unsettled[links] = solver.unsettled[0, : group.n_links] > 0
+        return n_steps
 
-    run_each(fit, groups, n_threads)
-    if unsettled.any():
-        warnings.warn(
-            f"{unsettled.sum()} of {n_labels} links did not converge in {settings.max_steps} "
-            "steps. Raise max_iter, lower C or scale the features.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+    n_steps = run_each(fit, groups, n_threads)
+    warn_unsettled(unsettled, settings.max_steps)
     with single_threaded_blas():
         weights = design.in_original_units(weights, intercept)
     scorer = LinearScorer(weights, np.where(varies, intercept, fixed_logits))
@@ -248,8 +254,8 @@ def _tune(
         for place, C in enumerate(grid):
             if stop_flag()[0]:
                 break
-            solver.solve(C, work, tolerance, settings.max_steps)
-            brier_scores(solver.test, solver.held_out_logits(), sums)
+            solver.solve(C, tolerance, settings.max_steps, work)
+            brier_scores(solver.test, solver.padded_logits(), sums)
             scores[split, place, group.links] = sums[0, : group.n_links]
 
     run_each(score, [(group, split) for group in groups for split in range(len(scores))], n_threads)

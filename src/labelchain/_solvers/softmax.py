@@ -4,7 +4,7 @@ It minimises  sum_i weight_i * -log softmax(offset_i + D_i W)[class_i] + sum_k s
 |W_k|^2 / 2, which is scikit-learn's objective. Of two classes, as there, the first has no weights.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import log_softmax
 
-from labelchain._util.parallel import stop_flag
+from labelchain._util.parallel import run_each, stop_flag
 
 _MAX_CG_STEPS, _MAX_HALVINGS = 250, 40
 # Holds the logit of a class that no row has, which would otherwise fall without end.
@@ -139,22 +139,27 @@ class SoftmaxProblem:
         return np.vstack([self.dense.T @ factors, self.scattered.T @ factors, factors.sum(axis=0)])
 
 
-def held_out_scores(
+def best_C(
     problem: SoftmaxProblem,
-    held_out: np.ndarray,
+    folds: Sequence[np.ndarray],
     grid: np.ndarray,
     score: Callable[[SoftmaxProblem, np.ndarray], float],
     tolerance: float,
     max_steps: int,
-) -> np.ndarray:
-    """Score each rising C. Once the score has clearly turned, the rest are infinite."""
-    training, test = problem.among(~held_out), problem.among(held_out)
-    scores, weights = np.full(len(grid), np.inf), None
-    if not len(test.codes):
-        return np.zeros(len(grid))
-    for place, C in enumerate(grid):
-        weights = training.solve(C, tolerance, max_steps, weights).weights
-        scores[place] = score(test, test.log_proba(weights))
-        if scores[place] > 1.1 * scores.min():
-            break
-    return scores
+    n_threads: int,
+) -> float:
+    """Return the C of a rising `grid` with the lowest score on the `folds`, which are row masks."""
+
+    def held_out_scores(is_test: np.ndarray) -> np.ndarray:
+        training, test = problem.among(~is_test), problem.among(is_test)
+        if not len(test.codes):
+            return np.zeros(len(grid))
+        scores, weights = np.full(len(grid), np.inf), None
+        for place, C in enumerate(grid):
+            weights = training.solve(C, tolerance, max_steps, weights).weights
+            scores[place] = score(test, test.log_proba(weights))
+            if scores[place] > 1.1 * scores.min():
+                break  # The score has clearly turned.
+        return scores
+
+    return grid[np.sum(run_each(held_out_scores, folds, n_threads), axis=0).argmin()]

@@ -1,5 +1,6 @@
 """Running work on a shared pool of threads, or on a Dask cluster."""
 
+import operator
 import os
 import threading
 import warnings
@@ -16,9 +17,11 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from labelchain._util.errors import InputError, missing_extra
-from labelchain._util.progress import check_time
+from labelchain._util.progress import check_time, holding
 
 Item = TypeVar("Item")
+Shared = TypeVar("Shared")
+Result = TypeVar("Result")
 
 _MAX_THREADS = 256
 _NEVER_STOP = np.zeros(1, np.uint8)
@@ -87,9 +90,9 @@ def single_threaded_blas() -> Iterator[None]:
 
 
 def run_each(
-    task: Callable[[Item], None], items: Sequence[Item], n_threads: int, *, brief: bool = False
-) -> None:
-    """Call `task` on every item, on up to `n_threads` threads.
+    task: Callable[[Item], Result], items: Sequence[Item], n_threads: int, *, brief: bool = False
+) -> list[Result]:
+    """Call `task` on every item, on up to `n_threads` threads, and return the results in order.
 
     Python sees Ctrl-C only between kernels, so the calling thread takes a share of the work
     only where each call is sure to be `brief`. Otherwise it waits, ready to raise the stop flag,
@@ -97,13 +100,12 @@ def run_each(
     """
     n_helpers = min(n_threads, len(items)) - brief
     if n_helpers <= 0 or stop_flag() is not _NEVER_STOP:
-        for item in items:
-            task(item)
-        return
+        return [task(item) for item in items]
 
     check_time()
     stop = np.zeros(1, np.uint8)
-    pending, turn = iter(items), threading.Lock()
+    pending, turn = iter(range(len(items))), threading.Lock()
+    results: dict[int, Result] = {}
     failures: list[BaseException] = []
 
     def work() -> None:
@@ -111,10 +113,10 @@ def run_each(
         try:
             while not stop[0]:
                 with turn:
-                    item = next(pending, None)
-                if item is None:
+                    index = next(pending, None)
+                if index is None:
                     return
-                task(item)
+                results[index] = task(items[index])
         except BaseException as failure:
             failures.append(failure)
             stop[0] = 1
@@ -132,13 +134,10 @@ def run_each(
         stop[0] = 1
     if failures:
         raise failures[0]
+    return [results[index] for index in range(len(items))]
 
 
 # Running independent jobs here, or on a Dask cluster while one is connected.
-
-Shared = TypeVar("Shared")
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
 _client: ContextVar[Any] = ContextVar("labelchain_dask_client", default=None)
@@ -163,15 +162,12 @@ def connected(address: str | None) -> Iterator[None]:
             warnings.warn(
                 f"The scheduler at {address} has no workers; waiting for one.", stacklevel=1
             )
-        token = _client.set(client)
-        try:
+        with holding(_client, client):
             yield
-        finally:
-            _client.reset(token)
 
 
 def run_jobs(
-    function: Callable[[Shared, Job], Result], shared: Shared, jobs: Sequence[Job]
+    function: Callable[[Shared, Item], Result], shared: Shared, jobs: Sequence[Item]
 ) -> Iterator[tuple[int, Result]]:
     """Yield `(index, function(shared, job))` for each job, as it finishes."""
     client = _client.get()
@@ -196,26 +192,24 @@ def run_jobs(
         yield futures.pop(future), result
 
 
-def map_jobs(
-    function: Callable[[Shared, Job], Result], shared: Shared, jobs: Sequence[Job]
-) -> list[Result]:
-    """Return `function(shared, job)` for each job, in order."""
-    results = dict(run_jobs(function, shared, jobs))
+def map_jobs(function: Callable[[Item], Result], jobs: Sequence[Item]) -> list[Result]:
+    """Return `function(job)` for each job, in order. What it holds is sent to a cluster once."""
+    results: dict[int, Result] = dict(run_jobs(operator.call, function, jobs))
     return [results[index] for index in range(len(jobs))]
 
 
-class _Parcel(Generic[Job]):
+class _Parcel(Generic[Item]):
     """Hides a value from Dask, which would look for tasks inside tuples and dataclasses."""
 
-    def __init__(self, value: Job) -> None:
+    def __init__(self, value: Item) -> None:
         self._value = value
 
-    def open(self) -> Job:
+    def open(self) -> Item:
         return self._value
 
 
 def _run(
-    function: Callable[[Shared, Job], Result], shared: Shared, job: _Parcel[Job]
+    function: Callable[[Shared, Item], Result], shared: Shared, job: _Parcel[Item]
 ) -> tuple[Result, list[Any]]:
     """Run a job, and bring its warnings home: nobody reads a worker's log."""
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:

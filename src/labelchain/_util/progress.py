@@ -4,19 +4,19 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
-# Work that has run this long shows its pace.
-_TELLING_SECONDS = 1.0
-
-_deadline: ContextVar[float] = ContextVar("labelchain_deadline", default=math.inf)
-
+Value = TypeVar("Value")
 # Takes a title, and the fraction done.
 Progress = Callable[[str, float], None]
 
+# Work that has run this long shows its pace.
+_TELLING_SECONDS = 1.0
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 10.0, 60.0
 
+_deadline: ContextVar[float] = ContextVar("labelchain_deadline", default=math.inf)
 _listener: ContextVar[Progress | None] = ContextVar("labelchain_progress", default=None)
 
 
@@ -54,13 +54,17 @@ def now() -> float:
 
 
 @contextmanager
-def until(deadline: float) -> Iterator[None]:
-    """Let the block's long steps raise OutOfTime."""
-    token = _deadline.set(deadline)
+def holding(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _deadline.reset(token)
+        variable.reset(token)
+
+
+def until(deadline: float) -> AbstractContextManager[None]:
+    """Let the block's long steps raise OutOfTime."""
+    return holding(_deadline, deadline)
 
 
 def seconds_left() -> float:
@@ -79,14 +83,9 @@ def check_pace(started: float, done: float) -> None:
     check_time(taken * (1 - done) / done if done and taken > _TELLING_SECONDS else 0)
 
 
-@contextmanager
-def listening(progress: Progress) -> Iterator[None]:
+def listening(progress: Progress) -> AbstractContextManager[None]:
     """Send this block's reports to `progress`."""
-    token = _listener.set(progress)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+    return holding(_listener, progress)
 
 
 def report_progress(title: str, done: float) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -89,14 +90,14 @@ def _trained(X: Matrix, task: FoldTask, penalties: list[_Penalty]) -> Trained:
     return Trained(scorer, task.splits, centred)
 
 
-def _relevance(rows: DesignRows, problem: Problem, weights: np.ndarray) -> np.ndarray:
+def _relevance(rows: DesignRows, problem: Problem) -> np.ndarray:
     """Return a factor on each weight's C: its column's squared correlation with the label.
 
     The factors are scaled to a mean of 1.
     """
 
     def summed(factors: np.ndarray, squared: bool = False) -> np.ndarray:
-        table, sums = new_table(len(factors)), new_table(len(weights))
+        table, sums = new_table(len(factors)), new_table(len(problem.mask))
         table[:] = factors
         multiply_transposed(rows, table, sums, np.bool_(squared))
         return sums
@@ -172,9 +173,10 @@ def _fit_linear(
     ) -> None:
         """Give each thread a group of labels or, where the groups are few, one group's splits."""
         if n_splits == 1 or len(fits) >= 4 * task.n_threads:
-            return run_each(step, fits, task.n_threads)
-        for fit in fits:
-            step(fit)
+            run_each(step, fits, task.n_threads)
+        else:
+            for fit in fits:
+                step(fit)
 
     def finish(fit: _GroupFit) -> None:
         weights[:, fit.labels], centred[:, fit.labels] = fit.finish()
@@ -227,27 +229,22 @@ class _GroupFit:
         self.loss = np.inf
         self._Y = task.Y[:, labels]
         self._group = LaneGroup(design, self._Y, task.weight, 0, chained=False)
-        self._by_split: dict[int, _SplitFit] = {}
+        self._by_split: list[_SplitFit] = []
 
     def tune(self, n_splits: int) -> None:
         """Raise C while the loss on the first splits falls, and keep their best fits."""
         task, splits = self._task, self._task.splits[:n_splits]
-        solvers = [LaneFit(self._group, split, self.penalty.prior) for split in splits]
+        solvers = list(map(self._solver, splits))
         work = solvers[0].workspace() if n_splits == 1 else None
-        latest: dict[int, _SplitFit] = {}
-
-        def solve(number: int) -> None:
-            latest[number] = self._solved(solvers[number], C, work)
-
         first_C, lowest = self.penalty.C, np.inf
         for C in first_C * _STEP_OF_C ** np.arange(_MOST_STEPS_OF_C):
-            run_each(solve, range(n_splits), task.n_threads)
+            fits = run_each(partial(self._solved, C=C, work=work), solvers, task.n_threads)
             loss = 0.0
-            for number, (_, test) in enumerate(splits):
-                loss += log_loss(latest[number].logits, self._Y[test], task.weight[test])
+            for fit, (_, test) in zip(fits, splits, strict=True):
+                loss += log_loss(fit.logits, self._Y[test], task.weight[test])
             if loss < lowest or not self._by_split:
                 self.penalty = self.penalty._replace(C=C)
-                self.loss, self._by_split = loss, dict(latest)
+                self.loss, self._by_split = loss, fits
             # Under a very strong penalty a step of C gains little, which is no reason to stop yet.
             least_gain = _LEAST_GAIN if 30 * first_C < C else 0
             if not loss < lowest * (1 - least_gain):
@@ -256,26 +253,23 @@ class _GroupFit:
 
     def finish(self) -> tuple[np.ndarray, np.ndarray]:
         """Fit the remaining splits. Return the weights for new rows, and the centred logits."""
-        task = self._task
-
-        def solve(number: int) -> None:
-            # Each starts from zero, since another split's weights have seen its test rows.
-            solver = LaneFit(self._group, task.splits[number], self.penalty.prior)
-            self._by_split[number] = self._solved(solver, self.penalty.C)
-
-        run_each(solve, range(len(self._by_split), len(task.splits)), task.n_threads)
-        fits = [self._by_split.pop(number) for number in range(len(task.splits))]
+        task, C = self._task, self.penalty.C
+        fits, self._by_split = self._by_split, []
+        # Each starts from zero, since another split's weights have seen its test rows.
+        rest = task.splits[len(fits) :]
+        fits += run_each(lambda split: self._solved(self._solver(split), C), rest, task.n_threads)
         bases = task.base_logits[:, self.labels]
         centred = task.joined([fit.logits - base for fit, base in zip(fits, bases, strict=True)])
         if len(fits) > 1:
             return np.mean([fit.weights for fit in fits], axis=0), centred
         # One split's weights have not learned from its test rows, so go on to fit all the rows.
-        solver = LaneFit(self._group, Split.all_training(len(task.Y)), self.penalty.prior)
+        solver = self._solver(Split.all_training(len(task.Y)))
         solver.weights[:, : len(self.labels)] = fits[0].weights
-        return self._solved(solver, self.penalty.C).weights, centred
+        return self._solved(solver, C).weights, centred
+
+    def _solver(self, split: Split) -> LaneFit:
+        return LaneFit(self._group, split, self.penalty.prior)
 
     def _solved(self, solver: LaneFit, C: float, work: Workspace | None = None) -> _SplitFit:
-        solver.solve(C, work or solver.workspace(), _TOLERANCE, _MAX_STEPS)
-        n_rows, n_labels = len(solver.split.test), len(self.labels)
-        logits = solver.held_out_logits()[:n_rows, :n_labels]
-        return _SplitFit(solver.weights[:, :n_labels].copy(), logits)
+        solver.solve(C, _TOLERANCE, _MAX_STEPS, work)
+        return _SplitFit(solver.weights[:, : len(self.labels)].copy(), solver.held_out_logits())

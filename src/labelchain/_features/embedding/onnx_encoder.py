@@ -79,12 +79,7 @@ class OnnxEncoder(Encoder[str]):
             for size in [max(1, _BATCH_TOKENS // (length + 2))]
             for start in range(0, len(pieces), size)
         ]
-        sums = [np.empty((0, 0))] * len(batches)
-
-        def run(number: int) -> None:
-            sums[number] = self._weighted(np.array([ids for _, ids in batches[number]], np.int64))
-
-        run_each(run, range(len(batches)), n_threads)
+        sums = run_each(self._weighted, [[ids for _, ids in batch] for batch in batches], n_threads)
         vectors = np.zeros((len(texts), sums[0].shape[1]))
         np.add.at(vectors, [row for batch in batches for row, _ in batch], np.vstack(sums))
         return vectors[:, : self._configuration.n_dimensions]
@@ -102,7 +97,8 @@ class OnnxEncoder(Encoder[str]):
         pieces = np.array_split(text, -(-len(text) // self._piece_tokens))
         return [prompt + piece.tolist() for piece in pieces]
 
-    def _weighted(self, ids: np.ndarray) -> np.ndarray:
+    def _weighted(self, pieces: list[list[int]]) -> np.ndarray:
+        ids = np.array(pieces, np.int64)
         states = self.network.run(ids)
         if states.ndim == 3:
             return _pooled(states, self._configuration.pooling, self._n_skipped)
