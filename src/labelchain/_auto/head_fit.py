@@ -37,7 +37,8 @@ _GRID = 10 ** np.arange(-2, 1.1, 0.5)
 # intercept. They are relative to the penalty on the weight of an earlier label's residual.
 _ON_OWN, _ON_EXPECTED, _ON_INTERCEPT = 30.0, 3.0, 0.3
 _TOLERANCE, _MAX_STEPS = 1e-3, 30
-# This many held-out rows times labels are enough to choose C, so further splits are skipped.
+# This many held-out rows times labels are enough to choose C, and to give the thresholds and the
+# calibration. Each split costs a fit of every link, so further ones are skipped.
 _TUNING_CELLS = 1_500_000
 # See `sparse_cutoff`, which judges by a sample of so many rows.
 _SPARE_ENTRIES, _SAMPLED_ROWS = 24, 2000
@@ -119,11 +120,59 @@ class HeadLearner(Learner):
         chains = [_on_stack(links, stacked.stack) for links in final]
         return Learned(chains, held_out, {topic: stacked.note}, stacked.unseen)
 
+    @single_threaded_blas()
     def fit_order(
         self, data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool
     ) -> Sequence[Links]:
-        """With logits for X, return links for each of `tuning_splits`, then from all the rows."""
-        return _fit_links(data, task, order, chained, self.least_gain)
+        """With logits for X, return links for each of `tuning_splits`, then from all the rows.
+
+        Each link learns to predict `task.Y`, and reads the earlier labels from `data.Y`. The two
+        differ in a hierarchy, where `task.Y` has a child as unknown if a parent is off.
+        """
+        z, Y = data.X[:, order], data.Y[:, order]
+        task = replace(task, Y=task.Y[:, order])
+        ancestors = _ancestors(data.parents, order) if data.parents else None
+        cutoff = sparse_cutoff(z, Y, ancestors)
+        n_labels, centre = task.n_labels, z.mean(axis=0)
+
+        def inputs(rows: slice) -> _Inputs:
+            proba = marginals(z[rows], ancestors)
+            expected = above(proba, cutoff)
+            # An unknown label gets a residual of 0, and so tells later links nothing.
+            residuals = np.where(Y[rows] == UNKNOWN, 0, Y[rows] - expected) * np.float32(chained)
+            return _Inputs(z[rows], proba, expected, residuals)
+
+        pooled, offset = _fit_shared(z, inputs, task)
+        blocks = row_blocks(*z.shape)
+        scattered = sparse.vstack([inputs(rows).individual() for rows in blocks], "csr")
+        scattered.indices = scattered.indices.astype(np.int32, copy=False)
+        n_fits = len(tuning_splits(task)) + 1
+        # A link's weights are on the probabilities, the residuals, its own logit, and a constant.
+        weights = np.zeros((n_fits, 2 * n_labels + 2, n_labels), np.float32)
+
+        def fit_group(first: int) -> None:
+            links = slice(first, min(first + WIDTH, n_labels))
+            width = links.stop - first
+            dense = np.hstack([offset[:, links], z[:, links] - centre[links]]).astype(np.float32)
+            n_features = 2 * width + n_labels
+            ones, columns = np.ones(n_features), np.arange(n_features)
+            design = Design(dense, scattered, ones, 0 * ones, columns, n_features)
+            group = LaneGroup(design, task.Y, task.weight, first, chained=True)
+            for fitted, table in zip(weights, _tuned(group, task, self.least_gain), strict=True):
+                fitted[: len(table) - 2 * width - 1, links] = table[2 * width : -1, :width]
+                fitted[-2, links] = table[width:].diagonal()[:width]
+                fitted[-1, links] = table[-1, :width]
+
+        run_each(fit_group, range(0, n_labels, WIDTH)[::-1], task.n_threads)
+        fits = []
+        for fitted in weights:
+            own, intercept = fitted[-2:].astype(np.float64)
+            coupling = np.triu(fitted[n_labels:-2] + pooled[-2] * chained, 1)
+            intercept += pooled[-1] - own * centre
+            from_expected = fitted[:n_labels] - coupling
+            head = Head(intercept, 1 + own, pooled[:N_TERMS], from_expected, cutoff, ancestors)
+            fits.append(StackedLinks(GivenLogits(), coupling, order, head))
+        return fits
 
 
 def _on_stack(part: Any, stack: Scorer) -> Any:
@@ -158,59 +207,6 @@ class _Inputs(NamedTuple):
         """Return the inputs for which each link has weights of its own."""
         parts = [sparse.csr_array(part) for part in (self.expected, self.residuals)]
         return sparse.hstack(parts, "csr", np.float32)
-
-
-@single_threaded_blas()
-def _fit_links(
-    data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool, least_gain: float
-) -> list[StackedLinks]:
-    """Each link learns to predict `task.Y`, and reads the earlier labels from `data.Y`.
-
-    The two differ in a hierarchy, where `task.Y` has a child as unknown if a parent is off.
-    """
-    z, Y = data.X[:, order], data.Y[:, order]
-    task = replace(task, Y=task.Y[:, order])
-    ancestors = _ancestors(data.parents, order) if data.parents else None
-    cutoff = sparse_cutoff(z, Y, ancestors)
-    n_labels, centre = task.n_labels, z.mean(axis=0)
-
-    def inputs(rows: slice) -> _Inputs:
-        proba = marginals(z[rows], ancestors)
-        expected = above(proba, cutoff)
-        # An unknown label gets a residual of 0, and so tells later links nothing.
-        residuals = np.where(Y[rows] == UNKNOWN, 0, Y[rows] - expected) * np.float32(chained)
-        return _Inputs(z[rows], proba, expected, residuals)
-
-    pooled, offset = _fit_shared(z, inputs, task)
-    scattered = sparse.vstack([inputs(rows).individual() for rows in row_blocks(*z.shape)], "csr")
-    scattered.indices = scattered.indices.astype(np.int32, copy=False)
-    n_fits = len(tuning_splits(task)) + 1
-    # A link's weights: on the probabilities, on the residuals, on its own logit, and its intercept.
-    weights = np.zeros((n_fits, 2 * n_labels + 2, n_labels), np.float32)
-
-    def fit_group(first: int) -> None:
-        links = slice(first, min(first + WIDTH, n_labels))
-        width = links.stop - first
-        dense = np.hstack([offset[:, links], z[:, links] - centre[links]]).astype(np.float32)
-        n_features = 2 * width + n_labels
-        ones, columns = np.ones(n_features), np.arange(n_features)
-        design = Design(dense, scattered, ones, 0 * ones, columns, n_features)
-        group = LaneGroup(design, task.Y, task.weight, first, chained=True)
-        for fitted, table in zip(weights, _tuned(group, task, least_gain), strict=True):
-            fitted[: len(table) - 2 * width - 1, links] = table[2 * width : -1, :width]
-            fitted[-2, links] = table[width:].diagonal()[:width]
-            fitted[-1, links] = table[-1, :width]
-
-    run_each(fit_group, range(0, n_labels, WIDTH)[::-1], task.n_threads)
-    fits = []
-    for fitted in weights:
-        own, intercept = fitted[-2:].astype(np.float64)
-        coupling = np.triu(fitted[n_labels:-2] + pooled[-2] * chained, 1)
-        intercept += pooled[-1] - own * centre
-        from_expected = fitted[:n_labels] - coupling
-        head = Head(intercept, 1 + own, pooled[:N_TERMS], from_expected, cutoff, ancestors)
-        fits.append(StackedLinks(GivenLogits(), coupling, order, head))
-    return fits
 
 
 def sparse_cutoff(

@@ -67,6 +67,8 @@ class ScorerKind(NamedTuple):
     train_finer: Trainer | None = None
     # Whether it needs the task's `name_vectors`.
     reads_names: bool = False
+    # Set by `named_kind`.
+    name: str = ""
 
 
 def _is_dense(X: Matrix) -> bool:
@@ -99,10 +101,10 @@ SCORERS = {
 }
 
 
-def named_kind(scorer: str | BaseEstimator) -> tuple[str, ScorerKind]:
+def named_kind(scorer: str | BaseEstimator) -> ScorerKind:
     if isinstance(scorer, str):
-        return scorer, SCORERS[scorer]
-    return type(scorer).__name__, ScorerKind(partial(train_classifiers, scorer))
+        return SCORERS[scorer]._replace(name=scorer)
+    return ScorerKind(partial(train_classifiers, scorer), name=type(scorer).__name__)
 
 
 class Features:
@@ -132,10 +134,9 @@ class Features:
             grams = CharacterGrams.fit(joined_texts(self._X, self.text_columns), self._n_threads)
             self.views[view] = TextView(self.text_columns, grams)
         elif view == "pictures":
-            encoder = Embedding.fetch(self._picture_model, for_pictures=True)
-            self.views[view] = PictureView(self.picture_columns, encoder)
+            model = Embedding.fetch(self._picture_model, for_pictures=True)
+            self.views[view] = PictureView(self.picture_columns, model)
         else:
-            self.views[view] = TextView(
-                self.text_columns, embedding if view == "embedding" else None
-            )
+            encoder = embedding if view == "embedding" else None
+            self.views[view] = TextView(self.text_columns, encoder)
         self.matrices[view] = self.views[view].transform(self._X, self._n_threads)

@@ -47,10 +47,9 @@ class AutoLinks(BaseEstimator):
     ----------
     scorers : list of names or classifiers, optional
         From "logistic", "relevance", "characters", "rbf", "forest", "boosting", "embedding",
-        "embedding-rbf", "names", "tuned", "pictures" and "pictures-rbf".
-        A scikit-learn classifier is fitted for each label
-        and fold, on the columns as numbers. None is every name that suits the data, except "tuned",
-        which `fine_tune` adds.
+        "embedding-rbf", "names", "tuned", "pictures" and "pictures-rbf". A scikit-learn classifier
+        is fitted for each label and fold, on the columns as numbers. None is every name that suits
+        the data, except "tuned", which `fine_tune` adds.
     embedding : str or path, optional
         A text encoder, by its name on the Hugging Face hub or its folder. One in ONNX form needs
         the `embed` extra, and any other the `tune` extra. `fit` downloads it; nothing else does.
@@ -135,27 +134,28 @@ def fit_stack(data: TrainingData, options: AutoLinks) -> Stacked:
     if options.embedding is not None:
         embedding = Embedding.fetch(options.embedding, tunable=_tunes(options))
         task = replace(task, embedding=embedding)
-        if any(kind.reads_names for _, kind in kinds):
+        if any(kind.reads_names for kind in kinds):
             has_words = np.array([bool(text) for text in texts])
             task = replace(task, name_vectors=embedding.transform(texts) * has_words[:, None])
     # Under a time limit, a view waits for its first scorer's turn, which may never come.
     if options.time_limit is None:
-        for _, kind in kinds:
+        for kind in kinds:
             features.add(kind.view, task.embedding)
 
     limit = math.inf if options.time_limit is None else options.time_limit
     schedule = Schedule(kinds, features, task, data.started, limit)
+    # A scorer that the user listed is wanted, so it needs no trial.
     by_place = schedule.train_all(with_trials=not options.scorers)
     features.matrices.clear()
     if not by_place:
-        if kinds[0][1].reads_names:
+        if kinds[0].reads_names:
             raise InputError("The scorer 'names' needs labels named in words, or descriptions.")
-        raise InputError(f"There are too few rows of each label for {kinds[0][0]} alone.")
+        raise InputError(f"There are too few rows of each label for {kinds[0].name} alone.")
 
     # The blend can only use the splits that every scorer was tested on.
     task = replace(task, splits=min((one.splits for one in by_place.values()), key=len))
     trained = [one.for_splits(task.splits) for one in by_place.values()]
-    trained_kinds = [kinds[place][1] for place in by_place]
+    trained_kinds = [kinds[place] for place in by_place]
     with single_threaded_blas():
         blend, unseen = fit_blend(trained, task), list[int]()
         for at, kind in enumerate(trained_kinds):
@@ -165,7 +165,7 @@ def fit_stack(data: TrainingData, options: AutoLinks) -> Stacked:
     stack = _stack(blend, trained, [kind.view for kind in trained_kinds], features)
     shares = zip(by_place, blend.shares(trained), blend.weights, strict=True)
     kept = {place: share for place, share, weights in shares if weights.any()}
-    note = _note([name for name, _ in kinds], kept, sorted(schedule.skipped))
+    note = _note([kind.name for kind in kinds], kept, sorted(schedule.skipped))
     rows, own_task = head_task(data, task)
     shifts = blend.split_shifts(task) if own_task is task else None
     return Stacked(stack, note, rows, own_task, bounded(blend.logits(trained)), shifts, unseen)
@@ -201,17 +201,18 @@ def _tunes(options: AutoLinks) -> bool:
     return options.fine_tune or TUNED in (options.scorers or ())
 
 
-def _asked_kinds(options: AutoLinks) -> list[tuple[str, ScorerKind]]:
-    """Return the scorers in the order of training. Under a time limit, a linear one comes first."""
+def _asked_kinds(options: AutoLinks) -> list[ScorerKind]:
+    """Return the scorers in the order of training."""
     asked = [one for one in options.scorers or SCORERS if one != TUNED]
     if _tunes(options):
         asked.append(TUNED)
     if options.time_limit is not None:
+        # The first scorer is trained whatever the limit, so it must be a quick one.
         asked = ["logistic", *(one for one in asked if one != "logistic")]
     return [named_kind(one) for one in asked]
 
 
-def _suited_kinds(options: AutoLinks, features: Features) -> list[tuple[str, ScorerKind]]:
+def _suited_kinds(options: AutoLinks, features: Features) -> list[ScorerKind]:
     """Leave out the scorers that do not suit the data, or refuse one that the user listed."""
     if options.embedding is not None and not features.text_columns:
         raise InputError("An embedding model needs a column of text, and there is none.")
@@ -223,17 +224,17 @@ def _suited_kinds(options: AutoLinks, features: Features) -> list[tuple[str, Sco
         lacking["pictures"] = "a column of pictures"
         if options.picture_model != PICTURE_MODEL:
             raise InputError("A picture model needs a column of pictures, and there is none.")
-    elif all(kind.view != "pictures" for _, kind in kinds):
+    elif all(kind.view != "pictures" for kind in kinds):
         # No list of scorers leaves the pictures unread.
         kinds.append(named_kind("pictures"))
     if features.has_only_pictures:
-        kinds = [(name, kind) for name, kind in kinds if kind.view != "columns"]
+        kinds = [kind for kind in kinds if kind.view != "columns"]
     if not options.scorers:
         columns = features.matrices["columns"]
-        return [(name, k) for name, k in kinds if k.view not in lacking and k.suits(columns)]
-    for name, kind in kinds:
+        return [kind for kind in kinds if kind.view not in lacking and kind.suits(columns)]
+    for kind in kinds:
         if kind.view in lacking:
-            raise InputError(f"The scorer {name!r} needs {lacking[kind.view]}.")
+            raise InputError(f"The scorer {kind.name!r} needs {lacking[kind.view]}.")
     return kinds
 
 
@@ -248,7 +249,7 @@ def _check_options(options: AutoLinks) -> None:
     has_embedding = options.embedding is not None
     if _tunes(options) and not has_embedding:
         raise InputError("Fine-tuning needs an embedding model to tune.")
-    kinds = [kind for _, kind in _asked_kinds(options)]
+    kinds = _asked_kinds(options)
     if has_embedding and not (_tunes(options) or any(kind.view == "embedding" for kind in kinds)):
         raise InputError("An embedding model needs 'embedding' among the scorers.")
     reads_names = has_embedding and any(kind.reads_names for kind in kinds)

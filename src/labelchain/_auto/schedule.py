@@ -1,7 +1,8 @@
 """Spending the training time: which labels and splits each scorer gets, and when time is up.
 
-Costs are the estimated seconds of `ScorerKind.cost`. A trial is a small run of a slow scorer, which
-shows whether the full run is worth its time. docs/auto.md says what each rule is worth.
+The rules go by the data and by the estimated seconds of `ScorerKind.cost`, so a run repeats. Only a
+time limit brings in the clock. Here and in the scorers, a rule's worth is from one run with it and
+one without: the processor time of `fit`, and the log loss on new rows of a benchmark data set.
 """
 
 import math
@@ -28,8 +29,7 @@ _BUDGET, _SHARE_OF_FIRST, _FEWEST_LABELS = 12.0, 0.2, 2 * WIDTH
 _SLOW, _LEAST_GAIN = 2.5, 0.003
 # A scorer with this share in the blend is also trained the finer way, at so many times the cost.
 _LEADING_SHARE, _FINER_COST = 0.4, 4
-# Past this many rows, one split holds out enough rows to fit the blend and the head. Data with
-# many labels but fewer rows keeps all its splits, since its rare labels need every row.
+# Past this many rows, only one split is trained.
 _MANY_ROWS = 100_000
 # All the scorers together cost about this many times as much as "logistic".
 _ALL_SCORERS = 50
@@ -53,15 +53,13 @@ class Schedule:
 
     def __init__(
         self,
-        kinds: Sequence[tuple[str, ScorerKind]],
+        kinds: Sequence[ScorerKind],
         features: Features,
         task: FoldTask,
         started: float,
         time_limit: float,
     ) -> None:
-        self._names = [name for name, _ in kinds]
-        self._kinds = [kind for _, kind in kinds]
-        self._features = features
+        self._kinds, self._features = kinds, features
         self._task = task.first_split() if _is_large(task, features, time_limit) else task
         self._deadline = started + time_limit
         self._trained: dict[int, Trained] = {}
@@ -83,7 +81,7 @@ class Schedule:
         return dict(sorted(self._trained.items()))
 
     def _run(self, places: list[int], *, is_trial: bool = False) -> dict[int, Trained]:
-        """Under a time limit, skip a scorer if it, or its view, would not end in time."""
+        """Under a time limit, a scorer that would end too late is not started, or is stopped."""
         if self._deadline == math.inf:
             return self._together([self._job(place, is_trial) for place in places])
         results: dict[int, Trained] = {}
@@ -113,7 +111,11 @@ class Schedule:
         return dict(sorted(results.items()))
 
     def _needs_trial(self, place: int) -> bool:
-        """A trial pays only if the whole job is slow, and costs over twice as much as the trial."""
+        """Tell whether a scorer must first show, in a small run, that it improves the blend.
+
+        Trees are slow and often add nothing: on clinc, trials save two fifths of the time at the
+        same loss. One that passes adds up to a tenth, so the job must cost over twice its trial.
+        """
         kind = self._kinds[place]
         # Under a time limit, a view may not be built yet, so its cost is unknown.
         if not kind.needs_trial or kind.view not in self._features.matrices:
@@ -134,7 +136,11 @@ class Schedule:
         return list(passed)
 
     def _try_finer(self) -> None:
-        """Train a leading scorer again the finer way, and keep that if the blend gains."""
+        """Train a leading scorer again the finer way, and keep that if the blend gains.
+
+        Where boosting leads, the labels often follow sharp rules, which need more cuts to find. On
+        thyroid this lowers the loss by 23%. On scene it is not kept, and adds a third to the time.
+        """
         for at, place in enumerate(list(self._trained)):
             train = self._kinds[place].train_finer
             if train is None:
@@ -159,7 +165,11 @@ class Schedule:
         return _Job(place, kind.train, kind.view, np.sort(labels), splits)
 
     def _labels(self, place: int) -> np.ndarray:
-        """A scorer that costs more than the first takes the commonest labels that it can afford."""
+        """A scorer that costs more than the first takes the commonest labels that it can afford.
+
+        A rare label costs as much time as a common one, and has less to teach. On codiesp this
+        cuts training to under a third, at the same loss.
+        """
         counts, labels = self._task.minority_counts, self._task.commonest_first()
         if len(self._kinds) == 1:
             return labels  # No other scorer would take the rest.
@@ -171,7 +181,8 @@ class Schedule:
         n_kept = len(labels)
         while n_kept > _FEWEST_LABELS and self._cost(place, n_kept) > budget:
             n_kept = (n_kept - 1) // WIDTH * WIDTH
-        # Only rare labels can do without a scorer. If all are about equally common, all get it.
+        # Only rare labels can do without a scorer. So if all are about equally common, all get it,
+        # whatever the budget. On clinc this lowers the loss by 11%.
         has_rare_tail = counts[labels[-1]] <= max(counts[labels[n_kept - 1]] / 2, 1)
         return labels[:n_kept] if has_rare_tail else labels
 
@@ -205,11 +216,16 @@ class Schedule:
 
     def _report(self, place: int) -> None:
         done = len(self._trained) / (len(self._kinds) + 1)
-        report_progress(f"Training {self._names[place]}", done)
+        report_progress(f"Training {self._kinds[place].name}", done)
 
 
 def _is_large(task: FoldTask, features: Features, time_limit: float) -> bool:
-    """Tell whether to train on one split alone, which leaves time for more scorers."""
+    """Tell whether to train on one split alone, and not on five.
+
+    With many rows, one split holds out enough to fit the blend and the head: on 120,000 rows that
+    takes a quarter of the time, for 1% more loss. Many labels are no such reason, since rare ones
+    need every row. Under a tight time limit, one split leaves time for more scorers.
+    """
     if len(task.splits[0].test) < ENOUGH_HELD_OUT:
         return False
     cost = _ALL_SCORERS * SCORERS["logistic"].cost(features.matrices["columns"], task.n_labels)

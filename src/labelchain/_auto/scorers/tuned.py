@@ -27,7 +27,10 @@ _TIMED_TEXTS, _FEWEST_SECONDS = 64, 2.0
 @stored_as("tuned_scorer")
 @dataclass(frozen=True, eq=False)
 class TunedScorer:
-    """A linear `head` on an embedding model's vectors. `weights` replace some of that model's."""
+    """A linear `head` on an embedding model's vectors. `weights` replace some of that model's.
+
+    They are those that tuning changed, at four bytes each: 43 MB for all-MiniLM-L6-v2.
+    """
 
     embedding: Embedding
     weights: dict[str, np.ndarray]
@@ -50,9 +53,11 @@ class TunedScorer:
 
 
 def train_tuned(X: Matrix, task: FoldTask) -> Trained:
-    """Tune on the first split alone or, if that holds out too few rows, on each and average.
+    """Tune on the first split alone, since tuning five times would cost too much.
 
-    Models that were tuned from one start can be averaged weight by weight (Wortsman et al., 2022).
+    The blend, the head and the calibration then learn from that split's test rows alone. Where
+    those are too few, each split is tuned. Models that were tuned from one start can be averaged
+    weight by weight (Wortsman et al., 2022), so there is still only one to store and to run.
     """
     embedding = task.embedding
     assert embedding is not None
