@@ -92,7 +92,8 @@ class Tfidf:
     """TF-IDF weights of the words of a text, with rows of length 1.
 
     If the vocabulary `is_open`, every training word is kept, and an unknown word adds to a row's
-    length as the rarest does. `docs/auto.md` says why.
+    length as the rarest does. A held-out row's own rare words add to its length too, so new rows
+    then get features of the same size as the rows that calibrated the model.
     """
 
     terms: list[str]
@@ -244,9 +245,8 @@ class CharacterGrams:
             columns = self._places(own.codes)
             known = self.codes[columns] == own.codes
             idf = np.where(known, self.idf[columns], self._unknown_idf)
-            rows, columns, values = unit_entries(
-                own.rows, columns, (1 + np.log(own.counts)) * idf, known
-            )
+            weights = (1 + np.log(own.counts)) * idf
+            rows, columns, values = unit_entries(own.rows, columns, weights, known)
             return rows + own.first, columns, values
 
         parts = zip(*_by_chunk(texts, weighted, n_threads), strict=True)
@@ -316,9 +316,8 @@ def _counted(texts: list[str], first: int) -> _Counts:
     hashes = characters * _MULTIPLIER
     keys = []
     for length in _LENGTHS:
-        hashes = (
-            hashes[:-1] ^ hashes[:-1] >> np.uint64(29) ^ characters[length - 1 :]
-        ) * _MULTIPLIER
+        mixed = hashes[:-1] ^ hashes[:-1] >> np.uint64(29)
+        hashes = (mixed ^ characters[length - 1 :]) * _MULTIPLIER
         key = owner[length - 1 :] << _CODE_BITS | hashes >> (np.uint64(64) - _CODE_BITS)
         keys.append(key[owner[: len(hashes)] == owner[length - 1 :]])
     distinct, counts = np.unique(np.concatenate(keys), return_counts=True)

@@ -88,15 +88,10 @@ class ScaledNumbers(View):
     gaps: np.ndarray
 
     def __post_init__(self) -> None:
-        if (
-            self.centre.shape != self.scale.shape
-            or not (np.isfinite(self.centre) & (self.scale > 0)).all()
-        ):
+        centre, scale, gaps = self.centre, self.scale, self.gaps
+        if centre.shape != scale.shape or not (np.isfinite(centre) & (scale > 0)).all():
             raise damaged("scale")
-        if (
-            self.gaps.dtype != np.int64
-            or not ((self.gaps >= 0) & (self.gaps < len(self.scale))).all()
-        ):
+        if gaps.dtype != np.int64 or not ((gaps >= 0) & (gaps < len(scale))).all():
             raise damaged("gaps")
 
     @classmethod
@@ -124,9 +119,8 @@ class ScaledNumbers(View):
         outside = ~(np.abs(scaled) <= _STRAIGHT_UP_TO)
         if outside.any():
             tails = scaled[outside]
-            drawn_in = np.copysign(
-                _STRAIGHT_UP_TO + np.log(np.abs(tails) - _STRAIGHT_UP_TO + 1), tails
-            )
+            sizes = _STRAIGHT_UP_TO + np.log(np.abs(tails) - _STRAIGHT_UP_TO + 1)
+            drawn_in = np.copysign(sizes, tails)
             scaled[outside] = np.where(np.isnan(tails), 0, np.clip(drawn_in, -30, 30))
         return np.hstack([scaled, np.isnan(X[:, self.gaps])]) if len(self.gaps) else scaled
 
@@ -152,9 +146,8 @@ class WeightedCounts(View):
         _, columns, values = _entries(X)
         used, places = np.unique(np.append(columns, 0), return_inverse=True)
         counts = np.bincount(places[:-1], minlength=len(used))
-        unit = np.exp(
-            np.bincount(places[:-1], np.log(np.abs(values)), len(used)) / np.maximum(counts, 1)
-        )
+        log_sizes = np.bincount(places[:-1], np.log(np.abs(values)), len(used))
+        unit = np.exp(log_sizes / np.maximum(counts, 1))
         idf = np.log((X.shape[0] + 1) / (counts + 1)) + 1
         # It counts as a usual value in a column that one row has.
         return cls(used, unit, idf, float(np.log(2) * (np.log((X.shape[0] + 1) / 2) + 1)))
@@ -163,9 +156,8 @@ class WeightedCounts(View):
         rows, columns, values = _entries(X)
         places = np.minimum(np.searchsorted(self.used, columns), len(self.used) - 1)
         known = self.used[places] == columns
-        values = (
-            np.copysign(np.log1p(np.abs(values) / self.unit[places]), values) * self.idf[places]
-        )
+        sizes = np.log1p(np.abs(values) / self.unit[places])
+        values = np.copysign(sizes, values) * self.idf[places]
         entries = unit_entries(rows, places, np.where(known, values, self.unknown), known)
         return from_entries(*entries, shape=(X.shape[0], len(self.used)))
 
@@ -288,12 +280,12 @@ class TextView(View):
     encoder: CharacterGrams | Embedding | None
 
     def transform(self, X: Table, n_threads: int = 1) -> Matrix:
-        return self.encoded(joined_texts(X, self.columns), n_threads)
+        return self._encoded(joined_texts(X, self.columns), n_threads)
 
     def from_records(self, records: Records, names: Sequence[str]) -> Matrix:
-        return self.encoded(record_texts(records, self.columns))
+        return self._encoded([joined_cells(map(record.get, self.columns)) for record in records])
 
-    def encoded(self, texts: list[str], n_threads: int = 1) -> Matrix:
+    def _encoded(self, texts: list[str], n_threads: int = 1) -> Matrix:
         return self.encoder.transform(texts, n_threads) if self.encoder else np.array(texts, object)
 
 
@@ -342,9 +334,8 @@ def fit_main_view(X: Table) -> View:
         X = numbers
     X = as_numbers(X)
     n_filled = X.nnz if is_sparse(X) else np.count_nonzero(X)
-    is_counts = (
-        n_filled < _MOSTLY_ZERO * X.shape[0] * X.shape[1] and X.shape[1] >= _FEWEST_COUNT_COLUMNS
-    )
+    is_mostly_zero = n_filled < _MOSTLY_ZERO * X.shape[0] * X.shape[1]
+    is_counts = is_mostly_zero and X.shape[1] >= _FEWEST_COUNT_COLUMNS
     return CountsAndAmounts.fit(X) if is_counts else ScaledNumbers.fit(X)
 
 
@@ -363,10 +354,6 @@ def _places(X: pd.DataFrame, names: list[str], kind: str) -> list[int]:
     if missing := [name for name in names if name not in found]:
         raise InputError(f"X lacks the {kind} column {missing[0]!r}.")
     return [found[name] for name in names]
-
-
-def record_texts(records: Records, columns: list[str]) -> list[str]:
-    return [joined_cells(map(record.get, columns)) for record in records]
 
 
 def joined_cells(cells: Iterable[object]) -> str:

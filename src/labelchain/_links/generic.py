@@ -204,10 +204,7 @@ class GenericClassLinks(_ClassifierLinks):
     def simplified(self, n_features: int) -> Links:
         """Return the same links in compiled form if all are softmax regressions."""
         layout, n_slots = self.layout, self.layout.starts[-1]
-        forms = {
-            at: _linear_form(link) for at, link in enumerate(self.estimators) if link is not None
-        }
-        if not forms or None in forms.values():
+        if not (forms := _linear_forms(self.estimators)):
             return self
         if self.values is None:
             seen_as = np.eye(n_slots)[:, layout.column_slots]
@@ -403,18 +400,18 @@ def _pass_labels_through(step: BaseEstimator, positions: list[int] | None) -> No
 
 # Recognising fitted scikit-learn links that are linear, so that the kernels can search them.
 
+# A link's slopes and intercepts: one row for two classes, and else one a class.
+_Form = tuple[np.ndarray, np.ndarray]
+
 
 def simplify(links: GenericLinks, n_features: int) -> Links:
     """Return the same links as LinearLinks if all are logistic, and as they are otherwise."""
-    lines = {j: _linear_form(link) for j, link in enumerate(links.estimators) if link is not None}
-    if not lines:
+    if not (forms := _linear_forms(links.estimators)):
         return links
     weights, intercept = np.zeros((n_features, links.n_labels)), links.logits.copy()
     coupling = np.zeros((links.n_labels, links.n_labels))
-    for level, line in lines.items():
-        if line is None:
-            return links
-        (slopes,), (intercept[level],) = line
+    for level, form in forms.items():
+        (slopes,), (intercept[level],) = form
         weights[:, level] = slopes[:n_features]
         coupling[: len(slopes) - n_features, level] = slopes[n_features:]
     intercept += (links.constants == 1) @ coupling
@@ -422,11 +419,15 @@ def simplify(links: GenericLinks, n_features: int) -> Links:
     return LinearLinks(LinearScorer(weights, intercept), coupling)
 
 
-def _linear_form(link: BaseEstimator) -> tuple[np.ndarray, np.ndarray] | None:
-    """Return a link's slopes and intercepts: one row for two classes, and else one a class.
+def _linear_forms(links: list[BaseEstimator | None]) -> dict[int, _Form]:
+    """Return each fitted link's form by its level, or nothing unless all are linear."""
+    forms = {level: _linear_form(link) for level, link in enumerate(links) if link is not None}
+    linear = {level: form for level, form in forms.items() if form is not None}
+    return linear if len(linear) == len(forms) else {}
 
-    Types match exactly: a subclass may not be linear.
-    """
+
+def _linear_form(link: BaseEstimator) -> _Form | None:
+    """Types match exactly: a subclass may not be linear."""
     kind = type(link)
     if kind in (GridSearchCV, RandomizedSearchCV):
         return _linear_form(link.best_estimator_)
@@ -446,7 +447,7 @@ def _linear_form(link: BaseEstimator) -> tuple[np.ndarray, np.ndarray] | None:
     return slopes.astype(np.float64), np.zeros(len(slopes)) + link.intercept_
 
 
-def _scaled_form(steps: list[BaseEstimator]) -> tuple[np.ndarray, np.ndarray] | None:
+def _scaled_form(steps: list[BaseEstimator]) -> _Form | None:
     form = _linear_form(steps[-1])
     if form is None or any(type(step) is not StandardScaler for step in steps[:-1]):
         return None

@@ -16,13 +16,17 @@ from labelchain._util.progress import Countdown, check_pace, now, seconds_left
 
 Item = TypeVar("Item")
 
-# Saved models rely on this length. Sentence models are trained on passages of about it.
+# Sentence models are trained on passages of about this length. So a longer text is cut into pieces,
+# whose vectors are averaged, and is still read to its end. Saved models rely on the length.
 PIECE_TOKENS = 128
 _TIMED_ITEMS = 128
 
 
 class Encoder(ABC, Generic[Item]):
-    """A loaded model, with the vectors that it made last."""
+    """A loaded model, with the vectors that it made last, so that all folds can share them.
+
+    The items that share a batch can change a vector's last digits.
+    """
 
     chunk_size = 2000
 

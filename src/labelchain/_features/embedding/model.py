@@ -35,7 +35,6 @@ from labelchain._features.embedding.sources import (
     check_extra,
     is_inside,
     local_paths,
-    open_source,
     switch_off_hub_telemetry,
 )
 from labelchain._files.pictures import fingerprints
@@ -53,7 +52,11 @@ _FOR_PICTURES = "pictures", "A column of pictures, unless it is left out with --
 @stored_as("embedding")
 @dataclass(frozen=True)
 class Embedding:
-    """A model's hub name or folder, and the SHA-256 of its files. The weights are not stored."""
+    """A model's hub name or folder, and the SHA-256 of its files. The weights are not stored.
+
+    Other files would give other vectors, so it keeps to the hub's `commit` and refuses any change.
+    Only `fetch` downloads, so that predicting never needs the network.
+    """
 
     name: str
     digest: str
@@ -88,12 +91,11 @@ class Embedding:
         switch_off_hub_telemetry()
         folder = Path(model).expanduser()
         name = str(folder.resolve()) if folder.is_dir() else os.fspath(model)
+        needs_torch = tunable or for_pictures
         with _loading, _reading(name):
-            source = open_source(name)
+            source = Folder(name) if folder.is_dir() else Repository(name)
             try:
-                paths = (
-                    torch_paths(source, name) if tunable or for_pictures else _onnx_paths(source)
-                )
+                paths = torch_paths(source, name) if needs_torch else _onnx_paths(source)
             except NeedsTorch as obstacle:
                 advice = "Use an ONNX export, such as Xenova/all-MiniLM-L6-v2."
                 check_extra("tune", f"{obstacle}\n{advice} Any other sentence-transformers model")
@@ -197,8 +199,7 @@ def _digest(paths: Iterable[Path]) -> str:
     digest = hashlib.sha256()
     for path in paths:
         with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
+            hashlib.file_digest(file, lambda: digest)
     return digest.hexdigest()
 
 

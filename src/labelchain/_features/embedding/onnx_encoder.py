@@ -190,6 +190,7 @@ def _offered(ids: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _chosen(outputs: list[str], configuration: Configuration) -> str:
+    """Prefer the graph's own vector of a text, which has been through any module such as Dense."""
     states = [name for name in TOKEN_OUTPUTS if name in outputs]
     if SENTENCE_OUTPUT in outputs:
         # The graph's own pooling cannot leave the prompt out.

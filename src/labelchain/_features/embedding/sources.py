@@ -140,10 +140,6 @@ class Repository:
         return any(entry.rfilename == file for entry in listed)
 
 
-def open_source(name: str) -> Folder | Repository:
-    return Folder(name) if Path(name).is_dir() else Repository(name)
-
-
 def local_paths(
     name: str, files: tuple[str, ...], commit: str | None, variable: str
 ) -> dict[str, Path]:

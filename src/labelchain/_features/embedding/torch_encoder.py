@@ -19,7 +19,7 @@ from labelchain._util.errors import InputError
 
 Weights = Mapping[str, torch.Tensor]
 
-# A tuned model reads this much of a text. Saved models rely on it.
+# A tuned model reads only so much of a text, which bounds its time. Saved models rely on it.
 _TUNED_TOKENS = 256
 # Tokens in one pass, padding included. It bounds the memory that gradients need.
 _PASS_TOKENS = 2048
@@ -31,7 +31,9 @@ class TorchEncoder(Encoder[str]):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self.model, self._running = _loaded(folder), threading.RLock()
+        with loading_quietly(folder):
+            model = SentenceTransformer(str(folder), trust_remote_code=False, local_files_only=True)
+        self.model, self._running = model.float().requires_grad_(False).eval(), threading.RLock()
         self._prompt = self.model.prompts.get(self.model.default_prompt_name or "")
         self._tokenizer = cast(PreTrainedTokenizerBase, getattr(self.model[0], "tokenizer", None))
         self._n_marks, self._room = 0, _TUNED_TOKENS
@@ -133,9 +135,3 @@ class TunedEncoder(Encoder[str]):
 
     def _embed(self, texts: list[str], n_threads: int) -> np.ndarray:
         return self._base.run(*self._base.beginnings(texts), self._weights)
-
-
-def _loaded(folder: Path) -> SentenceTransformer:
-    with loading_quietly(folder):
-        model = SentenceTransformer(str(folder), trust_remote_code=False, local_files_only=True)
-    return model.float().requires_grad_(False).eval()

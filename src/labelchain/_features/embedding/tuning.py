@@ -17,7 +17,9 @@ from labelchain._labels.values import UNKNOWN
 
 # The encoder's learning rate suits layers of the usual width, and falls as they widen.
 _RATE, _USUAL_WIDTH, _HEAD_RATE = 1e-4, 384, 3e-3
+# The rates rise over the first share of the steps, and then fall to 0.
 _WARM_UP, _LARGEST_GRADIENT = 0.08, 1.0
+# On few rows an epoch has few steps, so more epochs are run.
 _EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 4, 16, 100
 _SMALL_BATCH, _LARGE_BATCH, _MANY_ROWS = 16, 32, 5000
 # Lower layers and the words' vectors cost most of the memory, and change little.
@@ -123,7 +125,10 @@ def _tunable(model: torch.nn.Module) -> list[tuple[str, torch.nn.Parameter]]:
 
 
 def _has_half_precision(device: torch.device) -> bool:
-    """Without hardware for it, bfloat16 is many times slower than float32."""
+    """Without hardware for it, bfloat16 is many times slower than float32.
+
+    So tuning repeats only on one kind of machine, with the same number of threads.
+    """
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     # Older versions of PyTorch do not say.
