@@ -128,8 +128,12 @@ def test_splitting_a_batch_into_passes_changes_no_step(encoder, brief, monkeypat
 def test_only_the_top_layers_are_stored(tmp_path, brief):
     texts, Y = data(60)
     texts[:2] = "", "dog \ud800 " * 500
-    names = trained(build(tmp_path, n_layers=10), texts, Y)[0].scorer.weights
-    assert {name.split(".layer.")[1].split(".")[0] for name in names} == set("23456789")
+    scorer = trained(build(tmp_path, n_layers=10), texts, Y)[0].scorer
+    assert {name.split(".layer.")[1].split(".")[0] for name in scorer.weights} == set("23456789")
+    # Half of a surrogate pair is read as a question mark.
+    broken = scorer.score(np.array(["cat \ud800"], object), slice(None))
+    fresh = dataclasses.replace(scorer)
+    assert_array_equal(broken, fresh.score(np.array(["cat ?"], object), slice(None)))
 
 
 def test_a_saved_model_predicts_the_same_in_another_process(encoder, run, tmp_path):

@@ -48,7 +48,7 @@ class TunedScorer:
         return TunedEncoder(base, self.weights)
 
     def score(self, X: Matrix, rows: slice) -> np.ndarray:
-        vectors = self._encoder.vectors(X[rows].tolist(), 1)
+        vectors = self._encoder.vectors(list(map(well_formed, X[rows])), 1)
         return self.head.score(vectors, slice(0, len(vectors)))
 
 
