@@ -10,6 +10,7 @@ compiled search needs.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from labelchain._auto.stack import N_TERMS, Head, StackedLinks, above, marginals
 from labelchain._auto.task import FoldTask, log_loss
 from labelchain._labels.training_data import Split, TrainingData
 from labelchain._labels.values import UNKNOWN
-from labelchain._links.protocol import HeldOut, Learned, Links
+from labelchain._links.protocol import HeldOut, Learned, Learner, Links
 from labelchain._solvers.design import Design
 from labelchain._solvers.lanes import WIDTH
 from labelchain._solvers.linear import Scorer
@@ -36,7 +37,8 @@ _GRID = 10 ** np.arange(-2, 1.1, 0.5)
 # intercept. They are relative to the penalty on the weight of an earlier label's residual.
 _ON_OWN, _ON_EXPECTED, _ON_INTERCEPT = 30.0, 3.0, 0.3
 _TOLERANCE, _MAX_STEPS = 1e-3, 30
-# This many held-out rows times labels are enough to choose C, so further splits are skipped.
+# This many held-out rows times labels are enough to choose C, and to give the thresholds and the
+# calibration. Each split costs a fit of every link, so further ones are skipped.
 _TUNING_CELLS = 1_500_000
 # See `sparse_cutoff`, which judges by a sample of so many rows.
 _SPARE_ENTRIES, _SAMPLED_ROWS = 24, 2000
@@ -91,7 +93,7 @@ class GivenLogits:
         return X[rows].astype(np.float64)
 
 
-class HeadLearner:
+class HeadLearner(Learner):
     """Fits a chain in each order on one logit a label."""
 
     holds_out: ClassVar[bool] = True
@@ -108,42 +110,84 @@ class HeadLearner:
     ) -> Learned:
         report_progress("Training the chain", 0.9)
         data = replace(data, X=stacked.logits, Y=data.Y[stacked.rows])
-        by_order = map_jobs(_fit_order, (self, data, stacked.task, chained), orders)
+        by_order = map_jobs(partial(self.fit_order, data, stacked.task, chained=chained), orders)
         *by_split, final = zip(*by_order, strict=True)
         held_out = []
         for number, links in enumerate(by_split):
             test = stacked.task.splits[number].test
             shift = 0 if stacked.shifts is None else stacked.shifts[number]
             held_out.append(HeldOut(stacked.rows[test], links, stacked.logits[test] + shift))
-        chains = [self.on_stack(links, stacked.stack) for links in final]
+        chains = [_on_stack(links, stacked.stack) for links in final]
         return Learned(chains, held_out, {topic: stacked.note}, stacked.unseen)
 
+    @single_threaded_blas()
     def fit_order(
         self, data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool
-    ) -> list[Any]:
-        """With logits for X, return links for each of `tuning_splits`, then from all the rows."""
-        return _fit_links(data, task, order, chained, self.least_gain)
+    ) -> Sequence[Links]:
+        """With logits for X, return links for each of `tuning_splits`, then from all the rows.
 
-    def on_stack(self, links: Any, stack: Scorer) -> Links:
-        """Return links that get their logits from the stack."""
-        return replace(links, scorer=stack)
+        Each link learns to predict `task.Y`, and reads the earlier labels from `data.Y`. The two
+        differ in a hierarchy, where `task.Y` has a child as unknown if a parent is off.
+        """
+        z, Y = data.X[:, order], data.Y[:, order]
+        task = replace(task, Y=task.Y[:, order])
+        ancestors = _ancestors(data.parents, order) if data.parents else None
+        cutoff = sparse_cutoff(z, Y, ancestors)
+        n_labels, centre = task.n_labels, z.mean(axis=0)
+
+        def inputs(rows: slice) -> _Inputs:
+            proba = marginals(z[rows], ancestors)
+            expected = above(proba, cutoff)
+            # An unknown label gets a residual of 0, and so tells later links nothing.
+            residuals = np.where(Y[rows] == UNKNOWN, 0, Y[rows] - expected) * np.float32(chained)
+            return _Inputs(z[rows], proba, expected, residuals)
+
+        pooled, offset = _fit_shared(z, inputs, task)
+        blocks = row_blocks(*z.shape)
+        scattered = sparse.vstack([inputs(rows).individual() for rows in blocks], "csr")
+        scattered.indices = scattered.indices.astype(np.int32, copy=False)
+        n_fits = len(tuning_splits(task)) + 1
+        # A link's weights are on the probabilities, the residuals, its own logit, and a constant.
+        weights = np.zeros((n_fits, 2 * n_labels + 2, n_labels), np.float32)
+
+        def fit_group(first: int) -> None:
+            links = slice(first, min(first + WIDTH, n_labels))
+            width = links.stop - first
+            dense = np.hstack([offset[:, links], z[:, links] - centre[links]]).astype(np.float32)
+            n_features = 2 * width + n_labels
+            ones, columns = np.ones(n_features), np.arange(n_features)
+            design = Design(dense, scattered, ones, 0 * ones, columns, n_features)
+            group = LaneGroup(design, task.Y, task.weight, first, chained=True)
+            for fitted, table in zip(weights, _tuned(group, task, self.least_gain), strict=True):
+                fitted[: len(table) - 2 * width - 1, links] = table[2 * width : -1, :width]
+                fitted[-2, links] = table[width:].diagonal()[:width]
+                fitted[-1, links] = table[-1, :width]
+
+        run_each(fit_group, range(0, n_labels, WIDTH)[::-1], task.n_threads)
+        fits = []
+        for fitted in weights:
+            own, intercept = fitted[-2:].astype(np.float64)
+            coupling = np.triu(fitted[n_labels:-2] + pooled[-2] * chained, 1)
+            intercept += pooled[-1] - own * centre
+            from_expected = fitted[:n_labels] - coupling
+            head = Head(intercept, 1 + own, pooled[:N_TERMS], from_expected, cutoff, ancestors)
+            fits.append(StackedLinks(GivenLogits(), coupling, order, head))
+        return fits
 
 
-@single_threaded_blas()
-def _fit_order(
-    shared: tuple[HeadLearner, TrainingData, FoldTask, bool], order: np.ndarray
-) -> list[Links]:
-    learner, data, task, chained = shared
-    return learner.fit_order(data, task, order, chained)
+def _on_stack(part: Any, stack: Scorer) -> Any:
+    """Put the stack in the place of the `GivenLogits` that links read, directly or by a head."""
+    scorer = stack if isinstance(part.scorer, GivenLogits) else _on_stack(part.scorer, stack)
+    return replace(part, scorer=scorer)
 
 
 def _ancestors(parents: Sequence[Sequence[int]], order: np.ndarray) -> sparse.csr_array:
-    above = np.zeros((len(order), len(order)), bool)
+    is_above = np.zeros((len(order), len(order)), bool)
     for child in order:
         for parent in parents[child]:
-            above[child] |= above[parent]
-            above[child, parent] = True
-    return sparse.csr_array(above[np.ix_(order, order)], dtype=np.float32)
+            is_above[child] |= is_above[parent]
+            is_above[child, parent] = True
+    return sparse.csr_array(is_above[np.ix_(order, order)], dtype=np.float32)
 
 
 class _Inputs(NamedTuple):
@@ -163,59 +207,6 @@ class _Inputs(NamedTuple):
         """Return the inputs for which each link has weights of its own."""
         parts = [sparse.csr_array(part) for part in (self.expected, self.residuals)]
         return sparse.hstack(parts, "csr", np.float32)
-
-
-def _fit_links(
-    data: TrainingData, task: FoldTask, order: np.ndarray, chained: bool, least_gain: float
-) -> list[StackedLinks]:
-    """Return links for each of `tuning_splits`, then links from all the rows.
-
-    Each link learns to predict `task.Y`, and reads the earlier labels from `data.Y`. The two differ
-    in a hierarchy, where `task.Y` has a child as unknown in the rows that lack its parents.
-    """
-    z, Y = data.X[:, order], data.Y[:, order]
-    task = replace(task, Y=task.Y[:, order])
-    ancestors = _ancestors(data.parents, order) if data.parents else None
-    cutoff = sparse_cutoff(z, Y, ancestors)
-    n_labels, centre = task.n_labels, z.mean(axis=0)
-
-    def inputs(rows: slice) -> _Inputs:
-        proba = marginals(z[rows], ancestors)
-        expected = above(proba, cutoff)
-        # An unknown label gets a residual of 0, and so tells later links nothing.
-        residuals = np.where(Y[rows] == UNKNOWN, 0, Y[rows] - expected) * np.float32(chained)
-        return _Inputs(z[rows], proba, expected, residuals)
-
-    pooled, offset = _fit_shared(z, inputs, task)
-    scattered = sparse.vstack([inputs(rows).individual() for rows in row_blocks(*z.shape)], "csr")
-    scattered.indices = scattered.indices.astype(np.int32, copy=False)
-    n_fits = len(tuning_splits(task)) + 1
-    # A link's weights: on the probabilities, on the residuals, on its own logit, and its intercept.
-    weights = np.zeros((n_fits, 2 * n_labels + 2, n_labels), np.float32)
-
-    def fit_group(first: int) -> None:
-        links = slice(first, min(first + WIDTH, n_labels))
-        width = links.stop - first
-        dense = np.hstack([offset[:, links], z[:, links] - centre[links]]).astype(np.float32)
-        n_features = 2 * width + n_labels
-        ones, columns = np.ones(n_features), np.arange(n_features)
-        design = Design(dense, scattered, ones, 0 * ones, columns, n_features)
-        group = LaneGroup(design, task.Y, task.weight, first, chained=True)
-        for fitted, table in zip(weights, _tuned(group, task, least_gain), strict=True):
-            fitted[: len(table) - 2 * width - 1, links] = table[2 * width : -1, :width]
-            fitted[-2, links] = table[width:].diagonal()[:width]
-            fitted[-1, links] = table[-1, :width]
-
-    run_each(fit_group, range(0, n_labels, WIDTH)[::-1], task.n_threads)
-    fits = []
-    for fitted in weights:
-        own, intercept = fitted[-2:].astype(np.float64)
-        coupling = np.triu(fitted[n_labels:-2] + pooled[-2] * chained, 1)
-        intercept += pooled[-1] - own * centre
-        from_expected = fitted[:n_labels] - coupling
-        head = Head(intercept, 1 + own, pooled[:N_TERMS], from_expected, cutoff, ancestors)
-        fits.append(StackedLinks(GivenLogits(), coupling, order, head))
-    return fits
 
 
 def sparse_cutoff(
@@ -254,10 +245,9 @@ def _tuned(group: LaneGroup, task: FoldTask, least_gain: float) -> list[np.ndarr
     for C in _GRID:
         loss = 0.0
         for fit in fits:
-            fit.solve(C, fit.workspace(), _TOLERANCE, _MAX_STEPS)
+            fit.solve(C, _TOLERANCE, _MAX_STEPS)
             test = fit.split.test
-            logits = fit.held_out_logits()[: len(test), : group.n_links]
-            loss += log_loss(logits, task.Y[test, group.links], task.weight[test])
+            loss += log_loss(fit.held_out_logits(), task.Y[test, group.links], task.weight[test])
         if not loss < previous:
             break
         previous = loss
@@ -265,7 +255,7 @@ def _tuned(group: LaneGroup, task: FoldTask, least_gain: float) -> list[np.ndarr
             best_C, best_weights, lowest = C, [fit.weights.copy() for fit in fits], loss
     final = _RidgeFit(group, Split.all_training(len(task.Y)))
     final.weights[:] = np.mean(best_weights, axis=0)
-    final.solve(best_C, final.workspace(), _TOLERANCE, _MAX_STEPS)
+    final.solve(best_C, _TOLERANCE, _MAX_STEPS)
     return [*best_weights, final.weights]
 
 
