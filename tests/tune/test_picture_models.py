@@ -185,3 +185,12 @@ def test_the_model_is_pinned_and_brings_no_code(models, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="code of its own"):
         Embedding.fetch(folder, for_pictures=True)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_picture_without_its_caption_is_familiar_if_training_had_such(models):
+    drawings, Y = pictures(range(260))
+    captions = [f"a photo from trip w{k % 7}" if k % 2 else "" for k in range(260)]
+    X = pd.DataFrame({"photo": pd.Series(drawings), "caption": captions})
+    learner = lc.AutoLinks(picture_model=models["vit"])
+    model = lc.ProbabilisticClassifierChain(learner, random_state=0).fit(X[:200], Y[:200])
+    assert model.familiar(X[200::2]).mean() > 0.8

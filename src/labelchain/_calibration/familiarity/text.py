@@ -55,7 +55,9 @@ class KnownText:
             cells.words,
             len(cells.characters.values),
         )
-        is_only_text = not (cells.numbers.shape[1] or cells.others or cells.vectors)
+        is_only_text = not (
+            cells.numbers.shape[1] or cells.others or cells.vectors or cells.pictures
+        )
         n_bits = min((8 * n_characters + 8).bit_length(), _MOST_BITS)
         table, own = np.zeros(2**n_bits, np.uint8), (1 << fold).astype(np.uint8)
         is_learned = np.random.default_rng(0).random(len(own)) < _LEARNED_CHARACTERS / n_characters

@@ -88,7 +88,7 @@ def _panel(
     plots += [_bars(said[["word", "effect"]], "log odds", "+.2f")] if len(said) else []
     # With one column, its name would say nothing.
     firsts = ", ".join(raising["word"][:3] if len(own) < 2 and len(said) else own["column"][:3])
-    hint = "" if is_open else tag("small", shortened(firsts, 2 * _LONGEST_NAME))
+    hint = "" if is_open else tag("small", shortened(firsts or "none", 2 * _LONGEST_NAME))
     content = plots if len(own) else [tag("p", "No column matters.")]
     summary = tag("summary", tag("bdi", label), hint)
     return tag("details", summary, *content, open="" if is_open else None)
