@@ -151,7 +151,7 @@ def test_a_volunteered_correction_is_learned_from_but_is_no_evidence(run, model)
 
 def test_score_weighs_a_log_as_scikit_learn_does(run, model):
     truth = week(3000, 1)
-    log = log_of(run, model, truth)
+    log = log_of(run, model, truth).drop(columns=LABELS)
     words = "score", model, written("log.csv", log), "--accept", 0.85, "--report", "r.html"
     found = json.loads(run(*words, "--json").out)
     (result,), weights, Y = found["results"], log["review_weight"], truth[LABELS].to_numpy()
@@ -240,6 +240,64 @@ def test_calibrate_refuses_a_log_that_nobody_has_mended(run, model):
     run("predict", model, "new.csv", "--keep", "*", "--accept", 0.9, "-o", "log.csv")
     assert "own answers" in run("calibrate", model, "log.csv", "-o", "a.lc", fails=True).err
     assert not Path("a.lc").exists()
+
+
+@pytest.mark.parametrize("n_done", [0, 600, 1500])
+def test_marked_rows_that_nobody_has_mended_are_pointed_out(run, model, n_done):
+    truth = week(1500, 1)
+    new = written("new.csv", truth[["ticket", *FEATURES]])
+    log = predicted(run, model, new, "--keep", "*", "--tags-column", "tags", "--accept", 0.95)
+    is_done = (log["review_weight"] > 0) & (log.index < n_done)
+    log.loc[is_done, "tags"] = truth["tags"]
+    train = "train", "old.csv", written("log.csv", log), "--tags", "tags", "--C", 1, "-o", "a.lc"
+    for words in (train, ("score", model, "log.csv")):
+        assert ("add a column 'reviewed'" in run(*words).err) == (n_done < 1500)
+    if n_done:
+        written("log.csv", log.assign(reviewed=is_done))
+        assert "reviewed" not in run(*train).err
+
+
+def test_answers_to_suggestions_neither_teach_nor_check_a_model(run, model):
+    truth = week(600, 1)
+    new = written("new.csv", truth[["ticket", *FEATURES]])
+    promises = "--tag-precision", 0.95, "--tag-recall", 0.97
+    found = predicted(run, model, new, "--keep", "*", *promises)
+    answered = [
+        ";".join(tag for tag in LABELS if tag in sure or (tag in suggested and tag in true))
+        for sure, suggested, true in zip(
+            found.sure_tags, found.suggested_tags, truth.tags, strict=True
+        )
+    ]
+    train = "train", "old.csv", "done.csv", "--tags", "tags", *QUICK, "-o", "a.lc"
+    written("done.csv", found.assign(tags=answered))
+    for words in (
+        train,
+        ("score", model, "done.csv"),
+        ("calibrate", model, "done.csv", "-o", "a.lc"),
+    ):
+        assert "own answers" in run(*words, fails=True).err
+    written("done.csv", found.assign(tags=truth["tags"]))
+    run(*train)
+    assert list(lc.load("a.lc").feature_names_in_) == FEATURES
+
+
+def test_calibrate_counts_the_accepted_among_all_rows_and_tells_of_the_guard(run, model):
+    log = log_of(run, model, week(900, 1, slope=1.5))
+    words = "--accept", 0.85, "--json", "-o", "a.lc"
+    found = json.loads(run("calibrate", model, written("log.csv", log), *words).out)
+    now = predicted(run, "a.lc", "new.csv", "--accept", 0.85)["accepted"].mean()
+    (promise,) = found["promises"]
+    assert (promise["accepted_before"], promise["accepted_now"]) == (log["accepted"].mean(), now)
+    assert "without 95% confidence" in "".join(found["notes"])
+    easier = written("easier.csv", week(900, 2, slope=9))
+    assert json.loads(run("calibrate", model, easier, *words).out)["notes"] == []
+
+
+def test_an_empty_column_of_tags_gives_way_to_the_predicted_ones(run, model):
+    truth, words = week(20, 1).drop(columns=LABELS), ("--keep", "*", "--tags-column", "tags")
+    without = predicted(run, model, written("a.csv", truth.drop(columns="tags")), *words)
+    assert predicted(run, model, written("b.csv", truth.assign(tags="")), *words).equals(without)
+    assert "not empty" in run("predict", model, written("c.csv", truth), *words, fails=True).err
 
 
 def test_calibrate_takes_plain_rows_for_a_model_that_has_no_calibration(run):

@@ -141,6 +141,16 @@ CASES = {
         f"{LABELS} --label-map '*=1'",
         "--label-map no=0",
     ),
+    "a star over codes, of which one is F": (
+        table(**{n: np.where(on, np.resize(["E", "F"], N), "NEG") for n, on in COLUMNS.items()}),
+        f"{LABELS} --label-map 'NEG=0,*=1'",
+        "--label-map f=1",
+    ),
+    "a star over x and n": (
+        table(**{name: np.where(on, "x", "n") for name, on in COLUMNS.items()}),
+        f"{LABELS} --label-map '*=1'",
+        "--label-map n=0",
+    ),
     "blank tail": (with_blank_tail(), TAGS, "--label-map 'blank=?'"),
     "blanks among the rows": (
         pd.concat(

@@ -114,7 +114,7 @@ class Schedule:
         """Tell whether a scorer must first show, in a small run, that it improves the blend.
 
         Trees are slow and often add nothing: on clinc, trials save two fifths of the time at the
-        same loss. One that passes adds up to a tenth, so the job must cost over twice its trial.
+        same loss. One that passes adds up to a tenth. A job under twice its trial's cost has none.
         """
         kind = self._kinds[place]
         # Under a time limit, a view may not be built yet, so its cost is unknown.

@@ -100,6 +100,11 @@ class TrackRecord:
         is_changing = self.is_changing or self.shortfall > _MAY_HAVE_CHANGED
         return self._readings.for_acceptance(precision, is_changing=is_changing)
 
+    def is_guarded(self, precision: float) -> bool:
+        """Tell whether the latest rows have raised the threshold above the tested one."""
+        tested = self._readings._replace(latest=[]).for_acceptance(precision)
+        return self.threshold(precision) > tested
+
     def highest_precision(self, below: float = 1) -> float:
         """Return the highest whole percent under `below` at which some rows are accepted, or 0."""
         return highest_percent(below, lambda precision: self.threshold(precision) < math.inf)

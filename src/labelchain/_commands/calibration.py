@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +19,12 @@ from labelchain._evaluation.report.wording import MISSING, percent
 from labelchain._evaluation.shared_labels import outputs_of, with_nan
 from labelchain._files.read import stacked_features, stacked_times_and_weights
 from labelchain._model.fitted import FittedChain
+from labelchain._model.parameters import Settings
 from labelchain._model.predictor import with_fit
 from labelchain._model.query import Query
 from labelchain._model.recalibration import FreshRows
 from labelchain._model.storage.model_file import save
+from labelchain._util.arrays import Table
 from labelchain._util.errors import InputError
 
 # How one promise of the old model did on the fresh rows: its name, the fields of its Audit, and for
@@ -45,20 +46,39 @@ def calibrate(
     n_new = np.concatenate([is_on.sum(axis=1) for is_on in lacked])
     if weights is not None and not weights.any():
         raise InputError(NOTHING_REVIEWED)
-    fresh = FreshRows.of(old, settings, stacked_features(features), Y, None, weights, times, n_new)
+    X = stacked_features(features)
+    fresh = FreshRows.of(old, settings, X, Y, None, weights, times, n_new)
     truth, weights = with_nan(fresh.truth), fresh.evidence.weights
     auditor = Auditor(old, settings, fresh.X, truth, fresh.n_new, weights).on_complete_rows()
     checked = _checked(auditor, promised)
     new = fresh.calibrating(old, settings)
-    with warnings.catch_warnings(action="ignore", category=promises.PromiseWarning):
-        auditor = replace(auditor, fitted=new)
-        for one in checked:
-            if one["promise"] == "--accept":
-                now = auditor.audit_promises(Promised(one["promised"]))
-                one["accepted_now"] = now.figures["accepted_share"]
+    if accepts := [one for one in checked if one["promise"] == "--accept"]:
+        precisions = [one["promised"] for one in accepts]
+        shares = (_accepted_shares(fitted, settings, X, precisions) for fitted in (old, new))
+        for one, before, now in zip(accepts, *shares, strict=True):
+            one |= {"accepted_before": before, "accepted_now": now}
+        if guarded := list(filter(promises.track_record(new, settings).is_guarded, precisions)):
+            warnings.warn(
+                f"The latest rows have raised the threshold for --accept "
+                f"{', '.join(f'{precision:g}' for precision in guarded)}. While they set it, the "
+                "promise is an estimate, without 95% confidence.",
+                promises.PromiseWarning,
+                stacklevel=1,
+            )
     with_fit(saved.model, new)
     save(saved.whole, path)
     return new, checked
+
+
+def _accepted_shares(
+    fitted: FittedChain, settings: Settings, X: Table, precisions: list[float]
+) -> list[float]:
+    """These need no labels, so the unreviewed rows of a log count too."""
+    query = Query.of(fitted, settings, X)
+    found, familiar = query.answer(), promises.familiar_rows(fitted, X)
+    with warnings.catch_warnings(action="ignore", category=promises.PromiseWarning):
+        judged = [promises.judge(query, found, familiar, precision) for precision in precisions]
+    return [float(np.asarray(one.accepted).mean()) for one in judged]
 
 
 def _checked(auditor: Auditor, promised: Promised) -> list[Checked]:
@@ -72,19 +92,17 @@ def _checked(auditor: Auditor, promised: Promised) -> list[Checked]:
     query = Query.of(fitted, settings, auditor.X).keeping_scores()
     found = query.answer()
     confidence = promises.confidence(query, found)
-    listed: list[tuple[str, Audit, float | None]] = []
+    listed: list[tuple[str, Audit]] = []
     for one in asked:
         audits = auditor.audit(one, found.labels, confidence)
         if audits.doubt:
             raise InputError(f"{audits.doubt} Nothing was saved.")
-        for promise, audit in audits.promises.items():
-            share = audits.figures["accepted_share"] if promise == "accept" else None
-            listed.append((f"--{promise}", audit, share))
+        listed += [(f"--{promise}", audit) for promise, audit in audits.promises.items()]
     for (metric, label), audit in audits.floors.items():
-        listed.append((f"--min-{metric} {label}", audit, None))
+        listed.append((f"--min-{metric} {label}", audit))
     return [
-        {"promise": promise, **audit._asdict(), "accepted_before": share, "accepted_now": None}
-        for promise, audit, share in listed
+        {"promise": promise, **audit._asdict(), "accepted_before": None, "accepted_now": None}
+        for promise, audit in listed
     ]
 
 

@@ -14,7 +14,7 @@ from labelchain._calibration import promises
 from labelchain._calibration.promises import MAX_SETS
 from labelchain._calibration.review import Review, draws
 from labelchain._commands.saved_model import SavedModel
-from labelchain._files.columns.review import REASON, WEIGHT
+from labelchain._files.columns.review import CONFIDENCE, REASON, SUGGESTED, SURE, WEIGHT
 from labelchain._files.write import as_table
 from labelchain._model.fitted import FittedChain
 from labelchain._model.inference.queries import SearchResult
@@ -22,6 +22,7 @@ from labelchain._model.query import Query
 from labelchain._model.records import Asked
 from labelchain._util.arrays import Table
 from labelchain._util.errors import InputError
+from labelchain._util.messages import shown
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,24 @@ def prediction_frame(
         more.append(_marginal_columns(proba, names, extras))
     if extras.top_k is not None:
         more.append(_top_sets(query, extras.top_k))
-    parts = [kept.reset_index(drop=True), _answer_columns(query.fitted, found.labels)]
-    frame = pd.concat(parts + [pd.DataFrame(columns) for columns in more if columns], axis=1)
+    ours = [_answer_columns(query.fitted, found.labels), *map(pd.DataFrame, filter(None, more))]
+    frame = pd.concat([_making_room(kept, ours).reset_index(drop=True), *ours], axis=1)
     if extras.top_k is None:
         return frame
     n_ranks = len(more[-1]) // 2
     return frame if n_ranks == extras.top_k else _padded(frame, n_ranks, extras.top_k)
+
+
+def _making_room(kept: pd.DataFrame, ours: list[pd.DataFrame]) -> pd.DataFrame:
+    """An export's column for the labels is empty until we fill it, so it gives way to ours."""
+    twice = [name for name in kept if any(name in part for part in ours)]
+    for name in twice:
+        if not (kept[name].isna() | (kept[name].astype("string").str.strip() == "")).all():
+            raise InputError(
+                f"The output would have two columns named {shown(name)}, and the input's is not "
+                "empty. Leave it out of --keep, or rename it."
+            )
+    return kept.drop(columns=twice) if twice else kept
 
 
 def _padded(frame: pd.DataFrame, n_ranks: int, k: int) -> pa.Table:
@@ -128,7 +141,7 @@ def _promises(
     model, asked = (query.fitted, query.settings), extras.asked
     columns: dict[str, Any] = {}
     if asked.accept is not None or (extras.probability and promises.is_calibrated(*model)):
-        columns["confidence"], accepted = promises.judge(query, found, rows.familiar, asked.accept)
+        columns[CONFIDENCE], accepted = promises.judge(query, found, rows.familiar, asked.accept)
         if accepted is not None:
             drawn = draws(query.fitted.cells(rows.X), rows.ids)
             review = Review.of(accepted, rows.familiar, drawn, asked.spot_check)
@@ -136,7 +149,7 @@ def _promises(
             columns |= {"accepted": accepted, reason: reasons, WEIGHT: review.weights}
     if asked.has_triage:
         triage = promises.triaged(query, rows.familiar, asked.tag_precision, asked.tag_recall)
-        for name, is_on in (("sure_tags", triage == 1), ("suggested_tags", np.isnan(triage))):
+        for name, is_on in ((SURE, triage == 1), (SUGGESTED, np.isnan(triage))):
             columns[name] = _tags(is_on, query.fitted.label_names)
     if extras.cover is not None:
         lowest = promises.lowest_covered(*model, extras.cover)

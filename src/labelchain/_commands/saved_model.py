@@ -108,7 +108,7 @@ class SavedModel:
         except NotANumber as error:
             if self.fitted.schema is None and not self.schema.kinds:
                 raise InputError(
-                    f"{error} A model fitted in Python without TableFeatures is given numbers "
-                    "only; if it takes other columns, use it from Python."
+                    "A model fitted in Python without TableFeatures is given numbers only; if it "
+                    f"takes other columns, use it from Python. Otherwise: {error}"
                 ) from error
             raise

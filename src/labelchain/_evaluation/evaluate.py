@@ -119,7 +119,10 @@ def evaluate(
 
 
 def _own_columns(model: BaseEstimator, X: Table) -> Table:
-    """Return X as a fitted model, or a pipeline's chain, takes it. It names missing columns."""
+    """Return X as a fitted model, or a pipeline's chain, takes it.
+
+    If columns are missing, X stays as it is, and the model says which.
+    """
     if chain_of(model) not in (None, model):
         return as_rows(unpiped(model, "evaluate")[1](X))
     names = list(getattr(model, "feature_names_in_", ()))

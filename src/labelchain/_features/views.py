@@ -377,7 +377,8 @@ def table_numbers(X: Table, places: list[int] | slice) -> np.ndarray:
         return X.iloc[:, places].to_numpy(np.float64, na_value=np.nan)
     except (TypeError, ValueError, IndexError) as error:
         raise InputError(
-            f"A column of X that held numbers in training does not: {error}."
+            f"A column of X that training read as numbers does not hold numbers: {error}. Cells "
+            "such as Yes or 12% are converted by read_dataset, answer and predict_tags."
         ) from None
 
 

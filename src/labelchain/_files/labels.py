@@ -106,7 +106,9 @@ def _code_pairs(stated: object) -> Iterable[tuple[object, object]]:
     return zip(parts[::2], parts[1::2], strict=True)
 
 
-def meaning_of(cell: str, label_map: LabelMap, path: Path) -> float | None:
+def meaning_of(
+    cell: str, label_map: LabelMap, source: object, column: Iterable[str] = ()
+) -> float | None:
     """0, 1, NaN for unknown, or None for a cell that neither the map nor custom explains."""
     key = code_key(cell)
     usual = np.nan if cell in ("", "?") else LABEL_WORDS.get(key)
@@ -115,11 +117,19 @@ def meaning_of(cell: str, label_map: LabelMap, path: Path) -> float | None:
             return float(share >= label_map.threshold)
         if cell in ("", "?") or ANY_OTHER not in label_map:
             return usual
-        if usual is not None and usual != label_map[ANY_OTHER]:
-            found = f"{path} has labels written {shown(cell)}, which * in --label-map would read as"
-            raise Doubt(f"{found} {label_map[ANY_OTHER]}.", label_map=[f"{key}={usual:g}"])
+        if usual is not None and usual != (starred := label_map[ANY_OTHER]):
+            ways = [f"{key}={usual:g}", f"{key}={'?' if starred is None else starred}"]
+            # Among E and G, an F is one more code, and is not short for false.
+            letters = {code for code in map(code_key, column) if re.fullmatch("[a-wz]", code)}
+            is_a_code = key in letters and bool(letters - {*LABEL_WORDS})
+            likelier, other = ways[::-1] if is_a_code else ways
+            raise Doubt(
+                f"{source} has labels written {shown(cell)}, which may mean {usual:g} or fall "
+                f"under * in --label-map. The other reading is --label-map {other}.",
+                label_map=[likelier],
+            )
         if label_map[ANY_OTHER] == 1 and 0 < (share_in(cell) or 0) < 1:
-            found = f"{path} has labels such as {shown(cell)}, which look like shares of votes."
+            found = f"{source} has labels such as {shown(cell)}, which look like shares of votes."
             raise Doubt(f"{found} * in --label-map would turn all on.", label_threshold=0.5)
         key = ANY_OTHER
     label_map.is_used = True

@@ -23,7 +23,7 @@ from labelchain._files.columns.labels import (
 )
 from labelchain._files.columns.numbers import NumberReader, check_unit
 from labelchain._files.columns.pictures import picture_folder
-from labelchain._files.columns.review import log_columns
+from labelchain._files.columns.review import check_reviewed, columns_to_check
 from labelchain._files.columns.tags import TagStyle
 from labelchain._files.dataset import Schema
 from labelchain._files.exports import VERDICT_COLUMNS
@@ -189,7 +189,7 @@ class Matcher:
         used = dict.fromkeys([*self.features, *self.label_columns.values(), *self.tags_columns])
         refuse_unchosen_repeats(names, used, self.path)
         verdicts = [name for name in names if self.reads_labels and name.lower() in VERDICT_COLUMNS]
-        logged = log_columns(names, used).values() if is_whole else ()
+        logged = columns_to_check(names, used, schema.binary_labels) if is_whole else ()
         others = filter(None, [self.row_id, self.time_column])
         return list(dict.fromkeys([*used, *self.kept, *verdicts, *logged, *others]))
 
@@ -354,10 +354,14 @@ class Matcher:
             rows, columns, self.tags_columns, {*columns, *self.features}, self.dialect, is_whole
         )
         if self.tags_columns:
-            return self.with_targets(rows, self._tags(rows, label_map))
-        stated = self.stated_labels()
-        Y = label_columns(rows, list(stated.values()), label_map, is_whole=is_whole)
-        return self.with_targets(rows, self.in_model_order(Y, list(stated)))
+            Y = self._tags(rows, label_map)
+        else:
+            stated = self.stated_labels()
+            Y = label_columns(rows, list(stated.values()), label_map, is_whole=is_whole)
+            Y = self.in_model_order(Y, list(stated))
+        if is_whole and (names := self.schema.binary_labels):
+            check_reviewed(rows, Y, names, are_tags=bool(self.tags_columns))
+        return self.with_targets(rows, Y)
 
     def stated_labels(self) -> dict[str, str]:
         """The binary labels that have a column, and the file's names for them."""

@@ -16,7 +16,7 @@ from labelchain._files.columns.kinds import AN_ID, DATES, guess_kind, is_id_name
 from labelchain._files.columns.labels import StatedLabels, data_columns, stated_labels
 from labelchain._files.columns.numbers import NumberReader, fraction_limits
 from labelchain._files.columns.pictures import has_pictures, picture_folder
-from labelchain._files.columns.review import Log, log_columns, written_columns
+from labelchain._files.columns.review import Log, is_from_predict, log_columns, written_columns
 from labelchain._files.columns.times import is_taken_for_time, read_times
 from labelchain._files.dataset import ANY_COLUMN, KINDS, Dataset, Schema, Signs, described_dataset
 from labelchain._files.exports import added_columns, asked_about
@@ -247,11 +247,11 @@ def _check_labels_file(labels: Rows, role_of: dict[str, str], id_column: str | N
 def _written_by_predict(
     tables: Sequence[Rows], stated: Sequence[StatedLabels], taken: set[str]
 ) -> dict[str, str]:
-    """Return the notes of the columns that only review logs have, since they are logs."""
+    """Return the notes of the columns that tables only have because `predict` wrote them."""
     labels = {name for own in stated for name in own.names}
     labels |= {f"{n}={one}" for own in stated for n, cells in own.classes.items() for one in cells}
     written = {name: None for rows in tables for name in written_columns(rows, taken, labels)}
-    plain = {n for rows in tables if not log_columns(rows.names, taken) for n in rows.names}
+    plain = {n for rows in tables if not is_from_predict(rows.names, taken) for n in rows.names}
     notes = {name: "ignored: written by predict" for name in written if name not in plain}
     return notes | dict.fromkeys(log_columns(written, taken).values(), "review log")
 

@@ -80,7 +80,7 @@ class _CompiledLinks(OnScorer):
             scores = shared[id(self.scorer)] = self.scorer.score(X, rows)
         logits = self._from_scores(scores)
         if logits.shape != (rows.stop - rows.start, len(self.coupling)):
-            raise InputError("The scorer does not give each label of each row one logit.")
+            raise InputError("The scorer does not give each label or class of each row one logit.")
         if logits is not scores:
             shared[id(self)] = logits
         return logits

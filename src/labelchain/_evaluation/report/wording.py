@@ -121,9 +121,10 @@ def never_predicted(evaluation: Evaluation, variant: Variant, by_whom: str = "")
         areas = [own["roc_auc"] for own in labels if own["label"] in names]
         areas = [area for area in areas if area is not None]
         if areas and (mean := sum(areas) / len(areas)) >= _USEFUL_ROC_AUC:
+            more_often = ", or predict them more often with --loss macro-f1 or --cost"
             yield (
                 f"Yet their mean ROC AUC is {percent(mean)}, so their probabilities do rank the "
-                "rows. Use --marginals, or predict them more often with --loss macro-f1 or --cost."
+                f"rows. Use --marginals{'' if evaluation.predictions.targets else more_often}."
             )
 
 
@@ -136,6 +137,8 @@ def audit_lines(evaluation: Evaluation, variant: Variant) -> Iterator[str]:
     figures = audits.figures
     for promise, audit in audits.promises.items():
         share = percent(figures.get("accepted_share" if promise == "accept" else "applied_share"))
+        if evaluation.predictions.weights is not None:
+            share = f"which stand for about {share}"
         what = {
             "accept": f"takes {{rows}} ({share}), of which {{found}} are wholly right",
             "cover": "holds the truth for {found} of {rows}",

@@ -28,7 +28,9 @@ _SAME_ROWS, _LITTLE_ELSE = 0.95, 0.8
 def no_features(source: object, notes: dict[str, str], codes: Collection[str]) -> Doubt:
     """`codes` are columns of text that were taken for ids, only since they never repeat."""
     unused = [f" {shown(n)} is {note}." for n, note in notes.items() if note.startswith("ignored:")]
-    keep = " To keep a column, name it in --numeric, --categorical or --text." if unused else ""
+    # A note that names an option has its own advice.
+    needs_advice = any("--" not in sentence for sentence in unused)
+    keep = " To keep a column, name it in --numeric, --categorical or --text." * needs_advice
     cause = f"{source} has no feature columns that vary.{''.join(unused[:5])}{keep}"
     return Doubt(cause, **{"text": list(codes)} if codes else {})
 

@@ -16,7 +16,7 @@ from labelchain._files.audit import labels as audit
 from labelchain._files.audit.doubts import Doubt
 from labelchain._files.columns.ids import Items, matched
 from labelchain._files.columns.numbers import MISSING, SHEET_ERROR, is_typed_number, plain_numbers
-from labelchain._files.columns.review import Log
+from labelchain._files.columns.review import Log, check_reviewed
 from labelchain._files.columns.tags import Tags, TagStyle, class_names, read_tags, with_lineages
 from labelchain._files.exports import as_answered
 from labelchain._files.labels import (
@@ -143,6 +143,8 @@ def stated_labels(
         stated = _from_tags(rows, tags, style, key)
     else:
         stated = _from_columns(rows, labels, label_map)
+    if stated.names:
+        check_reviewed(rows, stated.Y, stated.names, are_tags=bool(tags))
     stated = stated.tidied(dialect.tidying, rows.path)
     for name in targets:
         if name in stated.names:
@@ -298,7 +300,7 @@ def _label_column(rows: Rows, name: str, label_map: LabelMap) -> np.ndarray:
     values, codes = distinct(rows.strings(name))
     meanings = []
     for value in [*values, "" if (codes < 0).any() else "?"]:
-        meaning = meaning_of(value, label_map, rows.path)
+        meaning = meaning_of(value, label_map, f"{rows.path}, column {shown(name)},", values)
         if meaning is None or SHEET_ERROR.fullmatch(value):
             meaning = np.nan if _UNKNOWN.fullmatch(value) else NO_LABEL
         meanings.append(meaning)

@@ -206,7 +206,7 @@ def _written_tags(rows: Rows, name: str, style: TagStyle) -> Tags:
     objects = [cell for cell in cells if isinstance(cell, dict)]
     has_no = by_position or any(value == 0 for cell in objects for value in cell.values())
     null_is_unknown = has_no or style.label_map.blank_is_unknown
-    meaning_for = cache(partial(meaning_of, label_map=style.label_map, path=rows.path))
+    meaning_for = cache(partial(meaning_of, label_map=style.label_map, source=rows.path))
     sets: list[dict[str, float] | None] = []
     for code, cell in enumerate(cells):
         try:

@@ -260,8 +260,8 @@ def _holds_classes(arff: Arff, column: int, label_map: LabelMap) -> bool:
     if attribute.kind != "nominal" or _all_label_words(attribute.values):
         return False
     codes = np.unique(arff.dense([column]))
-    used = map(attribute.spelled, codes[~np.isnan(codes)])
-    return any(meaning_of(value, label_map, arff.path) is None for value in used)
+    used = list(map(attribute.spelled, codes[~np.isnan(codes)]))
+    return any(meaning_of(value, label_map, arff.path, used) is None for value in used)
 
 
 def _all_label_words(values: list[str]) -> bool:
@@ -301,7 +301,8 @@ def label_values(arff: Arff, columns: list[int], label_map: LabelMap) -> np.ndar
         values = cells[known]
         if attribute.kind != "numeric" or label_map:
             codes, positions = np.unique(values, return_inverse=True)
-            meanings = [meaning_of(attribute.spelled(c), label_map, arff.path) for c in codes]
+            spelled = list(map(attribute.spelled, codes))
+            meanings = [meaning_of(cell, label_map, arff.path, spelled) for cell in spelled]
             values = np.array([NO_LABEL if m is None else m for m in meanings])[positions]
         if len(wrong := known[(values != 0) & (values != 1) & ~np.isnan(values)]):
             value = attribute.spelled(cells[wrong[0]])
