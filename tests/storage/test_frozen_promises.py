@@ -1,7 +1,7 @@
-"""Calibrated models of format 3 keep the answers that version 1.2 gave.
+"""Calibrated models keep the answers that their own version gave. Never regenerate their files.
 
-Release 7217345 wrote each NAME.lc, and answered NAME-rows.csv in NAME.csv. The rows include the
-nearest on both sides of the threshold for `--accept`. Never regenerate these files.
+For format 3, release 7217345 wrote each NAME.lc, and answered NAME-rows.csv in NAME.csv. The rows
+include the nearest on both sides of the threshold for `--accept`.
 """
 
 import io
@@ -79,3 +79,15 @@ def test_floors_keep_their_stored_thresholds():
     assert thresholds == pytest.approx(
         {"billing": 0.998303472415428, "refund": 0.006553328041054803, "urgent": 0.1120199832617431}
     )
+
+
+@pytest.mark.parametrize("name", ["recalibrated", "floors", "logits"])
+def test_format_4_keeps_its_promises_and_knows_its_training_rows(run, name):
+    """Version 2.0 wrote these. The first five rows are odd, and the last six copy training rows."""
+    folder = Path(__file__).parent / "version4"
+    files = folder / f"{name}.lc", folder / "rows.csv"
+    promises = "--accept", 0.8, "--cover", 0.9, "--tag-precision", 0.95, "--tag-recall", 0.95
+    found = pd.read_csv(io.StringIO(run("predict", *files, *promises).out))
+    pd.testing.assert_frame_equal(found, pd.read_csv(folder / f"{name}-promises.csv"), rtol=1e-6)
+    scored = json.loads(run("score", *files, "--json").out)
+    assert (scored["seen_rows"], scored["labels"]) == (6, 3)

@@ -194,3 +194,13 @@ def test_a_picture_without_its_caption_is_familiar_if_training_had_such(models):
     learner = lc.AutoLinks(picture_model=models["vit"])
     model = lc.ProbabilisticClassifierChain(learner, random_state=0).fit(X[:200], Y[:200])
     assert model.familiar(X[200::2]).mean() > 0.8
+
+
+def test_a_frozen_file_keeps_its_answers(run, tmp_path, monkeypatch):
+    """Version 2.0 wrote it, on a network of random weights."""
+    folder = Path(__file__).parent / "version4"
+    monkeypatch.setenv("LABELCHAIN_PICTURE_MODEL", str(folder / "vision"))
+    words = album(tmp_path, range(1000, 1020)), "--picture-folder", "images", "--marginals"
+    printed = run("predict", folder / "pictures.lc", *words, "--accept", 0.8)
+    found, expected = map(pd.read_csv, (io.StringIO(printed.out), folder / "pictures.csv"))
+    pd.testing.assert_frame_equal(found, expected, atol=1e-3)
