@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from program import EXAMPLES, KEEP_SEEN, command
+from program import EXAMPLES, KEEP_SEEN, OLD_FOLDS, command
 from second_program import Auto, Seeded, Targets, plain, told
 
 import labelchain as lc
@@ -123,6 +123,8 @@ def python_answers():
 def results(name, *words):
     for number, result in enumerate(json.loads(command(*words, "--json"))["results"]):
         yield f"{name} {number}: keys", dict.fromkeys(result)
+        # The interval counts a row and its copies once, and later versions find other copies.
+        result.pop("accepted_right_interval", None)
         yield f"{name} {number}, learned", result
 
 
@@ -142,8 +144,12 @@ def command_answers():
     yield from results(
         "score --against", "score", "calibrated.lc", new, "--against", "features.lc", *KEEP_SEEN
     )
-    options = *TAGS, *LOGISTIC, *cost, "--features", "message", "--folds", 3, "--group-copies"
-    for result in json.loads(command("evaluate", new, *options, "--json"))["results"]:
+    options = *TAGS, *LOGISTIC, *cost, "--features", "message", "--folds", 3, "--json"
+    yield (
+        "evaluate --group-copies",
+        dict.fromkeys(json.loads(command("evaluate", new, *options, "--group-copies"))),
+    )
+    for result in json.loads(command("evaluate", new, *options, *OLD_FOLDS))["results"]:
         yield f"evaluate {result['method']}", [result[key] for key in ("subset_loss", "mean_cost")]
 
 
@@ -163,7 +169,11 @@ def served_answers():
 
             yield "serve: health", ask("/health")
             yield "serve: model, learned", ask("/model")
-            yield "serve: schemas", ask("/openapi.json")[1]["components"]
+            components = ask("/openapi.json")[1]["components"]
+            # An answer may gain keys.
+            answer = components["schemas"]["Answer"]
+            answer["required"] = dict.fromkeys(answer["required"])
+            yield "serve: schemas", components
             yield from told("serve: an answer", ask("/predict", ticket)[1], True)
             status, fault = ask("/predict", [ticket, ticket | {"earlier_tickets": "many"}])
             yield "serve: a refusal", [status, fault["row"], fault["column"]]
