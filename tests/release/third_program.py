@@ -123,8 +123,9 @@ def python_answers():
 def results(name, *words):
     for number, result in enumerate(json.loads(command(*words, "--json"))["results"]):
         yield f"{name} {number}: keys", dict.fromkeys(result)
-        # The interval counts a row and its copies once, and later versions find other copies.
-        result.pop("accepted_right_interval", None)
+        # These intervals count a row and its copies once, and later versions find other copies.
+        for key in ("accepted_right_interval", "covered_interval"):
+            result.pop(key, None)
         yield f"{name} {number}, learned", result
 
 
