@@ -25,7 +25,7 @@ def noise(form):
     rng = np.random.default_rng(0)
     X = {
         "dense": rng.normal(size=(600, 10)),
-        "words": sparse.random_array((600, 200), density=0.05, rng=rng).tocsr(),
+        "words": sparse.random_array((600, 200), density=0.05, random_state=rng).tocsr(),
         "text": [" ".join(f"w{word}x" for word in rng.integers(0, 300, 9)) for _ in range(600)],
     }[form]
     return TrainingData(

@@ -48,6 +48,8 @@ def progress_bar(first_title: str, *, visible: bool = True) -> Iterator[None]:
     from rich.progress import TimeElapsedColumn
 
     console = Console(stderr=True)
+    # Some versions of rich print an empty line even for a bar that is disabled.
+    console.quiet = not (visible and console.is_terminal)
     with Bar(
         *Bar.get_default_columns()[:-1],
         TimeElapsedColumn(),
@@ -55,7 +57,7 @@ def progress_bar(first_title: str, *, visible: bool = True) -> Iterator[None]:
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,
-        disable=not (visible and console.is_terminal),
+        disable=console.quiet,
     ) as bar:
         task = bar.add_task(first_title, total=None)
 

@@ -96,7 +96,8 @@ class Command(TyperCommand):
         }
         for parameter in sorted(self.get_params(ctx), key=lambda own: own.name not in _FIRST):
             is_argument = parameter.param_type_name == "argument"
-            title = "Arguments" if is_argument else heading_of.get(str(parameter.name))
+            name = "help" if "--help" in parameter.opts else str(parameter.name)
+            title = "Arguments" if is_argument else heading_of.get(name)
             sections[title or "Common options"].append(parameter.get_help_record(ctx))
         for title, records in sections.items():
             if any(records):

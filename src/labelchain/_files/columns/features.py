@@ -40,7 +40,8 @@ def feature_frame(
     A vector whose length is in `lengths` is spread over that many columns. Any other stays whole.
     The names of pictures count from `folder`.
     """
-    name_of = dict(zip(kinds, names or kinds, strict=True))
+    # scikit-learn refuses names of mixed types, as a repeated header's are.
+    name_of = dict(zip(kinds, map(str, names or kinds), strict=True))
     numeric = [column for column, kind in kinds.items() if kind == "numeric"]
     frame = pd.DataFrame(
         numbers.read(rows, numeric), columns=[name_of[c] for c in numeric], copy=False
