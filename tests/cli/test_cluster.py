@@ -75,7 +75,8 @@ def test_the_study_gives_the_same_tables(real_data, run, on_cluster):
 
 
 def test_evaluation_survives_a_killed_worker(run, client, on_cluster):
-    command = ["evaluate", *DATA, "--folds", 40, "--chains", 2, "--method", "exact", "--json"]
+    model = "--scorers", "logistic", "--chains", 2, "--method", "exact"
+    command = ["evaluate", *DATA, "--folds", 40, *model, "--json"]
     expected = without_times(run(*command))
     victim, before = min(client.run(os.getpid).values()), tasks_done(client)
     killed_after, finished = [], threading.Event()
