@@ -83,6 +83,12 @@ class Cells:
     def __len__(self) -> int:
         return self.numbers.shape[0]
 
+    @property
+    def has_several_kinds(self) -> bool:
+        """Whether a row that is blank in one kind of column can still say something in another."""
+        kinds = self.numbers.shape[1], self.text_columns, self.vectors, self.others, self.pictures
+        return sum(map(bool, kinds)) > 1
+
     @cached_property
     def texts(self) -> list[str]:
         """Each row's text columns, joined into one string."""

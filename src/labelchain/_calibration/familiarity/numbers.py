@@ -66,8 +66,7 @@ class KnownNumbers:
                 shape = (part[number, far] for part in shapes)
                 distances[own] = _distances(values[np.ix_(own, far)], *shape)
         is_empty = np.isnan(values).all(axis=1)
-        has_other_cells = cells.text_columns or cells.others or cells.vectors or cells.pictures
-        allows_empty = bool(has_other_cells or is_empty.mean() > share)
+        allows_empty = cells.has_several_kinds or bool(is_empty.mean() > share)
         limit = limit_of(distances, share, _LEAST_DISTANCE)
         known = cls(np.fmin.reduce(lows), np.fmax.reduce(highs), is_pooled, limit, allows_empty)
         return known, (distances <= limit) & (allows_empty | ~is_empty)

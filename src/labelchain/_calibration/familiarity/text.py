@@ -55,9 +55,6 @@ class KnownText:
             cells.words,
             len(cells.characters.values),
         )
-        is_only_text = not (
-            cells.numbers.shape[1] or cells.others or cells.vectors or cells.pictures
-        )
         n_bits = min((8 * n_characters + 8).bit_length(), _MOST_BITS)
         table, own = np.zeros(2**n_bits, np.uint8), (1 << fold).astype(np.uint8)
         is_learned = np.random.default_rng(0).random(len(own)) < _LEARNED_CHARACTERS / n_characters
@@ -71,7 +68,7 @@ class KnownText:
             usual,
             limit_of(_strangeness(n_grams, n_unknown, usual)[filled], share, 0),
             # An empty text passes if there are other columns and training often had it empty.
-            allows_empty=not is_only_text and bool(np.mean(~filled) > share),
+            allows_empty=cells.has_several_kinds and bool(np.mean(~filled) > share),
             # Demand a known word only if most texts have one. Product codes, say, never do.
             needs_a_word=bool(2 * np.count_nonzero(n_words) > filled.sum()),
         )

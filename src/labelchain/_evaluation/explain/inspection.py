@@ -119,9 +119,10 @@ def inspect(
     truth = fitted.completed(fitted.read_labels(Y, X.shape[0]))
     rows, notes = _sampled(fitted, transform, X, truth, max_rows, rng)
     X, truth, is_one_column = take_rows(X, rows), truth[rows], X.ndim == 1
-    marginals = Query.of(fitted, settings, transform(X)).marginals()
+    features = transform(X)
+    marginals = Query.of(fitted, settings, features).marginals()
     memory = fitted.findings.memory
-    units = units_of(as_rows(transform(X)), None, memory.roles if memory else None)
+    units = units_of(as_rows(features), None, memory.roles if memory else None)
     X = pd.DataFrame({"text": np.asarray(X, object)}) if is_one_column else X
     rough = replace(settings, n_samples=min(settings.n_samples, _SAMPLES))
 
