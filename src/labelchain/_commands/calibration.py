@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,10 @@ from labelchain._evaluation.report.wording import MISSING, percent
 from labelchain._evaluation.shared_labels import outputs_of, with_nan
 from labelchain._files.read import stacked_features, stacked_times_and_weights
 from labelchain._model.fitted import FittedChain
-from labelchain._model.parameters import Settings
 from labelchain._model.predictor import with_fit
 from labelchain._model.query import Query
 from labelchain._model.recalibration import FreshRows
 from labelchain._model.storage.model_file import save
-from labelchain._util.arrays import Table
 from labelchain._util.errors import InputError
 
 # How one promise of the old model did on the fresh rows: its name, the fields of its Audit, and for
@@ -54,7 +53,15 @@ def calibrate(
     new = fresh.calibrating(old, settings)
     if accepts := [one for one in checked if one["promise"] == "--accept"]:
         precisions = [one["promised"] for one in accepts]
-        shares = (_accepted_shares(fitted, settings, X, precisions) for fitted in (old, new))
+        # These need no labels, so the unreviewed rows of a log count too.
+        query, familiar = (
+            Query.of(old, settings, X).keeping_scores(),
+            promises.familiar_rows(old, X),
+        )
+        shares = (
+            _accepted_shares(replace(query, fitted=fitted), familiar, precisions)
+            for fitted in (old, new)
+        )
         for one, before, now in zip(accepts, *shares, strict=True):
             one |= {"accepted_before": before, "accepted_now": now}
         if guarded := list(filter(promises.track_record(new, settings).is_guarded, precisions)):
@@ -70,12 +77,8 @@ def calibrate(
     return new, checked
 
 
-def _accepted_shares(
-    fitted: FittedChain, settings: Settings, X: Table, precisions: list[float]
-) -> list[float]:
-    """These need no labels, so the unreviewed rows of a log count too."""
-    query = Query.of(fitted, settings, X)
-    found, familiar = query.answer(), promises.familiar_rows(fitted, X)
+def _accepted_shares(query: Query, familiar: np.ndarray, precisions: list[float]) -> list[float]:
+    found = query.answer()
     with warnings.catch_warnings(action="ignore", category=promises.PromiseWarning):
         judged = [promises.judge(query, found, familiar, precision) for precision in precisions]
     return [float(np.asarray(one.accepted).mean()) for one in judged]
@@ -89,9 +92,8 @@ def _checked(auditor: Auditor, promised: Promised) -> list[Checked]:
     record, asked = promises.track_record(fitted, settings), [promised]
     if promised == Promised():
         asked += [Promised(one) for one in USUAL_PRECISIONS if record.threshold(one) < math.inf]
-    query = Query.of(fitted, settings, auditor.X).keeping_scores()
-    found = query.answer()
-    confidence = promises.confidence(query, found)
+    found = auditor.query.answer()
+    confidence = promises.confidence(auditor.query, found)
     listed: list[tuple[str, Audit]] = []
     for one in asked:
         audits = auditor.audit(one, found.labels, confidence)

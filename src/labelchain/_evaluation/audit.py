@@ -105,6 +105,15 @@ class Auditor:
     weights: np.ndarray
     groups: np.ndarray | None = None
 
+    @cached_property
+    def query(self) -> Query:
+        """The rows are scored once, however many promises are judged."""
+        return Query.of(self.fitted, self.settings, self.X).keeping_scores()
+
+    @cached_property
+    def _familiar(self) -> np.ndarray:
+        return promises.familiar_rows(self.fitted, self.X)
+
     def on_complete_rows(self) -> "Auditor":
         rows = np.flatnonzero(~np.isnan(self.truth).any(axis=1))
         if len(rows) == len(self.truth):
@@ -139,8 +148,7 @@ class Auditor:
         fitted, truth, n_new = self.fitted, self.truth, self.n_new
         if not len(truth):
             raise InputError("Promises are checked on fully labelled rows. There are none.")
-        query = Query.of(fitted, self.settings, self.X).keeping_scores()
-        familiar, every = promises.familiar_rows(fitted, self.X), np.arange(len(truth))
+        query, familiar, every = self.query, self._familiar, np.arange(len(truth))
         audits, figures, taken = {}, dict[str, float | None](), None
         if promised.accept is not None:
             found = query.answer()

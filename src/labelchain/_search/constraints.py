@@ -279,7 +279,7 @@ class AllowedSets:
 
     def conditions(self, n_rows: int, given: np.ndarray | None = None) -> "RowConditions":
         """Return the starting point of each of `n_rows` searches."""
-        states, tallies = (np.repeat(part[None], n_rows, axis=0) for part in self._root)
+        states, tallies = (part[None].repeat(n_rows, axis=0) for part in self._root)
         if given is not None:
             met = np.empty(n_rows, bool)
             fill_starts(self.rules, np.ascontiguousarray(given), states, tallies, met)

@@ -127,6 +127,7 @@ def check_reviewed(rows: Rows, Y: np.ndarray, names: list[str], *, are_tags: boo
 def _warn_of_unmended(rows: Rows, Y: np.ndarray, names: list[str]) -> None:
     """This is no refusal, since a script that mends tags may well mend the 0/1 columns too."""
     answers = np.column_stack([matches(rows.strings(name), _ON) for name in names])
+    # Unlike a feature, a cell that a reviewer has overwritten is no reason to refuse the file.
     cells = rows.strings(CONFIDENCE).to_pandas().str.replace(",", ".")
     confidence = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
     marked = np.flatnonzero(~np.isnan(Y).any(axis=1) & ~np.isnan(confidence))

@@ -29,17 +29,18 @@ _UNEVENNESS = 8
 def belief(joint: Joint, n_samples: int, seed: int, by_size: bool) -> tuple[Sums, np.ndarray]:
     """Also tell which rows are within the error bound. All rows use the same random numbers."""
     constrained, within_bound = joint.constrained, np.ones(joint.n_rows, bool)
-    seeds = row_seeds(seed, 0, len(joint.trees))
     if constrained.enumerated:
         sums = joint.mix([trees.sum_all(by_size) for trees in joint.trees])
     elif (listing := constrained.listing) is not None:
         sums = listing.sums(joint.score_listing(listing), by_size)
     elif not joint.trees[0].conditions.restricted:
+        seeds = row_seeds(seed, 0, len(joint.trees))
         each, pairs = math.ceil(n_samples / len(seeds)), zip(joint.trees, seeds, strict=True)
         sums = joint.mix([trees.estimate(each, own_seed, by_size) for trees, own_seed in pairs])
     else:
         sums = Sums.zeros(joint.n_rows, 0, constrained.allowed_sets.n_labels)
-        for settled in _settle(joint, n_samples, np.full(joint.n_rows, seeds[0]), by_size):
+        seeds = row_seeds(seed, 0, 1).repeat(joint.n_rows)
+        for settled in _settle(joint, n_samples, seeds, by_size):
             sums = sums.with_rows(settled.rows, settled.sums)
             within_bound[settled.rows] = settled.within_bound
     check_satisfiable(sums.log_total != -np.inf)
