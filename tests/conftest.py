@@ -1,13 +1,23 @@
+import functools
+import gc
 import os
 import shutil
 from pathlib import Path
 
 import pytest
+import typer
 
 ROOT = Path(__file__).parent.parent
 
 # Test processes share the cores, and idle BLAS threads spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Typer builds every command anew at each call, which would be a quarter of most commands' time.
+typer.main.get_command = functools.cache(typer.main.get_command)
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from going through the libraries and the tests again and again."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-__version__ = "2.0.0.dev0"
+__version__ = "2.0.0"
 
 # Names load on first use, so that `labelchain --help` imports neither numba nor scikit-learn.
 _HOMES = {

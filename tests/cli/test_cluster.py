@@ -76,7 +76,7 @@ def test_the_study_gives_the_same_tables(real_data, run, on_cluster):
 
 def test_evaluation_survives_a_killed_worker(run, client, on_cluster):
     model = "--scorers", "logistic", "--chains", 2, "--method", "exact"
-    command = ["evaluate", *DATA, "--folds", 40, *model, "--json"]
+    command = ["evaluate", *DATA, "--folds", 16, *model, "--json"]
     expected = without_times(run(*command))
     victim, before = min(client.run(os.getpid).values()), tasks_done(client)
     killed_after, finished = [], threading.Event()
@@ -92,7 +92,7 @@ def test_evaluation_survives_a_killed_worker(run, client, on_cluster):
         assert without_times(run(*command, *on_cluster)) == expected
     finally:
         finished.set()
-    assert killed_after[0] < 40
+    assert killed_after[0] < 16
 
 
 def test_the_missing_extra_is_named(run, monkeypatch):

@@ -199,7 +199,7 @@ def test_the_command_line_takes_scorers_and_a_limit(run):
 
 
 def test_a_first_run_says_that_it_compiles(run, tmp_path):
-    run("train", "tickets.csv", "--tags", "tags", "-o", "model.lc")
+    run("train", "tickets.csv", "--tags", "tags", "--learner", "logistic", "-o", "model.lc")
     command = [sys.executable, "-m", "labelchain", "predict", "model.lc", "new_tickets.csv"]
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
     first, second = (subprocess.run(command, env=env, capture_output=True) for _ in range(2))
