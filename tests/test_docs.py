@@ -15,6 +15,8 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # `sh` and `python` blocks run anywhere. `shell` blocks need a download, a cluster or minutes.
 EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+# Pages share some slow evaluations. No later example reads their output, so each runs once.
+EVALUATED = set()
 
 
 @pytest.mark.parametrize(
@@ -32,7 +34,10 @@ def test_examples_run(run, page):
         for line in code.replace("\\\n", "").splitlines():
             program, *words = shlex.split(line, comments=True)
             assert program == "labelchain"
-            run(*words)
+            if line not in EVALUATED:
+                run(*words)
+            if words[0] == "evaluate":
+                EVALUATED.add(line)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
