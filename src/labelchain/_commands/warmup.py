@@ -183,8 +183,8 @@ def _training(X: np.ndarray, Y: np.ndarray) -> None:
         ProbabilisticClassifierChain().fit(form, Y[:, :_FEW]).predict(form)
 
 
-# What most fits need near their end, and the first prediction after them.
-_USUAL_JOBS = (_boosting, _calibration, _best_sets, _best_allowed_sets)
+# What most fits need near their end. A slow one that came late would be compiled by the fit too.
+_USUAL_JOBS = (_boosting, _best_allowed_sets, _calibration, _best_sets)
 # In the order in which helpers take them. A fit starts with the last, and so compiles those itself.
 _JOBS: tuple[Callable[[np.ndarray, np.ndarray], None], ...] = (
     *_USUAL_JOBS,
