@@ -54,10 +54,8 @@ def calibrate(
     if accepts := [one for one in checked if one["promise"] == "--accept"]:
         precisions = [one["promised"] for one in accepts]
         # These need no labels, so the unreviewed rows of a log count too.
-        query, familiar = (
-            Query.of(old, settings, X).keeping_scores(),
-            promises.familiar_rows(old, X),
-        )
+        query = Query.of(old, settings, X).keeping_scores()
+        familiar = promises.familiar_rows(old, X)
         shares = (
             _accepted_shares(replace(query, fitted=fitted), familiar, precisions)
             for fitted in (old, new)
